@@ -1,0 +1,1 @@
+"""The built-in operators, written against the same public API as a user's."""

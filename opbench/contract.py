@@ -1,0 +1,70 @@
+"""What an operator is given, and what it may declare.
+
+An operator is a callable `build(task, **options) -> torch.nn.Module`. The module maps
+(batch, in_channels, *grid) to (batch, out_channels, *grid). `build` raises `Unsupported` for a
+task that it cannot handle and `InputError` for options that do not go together; `forward` raises
+`Unsupported` on a grid that its weights do not fit.
+
+The module may also have:
+
+- `fit_training_rows(inputs, targets)`: called once before training, with all training rows as the
+  module will see them. What it finds goes into buffers whose shapes suit `load_state_dict`. A
+  module without trainable parameters is only fitted.
+- `forward_subset(inputs) -> (predictions, indices)`: used in place of `forward` while training,
+  to train on some points only. `predictions` is (batch, out_channels, count) and `indices` is
+  (batch, count), into the flattened grid.
+- `table_notes`: sentences that the table prints about this configuration.
+- `fast_form`: a phrase naming the specialised kernel in use, which the option `plain` turns off.
+- `cpu_only`: true if it must run on the CPU whatever the device.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Task:
+    """The shape of a learning problem. A periodic grid leaves out its right end; others have both.
+
+    `equation` is the suite's equation, for classical solvers, and None for a user's data.
+    """
+
+    grid: tuple[int, ...]
+    in_channels: int = 1
+    out_channels: int = 1
+    periodic: bool = True
+    equation: object | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    """What an operator says about itself. All of it is optional."""
+
+    label: str | None = None
+    # One BibTeX entry.
+    citation: str | None = None
+    # Departures from the shared recipe; None follows it.
+    learning_rate: float | None = None
+    normalise: bool | None = None
+    # Option values that replace the signature's, under a suite's name or under "2-D".
+    defaults_for: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # For an operator that is not trained: values of an option that trade accuracy for time.
+    variants: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+
+def declare(**fields: Any) -> Callable[[Builder], Builder]:
+    """Decorate an operator with the fields of a `Declaration`."""
+    declaration = Declaration(**fields)
+
+    def attach(build: Builder) -> Builder:
+        build.opbench_declaration = declaration  # type: ignore[attr-defined]
+        return build
+
+    return attach
+
+
+def declaration_of(build: Callable[..., Any]) -> Declaration:
+    return getattr(build, "opbench_declaration", Declaration())

@@ -1,0 +1,1 @@
+"""Data sets: their common form, the cache, and readers for users' files."""

@@ -1,0 +1,1 @@
+"""Turns a request into runs, and runs into a results folder."""

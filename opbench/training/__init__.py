@@ -1,0 +1,1 @@
+"""Turns one run into one record."""
