@@ -1,0 +1,16 @@
+"""BibTeX for the origins of the suites' data."""
+
+LI_2021 = """@inproceedings{li2021fourier,
+  title = {Fourier Neural Operator for Parametric Partial Differential Equations},
+  author = {Li, Zongyi and Kovachki, Nikola and Azizzadenesheli, Kamyar and Liu, Burigede and
+            Bhattacharya, Kaushik and Stuart, Andrew and Anandkumar, Anima},
+  booktitle = {International Conference on Learning Representations},
+  year = {2021}
+}"""
+
+GUPTA_2021 = """@inproceedings{gupta2021multiwavelet,
+  title = {Multiwavelet-based Operator Learning for Differential Equations},
+  author = {Gupta, Gaurav and Xiao, Xiongye and Bogdan, Paul},
+  booktitle = {Advances in Neural Information Processing Systems},
+  year = {2021}
+}"""

@@ -1,0 +1,62 @@
+"""Korteweg-de Vries as published: one ETDRK4 step over the whole time, without dealiasing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..data.generated import Generator, Stream
+from .citations import GUPTA_2021
+from .fields import FourierSeries
+from .spectral import ConvectionEquation, integrate
+from .suite import PAPER_MODELS, TIMED_MODELS, Data, Preset, Suite
+
+
+@dataclass(frozen=True, kw_only=True)
+class KortewegDeVries(ConvectionEquation):
+    """u_t + u u_x + u_xxx = 0."""
+
+    def linear_part(self, points: int) -> np.ndarray:
+        derivative = self.derivative(points)
+        # These are phases of up to 1e13, and products round alike everywhere where powers may not.
+        return -derivative * derivative * derivative
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneStepGenerator(Generator):
+    equation: KortewegDeVries
+    inputs: FourierSeries
+    method: str = "one ETDRK4 step, not dealiased"
+
+    def generate(self, streams: Sequence[Stream]) -> tuple[np.ndarray, np.ndarray]:
+        initial = self.inputs.draw(streams, self.points)
+        return initial, integrate(self.equation, initial, steps=1, dealias=False)
+
+
+EQUATION = KortewegDeVries(domain_extent=1.0, end_time=1.0)
+
+GENERATOR = OneStepGenerator(
+    version=1,
+    points=8192,
+    equation=EQUATION,
+    inputs=FourierSeries(sigma=49.0, tau=7.0, gamma=2.5, modes=4096),
+)
+
+SUITE = Suite(
+    name="kdv",
+    title="the Korteweg-de Vries equation",
+    equation=EQUATION,
+    resolutions=(128, 256, 512, 1024),
+    models=PAPER_MODELS,
+    quick=Preset(
+        epochs=15, train_size=1000, test_size=100, resolutions=(128, 256), models=TIMED_MODELS
+    ),
+    data=Data(
+        generator=GENERATOR,
+        notes=(
+            "This is the KdV benchmark as published: its targets are a single ETDRK4 step, "
+            "not a converged solution, and the map is almost linear.",
+        ),
+        citations=(GUPTA_2021,),
+    ),
+)
