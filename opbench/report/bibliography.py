@@ -1,0 +1,45 @@
+"""references.bib: the operators and the data that were used."""
+
+import re
+
+from ..storage import digest
+from .characters import escape_latex
+from .published import PAPER
+from .results import Results
+
+_OPENING = re.compile(r"@\w+\s*\{\s*([^,\s{}]+)\s*,")
+
+
+def bibliography(results: Results, quotes_paper: bool) -> str:
+    citations = [row.operator.citation for row in results.rows if row.operator.citation]
+    citations += results.protocol.data.citations
+    if quotes_paper and not any(PAPER["arxiv"] in citation for citation in citations):
+        citations.append(PAPER["citation"])
+    entries: dict[str, str] = {}
+    for entry in map(_entry, citations):
+        opening = _OPENING.match(entry)
+        assert opening
+        key = opening[1].lower()
+        # BibTeX stops at a repeated key, and another work under the same key must not be lost.
+        if key in entries and _title(entries[key]) != _title(entry):
+            suffix = f"-{digest(_title(entry))[:6]}"
+            key += suffix
+            entry = entry[: opening.end(1)] + suffix + entry[opening.end(1) :]
+        entries.setdefault(key, entry)
+    return "\n".join(f"{entries[key]}\n" for key in sorted(entries))
+
+
+def _entry(citation: str) -> str:
+    """BibTeX in ASCII. Anything that is not an entry is kept as the text of one."""
+    citation = citation.strip()
+    opening = _OPENING.match(citation)
+    if opening and opening[1].isascii() and citation.count("{") == citation.count("}"):
+        return re.sub(r"[^\x00-\x7f]", lambda found: escape_latex(found[0]) or " ", citation)
+    key = f"reference-{digest(citation)[:6]}"
+    return f"@misc{{{key},\n  key = {{{key}}},\n  note = {{{escape_latex(citation)}}}\n}}"
+
+
+def _title(entry: str) -> str:
+    """Enough to recognise one work in two spellings."""
+    found = re.search(r"\btitle\s*=(.*)", entry, flags=re.IGNORECASE)
+    return re.sub(r"\W", "", found[1] if found else entry).lower()

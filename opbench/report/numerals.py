@@ -1,0 +1,40 @@
+"""Numbers as tables print them."""
+
+import math
+
+
+def _exponent(value: float, digits: int) -> int:
+    """The power of ten of a value once it is rounded to so many significant digits."""
+    return int(f"{value:.{digits - 1}e}".partition("e")[2])
+
+
+def scientific(value: float, digits: int) -> str:
+    return f"{f'{value:.{digits - 1}e}'.partition('e')[0]}e{_exponent(value, digits)}"
+
+
+def significant(value: float, digits: int = 3) -> str:
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    exponent = _exponent(value, digits)
+    if not -5 < exponent < 5:
+        return scientific(value, digits)
+    return f"{value:.{max(digits - 1 - exponent, 0)}f}"
+
+
+def error_text(value: float, digits: int = 2) -> str:
+    """Four decimals, or more where those would show fewer than `digits` significant ones."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    exponent = _exponent(value, digits)
+    if not -6 < exponent < 4:
+        return scientific(value, digits)
+    decimals = 4 - exponent if exponent > 0 else max(4, digits - 1 - exponent)
+    return f"{value:.{decimals}f}"
+
+
+def seconds_text(seconds: float) -> str:
+    return f"{significant(seconds)} s"
+
+
+def milliseconds_text(seconds: float) -> str:
+    return f"{significant(seconds * 1e3)} ms"

@@ -1,0 +1,180 @@
+"""Made-up records for the report's tests."""
+
+import numpy as np
+
+from opbench.protocol import DataInfo, Protocol
+from opbench.records import Example, OperatorInfo, Record, Scores, Timing, write_record
+from opbench.storage import digest
+
+BURGERS = (256, 512, 1024, 2048, 4096, 8192)
+AWKWARD = (
+    "a_b % & # {x} \\input{y} $z$ ~^",
+    "<script>window.broken=1</script>",
+    "=1+1 | *two* `three`",
+    '[x] "Müller" -- Łódź',
+    "_νέος 神经算子 🙂",
+    "two\nlines \x1b[31m}",
+)
+
+
+def protocol(grid=(8192,), title="Burgers' equation", generated=True, data=None, **fields):
+    info = DataInfo(
+        title=title,
+        generated=generated,
+        fingerprint="f00d",
+        grid=grid,
+        in_channels=1,
+        out_channels=1,
+        periodic=len(grid) == 1,
+        **(data or {}),
+    )
+    return Protocol(
+        **{"suite": "burgers", "train_size": 1000, "test_size": 100, "data": info} | fields
+    )
+
+
+def timing(seconds=0.4, **fields):
+    defaults = {
+        "device": "Test CPU, 2 threads",
+        "engine": "tuned",
+        "epoch_seconds": seconds,
+        "epochs_timed": 3,
+        "inference_seconds": (seconds or 0.01) / 3000,
+        "peak_memory_bytes": 52_000_000,
+    }
+    return Timing(**defaults | fields)
+
+
+def scores(error, dimensions=1, **fields):
+    shape = (48,) if dimensions == 1 else (12, 16)
+    axes = np.meshgrid(*(np.linspace(0, 1, size) for size in shape), indexing="ij")
+    truth = np.prod([np.sin(2 * np.pi * axis) for axis in axes], axis=0).ravel()
+
+    def example(row, scale):
+        prediction = truth + scale * error * np.cos(20 * axes[0]).ravel()
+        return Example(
+            row=row,
+            shape=shape,
+            input=np.roll(truth, 5).tolist(),
+            truth=truth.tolist(),
+            prediction=prediction.tolist(),
+        )
+
+    return Scores(
+        rel_l2=[error] * 2,
+        rel_h1=[3 * error] * 2,
+        max_error=[2 * error] * 2,
+        error_spectrum=[error / (1 + frequency) for frequency in range(24)],
+        target_spectrum=[0.0] + [0.6**frequency for frequency in range(23)],
+        median=example(1, 1),
+        worst=example(0, 3),
+        **fields,
+    )
+
+
+def record(name="mcno", resolution=256, seed=0, error=0.01, operator=None, scored=None, **fields):
+    """An error of None goes with a status other than "ok"."""
+    shared = fields.pop("protocol", None) or protocol()
+    info = {"name": name, "label": name.upper(), "source": name, "recipe": shared.recipe}
+    defaults = {
+        "key": digest([name, resolution, seed]),
+        "protocol": shared,
+        "operator": OperatorInfo(**info | (operator or {})),
+        "resolution": resolution,
+        "seed": seed,
+        "harness": "abc",
+        "status": "ok",
+        "environment": {"device": "Test CPU", "torch": "2.11"},
+        "command": ("opbench", "run", "--suite", shared.suite),
+    }
+    if error is not None:
+        defaults |= {
+            "parameters": 1_663_681,
+            "scores": scores(error, len(shared.data.grid), **(scored or {})),
+            "timing": timing(0.1 * len(name) * resolution / 256),
+            "train_curve": [error * (1 + 30 / epoch**2) for epoch in range(1, 21)],
+            "test_curve": {epoch: error * 20 / epoch for epoch in (5, 10, 15, 20)},
+        }
+    return Record(**defaults | fields)
+
+
+def swept(value, option="samples", name="mcno", **fields):
+    operator = {
+        "label": name.upper(),
+        "source": name,
+        "swept_from": name,
+        "swept": {option: value},
+        "options": {option: value},
+        "changed_options": {option: value},
+    }
+    return record(f"{name}[{option}={value}]", operator=operator, **fields)
+
+
+def save(directory, records):
+    for number, item in enumerate(records):
+        write_record(directory / "records" / f"{number:04}.json", item)
+    return directory
+
+
+def paper_study(seeds=(0, 1, 2)):
+    errors = {"gno": 0.06, "lno": 0.02, "mgno": 0.03, "wno": 0.011, "fno": 0.002, "mcno": 0.0078}
+    errors |= {"mwt": 0.0021, "linear": 0.36}
+    records = []
+    for name, error in errors.items():
+        for s in BURGERS:
+            for seed in seeds:
+                transfer = {
+                    other: "Its weights are tied to the grid"
+                    if name == "wno"
+                    else dict.fromkeys(("rel_l2", "rel_h1", "max_error"), 1.5 * error)
+                    for other in BURGERS
+                    if other != s
+                }
+                noisy = error * (1 + seed / 10 + s / 1e5)
+                closed_form = {"timing": timing(None), "train_curve": [], "test_curve": {}}
+                extra = closed_form if name == "linear" else {}
+                records.append(record(name, s, seed, noisy, scored={"transfer": transfer}, **extra))
+    return records
+
+
+def awkward_study():
+    """Users' text in every place that takes any."""
+    text = " ".join(AWKWARD)
+    shared = protocol(
+        suite="=my_data%", title=text, cuts=(text,), data={"notes": (text,), "citations": (text,)}
+    )
+    records = [
+        record(
+            label,
+            s,
+            error=0.01 * (number + 1),
+            operator={"label": label, "changed_options": {"k_1": label}, "options": {"k_1": label}},
+            scored={"transfer": {64: label}},
+            protocol=shared,
+            notes=(label,),
+            departures=(label,),
+            timing=timing(device=label, fast_form=label, fallback=label),
+            environment={label: label},
+            command=("opbench", "run", "--data", "my data; echo $HOME.npz", label),
+        )
+        for number, label in enumerate(AWKWARD)
+        for s in (256, 512)
+    ]
+    return [*records, record("bad", error=None, status="failed", reason=text, protocol=shared)]
+
+
+def crowded_study(resolutions=tuple(2**power for power in range(5, 15)), seeds=(0, 1)):
+    """Thirty long labels, errors from 1e-7 to 1e3 and zero, and runs that did not finish."""
+    records = []
+    for number in range(30):
+        label = "W" * 60 if number == 3 else f"A rather long name for operator number {number}"
+        for s in resolutions:
+            for seed in seeds:
+                error = 10 ** (number / 2.9 - 7) * (1 + seed / 5) if number != 5 else 0.0
+                fields = {"error": error, "notes": (f"A note on operator {number}, " * 4,)}
+                if number % 7 == 1 and seed == 1 and s < 300:
+                    fields = {"error": None, "status": "diverged", "reason": f"NaN in epoch {s}"}
+                records.append(
+                    record(f"net{number:02}", s, seed, operator={"label": label}, **fields)
+                )
+    return records
