@@ -20,7 +20,7 @@ FEWEST_TIMES = 10
 
 _LETTERS = "n rows, t time, c channels, x and y the grid"
 _PATTERNS = ("x", "?x", "x?", "xy", "?xy", "xy?")
-_TRAJECTORY_PATTERNS = ("tx", "xt", "txy", "xyt", "txyc")
+_TRAJECTORY_PATTERNS = ("tx", "xt", "txy", "xyt", "txc", "tcx", "txyc", "tcxy")
 
 
 def size_of(letter: str, axes: str, shape: tuple[int, ...]) -> int:
@@ -48,8 +48,10 @@ def choose_axes(
     first, second = _given(inputs, outputs, axes, output_axes)
     clocks = [array for array in others if base_name(array) in TIME_NAMES and not array.fault]
     if inputs is outputs:
-        first = first or second or _infer_trajectory(inputs, clocks)
-        return first, second or first
+        if first and first != second:
+            raise InputError(f"{inputs} is the input and the output, so it must be read one way")
+        both = second or _infer_trajectory(inputs, clocks)
+        return both, both
 
     counts = size_of("n", first or "n", inputs.shape), size_of("n", second or "n", outputs.shape)
     if counts[0] != counts[1]:
@@ -136,29 +138,24 @@ def _infer_trajectory(array: Array, clocks: list[Array]) -> str:
             "the output; name two arrays with --input-key and --output-key"
         )
     possible = _readings(array, _TRAJECTORY_PATTERNS)
-    readings = [axes for axes in possible if _is_square(axes, array)]
-    if base_name(array) == "tensor" and "ntx" in readings:  # PDEBench, whose times can miscount.
-        return "ntx"
-    if clocked := [axes for axes in readings if _matches_clock(axes, array, clocks)]:
-        # Time comes first where there are as many times as points, as in DeepXDE's files.
-        readings = clocked[:1] if "y" not in clocked[0] else clocked
-    elif readings and "y" not in readings[0]:
-        readings = [
-            axes
-            for axes in readings
-            if axes.index("t") < axes.index("x")
-            and size_of("t", axes, array.shape) < size_of("x", axes, array.shape)
-        ]
-    else:
-        # A short last axis may as well be channels, after equally many times and points.
-        readings = [
-            axes
-            for axes in readings
-            if not axes.rstrip("1").endswith("t") or size_of("t", axes, array.shape) > MOST_CHANNELS
-        ]
-    if len(readings) != 1:
-        raise _unclear(f"{array.path.name}: cannot tell the axes of {array}", possible)
-    return readings[0]
+    readings = [
+        axes
+        for axes in possible
+        if _is_square(axes, array) and size_of("c", axes, array.shape) <= MOST_CHANNELS
+    ]
+    clocked = [axes for axes in readings if _matches_clock(axes, array, clocks)]
+    readings = clocked or readings
+    if [axes.replace("1", "") for axes in readings] == ["ntx", "nxt"]:
+        # Time comes first by custom. It needs some support: a clock that fits either way, as in
+        # DeepXDE's files; PDEBench's key, as its clock can miscount; or fewer times than points.
+        times, points = (size_of(letter, readings[0], array.shape) for letter in "tx")
+        if clocked or base_name(array) == "tensor" or times < points:
+            return readings[0]
+    # Times, points and channels look just like a rectangular grid with a few times.
+    if len(readings) == 1 and (clocked or "y" in readings[0] or "c" not in readings[0]):
+        return readings[0]
+    hints = readings + possible
+    raise _unclear(f"{array.path.name}: cannot tell the axes of {array}", hints)
 
 
 def _infer_pair(

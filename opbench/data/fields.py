@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .axes import grid_of, size_of
-from .formats import Array, open_arrays
+from .formats import open_arrays
 
 # Bounds the memory that reading needs beyond its result.
 BLOCK_VALUES = 2**24
@@ -39,9 +39,13 @@ class Field:
     def grid(self) -> tuple[int, ...]:
         return tuple(len(range(0, size, self.stride)) for size in grid_of(self.axes, self.shape))
 
+    @property
+    def row_values(self) -> int:
+        return self.size("c") * math.prod(self.grid)
+
     def blocks(self, rows: range, stride: int = 1) -> Iterator[np.ndarray]:
         """One of the spans, as successive float32 arrays of shape (rows, channels, *grid)."""
-        count = max(1, BLOCK_VALUES // (self.size("c") * math.prod(self.grid)))
+        count = max(1, BLOCK_VALUES // self.row_values)
         starts = range(0, len(rows), count)
         if self.whole:
             values = strided(_held(self)[rows], stride)
@@ -52,9 +56,11 @@ class Field:
                 index = self._index(rows[start : start + count], stride)
                 yield self._canonical(arrays[self.key].read(index))
 
-    def load(self, array: Array) -> dict[range, np.ndarray]:
+    def load(self) -> dict[range, np.ndarray]:
         """Every span, from a single pass over the array."""
-        values = array.read()
+        kept = 4 * sum(map(len, self.spans)) * self.row_values
+        with open_arrays(self.path) as arrays:
+            values = arrays[self.key].read(spare_bytes=kept)
         return {rows: self._canonical(values[self._index(rows, 1)]) for rows in self.spans}
 
     def _index(self, rows: range, stride: int) -> tuple[slice, ...]:
@@ -81,8 +87,7 @@ def strided(values: np.ndarray, stride: int) -> np.ndarray:
 
 @lru_cache(maxsize=4)  # The inputs and the targets of two files.
 def _held(field: Field) -> dict[range, np.ndarray]:
-    with open_arrays(field.path) as arrays:
-        return field.load(arrays[field.key])
+    return field.load()
 
 
 def forget_loaded() -> None:

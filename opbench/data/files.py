@@ -96,7 +96,7 @@ class FileSource(Source):
             if stride in targets.zero_rows:
                 raise InputError(
                     f"{name_row(targets.field, targets.zero_rows[stride])} has zero norm at "
-                    f"resolution {resolution}, so its relative error is undefined"
+                    f"resolution {resolution} in float32, so its relative error is undefined"
                 )
 
     def prepare(self, parts: tuple[Part, ...], on_progress: OnProgress) -> None:
@@ -256,10 +256,10 @@ def _test_layout(path: Path, options: FileOptions, train: Layout) -> Layout:
         alike = [
             _field(array, field.axes, field.time or 0)
             for field in train
-            if (array := arrays.get(field.key))
-            and _row_shape(array.shape, field.axes) == _row_shape(field.shape, field.axes)
+            if (array := arrays.get(field.key)) and _is_alike(array, field)
         ]
-    test = Layout(*alike) if len(alike) == 2 else _layout(path, options)
+    paired = len(alike) == 2 and len({(field.size("n"), field.grid) for field in alike}) == 1
+    test = Layout(*alike) if paired else _layout(path, options)
     for ours, theirs in zip(train, test, strict=True):
         for what, one, other in (
             ("number of dimensions", len(ours.grid), len(theirs.grid)),
@@ -274,8 +274,12 @@ def _test_layout(path: Path, options: FileOptions, train: Layout) -> Layout:
     return test
 
 
-def _row_shape(shape: tuple[int, ...], axes: str) -> tuple[int, ...]:
-    return shape[: axes.index("n")] + shape[axes.index("n") + 1 :]
+def _is_alike(array: Array, field: Field) -> bool:
+    """Whether the shapes differ in rows and grid alone."""
+    return len(array.shape) == len(field.shape) and all(
+        size > 0 if letter in "nxy" else size == expected
+        for letter, size, expected in zip(field.axes, array.shape, field.shape, strict=True)
+    )
 
 
 def _split(
@@ -326,7 +330,7 @@ def _on_shared_grid(train: Layout, test: Layout, periodic: bool) -> tuple[Layout
         raise InputError(
             f"{train.inputs.path.name} has {_spell(train.inputs.grid)} points and "
             f"{test.inputs.path.name} has {_spell(test.inputs.grid)}, and striding gives no grid "
-            f"from both; use files on one grid"
+            "from both; use files on one grid"
             + (f", or {other}" if _shared_strides(train, test, not periodic) else "")
         )
     return (
@@ -336,9 +340,12 @@ def _on_shared_grid(train: Layout, test: Layout, periodic: bool) -> tuple[Layout
 
 
 def _require_room(info: DataInfo, resolution: int, rows: int) -> None:
-    values = rows * (info.in_channels + info.out_channels) * math.prod(grid_at(info, resolution))
+    """From shapes alone: even listing the strides of a vast grid would be slow."""
+    row_bytes = 4 * (info.in_channels + info.out_channels) * math.prod(info.grid)
+    require_memory(row_bytes, f"{info.title}: a single row", "save the data on a coarser grid")
+    share = min(1, resolution / info.grid[0]) ** len(info.grid)
     require_memory(
-        4 * values,
+        math.ceil(rows * row_bytes * share),
         f"{info.title}: {rows:,} rows at resolution {resolution}",
         "lower --train-size, --test-size or --resolutions",
     )

@@ -51,11 +51,14 @@ class Array:
         if self.fault:
             raise InputError(f"{self.path.name}: {self.key!r} {self.fault}")
 
-    def read(self, index: Index = ()) -> np.ndarray:
-        """The values in their stored type. Axes beyond the index are read in full."""
+    def read(self, index: Index = (), *, spare_bytes: int = 0) -> np.ndarray:
+        """The values in their stored type. Axes beyond the index are read in full.
+
+        `spare_bytes` is the memory that the caller needs beside a whole array.
+        """
         self.require_real()
         require_memory(
-            self.whole_bytes,
+            self.whole_bytes + spare_bytes,
             f"{self.path.name}: {self}, which this format can only load whole,",
             "save it as HDF5 or MATLAB v7.3, which are read in parts",
         )
@@ -138,7 +141,7 @@ def _list_matlab(path: Path, stack: ExitStack) -> Iterator[Array]:
     file = stack.enter_context(path.open("rb"))
     variables = scipy.io.whosmat(file)
     # Listing skips from header to header, so in a cut-off file it just ends beyond the last byte.
-    if file.tell() > path.stat().st_size - 1:
+    if file.tell() > path.stat().st_size:
         raise InputError(f"{path.name} is cut off: it ends in the middle of an array")
 
     def fetch(key: str, index: Index) -> np.ndarray:

@@ -46,7 +46,7 @@ def survey(field: Field, rows: range, strides: list[int]) -> Survey:
         finite = np.isfinite(block).reshape(len(block), -1).all(axis=1)
         if not finite.all():
             row = int(finite.argmin())
-            found = "NaN" if np.isnan(block[row]).any() else "infinity, or overflows float32"
+            found = "NaN" if np.isnan(block[row]).any() else "infinity or a value beyond float32"
             raise InputError(f"{name_row(field, start + row)} holds {found}")
         for stride in strides:
             values = np.ascontiguousarray(strided(block, stride)).reshape(len(block), -1)

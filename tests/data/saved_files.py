@@ -1,0 +1,84 @@
+"""Writers for every format, and short ways to read the files back."""
+
+import h5py
+import numpy as np
+import scipy.io
+import torch
+
+from opbench.data.files import FileOptions, open_files
+
+
+def save_hdf5(path, arrays):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+
+
+def save_matlab_73(path, arrays):
+    """As MATLAB does: a text header, then HDF5 with reversed axes and class attributes."""
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for key, values in arrays.items():
+            kind = {"float64": "double", "float32": "single", "bool": "logical"}
+            stored = np.atleast_2d(values).T
+            stored = stored.astype("u1") if stored.dtype == bool else stored
+            dataset = file.create_dataset(key, data=stored, compression="gzip")
+            name = values.dtype.name
+            dataset.attrs["MATLAB_class"] = np.bytes_(
+                kind.get(name, name if values.dtype.kind in "iu" else "double")
+            )
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+def tensors(arrays):
+    return {
+        key: torch.from_numpy(values.astype(values.dtype.newbyteorder("=")))
+        for key, values in arrays.items()
+    }
+
+
+def save_numpy(path, arrays, write=np.savez):
+    with path.open("wb") as file:
+        write(file, **arrays)
+
+
+WRITERS = {
+    "v5.mat": scipy.io.savemat,
+    "compressed.MAT": lambda path, arrays: scipy.io.savemat(path, arrays, do_compression=True),
+    "v73.mat": save_matlab_73,
+    "plain.npz": save_numpy,
+    "compressed.NPZ": lambda path, arrays: save_numpy(path, arrays, np.savez_compressed),
+    "zip.pt": lambda path, arrays: torch.save(tensors(arrays), path),
+    "legacy.pth": lambda path, arrays: torch.save(
+        tensors(arrays), path, _use_new_zipfile_serialization=False
+    ),
+    "plain.h5": save_hdf5,
+    "plain.HDF5": save_hdf5,
+}
+ONE_OF_EACH = ["v5.mat", "v73.mat", "plain.npz", "zip.pt", "plain.h5"]
+
+
+def save(folder, name="plain.npz", /, **arrays):
+    folder.mkdir(exist_ok=True)
+    WRITERS[name](folder / name, arrays)
+    return folder / name
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def opened(path, *, train_size=None, test_size=None, read_test=True, resolutions=None, **options):
+    return open_files(
+        FileOptions(path, **options),
+        train_size=train_size,
+        test_size=test_size,
+        read_test=read_test,
+        resolutions=resolutions,
+    )
+
+
+def assert_holds(source, inputs, targets, resolution=None):
+    """The training rows and then the test rows are exactly these (rows, channels, *grid)."""
+    parts = [source.read(part, resolution or source.info.grid[0]) for part in ("train", "test")]
+    for found, expected in zip(zip(*parts, strict=True), (inputs, targets), strict=True):
+        np.testing.assert_array_equal(np.concatenate(found), expected.astype("f4"), strict=True)

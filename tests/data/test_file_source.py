@@ -1,0 +1,287 @@
+"""The split, resolutions, fingerprint and checks of data read from files."""
+
+import os
+import pickle
+import tracemalloc
+from types import SimpleNamespace
+
+import h5py
+import numpy as np
+import psutil
+import pytest
+import scipy.io
+from hypothesis import given
+from hypothesis import strategies as st
+from saved_files import ONE_OF_EACH, assert_holds, noise, opened, save
+
+from opbench.data import fields
+from opbench.errors import InputError
+
+
+def pair(rows, *grid, seed=0):
+    return {"a": noise(rows, 1, *grid, seed=seed), "u": noise(rows, 1, *grid, seed=seed + 1)}
+
+
+@pytest.mark.parametrize(
+    ("rows", "given_sizes", "sizes"),
+    [
+        (600, (None, None), (500, 100)),
+        (52, (None, None), (42, 10)),
+        (2, (None, None), (1, 1)),
+        (50, (7, None), (7, 10)),
+        (50, (None, 3), (47, 3)),
+        (50, (45, 5), (45, 5)),
+    ],
+)
+def test_first_rows_train_and_last_rows_test(tmp_path, rows, given_sizes, sizes):
+    arrays = pair(rows, 8)
+    source = opened(save(tmp_path, **arrays), train_size=given_sizes[0], test_size=given_sizes[1])
+    assert (source.train_size, source.test_size) == sizes
+    chosen = np.r_[: sizes[0], rows - sizes[1] : rows]
+    assert_holds(source, arrays["a"][chosen], arrays["u"][chosen])
+
+
+@pytest.mark.parametrize(
+    ("rows", "sizes", "message"),
+    [
+        (1, {}, "without overlap"),
+        (50, {"train_size": 41}, "without overlap"),
+        (50, {"test_size": 50}, "without overlap"),
+        (50, {"train_size": 0}, "--train-size must be at least 1"),
+        (50, {"test_size": -1}, "--test-size must be at least 1"),
+    ],
+)
+def test_impossible_split(tmp_path, rows, sizes, message):
+    with pytest.raises(InputError, match=message):
+        opened(save(tmp_path, **pair(rows, 8)), **sizes)
+
+
+def test_two_files_equal_one(tmp_path):
+    arrays = pair(20, 16)
+    train = save(tmp_path, "v5.mat", a=arrays["a"][:12], u=arrays["u"][:12])
+    test = save(tmp_path, "zip.pt", x=arrays["a"][12:, 0], y=arrays["u"][12:, 0])
+    assert_holds(opened(train, test_data=test), *arrays.values())
+    two = opened(train, test_data=test, test_size=3)
+    one = opened(save(tmp_path, **arrays), train_size=12, test_size=3)
+    assert two.info.fingerprint == one.info.fingerprint
+    with pytest.raises(InputError, match=r"zip\.pt has 8 rows, too few for 9"):
+        opened(train, test_data=test, test_size=9)
+
+
+def test_training_rows_are_not_test_rows(tmp_path):
+    path = save(tmp_path, **pair(10, 16))
+    with pytest.raises(InputError, match="without overlap"):
+        opened(path, test_data=path)
+    with pytest.raises(InputError, match="the training rows over again"):
+        opened(path, test_data=save(tmp_path, "plain.h5", **pair(10, 16)))
+
+
+def test_test_file_is_read_like_the_training_file(tmp_path):
+    u = noise(10, 16, 8)
+    train = save(tmp_path, u=u[:7], t=np.arange(8.0))
+    source = opened(train, test_data=save(tmp_path, "plain.h5", u=u[7:]))
+    assert_holds(source, u[:, None, :, 0], u[:, None, :, -1])
+
+
+def test_test_file_with_unequal_rows(tmp_path):
+    test = save(tmp_path, "plain.h5", a=noise(5, 1, 16), u=noise(6, 1, 16))
+    with pytest.raises(InputError, match=r"plain\.h5.* 5 rows but .* 6"):
+        opened(save(tmp_path, **pair(10, 16)), test_data=test)
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [((7, 16), "time chosen"), ((5, 16, 16), "number of dimensions"), ((5, 17), "gives no grid")],
+)
+def test_test_file_that_differs(tmp_path, shape, message):
+    train = save(tmp_path, u=noise(10, 5, 16))
+    with pytest.raises(InputError, match=message):
+        opened(train, test_data=save(tmp_path, "plain.h5", u=noise(4, *shape)))
+
+
+@pytest.mark.parametrize(
+    ("grids", "steps"),
+    [(((16,), (32,)), (1, 2)), (((48,), (32,)), (3, 2)), (((17, 17), (9, 9)), (2, 1))],
+)
+def test_files_on_two_grids_share_the_finest(tmp_path, grids, steps):
+    files = [pair(5, *grid) for grid in grids]
+    source = opened(save(tmp_path, **files[0]), test_data=save(tmp_path, "plain.h5", **files[1]))
+    expected = [
+        np.concatenate(
+            [
+                file[key][(..., *[slice(None, None, step)] * len(grids[0]))]
+                for file, step in zip(files, steps, strict=True)
+            ]
+        )
+        for key in "au"
+    ]
+    assert_holds(source, *expected)
+    assert "finest grid" in source.understood()[-1]
+    assert source.info.notes == (source.understood()[-1],)
+
+
+@pytest.mark.parametrize(
+    ("grid", "periodic", "resolutions"),
+    [
+        ((256,), None, (32, 64, 128, 256)),
+        ((16,), None, (16,)),
+        ((100,), None, (50, 100)),
+        ((129,), False, (33, 65, 129)),
+        ((64, 64), True, (16, 32, 64)),
+        ((421, 421), None, (85, 106, 141, 211, 421)),
+    ],
+)
+def test_default_resolutions(tmp_path, grid, periodic, resolutions):
+    source = opened(save(tmp_path, **pair(2, *grid)), periodic=periodic)
+    assert source.default_resolutions() == resolutions
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_striding_keeps_both_ends_whatever_the_blocks(tmp_path, name, monkeypatch):
+    arrays = pair(10, 21, 21)
+    path = save(tmp_path, name, **arrays)
+    fingerprint = opened(path).info.fingerprint
+    monkeypatch.setattr(fields, "BLOCK_VALUES", 3 * 21 * 21)
+    source = opened(path)
+    assert source.info.fingerprint == fingerprint
+    assert_holds(source, *(values[..., ::5, ::5] for values in arrays.values()), resolution=5)
+    with pytest.raises(InputError, match="cannot give resolution 7"):
+        source.read("train", 7)
+
+
+@given(key=st.sampled_from("au"), row=st.integers(0, 9), point=st.integers(0, 15))
+def test_fingerprint_follows_exactly_the_chosen_rows(tmp_path_factory, key, row, point):
+    folder, arrays = tmp_path_factory.mktemp("saved"), pair(10, 16)
+
+    def fingerprints():
+        path = save(folder, **arrays)
+        return [opened(path, train_size=5, read_test=test).info.fingerprint for test in (1, 0)]
+
+    before = fingerprints()
+    arrays[key][row, 0, point] = np.nextafter(arrays[key][row, 0, point], np.float32(9))
+    changed = [one != other for one, other in zip(before, fingerprints(), strict=True)]
+    assert changed == [row < 5 or row >= 8, row < 5]
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+@pytest.mark.parametrize(
+    ("value", "message"), [(np.nan, "NaN"), (-np.inf, "infinity"), (1e39, "beyond float32")]
+)
+def test_bad_value_names_its_row(tmp_path, name, value, message, monkeypatch):
+    monkeypatch.setattr(fields, "BLOCK_VALUES", 16)
+    u = noise(10, 16).astype("f8")
+    u[9, 3] = value
+    path = save(tmp_path, name, a=noise(10, 16), u=u)
+    with pytest.raises(InputError, match=rf"row 9 \(counting from 0\) of 'u'.*{message}"):
+        opened(path)
+    validation = opened(path, read_test=False)
+    assert validation.read("train", 16).targets.shape == (8, 1, 16)
+    with pytest.raises(RuntimeError, match="without their test rows"):
+        validation.read("test", 16)
+
+
+def test_target_of_zero_norm(tmp_path):
+    arrays = pair(10, 128)
+    arrays["a"][2] = 0
+    arrays["u"][3, :, ::4] = 0
+    path = save(tmp_path, **arrays)
+    assert opened(path).default_resolutions() == (64, 128)
+    with pytest.raises(InputError, match=r"row 3 .* zero norm at resolution 32"):
+        opened(path, resolutions=[32, 128])
+    with pytest.raises(InputError, match=r"row 3 .* zero norm at resolution 32"):
+        opened(path).read("train", 32)
+    arrays["u"][9] = 0
+    with pytest.raises(InputError, match=r"row 9 .* zero norm at resolution 128"):
+        opened(save(tmp_path, **arrays))
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_changed_file_is_never_served(tmp_path, name):
+    path = save(tmp_path, name, **pair(10, 16))
+    source, status = opened(path), path.stat()
+    save(tmp_path, name, **pair(10, 16, seed=5))
+    os.utime(path, ns=(0, 0))
+    with pytest.raises(InputError, match="has changed"):
+        source.read("train", 16)
+
+    # Not even where the change leaves the file's size and date as they were.
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert_holds(opened(path), *pair(10, 16, seed=5).values())
+    with pytest.raises(InputError, match="has changed"):
+        source.read("test", 8)
+    path.unlink()
+    with pytest.raises(InputError, match="has changed"):
+        source.prepare(("train",), print)
+
+
+def test_worker_parses_each_array_once(tmp_path, monkeypatch):
+    arrays = pair(200, 64)
+    monkeypatch.chdir(tmp_path)
+    sent = pickle.dumps(opened(save(tmp_path, "v5.mat", **arrays).relative_to(tmp_path)))
+    assert len(sent) < 10_000
+    monkeypatch.chdir(tmp_path.parent)
+    fields.forget_loaded()
+    loaded, loadmat = [], scipy.io.loadmat
+
+    def counting(file, variable_names):
+        loaded.extend(variable_names)
+        return loadmat(file, variable_names=variable_names)
+
+    monkeypatch.setattr(scipy.io, "loadmat", counting)
+    source = pickle.loads(sent)
+    for values in source.read("train", 64):
+        assert values.flags.c_contiguous
+        values[:] = 0
+    assert_holds(source, *arrays.values())
+    assert_holds(source, *(values[..., ::2] for values in arrays.values()), resolution=32)
+    assert loaded == ["a", "u"]
+
+
+def unwritten(path, shape):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("tensor", shape, "f4", fillvalue=1, chunks=(1, 1, 1024))
+    return path
+
+
+def test_only_the_rows_and_times_needed_are_read(tmp_path):
+    path = unwritten(tmp_path / "large.h5", (10_000, 201, 1024))
+    tracemalloc.start()
+    try:
+        inputs, _ = opened(path, train_size=100).read("train", 256)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert inputs.shape == (100, 1, 256)
+    assert peak < 10e6
+
+
+@pytest.mark.parametrize("shape", [(10**10, 2, 1024), (10, 2, 10**13)])
+def test_data_larger_than_memory(tmp_path, shape):
+    with pytest.raises(InputError, match="GB of memory"):
+        opened(unwritten(tmp_path / "vast.h5", shape))
+
+
+def test_little_memory_serves_coarse_grids_of_formats_read_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=10_000))
+    path = save(tmp_path, "plain.h5", **pair(20, 256))
+    with pytest.raises(InputError, match=r"lower .*--resolutions"):
+        opened(path)
+    assert opened(path, resolutions=[32]).read("test", 32).inputs.shape == (4, 1, 32)
+    with pytest.raises(InputError, match=r"can only load whole.*HDF5"):
+        opened(save(tmp_path, **pair(20, 256)), resolutions=[32])
+
+
+def test_what_was_understood(tmp_path):
+    source = opened(save(tmp_path, u=noise(10, 5, 16)))
+    assert source.understood() == [
+        "Input: 'u' (10, 5, 16), axes ntx, time 0 of 0 to 4 (--input-key, --axes)",
+        "Output: 'u' (10, 5, 16), axes ntx, time 4 of 0 to 4 (--output-key, --output-axes)",
+        "Training rows: 8, rows 0 to 7 of the 10 in plain.npz (--train-size)",
+        "Test rows: 2, rows 8 to 9 of the 10 in plain.npz (--test-size, --test-data)",
+        "Grid: 1-D, 16 points (--axes, --resolutions)",
+        "Channels: 1 in, 1 out (--axes, --output-axes)",
+        "Times: from index 0 to index 4 (--times FIRST,LAST)",
+        "Periodic: yes, with the right end left out (--no-periodic)",
+    ]
+    assert source.info.title == "plain.npz"
+    assert tmp_path.name not in source.info.model_dump_json()
