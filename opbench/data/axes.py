@@ -184,23 +184,25 @@ def _infer_pair(
     readings = [pair for pair in readings if "y" in pair[0]] or readings
 
     # Signs in the file or the request come first, and only then the lengths of the axes.
-    signed, unsigned = [], []
+    repeating, clocked, by_length = [], [], []
     for one, other in readings:
         before, after = size_of("?", one, inputs.shape), size_of("?", other, outputs.shape)
         if before > MOST_CHANNELS and (before == after or before >= FEWEST_TIMES):
             continue
         one, as_time = one.replace("?", "c"), other.replace("?", "t")
         if "?" not in other or (before == after and not timed):
-            unsigned.append((one, other.replace("?", "c")))
-        elif _matches_clock(as_time, outputs, clocks) or starts_with(outputs, as_time, inputs, one):
-            signed.append((one, as_time))
+            by_length.append((one, other.replace("?", "c")))
+        elif starts_with(outputs, as_time, inputs, one):
+            repeating.append((one, as_time))
+        elif _matches_clock(as_time, outputs, clocks):
+            # Two times may only be the start and the end, beside an output with two channels.
+            if after > 2 or timed:
+                clocked.append((one, as_time))
         elif timed or after >= FEWEST_TIMES:
-            unsigned.append((one, as_time))
+            by_length.append((one, as_time))
         elif after <= MOST_CHANNELS:
-            unsigned.append((one, other.replace("?", "c")))
-    if len(signed) > 1:
-        signed = [pair for pair in signed if starts_with(outputs, pair[1], inputs, pair[0])]
-    if len(chosen := signed or unsigned) == 1:
+            by_length.append((one, other.replace("?", "c")))
+    if len(chosen := repeating or clocked or by_length) == 1:
         return chosen[0]
     hints = [
         one.replace("?", letter)

@@ -87,6 +87,15 @@ def test_coordinates_do_not_compete_with_data(tmp_path, form):
         opened(save(tmp_path, "v5.mat", f=u[:, 0], g=u[:, -1], x=x, y=y))
 
 
+def test_two_times_or_two_channels(tmp_path):
+    a, u = noise(10, 1, 16), noise(10, 2, 16)
+    path = save(tmp_path, a=a, u=u, t=np.array([0.0, 1.0]))
+    with pytest.raises(InputError, match="cannot tell the axes"):
+        opened(path)
+    assert_holds(opened(path, axes="ncx"), a, u)
+    assert_holds(opened(path, output_axes="ntx"), a, u[:, 1:])
+
+
 def test_short_trajectory_that_starts_with_the_input(tmp_path):
     y = noise(10, 3, 16)
     assert_holds(opened(save(tmp_path, x=y[:, 0], y=y)), y[:, :1], y[:, -1:])
