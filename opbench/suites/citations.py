@@ -1,9 +1,9 @@
 """BibTeX for the origins of the suites' data."""
 
 LI_2021 = """@inproceedings{li2021fourier,
-  title = {Fourier Neural Operator for Parametric Partial Differential Equations},
+  title = {{F}ourier Neural Operator for Parametric Partial Differential Equations},
   author = {Li, Zongyi and Kovachki, Nikola and Azizzadenesheli, Kamyar and Liu, Burigede and
-            Bhattacharya, Kaushik and Stuart, Andrew and Anandkumar, Anima},
+    Bhattacharya, Kaushik and Stuart, Andrew and Anandkumar, Anima},
   booktitle = {International Conference on Learning Representations},
   year = {2021}
 }"""

@@ -33,3 +33,26 @@ class FourierSeries:
             # The Nyquist bin has no conjugate partner, and its sine vanishes on the grid.
             spectrum[:, -1] = 2 * spectrum[:, -1].real
         return np.fft.irfft(spectrum, points, norm="forward")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CosineSeries:
+    """Σ (π²(j² + k²) + τ²)^(−γ/2) p_jk c_j(x) c_k(y) on the unit square, without the constant.
+
+    p is standard normal, c are the orthonormal cosines, and j and k are below `modes`.
+    """
+
+    tau: float
+    gamma: float
+    modes: int
+
+    def draw(self, streams: Sequence[Stream], points: int) -> np.ndarray:
+        """(rows, points, points), both boundaries included. Every grid samples the same field."""
+        wavenumbers = np.pi * np.arange(self.modes)
+        eigenvalues = wavenumbers[:, None] ** 2 + wavenumbers**2 + self.tau**2
+        amplitudes = eigenvalues ** (-self.gamma / 2)
+        amplitudes[0, 0] = 0
+        cosines = np.cos(np.linspace(0, 1, points)[:, None] * wavenumbers)
+        cosines[:, 1:] *= np.sqrt(2)
+        normals = (stream.standard_normal(amplitudes.shape) for stream in streams)
+        return np.stack([cosines @ (amplitudes * normal) @ cosines.T for normal in normals])

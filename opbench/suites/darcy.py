@@ -1,0 +1,83 @@
+"""Steady Darcy flow through a medium of two phases, on the unit square."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..data.generated import Generator, Stream
+from .citations import LI_2021
+from .fields import CosineSeries
+from .suite import Data, Preset, Suite
+
+
+@dataclass(frozen=True, kw_only=True)
+class Darcy:
+    """−∇·(a∇u) = f on the unit square, with u = 0 on the boundary and a constant f."""
+
+    forcing: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class DarcyGenerator(Generator):
+    equation: Darcy
+    inputs: CosineSeries
+    # The coefficient a where the random field is negative, and where it is not.
+    phases: tuple[float, float]
+    method: str = "five-point finite differences, arithmetic means on the faces"
+
+    dimensions = 2
+    periodic = False
+    chunk_rows = 5
+    row_limit = 10_000
+
+    def generate(self, streams: Sequence[Stream]) -> tuple[np.ndarray, np.ndarray]:
+        # SciPy takes longer to import than listing the suites should.
+        from .elliptic import solve_diffusion
+
+        coefficients = np.where(self.inputs.draw(streams, self.points) < 0, *self.phases)
+        solutions = [solve_diffusion(row, self.equation.forcing) for row in coefficients]
+        return coefficients, np.stack(solutions)
+
+
+EQUATION = Darcy(forcing=1.0)
+
+GENERATOR = DarcyGenerator(
+    version=1,
+    points=421,
+    equation=EQUATION,
+    inputs=CosineSeries(tau=3.0, gamma=2.0, modes=421),
+    phases=(4.0, 12.0),
+)
+QUICK_GENERATOR = replace(GENERATOR, points=85)
+
+ORIGIN = (
+    "The rows are new draws with the parameters of the published Darcy generator, whose "
+    "coefficient takes the values 4 and 12."
+)
+
+SUITE = Suite(
+    name="darcy",
+    title="Darcy flow",
+    equation=EQUATION,
+    resolutions=(43, 85, 141, 211),
+    models=("mcno", "fno", "deeponet", "unet", "galerkin", "linear", "solver"),
+    normalise=True,
+    quick=Preset(
+        epochs=15,
+        train_size=400,
+        test_size=100,
+        resolutions=(29, 43),
+        models=("mcno", "fno", "deeponet", "unet", "linear", "solver"),
+    ),
+    data=Data(generator=GENERATOR, notes=(ORIGIN,), citations=(LI_2021,)),
+    quick_data=Data(
+        generator=QUICK_GENERATOR,
+        notes=(
+            ORIGIN,
+            f"The quick preset solves on a small grid, of {QUICK_GENERATOR.points} points a side "
+            f"instead of {GENERATOR.points}.",
+        ),
+        citations=(LI_2021,),
+    ),
+)

@@ -1,0 +1,92 @@
+"""Korteweg-de Vries on a long domain with large inputs, where solitons form. It is converged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..data.generated import Generator, Stream
+from .citations import GUPTA_2021
+from .fields import FourierSeries
+from .kdv import KortewegDeVries
+from .spectral import integrate, refine
+from .suite import Data, Preset, Suite
+
+
+def invariants(equation: KortewegDeVries, values: np.ndarray) -> dict[str, np.ndarray]:
+    """The densities of the first three conserved quantities, each shaped like `values`."""
+    points = values.shape[-1]
+    slope = np.fft.irfft(np.fft.rfft(values) * equation.derivative(points), points)
+    return {"mass": values, "momentum": values**2, "energy": slope**2 / 2 - values**3 / 6}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvergedGenerator(Generator):
+    equation: KortewegDeVries
+    inputs: FourierSeries
+    solver_points: int
+    steps: int
+    method: str = "dealiased ETDRK4"
+
+    measured_rows = 16
+
+    def generate(self, streams: Sequence[Stream]) -> tuple[np.ndarray, np.ndarray]:
+        initial = self.inputs.draw(streams, self.solver_points)
+        final = integrate(self.equation, initial, steps=self.steps)
+        return refine(initial, self.points), refine(final, self.points)
+
+    def measure(self, streams: Sequence[Stream]) -> dict[str, float]:
+        """Each figure is that of the worst row."""
+        initial, final = self.generate(streams)
+
+        def change(points: int, steps: int) -> np.ndarray:
+            other = integrate(self.equation, initial[:, :: self.points // points], steps=steps)
+            difference = refine(other, self.points) - final
+            return np.linalg.norm(difference, axis=-1) / np.linalg.norm(final, axis=-1)
+
+        checks = {
+            "change_on_halving_the_step": change(self.solver_points, 2 * self.steps),
+            "change_on_doubling_the_grid": change(2 * self.solver_points, self.steps),
+        }
+        after = invariants(self.equation, final)
+        for name, before in invariants(self.equation, initial).items():
+            # Relative to the density's size, because the mass is zero and the energy can be.
+            drift = np.abs((after[name] - before).mean(axis=-1)) / np.abs(before).mean(axis=-1)
+            checks[f"{name}_drift"] = drift
+        return {name: float(f"{values.max():.2g}") for name, values in checks.items()}
+
+
+EQUATION = KortewegDeVries(domain_extent=32.0, end_time=4.0)
+
+GENERATOR = ConvergedGenerator(
+    version=1,
+    points=1024,
+    equation=EQUATION,
+    inputs=FourierSeries(sigma=196.0, tau=7.0, gamma=2.5, modes=20),
+    solver_points=256,
+    steps=2000,
+)
+
+SUITE = Suite(
+    name="kdv-nonlinear",
+    title="the Korteweg-de Vries equation in a nonlinear regime",
+    equation=EQUATION,
+    resolutions=(128, 256, 512, 1024),
+    models=("mcno", "fno", "wno", "mwt", "deeponet", "unet", "galerkin", "linear", "solver"),
+    quick=Preset(
+        epochs=15,
+        train_size=1000,
+        test_size=100,
+        resolutions=(128, 256),
+        models=("mcno", "fno", "deeponet", "unet", "linear", "solver"),
+    ),
+    data=Data(
+        generator=GENERATOR,
+        notes=(
+            "This problem is opbench's own: the inputs of the published KdV benchmark, four times "
+            f"as large and cut at {GENERATOR.inputs.modes} modes, evolved on a length of "
+            f"{EQUATION.domain_extent:g} up to time {EQUATION.end_time:g}.",
+        ),
+        citations=(GUPTA_2021,),
+    ),
+)
