@@ -1,0 +1,162 @@
+"""DeepONet: u(x) = Σₖ bₖ(a at the sensors) tₖ(x), with a branch network b and a trunk t.
+
+In POD-DeepONet the trunk is the principal components of the training targets. Neither is the
+low-rank neural operator, `lno`.
+"""
+
+from math import prod
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from opbench import Task, Unsupported, declare
+
+from .phases import phases
+from .shell import Activation, Grid, constant, perceptron
+
+CITATION = r"""@article{lu2021deeponet,
+  title = {Learning Nonlinear Operators via {DeepONet} Based on the Universal Approximation
+    Theorem of Operators},
+  author = {Lu, Lu and Jin, Pengzhan and Pang, Guofei and Zhang, Zhongqiang and
+    Karniadakis, George Em},
+  journal = {Nature Machine Intelligence},
+  volume = {3},
+  pages = {218--229},
+  year = {2021}
+}"""
+
+
+def sensor_indices(grid: Grid, sensors: int, periodic: bool) -> Tensor:
+    """Indices into the flattened grid, evenly spread with at most `sensors` along each axis."""
+    end = 0 if periodic else 1
+    indices = torch.zeros((), dtype=torch.long)
+    for size in grid:
+        count = min(sensors, size)
+        along = torch.arange(count) * (size - end) // max(count - end, 1)
+        indices = indices[..., None] * size + along
+    return indices.flatten()
+
+
+def trunk_features(grid: Grid, harmonics: int, periodic: bool) -> Tensor:
+    """(points, 2 · harmonics · dimensions)."""
+    angles = (phases(grid, periodic)[..., None] * torch.arange(1, harmonics + 1)).flatten(1)
+    return torch.cat([angles.cos(), angles.sin()], dim=1)
+
+
+def network(sizes: list[int], activation: Activation) -> nn.Sequential:
+    """A perceptron with the authors' initialisation."""
+    layers = perceptron(sizes, activation)
+    for layer in layers:
+        if isinstance(layer, nn.Linear):
+            nn.init.xavier_normal_(layer.weight)
+            nn.init.zeros_(layer.bias)
+    return layers
+
+
+class LearnedTrunk(nn.Module):
+    """A network of the position, scaled by the targets' deviation at each point."""
+
+    deviation: Tensor
+
+    def __init__(
+        self, task: Task, harmonics: int, sizes: list[int], activation: Activation
+    ) -> None:
+        super().__init__()
+        self.features = (task.grid, harmonics, task.periodic)
+        *hidden, rank = sizes
+        self.network = network(
+            [2 * harmonics * len(task.grid), *hidden, task.out_channels * rank], activation
+        )
+        self.bias = nn.Parameter(torch.zeros(task.out_channels, 1))
+        self.register_buffer("deviation", torch.ones(task.out_channels, prod(task.grid)))
+
+    def fit(self, centred: Tensor) -> None:
+        self.deviation.copy_(centred.square().mean(dim=0).sqrt())
+
+    def forward(self, coefficients: Tensor) -> Tensor:
+        """(batch, rank) to (batch, channels, points)."""
+        rank = coefficients.shape[1]
+        basis = self.network(constant(trunk_features, *self.features, like=coefficients))
+        values = torch.einsum("bk,pck->bcp", coefficients, basis.unflatten(1, (-1, rank)))
+        return (values / rank**0.5 + self.bias) * self.deviation
+
+
+class PrincipalTrunk(nn.Module):
+    """Orthogonal components of one size. Those beyond the number of training rows stay zero."""
+
+    basis: Tensor
+
+    def __init__(self, task: Task, rank: int) -> None:
+        super().__init__()
+        self.register_buffer("basis", torch.zeros(rank, task.out_channels, prod(task.grid)))
+
+    def fit(self, centred: Tensor) -> None:
+        rank = len(self.basis)
+        components = torch.linalg.svd(centred.flatten(1), full_matrices=False).Vh[:rank]
+        # Coefficients of size one then give outputs of the targets' size.
+        size = centred.norm() / (len(centred) * rank) ** 0.5
+        self.basis.zero_()
+        self.basis[: len(components)] = size * components.unflatten(1, centred.shape[1:])
+
+    def forward(self, coefficients: Tensor) -> Tensor:
+        """(batch, rank) to (batch, channels, points)."""
+        return torch.einsum("bk,kcp->bcp", coefficients, self.basis)
+
+
+class DeepONet(nn.Module):
+    mean: Tensor
+
+    def __init__(
+        self, task: Task, sensors: int, branch: nn.Module, trunk: LearnedTrunk | PrincipalTrunk
+    ) -> None:
+        super().__init__()
+        self.task = task
+        self.sensors = sensors
+        self.branch = branch
+        self.trunk = trunk
+        self.register_buffer("mean", torch.zeros(task.out_channels, prod(task.grid)))
+        self.table_notes = []
+        if isinstance(trunk, PrincipalTrunk):
+            self.table_notes.append("DeepONet's trunk is the POD basis of the training targets.")
+        if sensors < max(task.grid):
+            self.table_notes.append(
+                f"DeepONet's branch reads at most {sensors} points along each axis of the input."
+            )
+
+    @torch.no_grad()
+    def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
+        values = targets.flatten(2)
+        mean = values.mean(dim=0)
+        self.mean.copy_(mean)
+        self.trunk.fit(values - mean)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        grid = self.task.grid
+        if inputs.shape[2:] != grid:
+            raise Unsupported("its sensors and output statistics are tied to the training grid")
+        indices = constant(sensor_indices, grid, self.sensors, self.task.periodic, like=inputs)
+        coefficients = self.branch(inputs.flatten(2).index_select(2, indices).flatten(1))
+        return (self.mean + self.trunk(coefficients)).unflatten(2, grid)
+
+
+@declare(label="DeepONet", citation=CITATION, defaults_for={"2-D": {"sensors": 43}})
+def build(
+    task: Task,
+    *,
+    width: PositiveInt = 256,
+    layers: PositiveInt = 3,
+    rank: PositiveInt = 64,
+    sensors: PositiveInt = 128,
+    harmonics: PositiveInt = 8,
+    activation: Activation = "gelu",
+    pod: bool = False,
+) -> nn.Module:
+    """DeepONet, or POD-DeepONet with `pod`: a branch network weights the functions of a trunk."""
+    # Adam moves every weight at the same rate, so a branch that read all of a fine grid would take
+    # steps that grow with the resolution.
+    readings = task.in_channels * prod(min(sensors, size) for size in task.grid)
+    sizes = [width] * layers + [rank]
+    branch = network([readings, *sizes], activation)
+    trunk = PrincipalTrunk(task, rank) if pod else LearnedTrunk(task, harmonics, sizes, activation)
+    return DeepONet(task, sensors, branch, trunk)
