@@ -54,6 +54,8 @@ def _write(directory: Path, metric: Metric, illustrated: bool) -> Summary:
         texts[f"{name}.md"] = "\n".join(map(markdown, group))
         texts[f"{name}.tex"] = "\n".join(map(latex, group))
     files: dict[str, str | bytes] = dict(texts)
+    if illustrated:
+        files |= _illustrations(results, metric, tables, texts["references.bib"])
     write_outputs(directory, files, source=digest(texts))
 
     shown = tables.get("table-sweep", [])
@@ -73,3 +75,22 @@ def _tables(results: Results, metric: Metric) -> dict[str, list[Table]]:
         "table-transfer": transfer_tables(results, metric),
     }
     return {name: group for name, group in tables.items() if group}
+
+
+def _illustrations(
+    results: Results, metric: Metric, tables: dict[str, list[Table]], references: str
+) -> dict[str, str | bytes]:
+    # These import matplotlib, which rewriting the tables after every run must not wait for.
+    from .figures import draw_figures
+    from .page import page
+    from .preview import preview
+
+    pictures = draw_figures(results, metric)
+    files: dict[str, str | bytes] = {
+        "report.html": page(results, tables, pictures, references),
+        "preview.tex": preview(tables, pictures, has_references=bool(references)),
+    }
+    for picture in pictures:
+        files[f"figures/{picture.name}.pdf"] = picture.pdf
+        files[f"figures/{picture.name}.png"] = picture.png
+    return files

@@ -60,17 +60,24 @@ def remarks(results: Results, rows: list[Row], timed: bool = True) -> list[str]:
     return data + _row_remarks(results, rows, timed) + left_out
 
 
+def row_notes(results: Results, row: Row, timed: bool = True) -> dict[str, str]:
+    """A row's notes, each with " at s=256" or the like unless it holds at every resolution."""
+    resolutions = defaultdict(set)
+    for record in row.records:
+        for note in _notes_of(record, results, timed):
+            resolutions[sentence(note)].add(record.resolution)
+    finished = {record.resolution for record in row.records if record.status == "ok"}
+    return {
+        note: "" if where >= finished else f" at s={listed(sorted(where))}"
+        for note, where in resolutions.items()
+    }
+
+
 def _row_remarks(results: Results, rows: list[Row], timed: bool) -> list[str]:
     """Each note once, after the names of all the rows that it applies to."""
     subjects: dict[str, list[str]] = defaultdict(list)
     for row in rows:
-        resolutions = defaultdict(set)
-        for record in row.records:
-            for note in _notes_of(record, results, timed):
-                resolutions[sentence(note)].add(record.resolution)
-        finished = {record.resolution for record in row.records if record.status == "ok"}
-        for note, where in resolutions.items():
-            suffix = "" if where >= finished else f" at s={listed(sorted(where))}"
+        for note, suffix in row_notes(results, row, timed).items():
             subjects[note].append(row.label + suffix)
     notes = defaultdict(list)
     for note, labels in subjects.items():

@@ -84,7 +84,7 @@ class _Layout:
     def _label(self, text: str) -> str:
         if self._line_count(text) == 1:
             return escape_latex(text)
-        source = _breakable(text, _LABEL_WIDTH)
+        source = breakable(text, _LABEL_WIDTH)
         return rf"\parbox[t]{{{_LABEL_WIDTH}pt}}{{\raggedright\strut {source}\strut}}"
 
     def _row(self, entries: list[Entry]) -> list[str]:
@@ -139,10 +139,10 @@ def latex(table: Table) -> str:
     ]
     notes = [(_superscript(mark) + r"\,", note) for note, mark in table.letters.items()]
     for mark, note in notes + [("", remark) for remark in table.remarks]:
-        source = rf"{{\raggedright{_font(_NOTE_SIZE)} {mark}{_breakable(note)}\par}}"
+        source = rf"{{\raggedright{_font(_NOTE_SIZE)} {mark}{breakable(note)}\par}}"
         blocks.append(_Block(source, _paragraph_height(note, _NOTE_SIZE)))
 
-    pages = [[rf"\caption{{{_breakable(table.caption)}}}", rf"\label{{tab:{table.label}}}"]]
+    pages = [[rf"\caption{{{breakable(table.caption)}}}", rf"\label{{tab:{table.label}}}"]]
     bodies: list[list[str]] = [[]]
     for block in blocks:
         if bodies[-1] and used + block.height > _HEIGHT:
@@ -185,7 +185,7 @@ def _paragraph_height(text: str, size: int) -> float:
     return math.ceil(text_width(text, size) / (0.93 * _WIDTH)) * (size + 2)
 
 
-def _breakable(text: str, longest: float = 120) -> str:
+def breakable(text: str, longest: float = 120) -> str:
     """Escaped text in which a word wider than `longest` points, such as a path, may break."""
     words = []
     for word in settable(text).split():

@@ -178,3 +178,22 @@ def crowded_study(resolutions=tuple(2**power for power in range(5, 15)), seeds=(
                     record(f"net{number:02}", s, seed, operator={"label": label}, **fields)
                 )
     return records
+
+
+def darcy_study():
+    """Two dimensions, validation rows, and a solver with variants on another device."""
+    shared = protocol(grid=(421, 421), title="Darcy flow", suite="darcy", validation=True)
+    variants = {"steps=2": None, "steps=5": 0.2, "steps=20": 1e-3, "steps=80": 2e-6}
+    seconds = {name: 2e-5 * 4**number for number, name in enumerate(variants)}
+    solver = record(
+        "solver",
+        43,
+        error=1e-3,
+        protocol=shared,
+        scored={"variants": variants},
+        timing=timing(None, device="Other CPU", inference_seconds=3.2e-4, variant_seconds=seconds),
+        train_curve=[],
+        test_curve={},
+    )
+    errors = {"fno": 0.01, "mcno": 0.04, "deeponet": 0.08}
+    return [solver, *(record(n, 43, error=e, protocol=shared) for n, e in errors.items())]
