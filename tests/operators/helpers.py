@@ -1,0 +1,72 @@
+"""What the tests of several operators share."""
+
+import numpy as np
+import torch
+
+
+def golden(shared, name):
+    with np.load(shared / "reference" / f"{name}.npz") as arrays:
+        return {key: torch.from_numpy(arrays[key]) for key in arrays}
+
+
+def affine(arrays, theirs, ours):
+    """One affine map of a golden file, as entries of a state_dict."""
+    return {f"{ours}.weight": arrays[f"{theirs}.W"], f"{ours}.bias": arrays[f"{theirs}.b"]}
+
+
+def affines(arrays, theirs, ours, count):
+    """The first `count` affine maps of a golden perceptron; ours has activations in between."""
+    state = {}
+    for index in range(count):
+        state |= affine(arrays, f"{theirs}.{index}", f"{ours}.{2 * index}")
+    return state
+
+
+def assert_matches(actual, expected, tolerance=1e-10):
+    assert actual.shape == expected.shape
+    assert (actual - expected).abs().max() <= tolerance * expected.abs().max()
+
+
+def noise(*shape, seed=0):
+    return torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
+
+
+def scrambled(module):
+    """In float64, with weights large enough for every term to matter."""
+    module.double()
+    with torch.no_grad():
+        for seed, parameter in enumerate(module.parameters()):
+            parameter.copy_(0.4 * noise(*parameter.shape, seed=seed + 1))
+    return module
+
+
+def parameter_count(module):
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def assert_fast_equals_plain(build, task, **options):
+    """Outputs, and gradients for the input and every weight."""
+    fast = scrambled(build(task, **options))
+    plain = build(task, plain=True, **options).double()
+    plain.load_state_dict(fast.state_dict())
+    assert fast.fast_form
+    assert plain.fast_form is None
+
+    inputs = noise(3, task.in_channels, *task.grid).requires_grad_()
+    results = []
+    for model in (fast, plain):
+        outputs = model(inputs)
+        assert outputs.shape == (3, task.out_channels, *task.grid)
+        direction = noise(*outputs.shape, seed=1)
+        gradients = torch.autograd.grad(outputs, [inputs, *model.parameters()], direction)
+        results.append([outputs, *gradients])
+    torch.testing.assert_close(*results, rtol=1e-9, atol=1e-9)
+
+
+def assert_step_needs_no_values(model, task):
+    """The meta device holds shapes only, so a read-back or a data-dependent shape raises."""
+    model.to("meta")
+    inputs = torch.empty(2, task.in_channels, *task.grid, device="meta")
+    subset = getattr(model, "forward_subset", None)
+    (subset(inputs)[0] if subset else model(inputs)).sum().backward()
+    assert all(parameter.grad is not None for parameter in model.parameters())

@@ -1,0 +1,107 @@
+import pytest
+import pywt
+import torch
+from helpers import (
+    affine,
+    affines,
+    assert_fast_equals_plain,
+    assert_matches,
+    assert_step_needs_no_values,
+    golden,
+    noise,
+    parameter_count,
+    scrambled,
+)
+from opbench_baselines import wno
+
+from opbench import InputError, Task, Unsupported
+
+SMALL = {"width": 3, "layers": 2, "head_width": 4}
+VERSIONS = {"wno_v1": {}, "wno_v2": {"fine_details": "zero", "activation": "mish"}}
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("version", VERSIONS)
+def test_reproduces_the_authors_outputs(shared, version, plain):
+    arrays = golden(shared, version)
+    state = affine(arrays, "lift", "lift") | affines(arrays, "head", "head", 2)
+    for layer in range(4):
+        state |= affine(arrays, f"layer{layer}", f"pointwise.{layer}")
+        bands = [arrays[f"layer{layer}.R_approx"], arrays[f"layer{layer}.R_detail"]]
+        state[f"kernels.{layer}.weight"] = torch.cat(bands, dim=2).permute(2, 0, 1)
+    model = wno.build(
+        Task((64,)), width=8, head_width=16, level=4, plain=plain, **VERSIONS[version]
+    ).double()
+    model.load_state_dict(state)
+
+    assert_matches(model(arrays["a"][:, None])[:, 0], arrays["output"])
+    if version == "wno_v2":
+        # The authors' coordinates span [0, 1] on every grid, as ours do without periodicity.
+        model.task = Task((64,), periodic=False)
+        assert_matches(model(arrays["fine.a"][:, None])[:, 0], arrays["fine.output"])
+
+
+@pytest.mark.filterwarnings("ignore:Level value")
+@pytest.mark.parametrize("wavelet", ["db6", "haar", "bior2.2"])
+@pytest.mark.parametrize("size", [5, 16, 37, 64])
+def test_transform_is_pywavelets_and_inverts(wavelet, size):
+    signals = noise(2, 3, size)
+    bands = wno.decompose(signals, wavelet, 8)
+    expected = pywt.wavedec(signals.numpy(), wavelet, mode="symmetric", level=8)
+    torch.testing.assert_close(bands, [torch.from_numpy(band) for band in expected])
+    assert_matches(wno.reconstruct(bands, wavelet, size), signals)
+
+
+def test_identity_weights_keep_the_input():
+    kernel = wno.WaveletKernel(37, 3, "db6", 3, keeps_details=True).double()
+    kernel.weight.data[:] = torch.eye(3)
+    hidden = noise(2, 37, 3)
+    assert_matches(kernel(hidden, (37,)), hidden)
+
+
+@pytest.mark.parametrize("fine_details", ["keep", "zero"])
+@pytest.mark.parametrize(
+    ("task", "level"), [(Task((16,)), 8), (Task((75,), 2, 3, periodic=False), 3), (Task((32,)), 1)]
+)
+def test_fast_equals_plain(task, level, fine_details):
+    assert_fast_equals_plain(wno.build, task, level=level, fine_details=fine_details, **SMALL)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_gradient_is_the_true_one(plain):
+    model = scrambled(wno.build(Task((21,)), level=3, plain=plain, **SMALL))
+    assert torch.autograd.gradcheck(model, noise(1, 1, 21).requires_grad_())
+
+
+@pytest.mark.parametrize(("size", "count"), [(256, 385_729), (8192, 1_401_537)])
+def test_default_is_the_authors_size(size, count):
+    assert parameter_count(wno.build(Task((size,)))) == count
+
+
+def test_matrices_first_made_under_inference_mode_can_train():
+    model = wno.build(Task((23,)), **SMALL)
+    inputs = noise(2, 1, 23).float()
+    with torch.inference_mode():
+        expected = model(inputs)
+    outputs = model(inputs)
+    outputs.sum().backward()
+    assert torch.equal(outputs, expected)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_step_needs_no_values(plain):
+    assert_step_needs_no_values(wno.build(Task((16,)), plain=plain, **SMALL), Task((16,)))
+
+
+@pytest.mark.parametrize("size", [65, 96, 16])
+def test_refuses_a_grid_without_matching_bands(size):
+    model = wno.build(Task((64,)), level=2, **SMALL)
+    with pytest.raises(Unsupported, match="no match"):
+        model(torch.zeros(1, 1, size))
+
+
+def test_refuses_bad_requests():
+    with pytest.raises(InputError, match="db66"):
+        wno.build(Task((64,)), wavelet="db66")
+    with pytest.raises(Unsupported, match="1-D only"):
+        wno.build(Task((16, 16)))
