@@ -70,3 +70,18 @@ def assert_step_needs_no_values(model, task):
     subset = getattr(model, "forward_subset", None)
     (subset(inputs)[0] if subset else model(inputs)).sum().backward()
     assert all(parameter.grad is not None for parameter in model.parameters())
+
+
+def graph_convolution(arrays, theirs, ours):
+    """A golden κ reads (xⱼ, xᵢ, aⱼ, aᵢ), and ours (aⱼ, xⱼ, aᵢ, xᵢ)."""
+    state = affine(arrays, theirs, f"{ours}.pointwise")
+    state |= affines(arrays, f"{theirs}.kappa", f"{ours}.hidden", 2)
+    state[f"{ours}.hidden.0.weight"] = state[f"{ours}.hidden.0.weight"][:, [2, 0, 3, 1]]
+    last = [arrays[f"{theirs}.kappa.2.W"], arrays[f"{theirs}.kappa.2.b"][..., None]]
+    return state | {f"{ours}.matrices": torch.cat(last, dim=2).permute(2, 1, 0)}
+
+
+def graph_lift_and_head(arrays):
+    """A golden lift reads (x, a), and ours (a, x)."""
+    lift = {"lift.weight": arrays["lift.W"].flip(1), "lift.bias": arrays["lift.b"]}
+    return lift | affines(arrays, "head", "head", 2)

@@ -1,0 +1,135 @@
+"""The low-rank neural operator, which is neither DeepONet nor the Laplace neural operator.
+
+(Kv)ₒ(x) = Σᵢᵣ φₒᵢᵣ(x) · mean over y of ψₒᵢᵣ(y) vᵢ(y), where φ and ψ are perceptrons that read the
+input and the coordinate. Each layer is v ← ReLU(BatchNorm(Wv + b + Kv)), the last without ReLU.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+import opbench
+
+from .moments import moments
+from .shell import perceptron, require_one_dimension, with_coordinates
+from .sizes import size_notes
+
+CITATION = """@article{kovachki2023neural,
+  title = {Neural Operator: Learning Maps Between Function Spaces With Applications to {PDEs}},
+  author = {Kovachki, Nikola and Li, Zongyi and Liu, Burigede and Azizzadenesheli, Kamyar and
+            Bhattacharya, Kaushik and Stuart, Andrew and Anandkumar, Anima},
+  journal = {Journal of Machine Learning Research},
+  volume = {24},
+  number = {89},
+  pages = {1--97},
+  year = {2023}
+}"""
+
+AUTHORS_SIZES = {"width": 32, "rank": 4, "kernel_width": 256, "layers": 4, "head_width": 128}
+
+
+@opbench.declare(label="LNO", citation=CITATION, normalise=True)
+def build(
+    task: opbench.Task,
+    *,
+    width: PositiveInt = 32,
+    rank: PositiveInt = 4,
+    kernel_width: PositiveInt = 64,
+    layers: PositiveInt = 4,
+    head_width: PositiveInt = 128,
+    plain: bool = False,
+) -> nn.Module:
+    """The low-rank neural operator of Li et al., at a reduced size."""
+    require_one_dimension(task)
+    hidden_sizes = [math.ceil(kernel_width / share) for share in (4, 2, 1)]
+    model = LNO(task, width, rank, hidden_sizes, layers, head_width, plain=plain)
+    model.table_notes = size_notes(
+        "LNO",
+        AUTHORS_SIZES,
+        width=width,
+        rank=rank,
+        kernel_width=kernel_width,
+        layers=layers,
+        head_width=head_width,
+    )
+    return model
+
+
+class LowRankKernel(nn.Module):
+    """The outputs of φ are ordered (output, input, rank), and those of ψ (input, output, rank)."""
+
+    def __init__(self, sizes: Sequence[int], width: int, rank: int) -> None:
+        super().__init__()
+        self.phi: Any = perceptron([*sizes, width * width * rank])
+        self.psi: Any = perceptron([*sizes, width * width * rank])
+        for layer in [*self.phi[1::2], *self.psi[1::2]]:
+            layer.inplace = True
+
+    def forward(self, hidden: Tensor, features: Tensor) -> Tensor:
+        """K from φ and ψ at every point. Both arguments are (batch, points, channels)."""
+        batch, points, width = hidden.shape
+        rows = features.flatten(0, 1)
+        phi = self.phi(rows).view(batch, points, width, width, -1)
+        psi = self.psi(rows).view(batch, points, width, width, -1)
+        means = torch.einsum("byior,byi->boir", psi, hidden) / points
+        return torch.einsum("bxoir,boir->bxo", phi, means)
+
+    def from_moments(self, hidden: Tensor, features: Tensor) -> Tensor:
+        """The same without forming φ or ψ: their last layers are affine, so they can act after
+        the mean over y and before the evaluation at x, once for each sample."""
+        batch, points, width = hidden.shape
+        rows = features.flatten(0, 1)
+        psi_basis = self.psi[:-1](rows).view(batch, points, -1)
+        psi_weight = self.psi[-1].weight.view(width, -1, psi_basis.shape[-1])
+        products = (moments(hidden, psi_basis) / points).permute(1, 2, 0)
+        offsets = self.psi[-1].bias.view(width, -1, 1) * hidden.mean(1).T[:, None]
+        means = torch.baddbmm(offsets, psi_weight, products.contiguous())
+        # (input, output · rank, batch) to (output, batch, input · rank)
+        means = means.view(width, width, -1, batch).transpose(0, 1).reshape(width, -1, batch).mT
+
+        phi_basis = self.phi[:-1](rows).view(batch, points, -1)
+        phi_weight = self.phi[-1].weight.view(width, -1, phi_basis.shape[-1])
+        constants = means @ self.phi[-1].bias.view(width, -1, 1)
+        slopes = (means @ phi_weight).permute(1, 2, 0)
+        return torch.baddbmm(constants.permute(1, 2, 0), phi_basis, slopes.contiguous())
+
+
+class LNO(nn.Module):
+    table_notes: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        task: opbench.Task,
+        width: int,
+        rank: int,
+        hidden_sizes: Sequence[int],
+        layers: int,
+        head_width: int,
+        *,
+        plain: bool,
+    ) -> None:
+        super().__init__()
+        self.task = task
+        self.fast_form = None if plain else "moments in place of per-point matrices"
+        sizes = [task.in_channels + 1, *hidden_sizes]
+        self.lift = nn.Linear(sizes[0], width)
+        self.kernels: Any = nn.ModuleList(LowRankKernel(sizes, width, rank) for _ in range(layers))
+        self.pointwise = nn.ModuleList(nn.Linear(width, width) for _ in range(layers))
+        self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in range(layers))
+        self.head = perceptron([width, head_width, task.out_channels])
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        features = with_coordinates(inputs, self.task)
+        # The authors' coordinate spans [0, 2π].
+        features = torch.cat([features[..., :-1], 2 * math.pi * features[..., -1:]], dim=-1)
+        hidden = self.lift(features)
+        for index, kernel in enumerate(self.kernels):
+            integrate = kernel.from_moments if self.fast_form else kernel
+            total = self.pointwise[index](hidden) + integrate(hidden, features)
+            rows = self.norms[index](total.flatten(0, 1))
+            hidden = (rows.relu_() if index < len(self.kernels) - 1 else rows).view_as(hidden)
+        return self.head(hidden).mT

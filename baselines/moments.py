@@ -1,0 +1,26 @@
+"""Sums of outer products, through which LNO, GNO and MGNO avoid forming their kernels."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def moments(left: Tensor, right: Tensor) -> Tensor:
+    """leftᵀ · right: (batch, points, m) and (batch, points, n) to (batch, m, n)."""
+    return _Moments.apply(left, right)
+
+
+class _Moments(torch.autograd.Function):
+    """Autograd would give `left` a transposed gradient, which slows every pass that follows."""
+
+    @staticmethod
+    def forward(context: Any, left: Tensor, right: Tensor) -> Tensor:
+        context.save_for_backward(left, right)
+        return torch.bmm(left.mT, right)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
+        left, right = context.saved_tensors
+        gradient = gradients[0].contiguous()
+        return torch.bmm(right, gradient.mT), torch.bmm(left, gradient)
