@@ -1,0 +1,95 @@
+"""The Fourier neural operator: `neuraloperator`'s model in the classic configuration.
+
+    Kv = IFFT(R · FFT(v)), with a complex matrix R for each of the lowest frequencies.
+
+This is the 2021 model: ReLU, an affine lift, no batch norm and no channel MLP. `fno-modern` has
+the library's own defaults.
+"""
+
+import math
+
+import torch
+from neuralop.models import FNO
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+import opbench
+
+from .factored import Layer, apply_head, apply_layers
+from .fourier import MendedSpectralConv, library_modes
+from .shell import Grid, constant, to_fields, to_points
+
+CITATION = r"""@inproceedings{li2021fourier,
+  title = {{F}ourier Neural Operator for Parametric Partial Differential Equations},
+  author = {Li, Zongyi and Kovachki, Nikola and Azizzadenesheli, Kamyar and Liu, Burigede and
+    Bhattacharya, Kaushik and Stuart, Andrew and Anandkumar, Anima},
+  booktitle = {International Conference on Learning Representations},
+  year = {2021}
+}"""
+
+# The sizes that FNO's authors use in two dimensions.
+PLANAR_SIZES = {"2-D": {"width": 32, "modes": 12}}
+
+
+class FactoredFNO(FNO):
+    """The library's model and weights, evaluated by the fast layer loop."""
+
+    fast_form = "truncated DFT matrices and fused layers"
+
+    def forward(self, x: Tensor) -> Tensor:
+        grid = tuple(x.shape[2:])
+        place = constant(_library_coordinates, grid, like=x).expand(len(x), -1, -1)
+        features = torch.cat([to_points(x), place], dim=-1)
+        relu = nn.ReLU()
+        layers = [
+            Layer(conv.factors(grid, x), skip.conv.weight.flatten(1), conv.bias.flatten(), relu)
+            for conv, skip in zip(self.fno_blocks.convs, self.fno_blocks.fno_skips, strict=True)
+        ]
+        layers[-1] = layers[-1]._replace(activation=None)
+        (lifting,) = self.lifting.fcs
+        lift = torch.cat([lifting.weight.flatten(1), lifting.bias[:, None]], dim=1)
+        hidden = apply_layers(features.view(-1, grid[-1], features.shape[-1]), lift, layers)
+        first, second = self.projection.fcs
+        values = apply_head(hidden, first, relu, second)
+        return to_fields(values.view(len(x), -1, self.out_channels), grid)
+
+
+def _library_coordinates(grid: Grid) -> Tensor:
+    """(points, dimensions), at i/n along each axis, as the library's grid embedding has them."""
+    axes = [torch.arange(size, dtype=torch.float64) / size for size in grid]
+    return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1).flatten(0, -2)
+
+
+@opbench.declare(label="FNO", citation=CITATION, defaults_for=PLANAR_SIZES)
+def build(
+    task: opbench.Task,
+    *,
+    width: PositiveInt = 64,
+    modes: PositiveInt = 16,
+    layers: PositiveInt = 4,
+    head_width: PositiveInt = 128,
+    plain: bool = False,
+) -> nn.Module:
+    model = (FNO if plain else FactoredFNO)(
+        n_modes=library_modes(task, modes),
+        in_channels=task.in_channels,
+        out_channels=task.out_channels,
+        hidden_channels=width,
+        n_layers=layers,
+        lifting_channel_ratio=0,
+        # The library rounds the product down, so aim half a channel high.
+        projection_channel_ratio=(head_width + 0.5) / width,
+        use_channel_mlp=False,
+        fno_skip="linear",
+        non_linearity=functional.relu,
+        conv_module=MendedSpectralConv,
+    )
+    for conv in model.fno_blocks.convs:
+        # The original's start, which halves the final error of the library's Gaussian one.
+        weight = conv.weight.tensor
+        start = torch.view_as_complex(torch.rand(*weight.shape[2:], width, width, 2) / width**2)
+        # Frequency-major in memory, as the products read it; the shape stays the library's.
+        weight.data = start.movedim((-2, -1), (0, 1))
+        nn.init.uniform_(conv.bias, -1 / math.sqrt(width), 1 / math.sqrt(width))
+    return model

@@ -1,0 +1,28 @@
+"""FNO with `neuraloperator`'s own defaults: GELU, a two-layer lift and a channel MLP per layer."""
+
+from neuralop.models import FNO
+from pydantic import PositiveInt
+from torch import nn
+
+import opbench
+
+from .fno import CITATION, PLANAR_SIZES
+from .fourier import MendedSpectralConv, library_modes
+
+
+@opbench.declare(label="FNO (modern)", citation=CITATION, defaults_for=PLANAR_SIZES)
+def build(
+    task: opbench.Task,
+    *,
+    width: PositiveInt = 64,
+    modes: PositiveInt = 16,
+    layers: PositiveInt = 4,
+) -> nn.Module:
+    return FNO(
+        n_modes=library_modes(task, modes),
+        in_channels=task.in_channels,
+        out_channels=task.out_channels,
+        hidden_channels=width,
+        n_layers=layers,
+        conv_module=MendedSpectralConv,
+    )

@@ -1,0 +1,192 @@
+"""The Monte Carlo-type neural operator.
+
+Each layer draws N points y once, and keeps them:
+
+    k[n, o] = Σᵢ φ[n, i, o] vᵢ(yₙ)        M[o, c] = (1/N) Σₙ k[n, o] v_c(yₙ)
+
+The index o counts knots spread over the domain, and Kv is M interpolated linearly from them to
+the grid. So K is quadratic in v.
+"""
+
+import math
+from functools import partial, reduce
+from itertools import product
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+import opbench
+
+from .factored import FactoredShell, Factors, with_ones
+from .sampling import Sampling, draw_by_importance, draw_points
+from .shell import Activation, Grid, Shell, constant, to_fields, to_points, training_positions
+
+CITATION = r"""@misc{mcno2025,
+  title = {Learning Solution Operators for Partial Differential Equations via
+    {M}onte {C}arlo-Type Approximation},
+  key = {MCNO},
+  howpublished = {arXiv:2511.18930},
+  year = {2025}
+}"""
+
+
+class MonteCarloKernel(nn.Module):
+    points: Tensor
+    importance: Tensor
+
+    def __init__(
+        self,
+        task: opbench.Task,
+        *,
+        width: int,
+        samples: int,
+        knots: int,
+        sampling: Sampling,
+        periodic_knots: bool,
+    ) -> None:
+        super().__init__()
+        self.task = task
+        self.knots = knots
+        self.periodic_knots = periodic_knots and task.periodic
+        self.weighted = sampling == "importance"
+        # Coordinates in the unit cube, (samples, dimensions), so that they outlive the grid.
+        indices = draw_points(sampling, samples, task.grid)
+        self.register_buffer("points", indices / _cells(task.grid, task.periodic).float())
+        self.register_buffer("importance", torch.ones(samples))
+        phi = torch.empty(samples, width, knots ** len(task.grid)).uniform_(-1, 1)
+        self.phi = nn.Parameter(phi / phi.norm(dim=0))
+
+    def redraw_by_importance(self, inputs: Tensor) -> None:
+        indices, weights = draw_by_importance(len(self.points), inputs)
+        self.points.copy_(indices / _cells(self.task.grid, self.task.periodic))
+        self.importance.copy_(weights)
+
+    def forward(self, hidden: Tensor, grid: Grid) -> Tensor:
+        """The plain form: (batch, points, width) to the same."""
+        indices, shares = self._neighbours(grid)
+        sampled = _blend(hidden[:, indices], shares)
+        kernel = torch.einsum("bni,nio->bno", sampled, self.phi) * self.importance[:, None]
+        at_knots = torch.einsum("bnc,bno->boc", sampled, kernel) / len(self.phi)
+        if self.periodic_knots or grid != self.task.grid:
+            return self._synthesis(grid, hidden)[:, :-1] @ at_knots
+        fields = to_fields(at_knots, (self.knots,) * len(grid))
+        mode = "linear" if len(grid) == 1 else "bilinear"
+        return to_points(functional.interpolate(fields, size=grid, mode=mode))
+
+    def factors(self, grid: Grid, like: Tensor) -> Factors:
+        indices, shares = self._neighbours(grid)
+        return Factors(indices, partial(self._mix, shares), self._synthesis(grid, like))
+
+    def _mix(self, shares: Tensor | None, picked: Tensor) -> Tensor:
+        sampled = _blend(picked, shares)
+        kernel = torch.bmm(sampled.transpose(0, 1), self.phi)
+        if self.weighted:
+            kernel = kernel * self.importance[:, None, None]
+        # In this order, every product of the backward pass finds its rows contiguous.
+        return torch.bmm(sampled.mT, kernel.transpose(0, 1)).mT / len(self.phi)
+
+    def _synthesis(self, grid: Grid, like: Tensor) -> Tensor:
+        return constant(
+            _knot_interpolation,
+            grid,
+            self.task.grid,
+            self.task.periodic,
+            self.knots,
+            self.periodic_knots,
+            like=like,
+        )
+
+    def _neighbours(self, grid: Grid) -> tuple[Tensor, Tensor | None]:
+        """Flat indices of the grid points that the samples read, and the share of each.
+
+        On the training grid each sample is one point. Elsewhere it is interpolated from the
+        corners of its cell: indices (corners × samples,) and shares (corners, samples, 1).
+        """
+        position = self.points * constant(_cells, grid, self.task.periodic, like=self.points)
+        if grid == self.task.grid:
+            return _flat_index(position.round().long(), grid), None
+        below, fraction = position.floor().long(), position.frac()
+        indices, shares = [], []
+        for corner in product((0, 1), repeat=len(grid)):
+            step = below.new_tensor(corner)
+            indices.append(_flat_index((below + step) % below.new_tensor(grid), grid))
+            shares.append(torch.where(step == 1, fraction, 1 - fraction).prod(1, keepdim=True))
+        return torch.cat(indices), torch.stack(shares)
+
+
+def _cells(grid: Grid, periodic: bool) -> Tensor:
+    return (torch.tensor(grid, dtype=torch.float64) - (0 if periodic else 1)).clamp(min=1)
+
+
+def _flat_index(indices: Tensor, grid: Grid) -> Tensor:
+    return indices[:, 0] if len(grid) == 1 else indices[:, 0] * grid[1] + indices[:, 1]
+
+
+def _blend(picked: Tensor, shares: Tensor | None) -> Tensor:
+    return picked if shares is None else (picked.unflatten(1, (len(shares), -1)) * shares).sum(1)
+
+
+def _knot_interpolation(
+    grid: Grid, trained_grid: Grid, periodic: bool, knots: int, wrap: bool
+) -> Tensor:
+    """(points, knots + 1): each knot's share at each point, and a column of ones."""
+    matrices = []
+    for size, trained_size in zip(grid, trained_grid, strict=True):
+        position = (training_positions(size, trained_size, periodic) + 0.5) * knots / trained_size
+        position = position - 0.5 if wrap else (position - 0.5).clamp(0, knots - 1)
+        below, fraction = position.floor().long(), (position % 1)[:, None]
+        left, right = (functional.one_hot(index % knots, knots) for index in (below, below + 1))
+        matrices.append(left * (1 - fraction) + right * fraction)
+    return with_ones(reduce(torch.kron, matrices))
+
+
+class MCNO(Shell):
+    def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
+        for kernel in self.kernels:
+            if isinstance(kernel, MonteCarloKernel) and kernel.weighted:
+                kernel.redraw_by_importance(inputs)
+
+
+class FactoredMCNO(MCNO, FactoredShell):
+    fast_form = "a fixed interpolation matrix and fused layers"
+
+
+@opbench.declare(label="MCNO", citation=CITATION, defaults_for={"kdv": {"samples": 75}})
+def build(
+    task: opbench.Task,
+    *,
+    samples: PositiveInt = 100,
+    width: PositiveInt = 64,
+    layers: PositiveInt = 4,
+    head_width: PositiveInt = 128,
+    knots: PositiveInt | None = None,
+    sampling: Sampling = "uniform",
+    periodic_knots: bool = False,
+    activation: Activation = "relu",
+    plain: bool = False,
+) -> nn.Module:
+    """`knots` counts along each axis. By default there are about `width` in all."""
+    if len(task.grid) > 2:
+        raise opbench.Unsupported("1-D and 2-D only")
+    kernels = [
+        MonteCarloKernel(
+            task,
+            width=width,
+            samples=samples,
+            knots=knots or (width if len(task.grid) == 1 else math.isqrt(width)),
+            sampling=sampling,
+            periodic_knots=periodic_knots,
+        )
+        for _ in range(layers)
+    ]
+    return (MCNO if plain else FactoredMCNO)(
+        task,
+        kernels,
+        width=width,
+        head_width=head_width,
+        activation=activation,
+        head_activation=activation,
+        activate_last=True,
+    )

@@ -1,0 +1,1 @@
+"""Finding operators, and fingerprinting their code so that no stale result is reused."""

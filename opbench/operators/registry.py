@@ -1,0 +1,166 @@
+"""Operators by registered name, by `file.py:name`, by `package.module:name`, or as objects."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from functools import reduce
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from ..contract import declaration_of
+from ..errors import InputError
+from ..options import parameters_of
+from .callables import Fingerprint
+from .local import LocalCode
+
+GROUP = "opbench.operators"
+CALLABLE = "(callable) "
+
+
+def registered() -> dict[str, str]:
+    """Each registered name, with its `module:name`."""
+    return {entry.name: entry.value for entry in entry_points(group=GROUP)}
+
+
+class Operator:
+    """An operator's `build`, with the fingerprint of its code. It is called as `build` is.
+
+    If the code raised while being imported, `error` holds the exception and calls raise it.
+    """
+
+    def __init__(self, given: str | Callable[..., Any], directory: Path | None = None) -> None:
+        """Paths and packages are looked for from `directory`, by default the current one."""
+        self.directory = (directory or Path.cwd()).resolve()
+        self.error: BaseException | None = None
+        self.file: Path | None = None
+        self._local: LocalCode | None = None
+        if isinstance(given, str):
+            self.given = given
+            self._build = self._import(given)
+        elif callable(given):
+            inner = getattr(given, "func", given)
+            self.name = self.attribute = getattr(inner, "__name__", type(inner).__name__)
+            self.given = CALLABLE + self.name
+            self._build, self._fingerprint = given, Fingerprint(given)
+            self.code = self._fingerprint.code
+        else:
+            raise InputError(f"{given!r} is not an operator: give a name or a callable")
+        self._adopt_interface()
+
+    @property
+    def label(self) -> str:
+        declared = declaration_of(self).label
+        if declared or ":" not in self.given or self._local is None:
+            return declared or self.name
+        return self.module if self.attribute == "build" else self.attribute
+
+    def source(self, folder: Path) -> str:
+        """How a record finds it again. A file is found from the folder, so both can move."""
+        if self.file is None:
+            return self.given
+        return f"{Path(os.path.relpath(self.file, folder.resolve())).as_posix()}:{self.attribute}"
+
+    def __call__(self, task: Any, /, **options: Any) -> Any:
+        if self.error:
+            raise self.error
+        if self._local:
+            self._local.activate()
+        return self._build(task, **options)
+
+    def _import(self, given: str) -> Any:
+        names = registered()
+        location, _, self.attribute = names.get(given, given).rpartition(":")
+        if not (location and self.attribute):
+            raise InputError(
+                f"unknown operator {given!r}; choose from {', '.join(sorted(names))}, "
+                "or give file.py:name"
+            )
+        self.name, self.module = given, location.rpartition(".")[2]
+        if location.lower().endswith(".py"):
+            self.file = (self.directory / Path(location).expanduser()).resolve()
+            if not self.file.is_file():
+                raise InputError(f"no such file: {location}")
+            self.name, self.module = f"{self.file.name}:{self.attribute}", self.file.stem
+            self._local, location = _locate(self.file)
+        else:
+            root = None if given in names else self.directory
+            self._local = LocalCode(root, package=location.partition(".")[0])
+        try:
+            module = self._local.load(location, self.file)
+        except (Exception, SystemExit) as error:
+            missing = isinstance(error, ModuleNotFoundError) and error.name
+            if missing and not self.file and f"{location}.".startswith(f"{missing}."):
+                raise InputError(f"no module named {location!r}") from error
+            self.error, module = error, None
+        self.code = self._local.imports.code
+        return None if module is None else _find(module, self.attribute, given)
+
+    def _adopt_interface(self) -> None:
+        build = self._build or (lambda task: None)
+        # A partial keeps its function's declaration.
+        declared = hasattr(build, "opbench_declaration")
+        self.opbench_declaration = declaration_of(
+            build if declared else getattr(build, "func", build)
+        )
+        task = inspect.Parameter("_", inspect.Parameter.POSITIONAL_ONLY)
+        options = (each.replace(kind=each.KEYWORD_ONLY) for each in parameters_of(build).values())
+        self.__signature__ = inspect.Signature([task, *options])
+
+    def __reduce__(self) -> tuple:
+        """For another process: files are imported again there, and objects travel by value."""
+        if self._local:
+            return _reimported, (self.given, self.directory, self.code)
+        for module in self._fingerprint.modules:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return _unpickled, (cloudpickle.dumps(self._build),)
+        finally:
+            for module in self._fingerprint.modules:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def _locate(file: Path) -> tuple[LocalCode, str]:
+    """Where a file's neighbours are found, and the name to run it under."""
+    name = file.stem.replace(".", "_")
+    # A file called random.py or torch.py must not take the place of the real one.
+    taken = name in sys.stdlib_module_names or name in ("torch", "numpy", "opbench")
+    return LocalCode(file.parent), f"{name}_operator" if taken else name
+
+
+def _find(module: Any, attribute: str, given: str) -> Callable[..., Any]:
+    try:
+        build = reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        build = None
+    if not callable(build):
+        choices = [
+            name
+            for name, value in vars(module).items()
+            if callable(value) and getattr(value, "__module__", None) == module.__name__
+        ]
+        raise InputError(
+            f"{given}: there is no function or class {attribute!r}; "
+            f"choose from {', '.join(choices) or '(it defines none)'}"
+        )
+    return build
+
+
+def _reimported(given: str, directory: Path, code: dict[str, str]) -> Operator:
+    operator = Operator(given, directory)
+    if changed := changed_code(code, operator.code):
+        operator.error = InputError(f"{changed} changed after the command began; run it again")
+    return operator
+
+
+def _unpickled(content: bytes) -> Operator:
+    return Operator(cloudpickle.loads(content))
+
+
+def changed_code(old: dict[str, str], new: dict[str, str]) -> str:
+    """The files and libraries that differ between two fingerprints, in words."""
+    names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+    return ", ".join(names).replace(CALLABLE.strip(), "its code")

@@ -1,0 +1,190 @@
+"""A results folder: which records it shows, which can be reused, and which are out of date."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from .. import layout
+from ..errors import InputError
+from ..operators.registry import Operator, changed_code
+from ..protocol import Protocol
+from ..records import Record, read_record, read_records, write_record
+from ..storage import digest
+from ..training.run import Run
+
+OUTPUTS = ("results.csv", "table.tex", "table.md", "report.html", "preview.tex", "references.bib")
+
+
+@dataclass(frozen=True)
+class Outdated:
+    path: Path
+    reason: str
+
+
+@contextmanager
+def exclusively(path: Path, say: Callable[[str], None]) -> Iterator[None]:
+    """One command at a time changes a folder's records. Others wait their turn."""
+    layout.work_directory(path).mkdir(parents=True, exist_ok=True)
+    lock = FileLock(layout.work_path(path, "study", "lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        say(f"Waiting for another opbench command to finish with {path} ...")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def refuse_foreign(path: Path) -> None:
+    """Refuse a place where opbench would write over what it did not make."""
+    if any(each.is_file() for each in (path, *path.parents)):
+        raise InputError(f"{path} cannot be a folder, since a file is in its way")
+    found = [name for name in OUTPUTS if (path / name).exists()]
+    if found and not layout.records_directory(path).is_dir():
+        raise InputError(
+            f"{path} is not a results folder, and its {found[0]} would be overwritten; "
+            "choose another --out"
+        )
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.current, self.damaged = read_records(layout.records_directory(path))
+        self.superseded, _ = read_records(layout.superseded_directory(path))
+
+    def require(self, protocol: Protocol) -> None:
+        wanted = protocol.identity()
+        for record in self.current.values():
+            held = record.protocol.identity()
+            if differences := [name for name in wanted if held[name] != wanted[name]]:
+                details = "; ".join(
+                    f"{name} {held[name]}, not {wanted[name]}" for name in differences
+                )
+                raise InputError(
+                    f"{self.path} holds another protocol ({details}); choose another --out"
+                )
+
+    def reusable(self, run: Run) -> Record | None:
+        """A finished record of this very run, under any name. Failures are tried again."""
+        for record in (*self.current.values(), *self.superseded.values()):
+            if record.key == run.key and record.status in ("ok", "diverged"):
+                return record
+        return None
+
+    def outdated(self, runs: list[Run]) -> list[Outdated]:
+        """Records that would mislead beside these runs, even in cells that were not asked for."""
+        rows = {run.operator.name: run.record("skipped") for run in runs}
+        keys = {(run.operator.name, run.resolution, run.seed): run.key for run in runs}
+        edits: dict[str, str] = {}
+        found = []
+        for path, record in self.current.items():
+            name = record.operator.name
+            if name in rows:
+                reason = _difference(record, rows[name])
+                if keys.get((name, record.resolution, record.seed), record.key) != record.key:
+                    reason = reason or "its model changed"
+            else:
+                if name not in edits:
+                    edits[name] = self._edit_since(record)
+                reason = edits[name]
+            if reason:
+                found.append(Outdated(path, reason))
+        return found
+
+    def _edit_since(self, record: Record) -> str:
+        """For a row not asked for: how the user's files have changed, if they are here."""
+        if ":" not in record.operator.source:
+            return ""
+        try:
+            changed = changed_code(record.operator.code, operator_of(record, self.path).code)
+        except InputError:
+            return ""
+        return changed and f"{changed} changed"
+
+    def retire(self, path: Path) -> None:
+        """Take a record out of the tables, and keep it."""
+        directory = layout.superseded_directory(self.path)
+        directory.mkdir(exist_ok=True)
+        record = self.current.pop(path, None)
+        mark = f"{record.key}.json" if record else f"{digest(path.read_bytes())}.damaged"
+        kept = path.replace(directory / f"{path.stem}-{mark}")
+        if record:
+            self.superseded[kept] = record
+
+    def show(self, record: Record) -> None:
+        """Make this the record of its cell."""
+        path = layout.record_path(self.path, record)
+        held = self.current.get(path)
+        if held == record:
+            return
+        if path.exists() and (held is None or held.key != record.key):
+            self.retire(path)
+        write_record(path, record)
+        self.current[path] = record
+
+    def rename(self, run: Run) -> None:
+        """Give all of a row's records its present label and place."""
+        for record in list(self.current.values()):
+            if record.operator.name == run.operator.name:
+                self.show(record.model_copy(update={"operator": run.operator}))
+
+    def collect(self, runs: list[Run]) -> Record | None:
+        """Show the record that `perform` left for runs of one key, if it has left one."""
+        key = runs[0].key
+        finished = layout.work_path(self.path, key, "json")
+        if not finished.exists():
+            return None
+        record = read_record(finished)
+        for run in runs:
+            self.show(record.model_copy(update={"operator": run.operator}))
+        finished.unlink()
+        # A run that failed may yet go on from its checkpoint.
+        leftovers = ["progress", "job", "lock"] + ["checkpoint"] * (record.status != "failed")
+        for kind in leftovers:
+            layout.work_path(self.path, key, kind).unlink(missing_ok=True)
+        for partial in layout.work_directory(self.path).glob(f".{key}.*.partial"):
+            partial.unlink()
+        return record
+
+    def remove_outputs(self) -> None:
+        """With no record left to show, the last tables must not stay behind."""
+        for name in OUTPUTS:
+            (self.path / name).unlink(missing_ok=True)
+
+    def record_of(self, run: Run) -> Record | None:
+        return self.current.get(layout.record_path(self.path, run.record("skipped")))
+
+
+def operator_of(record: Record, folder: Path) -> Operator:
+    """A record's operator: its file is sought from the folder, then in the current directory."""
+    source = record.operator.source
+    file, _, attribute = source.rpartition(":")
+    if source.startswith("("):
+        raise InputError(f"{record.operator.name} was passed from Python, and has no file to load")
+    if not file.lower().endswith(".py"):
+        return Operator(source)
+    if (folder / file).is_file():
+        return Operator(source, folder)
+    return Operator(f"{Path(file).name}:{attribute}")
+
+
+def _difference(old: Record, new: Record) -> str:
+    """Why two records cannot stand in one row, or nothing if they can."""
+    if old.operator.source.rpartition(":")[2] != new.operator.source.rpartition(":")[2]:
+        return f"it was {old.operator.source}"
+    if changed := changed_code(old.operator.code, new.operator.code):
+        return f"{changed} changed"
+    before, after = (
+        {**each.operator.recipe.model_dump(), **each.operator.options} for each in (old, new)
+    )
+    if options := [name for name in {**before, **after} if before.get(name) != after.get(name)]:
+        return ", ".join(
+            f"{name} was {before.get(name)}, now {after.get(name)}" for name in options
+        )
+    return "opbench's training code changed" if old.harness != new.harness else ""
