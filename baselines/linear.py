@@ -92,7 +92,7 @@ class Ridge(nn.Module):
         change = (inputs - self.input_mean).flatten(1) @ self.directions.T @ self.responses
         return self.target_mean + change.view(len(inputs), *self.target_mean.shape)
 
-    def _load_from_state_dict(self, state: dict, prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict, prefix: str, *rest: Any) -> None:
         for name in ("directions", "responses"):
             parameter = getattr(self, name)
             parameter.data = parameter.new_empty(state[prefix + name].shape)

@@ -82,14 +82,15 @@ def _specs(name: str) -> Iterator[ModuleSpec]:
         return
     while spec:
         yield spec
-        if not (rest and spec.submodule_search_locations):
+        folders = list(spec.submodule_search_locations or ())
+        if not (rest and folders):
             return
         child = f"{spec.name}.{rest.pop(0)}"
         if loaded := getattr(sys.modules.get(child), "__spec__", None):
             spec = loaded
             continue
         # By its last name alone: a nested folder without __init__.py would need its parent loaded.
-        spec = PathFinder.find_spec(child.rpartition(".")[2], list(spec.submodule_search_locations))
+        spec = PathFinder.find_spec(child.rpartition(".")[2], folders)
         if spec:
             spec.name = child
 

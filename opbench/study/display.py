@@ -69,7 +69,9 @@ class Bars:
     def update(self, name: str, done: float, total: float, count: str) -> None:
         now = time.monotonic()
         if name not in self._tasks:
-            self._tasks[name] = self._rich.add_task(name, total=total, completed=done, count=count)
+            self._tasks[name] = self._rich.add_task(
+                name, total=total, completed=int(done), count=count
+            )
             self._printed[name] = now
         self._rich.update(self._tasks[name], completed=done, total=total, count=count)
         if self._rich.disable and now - self._printed[name] >= PLAIN_LINE_SECONDS:

@@ -39,7 +39,8 @@ def _plan_entry(request: Request, setting: Setting, entry: Entry) -> list[Planne
     protocol = setting.protocol
     source = entry.operator.source(setting.folder)
     info = entry.info(protocol, source, suite=request.suite or "")
-    planned, trial = [], None
+    planned: list[Planned] = []
+    trial = None
     for resolution in setting.resolutions:
         blueprint = Blueprint(protocol, info, entry.operator, resolution, seed=0)
         error, shapes, cost = None, [], 0.0

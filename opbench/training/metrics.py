@@ -75,7 +75,7 @@ def spectrum(fields: Tensor) -> list[float]:
 def example(row: int, rows: Rows, predictions: Tensor) -> Example:
     grid = predictions.shape[2:]
     thinning = (slice(None, None, math.ceil(size / DRAWN_POINTS[len(grid)])) for size in grid)
-    index = (row, 0, *thinning)
+    index: tuple[int | slice, ...] = (row, 0, *thinning)
     given, truth, prediction = (
         list(map(rounded, fields[index].flatten().tolist())) for fields in (*rows, predictions)
     )

@@ -42,7 +42,7 @@ def timing_of(
     untrained = "graph" if engine == "tuned" and device.type == "cuda" else engine
     return Timing(
         device=device_name(device),
-        engine=step.engine if step else untrained,  # type: ignore[arg-type]
+        engine=step.engine if step else untrained,
         fallback=step.fallback if step else None,
         fast_form=model.declared("fast_form"),
         epoch_seconds=median(epoch_seconds) if epoch_seconds else None,
