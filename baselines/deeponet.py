@@ -118,10 +118,10 @@ class DeepONet(nn.Module):
         self.register_buffer("mean", torch.zeros(task.out_channels, prod(task.grid)))
         self.table_notes = []
         if isinstance(trunk, PrincipalTrunk):
-            self.table_notes.append("DeepONet's trunk is the POD basis of the training targets.")
+            self.table_notes.append("Its trunk is the POD basis of the training targets.")
         if sensors < max(task.grid):
             self.table_notes.append(
-                f"DeepONet's branch reads at most {sensors} points along each axis of the input."
+                f"Its branch reads at most {sensors} points along each axis of the input."
             )
 
     @torch.no_grad()

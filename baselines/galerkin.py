@@ -66,8 +66,8 @@ class GalerkinAttention(nn.Module):
 
 class GalerkinOperator(nn.Module):
     table_notes = (
-        "Galerkin is attention alone, with rotary positions; the published Galerkin Transformer "
-        "ends in Fourier layers.",
+        "Attention alone, with rotary positions; the published Galerkin Transformer ends in "
+        "Fourier layers.",
     )
 
     def __init__(

@@ -58,7 +58,7 @@ class SpectralSolver(nn.Module):
         self.equation = equation
         self.steps = steps
         count = "one step" if steps == 1 else f"{steps} steps"
-        self.table_notes = [f"The solver is dealiased ETDRK4 with {count}, on the run's own grid."]
+        self.table_notes = [f"Dealiased ETDRK4 with {count}, on the run's own grid."]
         if equation in CAVEATS:
             self.table_notes.append(CAVEATS[equation])
 
@@ -80,8 +80,8 @@ class SpectralSolver(nn.Module):
 class FiniteDifferenceSolver(nn.Module):
     cpu_only = True
     table_notes = (
-        "The solver is five-point finite differences on the run's own grid, in double precision "
-        "and always on the CPU.",
+        "Five-point finite differences on the run's own grid, in double precision and always on "
+        "the CPU.",
         "The targets were made by the solver's own scheme on the data's finest grid, so its error "
         "is the effect of coarsening, and vanishes on that grid.",
     )
