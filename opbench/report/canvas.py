@@ -19,10 +19,12 @@ from matplotlib.ticker import MaxNLocator
 
 from .characters import code_point, printable
 from .numerals import scientific
+from .widths import EMS
 
 # In inches. Margins are fixed, since a layout engine would draw every figure twice more.
 WIDTH = 3.4
-_LEFT, _RIGHT, _ABOVE, _BELOW = 0.58, 0.14, 0.24, 0.4
+_LEFT, _RIGHT, _ABOVE, _BELOW = 0.62, 0.14, 0.24, 0.4
+_DPI = 250
 
 _SETTINGS = {
     "font.size": 7,
@@ -68,7 +70,7 @@ def picture(name: str, caption: str, figure: Figure) -> Picture:
     pdf, png = BytesIO(), BytesIO()
     undated = {"Creator": "opbench", "Producer": None, "CreationDate": None}
     figure.savefig(pdf, format="pdf", dpi=300, metadata=undated)
-    figure.savefig(png, format="png", dpi=250, metadata={"Software": None})
+    figure.savefig(png, format="png", dpi=_DPI, metadata={"Software": None})
     return Picture(name, caption, pdf.getvalue(), png.getvalue())
 
 
@@ -78,40 +80,48 @@ def _glyphs() -> frozenset[int]:
     return frozenset(font.get_charmap())
 
 
-def drawable(text: str, limit: int = 200) -> str:
-    """Text that the font can draw, with its middle cut if it is over `limit` characters."""
+def _inches(text: str, size: float) -> float:
+    """An estimate: the figures' font is about a sixth wider than LaTeX's."""
+    return 1.17 * sum(EMS.get(character, 0.9) for character in text) * size / 72
+
+
+def drawable(text: str, inches: float = 6, size: float = 7) -> str:
+    """Text that the font can draw, with its middle cut if it would be wider than `inches`."""
     text = "".join(c if ord(c) in _glyphs() else code_point(c) for c in printable(text))
-    half = (limit - 1) // 2
-    return text if len(text) <= limit else f"{text[:half]}…{text[-half:]}"
+    shortened, half = text, len(text) // 2
+    while half > 1 and _inches(shortened, size) > inches:
+        half -= 1
+        shortened = f"{text[:half]}…{text[-half:]}"
+    return shortened
+
+
+def _legend_lines(label: str) -> list[str]:
+    text = drawable(label)
+    wrappings = (textwrap.wrap(text, length) or [""] for length in range(64, 0, -4))
+    return next(lines for lines in wrappings if max(_inches(line, 6.5) for line in lines) < 2.85)
 
 
 def plots(
     count: int, legend: Sequence[tuple[Artist, str]], height: float = 1.75
 ) -> tuple[Figure, list[Axes]]:
     """Axes one above another, and under them a legend, for which the figure grows."""
-    labels = [textwrap.fill(drawable(label), 52) for _, label in legend]
-    longest = max(map(len, labels), default=0)
-    columns = max(1, min(4, int(WIDTH / (0.36 + 0.056 * longest))))
-    lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
+    labels = ["\n".join(_legend_lines(label)) for _, label in legend]
+    widest = max(_inches(line, 6.5) for label in labels for line in label.split("\n"))
+    figure = Figure(figsize=(WIDTH, 1), dpi=_DPI)
+    key = figure.legend(
+        [handle for handle, _ in legend],
+        # Before matplotlib 3.10, a label that starts with an underscore is dropped.
+        [f" {label}" if label.startswith("_") else label for label in labels],
+        loc="lower center",
+        borderpad=0,
+        ncols=max(1, min(4, int(WIDTH / (0.4 + widest)))),
+    )
     step = _ABOVE + height + _BELOW
-    total = count * step + 0.125 * lines + 0.06
-    figure = Figure(figsize=(WIDTH, total))
-    axes = [
+    figure.set_figheight(round(count * step + key.get_window_extent().height / _DPI + 0.08, 2))
+    return figure, [
         place(figure, _LEFT, number * step + _ABOVE, WIDTH - _LEFT - _RIGHT, height)
         for number in range(count)
     ]
-    if legend:
-        figure.legend(
-            [handle for handle, _ in legend],
-            # Before matplotlib 3.10, a label that starts with an underscore is dropped.
-            [f" {label}" if label.startswith("_") else label for label in labels],
-            loc="upper center",
-            bbox_to_anchor=(0.5, 1 - count * step / total),
-            borderaxespad=0,
-            borderpad=0,
-            ncols=columns,
-        )
-    return figure, axes
 
 
 def place(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
@@ -137,23 +147,28 @@ def log_axis(axes: Axes, which: Literal["x", "y"], values: Iterable[float]) -> N
     else:
         scale("log")
     axis = getattr(axes, f"{which}axis")
-    axis.set_ticks(ticks, [tick_text(tick) for tick in ticks])
+    powers = not all(map(_is_plain, ticks))
+    axis.set_ticks(ticks, [tick_text(tick, powers) for tick in ticks])
     axis.set_ticks([], minor=True)
     axes.set(**{f"{which}lim": (low, high)})
 
 
-def tick_text(value: float) -> str:
-    if value == 0 or 1e-4 <= abs(value) < 1e5:
+def _is_plain(value: float) -> bool:
+    return value == 0 or 1e-4 <= abs(value) < 1e5
+
+
+def tick_text(value: float, powers: bool = False) -> str:
+    if value == 0 or (_is_plain(value) and not powers):
         return f"{value:.5g}"
     return scientific(value, 3).replace("0e", "e").replace(".0e", "e")
 
 
 def _log_ticks(low: float, high: float) -> list[float]:
     powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    for steps in ((1,), (1, 3), (1, 2, 5)):
+    for steps in ((1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 5, 7)):
         ticks = [step * 10.0**power for power in powers for step in steps]
         ticks = [tick for tick in ticks if low <= tick <= high]
         if len(ticks) >= 3:
             return ticks[:: math.ceil(len(ticks) / 7)]
-    even = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high)
+    even = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
     return [float(tick) for tick in even if low <= tick <= high]

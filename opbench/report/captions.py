@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..records import Metric, Record
 from ..storage import digest
 from .entries import clock_text, sentence
-from .naming import METRIC_TITLES, base_label, counted, listed, options_text, slug
+from .naming import METRIC_TITLES, base_label, counted, listed, option_title, options_text, slug
 from .results import Results, Row
 
 
@@ -89,7 +89,8 @@ def _with_sweeps_joined(labels: list[str], results: Results) -> list[str]:
     for (_, option), rows in results.sweeps.items():
         members = {row.label for row in rows}
         if len(members) > 1 and members <= set(labels):
-            whole = f"{base_label(rows[0].operator)} (any {option})"
+            operator = rows[0].operator
+            whole = f"{base_label(operator)} (every {option_title(operator, option)})"
             labels = list(dict.fromkeys(whole if label in members else label for label in labels))
     return labels
 
@@ -99,11 +100,9 @@ def _notes_of(record: Record, results: Results, timed: bool) -> Iterator[str]:
     if changed := {k: v for k, v in operator.changed_options.items() if k not in operator.swept}:
         yield f"Run with {options_text(changed)}"
     yield from record.departures
-    if not record.departures and record.status == "ok":
-        shared = results.protocol.recipe.model_dump()
-        own = {k: v for k, v in operator.recipe.model_dump().items() if v != shared[k]}
-        if own:
-            yield f"Trained with {options_text(own)}"
+    if not record.departures and operator.recipe != results.protocol.recipe:
+        own = dict(set(operator.recipe) - set(results.protocol.recipe))
+        yield f"Departs from the shared recipe with {options_text(own)}"
     yield from record.notes
     if timed and record.timing:
         if record.timing.fast_form:

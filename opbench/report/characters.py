@@ -44,6 +44,7 @@ _MATH = _GREEK | {
     "∂": "partial",
     "√": "surd",
     "µ": "mu",
+    "ς": "varsigma",
 }
 # Only what LaTeX's default fonts hold as outlines: \$ and \textpm would bring in bitmap fonts.
 _LATEX = (
@@ -102,9 +103,10 @@ def latex_character(character: str) -> str | None:
         return _LATEX[character]
     if character.isascii():
         return character
-    letter, *accents = unicodedata.normalize("NFD", character)
-    if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
-        return f"{{\\{_ACCENTS[accents[0]]}{{{letter}}}}}"
+    parts = unicodedata.normalize("NFD", character)
+    letter, accent = parts[0], parts[1:]
+    if letter.isascii() and letter.isalpha() and accent in _ACCENTS:
+        return f"{{\\{_ACCENTS[accent]}{{{letter}}}}}"
     return None
 
 

@@ -73,14 +73,17 @@ def write_convergence(out: Path, bias: list[Series], sampling: list[Series], met
     return "\n\n".join(map(terminal, tables))
 
 
+def _slope_text(series: Series, of_bound: bool = False) -> str:
+    return f"{series.slope(of_bound):.2f}".replace("-", "−")
+
+
 def _table(label: str, caption: str, size: str, group: list[Series], remarks: list[str]) -> Table:
     # The first series is in one dimension, where a grid's size is its points per axis.
     rows = [
         [str(points)] + [error_text(v[number]) for s in group for v in (s.errors, s.bounds)]
         for number, points in enumerate(group[0].sizes)
     ]
-    slopes = [f"{series.slope(bound):.2f}" for series in group for bound in (False, True)]
-    rows.append(["Slope", *(slope.replace("-", "−") for slope in slopes)])
+    rows.append(["Slope", *(_slope_text(s, bound) for s in group for bound in (False, True))])
     return Table(
         title=label,
         label=label,
@@ -95,9 +98,13 @@ def _table(label: str, caption: str, size: str, group: list[Series], remarks: li
 
 def _figure(bias: list[Series], sampling: list[Series]) -> Picture:
     key = [
-        (Style("#444444", "").handle(), "Measured"),
-        (Style("#444444", "", "--").handle(), "Bound"),
+        (
+            style.handle(),
+            f"d={upper.dimension}: slopes {_slope_text(upper)}, {_slope_text(lower)}",
+        )
+        for style, upper, lower in zip(_STYLES, bias, sampling, strict=True)
     ]
+    key.append((Style("#444444", "", "--").handle(), "Bounds"))
     figure, all_axes = plots(2, key, height=1.6)
     titles = (
         ("Grid bias and bound (5)", "Grid points"),
@@ -105,14 +112,10 @@ def _figure(bias: list[Series], sampling: list[Series]) -> Picture:
     )
     for axes, group, (title, across) in zip(all_axes, (bias, sampling), titles, strict=True):
         for series, style in zip(group, _STYLES, strict=True):
-            label = f"d={series.dimension}: slope {series.slope():.2f}".replace("-", "−")
-            axes.plot(series.sizes, series.errors, label=label, **style.line())
+            axes.plot(series.sizes, series.errors, **style.line())
             colour = style.colour if group is bias else "#444444"
             axes.plot(series.sizes, series.bounds, color=colour, linestyle="--")
-        values = [value for series in group for value in series.errors + series.bounds]
-        # Room for the legend under the lines.
-        log_axis(axes, "y", [*values, min(values) * (min(values) / max(values)) ** 0.15])
+        log_axis(axes, "y", (value for s in group for value in s.errors + s.bounds))
         log_axis(axes, "x", (size for series in group for size in series.sizes))
         axes.set(title=title, xlabel=across, ylabel="Largest error")
-        axes.legend(loc="lower right" if group is bias else "lower left")
     return picture("convergence", "", figure)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from statistics import fmean, stdev
 
-from ..records import Metric, Record
+from ..records import Metric
 from .naming import counted
 from .numerals import error_text, seconds_text
 from .ranking import best_entries
@@ -24,11 +24,8 @@ def sentence(text: str) -> str:
     return text if text.endswith((".", "!", "?")) else f"{text}."
 
 
-def outcome(record: Record) -> str:
-    """The status, with running out of memory told from other failures."""
-    reason = (record.reason or "").lower().replace(" ", "")
-    memory = any(sign in reason for sign in ("outofmemory", "memoryerror", "allocatememory"))
-    return "out of memory" if record.status == "failed" and memory else record.status
+def _status_text(status: str, reason: str) -> str:
+    return "OOM" if status == "failed" and "out of memory" in reason.lower() else status
 
 
 def mean_entry(errors: list[float], cell: Cell, results: Results) -> Entry:
@@ -49,16 +46,14 @@ def error_entry(cell: Cell, results: Results, metric: Metric) -> Entry:
 
 
 def _unfinished_entry(cell: Cell, metric: Metric) -> Entry:
-    seeds = defaultdict(list)
+    seeds: dict[tuple[str, str], list[int]] = defaultdict(list)
     for record in cell.records:
         if record.status != "ok":
-            seeds[outcome(record), record.reason or "no reason was recorded"].append(record.seed)
+            seeds[record.status, record.reason or "no reason was recorded"].append(record.seed)
     footnotes = []
     for (status, reason), affected in seeds.items():
         which = "" if len(affected) == len(cell.records) else f" ({counted('seed', affected)})"
-        said = not which and reason.lower().startswith(status)
-        text = reason if said else f"{status}{which}: {reason}"
-        footnotes.append(sentence(text[0].upper() + text[1:]))
+        footnotes.append(sentence(f"{status.capitalize()}{which}: {reason}"))
     finished = [
         f"seed {record.seed} gave {error_text(record.scores.mean(metric))}"
         for record in cell.records
@@ -68,7 +63,7 @@ def _unfinished_entry(cell: Cell, metric: Metric) -> Entry:
         footnotes[-1] += f" No mean is taken; {', '.join(finished)}."
     total = len(cell.records)
     return Entry(
-        "/".join(sorted({"OOM" if status == "out of memory" else status for status, _ in seeds})),
+        "/".join(sorted({_status_text(status, reason) for status, reason in seeds})),
         detail=f"({total - len(finished)} of {total})" if finished else "",
         footnotes=tuple(footnotes),
     )

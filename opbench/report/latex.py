@@ -11,7 +11,7 @@ from .widths import text_width
 
 # In points. The article class has 345 by 550 at its smallest.
 _WIDTH = 343
-_HEIGHT = 520
+_HEIGHT = 535
 _LABEL_WIDTH = 84
 _NOTE_SIZE = 8
 
@@ -65,15 +65,18 @@ class _Layout:
         lines: list[str] = []
         height: float = heading
         for number, row in enumerate(self.table.rows):
-            source = self._row([row[position] for position in panel])
-            needed = (len(source) - 1 + self._line_count(row[0].text)) * leading + 2
+            entries = [row[position] for position in panel]
+            tall = self.stacked and any(entry.detail for entry in entries)
+            needed = max(1 + tall, self._line_count(row[0].text)) * leading + 2 * tall
             if lines and height + needed > room:
                 yield _Block(self._tabular(panel, lines), height)
                 lines, height, room = [], heading, _HEIGHT - 20
             if lines and number in self.table.rules:
                 lines.append(r"\midrule")
                 height += 5
-            lines += source
+            cells = [self._label(row[0].text), *map(self._cell, entries[1:])]
+            # The space keeps a detail nearer to its own figure than to the next row's.
+            lines.append(" & ".join(cells) + (r" \\ \addlinespace[2pt]" if tall else r" \\"))
             height += needed
         yield _Block(self._tabular(panel, lines), height)
 
@@ -87,20 +90,15 @@ class _Layout:
         source = breakable(text, _LABEL_WIDTH)
         return rf"\parbox[t]{{{_LABEL_WIDTH}pt}}{{\raggedright\strut {source}\strut}}"
 
-    def _row(self, entries: list[Entry]) -> list[str]:
-        cells, details = [self._label(entries[0].text)], [""]
-        for entry in entries[1:]:
-            text = escape_latex(entry.text)
-            if entry.bold or entry.quoted:
-                text = rf"\textbf{{{text}}}" if entry.bold else rf"\textit{{{text}}}"
-            detail = escape_latex(entry.detail).replace(r"$\pm$ ", r"$\pm$\,")
-            marks = _superscript(self.table.marks(entry))
-            inline = rf"\,{detail}" if detail and not self.stacked else ""
-            cells.append(text + inline + marks)
-            details.append(detail if self.stacked else "")
-        if any(details):
-            return [" & ".join(cells) + r" \\", " & ".join(details) + r" \\[2pt]"]
-        return [" & ".join(cells) + r" \\"]
+    def _cell(self, entry: Entry) -> str:
+        text = escape_latex(entry.text)
+        if entry.bold or entry.quoted:
+            text = rf"\textbf{{{text}}}" if entry.bold else rf"\textit{{{text}}}"
+        detail = escape_latex(entry.detail).replace(r"$\pm$ ", r"$\pm$\,")
+        marks = _superscript(self.table.marks(entry))
+        if detail and self.stacked:
+            return rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{text}{marks}\\{detail}\end{{tabular}}"
+        return rf"{text}\,{detail}{marks}" if detail else text + marks
 
     def _tabular(self, panel: list[int], lines: list[str]) -> str:
         groups, rules, start = [], "", 1

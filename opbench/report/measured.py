@@ -122,7 +122,7 @@ def _times_and_errors(
 
 def _caption(results: Results, subject: str, metric: Metric) -> str:
     return (
-        f"{results.protocol.data.title} {subject}. {error_sentence(results, metric)} "
+        f"{results.title} {subject}. {error_sentence(results, metric)} "
         f"{protocol_sentences(results)} {clock_sentence(results)}"
     )
 
@@ -144,7 +144,7 @@ def _transfer_entry(
     if scored == trained or not cell.scores:
         return error_entry(cell, results, metric)
     outcomes = [scores.transfer.get(scored, {}) for scores in cell.scores]
-    if reasons := [sentence(outcome) for outcome in outcomes if isinstance(outcome, str)]:
+    if reasons := [sentence(f"Not scored: {why}") for why in outcomes if isinstance(why, str)]:
         return Entry("n/a", footnotes=tuple(dict.fromkeys(reasons)))
     errors = [means[metric] for means in outcomes if isinstance(means, dict) and metric in means]
     return mean_entry(errors, cell, results) if len(errors) == len(outcomes) else Entry(DASH)

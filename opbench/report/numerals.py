@@ -28,7 +28,7 @@ def error_text(value: float, digits: int = 2) -> str:
     exponent = _exponent(value, digits)
     if not -6 < exponent < 4:
         return scientific(value, digits)
-    decimals = 4 - exponent if exponent > 0 else max(4, digits - 1 - exponent)
+    decimals = 2 if exponent > 0 else max(4, digits - 1 - exponent)
     return f"{value:.{decimals}f}"
 
 

@@ -46,17 +46,17 @@ def _examples(scores: Scores) -> list[tuple[Example, str]]:
     examples = []
     for kind, example in (("Median", scores.median), ("Worst", scores.worst)):
         errors = scores.rel_l2[example.row : example.row + 1]
-        examples.append((example, ": ".join([f"{kind} row", *map(error_text, errors)])))
+        examples.append((example, ": ".join([f"{kind} error", *map(error_text, errors)])))
     return examples
 
 
 def _heading(figure: Figure, top: float, row: Row) -> None:
     height = figure.get_figheight()
-    figure.text(0.02, 1 - top / height, drawable(row.label, 48), va="top", fontweight="bold")
+    figure.text(0.02, 1 - top / height, drawable(row.label, 3.2, 8), va="top", fontsize=8)
 
 
 def _curves(scene: Scene, rows: list[Row]) -> Figure:
-    step = 1.12
+    step = 1.17
     figure = Figure(figsize=(WIDTH, step * len(rows) + 0.25))
     for number, row in enumerate(rows):
         top = number * step + 0.05
@@ -64,7 +64,9 @@ def _curves(scene: Scene, rows: list[Row]) -> Figure:
         for side, (example, title) in enumerate(_examples(row.at(scene.resolution).scores[0])):
             axes = place(figure, 0.38 + side * WIDTH / 2, top + 0.28, WIDTH / 2 - 0.45, 0.75)
             factor = _draw_curves(axes, example, scene.style(row).colour)
-            axes.set_title(f"{title} (×{tick_text(factor)})", fontsize=6, pad=2)
+            axes.set_title(title, fontsize=6, pad=2)
+            note = f"difference ×{tick_text(factor)}"
+            axes.text(1, -0.04, note, fontsize=5.5, ha="right", va="top", transform=axes.transAxes)
     key = Style("#444444", "", "--")
     figure.legend(
         [key.handle(**_TRUTH), key.handle(), key.handle(**_ERROR)],

@@ -7,8 +7,9 @@ from .latex import breakable
 
 
 def preview(table_names: Iterable[str], pictures: list[Picture], has_references: bool) -> str:
+    passes = "pdflatex preview; bibtex preview; " if has_references else ""
     lines = [
-        "% Compile with: pdflatex preview; bibtex preview; pdflatex preview; pdflatex preview",
+        f"% Compile with: {passes}pdflatex preview; pdflatex preview",
         r"\documentclass{article}",
         r"\usepackage{booktabs}",
         r"\usepackage{graphicx}",
@@ -21,7 +22,7 @@ def preview(table_names: Iterable[str], pictures: list[Picture], has_references:
         lines += [
             r"\begin{figure}[htbp]",
             r"\centering",
-            r"\includegraphics[width=3.4in,height=0.8\textheight,keepaspectratio]"
+            r"\includegraphics[width=3.4in,height=0.7\textheight,keepaspectratio]"
             f"{{figures/{picture.name}.pdf}}",
             rf"\caption{{{breakable(picture.caption)}}}",
             r"\end{figure}",

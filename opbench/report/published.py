@@ -35,7 +35,7 @@ def published_table(results: Results) -> Table | None:
     return Table(
         title="Published beside measured",
         label=latex_label(results, "published"),
-        caption=f"{results.protocol.data.title}: measured here, beside figures quoted from Table "
+        caption=f"{results.title}: measured here, beside figures quoted from Table "
         f"{suite['table']} of “{PAPER['title']}” (arXiv {PAPER['arxiv']}). Figures in square "
         "brackets are quoted, not measured; a ratio is measured over quoted. "
         f"{error_sentence(results, 'rel_l2')} {protocol_sentences(results)} "

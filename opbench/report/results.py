@@ -1,5 +1,6 @@
 """A folder's records, checked against each other and arranged in rows and cells."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -80,6 +81,12 @@ class Results:
     rows: list[Row]
     problems: list[str]
 
+    @property
+    def title(self) -> str:
+        """The data's title, to open a sentence. A file's name keeps its case."""
+        data = self.protocol.data
+        return data.title[:1].upper() + data.title[1:] if data.generated else data.title
+
     @cached_property
     def records(self) -> list[Record]:
         return [record for row in self.rows for record in row.records]
@@ -113,6 +120,9 @@ def load_results(directory: Path) -> Results:
     if not directory.is_dir():
         raise InputError(f"{directory} is not a folder")
     records, problems = read_records(directory / "records")
+    for path in [path for path, record in records.items() if not _is_whole(record)]:
+        del records[path]
+        problems.append(f"{path.name} is damaged (its scores do not agree in size)")
     if not records:
         damage = f" that can be read: {problems[0]}" if problems else ""
         raise InputError(f"{directory / 'records'} holds no records{damage}")
@@ -132,6 +142,17 @@ def load_results(directory: Path) -> Results:
     # Cuts are no part of a protocol's identity, and the caption must not lose any.
     cuts = tuple(dict.fromkeys(cut for record in ordered for cut in record.protocol.cuts))
     return Results(ordered[0].protocol.model_copy(update={"cuts": cuts}), rows, problems)
+
+
+def _is_whole(record: Record) -> bool:
+    """What the record's types leave open, and one bad record must not stop the rest."""
+    if not (scores := record.scores):
+        return True
+    return len(scores.rel_l2) == len(scores.rel_h1) == len(scores.max_error) > 0 and all(
+        len(values) == math.prod(example.shape) and min(example.shape, default=0) > 0
+        for example in (scores.median, scores.worst)
+        for values in (example.input, example.truth, example.prediction)
+    )
 
 
 _SHARED_BY_A_ROW: dict[str, Callable[[Record], object]] = {

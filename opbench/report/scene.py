@@ -46,7 +46,7 @@ class Scene:
         return [row for row in self.results.rows if row.at(self.resolution).scores]
 
     def title(self, resolution: int | None = None) -> str:
-        return drawable(self.results.protocol.data.title, 40) + (
+        return drawable(self.results.title, 2.1, size=7.5) + (
             f", s={resolution}" if resolution else ""
         )
 
@@ -58,8 +58,7 @@ class Scene:
         names = {row.operator.name for row in (self.results.rows if shown is None else shown)}
         missing = [row.label for row in self.results.rows if row.operator.name not in names]
         absent = f" Not shown, for want of a result: {listed(missing)}." if missing else ""
-        title = self.results.protocol.data.title
-        return f"{title}: {subject}{absent} {protocol_sentences(self.results)}"
+        return f"{self.results.title}: {subject}{absent} {protocol_sentences(self.results)}"
 
 
 def draw_band(

@@ -78,7 +78,7 @@ def _draw(scene: Scene, name: str, option: str, lines: Lines, title: str) -> Fig
             draw_band(axes, [place + offset], [seeds], Style(style.colour, style.marker))
 
     if not numeric:
-        texts = [drawable(value_text(value), max(50 // len(values), 5)) for value in values]
+        texts = [drawable(value_text(value), 2.5 / len(values)) for value in values]
         axes.set_xticks(places, texts)
         axes.set_xlim(-0.5, len(values) - 0.5)
     elif values[0] >= 0 and values[-1] > 20 * min(filter(None, values), default=0):
@@ -91,6 +91,6 @@ def _draw(scene: Scene, name: str, option: str, lines: Lines, title: str) -> Fig
         # From zero, so that noise does not look like a trend.
         axes.set_ylim(0, 1.1 * max(figures) or 1)
         axes.yaxis.set_major_formatter(lambda value, _: tick_text(value))
-    across = drawable(option_title(rows[0].operator, option), 50)
+    across = drawable(option_title(rows[0].operator, option), 2.6)
     axes.set(title=scene.title(), xlabel=across, ylabel=title)
     return figure

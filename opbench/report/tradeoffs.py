@@ -126,13 +126,13 @@ def _draw(
         axes.plot([point.seconds for point in variants], [p.error for p in variants], **line)
         for point, side in zip(variants[:1] + variants[1:][-1:], ("left", "right"), strict=False):
             axes.annotate(
-                drawable(point.variant, 20),
+                drawable(point.variant, 1),
                 (point.seconds, point.error),
-                xytext=(4 if side == "left" else -4, 0),
+                xytext=(6 if side == "left" else -6, 0),
                 textcoords="offset points",
                 fontsize=6,
                 horizontalalignment=side,
-                verticalalignment="bottom" if side == "left" else "top",
+                verticalalignment="center",
             )
     for point in points:
         axes.plot(point.seconds, point.error, **scene.style(point.row).line(markersize=5))

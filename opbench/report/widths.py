@@ -14,7 +14,7 @@ _CLASSES = {
     "DGHKNOQUVXY=+<>±×&@": 0.786,
     "m%#M": 0.92,
 }
-_EMS = {character: width for characters, width in _CLASSES.items() for character in characters}
+EMS = {character: width for characters, width in _CLASSES.items() for character in characters}
 _WIDEST = 1.03
 # The smaller sizes are drawn wider, not scaled.
 _POINTS_PER_EM = {10: 10.0, 9: 9.25, 8: 8.51, 7: 8.0, 6: 7.4}
@@ -22,5 +22,5 @@ _POINTS_PER_EM = {10: 10.0, 9: 9.25, 8: 8.51, 7: 8.0, 6: 7.4}
 
 def text_width(text: str, size: int, bold: bool = False) -> float:
     """In points."""
-    ems = sum(_EMS.get(character, _WIDEST) for character in settable(text))
+    ems = sum(EMS.get(character, _WIDEST) for character in settable(text))
     return ems * _POINTS_PER_EM[size] * (1.17 if bold else 1)

@@ -1,0 +1,146 @@
+"""The outputs in the programs that people open them with."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+from synthetic import (
+    AWKWARD,
+    BURGERS,
+    awkward_study,
+    crowded_study,
+    darcy_study,
+    paper_study,
+    record,
+    save,
+    swept,
+)
+
+from opbench.convergence import measure
+from opbench.report import write_report, write_tables
+from opbench.report.characters import printable
+
+pytestmark = pytest.mark.external
+
+STUDIES = {
+    "paper": paper_study,
+    "awkward": awkward_study,
+    "crowded": crowded_study,
+    "darcy": darcy_study,
+    "sweep": lambda: [swept(n, seed=seed, error=1 / n) for n in (25, 50, 200) for seed in (0, 1)],
+    "failed": lambda: [record(error=None, status="failed", reason="/a/long/path" * 40)],
+}
+
+
+def run(program, *arguments, directory):
+    assert shutil.which(program), f"{program} is not on PATH"
+    done = subprocess.run(
+        [program, *arguments], cwd=directory, capture_output=True, text=True, errors="replace"
+    )
+    assert done.returncode == 0, done.stdout[-2000:]
+    return done.stdout
+
+
+def compile_cleanly(directory, name):
+    arguments = ("-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", name)
+    run("pdflatex", *arguments, directory=directory)
+    if r"\bibdata" in (directory / f"{name}.aux").read_text():
+        run("bibtex", name, directory=directory)
+    run("pdflatex", *arguments, directory=directory)
+    log = (directory / f"{name}.log").read_text(errors="replace")
+    assert not re.findall(".*(?:Overfull|too large|multiply defined|Missing character).*", log)
+    # Where LaTeX's default fonts lack an outline, it takes a bitmap.
+    assert not re.search(r"\.\d+pk", log.replace("\n", ""))
+
+
+def compile_with_booktabs(directory, sources, options=""):
+    inputs = "".join(rf"\input{{{source.name}}}\clearpage" for source in sources)
+    (directory / "paper.tex").write_text(
+        rf"\documentclass[{options}]{{article}}\usepackage{{booktabs}}"
+        rf"\begin{{document}}{inputs}\end{{document}}"
+    )
+    compile_cleanly(directory, "paper")
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_the_preview_compiles_with_nothing_overfull(tmp_path, study):
+    write_report(save(tmp_path, STUDIES[study]()))
+    compile_cleanly(tmp_path, "preview")
+
+
+@pytest.mark.parametrize("size", ["10pt", "12pt"])
+@pytest.mark.parametrize("study", ["paper", "awkward"])
+def test_tables_need_only_booktabs(tmp_path, study, size):
+    write_tables(save(tmp_path, STUDIES[study]()))
+    compile_with_booktabs(tmp_path, sorted(tmp_path.glob("table*.tex")), size)
+
+
+def test_every_layout_fits_and_every_known_character_sets(tmp_path):
+    characters = "".join(
+        map(chr, [*range(33, 0x180), *range(0x391, 0x3CA), *range(0x2010, 0x2090)])
+    )
+    sources = []
+    for count in range(1, 7):
+        for length in (1, 4, 7, 12):
+            records = [
+                record(name, s, seed, error * (1 + seed), notes=(characters,))
+                for name, error in (("Mw" * length, 3e-5), ("b", 120))
+                for s in BURGERS[:count]
+                for seed in range(1 + length % 2)
+            ]
+            folder = tmp_path / f"{count}-{length}"
+            write_tables(save(folder, records))
+            text = (folder / "table.tex").read_text().replace("tab:", f"tab:{folder.name}")
+            sources.append(folder.with_suffix(".tex"))
+            sources[-1].write_text(text)
+    compile_with_booktabs(tmp_path, sources)
+
+
+def test_the_convergence_tables_compile(tmp_path):
+    measure(tmp_path)
+    compile_with_booktabs(tmp_path, [tmp_path / "convergence.tex"])
+
+
+def test_the_page_in_chromium(tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "chromium is not on PATH"
+    write_report(save(tmp_path, awkward_study()))
+    (tmp_path / "alone").mkdir()
+    address = (tmp_path / "report.html").rename(tmp_path / "alone/report.html").as_uri()
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        context = browser.new_context(
+            offline=True, permissions=["clipboard-read", "clipboard-write"]
+        )
+        page = context.new_page()
+        requests, errors = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda message: errors.append(message.text))
+        page.goto(address)
+
+        assert page.evaluate("window.broken") is None
+        labels = page.locator("section.table").first.locator("tbody th").all_text_contents()
+        assert {printable(label) for label in AWKWARD} < set(labels)
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        assert len(widths) == len(list(tmp_path.glob("figures/*.png")))
+        assert all(widths)
+
+        for number, name in enumerate(["table.tex", "table-costs.tex"]):
+            if number:
+                page.evaluate("navigator.clipboard.writeText = undefined")
+            button = page.locator("button.copy").nth(number)
+            button.click()
+            page.wait_for_function("b => b.textContent == 'Copied'", arg=button.element_handle())
+            copied = page.evaluate("navigator.clipboard.readText()")
+            assert copied.strip() == (tmp_path / name).read_text().strip()
+
+        page.set_viewport_size({"width": 400, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        assert [url for url in requests if not url.startswith("data:")] == [address]
+        assert not errors
+        browser.close()

@@ -1,0 +1,165 @@
+import html
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from synthetic import AWKWARD, awkward_study, darcy_study, record, save, swept, timing
+
+from opbench.report import curves, predictions, sweeps, tradeoffs, write_report, write_tables
+from opbench.report.canvas import house_style
+from opbench.report.results import load_results
+from opbench.report.scene import Scene
+
+
+def contents(directory):
+    paths = [
+        path for path in directory.rglob("*") if path.is_file() and path.parent.name != "records"
+    ]
+    return {path.relative_to(directory).as_posix(): path.read_bytes() for path in paths}
+
+
+@pytest.fixture
+def scene_of(tmp_path, monkeypatch):
+    """With this, the functions that draw return matplotlib's figures, unsaved."""
+    for module in (curves, predictions, sweeps, tradeoffs):
+        monkeypatch.setattr(module, "picture", lambda name, caption, figure: figure)
+    with house_style():
+        yield lambda records: Scene(load_results(save(tmp_path, records)), "rel_l2")
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    directory = save(tmp_path_factory.mktemp("awkward"), awkward_study())
+    write_report(directory)
+    return directory
+
+
+def test_every_figure_comes_as_pdf_and_png_without_type_3_fonts(awkward):
+    files = contents(awkward / "figures")
+    names = ["error-frequency", "error-inference", "error-resolution", "error-time"]
+    names += ["learning-curves", "predictions"]
+    assert sorted(files) == [f"{name}.{kind}" for name in names for kind in ("pdf", "png")]
+    for name in names:
+        assert b"/FontFile2" in files[f"{name}.pdf"]
+        assert b"/Type3" not in files[f"{name}.pdf"]
+
+
+def test_the_same_bytes_whatever_the_order_process_and_matplotlibrc(awkward, tmp_path):
+    directory = save(tmp_path / "again", awkward_study()[::-1])
+    (tmp_path / "matplotlibrc").write_text(
+        "text.usetex: True\npdf.fonttype: 3\nfont.family: serif\nsavefig.bbox: tight\n"
+    )
+    script = (
+        "import sys; from opbench.report import write_report; write_report(sys.argv[1]); "
+        "assert 'torch' not in sys.modules"
+    )
+    environment = os.environ | {"PYTHONHASHSEED": "7", "SOURCE_DATE_EPOCH": "1"}
+    command = [sys.executable, "-W", "error::UserWarning", "-c", script, directory]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    assert contents(directory) == contents(awkward)
+
+
+def test_the_page_is_self_contained_and_keeps_text_as_text(awkward):
+    page = (awkward / "report.html").read_text("utf-8")
+    assert all(link.startswith(("#", "data:")) for link in re.findall('(?:src|href)="(.*?)"', page))
+    assert page.count("<script>") == 1
+    commands = re.findall('<pre class="command">(.*?)</pre>', page, flags=re.DOTALL)
+    assert {tuple(shlex.split(html.unescape(command))[3:]) for command in commands} >= {
+        ("my data; echo $HOME.npz", label) for label in AWKWARD
+    }
+
+
+def test_stale_outputs_go_and_users_files_stay(awkward, tmp_path):
+    directory = shutil.copytree(awkward, tmp_path / "copy")
+    write_tables(directory)
+    assert contents(directory) == contents(awkward)
+
+    mine = ["figures/sweep-error.pdf", "table-sweep.tex", "notes.md", "figures/error-time.png"]
+    for name in mine:
+        (directory / name).write_text("mine")
+    shutil.rmtree(directory / "records")
+    write_tables(save(directory, [record("mine")]))
+    files = contents(directory)
+    assert {name for name in files if files[name] == b"mine"} == set(mine)
+    assert not {"report.html", "table-transfer.tex", "figures/error-time.pdf"} & set(files)
+
+
+def test_a_folder_without_any_result_still_gets_its_page(tmp_path):
+    write_report(save(tmp_path, [record(error=None, status="failed", reason="no such file")]))
+    assert "no such file" in (tmp_path / "report.html").read_text("utf-8")
+    assert not list(tmp_path.glob("figures/*"))
+
+
+def test_a_cell_with_a_diverged_seed_is_a_gap_and_zero_is_on_the_axis(scene_of):
+    records = [record("fno", s, seed, 0.01 + 0.02 * seed) for s in (64, 256) for seed in (0, 1)]
+    records += [record("fno", 128), record("fno", 128, 1, None, status="diverged")]
+    records += [record("linear", 64, error=0.0), record("mcno", 64, error=1e3)]
+    (axes,) = curves.resolution_figure(scene_of(records)).axes
+    np.testing.assert_allclose(axes.lines[0].get_ydata(), [0.02, np.nan, 0.02])
+    low, high = axes.get_ylim()
+    assert low < 0 < 1e3 < high
+
+
+def test_a_diverged_seed_keeps_its_learning_curve(scene_of):
+    diverged = record(seed=1, error=None, status="diverged", train_curve=[1.0, 1e38])
+    axes = curves.learning_figure(scene_of([record(), diverged])).axes[0]
+    assert list(axes.lines[1].get_ydata()) == [1.0, 1e38]
+    assert [text.get_text() for text in axes.texts] == ["diverged"]
+
+
+def test_pareto_front():
+    points = [(2, 0.5), (1, 0.5), (3, 0.1), (3, 0.2), (4, 0.3)]
+    assert tradeoffs.pareto_front(points) == [(1, 0.5), (3, 0.1)]
+
+
+def test_the_solver_has_a_line_and_another_device_stays_off_the_front(scene_of):
+    (axes,) = tradeoffs.inference_figure(scene_of(darcy_study())).axes
+    front, *others = (list(line.get_ydata()) for line in axes.lines)
+    assert min(front) == 0.01
+    assert [0.2, 1e-3, 2e-6] in others
+    assert "validation" in axes.get_ylabel()
+
+
+def test_fields_in_two_dimensions_are_images(scene_of):
+    figures = list(predictions.prediction_figures(scene_of(darcy_study())))
+    images = [axes.images[0] for figure in figures for axes in figure.axes]
+    assert len(images) == 4 * 2 * 4
+    assert {image.get_array().shape for image in images} == {(12, 16)}
+    assert images[1].get_clim() == images[2].get_clim()
+
+
+def test_sweep_figures_have_bands_over_seeds(scene_of):
+    records = [
+        swept(n, seed=seed, error=(1 + seed) / n, timing=timing(n / 100, device=device))
+        for n, device in ((100, "CPU"), (25, "CPU"), (50, "GPU"))
+        for seed in (0, 1)
+    ]
+    errors, times = (figure.axes[0] for figure in sweeps.sweep_figures(scene_of(records)))
+    assert errors.get_xlabel() == "N"
+    np.testing.assert_allclose(errors.lines[0].get_xydata(), [[25, 0.06], [50, 0.03], [100, 0.015]])
+    band = errors.collections[0].get_paths()[0].vertices[:, 1]
+    assert (band.min(), band.max()) == (0.01, 0.08)
+    np.testing.assert_allclose(times.lines[0].get_ydata(), [0.25, np.nan, 1.0])
+
+
+@pytest.mark.parametrize(
+    ("values", "ticks"), [([True, False], ["false", "true"]), (["$a$", None], ["$a$", "null"])]
+)
+def test_a_sweep_over_names_has_a_tick_for_each(scene_of, values, ticks):
+    figure, _ = sweeps.sweep_figures(scene_of([swept(value, "kind") for value in values]))
+    assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == ticks
+
+
+def test_every_row_has_its_own_style_and_a_legend_inside_the_figure(scene_of):
+    labels = ["_hidden", "W" * 60, *(f"operator {number}" for number in range(28))]
+    scene = scene_of([record(label) for label in labels] + [record("mcno")])
+    assert len({(style.colour, style.marker) for style in scene.styles.values()}) == 31
+    figure = curves.resolution_figure(scene)
+    (legend,) = figure.legends
+    assert len(legend.texts) == 31
+    assert all(figure.bbox.contains(*corner) for corner in legend.get_window_extent().corners())
