@@ -158,7 +158,7 @@ def _is_plain(value: float) -> bool:
 
 
 def tick_text(value: float, powers: bool = False) -> str:
-    if value == 0 or (_is_plain(value) and not powers):
+    if value in (0, 1) or (_is_plain(value) and not powers):
         return f"{value:.5g}"
     return scientific(value, 3).replace("0e", "e").replace(".0e", "e")
 

@@ -1,5 +1,6 @@
 """Figures of error against time, for training and for inference."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -62,8 +63,11 @@ def inference_figure(scene: Scene) -> Picture | None:
         cell = row.at(scene.resolution)
         if times := cell.times("inference_seconds", scene.results.clock):
             fair = times.clock == scene.results.clock
-            points.append(Point(row, times.median, fmean(cell.errors("rel_l2")), fair))
-            points += _variants(row, cell, times, fair)
+            error, variants = fmean(cell.errors("rel_l2")), _variants(row, cell, times, fair)
+            # The row's own setting is usually among them, and two timings of it would read as two.
+            if not any(math.isclose(variant.error, error, rel_tol=1e-6) for variant in variants):
+                points.append(Point(row, times.median, error, fair))
+            points += variants
     if not points:
         return None
     figure = _draw(
@@ -131,6 +135,7 @@ def _draw(
                 xytext=(6 if side == "left" else -6, 0),
                 textcoords="offset points",
                 fontsize=6,
+                bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5},
                 horizontalalignment=side,
                 verticalalignment="center",
             )
