@@ -23,3 +23,18 @@ def shared():
     if not (folder / "reference").is_dir():
         pytest.skip("../shared is absent")
     return folder
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A user's folder as the current one, with net.py and waves.npz. Figures are not drawn."""
+    import numpy as np
+    from studies import NET, waves
+
+    from opbench.study import outputs
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(outputs, "write_report", outputs.write_tables)
+    (tmp_path / "net.py").write_text(NET)
+    np.savez(tmp_path / "waves.npz", **waves())
+    return tmp_path

@@ -37,23 +37,31 @@ class LocalCode:
         """Import a module by name, or run `file` under that name, from what is on disk now."""
         self.activate()
         importlib.invalidate_caches()
+        self._follow(name, file)
+        known, loaded = set(self.imports.files), set(sys.modules)
+        module = self._import_afresh(name, file)
+        # Running it can reveal more: it may extend sys.path, or import by computed names.
+        self.imports.files.clear()
+        self._follow(name, file)
+        for each in sorted(set(sys.modules) - loaded):
+            origin = getattr(sys.modules[each], "__dict__", {}).get("__file__")
+            if origin and Path(origin).is_file() and _is_local(each, Path(origin)):
+                self.imports.add_file(each, Path(origin))
+        return module if known >= set(self.imports.files) else self._import_afresh(name, file)
+
+    def _follow(self, name: str, file: Path | None) -> None:
         if file:
             self.imports.add_file(name, file)
         else:
             self.imports.add_module(name)
+
+    def _import_afresh(self, name: str, file: Path | None) -> ModuleType:
         for each in filter(self._owns, self.imports.files):
             sys.modules.pop(each, None)
             # Bytecode is trusted by whole seconds and size, which a quick edit can leave equal.
             with suppress(OSError):
                 Path(importlib.util.cache_from_source(str(self.imports.files[each]))).unlink()
-        before = set(sys.modules)
-        module = _run_file(name, file) if file else importlib.import_module(name)
-        # What it reached in ways that no statement shows, such as by extending sys.path.
-        for each in sorted(set(sys.modules) - before):
-            origin = vars(sys.modules[each]).get("__file__")
-            if origin and Path(origin).is_file() and _is_local(each, Path(origin)):
-                self.imports.add_file(each, Path(origin))
-        return module
+        return _run_file(name, file) if file else importlib.import_module(name)
 
     def _owns(self, name: str) -> bool:
         return _is_local(name, self.imports.files[name])

@@ -11,6 +11,7 @@ from ..data.files import FileSource
 from ..errors import InputError
 from ..layout import records_directory
 from ..report import Summary
+from ..report.outputs import write_outputs
 from ..training.devices import device_name, parse_devices
 from ..training.run import Run
 from . import local, slurm
@@ -125,7 +126,8 @@ class Study:
         if self.folder.current:
             rewrite(self.path, self.request.metric, figures=False)
         else:
-            self.folder.remove_outputs()
+            # With no record left to show, the last tables must not stay behind.
+            write_outputs(self.path, {}, source="")
 
     def _train(self) -> None:
         groups = self._left_by_key()
@@ -201,5 +203,7 @@ def _describe_setting(setting: Setting) -> None:
         normalised = protocol.recipe.normalise
         for line in setting.source.understood():
             say(f"  {line}")
-        say(f"  normalised: {'yes (--no-normalise)' if normalised else 'no (--normalise)'}")
-        say(f"  resolutions: {', '.join(map(str, setting.resolutions))} (--resolutions)")
+        if protocol.validation:
+            say(f"  Scored: the last {protocol.test_size} training rows, held out (--validate)")
+        say(f"  Normalised: {'yes (--no-normalise)' if normalised else 'no (--normalise)'}")
+        say(f"  Resolutions: {', '.join(map(str, setting.resolutions))} (--resolutions)")

@@ -152,11 +152,6 @@ class Folder:
             partial.unlink()
         return record
 
-    def remove_outputs(self) -> None:
-        """With no record left to show, the last tables must not stay behind."""
-        for name in OUTPUTS:
-            (self.path / name).unlink(missing_ok=True)
-
     def record_of(self, run: Run) -> Record | None:
         return self.current.get(layout.record_path(self.path, run.record("skipped")))
 

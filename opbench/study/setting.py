@@ -46,6 +46,8 @@ def setting_for(request: Request) -> Setting:
     resolutions = sorted(set(request.resolutions or (default[:1] if request.param else default)))
     for resolution in resolutions:
         stride_for(source.info, resolution)
+        if isinstance(source, FileSource):
+            source.check_resolution(resolution)
 
     return Setting(
         source=source,
@@ -76,12 +78,21 @@ def _source(request: Request, suite: Suite | None, quick: bool) -> Source:
             return suite.source(train_size=train_size, test_size=test_size, quick=quick)
         if request.periodic is None:
             file_options["periodic"] = suite.periodic
-    return open_files(
+    source = open_files(
         FileOptions(**file_options),
         train_size=train_size,
         test_size=test_size,
         read_test=not request.validation,
+        resolutions=request.resolutions,
     )
+    if suite:
+        expected = len(suite.source(train_size=1, test_size=1).info.grid)
+        if len(source.info.grid) != expected:
+            raise InputError(
+                f"the suite {suite.name} is {expected}-D, and {source.info.title} was read as "
+                f"{len(source.info.grid)}-D; give --axes, or leave out --suite"
+            )
+    return source
 
 
 def _protocol(request: Request, suite: Suite | None, source: Source, quick: bool) -> Protocol:

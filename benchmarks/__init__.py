@@ -1,0 +1,18 @@
+"""asv benchmarks. Modules import torch late, since asv starts a process for every figure."""
+
+STOCK = "stock-fno"
+OPERATORS = [
+    "mcno",
+    "mcno-plus",
+    "fno",
+    STOCK,
+    "fno-modern",
+    "wno",
+    "mwt",
+    "gno",
+    "lno",
+    "mgno",
+    "deeponet",
+    "unet",
+    "galerkin",
+]

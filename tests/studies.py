@@ -1,0 +1,120 @@
+"""Tiny studies, and ways to run the real command line."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from opbench.records import read_records
+
+CHECKOUT = Path(__file__).parents[1]
+OPBENCH = str(Path(sys.executable).with_name("opbench"))
+
+# It draws from every generator and keeps running statistics, so a resume has all to restore.
+NET = """
+import os, random, signal, time
+import numpy as np
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, task, width, fault):
+        super().__init__()
+        self.fault, self.calls = fault, 0
+        self.lift = nn.Conv1d(task.in_channels, width, 1)
+        self.norm = nn.BatchNorm1d(width)
+        self.phase = nn.Parameter(torch.randn(width, 3, dtype=torch.cfloat))
+        self.head = nn.Conv1d(width, task.out_channels, 1)
+
+    def forward(self, inputs):
+        hidden = self.norm(self.lift(inputs))
+        spectrum = torch.fft.rfft(hidden)[..., :3] * self.phase
+        hidden = torch.tanh(hidden + torch.fft.irfft(spectrum, n=inputs.shape[-1]))
+        if self.training:
+            hidden = hidden + 0.01 * (torch.randn_like(hidden) + random.random() + np.random.rand())
+            self.calls += 1
+            self.misbehave()
+        return self.head(hidden) * (float("nan") if self.fault == "nan" else 1)
+
+    def misbehave(self):
+        if self.fault == "raise":
+            raise ArithmeticError("planted")
+        if self.fault == "memory":
+            torch.empty(2**42)
+        if self.fault == "die" and self.calls > 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.calls == int(os.environ.get("STOP_AT", -1)):
+            raise KeyboardInterrupt
+        if self.calls == int(os.environ.get("PAUSE_AT", -1)):
+            open(f"paused-{os.getpid()}", "w").close()
+            while not os.path.exists("go"):
+                time.sleep(0.05)
+
+def build(task, *, width: int = 4, fault: str = "none"):
+    return Net(task, width, fault)
+"""
+
+# Appended to a model's file, since a run reads the interval in whichever process it lands.
+CHECKPOINT_EVERY_STEP = """
+import opbench.training.loop
+opbench.training.loop.CHECKPOINT_SECONDS = 0
+"""
+
+# 50 training rows: two full batches and a short one.
+TINY = {"data": "waves.npz", "resolutions": [16], "epochs": 3, "test_size": 10, "out": "out"}
+TINY_WORDS = ["--data", "waves.npz", "--resolutions", "16", "--test-size", "10", "--out", "out"]
+
+
+def waves(rows=60, size=32, seed=0):
+    generator = np.random.default_rng(seed)
+    angles = 2 * np.pi * (np.arange(size) / size + generator.random((rows, 1)))
+    inputs = generator.uniform(0.5, 1.5, (rows, 1)) * np.sin(angles)
+    return {"input": inputs, "output": np.roll(inputs, size // 8, axis=1) + 0.3 * inputs**2}
+
+
+def records(folder="out"):
+    found, damaged = read_records(Path(folder, "records"))
+    assert not damaged
+    return {(each.operator.name, each.resolution, each.seed): each for each in found.values()}
+
+
+def only_record(folder="out"):
+    (record,) = records(folder).values()
+    return record
+
+
+def weights(record, folder="out"):
+    return Path(folder, "weights", f"{record.key}.safetensors").read_bytes()
+
+
+def command(*words, **environment):
+    return subprocess.run(
+        [OPBENCH, *words], capture_output=True, text=True, env=os.environ | environment, timeout=600
+    )
+
+
+def started(*words, **environment):
+    return subprocess.Popen(
+        [OPBENCH, *words],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=os.environ | environment,
+    )
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            pytest.fail("waited in vain")
+        time.sleep(0.05)
+    return result
+
+
+def paused_processes():
+    return [int(path.name.removeprefix("paused-")) for path in Path().glob("paused-*")]

@@ -1,0 +1,97 @@
+"""The real command line, from a user's folder."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+from studies import CHECKOUT, command, records, waves
+
+pytestmark = pytest.mark.usefixtures("project")
+SMALL = ["--epochs", "2", "--train-size", "20", "--test-size", "4"]
+
+
+def test_the_main_job_writes_its_table_and_report_rebuilds_it():
+    words = ["run", "--suite", "burgers", "--models", "mcno,fno", "--resolutions", "256,512"]
+    result = command(
+        *words, *SMALL, "--set", "mcno.width=4", "--set", "fno.width=4", "--out", "out"
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.index("Plan: 4 of 4") < result.stdout.index("[1/4]")
+    assert "\x1b" not in result.stdout
+    error = f"{records()['fno', 512, 0].scores.mean():.4f}"
+    written = {path: path.read_bytes() for path in Path("out").glob("*.*")}
+    assert error in result.stdout
+    assert error.encode() in written[Path("out/table.tex")]
+
+    shutil.copytree("out/records", "elsewhere/records")
+    assert command("report", "elsewhere").returncode == 0
+    for path, content in written.items():
+        assert Path("elsewhere", path.name).read_bytes() == content
+
+
+def test_the_example_operator_goes_from_a_matlab_file_to_a_table():
+    shutil.copy(CHECKOUT / "examples/my_net.py", ".")
+    scipy.io.savemat("mine.mat", dict(zip("au", waves().values(), strict=True)))
+    checked = command("check", "my_net.py:build")
+    assert (checked.returncode, checked.stdout.count("pass  ")) == (0, 7)
+    result = command("run", "--data", "mine.mat", "--models", "my_net.py:build", "--epochs", "1")
+    assert result.returncode == 0, result.stderr
+    assert "Periodic: yes" in result.stdout
+    (table,) = Path("results").glob("mine-*/table.tex")
+    assert "BasisNet" in table.read_text()
+
+
+def test_the_example_script_runs():
+    script = [sys.executable, CHECKOUT / "examples/compare.py"]
+    result = subprocess.run(script, capture_output=True, text=True)
+    assert "Predicted peak" in result.stdout, result.stderr
+    assert [each.status for each in records("results/compare").values()] == ["ok"] * 3
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["run", "--suite", "nope"], ["report", "."], ["data", "--suite", "kdv", "--out", "kdv.mat"]],
+)
+def test_bad_input_is_one_line_and_status_two(words):
+    result = command(*words)
+    assert (result.returncode, len(result.stderr.splitlines()), result.stdout) == (2, 1, "")
+
+
+def test_a_failed_check_is_status_one():
+    Path("local.py").write_text("import torch\nbuild = lambda task: torch.nn.Conv1d(1, 1, 1)")
+    result = command("check", "local.py:build")
+    assert (result.returncode, "FAIL  distant input" in result.stdout) == (1, True)
+
+
+def test_data_exports_the_finest_grid_with_the_test_rows_last():
+    for rows in ("3", "5"):
+        command(
+            "data",
+            "--suite",
+            "kdv",
+            "--out",
+            f"{rows}.npz",
+            "--train-size",
+            rows,
+            "--test-size",
+            "2",
+        )
+    few, more = np.load("3.npz"), np.load("5.npz")
+    assert few["input"].shape == few["output"].shape == (5, 8192)
+    assert np.array_equal(few["output"][-2:], more["output"][-2:])
+    assert not np.array_equal(few["output"][-2:], more["output"][3:5])
+
+
+def test_list_shows_operators_suites_and_options():
+    listed = command("list").stdout
+    assert all(word in listed for word in ("mcno-plus", "samples=100", "stratified", "darcy"))
+
+
+def test_help_and_report_do_not_wait_for_torch():
+    code = "import sys, opbench.cli, opbench.study.outputs; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert "--resolutions" in command("run", "--help").stdout

@@ -1,0 +1,125 @@
+"""The logic of the captured step, on the CPU.
+
+A recording of the step's kernel calls stands in for the CUDA graph. Like a graph, it runs no
+Python when replayed, freezes every Python number, and keeps the tensors that it saw.
+"""
+
+import random
+
+import pytest
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from opbench import Task
+from opbench.operators.registry import Operator
+from opbench.protocol import Recipe
+from opbench.training.checkpoint import Position, load_checkpoint, save_checkpoint
+from opbench.training.graphs import GraphStep
+from opbench.training.loop import train
+from opbench.training.model import Rows, build_model, weights_of
+from opbench.training.steps import Step
+
+RECIPE = Recipe(epochs=5, batch_size=4)
+
+
+class Recording(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func is torch.ops.aten._local_scalar_dense.default:
+            raise RuntimeError("called a synchronizing operation")
+        result = func(*args, **(kwargs or {}))
+        if func.namespace == "aten":
+            self.calls.append((func, args, kwargs or {}, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        for func, args, kwargs, result in self.calls:
+            if func.is_view or torch.Tag.inplace_view in func.tags:
+                continue
+            fresh = func(*tree_map_only(torch.Tensor, torch.Tensor.detach, args), **kwargs)
+            for old, new in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
+                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                    old.detach().copy_(new)
+
+
+def record(action):
+    action()
+    with Recording() as recording:
+        action()
+    return recording.replay
+
+
+def steps_of(build, **options):
+    """A captured step and an eager one, on ten rows: two full batches and a short one."""
+    inputs = torch.randn(10, 1, 32, generator=torch.Generator().manual_seed(0))
+    rows = Rows(inputs, inputs.roll(1, -1))
+    models = [build_model(build, Task((32,)), options, seed=0, normalise=True) for _ in range(2)]
+    return GraphStep(models[0], rows, RECIPE, record), Step(models[1], rows, RECIPE, "eager")
+
+
+def finish(step, path, position=None, on_progress=print):
+    position = position or Position()
+    step.prepare()
+    train(step, position, seed=0, scored=step.rows, checkpoint=path, on_progress=on_progress)
+    return position.train_curve
+
+
+@pytest.mark.parametrize("name", ["fno", "mcno", "wno", "mwt", "gno", "lno", "mgno"])
+def test_replays_follow_eager_training_across_rate_drops(tmp_path, name):
+    graph, eager = steps_of(Operator(name), **({} if name == "mwt" else {"width": 8}))
+    curves = []
+    for step in (graph, eager):
+        torch.manual_seed(1)
+        curves.append(finish(step, tmp_path / "checkpoint"))
+    assert (graph.engine, graph.fallback) == ("graph", None)
+    assert curves[0] == pytest.approx(curves[1], rel=1e-3)
+
+
+def test_capturing_after_a_resume_keeps_weights_and_moments(tmp_path):
+    graph, eager = steps_of(Operator("fno"), width=4)
+    position, path = Position(), tmp_path / "saved"
+
+    def save_halfway(epoch):
+        if epoch == 2:
+            save_checkpoint(path, eager, position)
+
+    finish(eager, tmp_path / "unused", position, save_halfway)
+    finish(graph, tmp_path / "unused", load_checkpoint(path, graph))
+    assert graph.engine == "graph"
+    torch.testing.assert_close(weights_of(graph.model), weights_of(eager.model))
+
+
+class Uncapturable(nn.Conv1d):
+    def __init__(self, task, *, fault):
+        super().__init__(1, 1, 1)
+        self.fault, self.calls = fault, 0
+
+    def forward(self, inputs):
+        self.calls += 1
+        factors = {
+            "reads": lambda: inputs.max().item(),
+            "draws": lambda: 1 + 1e-9 * random.random(),
+            "counts": lambda: self.calls,
+        }
+        return super().forward(inputs) * factors[self.fault]()
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [("reads", "synchronizing"), ("draws", "random numbers on the host"), ("counts", "differs")],
+)
+def test_a_step_that_a_graph_would_get_wrong_runs_eagerly_and_says_why(tmp_path, fault, reason):
+    graph, _ = steps_of(Uncapturable, fault=fault)
+    before = weights_of(graph.model)
+    graph.prepare()
+    assert graph.engine == "eager"
+    assert reason in graph.fallback
+    torch.testing.assert_close(weights_of(graph.model), before, rtol=0, atol=0)
+    graph(torch.arange(4))
+    assert not torch.equal(graph.model.operator.weight, before["operator.weight"])
