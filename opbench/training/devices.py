@@ -5,7 +5,7 @@ import platform
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 
@@ -49,19 +49,25 @@ def environment(device: torch.device) -> dict[str, str]:
     }
 
 
+def use_full_precision() -> None:
+    """cuDNN's convolutions default to TF32, which would favour models built on Conv1d."""
+    torch.backends.fp32_precision = "none"  # type: ignore[attr-defined]
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = False
+
+
 @contextmanager
 def configured(device: torch.device, *, tuned: bool) -> Iterator[None]:
     """Float32 with TF32 off, whatever a caller or an imported library has set."""
     with ExitStack() as stack:
-        # cuDNN's convolutions default to TF32, which would favour models built on Conv1d.
-        for owner, name, value in [
-            (torch.backends.cudnn, "allow_tf32", False),
-            (torch.backends.cudnn, "benchmark", False),
-        ]:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        torch.set_float32_matmul_precision("highest")
+        cudnn = torch.backends.cudnn
+        stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        # Reading these raises once anything has used torch's newer switches.
+        with suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        use_full_precision()
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
         stack.enter_context(torch.enable_grad())

@@ -14,7 +14,7 @@ from ..records import Metric, Record, Scores, Timing, write_record
 from ..storage import write_file
 from . import metrics
 from .checkpoint import Position, load_checkpoint
-from .devices import configured, environment
+from .devices import configured, environment, use_full_precision
 from .graphs import make_step
 from .loop import Diverged, train
 from .model import Model, Rows, weights_of
@@ -74,6 +74,8 @@ def _train_and_score(
 ) -> None:
     """Fill `found` with the record's fields as they become known, so a failure keeps them."""
     model = run.model()
+    # Again, as building may have switched TF32 on.
+    use_full_precision()
     device = device_for(model, device)
     training, scored = _training_rows(run, device), _scored_rows(run, run.resolution, device)
     model.to(device).fit(training)

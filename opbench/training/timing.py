@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..records import Timing
-from .devices import configured, device_name
+from .devices import configured, device_name, use_full_precision
 from .graphs import make_step
 from .loop import batches_of
 from .model import Model, Rows, undone
@@ -71,6 +71,7 @@ def time_alone(
     """Time whole epochs on random rows of the data's shape, so that the data need not be here."""
     with configured(device, tuned=engine == "tuned"):
         model = blueprint.model(**overrides)
+        use_full_precision()
         device, task = device_for(model, device), blueprint.task
         count = blueprint.protocol.train_size
         # Positive, as the coefficient of an elliptic problem has to be.

@@ -11,6 +11,7 @@ from studies import TINY, only_record, records, waves, weights
 import opbench
 from opbench.data.generated import GeneratedSource
 from opbench.study.api import carry_out, run_request
+from opbench.training.devices import use_full_precision
 
 pytestmark = pytest.mark.usefixtures("project")
 SMALL_SUITE = {"epochs": 1, "train_size": 20, "test_size": 4, "out": "out"}
@@ -207,3 +208,25 @@ def test_load_asks_for_what_is_ambiguous_and_refuses_edited_code():
     with pytest.raises(opbench.InputError, match=r"net\.py changed"):
         opbench.load("out", seed=1)
     assert not opbench.load("out", seed=1, build="net.py:build").training
+
+
+@pytest.mark.parametrize(
+    "switch",
+    ["torch.set_float32_matmul_precision('high')", "torch.backends.fp32_precision = 'tf32'"],
+)
+def test_an_operator_cannot_give_itself_tf32(switch):
+    Path("quick.py").write_text(f"""
+import torch
+{switch}
+class Net(torch.nn.Conv1d):
+    def __init__(self, task):
+        {switch}
+        super().__init__(1, 1, 1)
+    def forward(self, inputs):
+        backends = torch.backends
+        assert backends.cuda.matmul.fp32_precision != "tf32"
+        assert backends.cudnn.conv.fp32_precision != "tf32"
+        return super().forward(inputs)
+""")
+    assert list(opbench.run(models="quick.py:Net", **TINY).status) == ["ok"]
+    use_full_precision()
