@@ -5,15 +5,15 @@ periodic wrap. Training draws a graph for each sample; evaluation covers the gri
 """
 
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 import opbench
 
-from .graphs import FAST_FORM, Convolve, GraphConvolution
+from .graphs import FAST_FORM, OFFSETS_NOTE, Convolve, GraphConvolution
 from .shell import constant, perceptron, require_one_dimension, with_coordinates
 from .sizes import size_notes
 
@@ -31,47 +31,61 @@ AUTHORS_SIZES = {
     "head_width": 1024,
     "layers": 6,
     "nodes": 128,
-    "radius": 0.2,
 }
+AUTHORS_RADIUS = 0.2
 
 Sampling = Literal["random", "even"]
 
 # Points exactly a radius apart are linked, whichever way their distance rounds.
 _SLACK = 1e-6
 # Evaluation takes as many graphs at a time as keep its largest tensor near this many numbers.
-_PIECE = 2**23
+_PIECE = 2**21
 
 
-@opbench.declare(label="GNO", citation=CITATION, normalise=True)
+@opbench.declare(label="GNO", citation=CITATION, learning_rate=5e-3, normalise=True)
 def build(
     task: opbench.Task,
     *,
     width: PositiveInt = 32,
-    kernel_width: PositiveInt = 64,
+    kernel_width: PositiveInt = 48,
     head_width: PositiveInt = 128,
     layers: PositiveInt = 6,
     nodes: PositiveInt = 32,
-    radius: PositiveFloat = 0.2,
+    radius: Annotated[float, Field(gt=0, le=1)] = 0.25,
     sampling: Sampling = "even",
+    offsets: bool = True,
     plain: bool = False,
 ) -> nn.Module:
     """The graph neural operator of Li et al., at a reduced size."""
     require_one_dimension(task)
-    model = GNO(task, width, kernel_width, head_width, layers, nodes, radius, sampling, plain=plain)
+    model = GNO(
+        task,
+        width,
+        kernel_width,
+        head_width,
+        layers,
+        nodes,
+        radius,
+        sampling,
+        offsets=offsets,
+        plain=plain,
+    )
     model.table_notes = size_notes(
-        "GNO",
         AUTHORS_SIZES,
         width=width,
         kernel_width=kernel_width,
         head_width=head_width,
         layers=layers,
         nodes=nodes,
-        radius=radius,
     )
+    if radius != AUTHORS_RADIUS:
+        model.table_notes += (f"Radius {radius} instead of {AUTHORS_RADIUS}.",)
     if sampling == "even":
         model.table_notes += (
-            "GNO's nodes are evenly spaced from a random start; its authors draw each at random.",
+            "Nodes are evenly spaced from a random start; the authors draw each at random.",
         )
+    if offsets:
+        model.table_notes += (OFFSETS_NOTE,)
     return model
 
 
@@ -89,6 +103,7 @@ class GNO(nn.Module):
         radius: float,
         sampling: Sampling,
         *,
+        offsets: bool,
         plain: bool,
     ) -> None:
         super().__init__()
@@ -101,7 +116,8 @@ class GNO(nn.Module):
         features = task.in_channels + 1
         self.lift = nn.Linear(features, width)
         hidden_sizes = [math.ceil(kernel_width / 2), kernel_width]
-        self.convolution = GraphConvolution(features, hidden_sizes, width)
+        reach = radius if offsets else None
+        self.convolution = GraphConvolution(features, hidden_sizes, width, reach)
         self.head = perceptron([width, head_width, task.out_channels])
 
     def forward_subset(self, inputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -16,13 +16,22 @@ from .shell import perceptron
 Convolve = Callable[[Tensor], Tensor]
 
 FAST_FORM = "neighbour moments in place of per-edge matrices"
+OFFSETS_NOTE = "The kernel reads an edge's scaled offset in place of the sender's coordinate."
 
 
 class GraphConvolution(nn.Module):
-    """`matrices` is κ's last layer, (hidden + 1, input, output), with its bias last."""
+    """`matrices` is κ's last layer, (hidden + 1, input, output), with its bias last.
 
-    def __init__(self, features: int, hidden_sizes: Sequence[int], width: int) -> None:
+    A node's last feature is its coordinate. Given `reach`, the length of the longest edge, κ reads
+    (xⱼ − xᵢ) / reach in place of xⱼ. It can express the same functions either way, but from two
+    nearly equal coordinates a narrow κ is very slow to learn left from right.
+    """
+
+    def __init__(
+        self, features: int, hidden_sizes: Sequence[int], width: int, reach: float | None
+    ) -> None:
         super().__init__()
+        self.reach = reach
         self.pointwise = nn.Linear(width, width)
         self.hidden = perceptron([2 * features, *hidden_sizes]).append(nn.ReLU())
         for layer in self.hidden:
@@ -33,13 +42,20 @@ class GraphConvolution(nn.Module):
             torch.empty(hidden_sizes[-1] + 1, width, width).uniform_(-bound, bound)
         )
 
+    def basis(self, sending: Tensor, receiving: Tensor) -> Tensor:
+        """κ's last hidden vector, (pairs, hidden), from the features at the two ends."""
+        sending, receiving = torch.broadcast_tensors(sending, receiving)
+        place = sending[..., -1:]
+        if self.reach is not None:
+            place = (place - receiving[..., -1:]) / self.reach
+        return self.hidden(torch.cat([sending[..., :-1], place, receiving], dim=-1).flatten(0, -2))
+
     def on_edges(self, features: Tensor, senders: Tensor, receivers: Tensor) -> Convolve:
         """C on (nodes, batch, width), with a matrix for each edge.
 
         `features` is (nodes, batch, features), and `senders` and `receivers` are (edges,).
         """
-        pairs = torch.cat([features[senders], features[receivers]], dim=-1)
-        basis = with_ones(self.hidden(pairs.flatten(0, 1)))
+        basis = with_ones(self.basis(features[senders], features[receivers]))
         matrices = (basis @ self.matrices.flatten(1)).unflatten(1, self.matrices.shape[1:])
         degrees = features.new_zeros(len(features))
         degrees.index_add_(0, receivers, features.new_ones(len(receivers)))
@@ -62,9 +78,8 @@ class GraphConvolution(nn.Module):
         κ's last layer is linear, so it can act once for each node, on the neighbours' mean of
         (κ's last hidden vector) ⊗ v.
         """
-        ends = torch.broadcast_tensors(gather(features)[:, :, None], features[:, None])
         shares = (edges / edges.sum(1, keepdim=True)).view(-1, 1)
-        basis = self.hidden(torch.cat(ends, dim=-1).flatten(0, 2))
+        basis = self.basis(gather(features)[:, :, None], features[:, None])
         basis = torch.cat([basis * shares, shares], dim=1).view(*edges.shape[:2], -1)
 
         def convolve(hidden: Tensor) -> Tensor:

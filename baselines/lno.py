@@ -31,16 +31,20 @@ CITATION = """@article{kovachki2023neural,
 
 AUTHORS_SIZES = {"width": 32, "rank": 4, "kernel_width": 256, "layers": 4, "head_width": 128}
 
+# The authors' coordinate spans [0, 2π].
+_EXTENT = 2 * math.pi
+
 
 @opbench.declare(label="LNO", citation=CITATION, normalise=True)
 def build(
     task: opbench.Task,
     *,
-    width: PositiveInt = 32,
+    width: PositiveInt = 24,
     rank: PositiveInt = 4,
-    kernel_width: PositiveInt = 64,
+    kernel_width: PositiveInt = 96,
     layers: PositiveInt = 4,
     head_width: PositiveInt = 128,
+    spread_kinks: bool = True,
     plain: bool = False,
 ) -> nn.Module:
     """The low-rank neural operator of Li et al., at a reduced size."""
@@ -48,7 +52,6 @@ def build(
     hidden_sizes = [math.ceil(kernel_width / share) for share in (4, 2, 1)]
     model = LNO(task, width, rank, hidden_sizes, layers, head_width, plain=plain)
     model.table_notes = size_notes(
-        "LNO",
         AUTHORS_SIZES,
         width=width,
         rank=rank,
@@ -56,6 +59,10 @@ def build(
         layers=layers,
         head_width=head_width,
     )
+    if spread_kinks:
+        for kernel in model.kernels:
+            kernel.spread_kinks()
+        model.table_notes += ("The kernel networks start with kinks spread over the domain.",)
     return model
 
 
@@ -66,8 +73,18 @@ class LowRankKernel(nn.Module):
         super().__init__()
         self.phi: Any = perceptron([*sizes, width * width * rank])
         self.psi: Any = perceptron([*sizes, width * width * rank])
-        for layer in [*self.phi[1::2], *self.psi[1::2]]:
-            layer.inplace = True
+        for layer in self.modules():
+            if isinstance(layer, nn.ReLU):
+                layer.inplace = True
+
+    @torch.no_grad()
+    def spread_kinks(self) -> None:
+        """Start the kink of each first-layer unit at a random place in the domain.
+
+        PyTorch's start puts most of them near x = 0 or outside, which a narrow layer cannot afford.
+        """
+        for first in (self.phi[0], self.psi[0]):
+            first.bias.copy_(-first.weight[:, -1] * _EXTENT * torch.rand_like(first.bias))
 
     def forward(self, hidden: Tensor, features: Tensor) -> Tensor:
         """K from φ and ψ at every point. Both arguments are (batch, points, channels)."""
@@ -124,8 +141,7 @@ class LNO(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         features = with_coordinates(inputs, self.task)
-        # The authors' coordinate spans [0, 2π].
-        features = torch.cat([features[..., :-1], 2 * math.pi * features[..., -1:]], dim=-1)
+        features = torch.cat([features[..., :-1], _EXTENT * features[..., -1:]], dim=-1)
         hidden = self.lift(features)
         for index, kernel in enumerate(self.kernels):
             integrate = kernel.from_moments if self.fast_form else kernel

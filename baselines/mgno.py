@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 import opbench
 
-from .graphs import FAST_FORM, Convolve, GraphConvolution
+from .graphs import FAST_FORM, OFFSETS_NOTE, Convolve, GraphConvolution
 from .shell import constant, perceptron, require_one_dimension, with_coordinates
 from .sizes import size_notes
 
@@ -36,7 +36,7 @@ AUTHORS_SIZES = {
 }
 
 
-@opbench.declare(label="MGNO", citation=CITATION, normalise=True)
+@opbench.declare(label="MGNO", citation=CITATION, learning_rate=5e-3, normalise=True)
 def build(
     task: opbench.Task,
     *,
@@ -45,6 +45,7 @@ def build(
     least_kernel_width: PositiveInt = 16,
     head_width: PositiveInt = 128,
     cycles: PositiveInt = 4,
+    offsets: bool = True,
     plain: bool = False,
 ) -> nn.Module:
     """The multipole graph neural operator of Li et al., at a reduced size."""
@@ -59,9 +60,8 @@ def build(
     kernel_widths = [
         max(kernel_width // 2**level, least_kernel_width) for level in range(size.bit_length() - 1)
     ]
-    model = MGNO(task, width, kernel_widths, head_width, cycles, plain=plain)
+    model = MGNO(task, width, kernel_widths, head_width, cycles, offsets=offsets, plain=plain)
     model.table_notes = size_notes(
-        "MGNO",
         AUTHORS_SIZES,
         width=width,
         kernel_width=kernel_width,
@@ -69,6 +69,8 @@ def build(
         head_width=head_width,
         cycles=cycles,
     )
+    if offsets:
+        model.table_notes += (OFFSETS_NOTE,)
     return model
 
 
@@ -83,6 +85,7 @@ class MGNO(nn.Module):
         head_width: int,
         cycles: int,
         *,
+        offsets: bool,
         plain: bool,
     ) -> None:
         super().__init__()
@@ -92,7 +95,10 @@ class MGNO(nn.Module):
         features = task.in_channels + 1
         self.lift = nn.Linear(features, width)
         self.convolutions: Any = nn.ModuleList(
-            GraphConvolution(features, [hidden, hidden], width) for hidden in kernel_widths
+            GraphConvolution(
+                features, [hidden, hidden], width, _reach(task, level) if offsets else None
+            )
+            for level, hidden in enumerate(kernel_widths)
         )
         self.head = perceptron([width, head_width, task.out_channels])
 
@@ -119,7 +125,7 @@ class MGNO(nn.Module):
     def convolution_on(self, inputs: Tensor, level: int) -> Convolve:
         """Cₗ on (batch, points, width)."""
         convolution = self.convolutions[level]
-        inputs = inputs[..., :: 2 ** max(level - 1, 0)]
+        inputs = inputs[..., :: _stride(level)]
         batch, _, size = inputs.shape
         # Each grid has its own coordinates, with both ends.
         features = with_coordinates(inputs, replace(self.task, grid=(size,)))
@@ -154,6 +160,18 @@ def edges(size: int, nearest: bool, periodic: bool) -> Tensor:
         return torch.stack([senders % size, receivers])
     linked = (senders >= 0) & (senders < size) & ((senders // 2 - receivers // 2).abs() <= 1)
     return torch.stack([senders, receivers])[:, linked]
+
+
+def _stride(level: int) -> int:
+    """C₀ and C₁ share the finest grid."""
+    return 2 ** max(level - 1, 0)
+
+
+def _reach(task: opbench.Task, level: int) -> float:
+    """The greatest difference of coordinates along an edge, which is 1 where edges wrap."""
+    if level == 0 and task.periodic:
+        return 1.0
+    return (3 if level else 1) / (task.grid[0] // _stride(level) - 1)
 
 
 def _candidates(size: int, nearest: bool) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 
-def size_notes(label: str, authors: Mapping[str, float], **sizes: float) -> tuple[str, ...]:
+def size_notes(authors: Mapping[str, float], **sizes: float) -> tuple[str, ...]:
     """One sentence that names each size that differs, or none if all are the authors'."""
     changed = [name for name in authors if sizes[name] != authors[name]]
     if not changed:
@@ -13,4 +13,4 @@ def size_notes(label: str, authors: Mapping[str, float], **sizes: float) -> tupl
         f"{name.replace('_', ' ')} {sizes[name]} instead of {authors[name]}" for name in changed
     )
     how = "a reduced size" if reduced else "other sizes than its authors'"
-    return (f"{label} runs at {how}: {listing}.",)
+    return (f"Runs at {how}: {listing}.",)

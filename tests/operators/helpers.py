@@ -85,3 +85,10 @@ def graph_lift_and_head(arrays):
     """A golden lift reads (x, a), and ours (a, x)."""
     lift = {"lift.weight": arrays["lift.W"].flip(1), "lift.bias": arrays["lift.b"]}
     return lift | affines(arrays, "head", "head", 2)
+
+
+def fold_offsets(convolution, reach):
+    """Rewrite weights for (aⱼ, (xⱼ − xᵢ) / reach, aᵢ, xᵢ) as weights for (aⱼ, xⱼ, aᵢ, xᵢ)."""
+    weight = convolution.hidden[0].weight.data
+    weight[:, 1] /= reach
+    weight[:, 3] -= weight[:, 1]

@@ -4,6 +4,7 @@ from helpers import (
     assert_fast_equals_plain,
     assert_matches,
     assert_step_needs_no_values,
+    fold_offsets,
     golden,
     graph_convolution,
     graph_lift_and_head,
@@ -33,8 +34,8 @@ def on_points(model, inputs, points):
 @pytest.mark.parametrize("plain", [False, True])
 def test_reproduces_the_authors_outputs(shared, plain):
     arrays = golden(shared, "gno")
-    sizes = {"width": 8, "kernel_width": 24, "head_width": 24, "nodes": 16}
-    model = gno.build(Task((64,)), plain=plain, **gno.AUTHORS_SIZES | sizes).double()
+    sizes = {"width": 8, "kernel_width": 24, "head_width": 24, "nodes": 16, "radius": 0.2}
+    model = gno.build(Task((64,)), offsets=False, plain=plain, **gno.AUTHORS_SIZES | sizes).double()
     model.load_state_dict(
         graph_lift_and_head(arrays) | graph_convolution(arrays, "C", "convolution")
     )
@@ -49,6 +50,12 @@ def test_reproduces_the_authors_outputs(shared, plain):
 @pytest.mark.parametrize("task", [Task((5,)), Task((16,)), Task((21,), 2, 3, periodic=False)])
 def test_fast_equals_plain(task, sampling):
     assert_fast_equals_plain(gno.build, task, sampling=sampling, **SMALL)
+
+
+def test_offsets_only_change_the_first_layers_variables():
+    model, authors = small(16, offsets=True), small(16, offsets=False)
+    fold_offsets(authors.convolution, reach=0.3)
+    assert_matches(model(noise(2, 1, 16)), authors(noise(2, 1, 16)))
 
 
 def test_is_permutation_equivariant():
@@ -105,12 +112,16 @@ def test_evaluation_is_repeatable_and_leaves_the_generator_alone(sampling):
 
 def test_notes_appear_unless_the_options_are_the_authors():
     with torch.device("meta"):
-        model = gno.build(Task((256,)), sampling="random", **gno.AUTHORS_SIZES)
-        reduced, spacing = gno.build(Task((256,)), sampling="even").table_notes
+        model = gno.build(
+            Task((256,)), radius=0.2, sampling="random", offsets=False, **gno.AUTHORS_SIZES
+        )
+        reduced, radius, spacing, offsets = gno.build(Task((256,))).table_notes
     assert parameter_count(model) == 4_798_209
     assert not model.table_notes
     assert "reduced size" in reduced
+    assert radius == "Radius 0.25 instead of 0.2."
     assert "evenly spaced" in spacing
+    assert "offset" in offsets
 
 
 @both_samplings

@@ -58,6 +58,15 @@ def test_kernel_is_linear_and_permutation_equivariant():
     assert_matches(integrate(first[:, order], features[:, order]), expected[:, order])
 
 
+def test_kinks_start_spread_over_the_domain():
+    torch.manual_seed(0)
+    (kernel,) = lno.build(Task((16,)), **SMALL | {"layers": 1, "kernel_width": 400}).kernels
+    for first in (kernel.phi[0], kernel.psi[0]):
+        counts = (-first.bias / first.weight[:, -1]).detach().histc(4, 0, 2 * torch.pi)
+        assert counts.sum() == 100
+        assert counts.min() > 10
+
+
 def test_converges_on_finer_grids():
     model = scrambled(lno.build(Task((16,), periodic=False), **SMALL)).eval()
     coarse, fine = (
@@ -68,13 +77,14 @@ def test_converges_on_finer_grids():
 
 def test_notes_appear_unless_the_sizes_are_the_authors():
     with torch.device("meta"):
-        model = lno.build(Task((256,)), **lno.AUTHORS_SIZES)
-        (reduced,) = lno.build(Task((256,))).table_notes
-        (other,) = lno.build(Task((256,)), **lno.AUTHORS_SIZES | {"rank": 8}).table_notes
+        model = lno.build(Task((256,)), spread_kinks=False, **lno.AUTHORS_SIZES)
+        reduced, kinks = lno.build(Task((256,))).table_notes
+        other, _ = lno.build(Task((256,)), **lno.AUTHORS_SIZES | {"rank": 8}).table_notes
     assert parameter_count(model) == 8_762_593
     assert not model.table_notes
     assert "reduced size" in reduced
-    assert other == "LNO runs at other sizes than its authors': rank 8 instead of 4."
+    assert "kinks" in kinks
+    assert other == "Runs at other sizes than its authors': rank 8 instead of 4."
 
 
 @pytest.mark.parametrize("plain", [False, True])

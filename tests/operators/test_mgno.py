@@ -4,6 +4,7 @@ from helpers import (
     assert_fast_equals_plain,
     assert_matches,
     assert_step_needs_no_values,
+    fold_offsets,
     golden,
     graph_convolution,
     graph_lift_and_head,
@@ -22,7 +23,9 @@ SMALL = {"width": 3, "kernel_width": 4, "least_kernel_width": 3, "head_width": 8
 def test_reproduces_the_authors_outputs(shared, plain):
     arrays = golden(shared, "mgno")
     sizes = {"width": 8, "kernel_width": 64, "head_width": 64}
-    model = mgno.build(Task((64,)), plain=plain, **mgno.AUTHORS_SIZES | sizes).double()
+    model = mgno.build(
+        Task((64,)), offsets=False, plain=plain, **mgno.AUTHORS_SIZES | sizes
+    ).double()
     state = graph_lift_and_head(arrays)
     for level, size in enumerate([64, 64, 32, 16, 8, 4]):
         state |= graph_convolution(arrays, f"C{level}", f"convolutions.{level}")
@@ -55,6 +58,17 @@ def test_edge_counts(size, nearest, periodic, count):
     assert (senders != receivers).all()
 
 
+@pytest.mark.parametrize("periodic", [True, False])
+def test_offsets_only_change_the_first_layers_variables(periodic):
+    task = Task((16,), periodic=periodic)
+    model, authors = (scrambled(mgno.build(task, offsets=on, **SMALL)) for on in (True, False))
+    for level, size in enumerate([16, 16, 8, 4]):
+        senders, receivers = mgno.edges(size, level == 0, periodic)
+        longest = (senders - receivers).abs().max().item()
+        fold_offsets(authors.convolutions[level], reach=longest / (size - 1))
+    assert_matches(model(noise(2, 1, 16)), authors(noise(2, 1, 16)))
+
+
 def test_pooling_undoes_duplication():
     model = scrambled(mgno.build(Task((16,)), **SMALL)).requires_grad_(False)
     model.convolutions.apply(lambda module: [weight.zero_() for weight in module.parameters()])
@@ -66,11 +80,12 @@ def test_pooling_undoes_duplication():
 @pytest.mark.parametrize(("size", "count"), [(256, 9_932_993), (512, 9_932_993 + 74_144)])
 def test_notes_appear_unless_the_sizes_are_the_authors(size, count):
     with torch.device("meta"):
-        model = mgno.build(Task((size,)), **mgno.AUTHORS_SIZES)
-        (reduced,) = mgno.build(Task((size,))).table_notes
+        model = mgno.build(Task((size,)), offsets=False, **mgno.AUTHORS_SIZES)
+        reduced, offsets = mgno.build(Task((size,)), offsets=True).table_notes
     assert parameter_count(model) == count
     assert not model.table_notes
     assert "reduced size" in reduced
+    assert "offset" in offsets
 
 
 @pytest.mark.parametrize("plain", [False, True])
