@@ -6,6 +6,8 @@ import opbench
 
 from . import mcno
 
-build = opbench.declare(label="MCNO+", citation=mcno.CITATION)(
-    partial(mcno.build, sampling="even", periodic_knots=True, activation="gelu")
+build = opbench.declare(label="MCNO+", citation=mcno.CITATION, defaults_for={"2-D": {"knots": 8}})(
+    partial(
+        mcno.build, samples=64, knots=32, sampling="even", periodic_knots=True, activation="gelu"
+    )
 )

@@ -1,7 +1,7 @@
 """From a request to the rows of its table: operators with their names, labels and options."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -156,6 +156,8 @@ def _sweep(entry: Entry, option: str, values: Any) -> list[Entry]:
     if option in entry.settings:
         raise InputError(f"{entry.name}.{option} is given by both --set and --param")
     listed = values.split(",") if isinstance(values, str) else values
+    if not isinstance(listed, Iterable):
+        raise InputError(f"--param {entry.name}.{option} should be a list of values")
     parsed = {str(value): value for value in (entry.parsed(option, each) for each in listed)}
     return [
         replace(

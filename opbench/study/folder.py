@@ -9,9 +9,10 @@ from filelock import FileLock, Timeout
 
 from .. import layout
 from ..errors import InputError
-from ..operators.registry import Operator, changed_code
+from ..operators.recorded import edited_files, operator_of, users_files
+from ..operators.registry import changed_code
 from ..protocol import Protocol
-from ..records import Record, read_record, read_records, write_record
+from ..records import OperatorInfo, Record, read_record, read_records, write_record
 from ..storage import digest
 from ..training.run import Run
 
@@ -81,28 +82,28 @@ class Folder:
         """Records that would mislead beside these runs, even in cells that were not asked for."""
         rows = {run.operator.name: run.record("skipped") for run in runs}
         keys = {(run.operator.name, run.resolution, run.seed): run.key for run in runs}
-        edits: dict[str, str] = {}
-        found = []
-        for path, record in self.current.items():
+        reasons: dict[str, str] = {}
+        for record in self.current.values():
             name = record.operator.name
-            if name in rows:
-                reason = _difference(record, rows[name])
+            if name not in rows:
+                if name not in reasons:
+                    reasons[name] = self._edit_since(record.operator)
+            elif not reasons.get(name):
+                reasons[name] = _difference(record, rows[name])
                 if keys.get((name, record.resolution, record.seed), record.key) != record.key:
-                    reason = reason or "its model changed"
-            else:
-                if name not in edits:
-                    edits[name] = self._edit_since(record)
-                reason = edits[name]
-            if reason:
-                found.append(Outdated(path, reason))
-        return found
+                    reasons[name] = reasons[name] or "its model changed"
+        return [
+            Outdated(path, reason)
+            for path, record in self.current.items()
+            if (reason := reasons[record.operator.name])
+        ]
 
-    def _edit_since(self, record: Record) -> str:
+    def _edit_since(self, info: OperatorInfo) -> str:
         """For a row not asked for: how the user's files have changed, if they are here."""
-        if ":" not in record.operator.source:
+        if not users_files(info.code):
             return ""
         try:
-            changed = changed_code(record.operator.code, operator_of(record, self.path).code)
+            changed = edited_files(info, operator_of(info, self.path))
         except InputError:
             return ""
         return changed and f"{changed} changed"
@@ -154,19 +155,6 @@ class Folder:
 
     def record_of(self, run: Run) -> Record | None:
         return self.current.get(layout.record_path(self.path, run.record("skipped")))
-
-
-def operator_of(record: Record, folder: Path) -> Operator:
-    """A record's operator: its file is sought from the folder, then in the current directory."""
-    source = record.operator.source
-    file, _, attribute = source.rpartition(":")
-    if source.startswith("("):
-        raise InputError(f"{record.operator.name} was passed from Python, and has no file to load")
-    if not file.lower().endswith(".py"):
-        return Operator(source)
-    if (folder / file).is_file():
-        return Operator(source, folder)
-    return Operator(f"{Path(file).name}:{attribute}")
 
 
 def _difference(old: Record, new: Record) -> str:

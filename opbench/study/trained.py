@@ -9,12 +9,11 @@ from torch import nn
 
 from ..errors import InputError
 from ..layout import records_directory, weights_path
-from ..operators.imports import OWN_PACKAGES
-from ..operators.registry import Operator, changed_code
+from ..operators.recorded import edited_files, operator_of
+from ..operators.registry import Operator
 from ..records import Record, read_records
 from ..training.devices import parse_devices
 from ..training.run import Blueprint
-from .folder import operator_of
 
 
 def load(
@@ -64,21 +63,9 @@ def results_in(folder: Path) -> list[Record]:
 def blueprint_of(
     record: Record, folder: Path, build: str | Callable[..., nn.Module] | None = None
 ) -> Blueprint:
-    """Refuses a user's edited files, which might take the same weights and compute something else.
-
-    Libraries and registered operators may be newer: they keep their stored weights working.
-    """
-    operator = Operator(build) if build else operator_of(record, folder)
-    if not build and ":" in record.operator.source:
-        before, now = map(_users_files, (record.operator.code, operator.code))
-        if changed := changed_code(before, now):
-            raise InputError(f"{changed} changed since {record.operator.name} was trained")
-    return Blueprint(record.protocol, record.operator, operator, record.resolution, record.seed)
-
-
-def _users_files(code: dict[str, str]) -> dict[str, str]:
-    return {
-        name: value
-        for name, value in code.items()
-        if name.endswith(".py") and name.partition(".")[0] not in OWN_PACKAGES
-    }
+    """Refuses a user's edited files, which might take the same weights and compute otherwise."""
+    info = record.operator
+    operator = Operator(build) if build else operator_of(info, folder)
+    if not build and (changed := edited_files(info, operator)):
+        raise InputError(f"{changed} changed since {info.name} was trained")
+    return Blueprint(record.protocol, info, operator, record.resolution, record.seed)

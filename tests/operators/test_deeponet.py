@@ -1,8 +1,8 @@
 import pytest
 import torch
-from opbench_baselines.deeponet import build, sensor_indices
 
 from opbench import Task, Unsupported
+from opbench_baselines.deeponet import build, sensor_indices
 
 TASKS = [
     Task((16,)),

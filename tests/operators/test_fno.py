@@ -1,12 +1,12 @@
 import pytest
 import torch
 from neuralop.models import FNO
-from opbench_baselines import fno, fno_modern
-from opbench_baselines.spectra import inverse_real_fft
 from torch.nn import functional
 
 from opbench import Task
 from opbench.training.model import weights_of
+from opbench_baselines import fno, fno_modern
+from opbench_baselines.spectra import inverse_real_fft
 
 
 def strengthened(model):

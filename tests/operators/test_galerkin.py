@@ -1,8 +1,8 @@
 import pytest
 import torch
-from opbench_baselines.galerkin import GalerkinAttention, build, lowest_wavevectors, rotations
 
 from opbench import InputError, Task
+from opbench_baselines.galerkin import GalerkinAttention, build, lowest_wavevectors, rotations
 
 TASKS = [
     Task((16,)),

@@ -1,9 +1,9 @@
 import pytest
 import torch
-from opbench_baselines import linear
 
 from opbench import Task
 from opbench.suites import SUITES
+from opbench_baselines import linear
 
 
 def fitted(task, inputs, targets):

@@ -11,9 +11,9 @@ from helpers import (
     parameter_count,
     scrambled,
 )
-from opbench_baselines import lno
 
 from opbench import Task, Unsupported
+from opbench_baselines import lno
 
 SMALL = {"width": 3, "rank": 2, "kernel_width": 9, "layers": 2, "head_width": 4}
 

@@ -1,10 +1,10 @@
 import pytest
 import torch
 from helpers import affine, affines, assert_matches, golden, noise, parameter_count, scrambled
-from opbench_baselines import mcno
-from opbench_baselines.sampling import draw_by_importance, draw_points
 
 from opbench import Task
+from opbench_baselines import mcno
+from opbench_baselines.sampling import draw_by_importance, draw_points
 
 SMALL = {"width": 9, "samples": 7, "head_width": 5}
 

@@ -12,9 +12,9 @@ from helpers import (
     parameter_count,
     scrambled,
 )
-from opbench_baselines import mgno
 
 from opbench import InputError, Task, Unsupported
+from opbench_baselines import mgno
 
 SMALL = {"width": 3, "kernel_width": 4, "least_kernel_width": 3, "head_width": 8, "cycles": 2}
 

@@ -12,9 +12,9 @@ from helpers import (
     scrambled,
 )
 from numpy.polynomial import legendre
-from opbench_baselines import mwt
 
 from opbench import Task, Unsupported
+from opbench_baselines import mwt
 
 SMALL = {"order": 3, "groups": 2, "modes": 4, "head_width": 5}
 CONVOLUTIONS = {"A": "detail_to_detail", "B": "smooth_to_detail", "C": "detail_to_smooth"}

@@ -3,13 +3,13 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from opbench_baselines.solver import build
 
 from opbench import Task, Unsupported
 from opbench.contract import declaration_of
 from opbench.data.generated import row_streams
 from opbench.suites import SUITES, burgers, kdv
 from opbench.suites.spectral import integrate
+from opbench_baselines.solver import build
 
 
 @cache

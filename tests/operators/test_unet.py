@@ -1,8 +1,8 @@
 import pytest
 import torch
-from opbench_baselines.unet import build, halvings, stencil
 
 from opbench import Task, Unsupported
+from opbench_baselines.unet import build, halvings, stencil
 
 TASKS = [
     Task((16,)),

@@ -12,9 +12,9 @@ from helpers import (
     parameter_count,
     scrambled,
 )
-from opbench_baselines import wno
 
 from opbench import InputError, Task, Unsupported
+from opbench_baselines import wno
 
 SMALL = {"width": 3, "layers": 2, "head_width": 4}
 VERSIONS = {"wno_v1": {}, "wno_v2": {"fine_details": "zero", "activation": "mish"}}

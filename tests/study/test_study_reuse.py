@@ -214,3 +214,14 @@ def test_a_folder_with_the_users_own_table_is_left_alone(trained):
     with pytest.raises(opbench.InputError, match="would be overwritten"):
         trained("linear", out=".")
     assert Path("table.tex").read_text() == "mine"
+
+
+def test_a_settings_file_that_resizes_the_model_takes_its_whole_row_out(trained):
+    Path("sized.py").write_text(
+        "import net\ndef build(task): return net.build(task, width=int(open('width').read()))"
+    )
+    Path("width").write_text("3")
+    trained("sized.py:build", resolutions="16,32")
+    Path("width").write_text("4")
+    assert trained("sized.py:build")
+    assert list(records()) == [("sized.py:build", 16, 0)]
