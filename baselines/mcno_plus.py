@@ -6,8 +6,16 @@ import opbench
 
 from . import mcno
 
-build = opbench.declare(label="MCNO+", citation=mcno.CITATION, defaults_for={"2-D": {"knots": 8}})(
+# The sizes were chosen in 1-D, so in 2-D it keeps those of `mcno`.
+PLANAR_SIZES = {"2-D": {"samples": 100, "knots": 8}}
+
+build = opbench.declare(label="MCNO+", citation=mcno.CITATION, defaults_for=PLANAR_SIZES)(
     partial(
-        mcno.build, samples=64, knots=32, sampling="even", periodic_knots=True, activation="gelu"
+        mcno.build,
+        samples=48,
+        knots=48,
+        sampling="stratified",
+        periodic_knots=True,
+        activation="gelu",
     )
 )
