@@ -73,7 +73,7 @@ SUITE = Suite(
     resolutions=(256, 512, 1024, 2048, 4096, 8192),
     models=PAPER_MODELS,
     quick=Preset(
-        epochs=15, train_size=1000, test_size=100, resolutions=(256, 512), models=TIMED_MODELS
+        epochs=10, train_size=1000, test_size=100, resolutions=(256, 512), models=TIMED_MODELS
     ),
     data=Data(
         generator=GENERATOR,

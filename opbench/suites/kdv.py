@@ -49,7 +49,7 @@ SUITE = Suite(
     resolutions=(128, 256, 512, 1024),
     models=PAPER_MODELS,
     quick=Preset(
-        epochs=15, train_size=1000, test_size=100, resolutions=(128, 256), models=TIMED_MODELS
+        epochs=10, train_size=1000, test_size=100, resolutions=(128, 256), models=TIMED_MODELS
     ),
     data=Data(
         generator=GENERATOR,
