@@ -131,3 +131,26 @@ def test_weights_from_a_gpu_give_their_number_on_the_cpu(project):
     inputs, targets = (torch.tensor(each[-10:, None, ::2]).float() for each in waves().values())
     errors = (opbench.load("out")(inputs).detach() - targets).norm(dim=-1) / targets.norm(dim=-1)
     assert float(errors.mean()) == pytest.approx(only_record().scores.mean(), rel=1e-3)
+
+
+class Awkward(torch.nn.Conv1d):
+    def __init__(self, task, *, habit: str):
+        super().__init__(1, 1, 1)
+        self.habit = habit
+        self.register_buffer("points", torch.arange(task.grid[0]))
+
+    def forward(self, inputs):
+        if self.habit == "breaks" and torch.cuda.is_current_stream_capturing():
+            inputs.sum().item()
+        # Kept with its autograd graph, and indexed by the training grid.
+        self.last = super().forward(inputs[..., self.points])
+        return self.last
+
+
+def test_a_failed_capture_and_a_bad_index_on_another_grid_leave_the_device_usable(project):
+    models = {"breaks": Awkward, "keeps": Awkward, "gno": "gno"}
+    habits = {f"{habit}.habit": habit for habit in ("breaks", "keeps")}
+    options = {"epochs": 2, "train_size": 40, "test_size": 2, "out": "out"}
+    opbench.run("kdv", models=models, set=habits, resolutions=512, device="cuda", **options)
+    assert [records()[name, 512, 0].timing.engine for name in models] == ["eager", "graph", "graph"]
+    assert "IndexError" in records()["keeps", 512, 0].scores.transfer[128]

@@ -44,7 +44,7 @@ class Operator:
         elif callable(given):
             inner = getattr(given, "func", given)
             self.name = self.attribute = getattr(inner, "__name__", type(inner).__name__)
-            self.given = CALLABLE + self.name
+            self.given = self.target = CALLABLE + self.name
             self._build, self._fingerprint = given, Fingerprint(given)
             self.code = self._fingerprint.code
         else:
@@ -89,6 +89,8 @@ class Operator:
         else:
             root = None if given in names else self.directory
             self._local = LocalCode(root, package=location.partition(".")[0])
+        # Two modules of a package can reach the very same files, so the code alone is no identity.
+        self.target = f"{location}:{self.attribute}"
         try:
             module = self._local.load(location, self.file)
         except (Exception, SystemExit) as error:

@@ -10,6 +10,7 @@ import torch
 from ..data.files import FileSource
 from ..errors import InputError
 from ..layout import records_directory
+from ..records import Record
 from ..report import Summary
 from ..report.outputs import write_outputs
 from ..training.devices import device_name, parse_devices
@@ -145,16 +146,20 @@ class Study:
                         progress.finish(run, record)
                     self._rewrite_tables()
 
-    def _time(self) -> None:
-        """Time, alone, the runs that have no time yet, or have one from the other engine."""
-        eager = self.request.engine == "eager"
+    def _untimed(self) -> list[tuple[Run, Record]]:
+        """Finished runs that have no time yet, or have one from the other engine."""
+        eager, untimed = self.request.engine == "eager", []
         for each in self.plan:
             record = self.folder.record_of(each.run)
-            if record is None or record.status != "ok":
-                continue
-            timing = record.timing
-            if not timing or eager != (timing.engine == "eager" and not timing.fallback):
-                retime_record(self.folder, record, each.run, self.devices[0], self.request.engine)
+            if record and record.status == "ok":
+                timing = record.timing
+                if not timing or eager != (timing.engine == "eager" and not timing.fallback):
+                    untimed.append((each.run, record))
+        return untimed
+
+    def _time(self) -> None:
+        for run, record in self._untimed():
+            retime_record(self.folder, record, run, self.devices[0], self.request.engine)
 
     def _submit(self) -> None:
         # The queue is read first, so that a job which ends in between is not taken for lost.
@@ -177,8 +182,11 @@ class Study:
                 f"SLURM: {len(fresh)} submitted, {waiting} already queued or running. "
                 "Run the same command again to collect them."
             )
-        elif any(each.scores and not each.timing for each in self.folder.current.values()):
-            say(f"Jobs without a GPU of their own are not timed: run `opbench time {self.path}`.")
+        elif untimed := self._untimed():
+            say(
+                f"Runs without a time from the {self.request.engine} engine: {len(untimed)}. On a "
+                f"quiet node, run `opbench time {self.path} --engine {self.request.engine}`."
+            )
 
 
 def _devices(request: Request) -> list[torch.device]:

@@ -159,7 +159,7 @@ class Folder:
 
 def _difference(old: Record, new: Record) -> str:
     """Why two records cannot stand in one row, or nothing if they can."""
-    if old.operator.source.rpartition(":")[2] != new.operator.source.rpartition(":")[2]:
+    if Path(old.operator.source).name != Path(new.operator.source).name:
         return f"it was {old.operator.source}"
     if changed := changed_code(old.operator.code, new.operator.code):
         return f"{changed} changed"

@@ -26,7 +26,7 @@ def in_turn(runs: Sequence[Run], device: torch.device, on_progress: OnProgress) 
     """Yield each run once its record waits to be collected."""
     for run in runs:
         on_progress(run, 0)
-        perform(run, device, alone=True, on_progress=partial(on_progress, run))
+        perform(run, device, alone={"cpu", "cuda"}, on_progress=partial(on_progress, run))
         yield run
 
 
@@ -35,7 +35,8 @@ def side_by_side(
 ) -> Finished:
     """The same, with a fresh process for each run, so that its death costs no other."""
     slots = [devices[index % len(devices)] for index in range(min(jobs, len(runs)))]
-    threads = max(1, torch.get_num_threads() // len(slots))
+    # By `jobs` and not by the runs left, since a resumed run must round as it did before.
+    threads = max(1, torch.get_num_threads() // jobs)
     waiting = list(runs)
     active: dict[int, tuple[Run, subprocess.Popen]] = {}
     try:
@@ -43,7 +44,7 @@ def side_by_side(
             for slot, device in enumerate(slots):
                 if slot not in active and waiting:
                     # A CPU worker has only some of the cores, so its times are not the machine's.
-                    alone = device.type == "cuda" and slots.count(device) == 1
+                    alone = {"cuda"} if slots.count(device) == 1 else set()
                     run = waiting.pop(0)
                     active[slot] = run, _start(Job(run, str(device), alone=alone), threads)
             time.sleep(POLL_SECONDS)

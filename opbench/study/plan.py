@@ -59,7 +59,13 @@ def _plan_entry(request: Request, setting: Setting, entry: Entry) -> list[Planne
         settled = None
         for seed in dict.fromkeys(request.seeds):
             # All that decides the result. Names, labels, order and the device do not.
-            deciding = [protocol.identity(), HARNESS, entry.operator.attribute, info.code, shapes]
+            deciding: list[object] = [
+                protocol.identity(),
+                HARNESS,
+                entry.operator.target,
+                info.code,
+                shapes,
+            ]
             deciding += [info.options, info.recipe.model_dump(), resolution, seed]
             run = Run(
                 **{**vars(blueprint), "seed": seed},

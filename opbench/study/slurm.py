@@ -66,7 +66,7 @@ def submit(runs: Sequence[Run], request: Request) -> None:
         setup=[f"export OMP_NUM_THREADS={request.cpus}"],
     )
     # SLURM gives a job its GPU to itself, but its cores share caches and memory with other jobs.
-    device, alone = ("cuda:0", True) if request.gpus else ("cpu", False)
+    device, alone = "cuda:0" if request.gpus else "cpu", {"cuda"}
     for start in range(0, len(runs), ARRAY_SIZE):
         batch = runs[start : start + ARRAY_SIZE]
         try:

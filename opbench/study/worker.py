@@ -18,7 +18,7 @@ from ..training.run import Run
 class Job:
     """A run, packed so that it is unpacked only once imports work as they did for the command."""
 
-    def __init__(self, run: Run, device: str, *, alone: bool) -> None:
+    def __init__(self, run: Run, device: str, *, alone: set[str]) -> None:
         self.path = [str(Path(each).resolve()) for each in sys.path]
         try:
             self.packed = cloudpickle.dumps(run)

@@ -21,24 +21,34 @@ def make_step(model: Model, rows: Rows, recipe: Recipe, engine: Engine) -> Step:
     return Step(model, rows, recipe, engine)
 
 
+@contextmanager
+def _on_side_stream(device: torch.device) -> Iterator[None]:
+    """For the trials too, since autograd remembers the stream that a weight was used on."""
+    if device.type != "cuda":
+        yield
+        return
+    torch.cuda.synchronize(device)
+    try:
+        with torch.cuda.stream(torch.cuda.Stream(device)):
+            yield
+    finally:
+        torch.cuda.synchronize(device)
+
+
 def capture_cuda_graph(action: Action) -> Action:
     """Returns the replay. The warm-up really runs `action`; the capture itself runs nothing."""
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        # These create cuFFT plans, cached constants and Adam's state.
-        for _ in range(3):
-            action()
-        # A capture that fails half way can leave the device unusable, so look for trouble first.
-        with warnings.catch_warnings(action="ignore"):
-            torch.cuda.set_sync_debug_mode("error")
-        try:
-            action()
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    torch.cuda.current_stream().wait_stream(side)
+    # These create cuFFT plans, cached constants and Adam's state.
+    for _ in range(3):
+        action()
+    # A capture that fails half way can leave the device unusable, so look for trouble first.
+    with warnings.catch_warnings(action="ignore"):
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        action()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side):
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
         action()
     return graph.replay
 
@@ -60,15 +70,21 @@ class GraphStep(Step):
 
     def prepare(self) -> None:
         everything = torch.arange(len(self.rows.inputs), device=self.device)
+        # A short last batch has its own graph, since padding would change the loss.
+        sizes = sorted({len(batch) for batch in everything.split(self.recipe.batch_size)})
         try:
-            # A short last batch has its own graph, since padding would change the loss.
-            for size in sorted({len(batch) for batch in everything.split(self.recipe.batch_size)}):
-                self._add_graph([everything.roll(shift * size)[:size] for shift in range(4)])
+            with _on_side_stream(self.device):
+                for size in sizes:
+                    self._add_graph([everything.roll(shift * size)[:size] for shift in range(4)])
         except RuntimeError as error:
-            self._graphs.clear()
+            self.release()
             self.engine, self.fallback = "eager", summary_of(error)
         else:
             self.engine = "graph"
+
+    def release(self) -> None:
+        self._graphs.clear()
+        self.optimiser.clear_gradients()
 
     def __call__(self, batch: Tensor) -> None:
         if len(batch) in self._graphs:
@@ -111,7 +127,9 @@ class GraphStep(Step):
                 self.loss_total.zero_()
                 self(batch)
                 losses.append(self.loss_total.clone())
-            return torch.stack(losses), state() - start
+            end = state()
+            # An attention mask holds infinities, whose difference is not a number.
+            return torch.stack(losses), torch.where(end == start, 0, end - start)
 
     @contextmanager
     def _undone(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Callable, Container
+from contextlib import suppress
 from typing import Any
 
 import safetensors.torch
@@ -9,8 +10,8 @@ import torch
 from filelock import FileLock
 
 from ..errors import Unsupported, show_traceback, summary_of
-from ..layout import weights_path, work_path
-from ..records import Metric, Record, Scores, Timing, write_record
+from ..layout import record_path, weights_path, work_path
+from ..records import DamagedRecord, Metric, Record, Scores, read_record, write_record
 from ..storage import write_file
 from . import metrics
 from .checkpoint import Position, load_checkpoint
@@ -26,16 +27,17 @@ STORAGE_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
 
 
 def perform(
-    run: Run, device: torch.device, *, alone: bool, on_progress: Callable[[float], None]
+    run: Run, device: torch.device, *, alone: Container[str], on_progress: Callable[[float], None]
 ) -> None:
     """Train, score, and leave the record in the folder's work area for the study to collect.
 
-    `alone` says that no other run shares the device, so that the epochs' times may be kept.
+    `alone` holds the kinds of device ("cpu", "cuda") that no other run shares. Only times taken on
+    those are kept.
     """
     finished = work_path(run.folder, run.key, "json")
     # A job on a cluster may be working on this very run.
     with FileLock(work_path(run.folder, run.key, "lock")):
-        if finished.exists():
+        if finished.exists() or _is_collected(run):
             return
         found: dict[str, Any] = {"environment": environment(device)}
         try:
@@ -49,6 +51,15 @@ def perform(
                 raise
             record = failure(run, error, **found)
         write_record(finished, record)
+
+
+def _is_collected(run: Run) -> bool:
+    """A job that starts late must not replace the weights behind a record."""
+    try:
+        record = read_record(record_path(run.folder, run.record("skipped")))
+    except DamagedRecord:
+        return False
+    return (record.key, record.status) == (run.key, "ok")
 
 
 def failure(
@@ -68,7 +79,7 @@ def failure(
 def _train_and_score(
     run: Run,
     device: torch.device,
-    alone: bool,
+    alone: Container[str],
     on_progress: Callable[[float], None],
     found: dict[str, Any],
 ) -> None:
@@ -106,19 +117,21 @@ def _train_and_score(
             checkpoint=checkpoint,
             on_progress=on_progress,
         )
+        step.release()
     weights = safetensors.torch.save(weights_of(model.essential))
     scores = _score(run, model, training, scored)
     write_file(weights_path(run.folder, run.key), weights)
 
     # The first epoch in any process warms up. Where that leaves none, the study times the run.
     lone = len(seconds) == 1 and not found["resumed_from_epoch"]
-    timing: Timing | None = None
-    if alone and (step is None or lone or len(seconds) > 1):
+    if device.type in alone and (step is None or lone or len(seconds) > 1):
         kept = seconds if lone else seconds[1:]
-        timing = timing_of(
-            run, model, training, step, kept, engine=run.engine, includes_warm_up=lone
-        )
-    found.update(scores=scores, timing=timing)
+        # No fault in timing may cost a finished run. The study's own pass meets it, and shows it.
+        with suppress(Exception):
+            found["timing"] = timing_of(
+                run, model, training, step, kept, engine=run.engine, includes_warm_up=lone
+            )
+    found["scores"] = scores
 
 
 def _departures(model: Model) -> list[str]:
@@ -173,6 +186,12 @@ def _transfer(
 ) -> dict[Metric, float] | str:
     try:
         rows = _scored_rows(run, resolution, device)
+        if device.type == "cuda":
+            # An index past the grid's end raises on a CPU, but disables a GPU for the process.
+            on_host = run.model()
+            on_host.load_state_dict(weights_of(model))
+            metrics.predict(on_host, rows.inputs[:1].cpu())
+            use_full_precision()
         predictions = metrics.predict(model, rows.inputs)
     except Exception as error:  # most models that are tied to a grid just fail on another
         return summary_of(error)

@@ -18,10 +18,12 @@ from .model import Model, build_model
 from .steps import Engine
 
 # The code that decides a result. Runs trained by another version of it are not reused.
+_HERE = Path(__file__).parent
 HARNESS = digest(
     [
-        (Path(__file__).parent / f"{name}.py").read_text(encoding="utf-8")
-        for name in ("loop", "metrics", "model", "optimiser", "steps", "../protocol")
+        path.read_text(encoding="utf-8")
+        for path in (*sorted(_HERE.glob("*.py")), _HERE.parent / "protocol.py")
+        if path.stem not in ("timer", "timing")
     ]
 )
 

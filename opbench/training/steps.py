@@ -33,6 +33,9 @@ class Step:
     def prepare(self) -> None:
         """Called once, after any checkpoint is loaded and before the first step."""
 
+    def release(self) -> None:
+        """Called after the last step, to free whatever only stepping needs."""
+
     def __call__(self, batch: Tensor) -> None:
         """`batch` holds row numbers, on the device."""
         self.compute_gradients(batch)

@@ -1,8 +1,11 @@
 """Counts what a piece of torch code does. Unlike times, the counts are the same on every run."""
 
 import weakref
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -38,10 +41,10 @@ class Tally(TorchDispatchMode):
         name = func.overloadpacket.__name__
         if name in HOST_READS:
             self.host_reads.add("item" if name == "_local_scalar_dense" else name)
-        elif name == "index" and any("bool" in str(each.dtype) for each in _tensors(args[1])):
+        elif name == "index" and any(each.dtype == torch.bool for each in _tensors(args[1])):
             self.host_reads.add("indexing by a mask")
-        given = {each.untyped_storage().data_ptr() for each in _tensors((args, kwargs))}
-        for storage in (each.untyped_storage() for each in _tensors(result)):
+        given = {storage.data_ptr() for storage in _storages((args, kwargs))}
+        for storage in _storages(result):
             if storage.data_ptr() not in given:
                 given.add(storage.data_ptr())
                 self.allocated_bytes += storage.nbytes()
@@ -55,6 +58,13 @@ class Tally(TorchDispatchMode):
 
 
 def _tensors(tree: Any) -> list[Tensor]:
-    """The dense tensors in nested arguments; others have no single storage."""
-    leaves = tree_leaves(tree)
-    return [each for each in leaves if isinstance(each, Tensor) and "strided" in str(each.layout)]
+    return [each for each in tree_leaves(tree) if isinstance(each, Tensor)]
+
+
+def _storages(tree: Any) -> Iterator[torch.UntypedStorage]:
+    for tensor in _tensors(tree):
+        # Sparse tensors and those of torch.func have no memory of their own to point at.
+        with suppress(RuntimeError):
+            storage = tensor.untyped_storage()
+            storage.data_ptr()
+            yield storage

@@ -85,6 +85,7 @@ def time_alone(
             step = make_step(model, rows, blueprint.operator.recipe, engine)
             step.prepare()
             seconds = _time_epochs(step)
+            step.release()
         return timing_of(blueprint, model, rows, step, seconds, engine=engine)
 
 

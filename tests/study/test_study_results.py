@@ -11,6 +11,7 @@ from studies import TINY, only_record, records, waves, weights
 import opbench
 from opbench.data.generated import GeneratedSource
 from opbench.study.api import carry_out, run_request
+from opbench.training import timing
 from opbench.training.devices import use_full_precision
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -230,3 +231,21 @@ class Net(torch.nn.Conv1d):
 """)
     assert list(opbench.run(models="quick.py:Net", **TINY).status) == ["ok"]
     use_full_precision()
+
+
+def test_a_fault_in_timing_does_not_cost_the_trained_run(monkeypatch, capsys):
+    monkeypatch.setattr(timing, "_peak_memory", lambda *_: 1 / 0)
+    opbench.run(models="net.py:build", **TINY)
+    assert (only_record().status, only_record().timing) == ("ok", None)
+    assert "could not be timed: ZeroDivisionError" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_model_that_uses_torch_func_is_timed():
+    class Derivative(torch.nn.Conv1d):
+        def forward(self, inputs):
+            _, slope = torch.func.jvp(lambda x: 2 * torch.tanh(x), (inputs,), (inputs,))
+            return super().forward(slope)
+
+    opbench.run(models=lambda task: Derivative(1, 1, 1), **TINY)
+    assert only_record().timing.peak_memory_bytes > 0

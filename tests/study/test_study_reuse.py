@@ -13,6 +13,8 @@ from studies import TINY, only_record, records, waves
 import opbench
 from opbench.operators.registry import Operator
 from opbench.study import local, plan
+from opbench.study.api import run_request
+from opbench.study.conduct import Study
 from opbench.training import run as runs
 
 USES_HELPER = """
@@ -225,3 +227,21 @@ def test_a_settings_file_that_resizes_the_model_takes_its_whole_row_out(trained)
     Path("width").write_text("4")
     assert trained("sized.py:build")
     assert list(records()) == [("sized.py:build", 16, 0)]
+
+
+def test_two_modules_of_a_package_that_reach_the_same_files_are_two_operators(trained):
+    Path("family").mkdir()
+    Path("family/__init__.py").write_text("from . import one, two")
+    for name, slope in [("one", 0.1), ("two", 0.9)]:
+        Path(f"family/{name}.py").write_text(USES_HELPER.format(top=f"SLOPE = {slope}", inside=""))
+    assert len(trained("family.one:build,family.two:build")) == 2
+    assert len({each.scores.mean() for each in records().values()}) == 2
+
+
+def test_a_job_that_starts_after_its_run_was_collected_does_nothing(trained):
+    trained("net.py:build")
+    (planned,) = Study(run_request({**TINY, "epochs": 1, "models": "net.py:build"})).plan
+    (weights,) = Path("out/weights").iterdir()
+    weights.write_bytes(b"as collected")
+    local.perform(planned.run, torch.device("cpu"), alone=(), on_progress=print)
+    assert weights.read_bytes() == b"as collected"

@@ -123,3 +123,14 @@ def test_a_step_that_a_graph_would_get_wrong_runs_eagerly_and_says_why(tmp_path,
     torch.testing.assert_close(weights_of(graph.model), before, rtol=0, atol=0)
     graph(torch.arange(4))
     assert not torch.equal(graph.model.operator.weight, before["operator.weight"])
+
+
+def test_a_mask_of_infinities_does_not_prevent_a_capture():
+    def build(task):
+        model = nn.Conv1d(1, 1, 1)
+        model.register_buffer("mask", torch.tensor([0, -torch.inf]))
+        return model
+
+    graph, _ = steps_of(build)
+    graph.prepare()
+    assert graph.engine == "graph"
