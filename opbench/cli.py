@@ -177,6 +177,10 @@ def _leave(status: int, message: object) -> None:
 def main() -> None:
     try:
         app()
+    except SystemExit as leaving:
+        if leaving.code == 130:
+            _leave(130, "interrupted. The same command goes on from the last checkpoint.")
+        raise
     except InputError as error:
         _leave(2, error)
     except OSError as error:

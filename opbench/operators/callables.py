@@ -9,13 +9,14 @@ import functools
 import sys
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
 
 from ..storage import digest
-from .imports import OWN_PACKAGES, Imports, is_installed
+from .imports import IMPORTERS, Imports, is_local
 
 # Bookkeeping that differs between processes or cells, and decides nothing.
 INCIDENTAL = {
@@ -36,7 +37,7 @@ class Fingerprint:
         # The user's modules that it reaches, which workers must get from memory too.
         self.modules: set[ModuleType] = set()
         self._seen: dict[int, tuple[int, object]] = {}
-        self.code = {"(callable)": digest(self._describe(build)), **self.imports.code}
+        self.imports.code["(callable)"] = digest(self._describe(build))
 
     def _describe(self, value: Any) -> Any:
         """Something that JSON can hold, and that changes whenever `value`'s behaviour may."""
@@ -99,6 +100,7 @@ class Fingerprint:
         used = {}
         for instruction in _instructions(function.__code__):
             name = instruction.argval
+            self.imports.computed |= isinstance(name, str) and name in IMPORTERS
             if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and name in function.__globals__:
                 used[name] = function.__globals__[name]
             elif instruction.opname == "IMPORT_NAME":
@@ -113,7 +115,7 @@ class Fingerprint:
         if module is None or module.__name__ == "__main__":
             return True
         file = vars(module).get("__file__")
-        if file and not is_installed(file) and module.__name__.split(".")[0] not in OWN_PACKAGES:
+        if file and is_local(module.__name__, Path(file)):
             self.modules.add(module)
             return True
         self.imports.add_module(module.__name__)

@@ -5,7 +5,7 @@ import importlib.util
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -17,6 +17,7 @@ from ..storage import digest
 # The harness has a digest of its own, and pydantic only annotates options.
 IGNORED = {"opbench", "pydantic", "__main__"}
 OWN_PACKAGES = ("opbench", "opbench_baselines")
+IMPORTERS = ("import_module", "__import__")
 
 
 def is_installed(path: str | Path) -> bool:
@@ -24,6 +25,11 @@ def is_installed(path: str | Path) -> bool:
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     parts = Path(path).parts
     return "site-packages" in parts or any(Path(path).is_relative_to(each) for each in libraries)
+
+
+def is_local(name: str, path: Path) -> bool:
+    """Whether a module is the user's own."""
+    return name.partition(".")[0] not in OWN_PACKAGES and not is_installed(path)
 
 
 def library_version(package: str) -> dict[str, str]:
@@ -49,6 +55,8 @@ class Imports:
         self.files: dict[str, Path] = {}
         # For each module a digest of its file, and for each library its version.
         self.code: dict[str, str] = {}
+        # Whether some import's name is computed, so that only running the code can reveal it.
+        self.computed = False
 
     def add_file(self, name: str, path: Path) -> None:
         if name in self.files:
@@ -60,7 +68,18 @@ class Imports:
         # A file that does not parse is reported when it is imported, with its traceback.
         with suppress(SyntaxError, ValueError):
             for imported in _imported_names(ast.parse(content), package):
-                self.add_module(imported)
+                if imported is None:
+                    self.computed = True
+                else:
+                    self.add_module(imported)
+
+    def add_loaded(self, names: Iterable[str], under: Sequence[str] = ("",)) -> None:
+        """Add those of these loaded modules that are the user's own, and lie `under` a folder."""
+        for name in sorted(set(names) - IGNORED):
+            origin = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+            path = Path(origin)
+            if origin.startswith(tuple(under)) and is_local(name, path) and path.is_file():
+                self.add_file(name, path)
 
     def add_module(self, name: str) -> None:
         """Add a module and the packages above it. A name that is no module is passed over."""
@@ -95,8 +114,8 @@ def _specs(name: str) -> Iterator[ModuleSpec]:
             spec.name = child
 
 
-def _imported_names(tree: ast.AST, package: str) -> Iterator[str]:
-    """Also those inside functions, and literal names given to `import_module`."""
+def _imported_names(tree: ast.AST, package: str) -> Iterator[str | None]:
+    """Also those inside functions, and those given to `import_module`: None if computed."""
     for node in ast.walk(tree):
         match node:
             case ast.Import(names=names):
@@ -105,6 +124,7 @@ def _imported_names(tree: ast.AST, package: str) -> Iterator[str]:
                 with suppress(ImportError):
                     base = importlib.util.resolve_name("." * level + (module or ""), package)
                     yield from (f"{base}.{each.name}" for each in names)
-            case ast.Call(func=function, args=[ast.Constant(value=str(name)), *_]):
-                if ast.unparse(function).endswith(("import_module", "__import__")):
-                    yield name
+            case ast.Call(func=function, args=[argument, *_]):
+                if ast.unparse(function).endswith(IMPORTERS):
+                    name = getattr(argument, "value", None)
+                    yield name if isinstance(name, str) and name[:1] != "." else None

@@ -30,4 +30,5 @@ def users_files(code: dict[str, str]) -> dict[str, str]:
 
 
 def edited_files(info: OperatorInfo, operator: Operator) -> str:
+    operator.notice_imports(info.code)
     return changed_code(users_files(info.code), users_files(operator.code))

@@ -2,14 +2,16 @@
 
 import inspect
 import os
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
+from torch import nn
 
 from ..contract import declaration_of
 from ..errors import InputError
@@ -41,15 +43,41 @@ class Operator:
         if isinstance(given, str):
             self.given = given
             self._build = self._import(given)
+        elif isinstance(given, nn.Module):
+            raise InputError(
+                f"give a function or class that builds a model from a task, not a built "
+                f"{type(given).__name__}: each resolution and seed needs a fresh one"
+            )
         elif callable(given):
             inner = getattr(given, "func", given)
             self.name = self.attribute = getattr(inner, "__name__", type(inner).__name__)
             self.given = self.target = CALLABLE + self.name
             self._build, self._fingerprint = given, Fingerprint(given)
-            self.code = self._fingerprint.code
+            self._imports = self._fingerprint.imports
         else:
             raise InputError(f"{given!r} is not an operator: give a name or a callable")
         self._adopt_interface()
+
+    @property
+    def code(self) -> dict[str, str]:
+        return dict(self._imports.code)
+
+    @property
+    def imports_by_computed_names(self) -> bool:
+        return self._imports.computed
+
+    def notice_imports(self, recorded: Iterable[str] = ()) -> None:
+        """Add modules imported by computed names: those loaded by now, or else those `recorded`."""
+        if not self._imports.computed:
+            return
+        known = set(self._imports.files)
+        for name in recorded:
+            if name.endswith(".py") and name.removesuffix(".py") not in known:
+                self._imports.add_module(name.removesuffix(".py"))
+        if not recorded:
+            self._imports.add_loaded(sys.modules, self._local.roots if self._local else [""])
+        if self._local:
+            self._local.forget(set(self._imports.files) - known)
 
     @property
     def label(self) -> str:
@@ -87,8 +115,8 @@ class Operator:
             self.name, self.module = f"{self.file.name}:{self.attribute}", self.file.stem
             self._local, location = _locate(self.file)
         else:
-            root = None if given in names else self.directory
-            self._local = LocalCode(root, package=location.partition(".")[0])
+            roots = [] if given in names else [self.directory]
+            self._local = LocalCode(roots, package=location.partition(".")[0])
         # Two modules of a package can reach the very same files, so the code alone is no identity.
         self.target = f"{location}:{self.attribute}"
         try:
@@ -98,7 +126,7 @@ class Operator:
             if missing and not self.file and f"{location}.".startswith(f"{missing}."):
                 raise InputError(f"no module named {location!r}") from error
             self.error, module = error, None
-        self.code = self._local.imports.code
+        self._imports = self._local.imports
         return None if module is None else _find(module, self.attribute, given)
 
     def _adopt_interface(self) -> None:
@@ -128,9 +156,16 @@ class Operator:
 def _locate(file: Path) -> tuple[LocalCode, str]:
     """Where a file's neighbours are found, and the name to run it under."""
     name = file.stem.replace(".", "_")
+    if re.search(rb"^\s*from\s+\.", file.read_bytes(), re.MULTILINE):
+        # Relative imports need it to run as part of its package.
+        top = file.parent
+        while (top.parent / "__init__.py").is_file() and top != top.parent:
+            top = top.parent
+        package = ".".join(file.parent.relative_to(top.parent).parts)
+        return LocalCode([file.parent, top.parent]), f"{package}.{name}"
     # A file called random.py or torch.py must not take the place of the real one.
     taken = name in sys.stdlib_module_names or name in ("torch", "numpy", "opbench")
-    return LocalCode(file.parent), f"{name}_operator" if taken else name
+    return LocalCode([file.parent]), f"{name}_operator" if taken else name
 
 
 def _find(module: Any, attribute: str, given: str) -> Callable[..., Any]:
@@ -153,6 +188,7 @@ def _find(module: Any, attribute: str, given: str) -> Callable[..., Any]:
 
 def _reimported(given: str, directory: Path, code: dict[str, str]) -> Operator:
     operator = Operator(given, directory)
+    operator.notice_imports(code)
     if changed := changed_code(code, operator.code):
         operator.error = InputError(f"{changed} changed after the command began; run it again")
     return operator
@@ -165,4 +201,5 @@ def _unpickled(content: bytes) -> Operator:
 def changed_code(old: dict[str, str], new: dict[str, str]) -> str:
     """The files and libraries that differ between two fingerprints, in words."""
     names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
-    return ", ".join(names).replace(CALLABLE.strip(), "its code")
+    shown = (re.sub(r"\.(?=.*\.py$)", "/", name) for name in names)
+    return ", ".join(shown).replace(CALLABLE.strip(), "its code")

@@ -97,11 +97,13 @@ def _with_sweeps_joined(labels: list[str], results: Results) -> list[str]:
 
 def _notes_of(record: Record, results: Results, timed: bool) -> Iterator[str]:
     operator = record.operator
-    if changed := {k: v for k, v in operator.changed_options.items() if k not in operator.swept}:
+    own = dict(set(operator.recipe) - set(results.protocol.recipe))
+    # The row's heading gives a swept value, and the departures give its own recipe.
+    told = {*operator.swept, *own.keys() - operator.options.keys()}
+    if changed := {k: v for k, v in operator.changed_options.items() if k not in told}:
         yield f"Run with {options_text(changed)}"
     yield from record.departures
-    if not record.departures and operator.recipe != results.protocol.recipe:
-        own = dict(set(operator.recipe) - set(results.protocol.recipe))
+    if not record.departures and own:
         yield f"Departs from the shared recipe with {options_text(own)}"
     yield from record.notes
     if timed and record.timing:

@@ -1,6 +1,7 @@
 """Which entries of a column are set in bold."""
 
 import math
+from itertools import takewhile
 from statistics import fmean, stdev
 
 from .numerals import error_text
@@ -10,8 +11,8 @@ def bold_rule(several_seeds: bool) -> str:
     if not several_seeds:
         return "Bold: the lowest error of a column, and any that prints the same."
     return (
-        "Bold: the lowest mean of a column, any that prints the same, and any under twice the "
-        "lowest that is within two standard errors of their difference."
+        "Bold: the lowest mean of a column, and the next ones for as long as they print the same, "
+        "or are under twice the lowest and within two standard errors of their difference."
     )
 
 
@@ -20,8 +21,9 @@ def best_entries(column: list[list[float]]) -> set[int]:
     entries = {position: errors for position, errors in enumerate(column) if errors}
     if len(entries) < 2:
         return set()
-    best = min(entries.values(), key=fmean)
-    return {position for position, errors in entries.items() if _ties(errors, best)}
+    ranked = sorted(entries, key=lambda position: fmean(entries[position]))
+    # In order of their means, so that no noisy entry is bold while a better one is not.
+    return set(takewhile(lambda position: _ties(entries[position], entries[ranked[0]]), ranked))
 
 
 def _ties(errors: list[float], best: list[float]) -> bool:

@@ -9,7 +9,7 @@ import torch
 
 from ..data.files import FileSource
 from ..errors import InputError
-from ..layout import records_directory
+from ..layout import records_directory, work_path
 from ..records import Record
 from ..report import Summary
 from ..report.outputs import write_outputs
@@ -83,7 +83,9 @@ class Study:
         left = self._left()
         rows: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for each in self.plan:
-            state = "to train" if not self.folder.reusable(each.run) else "done"
+            begun = work_path(self.path, each.run.key, "checkpoint").exists()
+            state = "to resume" if begun else "to train"
+            state = "done" if self.folder.reusable(each.run) else state
             state = outcome(each.settled) if each.settled else state
             rows[each.run.operator.name][state].append(each.run.resolution)
         where = "SLURM" if self.request.slurm else " and ".join(map(device_name, self.devices))

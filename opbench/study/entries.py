@@ -64,7 +64,10 @@ class Entry:
                 changed[name] = target[name] = value
         for name, parameter in own.items():
             if parameter.default is parameter.empty and name not in options:
-                raise InputError(f"{self.name} needs --set {self.name}.{name}=VALUE")
+                raise InputError(
+                    f"{self.name} is called as build(task, **options), and its {name} has no "
+                    f"default: wrap it in such a function, or give --set {self.name}.{name}=VALUE"
+                )
         return options, changed, shared.model_copy(update=recipe)
 
     def info(self, protocol: Protocol, source: str, *, suite: str) -> OperatorInfo:

@@ -39,6 +39,10 @@ def _plan_entry(request: Request, setting: Setting, entry: Entry) -> list[Planne
     protocol = setting.protocol
     source = entry.operator.source(setting.folder)
     info = entry.info(protocol, source, suite=request.suite or "")
+    if entry.operator.imports_by_computed_names:
+        _exercise(Blueprint(protocol, info, entry.operator, setting.resolutions[0], seed=0))
+        entry.operator.notice_imports()
+        info = info.model_copy(update={"code": entry.operator.code})
     planned: list[Planned] = []
     trial = None
     for resolution in setting.resolutions:
@@ -59,17 +63,11 @@ def _plan_entry(request: Request, setting: Setting, entry: Entry) -> list[Planne
         settled = None
         for seed in dict.fromkeys(request.seeds):
             # All that decides the result. Names, labels, order and the device do not.
-            deciding: list[object] = [
-                protocol.identity(),
-                HARNESS,
-                entry.operator.target,
-                info.code,
-                shapes,
-            ]
-            deciding += [info.options, info.recipe.model_dump(), resolution, seed]
+            operator = entry.operator.target, info.code, info.options, shapes
+            training = protocol.identity(), info.recipe.model_dump(), HARNESS, resolution, seed
             run = Run(
                 **{**vars(blueprint), "seed": seed},
-                key=digest(deciding),
+                key=digest([operator, training]),
                 source=setting.source,
                 transfer=setting.transfer,
                 engine=request.engine,
@@ -82,6 +80,14 @@ def _plan_entry(request: Request, setting: Setting, entry: Entry) -> list[Planne
                 settled = failure(run, error, shown=[each.reason for each in earlier])
             planned.append(Planned(run, cost, settled))
     return planned
+
+
+def _exercise(blueprint: Blueprint) -> None:
+    """Run a model in both modes, so that it imports what it will. Faults are met again later."""
+    with suppress(Exception, SystemExit):
+        model = blueprint.model()
+        for training in (True, False):
+            model.train(training)(torch.rand(2, model.task.in_channels, *model.task.grid))
 
 
 def _seconds_per_row(model: Model) -> float:

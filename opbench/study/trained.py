@@ -34,6 +34,11 @@ def load(
     records = [record for record in results_in(path) if record.status == "ok"]
     if not records:
         raise InputError(f"{path} has no finished run")
+    records.sort(key=lambda record: (record.resolution, record.seed))
+    # As in --set, a file's stem will do.
+    names = {record.operator.name for record in records}
+    stemmed = [name for name in names if name.partition(".py:")[0] == model]
+    model = stemmed[0] if model not in names and len(stemmed) == 1 else model
     choices: list[tuple[str, object, Callable[[Record], object]]] = [
         ("model", model, lambda record: record.operator.name),
         ("resolution", resolution, lambda record: record.resolution),

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from filelock import FileLock
 
-from ..errors import Unsupported, show_traceback, summary_of
+from ..errors import InputError, Unsupported, show_traceback, summary_of
 from ..layout import record_path, weights_path, work_path
 from ..records import DamagedRecord, Metric, Record, Scores, read_record, write_record
 from ..storage import write_file
@@ -193,8 +193,10 @@ def _transfer(
             metrics.predict(on_host, rows.inputs[:1].cpu())
             use_full_precision()
         predictions = metrics.predict(model, rows.inputs)
+    except (Unsupported, InputError) as reason:
+        return str(reason)
     except Exception as error:  # most models that are tied to a grid just fail on another
-        return summary_of(error)
+        return f"the model raises {type(error).__name__} on that grid"
     if not predictions.isfinite().all():
         return "its predictions are not finite"
     errors = metrics.row_errors(predictions, rows.targets, run.task.periodic)

@@ -74,6 +74,7 @@ def test_a_printed_error_is_within_five_percent(value):
         ([[0.002, 0.0021], [0.9, 0.05]], {0}),
         ([[0.0], [0.0], [1e-7]], {0, 1}),
         ([[0.01], []], set()),
+        ([[1.07, 1.56], [1.1, 1.32], [0.84, 0.85]], {2}),
     ],
 )
 def test_bold_rule(column, bold):

@@ -93,6 +93,7 @@ def test_a_signal_loses_nothing(request, sent, status):
     process.send_signal(sent)
     output, _ = process.communicate()
     assert (process.returncode, "Traceback" in output) == (status, False)
+    assert ("interrupted" in output) == (sent == signal.SIGINT)
     assert_ends_as_if_uninterrupted()
 
 

@@ -23,6 +23,8 @@ NINE_ROWS = {"train_size": 9, "test_size": 9, "resolutions": 32}
         ({"models": "fnoo"}, "unknown operator 'fnoo'; choose from .*fno"),
         ({"models": "fno,fno"}, "two operators are called fno"),
         ({"models": ""}, "--models should name at least one"),
+        ({"models": [torch.nn.Tanh()]}, "not a built Tanh"),
+        ({"models": "net.py:Net"}, r"called as build\(task"),
         ({"models": "absent.py:build"}, "no such file"),
         ({"models": "absent.module:build"}, "no module named"),
         ({"models": "net.py:make"}, "choose from Net, build"),

@@ -81,6 +81,7 @@ def test_a_changed_option_retrains_says_why_and_keeps_the_older_record(trained, 
     [
         ("from parts.slope import SLOPE", "pass"),
         ("", "from parts.slope import SLOPE"),
+        ("import importlib", "SLOPE = importlib.import_module('parts.' + 'slope').SLOPE"),
         ("import importlib", "SLOPE = importlib.import_module('parts.slope').SLOPE"),
         (
             "import sys; sys.path.insert(0, 'parts'); from slope import SLOPE; sys.path.pop(0)",
@@ -245,3 +246,41 @@ def test_a_job_that_starts_after_its_run_was_collected_does_nothing(trained):
     weights.write_bytes(b"as collected")
     local.perform(planned.run, torch.device("cpu"), alone=(), on_progress=print)
     assert weights.read_bytes() == b"as collected"
+
+
+CHOOSES_A_BLOCK = """
+import importlib, torch
+class Net(torch.nn.Conv1d):
+    def __init__(self, task, *, block: str = "gain"):
+        super().__init__(1, 1, 1)
+        self.block = block
+    def forward(self, inputs):
+        return super().forward(inputs) * importlib.import_module(self.block).GAIN
+"""
+
+
+def test_a_module_that_forward_imports_by_a_computed_name_is_tracked_everywhere(trained):
+    Path("mine.py").write_text(CHOOSES_A_BLOCK)
+    Path("gain.py").write_text("GAIN = 1")
+    trained("mine.py:Net", jobs=2)
+    before = only_record().scores.mean()
+    assert trained("mine.py:Net") == []
+    assert opbench.load("out", "mine").block == "gain"
+    edit("gain.py", "1", "3")
+    with pytest.raises(opbench.InputError, match=r"gain\.py changed"):
+        opbench.load("out")
+    assert trained("mine.py:Net")
+    assert only_record().scores.mean() != before
+
+
+def test_a_file_inside_a_package_may_use_relative_imports(trained):
+    Path("outer/inner").mkdir(parents=True)
+    Path("outer/__init__.py").touch()
+    Path("outer/slope.py").write_text("SLOPE = 0.1")
+    Path("outer/inner/mine.py").write_text(
+        USES_HELPER.format(top="from ..slope import SLOPE", inside="")
+    )
+    trained("outer/inner/mine.py:build")
+    edit("outer/slope.py", "0.1", "0.9")
+    assert trained("outer/inner/mine.py:build")
+    assert opbench.load("out")[1].negative_slope == 0.9
