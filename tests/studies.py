@@ -1,6 +1,7 @@
 """Tiny studies, and ways to run the real command line."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -104,6 +105,8 @@ def started(*words, **environment):
         stderr=subprocess.STDOUT,
         text=True,
         env=os.environ | environment,
+        # A shell's background job ignores Ctrl-C, and its children would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

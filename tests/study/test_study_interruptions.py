@@ -91,7 +91,7 @@ def test_a_signal_loses_nothing(request, sent, status):
     process = started(*WORDS, "--models", "net.py:build", PAUSE_AT="12")
     wait_for(paused_processes)
     process.send_signal(sent)
-    output, _ = process.communicate()
+    output, _ = process.communicate(timeout=120)
     assert (process.returncode, "Traceback" in output) == (status, False)
     assert ("interrupted" in output) == (sent == signal.SIGINT)
     assert_ends_as_if_uninterrupted()
