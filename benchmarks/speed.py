@@ -17,13 +17,16 @@ class _Training:
     param_names = ("operator", "resolution")
     device = "cpu"
 
+    def __init__(self) -> None:
+        # asv calls `teardown` even after a `setup` that skipped.
+        self.stack = ExitStack()
+
     def setup(self, name: str, resolution: int) -> None:
         import torch
 
         from .workloads import workload
 
         torch.set_num_threads(THREADS)
-        self.stack = ExitStack()
         self.work = self.stack.enter_context(workload(name, resolution, device=self.device))
         (self.batch,) = self.work.batches()
 
