@@ -75,7 +75,7 @@ def inference_figure(scene: Scene) -> Picture | None:
     )
     subject = f"error against inference time at s={scene.resolution}, with the Pareto front. "
     if any(point.variant for point in points):
-        subject += "A line joins one method's settings, without those whose error was not finite. "
+        subject += "A line joins one method's settings, without those whose error is above 1. "
     shown = [point.row for point in points]
     caption = scene.caption(subject + _clocks(scene, points), shown)
     return picture("error-inference", caption, figure)
@@ -86,7 +86,8 @@ def _variants(row: Row, cell: Cell, times: Times, comparable: bool) -> list[Poin
     for name in cell.scores[0].variants:
         errors = [e for scores in cell.scores if (e := scores.variants.get(name)) is not None]
         seconds = [t.variant_seconds[name] for t in times.timings if name in t.variant_seconds]
-        if seconds and len(errors) == len(cell.scores):
+        # An unstable setting's error, however large, would flatten the rest of the figure.
+        if seconds and len(errors) == len(cell.scores) and fmean(errors) <= 1:
             points.append(Point(row, median(seconds), fmean(errors), comparable, name))
     return sorted(points, key=lambda point: point.seconds)
 

@@ -69,7 +69,7 @@ GENERATOR = ConvergedGenerator(
 
 SUITE = Suite(
     name="kdv-nonlinear",
-    title="the Korteweg-de Vries equation in a nonlinear regime",
+    title="the nonlinear KdV problem",
     equation=EQUATION,
     resolutions=(128, 256, 512, 1024),
     models=("mcno", "fno", "wno", "mwt", "deeponet", "unet", "galerkin", "linear", "solver"),

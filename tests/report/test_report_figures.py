@@ -122,6 +122,7 @@ def test_the_solver_has_a_line_and_another_device_stays_off_the_front(scene_of):
     front, *others = (list(line.get_ydata()) for line in axes.lines)
     assert min(front) == 0.01
     assert [0.2, 1e-3, 2e-6] in others
+    assert axes.get_ylim()[1] < 10
     assert "validation" in axes.get_ylabel()
 
 
