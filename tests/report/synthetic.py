@@ -183,7 +183,13 @@ def crowded_study(resolutions=tuple(2**power for power in range(5, 15)), seeds=(
 def darcy_study():
     """Two dimensions, validation rows, and a solver with variants on another device."""
     shared = protocol(grid=(421, 421), title="Darcy flow", suite="darcy", validation=True)
-    variants = {"steps=2": None, "steps=3": 4e16, "steps=5": 0.2, "steps=20": 1e-3, "steps=80": 2e-6}
+    variants = {
+        "steps=2": None,
+        "steps=3": 4e16,
+        "steps=5": 0.2,
+        "steps=20": 1e-3,
+        "steps=80": 2e-6,
+    }
     seconds = {name: 2e-5 * 4**number for number, name in enumerate(variants)}
     solver = record(
         "solver",

@@ -1,0 +1,56 @@
+"""The committed records: every version must open them, and make the committed tables from them."""
+
+import json
+import re
+import shutil
+
+import pandas as pd
+import pytest
+from studies import CHECKOUT
+
+from opbench.records import read_records
+from opbench.report import write_tables
+from opbench.suites import SUITES
+
+REFERENCE = CHECKOUT / "results/reference"
+FOLDERS = ["burgers", "kdv", "burgers-sweep", "kdv-sweep"]
+
+
+def tables_in(folder):
+    paths = [folder / "results.csv", folder / "references.bib", *folder.glob("table*")]
+    return {path.name: path.read_text(encoding="utf-8") for path in paths}
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_the_tables_are_those_of_the_records(name, tmp_path):
+    shutil.copytree(REFERENCE / name / "records", tmp_path / name / "records")
+    assert write_tables(tmp_path / name).problems == []
+    assert tables_in(tmp_path / name) == tables_in(REFERENCE / name)
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_every_record_opens_whole_and_is_of_the_full_protocol(name):
+    found, damaged = read_records(REFERENCE / name / "records")
+    assert found and not damaged
+    for path, record in found.items():
+        assert record.model_dump(mode="json") == json.loads(path.read_bytes())
+        protocol = record.protocol
+        assert (protocol.train_size, protocol.test_size, protocol.recipe.epochs) == (1000, 100, 500)
+        assert (protocol.cuts, protocol.validation) == ((), False)
+
+
+@pytest.mark.parametrize("suite", ["burgers", "kdv"])
+def test_the_suites_still_make_the_data_of_the_records(suite):
+    found, _ = read_records(REFERENCE / suite / "records")
+    source = SUITES[suite].source(train_size=1000, test_size=100)
+    assert {each.protocol.data.fingerprint for each in found.values()} == {source.info.fingerprint}
+
+
+def test_the_readme_quotes_the_records():
+    readme = (CHECKOUT / "README.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `([\w-]+)`[^|]*\| (\S+) \| (\S+) \|", readme, re.MULTILINE)
+    for column, (suite, resolution) in enumerate([("burgers", 256), ("kdv", 128)], start=1):
+        frame = pd.read_csv(REFERENCE / suite / "results.csv")
+        means = frame[frame.resolution == resolution].groupby("model").test_rel_l2.mean()
+        quoted = {row[0]: row[column] for row in rows if row[column] != "\N{EN DASH}"}
+        assert quoted == means.map("{:.4f}".format).to_dict()
