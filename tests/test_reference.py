@@ -46,9 +46,12 @@ def test_the_suites_still_make_the_data_of_the_records(suite):
     assert {each.protocol.data.fingerprint for each in found.values()} == {source.info.fingerprint}
 
 
-def test_the_readme_quotes_the_records():
-    readme = (CHECKOUT / "README.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| `([\w-]+)`[^|]*\| (\S+) \| (\S+) \|", readme, re.MULTILINE)
+@pytest.mark.parametrize(
+    ("page", "between"), [("README.md", ""), ("docs/reproduction.md", r"[^|]*\|")]
+)
+def test_the_manual_quotes_the_records(page, between):
+    text = (CHECKOUT / page).read_text(encoding="utf-8")
+    rows = re.findall(rf"^\| `([\w-]+)`[^|]*\| (\S+) \|{between} (\S+) \|", text, re.MULTILINE)
     for column, (suite, resolution) in enumerate([("burgers", 256), ("kdv", 128)], start=1):
         frame = pd.read_csv(REFERENCE / suite / "results.csv")
         means = frame[frame.resolution == resolution].groupby("model").test_rel_l2.mean()
