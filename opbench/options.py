@@ -42,7 +42,8 @@ def parse_option(parameter: inspect.Parameter, value: Any, shown_as: str) -> Any
         return _stored(_validated(parameter, value))
     except ValidationError as error:
         problem = error.errors()[0]["msg"].removeprefix("Input ")
-        problem += ", such as 8,16 or [8]" * problem.endswith(("tuple", "list"))
+        if problem.endswith(("tuple", "list")):
+            problem += ", such as 8,16 or [8]"
     except ValueError:
         problem = "should be a number, text, a boolean or a list of them"
     raise InputError(f"{shown_as}={value} is not valid: the value {problem}")

@@ -198,6 +198,11 @@ def _unpickled(content: bytes) -> Operator:
     return Operator(cloudpickle.loads(content))
 
 
+def file_stem(name: str) -> str:
+    """The short name of an operator from a file: "net" for "net.py:build". Others keep theirs."""
+    return name.partition(".py:")[0]
+
+
 def changed_code(old: dict[str, str], new: dict[str, str]) -> str:
     """The files and libraries that differ between two fingerprints, in words."""
     names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))

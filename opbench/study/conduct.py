@@ -83,10 +83,14 @@ class Study:
         left = self._left()
         rows: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for each in self.plan:
-            begun = work_path(self.path, each.run.key, "checkpoint").exists()
-            state = "to resume" if begun else "to train"
-            state = "done" if self.folder.reusable(each.run) else state
-            state = outcome(each.settled) if each.settled else state
+            if each.settled:
+                state = outcome(each.settled)
+            elif self.folder.reusable(each.run):
+                state = "done"
+            elif work_path(self.path, each.run.key, "checkpoint").exists():
+                state = "to resume"
+            else:
+                state = "to train"
             rows[each.run.operator.name][state].append(each.run.resolution)
         where = "SLURM" if self.request.slurm else " and ".join(map(device_name, self.devices))
         seeds = ", ".join(map(str, dict.fromkeys(self.request.seeds)))

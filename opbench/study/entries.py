@@ -9,7 +9,7 @@ from pydantic import PositiveFloat
 
 from ..contract import declaration_of
 from ..errors import InputError
-from ..operators.registry import Operator, registered
+from ..operators.registry import Operator, file_stem, registered
 from ..options import defaults_of, parameters_of, parse_option
 from ..protocol import Protocol, Recipe
 from ..records import OperatorInfo
@@ -105,7 +105,7 @@ def make_entries(models: tuple[GivenOperator | tuple[str, GivenOperator], ...]) 
     entries: dict[str, Entry] = {}
     for alias, given in _aliased(models):
         operator = Operator(given)
-        nicknames = {operator.given, operator.attribute, operator.name.partition(".py:")[0]}
+        nicknames = {operator.given, operator.attribute, file_stem(operator.name)}
         entry = Entry(operator, operator.name, operator.label, frozenset(nicknames))
         if alias:
             entry = Entry(operator, alias, alias, frozenset())

@@ -10,7 +10,7 @@ from torch import nn
 from ..errors import InputError
 from ..layout import records_directory, weights_path
 from ..operators.recorded import edited_files, operator_of
-from ..operators.registry import Operator
+from ..operators.registry import Operator, file_stem
 from ..records import Record, read_records
 from ..training.devices import parse_devices
 from ..training.run import Blueprint
@@ -37,7 +37,7 @@ def load(
     records.sort(key=lambda record: (record.resolution, record.seed))
     # As in --set, a file's stem will do.
     names = {record.operator.name for record in records}
-    stemmed = [name for name in names if name.partition(".py:")[0] == model]
+    stemmed = [name for name in names if file_stem(name) == model]
     model = stemmed[0] if model not in names and len(stemmed) == 1 else model
     choices: list[tuple[str, object, Callable[[Record], object]]] = [
         ("model", model, lambda record: record.operator.name),
