@@ -38,3 +38,26 @@ def project(tmp_path, monkeypatch):
     (tmp_path / "net.py").write_text(NET)
     np.savez(tmp_path / "waves.npz", **waves())
     return tmp_path
+
+
+@pytest.fixture
+def trained(project, monkeypatch):
+    """Runs a study, and returns the (name, resolution, seed) of each run that it trained."""
+    from studies import TINY
+
+    import opbench
+    from opbench.study import local
+
+    log, perform = [], local.perform
+
+    def logged(run, *arguments, **options):
+        log.append((run.operator.name, run.resolution, run.seed))
+        perform(run, *arguments, **options)
+
+    def study(models, **options):
+        log.clear()
+        opbench.run(models=models, **{**TINY, "epochs": 1, **options})
+        return sorted(log)
+
+    monkeypatch.setattr(local, "perform", logged)
+    return study

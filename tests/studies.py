@@ -92,6 +92,13 @@ def weights(record, folder="out"):
     return Path(folder, "weights", f"{record.key}.safetensors").read_bytes()
 
 
+def edit(path, old, new):
+    """As fast as a script can: the size and the modification time stay the same."""
+    status = Path(path).stat()
+    Path(path).write_text(Path(path).read_text().replace(old, new))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
 def command(*words, **environment):
     return subprocess.run(
         [OPBENCH, *words], capture_output=True, text=True, env=os.environ | environment, timeout=600

@@ -5,7 +5,8 @@ from pathlib import Path
 from ..errors import InputError
 from ..records import OperatorInfo
 from .imports import OWN_PACKAGES
-from .registry import CALLABLE, Operator, changed_code
+from .reads import FILE
+from .registry import CALLABLE, Operator, changed_code, is_module
 
 
 def operator_of(info: OperatorInfo, folder: Path) -> Operator:
@@ -25,10 +26,10 @@ def users_files(code: dict[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in code.items()
-        if name.endswith(".py") and name.partition(".")[0] not in OWN_PACKAGES
+        if name.startswith(FILE) or (is_module(name) and name.partition(".")[0] not in OWN_PACKAGES)
     }
 
 
 def edited_files(info: OperatorInfo, operator: Operator) -> str:
-    operator.notice_imports(info.code)
+    operator.recall(info.code)
     return changed_code(users_files(info.code), users_files(operator.code))

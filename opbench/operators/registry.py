@@ -4,7 +4,8 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import reduce
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -17,10 +18,13 @@ from ..contract import declaration_of
 from ..errors import InputError
 from ..options import parameters_of
 from .callables import Fingerprint
+from .imports import OWN_PACKAGES
 from .local import LocalCode
+from .reads import FILE, Reads
 
 GROUP = "opbench.operators"
 CALLABLE = "(callable) "
+EDITED = "{} changed after the command began; run it again"
 
 
 def registered() -> dict[str, str]:
@@ -39,7 +43,9 @@ class Operator:
         self.directory = (directory or Path.cwd()).resolve()
         self.error: BaseException | None = None
         self.file: Path | None = None
+        self.built_in = False
         self._local: LocalCode | None = None
+        self._reads = Reads(self.directory)
         if isinstance(given, str):
             self.given = given
             self._build = self._import(given)
@@ -60,22 +66,29 @@ class Operator:
 
     @property
     def code(self) -> dict[str, str]:
-        return dict(self._imports.code)
+        return self._imports.code | self._reads.code
 
-    @property
-    def imports_by_computed_names(self) -> bool:
-        return self._imports.computed
-
-    def notice_imports(self, recorded: Iterable[str] = ()) -> None:
-        """Add modules imported by computed names: those loaded by now, or else those `recorded`."""
-        if not self._imports.computed:
-            return
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Add to `code` the files that the block reads, and modules with computed names."""
         known = set(self._imports.files)
-        for name in recorded:
-            if name.endswith(".py") and name.removesuffix(".py") not in known:
-                self._imports.add_module(name.removesuffix(".py"))
-        if not recorded:
+        with self._reads.watching():
+            yield
+        if self._imports.computed:
             self._imports.add_loaded(sys.modules, self._local.roots if self._local else [""])
+            self._forget_all_but(known)
+
+    def recall(self, recorded: Collection[str]) -> None:
+        """Add to `code` what `watched` found for an earlier fingerprint, as it is on disk now."""
+        self._reads.code = self._reads.on_disk(recorded)
+        if self._imports.computed:
+            known = set(self._imports.files)
+            modules = {name.removesuffix(".py") for name in recorded if is_module(name)}
+            for name in sorted(modules - known):
+                self._imports.add_module(name)
+            self._forget_all_but(known)
+
+    def _forget_all_but(self, known: set[str]) -> None:
         if self._local:
             self._local.forget(set(self._imports.files) - known)
 
@@ -95,6 +108,8 @@ class Operator:
     def __call__(self, task: Any, /, **options: Any) -> Any:
         if self.error:
             raise self.error
+        if changed := changed_code(self._reads.code, self._reads.on_disk(self._reads.code)):
+            raise InputError(EDITED.format(changed))
         if self._local:
             self._local.activate()
         return self._build(task, **options)
@@ -119,8 +134,11 @@ class Operator:
             self._local = LocalCode(roots, package=location.partition(".")[0])
         # Two modules of a package can reach the very same files, so the code alone is no identity.
         self.target = f"{location}:{self.attribute}"
+        self.built_in = location.partition(".")[0] in OWN_PACKAGES
         try:
-            module = self._local.load(location, self.file)
+            with nullcontext() if self.built_in else self._reads.watching():
+                module = self._local.load(location, self.file)
+                self._reads.home = Path(module.__file__ or self.directory).parent
         except (Exception, SystemExit) as error:
             missing = isinstance(error, ModuleNotFoundError) and error.name
             if missing and not self.file and f"{location}.".startswith(f"{missing}."):
@@ -147,7 +165,7 @@ class Operator:
         for module in self._fingerprint.modules:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return _unpickled, (cloudpickle.dumps(self._build),)
+            return _unpickled, (cloudpickle.dumps(self._build), self.directory, self._reads.code)
         finally:
             for module in self._fingerprint.modules:
                 cloudpickle.unregister_pickle_by_value(module)
@@ -188,14 +206,16 @@ def _find(module: Any, attribute: str, given: str) -> Callable[..., Any]:
 
 def _reimported(given: str, directory: Path, code: dict[str, str]) -> Operator:
     operator = Operator(given, directory)
-    operator.notice_imports(code)
+    operator.recall(code)
     if changed := changed_code(code, operator.code):
-        operator.error = InputError(f"{changed} changed after the command began; run it again")
+        operator.error = InputError(EDITED.format(changed))
     return operator
 
 
-def _unpickled(content: bytes) -> Operator:
-    return Operator(cloudpickle.loads(content))
+def _unpickled(content: bytes, directory: Path, files: dict[str, str]) -> Operator:
+    operator = Operator(cloudpickle.loads(content), directory)
+    operator._reads.code = files
+    return operator
 
 
 def file_stem(name: str) -> str:
@@ -203,8 +223,16 @@ def file_stem(name: str) -> str:
     return name.partition(".py:")[0]
 
 
+def is_module(name: str) -> bool:
+    """Whether a name in a fingerprint is a module's, and not a library's or another file's."""
+    return name.endswith(".py") and not name.startswith(FILE)
+
+
 def changed_code(old: dict[str, str], new: dict[str, str]) -> str:
     """The files and libraries that differ between two fingerprints, in words."""
     names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
-    shown = (re.sub(r"\.(?=.*\.py$)", "/", name) for name in names)
+    shown = (
+        re.sub(r"\.(?=.*\.py$)", "/", name) if is_module(name) else name.removeprefix(FILE)
+        for name in names
+    )
     return ", ".join(shown).replace(CALLABLE.strip(), "its code")

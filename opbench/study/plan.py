@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from ..errors import InputError
+from ..operators.registry import Operator
 from ..records import Record
 from ..storage import digest
 from ..training.devices import configured
@@ -39,9 +40,9 @@ def _plan_entry(request: Request, setting: Setting, entry: Entry) -> list[Planne
     protocol = setting.protocol
     source = entry.operator.source(setting.folder)
     info = entry.info(protocol, source, suite=request.suite or "")
-    if entry.operator.imports_by_computed_names:
-        _exercise(Blueprint(protocol, info, entry.operator, setting.resolutions[0], seed=0))
-        entry.operator.notice_imports()
+    if not entry.operator.built_in:
+        for resolution in setting.resolutions:
+            _exercise(entry.operator, Blueprint(protocol, info, entry.operator, resolution, seed=0))
         info = info.model_copy(update={"code": entry.operator.code})
     planned: list[Planned] = []
     trial = None
@@ -82,11 +83,14 @@ def _plan_entry(request: Request, setting: Setting, entry: Entry) -> list[Planne
     return planned
 
 
-def _exercise(blueprint: Blueprint) -> None:
-    """Run a model in both modes, so that it imports what it will. Faults are met again later."""
-    with suppress(Exception, SystemExit):
-        model = blueprint.model()
-        for training in (True, False):
+def _exercise(operator: Operator, blueprint: Blueprint) -> None:
+    """Run a model in both modes, to see what it reads and imports. Faults are met again later.
+
+    It is built for each, so a cache that the first writes is read now, as it will be next time.
+    """
+    for training in (True, False):
+        with operator.watched(), suppress(Exception, SystemExit):
+            model = blueprint.model()
             model.train(training)(torch.rand(2, model.task.in_channels, *model.task.grid))
 
 

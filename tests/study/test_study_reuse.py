@@ -1,14 +1,13 @@
 """A finished run is reused exactly when nothing that decides it has changed."""
 
 import functools
-import os
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from studies import TINY, only_record, records, waves
+from studies import TINY, edit, only_record, records, waves
 
 import opbench
 from opbench.operators.registry import Operator
@@ -25,31 +24,6 @@ def build(task):
     {inside}
     return nn.Sequential(nn.Conv1d(1, 2, 1), nn.LeakyReLU(SLOPE), nn.Conv1d(2, 1, 1))
 """
-
-
-@pytest.fixture
-def trained(project, monkeypatch):
-    """Runs a study, and returns the (name, resolution, seed) of each run that it trained."""
-    log, perform = [], local.perform
-
-    def logged(run, *arguments, **options):
-        log.append((run.operator.name, run.resolution, run.seed))
-        perform(run, *arguments, **options)
-
-    def study(models, **options):
-        log.clear()
-        opbench.run(models=models, **{**TINY, "epochs": 1, **options})
-        return sorted(log)
-
-    monkeypatch.setattr(local, "perform", logged)
-    return study
-
-
-def edit(path, old, new):
-    """As fast as a script can: the size and the modification time stay the same."""
-    status = Path(path).stat()
-    Path(path).write_text(Path(path).read_text().replace(old, new))
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def test_order_labels_names_and_spelled_out_defaults_do_not_retrain(trained):

@@ -1,0 +1,154 @@
+"""A file that a user's operator reads decides its results as much as its source does."""
+
+import functools
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from studies import TINY, edit, only_record, records
+
+import opbench
+from opbench.study import local
+
+CONFIGURED = """
+import functools, json
+from pathlib import Path
+import numpy as np
+import torch
+
+@functools.cache
+def gain():
+    return {read}
+
+{at_import}
+
+class Net(torch.nn.Conv1d):
+    def __init__(self, task):
+        super().__init__(1, 1, 1)
+        {in_build}
+    def forward(self, inputs):
+        return super().forward(inputs) * {in_forward}
+"""
+
+
+def write_model(read="json.load(open('gain.txt'))", at_import="", in_build="", in_forward="gain()"):
+    parts = {"at_import": at_import, "in_build": in_build, "in_forward": in_forward}
+    Path("mine.py").write_text(CONFIGURED.format(read=read, **parts))
+    Path("gain.txt").write_text("1")
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"at_import": "gain()"},
+        {"in_build": "gain()"},
+        {},
+        {"in_forward": "(1 if self.training else gain())"},
+        {"read": "float(np.loadtxt(Path(__file__).with_name('gain.txt')))"},
+    ],
+    ids=["on import", "in build", "in forward", "in evaluation", "by a library"],
+)
+def test_editing_a_file_that_the_model_reads_retrains_it(trained, how):
+    write_model(**how)
+    assert trained("mine.py:Net")
+    before = only_record().scores.mean()
+    assert trained("mine.py:Net") == []
+    edit("gain.txt", "1", "3")
+    with pytest.raises(opbench.InputError, match=r"^gain\.txt changed"):
+        opbench.load("out")
+    assert trained("mine.py:Net")
+    assert only_record().scores.mean() != before
+    edit("gain.txt", "3", "1")
+    assert trained("mine.py:Net") == []
+    assert only_record().scores.mean() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [("gain.txt", "gain()"), ("late.py", "__import__('la' + 'te').GAIN")],
+    ids=["file", "module"],
+)
+def test_what_only_a_finer_grid_reads_is_tracked(trained, name, read):
+    write_model(in_forward=f"({read} if inputs.shape[-1] == 32 else 1)")
+    Path("late.py").write_text("GAIN = 1")
+    trained("mine.py:Net", resolutions=[16, 32])
+    before = records()["mine.py:Net", 32, 0].scores.mean()
+    assert trained("mine.py:Net", resolutions=[16, 32]) == []
+    edit(name, "1", "3")
+    trained("mine.py:Net", resolutions=[16, 32])
+    assert records()["mine.py:Net", 32, 0].scores.mean() != before
+
+
+def test_a_file_outside_the_project_is_tracked_and_may_move_with_it(trained, monkeypatch):
+    Path("first/code").mkdir(parents=True)
+    monkeypatch.chdir("first/code")
+    write_model(read="float(Path('../gain.txt').read_text())")
+    Path("gain.txt").rename("../gain.txt")
+    options = {"data": Path("../..", TINY["data"]).resolve()}
+    trained("mine.py:Net", **options)
+    monkeypatch.chdir("../..")
+    shutil.move("first", "second")
+    monkeypatch.chdir("second/code")
+    assert trained("mine.py:Net", **options) == []
+    edit("../gain.txt", "1", "3")
+    assert trained("mine.py:Net", **options)
+
+
+@pytest.mark.parametrize(
+    "in_build",
+    [
+        "Path('log.txt').open('a').write('built'); Path('log.txt').read_text()",
+        "np.load('cache.npy') if Path('cache.npy').exists() else np.save('cache.npy', [1])",
+        "Path('/proc/uptime').exists() and Path('/proc/uptime').read_text()",
+    ],
+    ids=["log", "cache", "kernel"],
+)
+def test_what_the_model_writes_or_the_system_changes_does_not_retrain_it(trained, in_build):
+    write_model(in_build=in_build)
+    assert trained("mine.py:Net")
+    assert only_record().status == "ok"
+    assert trained("mine.py:Net") == []
+
+
+def test_a_row_that_was_not_asked_for_leaves_the_table_when_its_file_changes(trained):
+    write_model()
+    trained("mine.py:Net,linear")
+    trained("linear")
+    assert len(records()) == 2
+    edit("gain.txt", "1", "3")
+    trained("linear")
+    assert only_record().operator.name == "linear"
+
+
+def test_an_edit_during_the_command_fails_the_runs_that_would_see_it(trained, monkeypatch):
+    write_model()
+    perform = local.perform
+
+    def perform_and_edit(*arguments, **options):
+        perform(*arguments, **options)
+        edit("gain.txt", "1", "3")
+
+    monkeypatch.setattr(local, "perform", perform_and_edit)
+    trained("mine.py:Net", seeds=[0, 1])
+    first, second = (records()["mine.py:Net", 16, seed] for seed in (0, 1))
+    assert (first.status, second.status) == ("ok", "failed")
+    assert second.reason.startswith("gain.txt changed after the command began")
+
+
+def sloped(task, *, file: str):
+    slope = json.loads(Path(file).read_text())
+    return torch.nn.Sequential(torch.nn.LeakyReLU(slope), torch.nn.Conv1d(1, 1, 1))
+
+
+@pytest.mark.parametrize("model", ["mine.py:Net", functools.partial(sloped, file="gain.txt")])
+def test_workers_train_with_the_files_of_the_plan(trained, model):
+    write_model()
+    errors = []
+    for _ in range(2):
+        trained(model, jobs=2)
+        errors.append(only_record().scores.mean())
+        assert trained(model) == []
+        edit("gain.txt", "1", "3")
+    assert errors[0] != errors[1]
