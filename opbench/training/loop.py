@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .batch_norm import refresh_statistics
 from .checkpoint import Position, save_checkpoint
 from .metrics import mean_error, rounded
 from .model import Rows
@@ -67,7 +68,7 @@ def train(
                 saved_at = time.monotonic()
                 on_progress(position.epoch + position.batch / len(batches))
         epoch_seconds.append(timer.seconds)
-        _close_epoch(step, position, scored)
+        _close_epoch(step, position, batches, scored)
         if due(1):
             save_checkpoint(checkpoint, step, position)
             saved_at = time.monotonic()
@@ -75,7 +76,7 @@ def train(
     return epoch_seconds
 
 
-def _close_epoch(step: Step, position: Position, scored: Rows) -> None:
+def _close_epoch(step: Step, position: Position, batches: tuple[Tensor, ...], scored: Rows) -> None:
     loss = float(step.loss_total) / len(step.rows.inputs)
     step.loss_total.zero_()
     position.epoch, position.batch = position.epoch + 1, 0
@@ -84,6 +85,7 @@ def _close_epoch(step: Step, position: Position, scored: Rows) -> None:
     position.train_curve.append(rounded(loss))
     left = step.recipe.epochs - position.epoch
     if left % max(math.ceil(step.recipe.epochs / CURVE_POINTS), 5) == 0:
+        refresh_statistics(step.model, step.rows.inputs, batches)
         error = mean_error(step.model, scored)
         if error is not None:
             position.test_curve[position.epoch] = rounded(error)

@@ -14,6 +14,7 @@ from ..layout import record_path, weights_path, work_path
 from ..records import DamagedRecord, Metric, Record, Scores, read_record, write_record
 from ..storage import write_file
 from . import metrics
+from .batch_norm import running_norms
 from .checkpoint import Position, load_checkpoint
 from .devices import configured, environment, use_full_precision
 from .graphs import make_step
@@ -137,9 +138,12 @@ def _train_and_score(
 def _departures(model: Model) -> list[str]:
     if not model.trainable:
         return ["Not trained by gradient."]
+    departures = []
     if model.declared("forward_subset"):
-        return ["Trained on subsets of the points, and scored on the whole grid."]
-    return []
+        departures.append("Trained on subsets of the points, and scored on the whole grid.")
+    if running_norms(model):
+        departures.append("Batch norm's statistics are recomputed on the training rows.")
+    return departures
 
 
 def _training_rows(run: Run, device: torch.device) -> Rows:

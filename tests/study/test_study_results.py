@@ -142,8 +142,9 @@ def test_one_operator_stands_twice_with_its_own_options_and_labels():
         **TINY,
     )
     wide, narrow = records().values()
-    assert (wide.operator.label, wide.parameters, wide.departures) == ("Wide & 100%", 45, ())
-    assert (narrow.parameters, narrow.departures) == (23, ("Learning rate 0.01.",))
+    norm = "Batch norm's statistics are recomputed on the training rows."
+    assert (wide.operator.label, wide.parameters, wide.departures) == ("Wide & 100%", 45, (norm,))
+    assert (narrow.parameters, narrow.departures) == (23, (norm, "Learning rate 0.01."))
 
 
 def test_the_default_sweep_is_the_papers_and_each_value_reaches_the_model():
