@@ -22,7 +22,12 @@ def summary_of(error: BaseException) -> str:
 
 
 def show_traceback(subject: str, error: BaseException) -> None:
-    """Print the traceback from the first frame that is not opbench's or a library's plumbing."""
+    """Print the traceback from the first frame that is not opbench's or a library's plumbing.
+
+    An `InputError` needs none: its message says it all.
+    """
+    if isinstance(error, InputError):
+        return
     plumbing = (str(Path(__file__).parent / "_")[:-1], "<frozen")
     frames = error.__traceback__
     while frames and frames.tb_next:

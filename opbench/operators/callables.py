@@ -88,6 +88,9 @@ class Fingerprint:
             case functools.cached_property():
                 return (value.func,)
             case _ if hasattr(value, "__wrapped__"):
+                # What a cache holds cannot be seen, so the files behind it must be read again.
+                if hasattr(value, "cache_clear") and self._is_users(value.__module__):
+                    value.cache_clear()
                 return (value.__wrapped__,)
         try:
             reduced = value.__reduce_ex__(4)

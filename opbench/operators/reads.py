@@ -76,6 +76,11 @@ class Reads:
         )
 
 
+def files_read(code: dict[str, str]) -> dict[str, str]:
+    """The part of a fingerprint that `Reads` made, by the files' paths."""
+    return {name.removeprefix(FILE): value for name, value in code.items() if name.startswith(FILE)}
+
+
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -36,7 +36,8 @@ class Study:
         self.path: Path = self.setting.folder
         refuse_foreign(self.path)
         self.folder = self._open_folder()
-        self.plan = plan_runs(request, self.setting, entries_for(request, self.setting))
+        entries = entries_for(request, self.setting)
+        self.plan = plan_runs(request, self.setting, entries, list(self.folder.current.values()))
 
     def conduct(self) -> Summary | None:
         """The report, unless there is nothing to report yet."""

@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 
 from .. import layout
 from ..errors import InputError
+from ..operators.reads import files_read
 from ..operators.recorded import edited_files, operator_of, users_files
 from ..operators.registry import changed_code
 from ..protocol import Protocol
@@ -161,6 +162,8 @@ def _difference(old: Record, new: Record) -> str:
     """Why two records cannot stand in one row, or nothing if they can."""
     if Path(old.operator.source).name != Path(new.operator.source).name:
         return f"it was {old.operator.source}"
+    if added := files_read(new.operator.code).keys() - files_read(old.operator.code).keys():
+        return f"its operator now also reads {', '.join(sorted(added))}"
     if changed := changed_code(old.operator.code, new.operator.code):
         return f"{changed} changed"
     before, after = (

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import torch
 
 from ..errors import InputError
-from ..operators.registry import Operator
 from ..records import Record
 from ..storage import digest
 from ..training.devices import configured
@@ -16,6 +15,7 @@ from ..training.model import Model
 from ..training.perform import failure
 from ..training.run import HARNESS, Blueprint, Run
 from .entries import Entry
+from .exercise import exercise
 from .request import Request
 from .setting import Setting
 
@@ -29,20 +29,26 @@ class Planned:
     settled: Record | None
 
 
-def plan_runs(request: Request, setting: Setting, entries: list[Entry]) -> list[Planned]:
-    """Cheapest first."""
+def plan_runs(
+    request: Request, setting: Setting, entries: list[Entry], held: list[Record]
+) -> list[Planned]:
+    """Cheapest first. `held` are the records that the folder shows now."""
     with configured(torch.device("cpu"), tuned=False):
-        planned = [each for entry in entries for each in _plan_entry(request, setting, entry)]
+        planned = [each for entry in entries for each in _plan_entry(request, setting, entry, held)]
     return sorted(planned, key=lambda each: (each.cost, each.run.seed))
 
 
-def _plan_entry(request: Request, setting: Setting, entry: Entry) -> list[Planned]:
+def _plan_entry(
+    request: Request, setting: Setting, entry: Entry, held: list[Record]
+) -> list[Planned]:
     protocol = setting.protocol
     source = entry.operator.source(setting.folder)
     info = entry.info(protocol, source, suite=request.suite or "")
     if not entry.operator.built_in:
-        for resolution in setting.resolutions:
-            _exercise(entry.operator, Blueprint(protocol, info, entry.operator, resolution, seed=0))
+        # A row has one fingerprint, so what its other columns read belongs to it too.
+        others = {each.resolution for each in held if each.operator.name == entry.name}
+        for resolution in sorted({*setting.resolutions, *others}):
+            exercise(entry.operator, Blueprint(protocol, info, entry.operator, resolution, seed=0))
         info = info.model_copy(update={"code": entry.operator.code})
     planned: list[Planned] = []
     trial = None
@@ -81,17 +87,6 @@ def _plan_entry(request: Request, setting: Setting, entry: Entry) -> list[Planne
                 settled = failure(run, error, shown=[each.reason for each in earlier])
             planned.append(Planned(run, cost, settled))
     return planned
-
-
-def _exercise(operator: Operator, blueprint: Blueprint) -> None:
-    """Run a model in both modes, to see what it reads and imports. Faults are met again later.
-
-    It is built for each, so a cache that the first writes is read now, as it will be next time.
-    """
-    for training in (True, False):
-        with operator.watched(), suppress(Exception, SystemExit):
-            model = blueprint.model()
-            model.train(training)(torch.rand(2, model.task.in_channels, *model.task.grid))
 
 
 def _seconds_per_row(model: Model) -> float:

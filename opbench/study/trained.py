@@ -9,11 +9,13 @@ from torch import nn
 
 from ..errors import InputError
 from ..layout import records_directory, weights_path
+from ..operators.reads import files_read
 from ..operators.recorded import edited_files, operator_of
 from ..operators.registry import Operator, file_stem
 from ..records import Record, read_records
 from ..training.devices import parse_devices
 from ..training.run import Blueprint
+from .exercise import exercise
 
 
 def load(
@@ -35,9 +37,9 @@ def load(
     if not records:
         raise InputError(f"{path} has no finished run")
     records.sort(key=lambda record: (record.resolution, record.seed))
-    # As in --set, a file's stem will do.
+    # As in --set, a file's stem or its path will do.
     names = {record.operator.name for record in records}
-    stemmed = [name for name in names if file_stem(name) == model]
+    stemmed = [name for name in names if model and Path(model).name in (name, file_stem(name))]
     model = stemmed[0] if model not in names and len(stemmed) == 1 else model
     choices: list[tuple[str, object, Callable[[Record], object]]] = [
         ("model", model, lambda record: record.operator.name),
@@ -71,6 +73,18 @@ def blueprint_of(
     """Refuses a user's edited files, which might take the same weights and compute otherwise."""
     info = record.operator
     operator = Operator(build) if build else operator_of(info, folder)
-    if not build and (changed := edited_files(info, operator)):
+    blueprint = Blueprint(record.protocol, info, operator, record.resolution, record.seed)
+    if build:
+        return blueprint
+    strays = []
+    if contents := files_read(info.code).values():
+        # From another folder, a relative path may lead to another file of the same name.
+        exercise(operator, blueprint)
+        strays = [name for name, held in files_read(operator.code).items() if held not in contents]
+    if changed := edited_files(info, operator):
         raise InputError(f"{changed} changed since {info.name} was trained")
-    return Blueprint(record.protocol, info, operator, record.resolution, record.seed)
+    if strays:
+        raise InputError(
+            f"from this folder {info.name} reads {', '.join(strays)}, which it was not trained with"
+        )
+    return blueprint

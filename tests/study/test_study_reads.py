@@ -122,7 +122,7 @@ def test_a_row_that_was_not_asked_for_leaves_the_table_when_its_file_changes(tra
     assert only_record().operator.name == "linear"
 
 
-def test_an_edit_during_the_command_fails_the_runs_that_would_see_it(trained, monkeypatch):
+def test_an_edit_during_the_command_fails_the_runs_that_would_see_it(trained, monkeypatch, capsys):
     write_model()
     perform = local.perform
 
@@ -135,6 +135,7 @@ def test_an_edit_during_the_command_fails_the_runs_that_would_see_it(trained, mo
     first, second = (records()["mine.py:Net", 16, seed] for seed in (0, 1))
     assert (first.status, second.status) == ("ok", "failed")
     assert second.reason.startswith("gain.txt changed after the command began")
+    assert "Traceback" not in capsys.readouterr().err
 
 
 def sloped(task, *, file: str):
@@ -152,3 +153,48 @@ def test_workers_train_with_the_files_of_the_plan(trained, model):
         assert trained(model) == []
         edit("gain.txt", "1", "3")
     assert errors[0] != errors[1]
+
+
+@functools.cache
+def cached_slope():
+    return json.loads(Path("gain.txt").read_text())
+
+
+def test_an_object_that_caches_its_file_reads_it_again(trained):
+    def build(task):
+        return torch.nn.Sequential(torch.nn.LeakyReLU(cached_slope()), torch.nn.Conv1d(1, 1, 1))
+
+    Path("gain.txt").write_text("1")
+    assert cached_slope() == 1
+    trained(build)
+    before = only_record().scores.mean()
+    assert trained(build) == []
+    edit("gain.txt", "1", "3")
+    assert trained(build)
+    assert only_record().scores.mean() != before
+
+
+def test_a_row_with_a_file_for_each_resolution_keeps_the_columns_not_asked_for(trained, capsys):
+    write_model(in_build="Path(f'basis{task.grid[0]}.txt').read_text()")
+    for size in (8, 16, 32):
+        Path(f"basis{size}.txt").write_text(str(size))
+    trained("mine.py:Net", resolutions=[16, 32])
+    assert trained("mine.py:Net", seeds=[0, 1]) == [("mine.py:Net", 16, 1)]
+    assert len(records()) == 3
+    trained("mine.py:Net", resolutions=[8], dry_run=True)
+    assert "because its operator now also reads basis8.txt" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("how", [{"at_import": "gain()"}, {}], ids=["on import", "in forward"])
+def test_loading_from_another_folder_refuses_its_file_of_the_same_name(trained, monkeypatch, how):
+    write_model(**how)
+    trained("mine.py:Net")
+    inputs = torch.ones(1, 1, 16)
+    expected = opbench.load("out")(inputs)
+    Path("other").mkdir()
+    shutil.copy("gain.txt", "other")
+    monkeypatch.chdir("other")
+    assert torch.equal(opbench.load("../out", "../mine.py:Net")(inputs), expected)
+    edit("gain.txt", "1", "3")
+    with pytest.raises(opbench.InputError, match=r"reads other/gain\.txt, which it was not"):
+        opbench.load("../out")
