@@ -35,7 +35,7 @@ AUTHORS_SIZES = {"width": 32, "rank": 4, "kernel_width": 256, "layers": 4, "head
 _EXTENT = 2 * math.pi
 
 
-@opbench.declare(label="LNO", citation=CITATION, normalise=True)
+@opbench.declare(label="LNO", citation=CITATION, learning_rate=3e-3, normalise=True)
 def build(
     task: opbench.Task,
     *,
