@@ -51,9 +51,12 @@ def test_the_suites_still_make_the_data_of_the_records(suite):
 )
 def test_the_manual_quotes_the_records(page, between):
     text = (CHECKOUT / page).read_text(encoding="utf-8")
-    rows = re.findall(rf"^\| `([\w-]+)`[^|]*\| (\S+) \|{between} (\S+) \|", text, re.MULTILINE)
+    cell = r" ([\d.]+(?: ± [\d.]+)?) \|"
+    rows = re.findall(rf"^\| `([\w-]+)`[^|]*\|{cell}{between}{cell}", text, re.MULTILINE)
     for column, (suite, resolution) in enumerate([("burgers", 256), ("kdv", 128)], start=1):
         frame = pd.read_csv(REFERENCE / suite / "results.csv")
-        means = frame[frame.resolution == resolution].groupby("model").test_rel_l2.mean()
-        quoted = {row[0]: row[column] for row in rows if row[column] != "\N{EN DASH}"}
-        assert quoted == means.map("{:.4f}".format).to_dict()
+        cells = frame[frame.resolution == resolution].groupby("model").test_rel_l2
+        assert {row[0]: row[column] for row in rows} == {
+            model: f"{errors.mean():.4f} ± {errors.std():.4f}".removesuffix(" ± nan")
+            for model, errors in cells
+        }
