@@ -1,5 +1,6 @@
 """What a study trains, records and returns."""
 
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,8 @@ def test_the_record_holds_the_curve_times_and_real_parameter_count():
     assert record.parameters == 8 + 8 + 2 * 12 + 5
     assert (record.timing.epochs_timed, record.timing.includes_warm_up) == (2, False)
     assert record.timing.peak_memory_bytes > 20 * 4 * 16 * 4
-    assert record.environment["torch"] == torch.__version__
+    # PyPI's builds have a suffix such as "+cu130" in `torch.__version__` alone.
+    assert record.environment["torch"] == metadata.version("torch")
 
 
 def test_a_lone_epochs_time_is_given_and_marked():
