@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -55,14 +55,10 @@ class Reads:
                 if each.written:
                     self.code.pop(self._name(each.path), None)
 
-    def on_disk(self, recorded: Iterable[str]) -> dict[str, str]:
+    def on_disk(self, recorded: dict[str, str]) -> dict[str, str]:
         """What the files of a fingerprint hold now."""
-        paths = {
-            key: Path(os.path.normpath(self.home / key.removeprefix(FILE)))
-            for key in recorded
-            if key.startswith(FILE)
-        }
-        return {key: _digest(path) for key, path in paths.items() if path.is_file()}
+        paths = {name: Path(os.path.normpath(self.home / name)) for name in files_read(recorded)}
+        return {FILE + name: _digest(path) for name, path in paths.items() if path.is_file()}
 
     def _name(self, path: Path) -> str:
         return FILE + Path(os.path.relpath(path, self.home)).as_posix()

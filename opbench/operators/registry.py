@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 from importlib.metadata import entry_points
@@ -78,7 +78,7 @@ class Operator:
             self._imports.add_loaded(sys.modules, self._local.roots if self._local else [""])
             self._forget_all_but(known)
 
-    def recall(self, recorded: Collection[str]) -> None:
+    def recall(self, recorded: dict[str, str]) -> None:
         """Add to `code` what `watched` found for an earlier fingerprint, as it is on disk now."""
         self._reads.code = self._reads.on_disk(recorded)
         if self._imports.computed:
