@@ -1,0 +1,50 @@
+"""Short training results of the built-ins, by their version and that of opbench's training.
+
+`python tests/pins.py` pins the versions that have no entry yet, and never rewrites one.
+"""
+
+import json
+import os
+import tempfile
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import opbench
+
+FILE = Path(__file__).with_name("pins.json")
+BUILT_INS = [
+    entry.name
+    for entry in entry_points(group="opbench.operators")
+    if entry.value.startswith("opbench_baselines.")
+]
+# Two full batches and a short one, at three rates.
+SMALL = {"preset": "quick", "epochs": 3, "train_size": 45, "test_size": 5}
+GRIDS = {"burgers": 256, "darcy": 15}
+
+
+def short_results(model, folder):
+    """Each epoch's loss and the last errors, under names that hold the versions."""
+    results = {}
+    for suite, resolution in GRIDS.items():
+        out = Path(folder, suite)
+        opbench.run(suite, models=model, resolutions=resolution, out=out, **SMALL)
+        (path,) = out.glob("records/*.json")
+        record = json.loads(path.read_bytes())
+        if record["status"] != "skipped":
+            versions = record["operator"].get("version", 1), record.get("training_version", 1)
+            name = "{} {}, training {}, on {}".format(model, *versions, suite)
+            results[name] = record["train_curve"] + record["scores"]["rel_l2"]
+    return results
+
+
+if __name__ == "__main__":
+    os.environ["OMP_NUM_THREADS"] = "1"
+    pins = json.loads(FILE.read_text()) if FILE.exists() else {}
+    for model in BUILT_INS:
+        with tempfile.TemporaryDirectory() as folder:
+            pins = short_results(model, folder) | pins
+    lines = (
+        f" {json.dumps(name)}: {json.dumps([float(f'{each:.6g}') for each in pins[name]])}"
+        for name in sorted(pins)
+    )
+    FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
