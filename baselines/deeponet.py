@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from opbench import Task, Unsupported, declare
 
-from .phases import phases
-from .shell import Activation, Grid, constant, perceptron
+from .layers.network import Activation, Shape, constant, perceptron
+from .layers.phases import phases
 
 CITATION = r"""@article{lu2021deeponet,
   title = {Learning Nonlinear Operators via {DeepONet} Based on the Universal Approximation
@@ -27,7 +27,7 @@ CITATION = r"""@article{lu2021deeponet,
 }"""
 
 
-def sensor_indices(grid: Grid, sensors: int, periodic: bool) -> Tensor:
+def sensor_indices(grid: Shape, sensors: int, periodic: bool) -> Tensor:
     """Indices into the flattened grid, evenly spread with at most `sensors` along each axis."""
     end = 0 if periodic else 1
     indices = torch.zeros((), dtype=torch.long)
@@ -38,7 +38,7 @@ def sensor_indices(grid: Grid, sensors: int, periodic: bool) -> Tensor:
     return indices.flatten()
 
 
-def trunk_features(grid: Grid, harmonics: int, periodic: bool) -> Tensor:
+def trunk_features(grid: Shape, harmonics: int, periodic: bool) -> Tensor:
     """(points, 2 · harmonics · dimensions)."""
     angles = (phases(grid, periodic)[..., None] * torch.arange(1, harmonics + 1)).flatten(1)
     return torch.cat([angles.cos(), angles.sin()], dim=1)

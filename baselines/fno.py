@@ -16,9 +16,9 @@ from torch.nn import functional
 
 import opbench
 
-from .factored import Layer, apply_head, apply_layers
-from .fourier import MendedSpectralConv, library_modes
-from .shell import Grid, constant, to_fields, to_points
+from .layers.factored import Layer, apply_head, apply_layers
+from .layers.fourier import MendedSpectralConv, library_modes
+from .layers.network import Shape, constant, to_fields, to_points
 
 CITATION = r"""@inproceedings{li2021fourier,
   title = {{F}ourier Neural Operator for Parametric Partial Differential Equations},
@@ -55,7 +55,7 @@ class FactoredFNO(FNO):
         return to_fields(values.view(len(x), -1, self.out_channels), grid)
 
 
-def _library_coordinates(grid: Grid) -> Tensor:
+def _library_coordinates(grid: Shape) -> Tensor:
     """(points, dimensions), at i/n along each axis, as the library's grid embedding has them."""
     axes = [torch.arange(size, dtype=torch.float64) / size for size in grid]
     return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1).flatten(0, -2)

@@ -7,7 +7,7 @@ from torch import nn
 import opbench
 
 from .fno import CITATION, PLANAR_SIZES
-from .fourier import MendedSpectralConv, library_modes
+from .layers.fourier import MendedSpectralConv, library_modes
 
 
 @opbench.declare(label="FNO (modern)", citation=CITATION, defaults_for=PLANAR_SIZES)

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from opbench import InputError, Task, declare
 
-from .phases import phases
-from .shell import Activation, Grid, constant, perceptron, to_fields, with_coordinates
+from .layers.network import Activation, Shape, constant, perceptron, to_fields, with_coordinates
+from .layers.phases import phases
 
 CITATION = r"""@inproceedings{cao2021transformer,
   title = {Choose a Transformer: {F}ourier or {G}alerkin},
@@ -32,7 +32,7 @@ def lowest_wavevectors(count: int, dimensions: int) -> list[tuple[int, ...]]:
     return sorted(half, key=lambda vector: sum(part**2 for part in vector))[:count]
 
 
-def rotations(grid: Grid, periodic: bool, count: int) -> Tensor:
+def rotations(grid: Shape, periodic: bool, count: int) -> Tensor:
     """exp(i k·θ) for the lowest k, at each point's phase θ: (points, count)."""
     wavevectors = torch.tensor(lowest_wavevectors(count, len(grid)), dtype=torch.float64)
     return torch.exp(1j * (phases(grid, periodic) @ wavevectors.T))

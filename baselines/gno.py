@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 import opbench
 
-from .graphs import FAST_FORM, OFFSETS_NOTE, Convolve, GraphConvolution
-from .shell import constant, perceptron, require_one_dimension, with_coordinates
-from .sizes import size_notes
+from .layers.graphs import FAST_FORM, OFFSETS_NOTE, Convolve, GraphConvolution
+from .layers.network import constant, perceptron, require_one_dimension, with_coordinates
+from .layers.sizes import size_notes
 
 CITATION = """@article{li2020graph,
   title = {Neural Operator: Graph Kernel Network for Partial Differential Equations},

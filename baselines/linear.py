@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import opbench
 
-from .spectra import inverse_real_fft
+from .layers.spectra import inverse_real_fft
 
 
 def _fitted(value: Tensor) -> nn.Parameter:

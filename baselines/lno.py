@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 import opbench
 
-from .moments import moments
-from .shell import perceptron, require_one_dimension, with_coordinates
-from .sizes import size_notes
+from .layers.moments import moments
+from .layers.network import perceptron, require_one_dimension, with_coordinates
+from .layers.sizes import size_notes
 
 CITATION = """@article{kovachki2023neural,
   title = {Neural Operator: Learning Maps Between Function Spaces With Applications to {PDEs}},

@@ -19,9 +19,17 @@ from torch.nn import functional
 
 import opbench
 
-from .factored import FactoredShell, Factors, with_ones
-from .sampling import Sampling, draw_by_importance, draw_points
-from .shell import Activation, Grid, Shell, constant, to_fields, to_points, training_positions
+from .layers.factored import FactoredNetwork, Factors, with_ones
+from .layers.network import (
+    Activation,
+    KernelNetwork,
+    Shape,
+    constant,
+    to_fields,
+    to_points,
+    training_positions,
+)
+from .layers.sampling import Sampling, draw_by_importance, draw_points
 
 CITATION = r"""@misc{mcno2025,
   title = {Learning Solution Operators for Partial Differential Equations via
@@ -63,7 +71,7 @@ class MonteCarloKernel(nn.Module):
         self.points.copy_(indices / _cells(self.task.grid, self.task.periodic))
         self.importance.copy_(weights)
 
-    def forward(self, hidden: Tensor, grid: Grid) -> Tensor:
+    def forward(self, hidden: Tensor, grid: Shape) -> Tensor:
         """The plain form: (batch, points, width) to the same."""
         indices, shares = self._neighbours(grid)
         sampled = _blend(hidden[:, indices], shares)
@@ -75,7 +83,7 @@ class MonteCarloKernel(nn.Module):
         mode = "linear" if len(grid) == 1 else "bilinear"
         return to_points(functional.interpolate(fields, size=grid, mode=mode))
 
-    def factors(self, grid: Grid, like: Tensor) -> Factors:
+    def factors(self, grid: Shape, like: Tensor) -> Factors:
         indices, shares = self._neighbours(grid)
         return Factors(indices, partial(self._mix, shares), self._synthesis(grid, like))
 
@@ -87,7 +95,7 @@ class MonteCarloKernel(nn.Module):
         # In this order, every product of the backward pass finds its rows contiguous.
         return torch.bmm(sampled.mT, kernel.transpose(0, 1)).mT / len(self.phi)
 
-    def _synthesis(self, grid: Grid, like: Tensor) -> Tensor:
+    def _synthesis(self, grid: Shape, like: Tensor) -> Tensor:
         return constant(
             _knot_interpolation,
             grid,
@@ -98,7 +106,7 @@ class MonteCarloKernel(nn.Module):
             like=like,
         )
 
-    def _neighbours(self, grid: Grid) -> tuple[Tensor, Tensor | None]:
+    def _neighbours(self, grid: Shape) -> tuple[Tensor, Tensor | None]:
         """Flat indices of the grid points that the samples read, and the share of each.
 
         On the training grid each sample is one point. Elsewhere it is interpolated from the
@@ -116,11 +124,11 @@ class MonteCarloKernel(nn.Module):
         return torch.cat(indices), torch.stack(shares)
 
 
-def _cells(grid: Grid, periodic: bool) -> Tensor:
+def _cells(grid: Shape, periodic: bool) -> Tensor:
     return (torch.tensor(grid, dtype=torch.float64) - (0 if periodic else 1)).clamp(min=1)
 
 
-def _flat_index(indices: Tensor, grid: Grid) -> Tensor:
+def _flat_index(indices: Tensor, grid: Shape) -> Tensor:
     return indices[:, 0] if len(grid) == 1 else indices[:, 0] * grid[1] + indices[:, 1]
 
 
@@ -129,7 +137,7 @@ def _blend(picked: Tensor, shares: Tensor | None) -> Tensor:
 
 
 def _knot_interpolation(
-    grid: Grid, trained_grid: Grid, periodic: bool, knots: int, wrap: bool
+    grid: Shape, trained_grid: Shape, periodic: bool, knots: int, wrap: bool
 ) -> Tensor:
     """(points, knots + 1): each knot's share at each point, and a column of ones."""
     matrices = []
@@ -142,14 +150,14 @@ def _knot_interpolation(
     return with_ones(reduce(torch.kron, matrices))
 
 
-class MCNO(Shell):
+class MCNO(KernelNetwork):
     def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
         for kernel in self.kernels:
             if isinstance(kernel, MonteCarloKernel) and kernel.weighted:
                 kernel.redraw_by_importance(inputs)
 
 
-class FactoredMCNO(MCNO, FactoredShell):
+class FactoredMCNO(MCNO, FactoredNetwork):
     fast_form = "a fixed interpolation matrix and fused layers"
 
 

@@ -17,7 +17,7 @@ from torch.nn import functional
 
 import opbench
 
-from .shell import constant, perceptron, require_one_dimension, to_points
+from .layers.network import constant, perceptron, require_one_dimension, to_points
 
 CITATION = """@inproceedings{gupta2021multiwavelet,
   title = {Multiwavelet-based Operator Learning for Differential Equations},

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from opbench import Task, Unsupported, declare
 from opbench.suites import kdv, kdv_nonlinear
 from opbench.suites.darcy import Darcy
-from opbench.suites.elliptic import solve_diffusion
-from opbench.suites.spectral import (
+from opbench.suites.numerics.elliptic import solve_diffusion
+from opbench.suites.numerics.integrators import (
     ConvectionEquation,
     dealiasing_mask,
     etdrk4_factors,
     etdrk4_step,
 )
 
-from .shell import constant
+from .layers.network import constant
 
 CITATION = r"""@article{cox2002exponential,
   title = {Exponential Time Differencing for Stiff Systems},

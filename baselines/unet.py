@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from opbench import Task, Unsupported, declare
 
-from .shell import Activation, Grid, activation_layer, to_fields, with_coordinates
+from .layers.network import Activation, Shape, activation_layer, to_fields, with_coordinates
 
 CITATION = r"""@inproceedings{ronneberger2015unet,
   title = {{U-Net}: Convolutional Networks for Biomedical Image Segmentation},
@@ -35,7 +35,7 @@ def stencil(task: Task, channels_in: int, channels_out: int, stride: int = 1) ->
     )
 
 
-def halvings(grid: Grid, coarsest: int) -> int:
+def halvings(grid: Shape, coarsest: int) -> int:
     """How often the grid is halved, rounding up, until no axis is longer than `coarsest`."""
     return ((max(grid) - 1) // coarsest).bit_length()
 

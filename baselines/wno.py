@@ -16,8 +16,8 @@ from torch.nn import functional
 
 import opbench
 
-from .factored import FactoredShell, Factors, with_ones
-from .shell import Activation, Grid, Shell, constant, require_one_dimension
+from .layers.factored import FactoredNetwork, Factors, with_ones
+from .layers.network import Activation, KernelNetwork, Shape, constant, require_one_dimension
 
 CITATION = """@article{tripura2023wavelet,
   title = {Wavelet Neural Operator for solving parametric partial differential equations in
@@ -63,11 +63,11 @@ def build(
     )
 
 
-class PlainWNO(Shell):
+class PlainWNO(KernelNetwork):
     fast_form = None
 
 
-class WNO(FactoredShell):
+class WNO(FactoredNetwork):
     fast_form = "precomputed wavelet matrices"
 
 
@@ -85,7 +85,7 @@ class WaveletKernel(nn.Module):
         count = 2 * band_lengths(size, wavelet, level)[-1]
         self.weight = nn.Parameter(torch.rand(count, width, width) / width**2)
 
-    def forward(self, hidden: Tensor, grid: Grid) -> Tensor:
+    def forward(self, hidden: Tensor, grid: Shape) -> Tensor:
         """K level by level, on (batch, points, width)."""
         (size,) = grid
         bands = decompose(hidden.mT, self.wavelet, self.level_on(size))
@@ -93,7 +93,7 @@ class WaveletKernel(nn.Module):
         finer = bands[2:] if self.keeps_details else [torch.zeros_like(band) for band in bands[2:]]
         return reconstruct([*coarsest, *finer], self.wavelet, size).mT
 
-    def factors(self, grid: Grid, like: Tensor) -> Factors:
+    def factors(self, grid: Shape, like: Tensor) -> Factors:
         (size,) = grid
         transform = (size, self.wavelet, self.level_on(size))
         return Factors(

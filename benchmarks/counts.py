@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from opbench.training.metrics import mean_error
-from opbench.training.tally import Tally
+from opbench.objectives.metrics import mean_error
+from opbench.training.engine.counter import OperationCounter
 
 from .workloads import BATCH, Workload, workload
 
@@ -27,9 +27,9 @@ def flops(work: Workload) -> int:
 
 
 def operator_calls(work: Workload) -> int:
-    with Tally() as tally:
+    with OperationCounter() as counter:
         work.step(work.batches()[0])
-    return tally.calls
+    return counter.calls
 
 
 def saved_bytes(work: Workload) -> int:

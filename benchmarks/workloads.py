@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from opbench import Task
 from opbench.contract import declaration_of
 from opbench.operators.registry import Operator
-from opbench.protocol import Recipe
+from opbench.store.protocol import Recipe
 from opbench.suites import SUITES
 from opbench.training.devices import configured
-from opbench.training.graphs import make_step
+from opbench.training.engine.cuda_graphs import make_step
 from opbench.training.model import Model, Rows, build_model
 
 from . import STOCK

@@ -7,10 +7,10 @@ from .contract import Task, declare
 from .errors import InputError, Unsupported
 
 if TYPE_CHECKING:
+    from .api import run, sweep
     from .checks import check
-    from .study.api import run, sweep
+    from .store.load import load
     from .study.retiming import retime
-    from .study.trained import load
 
 __all__ = [
     "InputError",
@@ -27,10 +27,10 @@ __all__ = [
 # These import torch, which `opbench --help` and `opbench report` must not wait for.
 _LAZY = {
     "check": ".checks",
-    "load": ".study.trained",
+    "load": ".store.load",
     "retime": ".study.retiming",
-    "run": ".study.api",
-    "sweep": ".study.api",
+    "run": ".api",
+    "sweep": ".api",
 }
 
 

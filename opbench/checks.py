@@ -9,18 +9,18 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from .config import parse_request
 from .contract import Task
 from .errors import InputError, Unsupported, show_traceback, summary_of
+from .objectives.metrics import predict
 from .options import arguments_for
-from .protocol import Recipe
-from .study.entries import Entry, apply_settings, make_entries
-from .study.request import parse_request
+from .store.protocol import Recipe
+from .study.rows import Entry, apply_settings, make_entries
 from .suites import SUITES
 from .training.devices import configured
-from .training.metrics import predict
+from .training.engine.counter import OperationCounter
+from .training.engine.step import Step
 from .training.model import Model, Rows, build_model, weights_of
-from .training.steps import Step
-from .training.tally import Tally
 
 GRIDS = [(64,), (16, 16)]
 ROWS, BATCH, STEPS = 32, 4, 200
@@ -207,10 +207,12 @@ def host_reads(subject: Subject) -> str:
     step = Step(subject.model(), subject.rows, subject.recipe, "eager")
     # The first step may fill caches, as a capture's warm-up does.
     step(torch.arange(BATCH))
-    with Tally() as tally:
+    with OperationCounter() as counter:
         step.compute_gradients(torch.arange(BATCH))
-    if tally.host_reads:
-        return f"its step uses {', '.join(sorted(tally.host_reads))}, so a GPU will run it eagerly"
+    if counter.host_reads:
+        return (
+            f"its step uses {', '.join(sorted(counter.host_reads))}, so a GPU will run it eagerly"
+        )
     return "none found in its step"
 
 

@@ -80,7 +80,7 @@ def study(
     out: Annotated[Text, text("DIR", "[default: under results/, by protocol]")] = None,
     dry_run: Annotated[bool, text("", "Print the plan and stop.", "--dry-run")] = False,
 ) -> None:
-    from .study import api
+    from . import api
 
     options = {name: value for name, value in context.params.items() if value != ()}
     options["set"] = options.pop("settings", None)
@@ -98,7 +98,7 @@ def report(
     folder: Folder, metric: Annotated[MetricName, Option(help=METRIC_HELP)] = MetricName.rel_l2
 ) -> None:
     """Rebuild tables, figures and page from a folder's records."""
-    from .study.outputs import rewrite, show_summary
+    from .study.summary import rewrite, show_summary
 
     chosen: Any = metric.value
     show_summary(rewrite(folder, chosen, figures=True), folder)
@@ -113,8 +113,8 @@ def time(
     metric: Annotated[MetricName, Option(help=METRIC_HELP)] = MetricName.rel_l2,
 ) -> None:
     """Measure a folder's times again, on this device alone."""
-    from .study.outputs import show_summary
     from .study.retiming import retime_folder
+    from .study.summary import show_summary
 
     chosen: dict[str, Any] = {"engine": engine.value, "metric": metric.value}
     summary, complete = retime_folder(folder, device=device, plain=plain, **chosen)
@@ -130,7 +130,7 @@ def data(
     test_size: Annotated[Count, Option(min=1, metavar="N", help="Test rows.")] = None,
 ) -> None:
     """Export a suite's data on its finest grid."""
-    from .study.export import export_suite
+    from .data.export import export_suite
 
     print(export_suite(suite, out, train_size=train_size, test_size=test_size))
 
@@ -156,7 +156,7 @@ def convergence(
     ),
 ) -> None:
     """Measure the bias and Monte Carlo error of the paper's section 3."""
-    from .convergence import measure
+    from .papers.mcno.convergence import measure
 
     print(measure(out))
 
@@ -164,7 +164,7 @@ def convergence(
 @app.command("list")
 def list_everything() -> None:
     """List the operators and suites, with their options."""
-    from .study.listing import listing
+    from .listing import listing
 
     print(listing())
 

@@ -31,7 +31,7 @@ def project(tmp_path, monkeypatch):
     import numpy as np
     from studies import NET, waves
 
-    from opbench.study import outputs
+    from opbench.study import summary as outputs
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(outputs, "write_report", outputs.write_tables)
@@ -46,7 +46,7 @@ def trained(project, monkeypatch):
     from studies import TINY
 
     import opbench
-    from opbench.study import local
+    from opbench.study.executors import local
 
     log, perform = [], local.perform
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opbench.records import read_records
+from opbench.store.records import read_records
 
 CHECKOUT = Path(__file__).parents[1]
 OPBENCH = str(Path(sys.executable).with_name("opbench"))
@@ -61,8 +61,8 @@ def build(task, *, width: int = 4, fault: str = "none"):
 
 # Appended to a model's file, since a run reads the interval in whichever process it lands.
 CHECKPOINT_EVERY_STEP = """
-import opbench.training.loop
-opbench.training.loop.CHECKPOINT_SECONDS = 0
+import opbench.training.fit
+opbench.training.fit.CHECKPOINT_SECONDS = 0
 """
 
 # 50 training rows: two full batches and a short one.

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.integrate import quad
 
-from opbench import convergence
+from opbench.papers.mcno import convergence
 
 
 @pytest.mark.parametrize("x", [0.0, 0.3, 1.0])

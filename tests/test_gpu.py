@@ -10,12 +10,12 @@ from studies import TINY, only_record, records, waves
 import opbench
 from opbench import Task
 from opbench.operators.registry import Operator, registered
-from opbench.protocol import Recipe
+from opbench.store.protocol import Recipe
 from opbench.suites import SUITES
 from opbench.training.checkpoint import Position, load_checkpoint, save_checkpoint
 from opbench.training.devices import configured
-from opbench.training.graphs import make_step
-from opbench.training.loop import train
+from opbench.training.engine.cuda_graphs import make_step
+from opbench.training.fit import train
 from opbench.training.model import Rows, build_model
 from opbench.training.timer import Timer
 

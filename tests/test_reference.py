@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from studies import CHECKOUT
 
-from opbench.records import read_records
 from opbench.report import write_tables
+from opbench.store.records import read_records
 from opbench.suites import SUITES
 
 REFERENCE = CHECKOUT / "results/reference"

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from ..storage import digest
+from ..store.storage import digest
 from .imports import IMPORTERS, Imports, is_local
 
 # Bookkeeping that differs between processes or cells, and decides nothing.

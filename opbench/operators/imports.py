@@ -12,7 +12,7 @@ from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from ..storage import digest
+from ..store.storage import digest
 
 # The harness has a digest of its own, and pydantic only annotates options.
 IGNORED = {"opbench", "pydantic", "__main__"}

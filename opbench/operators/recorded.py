@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..errors import InputError
-from ..records import OperatorInfo
+from ..store.records import OperatorInfo
 from .imports import OWN_PACKAGES
 from .reads import FILE
 from .registry import CALLABLE, Operator, changed_code, is_module

@@ -2,9 +2,9 @@
 
 import re
 
-from ..storage import digest
-from .characters import escape_latex
-from .published import PAPER
+from ..papers.mcno.published import PAPER
+from ..store.storage import digest
+from .render.characters import escape_latex
 from .results import Results
 
 _OPENING = re.compile(r"@\w+\s*\{\s*([^,\s{}]+)\s*,")

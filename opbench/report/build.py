@@ -6,18 +6,18 @@ from pathlib import Path
 import pandas as pd
 
 from ..errors import InputError
-from ..records import Metric
-from ..storage import digest
+from ..papers.mcno.published import published_table
+from ..store.records import Metric
+from ..store.storage import digest
 from .bibliography import bibliography
 from .frame import csv_text, results_frame
-from .latex import latex
-from .measured import cost_table, main_table, sweep_tables, transfer_tables
 from .naming import METRIC_TITLES, listed
 from .outputs import write_outputs
-from .plain import markdown, terminal
-from .published import published_table
+from .render.latex import latex
+from .render.plain import markdown, terminal
 from .results import Results, load_results
-from .table import Table
+from .tables.measured import cost_table, main_table, sweep_tables, transfer_tables
+from .tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -81,9 +81,9 @@ def _illustrations(
     results: Results, metric: Metric, tables: dict[str, list[Table]], references: str
 ) -> dict[str, str | bytes]:
     # These import matplotlib, which rewriting the tables after every run must not wait for.
-    from .figures import draw_figures
-    from .page import page
-    from .preview import preview
+    from .figures.gallery import draw_figures
+    from .render.page import page
+    from .render.preview import preview
 
     pictures = draw_figures(results, metric)
     files: dict[str, str | bytes] = {

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..records import Record
+from ..store.records import Record
 from .naming import swept_option
 from .results import Results
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..records import Metric, OperatorInfo
-from .characters import printable
+from ..store.records import Metric, OperatorInfo
+from .render.characters import printable
 
 # In the order of the paper's Table 1.
 PAPER_OPERATORS = ("gno", "lno", "mgno", "wno", "fno", "mcno", "mwt")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..storage import digest, write_file
+from ..store.storage import digest, write_file
 
 # Names and digests of what was written, which is how our files are told from a user's.
 MANIFEST = ".report.json"

@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import median
 
 from ..errors import InputError
-from ..protocol import Protocol
-from ..records import Metric, OperatorInfo, Record, Scores, Timing, read_records
-from ..storage import digest
+from ..store.protocol import Protocol
+from ..store.records import Metric, OperatorInfo, Record, Scores, Timing, read_records
+from ..store.storage import digest
 from .naming import distinct_labels, row_order, swept_option
 
 # A device and an engine. Times are comparable when these are equal.

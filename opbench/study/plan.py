@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 import torch
 
+from ..config import Request
 from ..errors import InputError
-from ..records import Record
-from ..storage import digest
+from ..store.records import Record
+from ..store.storage import digest
 from ..training.devices import configured
 from ..training.model import Model
 from ..training.perform import failure
 from ..training.run import HARNESS, Blueprint, Run
-from .entries import Entry
 from .exercise import exercise
-from .request import Request
-from .setting import Setting
+from .problem import Setting
+from .rows import Entry
 
 
 @dataclass(frozen=True)

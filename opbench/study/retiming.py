@@ -8,16 +8,16 @@ import torch
 
 from ..errors import InputError, show_traceback, summary_of
 from ..options import parameters_of
-from ..records import Metric, Record
 from ..report import Summary
+from ..store.folder import Folder, exclusively
+from ..store.load import blueprint_of, results_in
+from ..store.records import Metric, Record
 from ..training.devices import parse_devices
+from ..training.engine.step import Engine
 from ..training.run import Blueprint
-from ..training.steps import Engine
 from ..training.timing import time_alone
-from .display import say
-from .folder import Folder, exclusively
-from .outputs import rewrite
-from .trained import blueprint_of, results_in
+from .progress import say
+from .summary import rewrite
 
 
 def retime_record(

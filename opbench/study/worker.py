@@ -10,7 +10,7 @@ import cloudpickle
 import torch
 
 from ..errors import InputError
-from ..layout import work_path
+from ..store.layout import work_path
 from ..training.perform import perform
 from ..training.run import Run
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.generated import Generator, Stream
+from ..data.cache import Generator, Stream
 from .citations import LI_2021
-from .fields import FourierSeries
-from .spectral import ConvectionEquation, refine
+from .numerics.integrators import ConvectionEquation, refine
+from .numerics.random_fields import FourierSeries
 from .suite import PAPER_MODELS, TIMED_MODELS, Data, Preset, Suite
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data.generated import Generator, Stream
+from ..data.cache import Generator, Stream
 from .citations import LI_2021
-from .fields import CosineSeries
+from .numerics.random_fields import CosineSeries
 from .suite import Data, Preset, Suite
 
 
@@ -33,7 +33,7 @@ class DarcyGenerator(Generator):
 
     def generate(self, streams: Sequence[Stream]) -> tuple[np.ndarray, np.ndarray]:
         # SciPy takes longer to import than listing the suites should.
-        from .elliptic import solve_diffusion
+        from .numerics.elliptic import solve_diffusion
 
         coefficients = np.where(self.inputs.draw(streams, self.points) < 0, *self.phases)
         solutions = [solve_diffusion(row, self.equation.forcing) for row in coefficients]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.generated import Generator, Stream
+from ..data.cache import Generator, Stream
 from .citations import GUPTA_2021
-from .fields import FourierSeries
 from .kdv import KortewegDeVries
-from .spectral import integrate, refine
+from .numerics.integrators import integrate, refine
+from .numerics.random_fields import FourierSeries
 from .suite import Data, Preset, Suite
 
 

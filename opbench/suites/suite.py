@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..data.generated import GeneratedSource, Generator
-from ..data.source import Source
+from ..data.cache import GeneratedDataset, Generator
+from ..data.dataset import Dataset
 
 PAPER_MODELS = ("mcno", "fno", "wno", "mwt", "gno", "lno", "mgno", "linear")
 # The operators that the paper timed, and the control.
@@ -52,9 +52,9 @@ class Suite:
     def periodic(self) -> bool:
         return self.data.generator.periodic
 
-    def source(self, *, train_size: int, test_size: int, quick: bool = False) -> Source:
+    def source(self, *, train_size: int, test_size: int, quick: bool = False) -> Dataset:
         data = self.quick_data if quick and self.quick_data else self.data
-        return GeneratedSource(
+        return GeneratedDataset(
             suite=self.name,
             title=self.title,
             generator=data.generator,

@@ -8,9 +8,9 @@ import safetensors
 import safetensors.torch
 import torch
 
-from ..storage import digest, write_file
+from ..store.storage import digest, write_file
+from .engine.step import Step
 from .model import random_state, set_random_state, weights_of
-from .steps import Step
 
 
 @dataclass

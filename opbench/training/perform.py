@@ -10,15 +10,15 @@ import torch
 from filelock import FileLock
 
 from ..errors import InputError, Unsupported, show_traceback, summary_of
-from ..layout import record_path, weights_path, work_path
-from ..records import DamagedRecord, Metric, Record, Scores, read_record, write_record
-from ..storage import write_file
-from . import metrics
+from ..objectives import metrics
+from ..store.layout import record_path, weights_path, work_path
+from ..store.records import DamagedRecord, Metric, Record, Scores, read_record, write_record
+from ..store.storage import write_file
 from .batch_norm import running_norms
 from .checkpoint import Position, load_checkpoint
 from .devices import configured, environment, use_full_precision
-from .graphs import make_step
-from .loop import Diverged, train
+from .engine.cuda_graphs import make_step
+from .fit import Diverged, train
 from .model import Model, Rows, weights_of
 from .run import Run
 from .timing import device_for, fitted_variants, timing_of

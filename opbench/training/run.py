@@ -8,21 +8,21 @@ from typing import Any
 from torch import nn
 
 from ..contract import Task, declaration_of
-from ..data.source import Source, grid_at
+from ..data.dataset import Dataset, grid_at
 from ..options import arguments_for
-from ..protocol import Protocol
-from ..records import OperatorInfo, Record, Status
-from ..storage import digest
+from ..store.protocol import Protocol
+from ..store.records import OperatorInfo, Record, Status
+from ..store.storage import digest
 from ..suites import SUITES
+from .engine.step import Engine
 from .model import Model, build_model
-from .steps import Engine
 
 # The code that decides a result. Runs trained by another version of it are not reused.
 _HERE = Path(__file__).parent
 HARNESS = digest(
     [
         path.read_text(encoding="utf-8")
-        for path in (*sorted(_HERE.glob("*.py")), _HERE.parent / "protocol.py")
+        for path in (*sorted(_HERE.glob("*.py")), _HERE.parent / "store/protocol.py")
         if path.stem not in ("timer", "timing")
     ]
 )
@@ -60,7 +60,7 @@ class Blueprint:
 @dataclass(frozen=True)
 class Run(Blueprint):
     key: str
-    source: Source
+    source: Dataset
     # The resolutions at which the trained model is scored too.
     transfer: tuple[int, ...]
     engine: Engine

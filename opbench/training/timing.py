@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from ..records import Timing
+from ..store.records import Timing
 from .devices import configured, device_name, use_full_precision
-from .graphs import make_step
-from .loop import batches_of
+from .engine.counter import OperationCounter
+from .engine.cuda_graphs import make_step
+from .engine.step import Engine, Step
+from .fit import batches_of
 from .model import Model, Rows, undone
 from .run import Blueprint
-from .steps import Engine, Step
-from .tally import Tally
 from .timer import Timer
 
 # A short pass times this many epochs, or fewer once they have taken this long.
@@ -122,11 +122,11 @@ def _peak_memory(model: Model, inputs: torch.Tensor, step: Step | None) -> int:
     """Counted tensor by tensor, so that neither the data nor earlier runs are in it."""
     held = sum(each.nbytes for each in (*model.parameters(), *model.buffers()))
     if step is None:
-        with torch.no_grad(), Tally() as tally:
+        with torch.no_grad(), OperationCounter() as counter:
             model(inputs.clone())
-        return held + tally.peak_bytes
+        return held + counter.peak_bytes
     model.train()
-    with undone(model, step.device), Tally() as tally:
+    with undone(model, step.device), OperationCounter() as counter:
         step.compute_gradients(torch.arange(len(inputs), device=step.device))
     moments = sum(each.nbytes for each in step.optimiser.tensors().values())
-    return held + moments + tally.peak_bytes
+    return held + moments + counter.peak_bytes

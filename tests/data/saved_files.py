@@ -5,7 +5,7 @@ import numpy as np
 import scipy.io
 import torch
 
-from opbench.data.files import FileOptions, open_files
+from opbench.data.files.pairs import FileOptions, open_files
 
 
 def save_hdf5(path, arrays):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from saved_files import ONE_OF_EACH, WRITERS, assert_holds, noise, opened, save
 
-from opbench.data.keys import USUAL_PAIRS
+from opbench.data.files.keys import USUAL_PAIRS
 from opbench.errors import InputError
 
 

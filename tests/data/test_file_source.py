@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from saved_files import ONE_OF_EACH, assert_holds, noise, opened, save
 
-from opbench.data import fields
+from opbench.data.files import fields
 from opbench.errors import InputError
 
 

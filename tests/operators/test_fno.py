@@ -6,7 +6,7 @@ from torch.nn import functional
 from opbench import Task
 from opbench.training.model import weights_of
 from opbench_baselines import fno, fno_modern
-from opbench_baselines.spectra import inverse_real_fft
+from opbench_baselines.layers.spectra import inverse_real_fft
 
 
 def strengthened(model):

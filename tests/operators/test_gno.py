@@ -15,7 +15,7 @@ from helpers import (
 
 from opbench import Task, Unsupported
 from opbench_baselines import gno
-from opbench_baselines.shell import with_coordinates
+from opbench_baselines.layers.network import with_coordinates
 
 SMALL = {"width": 3, "kernel_width": 7, "head_width": 8, "layers": 3, "nodes": 8, "radius": 0.3}
 

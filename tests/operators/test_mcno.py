@@ -4,7 +4,7 @@ from helpers import affine, affines, assert_matches, golden, noise, parameter_co
 
 from opbench import Task
 from opbench_baselines import mcno
-from opbench_baselines.sampling import draw_by_importance, draw_points
+from opbench_baselines.layers.sampling import draw_by_importance, draw_points
 
 SMALL = {"width": 9, "samples": 7, "head_width": 5}
 

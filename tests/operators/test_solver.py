@@ -6,9 +6,9 @@ import torch
 
 from opbench import Task, Unsupported
 from opbench.contract import declaration_of
-from opbench.data.generated import row_streams
+from opbench.data.cache import row_streams
 from opbench.suites import SUITES, burgers, kdv
-from opbench.suites.spectral import integrate
+from opbench.suites.numerics.integrators import integrate
 from opbench_baselines.solver import build
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from opbench.protocol import DataInfo, Protocol
-from opbench.records import Example, OperatorInfo, Record, Scores, Timing, write_record
-from opbench.storage import digest
+from opbench.store.protocol import DataInfo, Protocol
+from opbench.store.records import Example, OperatorInfo, Record, Scores, Timing, write_record
+from opbench.store.storage import digest
 
 BURGERS = (256, 512, 1024, 2048, 4096, 8192)
 AWKWARD = (

@@ -17,9 +17,9 @@ from synthetic import (
     swept,
 )
 
-from opbench.convergence import measure
+from opbench.papers.mcno.convergence import measure
 from opbench.report import write_report, write_tables
-from opbench.report.characters import printable
+from opbench.report.render.characters import printable
 
 pytestmark = pytest.mark.external
 

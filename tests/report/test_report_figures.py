@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 from synthetic import AWKWARD, awkward_study, darcy_study, record, save, swept, timing
 
-from opbench.report import curves, predictions, sweeps, tradeoffs, write_report, write_tables
-from opbench.report.canvas import house_style
+from opbench.report import write_report, write_tables
+from opbench.report.figures import curves, predictions, sweeps, tradeoffs
+from opbench.report.figures.canvas import house_style
+from opbench.report.figures.scene import Scene
 from opbench.report.results import load_results
-from opbench.report.scene import Scene
 
 
 def contents(directory):

@@ -22,12 +22,12 @@ from synthetic import (
 )
 
 from opbench.errors import InputError
-from opbench.protocol import Recipe
+from opbench.papers.mcno.published import PAPER
 from opbench.report import write_tables
-from opbench.report.characters import escape_latex, printable
-from opbench.report.numerals import error_text
-from opbench.report.published import PAPER
-from opbench.report.ranking import best_entries
+from opbench.report.render.characters import escape_latex, printable
+from opbench.report.tables.numerals import error_text
+from opbench.report.tables.ranking import best_entries
+from opbench.store.protocol import Recipe
 
 
 def cells(path):

@@ -22,7 +22,8 @@ from studies import (
 )
 
 import opbench
-from opbench.training import checkpoint, loop
+from opbench.training import checkpoint
+from opbench.training import fit as loop
 
 pytestmark = pytest.mark.usefixtures("project")
 LONGER = {**TINY, "epochs": 5, "models": "net.py:build"}

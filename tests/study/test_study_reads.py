@@ -10,7 +10,7 @@ import torch
 from studies import TINY, edit, only_record, records
 
 import opbench
-from opbench.study import local
+from opbench.study.executors import local
 
 CONFIGURED = """
 import functools, json

@@ -8,9 +8,9 @@ import torch
 from pydantic import PositiveInt
 
 import opbench
+from opbench.config import parse_request
 from opbench.options import arguments_for, parameters_of, parse_option
-from opbench.study.request import parse_request
-from opbench.study.setting import setting_for
+from opbench.study.problem import setting_for
 
 NINE_ROWS = {"train_size": 9, "test_size": 9, "resolutions": 32}
 

@@ -10,8 +10,8 @@ import torch
 from studies import TINY, only_record, records, waves, weights
 
 import opbench
-from opbench.data.generated import GeneratedSource
-from opbench.study.api import carry_out, run_request
+from opbench.api import carry_out, run_request
+from opbench.data.cache import GeneratedDataset
 from opbench.training import timing
 from opbench.training.devices import use_full_precision
 
@@ -68,12 +68,12 @@ def test_validation_scores_the_last_tenth_of_the_training_rows_and_trains_withou
 
 
 def test_validation_never_touches_a_suites_test_rows(monkeypatch):
-    parts, read, prepare = set(), GeneratedSource.read, GeneratedSource.prepare
+    parts, read, prepare = set(), GeneratedDataset.read, GeneratedDataset.prepare
     monkeypatch.setattr(
-        GeneratedSource, "read", lambda s, part, r: parts.add(part) or read(s, part, r)
+        GeneratedDataset, "read", lambda s, part, r: parts.add(part) or read(s, part, r)
     )
     monkeypatch.setattr(
-        GeneratedSource, "prepare", lambda s, p, on: parts.update(p) or prepare(s, p, on)
+        GeneratedDataset, "prepare", lambda s, p, on: parts.update(p) or prepare(s, p, on)
     )
     opbench.run("kdv", models="linear", resolutions=128, validate=True, **SMALL_SUITE)
     assert parts == {"train"}

@@ -10,10 +10,11 @@ import torch
 from studies import TINY, edit, only_record, records, waves
 
 import opbench
+from opbench.api import run_request
 from opbench.operators.registry import Operator
-from opbench.study import local, plan
-from opbench.study.api import run_request
-from opbench.study.conduct import Study
+from opbench.study import plan
+from opbench.study.executors import local
+from opbench.study.runner import Study
 from opbench.training import run as runs
 
 USES_HELPER = """
@@ -111,7 +112,7 @@ def test_a_change_to_the_harness_retrains(trained, monkeypatch, capsys):
 
 def test_a_built_ins_fingerprint_covers_what_it_imports_and_no_other_operator():
     code = Operator("fno").code
-    assert {"opbench_baselines.fourier.py", "opbench_baselines.shell.py"} <= code.keys()
+    assert {"opbench_baselines.layers.fourier.py"} <= code.keys()
     assert code["neuraloperator"] == "2.0.0"
     assert "opbench_baselines.mcno.py" not in code
 

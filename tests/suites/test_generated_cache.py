@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opbench import InputError
-from opbench.data.generated import GeneratedSource, Generator, row_streams
+from opbench.data.cache import GeneratedDataset, Generator, row_streams
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class Noise(Generator):
 def source(tmp_path, monkeypatch):
     monkeypatch.setenv("OPBENCH_CACHE", str(tmp_path))
     generator = Noise(version=1, points=16)
-    return GeneratedSource(
+    return GeneratedDataset(
         suite="noise", title="Noise", generator=generator, train_size=10, test_size=3
     )
 
@@ -37,13 +37,13 @@ def source(tmp_path, monkeypatch):
 def generated(monkeypatch):
     """The part and first row of each chunk that is generated."""
     calls = []
-    original = GeneratedSource._generate
+    original = GeneratedDataset._generate
 
     def recording(self, part, rows):
         calls.append((part, rows[0]))
         return original(self, part, rows)
 
-    monkeypatch.setattr(GeneratedSource, "_generate", recording)
+    monkeypatch.setattr(GeneratedDataset, "_generate", recording)
     return calls
 
 

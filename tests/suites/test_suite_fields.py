@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.fft import dctn
 
-from opbench.data.generated import row_streams
+from opbench.data.cache import row_streams
 from opbench.suites import burgers, darcy, kdv, kdv_nonlinear
 
 

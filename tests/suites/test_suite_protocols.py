@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from opbench.data.generated import row_streams
-from opbench.data.source import strides
+from opbench.data.cache import row_streams
+from opbench.data.dataset import strides
 from opbench.suites import SUITES
 
 # A value and the deviation of the first test row's input, then of its target. If they change,

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy.integrate import quad
 
-from opbench.data.generated import row_streams
+from opbench.data.cache import row_streams
 from opbench.suites import burgers, darcy, kdv, kdv_nonlinear
-from opbench.suites.elliptic import diffusion_matrix, solve_diffusion
-from opbench.suites.spectral import integrate, phi, refine
+from opbench.suites.numerics.elliptic import diffusion_matrix, solve_diffusion
+from opbench.suites.numerics.integrators import integrate, phi, refine
 
 
 def distance(values, truth):

@@ -5,12 +5,12 @@ import torch
 from torch import nn
 
 from opbench import Task
-from opbench.protocol import Recipe
-from opbench.training import loop
+from opbench.objectives.metrics import mean_error
+from opbench.store.protocol import Recipe
+from opbench.training import fit as loop
 from opbench.training.checkpoint import Position
-from opbench.training.metrics import mean_error
+from opbench.training.engine.step import Step
 from opbench.training.model import Rows, build_model
-from opbench.training.steps import Step
 
 INPUTS = 3 + torch.randn(40, 1, 16, generator=torch.Generator().manual_seed(0))
 ROWS = Rows(INPUTS, INPUTS.roll(1, -1))

@@ -14,12 +14,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opbench import Task
 from opbench.operators.registry import Operator
-from opbench.protocol import Recipe
+from opbench.store.protocol import Recipe
 from opbench.training.checkpoint import Position, load_checkpoint, save_checkpoint
-from opbench.training.graphs import GraphStep
-from opbench.training.loop import train
+from opbench.training.engine.cuda_graphs import GraphStep
+from opbench.training.engine.step import Step
+from opbench.training.fit import train
 from opbench.training.model import Rows, build_model, weights_of
-from opbench.training.steps import Step
 
 RECIPE = Recipe(epochs=5, batch_size=4)
 

@@ -7,15 +7,16 @@ import torch
 from torch import nn
 
 from opbench import Task
+from opbench.objectives import metrics
 from opbench.operators.registry import Operator
-from opbench.protocol import Recipe
-from opbench.training import metrics, pieces
+from opbench.store.protocol import Recipe
 from opbench.training.checkpoint import Position
 from opbench.training.devices import configured
-from opbench.training.loop import batches_of, train
+from opbench.training.engine import micro_batches as pieces
+from opbench.training.engine.counter import OperationCounter
+from opbench.training.engine.step import Step
+from opbench.training.fit import batches_of, train
 from opbench.training.model import Rows, build_model, random_state, weights_of
-from opbench.training.steps import Step
-from opbench.training.tally import Tally
 
 CPU = torch.device("cpu")
 
@@ -32,7 +33,7 @@ def model_of(build, size=32, **options):
 
 @pytest.fixture
 def always_worth_splitting(monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 1)
+    monkeypatch.setattr(pieces, "MICRO_BATCH_BYTES", 1)
     monkeypatch.setattr(pieces, "OVERHEAD", 1e9)
 
 
@@ -104,15 +105,17 @@ def test_batches_are_split_only_where_that_is_exact_and_the_probe_leaves_no_trac
 ):
     model = model_of(lambda task: nn.Sequential(nn.Conv1d(1, 4, 1), layer, nn.Conv1d(4, 1, 1)))
     before, generators = copy.deepcopy(model.state_dict()), random_state(CPU)
-    assert pieces.piece_size(model, rows_of(), 20) == size
+    assert pieces.micro_batch_size(model, rows_of(), 20) == size
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert random_state(CPU) == generators
 
 
 def test_large_activations_are_split_and_large_weights_are_not():
     rows = rows_of(20, 4096)
-    assert pieces.piece_size(model_of(Operator("fno"), 4096), rows, 20) < 10
-    assert pieces.piece_size(model_of(lambda task: nn.Linear(4096, 4096), 4096), rows, 20) == 20
+    assert pieces.micro_batch_size(model_of(Operator("fno"), 4096), rows, 20) < 10
+    assert (
+        pieces.micro_batch_size(model_of(lambda task: nn.Linear(4096, 4096), 4096), rows, 20) == 20
+    )
 
 
 def test_metrics_have_their_exact_values_on_waves():
@@ -129,10 +132,10 @@ def test_metrics_have_their_exact_values_on_waves():
 
 
 def test_the_tally_counts_live_bytes_and_not_views():
-    with Tally() as tally:
+    with OperationCounter() as counter:
         for _ in range(3):
             torch.zeros(1000).view(10, 100).add_(1)
-    assert (tally.allocated_bytes, tally.peak_bytes) == (12000, 4000)
+    assert (counter.allocated_bytes, counter.peak_bytes) == (12000, 4000)
 
 
 def test_tf32_is_off_during_a_run_whatever_the_caller_set(monkeypatch):

@@ -1,0 +1,134 @@
+"""The fast layer loop for kernels of the form Kv = S · mix(A v), with A and S fixed and thin.
+
+MCNO, FNO and WNO all have this form. Their step is bound by passes over the hidden state, so the
+loop makes as few as it can: Wv, the bias and the synthesis accumulate into one buffer, the two
+gradients of v do the same, and the lift is folded into the first layer.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .network import KernelNetwork, to_fields, with_coordinates
+
+
+class Factors(NamedTuple):
+    """One kernel on one grid."""
+
+    # A: a (count, points) matrix, or the (count,) indices of the points that it picks.
+    analysis: Tensor
+    # Maps (batch, count, width) to (batch, terms, width).
+    mix: Callable[[Tensor], Tensor]
+    # S with a last column of ones, which carries the bias: (points, terms + 1).
+    synthesis: Tensor
+    # Whether Kv has v itself as a further term.
+    passes_through: bool = False
+
+
+class Layer(NamedTuple):
+    factors: Factors
+    weight: Tensor
+    bias: Tensor
+    activation: nn.Module | None
+
+
+def with_ones(values: Tensor) -> Tensor:
+    """Append a column of ones to the last axis."""
+    return functional.pad(values, (0, 1), value=1.0)
+
+
+def apply_layers(features: Tensor, lift: Tensor, layers: Sequence[Layer]) -> Tensor:
+    """(batch, points, features) to (batch, points, width).
+
+    `lift` is (width, features + 1), with its bias as the last column.
+    """
+    hidden = with_ones(features)
+    for index, (factors, weight, bias, activation) in enumerate(layers):
+        if factors.passes_through:
+            weight = weight + torch.eye(len(weight), dtype=weight.dtype, device=weight.device)
+        hidden, coefficients = _Analyse.apply(hidden, factors.analysis)
+        if index == 0:
+            coefficients, weight = coefficients @ lift.T, weight @ lift
+        terms = torch.cat([factors.mix(coefficients), bias.expand(len(hidden), 1, -1)], dim=1)
+        hidden = _activate(_Accumulate.apply(hidden, weight, factors.synthesis, terms), activation)
+    return hidden
+
+
+def apply_head(hidden: Tensor, first: Any, activation: nn.Module, second: Any) -> Tensor:
+    """(batch, points, width) to (batch, points, outputs), through two linear or 1×1 layers."""
+    rows = functional.linear(hidden.flatten(0, 1), first.weight.flatten(1), first.bias)
+    rows = functional.linear(_activate(rows, activation), second.weight.flatten(1), second.bias)
+    return rows.unflatten(0, hidden.shape[:2])
+
+
+class FactoredNetwork(KernelNetwork):
+    """The same weights and outputs, for kernels that have `factors(grid, like)`."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        grid = tuple(inputs.shape[2:])
+        parts: list[Any] = list(zip(self.kernels, self.pointwise, strict=True))
+        layers = [
+            Layer(kernel.factors(grid, inputs), pointwise.weight, pointwise.bias, self.activation)
+            for kernel, pointwise in parts
+        ]
+        if not self.activate_last:
+            layers[-1] = layers[-1]._replace(activation=None)
+        lift = torch.cat([self.lift.weight, self.lift.bias[:, None]], dim=1)
+        hidden = apply_layers(with_coordinates(inputs, self.task), lift, layers)
+        return to_fields(apply_head(hidden, *self.head), grid)
+
+
+def _activate(fresh: Tensor, activation: nn.Module | None) -> Tensor:
+    if isinstance(activation, nn.ReLU):
+        return fresh.relu_()
+    return fresh if activation is None else activation(fresh)
+
+
+def _each(matrix: Tensor, batch: Tensor) -> Tensor:
+    return matrix.expand(len(batch), -1, -1)
+
+
+class _Analyse(torch.autograd.Function):
+    """Returns v and A v, so that the backward pass can add one gradient into the other."""
+
+    @staticmethod
+    def forward(context: Any, hidden: Tensor, analysis: Tensor) -> tuple[Tensor, Tensor]:
+        context.analysis = analysis
+        if analysis.ndim == 1:
+            return hidden, hidden.index_select(1, analysis)
+        return hidden, torch.bmm(_each(analysis, hidden), hidden)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        # In place is safe: `direct` was made by `_Accumulate.backward` for this node alone.
+        direct, through_kernel = gradients
+        if context.analysis.ndim == 1:
+            return direct.index_add_(1, context.analysis, through_kernel), None
+        return direct.baddbmm_(_each(context.analysis.T, direct), through_kernel), None
+
+
+class _Accumulate(torch.autograd.Function):
+    """v Wᵀ + S · terms, in one buffer."""
+
+    @staticmethod
+    def forward(
+        context: Any, hidden: Tensor, weight: Tensor, synthesis: Tensor, terms: Tensor
+    ) -> Tensor:
+        context.save_for_backward(hidden, weight, synthesis)
+        total = torch.bmm(_each(synthesis, terms), terms)
+        total.flatten(0, 1).addmm_(hidden.flatten(0, 1), weight.T)
+        return total
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor, None, Tensor]:
+        hidden, weight, synthesis = context.saved_tensors
+        gradient = gradients[0].contiguous()
+        return (
+            gradient @ weight if context.needs_input_grad[0] else None,
+            gradient.flatten(0, 1).T @ hidden.flatten(0, 1),
+            None,
+            torch.bmm(_each(synthesis.T, gradient), gradient),
+        )

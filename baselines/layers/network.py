@@ -1,0 +1,127 @@
+"""The lift, layer loop and head that most operators share.
+
+Hidden states are (batch, points, channels), so that every pointwise map is one matrix product.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from opbench import Task, Unsupported
+
+Shape = tuple[int, ...]
+Activation = Literal["relu", "gelu", "mish", "tanh"]
+
+
+def activation_layer(name: Activation) -> nn.Module:
+    return {"relu": nn.ReLU, "gelu": nn.GELU, "mish": nn.Mish, "tanh": nn.Tanh}[name]()
+
+
+def perceptron(sizes: Sequence[int], activation: Activation = "relu") -> nn.Sequential:
+    """Affine maps between `sizes`, with the activation between them and none after the last."""
+    layers: list[nn.Module] = []
+    for size_in, size_out in pairwise(sizes):
+        layers += [nn.Linear(size_in, size_out), activation_layer(activation)]
+    return nn.Sequential(*layers[:-1])
+
+
+def require_one_dimension(task: Task) -> None:
+    if len(task.grid) != 1:
+        raise Unsupported("1-D only")
+
+
+def constant(make: Callable[..., Tensor], *arguments: Hashable, like: Tensor) -> Tensor:
+    """`make(*arguments)`, computed once, on the device and in the precision of `like`.
+
+    `make` works on the CPU in double precision. Nothing is ever evicted, because a captured CUDA
+    graph keeps pointing at the tensors that it saw.
+    """
+    return _constant(make, arguments, like.device, like.dtype.to_real())
+
+
+@cache
+def _constant(
+    make: Callable[..., Tensor], arguments: tuple, device: torch.device, real: torch.dtype
+) -> Tensor:
+    # A tensor first made under a caller's inference mode could never be used in training.
+    with torch.inference_mode(False), torch.no_grad():
+        value = make(*arguments)
+        if value.is_complex():
+            value = value.to(real.to_complex())
+        elif value.is_floating_point():
+            value = value.to(real)
+        return value.to(device).contiguous()
+
+
+def training_positions(size: int, trained_size: int, periodic: bool) -> Tensor:
+    """Where each of `size` points lies, counted in points of the training grid: (size,)."""
+    end = 0 if periodic else 1
+    return torch.arange(size, dtype=torch.float64) * (trained_size - end) / max(size - end, 1)
+
+
+def coordinates(grid: Shape, trained_grid: Shape, periodic: bool) -> Tensor:
+    """(points, dimensions), spanning [0, 1] with both ends on the training grid.
+
+    On another grid, a place in the domain keeps the coordinate that it had in training.
+    """
+    axes = [
+        training_positions(size, trained_size, periodic) / max(trained_size - 1, 1)
+        for size, trained_size in zip(grid, trained_grid, strict=True)
+    ]
+    return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1).flatten(0, -2)
+
+
+def to_points(fields: Tensor) -> Tensor:
+    """(batch, channels, *grid) to (batch, points, channels)."""
+    return fields.flatten(2).mT
+
+
+def to_fields(values: Tensor, grid: Shape) -> Tensor:
+    """(batch, points, channels) to (batch, channels, *grid)."""
+    return values.mT.unflatten(2, grid)
+
+
+def with_coordinates(inputs: Tensor, task: Task) -> Tensor:
+    """(batch, channels, *grid) to (batch, points, channels + dimensions), coordinates last."""
+    place = constant(coordinates, tuple(inputs.shape[2:]), task.grid, task.periodic, like=inputs)
+    return torch.cat([to_points(inputs), place.expand(len(inputs), -1, -1)], dim=-1)
+
+
+class KernelNetwork(nn.Module):
+    """Lift (a, x), apply v ← σ(Wv + b + Kv) once for each kernel K, and end with a pointwise head.
+
+    A kernel is called as `kernel(v, grid)`, and maps (batch, points, width) to the same.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        kernels: Iterable[nn.Module],
+        *,
+        width: int,
+        head_width: int,
+        activation: Activation = "relu",
+        head_activation: Activation = "relu",
+        activate_last: bool = False,
+    ) -> None:
+        super().__init__()
+        self.task = task
+        self.activation = activation_layer(activation)
+        self.activate_last = activate_last
+        self.lift = nn.Linear(task.in_channels + len(task.grid), width)
+        self.kernels = nn.ModuleList(kernels)
+        self.pointwise = nn.ModuleList(nn.Linear(width, width) for _ in self.kernels)
+        self.head = perceptron([width, head_width, task.out_channels], head_activation)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        grid = tuple(inputs.shape[2:])
+        hidden = self.lift(with_coordinates(inputs, self.task))
+        for index, (kernel, pointwise) in enumerate(zip(self.kernels, self.pointwise, strict=True)):
+            hidden = pointwise(hidden) + kernel(hidden, grid)
+            if self.activate_last or index < len(self.kernels) - 1:
+                hidden = self.activation(hidden)
+        return to_fields(self.head(hidden), grid)

@@ -1,0 +1,15 @@
+"""Positions as angles, for operators that encode them by sines and cosines."""
+
+import torch
+from torch import Tensor
+
+from .network import Shape
+
+
+def phases(grid: Shape, periodic: bool) -> Tensor:
+    """(points, dimensions). A periodic axis makes a full turn, and a bounded one half a turn."""
+    axes = [
+        torch.arange(size, dtype=torch.float64) / (size if periodic else 2 * max(size - 1, 1))
+        for size in grid
+    ]
+    return 2 * torch.pi * torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1).flatten(0, -2)

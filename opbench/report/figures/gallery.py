@@ -1,0 +1,26 @@
+"""All of a folder's figures."""
+
+from ...store.records import Metric
+from ..results import Results
+from .canvas import Picture, house_style
+from .curves import learning_figure, resolution_figure, spectrum_figure
+from .predictions import prediction_figures
+from .scene import Scene
+from .sweeps import sweep_figures
+from .tradeoffs import inference_figure, training_figure
+
+
+def draw_figures(results: Results, metric: Metric) -> list[Picture]:
+    """Those for which the records hold something to draw."""
+    scene = Scene(results, metric)
+    with house_style():
+        pictures = [
+            *sweep_figures(scene),
+            resolution_figure(scene),
+            training_figure(scene),
+            inference_figure(scene),
+            learning_figure(scene),
+            spectrum_figure(scene),
+            *prediction_figures(scene),
+        ]
+    return [picture for picture in pictures if picture]

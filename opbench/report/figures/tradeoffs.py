@@ -1,0 +1,148 @@
+"""Figures of error against time, for training and for inference."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from matplotlib.artist import Artist
+from matplotlib.figure import Figure
+
+from ..results import Cell, Row, Times
+from ..tables.captions import clock_sentence
+from .canvas import Picture, drawable, log_axis, picture, plots
+from .scene import Scene
+from .styles import Style
+
+_FRONT = Style("#BBBBBB", "")
+
+
+@dataclass(frozen=True)
+class Point:
+    row: Row
+    seconds: float
+    error: float
+    # Timed on the table's clock, without warming up.
+    comparable: bool
+    variant: str = ""
+
+
+def pareto_front(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+    """The (time, error) pairs that no other beats in both, from the fastest."""
+    front: list[tuple[float, float]] = []
+    for seconds, error in sorted(points):
+        if not front or error < front[-1][1]:
+            front.append((seconds, error))
+    return front
+
+
+def training_figure(scene: Scene) -> Picture | None:
+    points, levels = [], []
+    for row in scene.finished:
+        cell = row.at(scene.resolution)
+        error = fmean(cell.errors(scene.metric))
+        if times := cell.times("epoch_seconds", scene.results.clock):
+            fair = times.clock == scene.results.clock and not times.timings[0].includes_warm_up
+            points.append(Point(row, times.median, error, fair))
+        elif not cell.records[0].train_curve:
+            levels.append((row, error))
+    if not points:
+        return None
+    figure = _draw(scene, points, levels, "Time per epoch (seconds)", scene.error_title())
+    subject = f"error against time per epoch at s={scene.resolution}, with the Pareto front. "
+    if levels:
+        subject += "A level line is a method that is not trained in epochs. "
+    shown = [point.row for point in points] + [row for row, _ in levels]
+    return picture("error-time", scene.caption(subject + _clocks(scene, points), shown), figure)
+
+
+def inference_figure(scene: Scene) -> Picture | None:
+    """Always in relative L2, which is all that records hold for a solver's variants."""
+    points = []
+    for row in scene.finished:
+        cell = row.at(scene.resolution)
+        if times := cell.times("inference_seconds", scene.results.clock):
+            fair = times.clock == scene.results.clock
+            error, variants = fmean(cell.errors("rel_l2")), _variants(row, cell, times, fair)
+            # The row's own setting is usually among them, and two timings of it would read as two.
+            if not any(math.isclose(variant.error, error, rel_tol=1e-6) for variant in variants):
+                points.append(Point(row, times.median, error, fair))
+            points += variants
+    if not points:
+        return None
+    figure = _draw(
+        scene, points, [], "Inference time per sample (seconds)", scene.error_title("rel_l2")
+    )
+    subject = f"error against inference time at s={scene.resolution}, with the Pareto front. "
+    if any(point.variant for point in points):
+        subject += "A line joins one method's settings, without those whose error is above 1. "
+    shown = [point.row for point in points]
+    caption = scene.caption(subject + _clocks(scene, points), shown)
+    return picture("error-inference", caption, figure)
+
+
+def _variants(row: Row, cell: Cell, times: Times, comparable: bool) -> list[Point]:
+    points = []
+    for name in cell.scores[0].variants:
+        errors = [e for scores in cell.scores if (e := scores.variants.get(name)) is not None]
+        seconds = [t.variant_seconds[name] for t in times.timings if name in t.variant_seconds]
+        # An unstable setting's error, however large, would flatten the rest of the figure.
+        if seconds and len(errors) == len(cell.scores) and fmean(errors) <= 1:
+            points.append(Point(row, median(seconds), fmean(errors), comparable, name))
+    return sorted(points, key=lambda point: point.seconds)
+
+
+def _clocks(scene: Scene, points: list[Point]) -> str:
+    text = clock_sentence(scene.results)
+    if not all(point.comparable for point in points):
+        text += (
+            " A ringed point was timed on another device or engine, or includes warming up, and "
+            "takes no part in the front."
+        )
+    return text
+
+
+def _draw(
+    scene: Scene, points: list[Point], levels: list[tuple[Row, float]], across: str, up: str
+) -> Figure:
+    rows = list({point.row.label: point.row for point in points}.values())
+    ring = Style("#000000", "o", "").line(markersize=9, fillstyle="none", markeredgewidth=0.5)
+    front = pareto_front((point.seconds, point.error) for point in points if point.comparable)
+    legend: list[tuple[Artist, str]] = [
+        (scene.style(row).handle(linestyle=""), row.label) for row in rows
+    ]
+    legend += [(scene.style(row).handle(), row.label) for row, _ in levels]
+    if front:
+        legend.append((_FRONT.handle(linewidth=2), "Pareto front"))
+    if not all(point.comparable for point in points):
+        legend.append((_FRONT.handle(**ring), "Time not comparable"))
+    figure, (axes,) = plots(1, legend)
+    log_axis(axes, "x", (point.seconds for point in points))
+    log_axis(axes, "y", [point.error for point in points] + [error for _, error in levels])
+
+    if front:
+        corners = [(front[0][0], axes.get_ylim()[1]), *front, (axes.get_xlim()[1], front[-1][1])]
+        axes.step(*zip(*corners, strict=True), where="post", **_FRONT.line(linewidth=2))
+    for row, error in levels:
+        axes.axhline(error, **scene.style(row).line(clip_on=False))
+    for row in rows:
+        variants = [point for point in points if point.row is row and point.variant]
+        line = scene.style(row).line(marker="")
+        axes.plot([point.seconds for point in variants], [p.error for p in variants], **line)
+        for point, side in zip(variants[:1] + variants[1:][-1:], ("left", "right"), strict=False):
+            axes.annotate(
+                drawable(point.variant, 1),
+                (point.seconds, point.error),
+                xytext=(6 if side == "left" else -6, 0),
+                textcoords="offset points",
+                fontsize=6,
+                bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5},
+                horizontalalignment=side,
+                verticalalignment="center",
+            )
+    for point in points:
+        axes.plot(point.seconds, point.error, **scene.style(point.row).line(markersize=5))
+        if not point.comparable:
+            axes.plot(point.seconds, point.error, **ring)
+    axes.set(title=scene.title(scene.resolution), xlabel=across, ylabel=up)
+    return figure

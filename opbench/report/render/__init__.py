@@ -1,0 +1,1 @@
+"""Tables and text as LaTeX, Markdown, HTML and terminal output."""

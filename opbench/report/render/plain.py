@@ -1,0 +1,93 @@
+"""Tables as Markdown and as text for the terminal."""
+
+import re
+import textwrap
+from itertools import zip_longest
+
+from rich.cells import cell_len, set_cell_size
+from tabulate import tabulate
+
+from ..tables.table import Entry, Table
+from .characters import escape_markdown, printable
+
+TERMINAL_WIDTH = 110
+_LABEL_WIDTH = 26
+
+
+def markdown(table: Table) -> str:
+    def cell(entry: Entry) -> str:
+        emphasis = "**" if entry.bold else "*" if entry.quoted else ""
+        text = f"{emphasis}{escape_markdown(entry.text)}{emphasis} {entry.detail}".strip()
+        return f"{text}<sup>{table.marks(entry)}</sup>" if entry.footnotes else text
+
+    # Markdown has one row of headings, so a group is named at its first column.
+    headings = [
+        escape_markdown(f"{group}: " * (bool(group) and p == run[0]) + table.columns[p].title)
+        for group, run in table.groups()
+        for p in run
+    ]
+    body = tabulate(
+        [[cell(entry) for entry in row] for row in table.rows],
+        headings,
+        tablefmt="pipe",
+        disable_numparse=True,
+        colalign=["left"] + ["right"] * (len(headings) - 1),
+    )
+    notes = [
+        f"- <sup>{mark}</sup> {escape_markdown(note)}" for note, mark in table.letters.items()
+    ] + [f"- {_markdown_line(remark)}" for remark in table.remarks]
+    parts = [_markdown_line(table.caption), body, "\n".join(notes)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _markdown_line(text: str) -> str:
+    """At the start of a line, a sign or a number would open a list."""
+    return re.sub(r"^(\d*)([-+.)])", r"\1\\\2", escape_markdown(text))
+
+
+def terminal(table: Table) -> str:
+    def fits(panel: list[int], stacked: bool = True) -> bool:
+        return max(map(len, _panel(table, panel, stacked).splitlines())) <= TERMINAL_WIDTH
+
+    whole = list(range(len(table.columns)))
+    if fits(whole, stacked=False):
+        panels = [_panel(table, whole, stacked=False)]
+    else:
+        panels = [_panel(table, panel, stacked=True) for panel in table.panels(fits)]
+    notes = [f"({mark}) {note}" for note, mark in table.letters.items()]
+    notes += [re.sub("^Bold:", "* marks", remark) for remark in table.remarks]
+    parts = [_wrap(table.caption), *panels, "\n".join(_wrap(note, "  ") for note in notes)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _wrap(text: str, indent: str = "") -> str:
+    return textwrap.fill(printable(text), TERMINAL_WIDTH, subsequent_indent=indent)
+
+
+def _panel(table: Table, panel: list[int], stacked: bool) -> str:
+    def cell(entry: Entry) -> str:
+        text = textwrap.fill(printable(entry.text), _LABEL_WIDTH) + ("*" if entry.bold else "")
+        marks = f" ({table.marks(entry)})" if entry.footnotes else ""
+        if stacked:
+            return f"{text}{marks}\n{entry.detail}".strip()
+        return f"{text} {entry.detail}".strip() + marks
+
+    # The widths are needed to run a heading over several columns, which tabulate cannot do.
+    rows = [[textwrap.fill(printable(table.columns[p].title), _LABEL_WIDTH) for p in panel]]
+    rows += [[cell(row[position]) for position in panel] for row in table.rows]
+    widths = {
+        position: max(cell_len(line) for row in rows for line in row[number].split("\n"))
+        for number, position in enumerate(panel)
+    }
+    headings = []
+    for group, run in table.groups(panel):
+        span = sum(widths[position] + 2 for position in run) - 2
+        widths[run[-1]] += max(len(group) - span, 0)
+        headings.append(group.ljust(span))
+    lines = ["  ".join(headings)]
+    for number, row in enumerate(rows):
+        if number == 1 or number - 1 in table.rules:
+            lines.append("  ".join("-" * widths[position] for position in panel))
+        for line in zip_longest(*(text.split("\n") for text in row), fillvalue=""):
+            lines.append("  ".join(map(set_cell_size, line, widths.values())))
+    return "\n".join(line.rstrip() for line in lines).lstrip("\n")

@@ -1,0 +1,113 @@
+"""What a table says about the protocol and about its rows."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ...store.records import Metric, Record
+from ...store.storage import digest
+from ..naming import METRIC_TITLES, base_label, counted, listed, option_title, options_text, slug
+from ..results import Results, Row
+from .entries import clock_text, sentence
+
+
+def latex_label(results: Results, kind: str, metric: Metric = "rel_l2", subject: str = "") -> str:
+    """Differs between protocols, and stays the same as operators and seeds are added."""
+    identity = digest([results.protocol.identity(), sorted(results.sweeps), subject])[:6]
+    parts = [results.protocol.suite, kind, subject, "" if metric == "rel_l2" else metric, identity]
+    return "-".join(filter(None, map(slug, parts)))
+
+
+def scored_rows(results: Results) -> str:
+    return "validation" if results.protocol.validation else "test"
+
+
+def error_sentence(results: Results, metric: Metric) -> str:
+    protocol = results.protocol
+    rows = f"{protocol.test_size} {scored_rows(results)} rows"
+    if protocol.validation:
+        rows += " (held out of the training rows; these are not test errors)"
+    seeds = counted("seed", results.seeds)
+    if len(results.seeds) > 1:
+        seeds = f"mean ± standard deviation over {seeds}"
+    return f"{METRIC_TITLES[metric]} after the last epoch on {rows}; {seeds}."
+
+
+def protocol_sentences(results: Results) -> str:
+    protocol, recipe = results.protocol, results.protocol.recipe
+    schedule = f", halved between {recipe.stages} equal stages" if recipe.stages > 1 else ""
+    text = (
+        f"Trained on {protocol.train_size} {'standardised ' if recipe.normalise else ''}rows for "
+        f"{recipe.epochs} epoch{'s' if recipe.epochs != 1 else ''} in batches of "
+        f"{recipe.batch_size}, by Adam at rate {recipe.learning_rate:g}{schedule}, with weight "
+        f"decay {recipe.weight_decay:g}."
+    )
+    if protocol.cuts:
+        text += f" Not the full protocol: {sentence('; '.join(protocol.cuts))}"
+    return text
+
+
+def clock_sentence(results: Results) -> str:
+    if results.clock:
+        return f"Times are medians, on {clock_text(results.clock)}."
+    devices = sorted({record.environment.get("device", "") for record in results.records} - {""})
+    return f"Run on {listed(devices)}; not timed." if devices else "Not timed."
+
+
+def remarks(results: Results, rows: list[Row], timed: bool = True) -> list[str]:
+    """The data's notes, the rows' notes, and the records left out."""
+    left_out = [f"Left out: {sentence(problem)}" for problem in results.problems]
+    data = [sentence(note) for note in results.protocol.data.notes]
+    return data + _row_remarks(results, rows, timed) + left_out
+
+
+def row_notes(results: Results, row: Row, timed: bool = True) -> dict[str, str]:
+    """A row's notes, each with " at s=256" or the like unless it holds at every resolution."""
+    resolutions = defaultdict(set)
+    for record in row.records:
+        for note in _notes_of(record, results, timed):
+            resolutions[sentence(note)].add(record.resolution)
+    finished = {record.resolution for record in row.records if record.status == "ok"}
+    return {
+        note: "" if where >= finished else f" at s={listed(sorted(where))}"
+        for note, where in resolutions.items()
+    }
+
+
+def _row_remarks(results: Results, rows: list[Row], timed: bool) -> list[str]:
+    """Each note once, after the names of all the rows that it applies to."""
+    subjects: dict[str, list[str]] = defaultdict(list)
+    for row in rows:
+        for note, suffix in row_notes(results, row, timed).items():
+            subjects[note].append(row.label + suffix)
+    notes = defaultdict(list)
+    for note, labels in subjects.items():
+        notes[listed(_with_sweeps_joined(labels, results))].append(note)
+    return [f"{subject}: {' '.join(sentences)}" for subject, sentences in notes.items()]
+
+
+def _with_sweeps_joined(labels: list[str], results: Results) -> list[str]:
+    for (_, option), rows in results.sweeps.items():
+        members = {row.label for row in rows}
+        if len(members) > 1 and members <= set(labels):
+            operator = rows[0].operator
+            whole = f"{base_label(operator)} (every {option_title(operator, option)})"
+            labels = list(dict.fromkeys(whole if label in members else label for label in labels))
+    return labels
+
+
+def _notes_of(record: Record, results: Results, timed: bool) -> Iterator[str]:
+    operator = record.operator
+    own = dict(set(operator.recipe) - set(results.protocol.recipe))
+    # The row's heading gives a swept value, and the departures give its own recipe.
+    told = {*operator.swept, *own.keys() - operator.options.keys()}
+    if changed := {k: v for k, v in operator.changed_options.items() if k not in told}:
+        yield f"Run with {options_text(changed)}"
+    yield from record.departures
+    if not record.departures and own:
+        yield f"Departs from the shared recipe with {options_text(own)}"
+    yield from record.notes
+    if timed and record.timing:
+        if record.timing.fast_form:
+            yield f"Timed with a specialised kernel ({record.timing.fast_form})"
+        if record.timing.fallback:
+            yield f"Ran eagerly, not as a CUDA graph ({record.timing.fallback})"

@@ -1,0 +1,170 @@
+"""One run's result, read and written. docs/records.md describes the format."""
+
+import json
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from ..errors import InputError
+from .protocol import Frozen, Protocol, Recipe
+from .storage import write_file
+
+FORMAT = 1
+
+Status = Literal["ok", "diverged", "failed", "skipped"]
+Metric = Literal["rel_l2", "rel_h1", "max_error"]
+
+
+class OperatorInfo(Frozen):
+    """One row of a table."""
+
+    # The row's name: "mcno", "my_net.py:build", an alias, or "mcno[samples=25]" in a sweep.
+    name: str
+    # What readers see. Any text.
+    label: str
+    # Where the operator is found: a registered name, "file.py:name" or "package.module:name".
+    source: str
+    options: dict[str, Any] = {}
+    # The options that the user set to other than their defaults.
+    changed_options: dict[str, Any] = {}
+    # The recipe as this operator was trained, with its own learning rate or normalisation.
+    recipe: Recipe = Recipe()
+    # Digests of its source files, and versions of the libraries that they import.
+    code: dict[str, str] = {}
+    citation: str | None = None
+    # In a sweep: the row that was swept, and the value here of the swept option.
+    swept_from: str | None = None
+    swept: dict[str, Any] = {}
+
+
+class Timing(Frozen):
+    """Times taken while the run had its device to itself."""
+
+    # "NVIDIA H100", or a processor's name and the threads used. Equal names are comparable.
+    device: str
+    # "eager" is a plain loop, "tuned" the CPU's default, and "graph" a replayed CUDA graph.
+    engine: Literal["eager", "tuned", "graph"]
+    # Why the step ran eagerly although a graph was asked for.
+    fallback: str | None = None
+    # The operator's specialised kernel, if one was in use.
+    fast_form: str | None = None
+    # The median over `epochs_timed` epochs; None for an operator that is not trained by gradient.
+    epoch_seconds: float | None = None
+    epochs_timed: int = 0
+    # The only epoch was the first, so its time includes warming up.
+    includes_warm_up: bool = False
+    # Per sample, in batches of the recipe's size.
+    inference_seconds: float
+    # The same for each of the operator's variants, under names such as "steps=10".
+    variant_seconds: dict[str, float] = {}
+    # Most bytes held in tensors during a step: weights, optimiser state and activations.
+    peak_memory_bytes: int
+
+
+class Example(Frozen):
+    """The first channel of one test row, flattened row by row, on a grid thinned for drawing."""
+
+    row: int
+    shape: tuple[int, ...]
+    input: list[float]
+    truth: list[float]
+    prediction: list[float]
+
+
+class Scores(Frozen):
+    """The last epoch's errors on the scored rows."""
+
+    # Per row. `max_error` is the largest absolute error over the largest absolute target.
+    rel_l2: list[float]
+    rel_h1: list[float]
+    max_error: list[float]
+    # Root mean square amplitude at frequency 0, 1, ... (in rings in 2-D), for the lowest ones.
+    error_spectrum: list[float]
+    target_spectrum: list[float]
+    # The rows of median and of largest relative L2 error.
+    median: Example
+    worst: Example
+    # Mean errors at each other resolution, without retraining, or the reason that there are none.
+    transfer: dict[int, dict[Metric, float] | str] = {}
+    # Mean relative L2 error of each variant; None where it was not finite.
+    variants: dict[str, float | None] = {}
+
+    def mean(self, metric: Metric = "rel_l2") -> float:
+        return fmean(getattr(self, metric))
+
+
+class Record(Frozen):
+    format: int = FORMAT
+    # A digest of all that decides the result. It also names the weights.
+    key: str
+    protocol: Protocol
+    operator: OperatorInfo
+    resolution: int
+    seed: int
+    # The digest of the harness's code that trains and scores.
+    harness: str
+    status: Status
+    # One line, unless the status is "ok".
+    reason: str | None = None
+    # Real numbers: a complex weight counts twice.
+    parameters: int | None = None
+    # Sentences on how this operator departs from the shared recipe, and on its configuration.
+    departures: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    # Mean training loss in every epoch, and the scored rows' error after some (counted from 1).
+    train_curve: list[float] = []
+    test_curve: dict[int, float] = {}
+    resumed_from_epoch: int = 0
+    # Present exactly when the status is "ok".
+    scores: Scores | None = None
+    # None until the run has been timed alone on a device. Times that it replaced are kept.
+    timing: Timing | None = None
+    earlier_timings: tuple[Timing, ...] = ()
+    # The device that trained it, the platform and the versions of the libraries.
+    environment: dict[str, str] = {}
+    # The arguments of a command that repeats this run's study, starting with "opbench".
+    command: tuple[str, ...] = ()
+
+
+class DamagedRecord(ValueError):
+    """A file that is not a whole record. The message names it and says why."""
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_file(path, record.model_dump_json() + "\n")
+
+
+def read_record(path: Path) -> Record:
+    """Raises `DamagedRecord`, or `InputError` if a newer opbench wrote it."""
+    try:
+        content = json.loads(path.read_bytes())
+        version = content["format"]
+        if version <= FORMAT:
+            record = Record.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise DamagedRecord(f"{path.name} is damaged ({place}: {first['msg']})") from error
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedRecord(f"{path.name} is damaged (not a record in JSON)") from error
+    if version > FORMAT:
+        raise InputError(
+            f"{path} has record format {version}, and this opbench reads up to {FORMAT}: "
+            "upgrade opbench"
+        )
+    if (record.status == "ok") != bool(record.scores and record.scores.rel_l2):
+        raise DamagedRecord(f"{path.name} is damaged (its status and its scores disagree)")
+    return record
+
+
+def read_records(directory: Path) -> tuple[dict[Path, Record], list[str]]:
+    """The records directly in a directory, by path, and a line about each damaged one."""
+    records, damaged = {}, []
+    for path in sorted(directory.glob("*.json")):
+        try:
+            records[path] = read_record(path)
+        except DamagedRecord as error:
+            damaged.append(str(error))
+    return records, damaged

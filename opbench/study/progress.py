@@ -1,0 +1,117 @@
+"""What a study prints: bars with the time left on a terminal, plain lines elsewhere."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+
+from ..store.records import Record
+
+if TYPE_CHECKING:  # it imports torch, which exporting data does not need
+    from ..training.run import Run
+
+PLAIN_LINE_SECONDS = 30
+
+
+def say(text: str) -> None:
+    print(text, flush=True)
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def outcome(record: Record) -> str:
+    if record.scores is None:
+        return f"{record.status}: {record.reason}"
+    parts = [f"error {record.scores.mean():.4g}"]
+    if record.timing and record.timing.epoch_seconds:
+        parts.append(f"{record.timing.epoch_seconds:.3g} s an epoch")
+    if record.resumed_from_epoch:
+        parts.append(f"resumed from epoch {record.resumed_from_epoch}")
+    return ", ".join(parts)
+
+
+class Bars:
+    """Progress of named jobs."""
+
+    def __init__(self) -> None:
+        console = Console()
+        self._rich = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[count]}"),
+            TimeRemainingColumn(),
+            console=console,
+            transient=True,
+            # Redrawing takes the interpreter from the epoch that is being timed.
+            refresh_per_second=1,
+            speed_estimate_period=600,
+            disable=not console.is_terminal,
+        )
+        self._tasks: dict[str, TaskID] = {}
+        self._printed: dict[str, float] = {}
+
+    @contextmanager
+    def shown(self) -> Iterator["Bars"]:
+        if self._rich.disable:
+            yield self
+            return
+        with self._rich:
+            yield self
+
+    def update(self, name: str, done: float, total: float, count: str) -> None:
+        now = time.monotonic()
+        if name not in self._tasks:
+            self._tasks[name] = self._rich.add_task(
+                name, total=total, completed=int(done), count=count
+            )
+            self._printed[name] = now
+        self._rich.update(self._tasks[name], completed=done, total=total, count=count)
+        if self._rich.disable and now - self._printed[name] >= PLAIN_LINE_SECONDS:
+            self._printed[name] = now
+            (left,) = (each.time_remaining for each in self._rich.tasks if each.description == name)
+            say(f"  {name}: {count}" + (f", {duration(left)} left" if left else ""))
+
+    def remove(self, name: str) -> None:
+        if name in self._tasks:
+            self._rich.remove_task(self._tasks.pop(name))
+
+
+@contextmanager
+def data_progress() -> Iterator[Callable[[int, int], None]]:
+    with Bars().shown() as bars:
+        yield lambda done, total: bars.update("preparing data", done, total, f"{done}/{total} rows")
+
+
+class StudyProgress:
+    """A bar for each active run, and one for the study in which runs weigh what they cost."""
+
+    def __init__(self, bars: Bars, costs: Mapping[str, float]) -> None:
+        self._bars = bars
+        self._costs = {key: cost + 1 for key, cost in costs.items()}
+        self._shares: dict[str, float] = {}
+        self._finished = 0
+
+    def advance(self, run: "Run", epoch: float) -> None:
+        epochs = run.protocol.recipe.epochs
+        self._bars.update(str(run), epoch, epochs, f"epoch {int(epoch)}/{epochs}")
+        self._update(run, epoch / epochs)
+
+    def finish(self, run: "Run", record: Record) -> None:
+        self._finished += 1
+        self._bars.remove(str(run))
+        say(f"[{self._finished}/{len(self._costs)}] {run}: {outcome(record)}")
+        self._update(run, 1)
+
+    def _update(self, run: "Run", share: float) -> None:
+        self._shares[run.key] = share
+        done = sum(self._costs[key] * each for key, each in self._shares.items())
+        count = f"{self._finished}/{len(self._costs)} done"
+        self._bars.update("all runs", done, sum(self._costs.values()), count)

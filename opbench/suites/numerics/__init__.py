@@ -1,0 +1,1 @@
+"""The solvers and random fields that suites share."""

@@ -1,0 +1,58 @@
+"""The Gaussian random fields that inputs are drawn from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...data.cache import Stream
+
+
+@dataclass(frozen=True, kw_only=True)
+class FourierSeries:
+    """Σₖ √2 σ ((2πk)² + τ²)^(−γ/2) (pₖ cos 2πky + qₖ sin 2πky), for k from 1 to `modes`.
+
+    p and q are standard normal, and y is the position as a fraction of the period.
+    """
+
+    sigma: float
+    tau: float
+    gamma: float
+    modes: int
+
+    def draw(self, streams: Sequence[Stream], points: int) -> np.ndarray:
+        """(rows, points), on a grid that leaves out its right end."""
+        if points < 2 * self.modes:
+            raise ValueError(f"{points} points cannot hold {self.modes} modes")
+        eigenvalues = (2 * np.pi * np.arange(1, self.modes + 1)) ** 2 + self.tau**2
+        amplitudes = np.sqrt(2) * self.sigma * eigenvalues ** (-self.gamma / 2)
+        normals = np.stack([stream.standard_normal((self.modes, 2)) for stream in streams])
+        spectrum = np.zeros((len(streams), points // 2 + 1), complex)
+        spectrum[:, 1 : self.modes + 1] = amplitudes * (normals[..., 0] - 1j * normals[..., 1]) / 2
+        if points % 2 == 0:
+            # The Nyquist bin has no conjugate partner, and its sine vanishes on the grid.
+            spectrum[:, -1] = 2 * spectrum[:, -1].real
+        return np.fft.irfft(spectrum, points, norm="forward")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CosineSeries:
+    """Σ (π²(j² + k²) + τ²)^(−γ/2) p_jk c_j(x) c_k(y) on the unit square, without the constant.
+
+    p is standard normal, c are the orthonormal cosines, and j and k are below `modes`.
+    """
+
+    tau: float
+    gamma: float
+    modes: int
+
+    def draw(self, streams: Sequence[Stream], points: int) -> np.ndarray:
+        """(rows, points, points), both boundaries included. Every grid samples the same field."""
+        wavenumbers = np.pi * np.arange(self.modes)
+        eigenvalues = wavenumbers[:, None] ** 2 + wavenumbers**2 + self.tau**2
+        amplitudes = eigenvalues ** (-self.gamma / 2)
+        amplitudes[0, 0] = 0
+        cosines = np.cos(np.linspace(0, 1, points)[:, None] * wavenumbers)
+        cosines[:, 1:] *= np.sqrt(2)
+        normals = (stream.standard_normal(amplitudes.shape) for stream in streams)
+        return np.stack([cosines @ (amplitudes * normal) @ cosines.T for normal in normals])

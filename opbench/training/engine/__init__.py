@@ -1,0 +1,1 @@
+"""The training step, and what makes it fast on each device."""

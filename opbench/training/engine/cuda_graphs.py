@@ -1,0 +1,145 @@
+"""The whole training step, captured once as a CUDA graph and replayed."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from ...errors import summary_of
+from ...store.protocol import Recipe
+from ..model import Model, Rows, named_tensors, random_state, undone
+from .step import Engine, Step
+
+Action = Callable[[], None]
+
+
+def make_step(model: Model, rows: Rows, recipe: Recipe, engine: Engine) -> Step:
+    if engine == "tuned" and rows.inputs.is_cuda:
+        return GraphStep(model, rows, recipe)
+    return Step(model, rows, recipe, engine)
+
+
+@contextmanager
+def _on_side_stream(device: torch.device) -> Iterator[None]:
+    """For the trials too, since autograd remembers the stream that a weight was used on."""
+    if device.type != "cuda":
+        yield
+        return
+    torch.cuda.synchronize(device)
+    try:
+        with torch.cuda.stream(torch.cuda.Stream(device)):
+            yield
+    finally:
+        torch.cuda.synchronize(device)
+
+
+def capture_cuda_graph(action: Action) -> Action:
+    """Returns the replay. The warm-up really runs `action`; the capture itself runs nothing."""
+    # These create cuFFT plans, cached constants and Adam's state.
+    for _ in range(3):
+        action()
+    # A capture that fails half way can leave the device unusable, so look for trouble first.
+    with warnings.catch_warnings(action="ignore"):
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        action()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+        action()
+    return graph.replay
+
+
+class GraphStep(Step):
+    """Replays a graph for each batch size, or runs eagerly and says why in `fallback`."""
+
+    def __init__(
+        self,
+        model: Model,
+        rows: Rows,
+        recipe: Recipe,
+        capture: Callable[[Action], Action] = capture_cuda_graph,
+    ) -> None:
+        super().__init__(model, rows, recipe, "tuned", replayed=True)
+        self._capture = capture
+        # For each batch size: the buffer of row numbers that the graph reads, and its replay.
+        self._graphs: dict[int, tuple[Tensor, Action]] = {}
+
+    def prepare(self) -> None:
+        everything = torch.arange(len(self.rows.inputs), device=self.device)
+        # A short last batch has its own graph, since padding would change the loss.
+        sizes = sorted({len(batch) for batch in everything.split(self.recipe.batch_size)})
+        try:
+            with _on_side_stream(self.device):
+                for size in sizes:
+                    self._add_graph([everything.roll(shift * size)[:size] for shift in range(4)])
+        except RuntimeError as error:
+            self.release()
+            self.engine, self.fallback = "eager", summary_of(error)
+        else:
+            self.engine = "graph"
+
+    def release(self) -> None:
+        self._graphs.clear()
+        self.optimiser.clear_gradients()
+
+    def __call__(self, batch: Tensor) -> None:
+        if len(batch) in self._graphs:
+            buffer, replay = self._graphs[len(batch)]
+            buffer.copy_(batch)
+            replay()
+        else:
+            super().__call__(batch)
+
+    def _add_graph(self, batches: list[Tensor]) -> None:
+        buffer, *trial = batches
+        expected = self._outcome(trial)
+        with self._undone():
+            before = random_state(self.device)
+            replay = self._capture(lambda: Step.__call__(self, buffer))
+            after = random_state(self.device)
+        on_host = ["numpy", "python"] + (["torch"] if self.device.type == "cuda" else [])
+        if any(before[name] != after[name] for name in on_host):
+            raise RuntimeError("its step draws random numbers on the host")
+        self._graphs[len(buffer)] = buffer, replay
+        found = self._outcome(trial)
+        # Adam magnifies rounding in gradients near zero, so updates get more room than losses.
+        for wanted, got, tolerance in zip(expected, found, (1e-3, 5e-2), strict=True):
+            if not (wanted - got).norm() <= tolerance * wanted.norm():
+                raise RuntimeError("its replayed step differs from its eager step")
+
+    def _outcome(self, batches: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The losses of a few steps at a falling rate, and the change in weights and buffers."""
+
+        def state() -> Tensor:
+            return torch.cat(
+                [each.detach().flatten() for each in named_tensors(self.model).values()]
+            )
+
+        losses = []
+        with self._undone():
+            start = state()
+            for index, batch in enumerate(batches):
+                self.optimiser.set_rate(self.recipe.learning_rate / 2**index)
+                self.loss_total.zero_()
+                self(batch)
+                losses.append(self.loss_total.clone())
+            end = state()
+            # An attention mask holds infinities, whose difference is not a number.
+            return torch.stack(losses), torch.where(end == start, 0, end - start)
+
+    @contextmanager
+    def _undone(self) -> Iterator[None]:
+        """Trials train, so all that they touch is put back, in place: graphs hold addresses."""
+        moments = {name: value.clone() for name, value in self.optimiser.tensors().items()}
+        total = self.loss_total.clone()
+        try:
+            with undone(self.model, self.device):
+                yield
+        finally:
+            self.loss_total.copy_(total)
+            for name, value in self.optimiser.tensors().items():
+                value.copy_(moments.get(name, torch.zeros_like(value)))
