@@ -11,6 +11,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from opbench import Task, Unsupported, declare
+from opbench.domain import Grid
 
 from .layers.network import Activation, Shape, constant, perceptron
 from .layers.phases import phases
@@ -29,11 +30,10 @@ CITATION = r"""@article{lu2021deeponet,
 
 def sensor_indices(grid: Shape, sensors: int, periodic: bool) -> Tensor:
     """Indices into the flattened grid, evenly spread with at most `sensors` along each axis."""
-    end = 0 if periodic else 1
+    spread = Grid(tuple(min(sensors, size) for size in grid), periodic)
     indices = torch.zeros((), dtype=torch.long)
-    for size in grid:
-        count = min(sensors, size)
-        along = torch.arange(count) * (size - end) // max(count - end, 1)
+    for axis, (size, cells) in enumerate(zip(grid, Grid(grid, periodic).cells, strict=True)):
+        along = torch.arange(spread.shape[axis]) * cells // max(spread.cells[axis], 1)
         indices = indices[..., None] * size + along
     return indices.flatten()
 

@@ -39,7 +39,7 @@ Sampling = Literal["random", "even"]
 # Points exactly a radius apart are linked, whichever way their distance rounds.
 _SLACK = 1e-6
 # Evaluation takes as many graphs at a time as keep its largest tensor near this many numbers.
-_PIECE = 2**21
+_CHUNK = 2**21
 
 
 @opbench.declare(label="GNO", citation=CITATION, learning_rate=5e-3, normalise=True)
@@ -141,8 +141,8 @@ class GNO(nn.Module):
         graphs = graphs.unflatten(1, (-1, count)).flatten(0, 1)
         terms, width, _ = self.convolution.matrices.shape
         largest = count * max(count, width) * max(terms, 1 if self.fast_form else width**2)
-        pieces = [self.on_graphs(piece) for piece in graphs.split(max(_PIECE // largest, 1))]
-        outputs = torch.cat(pieces).view(batch, len(points), -1)
+        chunks = [self.on_graphs(chunk) for chunk in graphs.split(max(_CHUNK // largest, 1))]
+        outputs = torch.cat(chunks).view(batch, len(points), -1)
         places = constant(_first_places, size, count, self.sampling, like=inputs)
         return outputs.index_select(1, places).mT
 

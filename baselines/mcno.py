@@ -18,6 +18,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import opbench
+from opbench.domain import Grid
+from opbench.papers.mcno.paper import CITATION
 
 from .layers.factored import FactoredNetwork, Factors, with_ones
 from .layers.network import (
@@ -30,14 +32,6 @@ from .layers.network import (
     training_positions,
 )
 from .layers.sampling import Sampling, draw_by_importance, draw_points
-
-CITATION = r"""@misc{mcno2025,
-  title = {Learning Solution Operators for Partial Differential Equations via
-    {M}onte {C}arlo-Type Approximation},
-  key = {MCNO},
-  howpublished = {arXiv:2511.18930},
-  year = {2025}
-}"""
 
 
 class MonteCarloKernel(nn.Module):
@@ -125,7 +119,7 @@ class MonteCarloKernel(nn.Module):
 
 
 def _cells(grid: Shape, periodic: bool) -> Tensor:
-    return (torch.tensor(grid, dtype=torch.float64) - (0 if periodic else 1)).clamp(min=1)
+    return torch.tensor(Grid(grid, periodic).cells, dtype=torch.float64).clamp(min=1)
 
 
 def _flat_index(indices: Tensor, grid: Shape) -> Tensor:

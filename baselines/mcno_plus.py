@@ -3,13 +3,14 @@
 from functools import partial
 
 import opbench
+from opbench.papers.mcno.paper import CITATION
 
 from . import mcno
 
 # The sizes were chosen in 1-D, so in 2-D it keeps those of `mcno`.
 PLANAR_SIZES = {"2-D": {"samples": 100, "knots": 8}}
 
-build = opbench.declare(label="MCNO+", citation=mcno.CITATION, defaults_for=PLANAR_SIZES)(
+build = opbench.declare(label="MCNO+", citation=CITATION, defaults_for=PLANAR_SIZES)(
     partial(
         mcno.build,
         samples=48,

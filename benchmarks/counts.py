@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from opbench.objectives.metrics import mean_error
+from opbench.objectives.objective import take
 from opbench.training.engine.counter import OperationCounter
+from opbench.training.evaluate import mean_error
 
-from .workloads import BATCH, Workload, workload
+from .workloads import BATCH, OBJECTIVE, Workload, workload
 
 ERROR_STEPS = 20
 
@@ -44,22 +45,21 @@ def saved_bytes(work: Workload) -> int:
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        work.model.loss(*(each[:BATCH].clone() for each in work.rows))
+        OBJECTIVE.losses(work.model, take(work.rows, slice(BATCH)))
     return sum(sizes.values())
 
 
 def steady_figures(name: str) -> dict[str, float]:
-    with workload(name, 256, rows=5 * BATCH) as work:
-        batches = work.batches()
-        for index in range(ERROR_STEPS):
-            work.step(batches[index % len(batches)])
-        error = mean_error(work.model, work.rows)
-        if error is None:
-            raise RuntimeError(f"{name} diverged")
-        work.model.train()
-        return {
-            "error": error,
-            "flops": flops(work),
-            "operator_calls": operator_calls(work),
-            "saved_bytes": saved_bytes(work),
-        }
+    work = workload(name, 256, rows=5 * BATCH)
+    batches = work.batches()
+    for index in range(ERROR_STEPS):
+        work.step(batches[index % len(batches)])
+    error = mean_error(work.model, OBJECTIVE, work.rows)
+    if error is None:
+        raise RuntimeError(f"{name} diverged")
+    return {
+        "error": error,
+        "flops": flops(work),
+        "operator_calls": operator_calls(work),
+        "saved_bytes": saved_bytes(work),
+    }

@@ -23,22 +23,22 @@ def measure(name: str, resolution: int, plain: bool, device: str) -> tuple[float
     from .counts import flops
     from .workloads import workload
 
-    with workload(name, resolution, plain=plain, device=device) as work:
-        (batch,), seconds = work.batches(), list[float]()
-        repeats = 1 if device == "cpu" else STEPS_IN_AN_EPOCH
-        try:
-            work.step(batch)
-        except RuntimeError as error:
-            if "memory" not in str(error):
-                raise
-            return None
-        while len(seconds) < FEWEST_STEPS or sum(seconds) * repeats < SECONDS:
-            timer = Timer(batch.device)
-            with timer.running():
-                for _ in range(repeats):
-                    work.step(batch)
-            seconds.append(timer.seconds / repeats)
-        return median(seconds), 0 if plain or device != "cpu" else flops(work)
+    work = workload(name, resolution, plain=plain, device=device)
+    (batch,), seconds = work.batches(), list[float]()
+    repeats = 1 if device == "cpu" else STEPS_IN_AN_EPOCH
+    try:
+        work.step(batch)
+    except RuntimeError as error:
+        if "memory" not in str(error):
+            raise
+        return None
+    while len(seconds) < FEWEST_STEPS or sum(seconds) * repeats < SECONDS:
+        timer = Timer(batch.device)
+        with timer.running():
+            for _ in range(repeats):
+                work.step(batch)
+        seconds.append(timer.seconds / repeats)
+    return median(seconds), 0 if plain or device != "cpu" else flops(work)
 
 
 def product_rate() -> float:

@@ -1,15 +1,28 @@
 """Times and memory. They are reported, and never fail a build."""
 
+import io
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
 
 from . import OPERATORS
 
 THREADS = 2
+TINY_STUDY: dict[str, Any] = {
+    "models": f"{Path(__file__).parents[1] / 'examples/my_net.py'}:build",
+    "set": "my_net.width=2",
+    "resolutions": 16,
+    "transfer": "none",
+    "epochs": 4,
+    "train_size": 20,
+    "test_size": 2,
+}
 
 
 class _Training:
@@ -17,21 +30,14 @@ class _Training:
     param_names = ("operator", "resolution")
     device = "cpu"
 
-    def __init__(self) -> None:
-        # asv calls `teardown` even after a `setup` that skipped.
-        self.stack = ExitStack()
-
     def setup(self, name: str, resolution: int) -> None:
         import torch
 
         from .workloads import workload
 
         torch.set_num_threads(THREADS)
-        self.work = self.stack.enter_context(workload(name, resolution, device=self.device))
+        self.work = workload(name, resolution, device=self.device)
         (self.batch,) = self.work.batches()
-
-    def teardown(self, name: str, resolution: int) -> None:
-        self.stack.close()
 
 
 class StepTime(_Training):
@@ -87,8 +93,8 @@ class Data:
         from opbench.suites import SUITES
 
         with tempfile.TemporaryDirectory() as os.environ["OPBENCH_CACHE"]:
-            source = SUITES[name].source(train_size=1000, test_size=100)
-            source.prepare(("train", "test"), lambda done, total: None)
+            dataset = SUITES[name].dataset(train_size=1000, test_size=100)
+            dataset.prepare(("train", "test"), lambda done, total: None)
 
 
 class StartUp:
@@ -99,6 +105,38 @@ class StartUp:
 
     def time_plan(self) -> None:
         _opbench("run", "--suite", "kdv", "--models", "fno", "--resolutions", "128", "--dry-run")
+
+
+class Workers:
+    """From a warm server, which the first call starts."""
+
+    rounds, repeat, number, warmup_time = 1, 5, 1, 0
+
+    def setup(self) -> None:
+        self.time_fresh_worker()
+
+    def time_fresh_worker(self) -> None:
+        from opbench.study.executors.local import Local
+
+        Local().devices(["cpu"])
+
+
+class ManyRuns:
+    """What the harness adds to each of many runs that take no time themselves."""
+
+    timeout = 600
+
+    def track_seconds_per_run(self) -> float:
+        import opbench
+
+        def seconds(seeds: int) -> float:
+            with tempfile.TemporaryDirectory() as out, redirect_stdout(io.StringIO()):
+                began = time.perf_counter()
+                opbench.run("kdv", seeds=range(seeds), out=out, **TINY_STUDY)
+                return time.perf_counter() - began
+
+        seconds(1)
+        return (seconds(22) - seconds(2)) / 20
 
 
 def _opbench(*arguments: str) -> None:

@@ -1,7 +1,6 @@
 """Training steps to measure: the harness's own, and their peers in a plain Adam loop."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -9,26 +8,31 @@ from torch import Tensor, nn
 
 from opbench import Task
 from opbench.contract import declaration_of
-from opbench.operators.registry import Operator
-from opbench.store.protocol import Recipe
+from opbench.objectives.direct import Direct, batch_of
+from opbench.objectives.objective import Batch, device_of, moved, row_count, take
+from opbench.registry import find_operator
 from opbench.suites import SUITES
-from opbench.training.devices import configured
-from opbench.training.engine.cuda_graphs import make_step
-from opbench.training.model import Model, Rows, build_model
+from opbench.training.devices import set_up, use_standard_settings
+from opbench.training.fit import first_step, fit_without_gradients
+from opbench.training.host import become_worker
+from opbench.training.model import Model, build_model
+from opbench.training.recipe import Recipe
+from opbench.training.rehearsal import rehearse
 
 from . import STOCK
 
 BATCH = Recipe().batch_size
+OBJECTIVE = Direct()
 
 
 class Workload(NamedTuple):
     model: Model
-    rows: Rows
+    rows: Batch
     # One step on these row numbers.
     step: Callable[[Tensor], None]
 
     def batches(self) -> tuple[Tensor, ...]:
-        return torch.arange(len(self.rows.inputs), device=self.rows.inputs.device).split(BATCH)
+        return torch.arange(row_count(self.rows), device=device_of(self.rows)).split(BATCH)
 
 
 def stock_fno(task: Task) -> nn.Module:
@@ -47,38 +51,53 @@ def stock_fno(task: Task) -> nn.Module:
     )
 
 
-@contextmanager
 def workload(
     name: str, resolution: int, *, rows: int = BATCH, plain: bool = False, device: str = "cpu"
-) -> Iterator[Workload]:
-    """An operator on Burgers' training rows. The stock FNO and plain forms get the plain loop."""
-    source = SUITES["burgers"].source(train_size=rows, test_size=1)
-    source.prepare(("train",), lambda done, total: None)
-    data = Rows(*(torch.from_numpy(each).to(device) for each in source.read("train", resolution)))
-    build = stock_fno if name == STOCK else Operator(name)
+) -> Workload:
+    """An operator on Burgers' training rows. The stock FNO and plain forms get the plain loop.
+
+    It sets the process up as a worker would be, for good.
+    """
+    dataset = SUITES["burgers"].dataset(train_size=rows, test_size=1)
+    data = batch_of(dataset.read("train", resolution))
+    build = stock_fno if name == STOCK else _built_in(name)
     declared, tuned = declaration_of(build), not plain and name != STOCK
     recipe = Recipe(learning_rate=declared.learning_rate or Recipe().learning_rate)
     options = {"plain": True} if plain and name != STOCK else {}
-    with configured(data.inputs.device, tuned=tuned):
+    become_worker()
+    set_up(
+        place := torch.device(device, 0) if device == "cuda" else torch.device(device), tuned=tuned
+    )
+    use_standard_settings()
+
+    def built() -> Model:
         task, normalise = Task((resolution,)), bool(declared.normalise)
-        model = build_model(build, task, options, seed=0, normalise=normalise)
-        model.to(device).fit(data)
-        if tuned:
-            step = make_step(model, data, recipe, "tuned")
-            step.prepare()
-            yield Workload(model, data, step)
-        else:
-            yield Workload(model, data, _plain_loop(model, data, recipe))
+        return build_model(build, task, options, seed=0, normalise=normalise)
+
+    if not tuned:
+        fit_without_gradients(model := built(), OBJECTIVE, data := moved(data, place))
+        return Workload(model, data, _plain_loop(model, data, recipe))
+    fit_without_gradients(spare := built(), OBJECTIVE, data)
+    traits = rehearse(spare, OBJECTIVE, take(data, slice(2)), recipe, rows)
+    step = first_step(built(), OBJECTIVE, moved(data, place), recipe, "tuned", traits)
+    assert step
+    step.prepare()
+    return Workload(step.model, step.rows, step)
 
 
-def _plain_loop(model: Model, rows: Rows, recipe: Recipe) -> Callable[[Tensor], None]:
+def _built_in(name: str) -> Callable[..., nn.Module]:
+    with find_operator(name).imported() as code:
+        return code.build
+
+
+def _plain_loop(model: Model, rows: Batch, recipe: Recipe) -> Callable[[Tensor], None]:
     adam = torch.optim.Adam(
         model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay
     )
 
     def step(batch: Tensor) -> None:
         adam.zero_grad()
-        model.loss(rows.inputs[batch], rows.targets[batch]).backward()
+        OBJECTIVE.losses(model, take(rows, batch)).sum().backward()
         adam.step()
 
     return step

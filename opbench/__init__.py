@@ -7,10 +7,8 @@ from .contract import Task, declare
 from .errors import InputError, Unsupported
 
 if TYPE_CHECKING:
-    from .api import run, sweep
-    from .checks import check
+    from .api import check, retime, run, sweep
     from .store.load import load
-    from .study.retiming import retime
 
 __all__ = [
     "InputError",
@@ -24,14 +22,8 @@ __all__ = [
     "sweep",
 ]
 
-# These import torch, which `opbench --help` and `opbench report` must not wait for.
-_LAZY = {
-    "check": ".checks",
-    "load": ".store.load",
-    "retime": ".study.retiming",
-    "run": ".api",
-    "sweep": ".api",
-}
+# So that a model's file, which needs only the names above, imports little else.
+_LAZY = {"load": ".store.load"} | dict.fromkeys(("check", "retime", "run", "sweep"), ".api")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,85 +1,110 @@
 """`opbench check`: the contract's tests, for any operator."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from .config import parse_request
 from .contract import Task
-from .errors import InputError, Unsupported, show_traceback, summary_of
-from .objectives.metrics import predict
+from .errors import FAULTS, InputError, Unsupported, blame, summary_of, traceback_of
+from .findings import Finding, Outcome
+from .objectives.objective import Batch, take
 from .options import arguments_for
-from .store.protocol import Recipe
-from .study.rows import Entry, apply_settings, make_entries
+from .registry import Code
+from .store.weights import restore_or_refit
+from .study.building import OBJECTIVE, imported
+from .study.describing import infos_of
+from .study.rows import Row
 from .suites import SUITES
-from .training.devices import configured
+from .training.devices import set_up, use_standard_settings
 from .training.engine.counter import OperationCounter
 from .training.engine.step import Step
-from .training.model import Model, Rows, build_model, weights_of
+from .training.evaluate import Diverged, predict
+from .training.fit import Position, first_step, fit, fit_without_gradients
+from .training.model import Model, build_model
+from .training.recipe import Recipe
+from .training.rehearsal import Traits, idle_parameters, rehearse
+from .training.state.saving import state_of
+from .training.state.snapshot import Snapshot, preserved
 
+CPU = torch.device("cpu")
 GRIDS = [(64,), (16, 16)]
 ROWS, BATCH, STEPS = 32, 4, 200
-Outcome = Literal["pass", "FAIL", "skip", "note"]
-
-
-@dataclass(frozen=True)
-class Finding:
-    name: str
-    outcome: Outcome
-    detail: str
-
-    def __str__(self) -> str:
-        return f"{self.outcome}  {self.name}: {self.detail}"
+RECIPE = Recipe(epochs=STEPS * BATCH // ROWS, batch_size=BATCH, stages=1)
 
 
 class Fault(Exception):
     """A check's verdict against the operator."""
 
 
+class Remark(Exception):
+    """What a check found that is worth knowing, and no fault."""
+
+
 class Subject:
     """An operator on a small task whose target is a smooth pointwise function of its input."""
 
-    def __init__(self, entry: Entry, grid: tuple[int, ...]) -> None:
-        self.build = entry.operator
+    def __init__(self, row: Row, code: Code, grid: tuple[int, ...]) -> None:
+        self.code, self._untouched = code, Snapshot(code.build)
         periodic = len(grid) == 1
-        self.task = Task(
-            grid, periodic=periodic, equation=SUITES["burgers"].equation if periodic else None
+        equation = SUITES["burgers"].equation if periodic else None
+        self.task = Task(grid, periodic=periodic, equation=equation)
+        shared = RECIPE.model_copy(update={"normalise": not periodic})
+        (self.info,) = infos_of(row, code, "", shared, suite="", dimensions=len(grid))
+        self.inputs = smooth_fields(grid)
+        self.rows: Batch = {
+            "inputs": self.inputs,
+            "targets": self.inputs + 0.5 * torch.sin(2 * self.inputs),
+        }
+        self.traits = Traits()
+
+    def rehearse(self) -> None:
+        model = self.built()
+        fit_without_gradients(model, OBJECTIVE, self.rows)
+        self.traits = rehearse(
+            model, OBJECTIVE, take(self.rows, slice(BATCH)), self.info.recipe, ROWS
         )
-        shared = Recipe(batch_size=BATCH, normalise=not periodic)
-        options, _, self.recipe = entry.resolved(shared, suite="", dimensions=len(grid))
-        self.arguments = arguments_for(self.build, options)
-        inputs = smooth_fields(grid)
-        self.rows = Rows(inputs, inputs + 0.5 * torch.sin(2 * inputs))
-        self.trainable = bool(self.model().trainable)
 
-    def model(self, seed: int = 0, *, fitted: bool = True) -> Model:
-        normalise = self.recipe.normalise
-        model = build_model(self.build, self.task, self.arguments, seed=seed, normalise=normalise)
-        if fitted:
-            model.fit(self.rows)
+    def built(self, seed: int = 0) -> Model:
+        """Each as if in a process of its own, as in a run. One model is in use at a time."""
+        self.reset()
+        arguments = arguments_for(self.code.parameters, self.info.options)
+        normalise = self.info.recipe.normalise
+        model = build_model(self.code.build, self.task, arguments, seed=seed, normalise=normalise)
+        use_standard_settings()
         return model
 
-    def trained(self, steps: int = 3) -> Model:
-        """A few steps open up any layer that starts at zero."""
-        model = self.model()
-        if self.trainable:
-            for _ in zip(range(steps), self.losses(model), strict=False):
-                pass
+    def reset(self) -> None:
+        self._untouched.restore()
+
+    def started(self) -> tuple[Model, Step | None]:
+        model = self.built()
+        return model, first_step(
+            model, OBJECTIVE, self.rows, self.info.recipe, "eager", self.traits
+        )
+
+    def step(self) -> Step:
+        if not (step := self.started()[1]):
+            raise NotTrained
+        return step
+
+    def trained(self) -> Model:
+        """An epoch opens up any layer that starts at zero."""
+        model, step = self.started()
+        if step:
+            next(fit(step, Position(), seed=0))
         return model
 
-    def losses(self, model: Model) -> Iterator[float]:
-        """Train for as long as asked, yielding each step's mean loss."""
-        step = Step(model, self.rows, self.recipe, "eager")
-        while True:
-            for batch in torch.arange(ROWS).split(BATCH):
-                step.loss_total.zero_()
-                step(batch)
-                yield float(step.loss_total) / BATCH
+
+class NotTrained(Exception):
+    """The check needs gradients."""
+
+
+def outputs_of(model: Model, inputs: Tensor) -> Tensor:
+    return predict(model, OBJECTIVE, {"inputs": inputs})
 
 
 def smooth_fields(grid: tuple[int, ...]) -> Tensor:
@@ -94,9 +119,11 @@ def smooth_fields(grid: tuple[int, ...]) -> Tensor:
 
 
 def output_shape(subject: Subject) -> str:
-    model = subject.model()
+    with suppress(*FAULTS):  # What follows tells why.
+        subject.rehearse()
+    model = subject.started()[0]
     for count in (3, 1):
-        outputs = predict(model, subject.rows.inputs[:count])
+        outputs = outputs_of(model, subject.inputs[:count])
         if outputs.dtype != torch.float32 or not outputs.isfinite().all():
             raise Fault(
                 f"the output should be finite float32; it is {outputs.dtype}, from "
@@ -106,30 +133,40 @@ def output_shape(subject: Subject) -> str:
 
 
 def gradients(subject: Subject) -> str:
-    model = subject.model()
-    idle = {name: each for name, each in model.operator.named_parameters() if each.requires_grad}
-    count = len(idle)
-    # Over several steps, since a layer that starts at zero hides those before it at first.
-    for _ in zip(range(10), subject.losses(model), strict=False):
-        idle = {
-            name: each for name, each in idle.items() if each.grad is None or not each.grad.any()
-        }
-        if not idle:
-            return f"all {count} parameter tensors get one"
-    raise Fault(
-        f"none reaches {', '.join(list(idle)[:5])}{' and more' * (len(idle) > 5)}: "
-        "is a layer unused, detached, or its result thrown away?"
-    )
+    step = subject.step()
+    operator, idle = step.model.operator, sorted(idle_parameters(step, BATCH))
+    if subject.traits.unregistered:
+        raise Fault(
+            f"it uses {subject.traits.unregistered} weights that are not among its parameters: "
+            "make layers in __init__, and keep them in nn.ModuleList"
+        )
+    named = dict(operator.named_parameters())
+
+    def is_spare(name: str) -> bool:
+        """A vector, beside weights that do learn."""
+        layer = name.rpartition(".")[0]
+        within = [each for each in named if not layer or each.startswith(f"{layer}.")]
+        beside = [each for each in within if each not in idle and named[each].requires_grad]
+        return named[name].squeeze().ndim <= 1 and bool(beside)
+
+    if dead := [name for name in idle if not is_spare(name)]:
+        raise Fault(
+            f"none reaches {', '.join(dead[:5])}{' and more' * (len(dead) > 5)}: "
+            "is a layer unused, detached, or its result thrown away?"
+        )
+    if idle:
+        raise Remark(f"none reaches the spare {', '.join(idle[:5])}, which the table will note")
+    return f"all {len(step.model.trainable)} parameter tensors get one"
 
 
 def distant_input(subject: Subject) -> str:
     model, size = subject.trained(), subject.task.grid[0]
-    inputs = subject.rows.inputs[:BATCH]
+    inputs = subject.inputs[:BATCH]
     moved = inputs.clone()
     moved[:, :, size // 4 : size // 2] += 1
     # At least an eighth of the domain away from every moved point.
     far = torch.cat([torch.arange(size // 8), torch.arange(5 * size // 8, size)])
-    before, after = (predict(model, each)[:, :, far] for each in (inputs, moved))
+    before, after = (outputs_of(model, each)[:, :, far] for each in (inputs, moved))
     change = float((after - before).abs().max() / before.abs().max())
     if not change > 1e-6:
         raise Fault(
@@ -140,10 +177,10 @@ def distant_input(subject: Subject) -> str:
 
 
 def independent_samples(subject: Subject) -> str:
-    model, inputs = subject.trained(), subject.rows.inputs[:BATCH]
+    model, inputs = subject.trained(), subject.inputs[:BATCH]
     among_others = torch.cat([inputs[:1], 3 * inputs[1:] + 1])
-    first = predict(model, inputs)[0]
-    if not _close(first, predict(model, among_others)[0]):
+    first = outputs_of(model, inputs)[0]
+    if not _close(first, outputs_of(model, among_others)[0]):
         raise Fault(
             "in evaluation mode, a sample's output depends on the rest of its batch: "
             "look for a mean, a norm or a reshape over axis 0"
@@ -152,7 +189,7 @@ def independent_samples(subject: Subject) -> str:
 
 
 def same_seed(subject: Subject) -> str:
-    first, second = (predict(subject.trained(), subject.rows.inputs[:BATCH]) for _ in range(2))
+    first, second = (outputs_of(subject.trained(), subject.inputs[:BATCH]) for _ in range(2))
     if not _close(first, second):
         raise Fault(
             "two models from one seed differ: draw from torch's, NumPy's or Python's global "
@@ -162,12 +199,13 @@ def same_seed(subject: Subject) -> str:
 
 
 def saved_weights(subject: Subject) -> str:
-    model, inputs = subject.trained(), subject.rows.inputs[:BATCH]
-    expected = predict(model, inputs)
-    other = subject.model(seed=1, fitted=False)
-    saved = safetensors.torch.save(weights_of(model.essential))
-    other.essential.load_state_dict(safetensors.torch.load(saved))
-    if not _close(expected, predict(other, inputs)):
+    model, inputs = subject.trained(), subject.inputs[:BATCH]
+    state = state_of(model.essential, model.baseline, CPU)
+    expected = outputs_of(model, inputs)
+    # From another seed, so that whatever was drawn and is not saved shows.
+    other = subject.built(seed=1)
+    restore_or_refit(other, state, CPU, lambda: subject.rows, BATCH)
+    if not (subject.traits.restorable and _close(expected, outputs_of(other, inputs))):
         raise Fault(
             "a fresh model with these weights gives another output: keep whatever is random or "
             "fitted in register_buffer and layers in nn.ModuleList, and draw nothing in evaluation"
@@ -176,43 +214,38 @@ def saved_weights(subject: Subject) -> str:
 
 
 def learning(subject: Subject) -> str:
-    """Losses are compared over whole passes through the rows, so that no lucky batch decides."""
-    model, window = subject.model(), ROWS // BATCH
-    with torch.no_grad():
-        pieces = zip(*(each.split(BATCH) for each in subject.rows), strict=True)
-        start = sum(float(model.loss(given.clone(), wanted)) for given, wanted in pieces) / ROWS
-    losses = []
-    for _, loss in zip(range(STEPS), subject.losses(model), strict=False):
-        losses.append(loss)
-        recent = sum(losses[-window:]) / window
-        if len(losses) >= window and recent <= 0.8 * start:
-            return f"the loss fell from {start:.3g} to {recent:.3g} in {len(losses)} steps"
+    """Losses are compared over whole epochs, so that no lucky batch decides."""
+    step, position = subject.step(), Position()
+    with torch.no_grad(), preserved(step.model):
+        batches = (take(subject.rows, rows) for rows in torch.arange(ROWS).split(BATCH))
+        start = sum(float(OBJECTIVE.losses(step.model, each).sum()) for each in batches) / ROWS
+    for _ in fit(step, position, seed=0):
+        if (loss := position.train_curve[-1]) <= 0.8 * start:
+            steps = position.epoch * ROWS // BATCH
+            return f"the loss fell from {start:.3g} to {loss:.3g} in {steps} steps"
     raise Fault(
-        f"the loss went from {start:.3g} to {recent:.3g} in {STEPS} steps, not down by a fifth: "
+        f"the loss went from {start:.3g} to {loss:.3g} in {STEPS} steps, not down by a fifth: "
         "check the scale of the initial weights, and the learning rate"
     )
 
 
 def other_grid(subject: Subject) -> str:
-    end = 0 if subject.task.periodic else 1
-    grid = tuple(2 * size - end for size in subject.task.grid)
+    grid = subject.task.domain.refined(2).shape
     try:
-        predict(subject.model(), smooth_fields(grid)[:2])
+        outputs_of(subject.started()[0], smooth_fields(grid)[:2])
     except Exception as error:
         return f"does not run on {grid}, so its transfer cells read n/a ({summary_of(error)})"
     return f"runs on {grid} too"
 
 
 def host_reads(subject: Subject) -> str:
-    step = Step(subject.model(), subject.rows, subject.recipe, "eager")
+    step = subject.step()
     # The first step may fill caches, as a capture's warm-up does.
     step(torch.arange(BATCH))
     with OperationCounter() as counter:
         step.compute_gradients(torch.arange(BATCH))
-    if counter.host_reads:
-        return (
-            f"its step uses {', '.join(sorted(counter.host_reads))}, so a GPU will run it eagerly"
-        )
+    if reads := ", ".join(sorted(counter.host_reads)):
+        return f"its step uses {reads}, so a GPU will run it eagerly"
     return "none found in its step"
 
 
@@ -220,62 +253,78 @@ def _close(first: Tensor, second: Tensor) -> bool:
     return bool((first - second).abs().max() <= 1e-5 * first.abs().max())
 
 
-# Name, test, whether it needs gradients, and the outcome if it returns.
-CHECKS: list[tuple[str, Callable[[Subject], str], bool, Outcome]] = [
-    ("output shape", output_shape, False, "pass"),
-    ("gradients", gradients, True, "pass"),
-    ("distant input", distant_input, False, "pass"),
-    ("independent samples", independent_samples, False, "pass"),
-    ("same seed", same_seed, False, "pass"),
-    ("saved weights", saved_weights, False, "pass"),
-    ("learning", learning, True, "pass"),
-    ("other grid", other_grid, False, "note"),
-    ("host reads", host_reads, True, "note"),
+# After the output's shape: each check's name, its test, and the outcome if that returns.
+CHECKS: list[tuple[str, Callable[[Subject], str], Outcome]] = [
+    ("gradients", gradients, "pass"),
+    ("distant input", distant_input, "pass"),
+    ("independent samples", independent_samples, "pass"),
+    ("same seed", same_seed, "pass"),
+    ("saved weights", saved_weights, "pass"),
+    ("learning", learning, "pass"),
+    ("other grid", other_grid, "note"),
+    ("host reads", host_reads, "note"),
 ]
 
 
-def check(model: str | Callable[..., Any], *, set: Any = (), grid: Any = None) -> list[Finding]:
-    """One finding for each check. `set` is as in `run`; `grid` is a list of one or two sizes."""
-    request = parse_request({"models": [model], "set": set, "resolutions": grid})
-    entries = make_entries(request.models or ())
-    if len(entries) != 1 or len(request.resolutions or ()) > 2:
-        raise InputError("check takes one operator, and a grid of one or two sizes")
-    apply_settings(entries, request.settings)
-    with configured(torch.device("cpu"), tuned=False):
+def findings_for(row: Row, grid: tuple[int, ...] | None) -> list[Finding]:
+    """A job. Without a grid, it takes the first of `GRIDS` on which the operator runs."""
+    set_up(CPU, tuned=False)
+    try:
+        with imported(row.operator) as code:
+            return list(_findings(row, code, [grid] if grid else GRIDS))
+    except InputError:
+        raise
+    except FAULTS as error:
+        return [_raised("build", "FAIL", error)]
+
+
+def _findings(row: Row, code: Code, grids: Sequence[tuple[int, ...]]) -> Iterator[Finding]:
+    failures: dict[tuple[int, ...], tuple[str, BaseException]] = {}
+    for grid in grids:
+        subject, stage = Subject(row, code, grid), "build"
         try:
-            subject = _subject(entries[0], [request.resolutions] if request.resolutions else GRIDS)
+            subject.built()
+            stage = "output shape"
+            yield Finding(stage, "pass", output_shape(subject))
         except InputError:
             raise
-        except (Exception, SystemExit) as error:
-            show_traceback(entries[0].name, error)
-            return [Finding("build", "FAIL", summary_of(error))]
-        return list(_findings(subject))
-
-
-def _subject(entry: Entry, grids: list[tuple[int, ...]]) -> Subject:
-    """On the first grid that the operator takes."""
-    try:
-        return Subject(entry, grids[0])
-    except Unsupported as reason:
-        if len(grids) == 1:
-            raise InputError(f"{entry.name}: {reason}; choose a --grid that it takes") from reason
-        return _subject(entry, grids[1:])
-
-
-def _findings(subject: Subject) -> Iterator[Finding]:
-    usable = True
-    for name, test, needs_gradients, outcome in CHECKS:
-        if not usable:
-            yield Finding(name, "skip", "needs an output of the right shape")
-        elif needs_gradients and not subject.trainable:
-            yield Finding(name, "skip", "not trained by gradient")
+        except FAULTS as error:
+            subject.reset()
+            failures[grid] = stage, error
         else:
-            try:
-                yield Finding(name, outcome, test(subject))
-            except Fault as fault:
-                yield Finding(name, "FAIL", str(fault))
-                usable = test is not output_shape
-            except Exception as error:
-                show_traceback(f"The check of {name}", error)
-                yield Finding(name, "note" if outcome == "note" else "FAIL", summary_of(error))
-                usable = test is not output_shape
+            for other, (_, refusal) in failures.items():
+                if not isinstance(refusal, Unsupported):
+                    yield Finding("dimensions", "note", f"fails on {other} ({blame(refusal)})")
+            yield from (_finding(subject, *check) for check in CHECKS)
+            return
+    faults = [each for each in failures.values() if not isinstance(each[1], Unsupported)]
+    if not faults:
+        raise InputError(f"{row.name}: {failures[grids[-1]][1]}; choose a --grid that it takes")
+    # The one that got furthest, since a planar model may not even build in one dimension.
+    stage, fault = max(faults, key=lambda each: each[0] != "build")
+    yield _raised(stage, "FAIL", fault)
+    if stage != "build":
+        yield from (
+            Finding(name, "skip", "needs an output of the right shape") for name, *_ in CHECKS
+        )
+
+
+def _finding(
+    subject: Subject, name: str, test: Callable[[Subject], str], outcome: Outcome
+) -> Finding:
+    try:
+        return Finding(name, outcome, test(subject))
+    except NotTrained:
+        return Finding(name, "skip", "not trained by gradient")
+    except Remark as remark:
+        return Finding(name, "note", str(remark))
+    except FAULTS as error:
+        return _raised(name, "note" if outcome == "note" else "FAIL", error)
+
+
+def _raised(name: str, outcome: Outcome, error: BaseException) -> Finding:
+    if isinstance(error, Fault | Diverged):
+        return Finding(name, outcome, str(error))
+    reason = blame(error)
+    print(traceback_of(f"The check of {name}", error), end="", file=sys.stderr)
+    return Finding(name, outcome, reason)

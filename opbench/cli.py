@@ -1,14 +1,20 @@
 """The command line. Commands import what they need, so that `--help` answers at once."""
 
+import inspect
 import sys
+from collections import Counter
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
-from .errors import InputError
+from . import config
+from .config import DEBUG_HELP, ENGINE_HELP, METRIC_HELP, SET_HELP, SUITE_HELP
+from .errors import InputError, going_on
 
 app = typer.Typer(
     help="A benchmark suite for neural operators.",
@@ -21,8 +27,6 @@ app = typer.Typer(
 
 MetricName = StrEnum("MetricName", ["rel_l2", "rel_h1", "max_error"])
 EngineName = StrEnum("EngineName", ["tuned", "eager"])
-METRIC_HELP = "The error that the tables show."
-ENGINE_HELP = "eager is a plain loop, timed as the paper did."
 
 
 def text(metavar: str, explanation: str, *names: str) -> Any:
@@ -32,68 +36,55 @@ def text(metavar: str, explanation: str, *names: str) -> Any:
 Text = str | None
 Count = int | None
 Folder = Annotated[Path, Argument(metavar="DIR", help="A results folder.")]
-Settings = Annotated[
-    list[str] | None, text("MODEL.OPTION=VALUE", "Set an operator's option. Repeatable.", "--set")
-]
+Settings = Annotated[list[str] | None, text("MODEL.OPTION=VALUE", SET_HELP, "--set")]
 
 
-def study(
-    context: typer.Context,
-    suite: Annotated[Text, text("NAME", "burgers, kdv, kdv-nonlinear or darcy.")] = None,
-    preset: Annotated[Text, text("paper|quick", "quick takes minutes. [default: paper]")] = None,
-    models: Annotated[
-        Text, text("LIST", "Names, file.py:name, package.module:name, ALIAS=any of those, or all.")
-    ] = None,
-    resolutions: Annotated[Text, text("LIST", "Grid sizes, such as 256,512.")] = None,
-    seeds: Annotated[Text, text("LIST", "Such as 0,1,2. [default: 0]")] = None,
-    epochs: Annotated[Count, text("N", "The schedule shrinks in proportion.")] = None,
-    train_size: Annotated[Count, text("N", "Training rows.")] = None,
-    test_size: Annotated[Count, text("N", "Test rows.")] = None,
-    validate: Annotated[
-        bool, text("", "Score on the last tenth of the training rows, held out.", "--validate")
-    ] = False,
-    settings: Settings = None,
-    label: Annotated[list[str] | None, text("MODEL=TEXT", "A row's label. Repeatable.")] = None,
-    param: Annotated[
-        list[str] | None, text("MODEL.OPTION=LIST", "For sweep. [default: the paper's N-sweep]")
-    ] = None,
-    data: Annotated[Text, text("FILE", "Your data: .mat, .npz, .pt or HDF5.")] = None,
-    test_data: Annotated[Text, text("FILE", "The test rows, if in a file of their own.")] = None,
-    input_key: Annotated[Text, text("KEY", "The array of inputs.")] = None,
-    output_key: Annotated[Text, text("KEY", "The array of outputs.")] = None,
-    axes: Annotated[Text, text("LETTERS", "n rows, t time, c channel, x, y: such as ntx.")] = None,
-    output_axes: Annotated[Text, text("LETTERS", "The outputs' axes, if they differ.")] = None,
-    times: Annotated[Text, text("FIRST,LAST", "A trajectory's times. [default: 0,-1]")] = None,
-    periodic: Annotated[bool | None, text("", "Whether the file's grid is periodic.")] = None,
-    normalise: Annotated[bool | None, text("", "Standardise channels. [default: in 2-D]")] = None,
-    device: Annotated[
-        Text, text("LIST", "cpu, cuda or cuda:0,cuda:1. [default: a GPU if any]")
-    ] = None,
-    engine: Annotated[Text, text("tuned|eager", ENGINE_HELP)] = None,
-    jobs: Annotated[Count, text("N", "Runs to train side by side. [default: one a device]")] = None,
-    slurm: Annotated[bool, text("", "Submit to SLURM; again to collect.", "--slurm")] = False,
-    partition: Annotated[Text, text("NAME", "SLURM partition.")] = None,
-    time_limit: Annotated[Count, text("MINUTES", "For each SLURM job. [default: 240]")] = None,
-    gpus: Annotated[Count, text("0|1", "For each SLURM job. [default: 0]")] = None,
-    cpus: Annotated[Count, text("N", "For each SLURM job. [default: 2]")] = None,
-    metric: Annotated[Text, text("rel_l2|rel_h1|max_error", METRIC_HELP)] = None,
-    out: Annotated[Text, text("DIR", "[default: under results/, by protocol]")] = None,
-    dry_run: Annotated[bool, text("", "Print the plan and stop.", "--dry-run")] = False,
-) -> None:
+class Command(TyperCommand):
+    """Refuses a flag that is given twice, of which the parser would keep the last in silence."""
+
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        _, _, given = self.make_parser(context).parse_args(list(arguments))
+        for parameter, count in Counter(given).items():
+            if count > 1 and not parameter.multiple:
+                raise InputError(f"{parameter.opts[0]} is given {count} times; give it once")
+        return super().parse_args(context, arguments)
+
+
+command = partial(app.command, cls=Command)
+
+
+def study(context: typer.Context, **given: Any) -> None:
     from . import api
 
-    options = {name: value for name, value in context.params.items() if value != ()}
-    options["set"] = options.pop("settings", None)
-    to_request = api.sweep_request if context.info_name == "sweep" else api.run_request
-    _, succeeded = api.carry_out(to_request(options))
+    options = {name: value for name, value in given.items() if value not in (None, [])}
+    to_config = api.sweep_config if context.info_name == "sweep" else api.run_config
+    _, succeeded = api.carry_out(to_config(options))
     raise typer.Exit(0 if succeeded else 1)
 
 
-app.command("run", help="Train operators at each resolution, and write the tables.")(study)
-app.command("sweep", help="Train over the values of one option, and draw error and time.")(study)
+def _parameter(option: config.Option) -> inspect.Parameter:
+    """Values stay text, and the configuration validates them as it does those from Python."""
+    flag, word = option.flag, option.word
+    kind: Any = list[str] | None if flag.repeatable else Text
+    if not flag.metavar:
+        kind, word = bool | None, f"{word}/--no-{word[2:]}" if option.negatable else word
+    annotation = Annotated[kind, text(flag.metavar, flag.help, word)]
+    return inspect.Parameter(
+        option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
 
 
-@app.command()
+_PARAMETERS = [
+    inspect.signature(study).parameters["context"],
+    *map(_parameter, config.OPTIONS.values()),
+]
+study.__signature__ = inspect.Signature(_PARAMETERS)  # type: ignore[attr-defined]
+study.__annotations__ = {each.name: each.annotation for each in _PARAMETERS}
+command("run", help="Train operators at each resolution, and write the tables.")(study)
+command("sweep", help="Train over the values of one option, and draw error and time.")(study)
+
+
+@command()
 def report(
     folder: Folder, metric: Annotated[MetricName, Option(help=METRIC_HELP)] = MetricName.rel_l2
 ) -> None:
@@ -104,7 +95,7 @@ def report(
     show_summary(rewrite(folder, chosen, figures=True), folder)
 
 
-@app.command()
+@command()
 def time(
     folder: Folder,
     device: Annotated[Text, text("NAME", "cpu, cuda or cuda:1. [default: a GPU if any]")] = None,
@@ -122,9 +113,9 @@ def time(
     raise typer.Exit(0 if complete else 1)
 
 
-@app.command()
+@command()
 def data(
-    suite: Annotated[str, text("NAME", "burgers, kdv, kdv-nonlinear or darcy.")],
+    suite: Annotated[str, text("NAME", SUITE_HELP)],
     out: Annotated[Path, text("FILE.npz", "Gets the arrays input and output, test rows last.")],
     train_size: Annotated[Count, Option(min=1, metavar="N", help="Training rows.")] = None,
     test_size: Annotated[Count, Option(min=1, metavar="N", help="Test rows.")] = None,
@@ -135,21 +126,22 @@ def data(
     print(export_suite(suite, out, train_size=train_size, test_size=test_size))
 
 
-@app.command()
+@command()
 def check(
     model: Annotated[str, Argument(help="A name, file.py:name or package.module:name.")],
     settings: Settings = None,
     grid: Annotated[Text, text("LIST", "Such as 64 or 16,16. [default: those two in turn]")] = None,
+    debug: Annotated[bool, text("", DEBUG_HELP, "--debug")] = False,
 ) -> None:
     """Test an operator against the contract."""
-    from .checks import check as run_checks
+    from .api import check as run_checks
 
-    findings = run_checks(model, set=settings or (), grid=grid)
+    findings = run_checks(model, set=settings or (), grid=grid, debug=debug)
     print("\n".join(map(str, findings)))
     raise typer.Exit(1 if any(each.outcome == "FAIL" for each in findings) else 0)
 
 
-@app.command()
+@command()
 def convergence(
     out: Annotated[Path, Option(metavar="DIR", help="For the table and figure.")] = Path(
         "results/convergence"
@@ -161,7 +153,7 @@ def convergence(
     print(measure(out))
 
 
-@app.command("list")
+@command("list")
 def list_everything() -> None:
     """List the operators and suites, with their options."""
     from .listing import listing
@@ -179,9 +171,9 @@ def main() -> None:
         app()
     except SystemExit as leaving:
         if leaving.code == 130:
-            _leave(130, "interrupted. The same command goes on from the last checkpoint.")
+            _leave(130, f"interrupted; {going_on('--retrain' in sys.argv)}.")
         raise
     except InputError as error:
         _leave(2, error)
     except OSError as error:
-        _leave(1, f"{error}. Finished work is kept, and the same command goes on from it.")
+        _leave(1, f"{error}. Finished work is kept, and {going_on('--retrain' in sys.argv)}.")

@@ -1,128 +1,228 @@
-"""What the user asked for: the options of `opbench run` and `opbench sweep`."""
+"""What the user asked for. Flags and Python arguments both become one validated `Config`.
 
-from collections.abc import Callable, Mapping
+An option is declared once, as a field with a `Flag`. None leaves the choice to the suite, the
+preset or the data file.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BeforeValidator, Field, PositiveInt, ValidationError
+from pydantic.fields import FieldInfo
 
 from .errors import InputError
+from .flags import Assignments, Flag, Listed, Split
+from .registry import Given, named_operators
 from .store.records import Metric
+from .store.storage import Frozen
+from .training.recipe import Engine, Recipe
 
-Item = TypeVar("Item")
-
-
-def _listed(value: Any) -> Any:
-    """A list may also be text with commas, a single item, or a mapping from aliases."""
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    if isinstance(value, Mapping):
-        return list(value.items())
-    return [value] if isinstance(value, int) or callable(value) else value
+SUITE_HELP = "burgers, kdv, kdv-nonlinear or darcy."
+METRIC_HELP = "The error that the tables show."
+ENGINE_HELP = "eager is a plain loop, timed as the paper did."
+DEBUG_HELP = "Run models in this process, so that breakpoint() works."
+SET_HELP = "Set an operator's option. Repeatable."
 
 
-def _assigned(value: Any) -> Any:
-    """A mapping may also be "name=value", or a list of those."""
-    if isinstance(value, Mapping):
-        return value
-    assignments: dict[str, str] = {}
-    for text in [value] if isinstance(value, str) else value:
-        name, equals, rest = str(text).partition("=")
-        if not equals:
-            raise ValueError(f"should have the form name=value, not {text!r}")
-        if assignments.setdefault(name.strip(), rest) != rest:
-            raise ValueError(f"gives {name} two values")
-    return assignments
+def _none_as_empty(value: Any) -> Any:
+    return () if value == ["none"] else value
 
 
-Listed = Annotated[tuple[Item, ...], BeforeValidator(_listed), Field(min_length=1)]
-Assignments = Annotated[dict[str, Any], BeforeValidator(_assigned)]
-GivenOperator = str | Callable[..., Any]
+class ProblemOptions(Frozen):
+    suite: Annotated[str | None, Flag("NAME", SUITE_HELP)] = None
+    preset: Annotated[
+        Literal["paper", "quick"], Flag("paper|quick", "quick takes minutes. [default: paper]")
+    ] = "paper"
+    resolutions: Annotated[
+        Listed[PositiveInt] | None, Flag("LIST", "Grid sizes, such as 256,512.", repeatable=True)
+    ] = None
+    train_size: Annotated[PositiveInt | None, Flag("N", "Training rows.")] = None
+    test_size: Annotated[PositiveInt | None, Flag("N", "Test rows.")] = None
+    validation: Annotated[
+        bool,
+        Field(alias="validate"),
+        Flag("", "Score on the last tenth of the training rows, held out."),
+    ] = False
+    transfer: Annotated[
+        Annotated[tuple[PositiveInt, ...], BeforeValidator(_none_as_empty), Split] | None,
+        Flag("none|LIST", "Other grids to score on. [default: the problem's]", repeatable=True),
+    ] = None
 
 
-class Request(BaseModel):
-    """None leaves the choice to the suite, the preset or the data file."""
+class RowOptions(Frozen):
+    # Each with its alias, or None.
+    models: Annotated[
+        Annotated[
+            tuple[tuple[str | None, Given], ...],
+            BeforeValidator(named_operators),
+            Field(min_length=1),
+        ]
+        | None,
+        Flag("LIST", "Names, file.py:name, package.module:name, ALIAS=any of those, or all.", True),
+    ] = None
+    seeds: Annotated[
+        Listed[Annotated[int, Field(ge=0, lt=2**32)]],
+        Flag("LIST", "Such as 0,1,2. [default: 0]", repeatable=True),
+    ] = (0,)
+    settings: Annotated[
+        Assignments, Field(alias="set"), Flag("MODEL.OPTION=VALUE", SET_HELP, repeatable=True)
+    ] = ()
+    label: Annotated[Assignments, Flag("MODEL=TEXT", "A row's label. Repeatable.", True)] = ()
+    param: Annotated[
+        Assignments, Flag("MODEL.OPTION=LIST", "For sweep. [default: the paper's N-sweep]")
+    ] = ()
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
-    suite: str | None = None
-    preset: Literal["paper", "quick"] = "paper"
-    models: Listed[GivenOperator | tuple[str, GivenOperator]] | None = None
-    resolutions: Listed[PositiveInt] | None = None
-    seeds: Listed[Annotated[int, Field(ge=0, lt=2**32)]] = (0,)
-    epochs: PositiveInt | None = None
-    train_size: PositiveInt | None = None
-    test_size: PositiveInt | None = None
-    validation: bool = Field(default=False, alias="validate")
-    normalise: bool | None = None
-    settings: Assignments = Field(default={}, alias="set")
-    label: Assignments = {}
-    # For a sweep: one option, with its values.
-    param: Assignments = {}
+class FileOptions(Frozen):
+    data: Annotated[Path | None, Flag("FILE", "Your data: .mat, .npz, .pt or HDF5.")] = None
+    test_data: Annotated[Path | None, Flag("FILE", "The test rows, if in their own file.")] = None
+    input_key: Annotated[str | None, Flag("KEY", "The array of inputs.")] = None
+    output_key: Annotated[str | None, Flag("KEY", "The array of outputs.")] = None
+    axes: Annotated[str | None, Flag("LETTERS", "n rows, t time, c channel, x, y: as ntx.")] = None
+    output_axes: Annotated[str | None, Flag("LETTERS", "The outputs' axes, if they differ.")] = None
+    times: Annotated[
+        Annotated[tuple[int, int], Split] | None,
+        Flag("FIRST,LAST", "A trajectory's times. [default: 0,-1]"),
+    ] = None
+    periodic: Annotated[bool | None, Flag("", "Whether the file's grid is periodic.")] = None
 
-    data: Path | None = None
-    test_data: Path | None = None
-    input_key: str | None = None
-    output_key: str | None = None
-    axes: str | None = None
-    output_axes: str | None = None
-    times: Annotated[tuple[int, int], BeforeValidator(_listed)] | None = None
-    periodic: bool | None = None
 
-    device: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
-    engine: Literal["tuned", "eager"] = "tuned"
-    jobs: Annotated[int, Field(ge=1, le=256)] | None = None
-    slurm: bool = False
-    partition: str | None = None
-    time_limit: PositiveInt = 240
-    gpus: Literal[0, 1] = 0
-    cpus: PositiveInt = 2
+class MeasureOptions(Frozen):
+    device: Annotated[
+        tuple[str, ...],
+        Split,
+        Flag("LIST", "cpu, cuda or cuda:0,cuda:1. [default: a GPU if any]", repeatable=True),
+    ] = ()
+    engine: Annotated[Engine, Flag("tuned|eager", ENGINE_HELP)] = "tuned"
+    metric: Annotated[Metric, Flag("rel_l2|rel_h1|max_error", METRIC_HELP)] = "rel_l2"
 
-    metric: Metric = "rel_l2"
-    out: Path | None = None
-    dry_run: bool = False
+
+class RunningOptions(Frozen):
+    out: Annotated[Path | None, Flag("DIR", "[default: under results/, by protocol]")] = None
+    jobs: Annotated[
+        Annotated[int, Field(ge=1, le=256)] | None,
+        Flag("N", "Runs to train side by side. [default: one a device]"),
+    ] = None
+    retrain: Annotated[bool, Flag("", "Train these runs again, though they are done.")] = False
+    debug: Annotated[bool, Flag("", DEBUG_HELP)] = False
+    dry_run: Annotated[bool, Flag("", "Print the plan and stop.")] = False
+
+
+class ClusterOptions(Frozen):
+    slurm: Annotated[bool, Flag("", "Submit to SLURM; again to collect.")] = False
+    partition: Annotated[str | None, Flag("NAME", "SLURM partition.")] = None
+    account: Annotated[str | None, Flag("NAME", "SLURM account.")] = None
+    qos: Annotated[str | None, Flag("NAME", "SLURM quality of service.")] = None
+    memory: Annotated[
+        Annotated[str, Field(pattern=r"(?i)^\d+([KMGT]B?)?$", coerce_numbers_to_str=True)] | None,
+        Flag("SIZE", "For each SLURM job, such as 16G. [default: the cluster's]"),
+    ] = None
+    time_limit: Annotated[PositiveInt, Flag("MINUTES", "For each SLURM job. [default: 240]")] = 240
+    gpus: Annotated[int, Field(ge=0, le=1), Flag("0|1", "For each SLURM job. [default: 0]")] = 0
+    cpus: Annotated[PositiveInt, Flag("N", "For each SLURM job. [default: 2]")] = 2
+
+
+class Config(Frozen):
+    problem: ProblemOptions = ProblemOptions()
+    rows: RowOptions = RowOptions()
+    # Only the fields that were given count; the problem supplies the others.
+    recipe: Recipe = Recipe()
+    files: FileOptions = FileOptions()
+    measure: MeasureOptions = MeasureOptions()
+    running: RunningOptions = RunningOptions()
+    cluster: ClusterOptions = ClusterOptions()
 
     def command(self) -> tuple[str, ...]:
         """The command line that asks for the same results, wherever they are computed."""
-        words = ["opbench", "sweep" if self.param else "run"]
-        placement = {"jobs", "slurm", "partition", "time_limit", "gpus", "cpus", "out", "dry_run"}
-        for name, field in type(self).model_fields.items():
-            value = getattr(self, name)
-            if value == field.default or name in placement:
-                continue
-            option = (field.alias or name).replace("_", "-")
-            if isinstance(value, bool):
-                words.append(f"--{'' if value else 'no-'}{option}")
-            elif isinstance(value, dict):
-                for key, item in value.items():
-                    words += [f"--{option}", f"{key}={_spelled(item)}"]
-            elif name == "models":
-                words += ["--models", ",".join(_spelled(each, "=") for each in value)]
-            else:
-                words += [f"--{option}", _spelled(value)]
+        words = ["opbench", "sweep" if self.rows.param else "run"]
+        for option in OPTIONS.values():
+            section = getattr(self, option.section)
+            placement = option.section in ("running", "cluster")
+            if option.field in section.model_fields_set and not placement:
+                words += _spelled(option, getattr(section, option.field))
         return tuple(words)
 
 
-def _spelled(value: Any, separator: str = ",") -> str:
-    if isinstance(value, tuple | list):
-        return separator.join(map(_spelled, value))
-    if callable(value):
-        return f"<{getattr(value, '__name__', 'callable')}>"
-    return str(value)
+class Option(NamedTuple):
+    # As a Python argument.
+    name: str
+    section: str
+    field: str
+    flag: Flag
+    # Whether a switch also has a form that turns it off.
+    negatable: bool
+
+    @property
+    def word(self) -> str:
+        return flag_word(self.name)
 
 
-def parse_request(options: Mapping[str, Any]) -> Request:
+def flag_word(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _options() -> Iterator[Option]:
+    for section, holder in Config.model_fields.items():
+        fields: dict[str, FieldInfo] = type(holder.default).model_fields
+        for name, field in fields.items():
+            for flag in (each for each in field.metadata if isinstance(each, Flag)):
+                negatable = section == "recipe" or field.default is None
+                yield Option(field.alias or name, section, name, flag, negatable)
+
+
+OPTIONS = {option.name: option for option in _options()}
+
+
+def parse_config(options: Mapping[str, Any]) -> Config:
+    """From flat names, as flags and Python arguments have them."""
+    sections: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, value in options.items():
+        if name not in OPTIONS:
+            raise InputError(f"unknown option {name!r}; choose from {', '.join(OPTIONS)}")
+        if value is not None:
+            sections[OPTIONS[name].section][name] = value
     try:
-        return Request(**{name: value for name, value in options.items() if value is not None})
+        return Config.model_validate(sections)
     except ValidationError as error:
         first = error.errors()[0]
-    name = str(first["loc"][0])
-    if first["type"] == "extra_forbidden":
-        known = (field.alias or key for key, field in Request.model_fields.items())
-        raise InputError(f"unknown option {name!r}; choose from {', '.join(known)}")
     problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if first["type"] == "too_short":
         problem = "should name at least one"
+    elif first["type"] == "string_pattern_mismatch":
+        problem = f"should be a size such as 16G, not {first['input']!r}"
     elif first["type"] not in ("value_error", "missing"):
         problem += f", not {first['input']!r}"
-    raise InputError(f"--{name.replace('_', '-')} {problem}")
+    raise InputError(f"{flag_word(str(first['loc'][1]))} {problem}")
+
+
+def _spelled(option: Option, value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return [option.word] if value else [f"--no-{option.word[2:]}"] * option.negatable
+    if option.name == "models":
+        texts = [f"{alias}=" * bool(alias) + _operator_text(given) for alias, given in value]
+        # One at a time, a comma in a path or an alias is told from those between the names.
+        texts = texts if any("," in text for text in texts) else [",".join(texts)]
+    elif option.name == "param":
+        texts = [f"{name}={_values_text(values)}" for name, values in value]
+    elif option.name in ("set", "label"):
+        texts = [f"{name}={_value_text(item)}" for name, item in value]
+    elif isinstance(value, tuple):
+        texts = [",".join(map(str, value)) or "none"] * bool(value or option.name == "transfer")
+    else:
+        texts = [str(value)]
+    return [word for text in texts for word in (option.word, text)]
+
+
+def _operator_text(given: str | Callable[..., Any]) -> str:
+    return given if isinstance(given, str) else f"<{getattr(given, '__name__', 'callable')}>"
+
+
+def _value_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def _values_text(values: Any) -> str:
+    return values if isinstance(values, str) else _value_text(values)[1:-1]

@@ -7,9 +7,8 @@ task that it cannot handle and `InputError` for options that do not go together;
 
 The module may also have:
 
-- `fit_training_rows(inputs, targets)`: called once before training, with all training rows as the
-  module will see them. What it finds goes into buffers whose shapes suit `load_state_dict`. A
-  module without trainable parameters is only fitted.
+- `fit_training_rows(inputs, targets)`: called once before training, with a copy of all
+  training rows as the module will see them. A module without trainable parameters is only fitted.
 - `forward_subset(inputs) -> (predictions, indices)`: used in place of `forward` while training,
   to train on some points only. `predictions` is (batch, out_channels, count) and `indices` is
   (batch, count), into the flattened grid.
@@ -21,6 +20,8 @@ The module may also have:
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+from .domain import Grid
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
@@ -38,12 +39,18 @@ class Task:
     periodic: bool = True
     equation: object | None = None
 
+    @property
+    def domain(self) -> Grid:
+        return Grid(self.grid, self.periodic)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration:
     """What an operator says about itself. All of it is optional."""
 
     label: str | None = None
+    # Results of another version are not reused. A built-in is known by this number alone.
+    version: int = 1
     # One BibTeX entry.
     citation: str | None = None
     # Departures from the shared recipe; None follows it.
@@ -67,4 +74,6 @@ def declare(**fields: Any) -> Callable[[Builder], Builder]:
 
 
 def declaration_of(build: Callable[..., Any]) -> Declaration:
-    return getattr(build, "opbench_declaration", Declaration())
+    """A partial keeps its function's declaration."""
+    declared = build if hasattr(build, "opbench_declaration") else getattr(build, "func", None)
+    return getattr(declared, "opbench_declaration", Declaration())

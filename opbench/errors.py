@@ -1,16 +1,29 @@
-"""The two exceptions that opbench gives a meaning to, and how others are shown."""
+"""The exceptions that opbench gives a meaning to, and how others are shown."""
 
-import sys
+import errno
 import traceback
+from bdb import BdbQuit
 from pathlib import Path
+
+# What an operator's own code may raise, and so fail its run alone.
+FAULTS = (Exception, SystemExit)
+_STORAGE_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
 
 
 class InputError(ValueError):
     """A request that cannot be met. The command line prints its message and exits with 2."""
 
 
+class DataError(InputError):
+    """The data could not be read during a run. That stops the command, and blames no operator."""
+
+
 class Unsupported(ValueError):
     """An operator cannot handle this task or grid. The message is the reason shown in tables."""
+
+
+def going_on(retraining: bool) -> str:
+    return f"the same command{' without --retrain' * retraining} goes on from where it stopped"
 
 
 def summary_of(error: BaseException) -> str:
@@ -21,19 +34,35 @@ def summary_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}".removesuffix(": ")
 
 
-def show_traceback(subject: str, error: BaseException) -> None:
-    """Print the traceback from the first frame that is not opbench's or a library's plumbing.
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(
+        words in str(error) for words in ("allocate memory", "out of memory")
+    )
 
-    An `InputError` needs none: its message says it all.
+
+def blame(error: BaseException) -> str:
+    """Why a run failed, in a line. What is no fault of the operator's is raised again."""
+    if isinstance(error, BdbQuit):
+        raise KeyboardInterrupt from error
+    if isinstance(error, DataError) or getattr(error, "errno", None) in _STORAGE_ERRORS:
+        raise error
+    return "out of memory" if is_out_of_memory(error) else summary_of(error)
+
+
+def traceback_of(subject: str, error: BaseException) -> str:
+    """From the first frame that is not opbench's or a library's plumbing.
+
+    opbench's own exceptions need none: their messages say it all.
     """
-    if isinstance(error, InputError):
-        return
+    if isinstance(error, InputError | Unsupported):
+        return ""
     plumbing = (str(Path(__file__).parent / "_")[:-1], "<frozen")
     frames = error.__traceback__
     while frames and frames.tb_next:
         filename = frames.tb_frame.f_code.co_filename
-        if not (filename.startswith(plumbing) or filename.endswith("module.py")):
+        if not (filename.startswith(plumbing) or filename.endswith(("module.py", "contextlib.py"))):
             break
         frames = frames.tb_next
-    print(f"{subject} raised:", file=sys.stderr)
-    traceback.print_exception(type(error), error, frames)
+    return "".join(
+        [f"{subject} raised:\n", *traceback.format_exception(type(error), error, frames)]
+    )

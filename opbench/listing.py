@@ -3,18 +3,23 @@
 import textwrap
 from typing import Literal, get_args, get_origin
 
-from .contract import declaration_of
-from .errors import summary_of
-from .operators.registry import Operator, registered
-from .options import parameters_of
+from .contract import Declaration, declaration_of
+from .errors import FAULTS, summary_of
+from .options import Parameters
+from .registry import find_operator, registered
 from .suites import SUITES
 
 
 def listing() -> str:
     lines = ["Operators (--models), with their options (--set NAME.OPTION=VALUE):"]
     for name in registered():
-        operator = Operator(name)
-        lines += [f"  {name}: {operator.label}", *map(_wrapped, _details(operator))]
+        try:
+            with find_operator(name).imported() as code:
+                declaration = declaration_of(code.build)
+                label, details = declaration.label, _details(code.parameters, declaration)
+        except FAULTS as error:
+            label, details = None, [f"cannot be imported: {summary_of(error)}"]
+        lines += [f"  {name}: {label or name}", *map(_wrapped, details)]
     lines += ["  Every operator also takes learning_rate and normalise.", "", "Suites (--suite):"]
     for suite in SUITES.values():
         lines += [
@@ -25,11 +30,9 @@ def listing() -> str:
     return "\n".join(lines)
 
 
-def _details(operator: Operator) -> list[str]:
-    if operator.error:
-        return [f"cannot be imported: {summary_of(operator.error)}"]
+def _details(parameters: Parameters, declaration: Declaration) -> list[str]:
     options = []
-    for name, parameter in parameters_of(operator).items():
+    for name, parameter in parameters.items():
         choices = (
             get_args(parameter.annotation) if get_origin(parameter.annotation) is Literal else ()
         )
@@ -37,7 +40,7 @@ def _details(operator: Operator) -> list[str]:
         options.append(f"{name}={parameter.default}" + (f" (or {others})" if others else ""))
     declared = [
         f"on {where}: " + ", ".join(f"{name}={value}" for name, value in values.items())
-        for where, values in declaration_of(operator).defaults_for.items()
+        for where, values in declaration.defaults_for.items()
     ]
     return [", ".join(options) or "no options", *declared]
 

@@ -11,10 +11,12 @@ from pydantic_core import to_jsonable_python
 
 from .errors import InputError
 
+Parameters = dict[str, inspect.Parameter]
+
 _CONFIG = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
-def parameters_of(build: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def parameters_of(build: Callable[..., Any]) -> Parameters:
     """Every named parameter after the task."""
     try:
         signature = inspect.signature(build, eval_str=True)
@@ -27,10 +29,10 @@ def parameters_of(build: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     }
 
 
-def defaults_of(build: Callable[..., Any]) -> dict[str, Any]:
-    """The defaults that a record can hold. Any other is covered by the digest of the code."""
+def defaults_of(parameters: Parameters) -> dict[str, Any]:
+    """The defaults that a record can hold. Any other is part of the operator's code."""
     defaults = {}
-    for name, parameter in parameters_of(build).items():
+    for name, parameter in parameters.items():
         with suppress(ValueError):
             defaults[name] = _stored(parameter.default)
     return defaults
@@ -49,9 +51,9 @@ def parse_option(parameter: inspect.Parameter, value: Any, shown_as: str) -> Any
     raise InputError(f"{shown_as}={value} is not valid: the value {problem}")
 
 
-def arguments_for(build: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:
+def arguments_for(parameters: Parameters, options: Mapping[str, Any]) -> dict[str, Any]:
     """Stored options as keyword arguments, with their Python types back."""
-    parameters, defaults = parameters_of(build), defaults_of(build)
+    defaults = defaults_of(parameters)
     return {
         name: _validated(parameters[name], value)
         for name, value in options.items()

@@ -41,23 +41,31 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def patient(project):
+    """For tests that need a time, which other tests running beside them would rightly spoil."""
+    from studies import NET, NEVER_DISTURBED
+
+    (project / "net.py").write_text(NET + NEVER_DISTURBED)
+
+
+@pytest.fixture
 def trained(project, monkeypatch):
     """Runs a study, and returns the (name, resolution, seed) of each run that it trained."""
     from studies import TINY
 
     import opbench
-    from opbench.study.executors import local
+    from opbench.study.executors.local import Local
 
-    log, perform = [], local.perform
+    log, train = [], Local.train
 
-    def logged(run, *arguments, **options):
-        log.append((run.operator.name, run.resolution, run.seed))
-        perform(run, *arguments, **options)
+    def logged(local, runs, *arguments):
+        log.extend((run.info.name, run.resolution, run.seed) for run in runs)
+        return train(local, runs, *arguments)
 
     def study(models, **options):
         log.clear()
         opbench.run(models=models, **{**TINY, "epochs": 1, **options})
         return sorted(log)
 
-    monkeypatch.setattr(local, "perform", logged)
+    monkeypatch.setattr(Local, "train", logged)
     return study

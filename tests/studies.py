@@ -1,5 +1,6 @@
 """Tiny studies, and ways to run the real command line."""
 
+import json
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from opbench.registry import find_operator
 from opbench.store.records import read_records
 
 CHECKOUT = Path(__file__).parents[1]
@@ -65,9 +67,19 @@ import opbench.training.fit
 opbench.training.fit.CHECKPOINT_SECONDS = 0
 """
 
+NEVER_DISTURBED = """
+import opbench.training.contention
+opbench.training.contention.TOLERATED = float("inf")
+"""
+
 # 50 training rows: two full batches and a short one.
 TINY = {"data": "waves.npz", "resolutions": [16], "epochs": 3, "test_size": 10, "out": "out"}
 TINY_WORDS = ["--data", "waves.npz", "--resolutions", "16", "--test-size", "10", "--out", "out"]
+
+
+def built_in(name):
+    with find_operator(name).imported() as code:
+        return code.build
 
 
 def waves(rows=60, size=32, seed=0):
@@ -90,6 +102,33 @@ def only_record(folder="out"):
 
 def weights(record, folder="out"):
     return Path(folder, "weights", f"{record.key}.safetensors").read_bytes()
+
+
+def assert_whole(record, path):
+    """All that the file holds is in the record, but for its format and a mended citation."""
+
+    def within(stored, opened):
+        if not isinstance(stored, dict):
+            return stored == opened
+        return all(
+            key in ("format", "citation") or within(each, opened[key])
+            for key, each in stored.items()
+        )
+
+    assert within(json.loads(path.read_bytes()), record.model_dump(mode="json"))
+
+
+def table(folder="out"):
+    return Path(folder, "table.md").read_text(encoding="utf-8")
+
+
+def error_of(model, rows=10):
+    """On the test rows of `TINY`, computed without the harness."""
+    import torch
+
+    inputs, targets = (torch.tensor(each[-rows:, None, ::2]).float() for each in waves().values())
+    with torch.no_grad():
+        return float(((model(inputs) - targets).norm(dim=-1) / targets.norm(dim=-1)).mean())
 
 
 def edit(path, old, new):

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import opbench
-from opbench.operators.registry import registered
+from opbench.registry import registered
 
 
 def outcomes(model, **options):
@@ -32,14 +32,21 @@ class Planted(nn.Module):
         self.fault = fault
         self.lift, self.mix, self.head = nn.Conv1d(1, 32, 1), nn.Linear(64, 64), nn.Conv1d(32, 1, 1)
         self.gate = nn.Parameter(torch.zeros(()))
-        self.loose = torch.randn(()) if fault == "unsaved" else 0
+        self.loose = torch.randn(()).item() if fault == "unsaved" else 0
+        if fault == "spare":
+            self.placeholder = nn.Parameter(torch.rand(32))
+        if fault == "dead norm":
+            self.norm = nn.LayerNorm(64)
+        self.listed = [nn.Conv1d(1, 1, 1) if fault == "listed" else nn.Identity()]
+        if fault == "listed":
+            nn.init.ones_(self.listed[0].weight)
         if fault == "unseeded":
             generator = torch.Generator()
             generator.seed()
             nn.init.normal_(self.mix.weight, std=0.1, generator=generator)
 
     def forward(self, inputs):
-        hidden = self.lift(inputs)
+        hidden = self.lift(self.listed[0](inputs))
         mixed = self.gate * self.mix(hidden)
         outputs = self.head(hidden + (0 if self.fault == "discarded" else mixed)) + self.loose
         match self.fault:
@@ -65,12 +72,33 @@ class Planted(nn.Module):
         ("unsaved", ["saved weights"]),
         ("stuck", ["learning"]),
         ("reads", []),
+        ("spare", []),
+        ("dead norm", ["gradients"]),
+        ("listed", ["gradients"]),
     ],
 )
 def test_a_planted_fault_fails_its_own_checks_and_no_other(fault, failing):
     found = outcomes(Planted, set={"Planted.fault": fault})
     assert [name for name, each in found.items() if each.outcome == "FAIL"] == failing
     assert ("uses item" in found["host reads"].detail) == (fault == "reads")
+
+
+def test_a_spare_vector_is_noted():
+    found = outcomes(Planted, set={"Planted.fault": "spare"})["gradients"]
+    assert (found.outcome, "placeholder" in found.detail) == ("note", True)
+
+
+@pytest.mark.parametrize("fails_in", ["build", "forward"])
+def test_a_planar_model_that_just_fails_in_one_dimension_is_checked_in_two(fails_in):
+    def build(task):
+        height, width = task.grid if fails_in == "build" else (16, 16)
+        mixing = nn.Flatten(2), nn.Linear(height * width, 256), nn.Unflatten(2, (16, 16))
+        return nn.Sequential(nn.Conv2d(1, 8, 1), *mixing, nn.Conv2d(8, 1, 1))
+
+    found = outcomes(build)
+    assert [each for each in found.values() if each.outcome == "FAIL"] == []
+    assert "16, 16" in found["output shape"].detail
+    assert found["dimensions"].detail.startswith("fails on (64,)")
 
 
 def test_it_says_whether_a_model_runs_on_another_grid():

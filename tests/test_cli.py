@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
-from studies import CHECKOUT, command, records, waves
+from studies import CHECKOUT, OPBENCH, TINY, TINY_WORDS, command, records, waves
+
+import opbench
 
 pytestmark = pytest.mark.usefixtures("project")
 SMALL = ["--epochs", "2", "--train-size", "20", "--test-size", "4"]
@@ -59,6 +61,63 @@ def test_the_example_script_runs():
 def test_bad_input_is_one_line_and_status_two(words):
     result = command(*words)
     assert (result.returncode, len(result.stderr.splitlines()), result.stdout) == (2, 1, "")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["run", "--suite", "kdv", "--suite", "burgers"],
+        ["run", "--data", "waves.npz", "--input-key", "input", "--input-key=output"],
+        ["run", "--suite", "kdv", "--normalise", "--no-normalise"],
+        ["report", ".", "--metric", "rel_l2", "--metric", "rel_h1"],
+    ],
+)
+def test_a_repeated_flag_is_refused(words):
+    result = command(*words)
+    assert (result.returncode, "is given 2 times" in result.stderr) == (2, True)
+
+
+def test_repeated_lists_add_up():
+    lists = "--models linear --models net.py:build --seeds 0 --seeds 1,2 --resolutions 32"
+    assert "Plan: 12 of 12" in command("run", *TINY_WORDS, *lists.split(), "--dry-run").stdout
+
+
+@pytest.mark.parametrize("verb", ["run", "sweep"])
+def test_the_recorded_command_replays(verb):
+    Path("lr=0.1,a").mkdir()
+    Path("lr=0.1,a/n=2.py").write_text(
+        "import torch\n"
+        "def build(task, *, sizes: tuple[tuple[int, ...], ...] = ((1,),), name: str = ''):\n"
+        "    return torch.nn.Conv1d(1, 1, 1)"
+    )
+    given, sizes = "lr=0.1,a/n=2.py:build", [[[8, 16], [4]], [[2]]]
+    options = {
+        "models": [given, ("N=2, small", given), "linear"],
+        "set": {"N=2, small.sizes": sizes[0], "n=2.name": "a=b, c"},
+        "label": {"N=2, small": "x=1"},
+        "param": {"n=2.sizes": sizes} if verb == "sweep" else None,
+    }
+    getattr(opbench, verb)(**options, **TINY, transfer="none")
+    (words,) = {each.command for each in records().values()}
+    result = command(*words[1:], "--out", "again")
+    assert result.returncode == 0, result.stderr
+    found, replayed = (
+        {cell: (r.key, r.operator) for cell, r in records(out).items()} for out in ("out", "again")
+    )
+    assert found == replayed
+
+
+def test_debug_stops_at_a_breakpoint_and_a_worker_says_that_it_needs_it():
+    Path("stops.py").write_text(
+        "import net\ndef build(task):\n    breakpoint()\n    return net.build(task)"
+    )
+    words = [OPBENCH, "run", *TINY_WORDS, "--epochs", "1", "--models", "stops.py:build"]
+    assert "needs --debug" in command(*words[1:]).stdout
+    result = subprocess.run(
+        [*words, "--debug"], input="p task.grid\n" + "c\n" * 50, capture_output=True, text=True
+    )
+    assert (result.returncode, "(Pdb) (16,)" in result.stdout) == (0, True)
+    assert [each.status for each in records().values()] == ["ok"]
 
 
 def test_a_failed_check_is_status_one():

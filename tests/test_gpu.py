@@ -5,18 +5,20 @@ import time
 
 import pytest
 import torch
-from studies import TINY, only_record, records, waves
+from studies import TINY, built_in, only_record, records, waves
 
 import opbench
 from opbench import Task
-from opbench.operators.registry import Operator, registered
-from opbench.store.protocol import Recipe
+from opbench.objectives.direct import Direct, batch_of
+from opbench.objectives.objective import moved
+from opbench.registry import registered
 from opbench.suites import SUITES
-from opbench.training.checkpoint import Position, load_checkpoint, save_checkpoint
-from opbench.training.devices import configured
-from opbench.training.engine.cuda_graphs import make_step
-from opbench.training.fit import train
-from opbench.training.model import Rows, build_model
+from opbench.training.checkpoint import load_checkpoint, save_checkpoint
+from opbench.training.devices import callers_state_kept, set_up, use_standard_settings
+from opbench.training.fit import Position, first_step, fit
+from opbench.training.model import build_model
+from opbench.training.recipe import Recipe
+from opbench.training.rehearsal import Traits
 from opbench.training.timer import Timer
 
 pytestmark = pytest.mark.gpu
@@ -27,19 +29,21 @@ PLANAR = ["mcno", "mcno-plus", "fno", "fno-modern", "linear", "deeponet", "unet"
 
 @pytest.fixture(autouse=True)
 def float32():
-    with configured(DEVICE, tuned=True):
+    set_up(DEVICE, tuned=True)
+    with callers_state_kept():
+        use_standard_settings()
         yield
 
 
 def burgers(resolution, count):
-    source = SUITES["burgers"].source(train_size=count, test_size=1)
-    source.prepare(("train",), lambda *_: None)
-    return Rows(*map(torch.from_numpy, source.read("train", resolution)))
+    dataset = SUITES["burgers"].dataset(train_size=count, test_size=1)
+    dataset.prepare(("train",), lambda *_: None)
+    return batch_of(dataset.read("train", resolution))
 
 
 def assert_devices_agree(name, task, rows, **options):
-    model = build_model(Operator(name), task, options, seed=0, normalise=False)
-    model.fit(rows)
+    model = build_model(built_in(name), task, options, seed=0, normalise=False)
+    model.fit_training_rows(**rows)
     if model.trainable:
         # Spectral weights start too small, and too nearly real, to show cuFFT's fault.
         with torch.no_grad():
@@ -47,7 +51,7 @@ def assert_devices_agree(name, task, rows, **options):
                 parameter.add_(0.01 * torch.randn_like(parameter))
     results = []
     for device, each in [("cpu", model), (DEVICE, copy.deepcopy(model).to(DEVICE))]:
-        outputs = each.eval()(rows.inputs.to(device))
+        outputs = each.eval()(rows["inputs"].to(device))
         found = [outputs.detach()]
         if each.trainable:
             gradients = torch.autograd.grad(outputs.square().mean(), each.trainable)
@@ -72,28 +76,23 @@ def test_plain_fft_forms_escape_the_inverse_fft_fault(name):
 @pytest.mark.parametrize("size", SUITES["darcy"].resolutions)
 @pytest.mark.parametrize("name", PLANAR)
 def test_cpu_and_gpu_agree_in_two_dimensions(name, size):
-    rows = Rows(*torch.rand(2, 4, 1, size, size, generator=torch.Generator().manual_seed(0)))
+    fields = torch.rand(2, 4, 1, size, size, generator=torch.Generator().manual_seed(0))
+    rows = dict(zip(("inputs", "targets"), fields, strict=True))
     assert_devices_agree(name, Task((size, size), periodic=False), rows)
 
 
 @pytest.mark.parametrize("name", TRAINED)
 def test_graph_follows_eager_across_rate_drops_a_short_batch_and_a_resume(tmp_path, name):
-    rows, path = Rows(*(each.to(DEVICE) for each in burgers(256, 50))), tmp_path / "saved"
+    rows, path = moved(burgers(256, 50), DEVICE), tmp_path / "saved"
 
     def curve(engine, resume=False):
-        model = build_model(Operator(name), Task((256,)), {}, seed=0, normalise=False).to(DEVICE)
-        model.fit(rows)
-        step = make_step(model, rows, Recipe(epochs=5), engine)
+        model = build_model(built_in(name), Task((256,)), {}, seed=0, normalise=False).to(DEVICE)
+        step = first_step(model, Direct(), rows, Recipe(epochs=5), engine, Traits())
         position = load_checkpoint(path, step) if resume else Position()
-        step.prepare()
-        assert (step.engine, step.fallback) == ("eager" if engine == "eager" else "graph", None)
-
-        def save_halfway(epoch):
-            if epoch == 2:
+        for _ in fit(step, position, seed=0, scored=rows):
+            if position.epoch == 2:
                 save_checkpoint(path, step, position)
-
-        options = {"checkpoint": tmp_path / "unused", "on_progress": save_halfway}
-        train(step, position, seed=0, scored=rows, **options)
+        assert (step.engine, step.fallback) == ("eager" if engine == "eager" else "graph", None)
         return position.train_curve
 
     eager, graph = curve("eager"), curve("tuned")
@@ -153,4 +152,14 @@ def test_a_failed_capture_and_a_bad_index_on_another_grid_leave_the_device_usabl
     options = {"epochs": 2, "train_size": 40, "test_size": 2, "out": "out"}
     opbench.run("kdv", models=models, set=habits, resolutions=512, device="cuda", **options)
     assert [records()[name, 512, 0].timing.engine for name in models] == ["eager", "graph", "graph"]
-    assert "IndexError" in records()["keeps", 512, 0].scores.transfer[128]
+    assert "on that grid" in records()["keeps", 512, 0].scores.transfer[128]
+
+
+def test_a_device_side_assert_fails_one_run(project):
+    def build(task):
+        model = torch.nn.Conv1d(1, 1, 1)
+        model.register_forward_hook(lambda _, given, out: out.gather(2, given[0].long() + 99))
+        return model
+
+    table = opbench.run(models=[build, "fno"], device="cuda", **TINY)
+    assert sorted(table.status) == ["failed", "ok"]

@@ -1,13 +1,13 @@
 """The committed records: every version must open them, and make the committed tables from them."""
 
-import json
 import re
 import shutil
 
 import pandas as pd
 import pytest
-from studies import CHECKOUT
+from studies import CHECKOUT, assert_whole
 
+import opbench
 from opbench.report import write_tables
 from opbench.store.records import read_records
 from opbench.suites import SUITES
@@ -33,17 +33,31 @@ def test_every_record_opens_whole_and_is_of_the_full_protocol(name):
     found, damaged = read_records(REFERENCE / name / "records")
     assert found and not damaged
     for path, record in found.items():
-        assert record.model_dump(mode="json") == json.loads(path.read_bytes())
+        assert_whole(record, path)
         protocol = record.protocol
         assert (protocol.train_size, protocol.test_size, protocol.recipe.epochs) == (1000, 100, 500)
         assert (protocol.cuts, protocol.validation) == ((), False)
 
 
 @pytest.mark.parametrize("suite", ["burgers", "kdv"])
+def test_every_record_can_still_stand_for_its_run(suite, capsys):
+    for folder in (REFERENCE / suite, REFERENCE / f"{suite}-sweep"):
+        cells = pd.read_csv(folder / "results.csv")
+        for (model, resolution), runs in cells.groupby(["model", "resolution"]):
+            options = {"resolutions": int(resolution), "seeds": list(runs.seed), "dry_run": True}
+            if "[" in model:
+                opbench.sweep(suite, param=model.replace("[", ".")[:-1], out=folder, **options)
+            else:
+                opbench.run(suite, models=model, out=folder, **options)
+            printed = capsys.readouterr().out
+            assert "Plan: 0 of" in printed and "out of date" not in printed
+
+
+@pytest.mark.parametrize("suite", ["burgers", "kdv"])
 def test_the_suites_still_make_the_data_of_the_records(suite):
     found, _ = read_records(REFERENCE / suite / "records")
-    source = SUITES[suite].source(train_size=1000, test_size=100)
-    assert {each.protocol.data.fingerprint for each in found.values()} == {source.info.fingerprint}
+    dataset = SUITES[suite].dataset(train_size=1000, test_size=100)
+    assert {each.protocol.data.fingerprint for each in found.values()} == {dataset.info.fingerprint}
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from opbench import Task, Unsupported
+from opbench.domain import Grid
 
 Shape = tuple[int, ...]
 Activation = Literal["relu", "gelu", "mish", "tanh"]
@@ -59,8 +60,8 @@ def _constant(
 
 def training_positions(size: int, trained_size: int, periodic: bool) -> Tensor:
     """Where each of `size` points lies, counted in points of the training grid: (size,)."""
-    end = 0 if periodic else 1
-    return torch.arange(size, dtype=torch.float64) * (trained_size - end) / max(size - end, 1)
+    cells, trained_cells = Grid((size, trained_size), periodic).cells
+    return torch.arange(size, dtype=torch.float64) * trained_cells / max(cells, 1)
 
 
 def coordinates(grid: Shape, trained_grid: Shape, periodic: bool) -> Tensor:

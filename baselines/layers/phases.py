@@ -3,13 +3,15 @@
 import torch
 from torch import Tensor
 
+from opbench.domain import Grid
+
 from .network import Shape
 
 
 def phases(grid: Shape, periodic: bool) -> Tensor:
     """(points, dimensions). A periodic axis makes a full turn, and a bounded one half a turn."""
     axes = [
-        torch.arange(size, dtype=torch.float64) / (size if periodic else 2 * max(size - 1, 1))
-        for size in grid
+        torch.arange(size, dtype=torch.float64) / (cells if periodic else 2 * max(cells, 1))
+        for size, cells in zip(grid, Grid(grid, periodic).cells, strict=True)
     ]
     return 2 * torch.pi * torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1).flatten(0, -2)

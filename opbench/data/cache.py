@@ -14,12 +14,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import platformdirs
-from filelock import FileLock
 
 from ..errors import InputError
+from ..store.locks import locked
 from ..store.protocol import DataInfo
 from ..store.storage import digest, write_file
-from .dataset import Dataset, OnProgress, Pairs, Part, grid_at, stride_for
+from .dataset import Dataset, OnProgress, Pairs, Part
 
 # NumPy promises that this class's streams never change, which it does not for `default_rng`.
 Stream = np.random.RandomState
@@ -118,10 +118,10 @@ class GeneratedDataset(Dataset):
                 done += len(self._chunk(part, start)[: self._size(part) - start])
                 on_progress(done, total)
 
-    def read(self, part: Part, resolution: int) -> Pairs:
-        info, size = self.info, self._size(part)
-        strided = (slice(None, None, stride_for(info, resolution)),) * len(info.grid)
-        shape = (size, 1, *grid_at(info, resolution))
+    def read(self, part: Part, resolution: int, count: int | None = None) -> Pairs:
+        grid, size = self.info.domain, len(range(self._size(part))[:count])
+        strided = (slice(None, None, grid.stride_for(resolution)),) * len(grid.shape)
+        shape = (size, 1, *grid.at(resolution).shape)
         pairs = Pairs(np.empty(shape, np.float32), np.empty(shape, np.float32))
         for start in range(0, size, self.generator.chunk_rows):
             chunk = self._chunk(part, start)[: size - start, :, *strided]
@@ -178,7 +178,7 @@ class GeneratedDataset(Dataset):
     def _writing(self) -> Iterator[None]:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / ".lock"):
+            with locked(self.folder / ".lock"):
                 # Only the lock's holder writes, so these were left by a process that was killed.
                 for leftover in self.folder.glob(".*.partial"):
                     leftover.unlink(missing_ok=True)

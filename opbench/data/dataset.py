@@ -6,14 +6,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
 from ..store.protocol import DataInfo
 
 Part = Literal["train", "test"]
 # Called with the rows done and the rows in all.
 OnProgress = Callable[[int, int], None]
-
-SMALLEST_RESOLUTION = 4
 
 
 class Pairs(NamedTuple):
@@ -21,6 +18,9 @@ class Pairs(NamedTuple):
 
     inputs: np.ndarray
     targets: np.ndarray
+
+    def first(self, count: int | None) -> "Pairs":
+        return Pairs(self.inputs[:count], self.targets[:count])
 
 
 class Dataset(ABC):
@@ -34,37 +34,17 @@ class Dataset(ABC):
     def info(self) -> DataInfo:
         """Known without generating anything, though `prepare` may add checks to its recipe."""
 
+    def resolutions(self) -> list[int]:
+        """All that it can be read at, ascending."""
+        return list(self.info.domain.strides())
+
+    def check_resolution(self, resolution: int) -> None:
+        self.info.domain.stride_for(resolution)
+
     @abstractmethod
     def prepare(self, parts: tuple[Part, ...], on_progress: OnProgress) -> None:
         """Do the slow work, once, before training: generate these parts, or check their values."""
 
     @abstractmethod
-    def read(self, part: Part, resolution: int) -> Pairs:
-        """All rows of a part, strided to a resolution."""
-
-
-def strides(info: DataInfo) -> dict[int, int]:
-    """Each resolution that striding can give, from the coarsest, with its stride."""
-    end = 0 if info.periodic else 1
-    cells = [size - end for size in info.grid]
-    return {
-        cells[0] // stride + end: stride
-        for stride in range(max(min(cells), 1), 0, -1)
-        if all(count % stride == 0 for count in cells)
-        and (stride == 1 or min(cells) // stride + end >= SMALLEST_RESOLUTION)
-    }
-
-
-def stride_for(info: DataInfo, resolution: int) -> int:
-    possible = strides(info)
-    if resolution not in possible:
-        raise InputError(
-            f"the data cannot give resolution {resolution}; "
-            f"choose from {', '.join(map(str, possible))}"
-        )
-    return possible[resolution]
-
-
-def grid_at(info: DataInfo, resolution: int) -> tuple[int, ...]:
-    stride = stride_for(info, resolution)
-    return tuple(len(range(0, size, stride)) for size in info.grid)
+    def read(self, part: Part, resolution: int, count: int | None = None) -> Pairs:
+        """The rows of a part, or its first `count`, strided to a resolution."""

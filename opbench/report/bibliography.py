@@ -2,6 +2,7 @@
 
 import re
 
+from ..papers.mcno.paper import CITATION
 from ..papers.mcno.published import PAPER
 from ..store.storage import digest
 from .render.characters import escape_latex
@@ -14,7 +15,7 @@ def bibliography(results: Results, quotes_paper: bool) -> str:
     citations = [row.operator.citation for row in results.rows if row.operator.citation]
     citations += results.protocol.data.citations
     if quotes_paper and not any(PAPER["arxiv"] in citation for citation in citations):
-        citations.append(PAPER["citation"])
+        citations.append(CITATION)
     entries: dict[str, str] = {}
     for entry in map(_entry, citations):
         opening = _OPENING.match(entry)

@@ -59,7 +59,7 @@ def _write(directory: Path, metric: Metric, illustrated: bool) -> Summary:
     write_outputs(directory, files, source=digest(texts))
 
     shown = tables.get("table-sweep", [])
-    if sum(map(len, results.sweeps.values())) < len(results.rows):
+    if sum(len(sweep.rows) for sweep in results.sweeps) < len(results.rows):
         shown = tables["table"] + shown
     return Summary(frame, "\n\n".join(map(terminal, shown)), results.problems)
 

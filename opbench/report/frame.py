@@ -45,7 +45,8 @@ def _line(record: Record) -> dict[str, Any]:
         "model": operator.name,
         "resolution": record.resolution,
         "seed": record.seed,
-        "status": record.status,
+        # A script that asked for this run must not take the older numbers for its outcome.
+        "status": "failed" if record.replacement_failure else record.status,
         "test_rel_l2": scores.mean("rel_l2") if scores else None,
         "epoch_seconds": timing.get("epoch_seconds"),
         "parameters": record.parameters,
@@ -70,7 +71,9 @@ def _line(record: Record) -> dict[str, Any]:
         "swept_from": operator.swept_from,
         "swept_option": option,
         "swept_value": value,
-        "reason": record.reason,
+        "reason": record.replacement_failure or record.reason,
         "data_fingerprint": protocol.data.fingerprint,
         "key": record.key,
+        "outdated": record.outdated,
+        "untimed": record.untimed,
     }

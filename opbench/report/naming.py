@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..papers.mcno.paper import SYMBOLS, TABLE_ORDER
 from ..store.records import Metric, OperatorInfo
 from .render.characters import printable
 
-# In the order of the paper's Table 1.
-PAPER_OPERATORS = ("gno", "lno", "mgno", "wno", "fno", "mcno", "mwt")
 CONTROLS = ("linear", "solver")
 
 METRIC_TITLES: dict[Metric, str] = {
@@ -25,8 +24,7 @@ def swept_option(operator: OperatorInfo) -> tuple[str, Any] | None:
 
 
 def option_title(operator: OperatorInfo, option: str) -> str:
-    """The paper calls MCNO's number of samples N."""
-    return "N" if option == "samples" and operator.source in ("mcno", "mcno-plus") else option
+    return SYMBOLS.get((operator.source, option), option)
 
 
 def is_number(value: object) -> bool:
@@ -59,9 +57,9 @@ def slug(text: str) -> str:
 def row_order(operator: OperatorInfo) -> tuple[Any, ...]:
     name = operator.swept_from or operator.name
     if operator.source in CONTROLS:
-        rank = len(PAPER_OPERATORS) + 1
+        rank = len(TABLE_ORDER) + 1
     else:
-        rank = PAPER_OPERATORS.index(name) if name in PAPER_OPERATORS else len(PAPER_OPERATORS)
+        rank = TABLE_ORDER.index(name) if name in TABLE_ORDER else len(TABLE_ORDER)
     option, value = swept_option(operator) or ("", "")
     position = (0, value) if is_number(value) else (1, value_text(value))
     return rank, name.casefold(), name, option, position, operator.name

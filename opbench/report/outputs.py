@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 
 from ..store.storage import digest, write_file
@@ -26,10 +27,22 @@ def write_outputs(directory: Path, files: Mapping[str, str | bytes], source: str
         data = content.encode() if isinstance(content, str) else content
         written[name] = digest(data)
         path = directory / name
-        if not path.is_file() or path.read_bytes() != data:
+        held = path.read_bytes() if path.is_file() else None
+        if held not in (None, data) and digest(held) != earlier.get(name):
+            copy = _unused_name(path)
+            path.rename(copy)
+            print(f"{path} was edited, so it is kept as {copy.name}", flush=True)
+        if held != data:
             write_file(path, data)
     manifest = json.dumps({"source": source, "files": written}, indent=1, sort_keys=True)
     write_file(directory / MANIFEST, manifest + "\n")
+
+
+def _unused_name(path: Path) -> Path:
+    """table.edited.tex, then table.edited-2.tex."""
+    marks = ("edited" if number == 1 else f"edited-{number}" for number in count(1))
+    copies = (path.with_name(f"{path.stem}.{mark}{path.suffix}") for mark in marks)
+    return next(copy for copy in copies if not copy.exists())
 
 
 def _read_manifest(path: Path) -> tuple[str | None, dict[str, str]]:

@@ -2,17 +2,22 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
+from operator import not_
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from ..errors import InputError
-from ..store.protocol import Protocol
+from ..store.migrations import users_files
+from ..store.protocol import Protocol, differences
 from ..store.records import Metric, OperatorInfo, Record, Scores, Timing, read_records
 from ..store.storage import digest
-from .naming import distinct_labels, row_order, swept_option
+from .naming import base_label, distinct_labels, options_text, row_order, swept_option
+from .render.characters import printable
 
 # A device and an engine. Times are comparable when these are equal.
 Clock = tuple[str, str]
@@ -36,6 +41,18 @@ class Cell:
     """One operator at one resolution: a record per seed, and none if it was not run."""
 
     records: tuple[Record, ...] = ()
+    # Seeds that are out of date, where others are not. No mean is taken across two versions.
+    left_out: tuple[Record, ...] = ()
+
+    @classmethod
+    def of(cls, records: list[Record]) -> "Cell":
+        reason = min((record.outdated or "" for record in records), key=bool)
+        shown = [(record.outdated or "") == reason for record in records]
+        return cls(tuple(compress(records, shown)), tuple(compress(records, map(not_, shown))))
+
+    @property
+    def outdated(self) -> str | None:
+        return self.records[0].outdated if self.records else None
 
     @property
     def scores(self) -> list[Scores]:
@@ -76,6 +93,27 @@ class Row:
 
 
 @dataclass(frozen=True)
+class Sweep:
+    """Rows that differ in one option alone."""
+
+    name: str
+    option: str
+    rows: list[Row]
+    # What sets it apart from another sweep of this option in the folder.
+    settings: dict[str, Any]
+
+    @property
+    def label(self) -> str:
+        label = base_label(self.rows[0].operator)
+        return f"{label} ({printable(options_text(self.settings))})" if self.settings else label
+
+    @property
+    def subject(self) -> str:
+        """Unique in the folder."""
+        return " ".join(filter(None, [f"{self.name}.{self.option}", options_text(self.settings)]))
+
+
+@dataclass(frozen=True)
 class Results:
     protocol: Protocol
     rows: list[Row]
@@ -89,7 +127,24 @@ class Results:
 
     @cached_property
     def records(self) -> list[Record]:
-        return [record for row in self.rows for record in row.records]
+        """All that the folder shows, also those left out of a mean."""
+        cells = (cell for row in self.rows for cell in row.cells.values())
+        return [
+            record
+            for cell in cells
+            for record in sorted(cell.records + cell.left_out, key=lambda each: each.seed)
+        ]
+
+    def up_to_date(self) -> "Results":
+        """Without the cells that are out of date, which a figure has no way to mark."""
+        rows = [
+            replace(
+                row,
+                cells={s: Cell(cell.records) for s, cell in row.cells.items() if not cell.outdated},
+            )
+            for row in self.rows
+        ]
+        return replace(self, rows=[row for row in rows if row.cells])
 
     @cached_property
     def resolutions(self) -> list[int]:
@@ -107,13 +162,26 @@ class Results:
         return _commonest(map(_clock_of, trained or timings))
 
     @cached_property
-    def sweeps(self) -> dict[tuple[str, str], list[Row]]:
-        """The rows of each sweep, under the swept row's name and the option."""
-        sweeps = defaultdict(list)
+    def sweeps(self) -> list[Sweep]:
+        """Points that differ in any other setting are not one curve."""
+        groups: dict[tuple[str, str], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
         for row in self.rows:
             if row.operator.swept_from and (swept := swept_option(row.operator)):
-                sweeps[row.operator.swept_from, swept[0]].append(row)
-        return dict(sweeps)
+                groups[row.operator.swept_from, swept[0]][digest(_fixed(row))].append(row)
+        sweeps = []
+        for (name, option), curves in groups.items():
+            first, *others = (_fixed(rows[0]) for rows in curves.values())
+            names = {name for other in others for name in differences(first, other)}
+            for rows in curves.values():
+                settings = {name: _fixed(rows[0]).get(name) for name in names}
+                sweeps.append(Sweep(name, option, rows, settings))
+        return sweeps
+
+
+def _fixed(row: Row) -> dict[str, Any]:
+    operator = row.operator
+    settings = {"source": operator.source, **operator.recipe.model_dump(), **operator.options}
+    return {name: value for name, value in settings.items() if name not in operator.swept}
 
 
 def load_results(directory: Path) -> Results:
@@ -126,6 +194,10 @@ def load_results(directory: Path) -> Results:
     if not records:
         damage = f" that can be read: {problems[0]}" if problems else ""
         raise InputError(f"{directory / 'records'} holds no records{damage}")
+    latest = max(record.training_version for record in records.values())
+    for path, record in records.items():
+        if record.training_version < latest and not record.outdated:
+            records[path] = record.replaced(outdated="opbench's training changed")
     _refuse_mixtures(records)
 
     by_name: dict[str, dict[int, list[Record]]] = defaultdict(lambda: defaultdict(list))
@@ -133,10 +205,11 @@ def load_results(directory: Path) -> Results:
     ordered = sorted(records.values(), key=lambda r: (r.resolution, r.seed, r.operator.name))
     for record in ordered:
         by_name[record.operator.name][record.resolution].append(record)
+    for record in sorted(ordered, key=lambda record: bool(record.outdated)):
         operators.setdefault(record.operator.name, record.operator)
     in_order = sorted(operators.values(), key=row_order)
     rows = [
-        Row(operator, label, {s: Cell(tuple(runs)) for s, runs in by_name[operator.name].items()})
+        Row(operator, label, {s: Cell.of(runs) for s, runs in by_name[operator.name].items()})
         for operator, label in zip(in_order, distinct_labels(in_order), strict=True)
     ]
     # Cuts are no part of a protocol's identity, and the caption must not lose any.
@@ -155,12 +228,16 @@ def _is_whole(record: Record) -> bool:
     )
 
 
-_SHARED_BY_A_ROW: dict[str, Callable[[Record], object]] = {
-    "options": lambda record: digest(record.operator.options),
-    "recipe": lambda record: record.operator.recipe,
-    "code": lambda record: record.operator.code,
-    "harness": lambda record: record.harness,
-}
+def _shared_by_a_row(record: Record) -> dict[str, dict[str, Any]]:
+    """Records need agree only where both have an entry: options and imports may be added."""
+    operator, fingerprint = record.operator, record.fingerprint
+    sources = fingerprint.sources if fingerprint else {}
+    return {
+        "options": operator.options,
+        "recipe": operator.recipe.model_dump(),
+        "version": {"": operator.version},
+        "code": {name: each.syntax for name, each in sources.items()} or users_files(operator.code),
+    }
 
 
 def _refuse_mixtures(records: dict[Path, Record]) -> None:
@@ -171,7 +248,7 @@ def _refuse_mixtures(records: dict[Path, Record]) -> None:
     for path, record in records.items():
         name = record.operator.name
         other_identity = record.protocol.identity()
-        if differing := [key for key in identity if identity[key] != other_identity[key]]:
+        if differing := differences(identity, other_identity):
             raise InputError(
                 f"{first_path} and {path.name} follow different protocols "
                 f"(they differ in {', '.join(differing)}): keep each protocol in its own folder"
@@ -181,9 +258,12 @@ def _refuse_mixtures(records: dict[Path, Record]) -> None:
                 f"{other} and {path.name} both hold {name!r} at resolution {record.resolution}, "
                 f"seed {record.seed}: remove one"
             )
+        if record.outdated or not record.finished:
+            continue
         other = rows.setdefault(name, path)
-        for part, read in _SHARED_BY_A_ROW.items():
-            if read(record) != read(records[other]):
+        theirs = _shared_by_a_row(records[other])
+        for part, values in _shared_by_a_row(record).items():
+            if any(theirs[part].get(key, value) != value for key, value in values.items()):
                 raise InputError(
                     f"{other} and {path.name} are both runs of {name!r} but differ in their "
                     f"{part}, so they cannot share a row: train the older again, or remove it"

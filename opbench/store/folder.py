@@ -1,45 +1,30 @@
-"""A results folder: which records it shows, which can be reused, and which are out of date."""
+"""A results folder: which records it shows, and which can stand for a run."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
+from typing import Any
 
 from ..errors import InputError
-from ..operators.reads import files_read
-from ..operators.recorded import edited_files, operator_of, users_files
-from ..operators.registry import changed_code
-from ..training.run import Run
-from . import layout
-from .protocol import Protocol
-from .records import OperatorInfo, Record, read_record, read_records, write_record
-from .storage import digest
+from . import layout, work
+from .identity import Present, can_reuse, change_since, settings_of
+from .locks import locked
+from .protocol import Protocol, differences
+from .records import DamagedRecord, OperatorInfo, Record, read_record, read_records, write_record
+from .storage import digest, write_file
 
 OUTPUTS = ("results.csv", "table.tex", "table.md", "report.html", "preview.tex", "references.bib")
 
-
-@dataclass(frozen=True)
-class Outdated:
-    path: Path
-    reason: str
+Found = list[tuple[Path, Record]]
 
 
 @contextmanager
-def exclusively(path: Path, say: Callable[[str], None]) -> Iterator[None]:
+def exclusively(path: Path) -> Iterator[None]:
     """One command at a time changes a folder's records. Others wait their turn."""
     layout.work_directory(path).mkdir(parents=True, exist_ok=True)
-    lock = FileLock(layout.work_path(path, "study", "lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        say(f"Waiting for another opbench command to finish with {path} ...")
-        lock.acquire()
-    try:
+    with locked(layout.work_path(path, "study", "lock")):
         yield
-    finally:
-        lock.release()
 
 
 def refuse_foreign(path: Path) -> None:
@@ -54,123 +39,128 @@ def refuse_foreign(path: Path) -> None:
         )
 
 
+def results_in(path: Path) -> list[Record]:
+    records, _ = read_records(layout.records_directory(path))
+    if not records:
+        raise InputError(f"{path} is not a results folder: it has no records")
+    return list(records.values())
+
+
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.current, self.damaged = read_records(layout.records_directory(path))
         self.superseded, _ = read_records(layout.superseded_directory(path))
+        # Results that no command has collected, and runs that have been begun.
+        self._uncollected: dict[Path, Record] = {}
+        self._begun: dict[Path, Record] = {}
+        for file in sorted(layout.work_directory(path).glob("*.*")):
+            if file.suffix == ".json" and (record := work.result(path, file.stem)):
+                self._uncollected[file] = record
+            elif file.suffix == ".run":
+                with suppress(DamagedRecord):
+                    self._begun[file] = read_record(file)
+        self._by_operator: dict[str, Found] = defaultdict(list)
+        for records in (self.current, self._uncollected, self.superseded, self._begun):
+            for file, record in records.items():
+                self._by_operator[Path(record.operator.source).name].append((file, record))
+        self._indices: dict[str, dict[str, Found]] = {}
 
     def require(self, protocol: Protocol) -> None:
         wanted = protocol.identity()
         for record in self.current.values():
             held = record.protocol.identity()
-            if differences := [name for name in wanted if held[name] != wanted[name]]:
+            if names := differences(held, wanted):
                 details = "; ".join(
-                    f"{name} {held[name]}, not {wanted[name]}" for name in differences
+                    f"{name} {held.get(name, 'as usual')}, not {wanted.get(name, 'as usual')}"
+                    for name in names
                 )
                 raise InputError(
                     f"{self.path} holds another protocol ({details}); choose another --out"
                 )
 
-    def reusable(self, run: Run) -> Record | None:
-        """A finished record of this very run, under any name. Failures are tried again."""
-        for record in (*self.current.values(), *self.superseded.values()):
-            if record.key == run.key and record.status in ("ok", "diverged"):
-                return record
-        return None
+    def alike(self, protocol: Protocol, present: Present, resolution: int, seed: int) -> Found:
+        """What the folder held when it was opened of runs with these settings, under any name."""
 
-    def outdated(self, runs: list[Run]) -> list[Outdated]:
-        """Records that would mislead beside these runs, even in cells that were not asked for."""
-        rows = {run.operator.name: run.record("skipped") for run in runs}
-        keys = {(run.operator.name, run.resolution, run.seed): run.key for run in runs}
-        reasons: dict[str, str] = {}
-        for record in self.current.values():
-            name = record.operator.name
-            if name not in rows:
-                if name not in reasons:
-                    reasons[name] = self._edit_since(record.operator)
-            elif not reasons.get(name):
-                reasons[name] = _difference(record, rows[name])
-                if keys.get((name, record.resolution, record.seed), record.key) != record.key:
-                    reasons[name] = reasons[name] or "its model changed"
-        return [
-            Outdated(path, reason)
-            for path, record in self.current.items()
-            if (reason := reasons[record.operator.name])
-        ]
+        def label(*run: Any, info: OperatorInfo) -> str:
+            return digest([*run, settings_of(info, present.defaults)])
 
-    def _edit_since(self, info: OperatorInfo) -> str:
-        """For a row not asked for: how the user's files have changed, if they are here."""
-        if not users_files(info.code):
-            return ""
-        try:
-            changed = edited_files(info, operator_of(info, self.path))
-        except InputError:
-            return ""
-        return changed and f"{changed} changed"
+        operator = Path(present.info.source).name
+        index = self._indices.get(key := digest([operator, present.defaults]))
+        if index is None:
+            index = self._indices[key] = defaultdict(list)
+            for file, each in self._by_operator[operator]:
+                run = each.protocol.identity(), each.resolution, each.seed
+                index[label(*run, info=each.operator)].append((file, each))
+        return index.get(label(protocol.identity(), resolution, seed, info=present.info), [])
 
-    def retire(self, path: Path) -> None:
-        """Take a record out of the tables, and keep it."""
-        directory = layout.superseded_directory(self.path)
-        directory.mkdir(exist_ok=True)
-        record = self.current.pop(path, None)
-        mark = f"{record.key}.json" if record else f"{digest(path.read_bytes())}.damaged"
-        kept = path.replace(directory / f"{path.stem}-{mark}")
-        if record:
-            self.superseded[kept] = record
+    def reusable(
+        self, protocol: Protocol, present: Present, resolution: int, seed: int
+    ) -> Record | None:
+        """A finished record of this very run, the cell's own first. Failures are tried again."""
+        cell = layout.cell_path(self.path, present.info.name, resolution, seed)
+        found = sorted(
+            self.alike(protocol, present, resolution, seed), key=lambda each: each[0] != cell
+        )
+        return next((each for _, each in found if each.finished and can_reuse(each, present)), None)
+
+    def begun(self, protocol: Protocol, present: Present, resolution: int, seed: int) -> str | None:
+        """The key under which this run was begun. Another machine's probe may give it another."""
+        found = self.alike(protocol, present, resolution, seed)
+        return next(
+            (each.key for file, each in found if file in self._begun and can_reuse(each, present)),
+            None,
+        )
+
+    def withdraw(self, protocol: Protocol, present: Present, resolution: int, seed: int) -> None:
+        """See to it that nothing stored stands for this run any more. Its cell stays meanwhile."""
+        for file, record in self.alike(protocol, present, resolution, seed):
+            if change_since(record, present):
+                continue
+            if file in self._uncollected or file in self._begun:
+                work.clear(self.path, file.stem)
+            else:
+                write_record(file, record.replaced(withdrawn=True))
 
     def show(self, record: Record) -> None:
-        """Make this the record of its cell."""
+        """Make this the record of its cell, and keep the one that was."""
         path = layout.record_path(self.path, record)
         held = self.current.get(path)
         if held == record:
             return
         if path.exists() and (held is None or held.key != record.key):
-            self.retire(path)
+            mark = f"{held.key}.json" if held else f"{digest(path.read_bytes())}.damaged"
+            write_file(
+                layout.superseded_directory(self.path) / f"{path.stem}-{mark}", path.read_bytes()
+            )
         write_record(path, record)
         self.current[path] = record
 
-    def rename(self, run: Run) -> None:
-        """Give all of a row's records its present label and place."""
-        for record in list(self.current.values()):
-            if record.operator.name == run.operator.name:
-                self.show(record.model_copy(update={"operator": run.operator}))
+    def settle(self, record: Record, present: Present) -> None:
+        """Show a run's outcome under its row's present name. A failure displaces no result."""
+        record = record.replaced(
+            operator=present.info.model_copy(update={"code": record.operator.code}),
+            outdated=None,
+            replacement_failure=None,
+        )
+        held = self.current.get(layout.record_path(self.path, record))
+        if record.status == "failed" and held and held.status == "ok":
+            outdated = held.outdated or "it was to be trained again"
+            record = held.replaced(outdated=outdated, replacement_failure=record.reason)
+        self.show(record)
 
-    def collect(self, runs: list[Run]) -> Record | None:
-        """Show the record that `perform` left for runs of one key, if it has left one."""
-        key = runs[0].key
-        finished = layout.work_path(self.path, key, "json")
-        if not finished.exists():
+    def collect(self, key: str, rows: list[Present]) -> Record | None:
+        """Show what a run's process has left, if anything, in each row that shares the run."""
+        if not (record := work.result(self.path, key)):
             return None
-        record = read_record(finished)
-        for run in runs:
-            self.show(record.model_copy(update={"operator": run.operator}))
-        finished.unlink()
+        record = work.keep_weights(self.path, record)
+        for present in rows:
+            self.settle(record, present)
         # A run that failed may yet go on from its checkpoint.
-        leftovers = ["progress", "job", "lock"] + ["checkpoint"] * (record.status != "failed")
-        for kind in leftovers:
-            layout.work_path(self.path, key, kind).unlink(missing_ok=True)
+        work.clear(self.path, key, keep_checkpoint=record.status == "failed")
         for partial in layout.work_directory(self.path).glob(f".{key}.*.partial"):
             partial.unlink()
         return record
 
-    def record_of(self, run: Run) -> Record | None:
-        return self.current.get(layout.record_path(self.path, run.record("skipped")))
-
-
-def _difference(old: Record, new: Record) -> str:
-    """Why two records cannot stand in one row, or nothing if they can."""
-    if Path(old.operator.source).name != Path(new.operator.source).name:
-        return f"it was {old.operator.source}"
-    if added := files_read(new.operator.code).keys() - files_read(old.operator.code).keys():
-        return f"its operator now also reads {', '.join(sorted(added))}"
-    if changed := changed_code(old.operator.code, new.operator.code):
-        return f"{changed} changed"
-    before, after = (
-        {**each.operator.recipe.model_dump(), **each.operator.options} for each in (old, new)
-    )
-    if options := [name for name in {**before, **after} if before.get(name) != after.get(name)]:
-        return ", ".join(
-            f"{name} was {before.get(name)}, now {after.get(name)}" for name in options
-        )
-    return "opbench's training code changed" if old.harness != new.harness else ""
+    def is_uncollected(self, record: Record) -> bool:
+        return self._uncollected.get(layout.work_path(self.path, record.key, "json")) is record

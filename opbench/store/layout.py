@@ -21,12 +21,20 @@ def work_directory(folder: Path) -> Path:
 
 
 def record_path(folder: Path, record: Record) -> Path:
-    name = f"{file_name(record.operator.name)}-s{record.resolution}-seed{record.seed}.json"
-    return records_directory(folder) / name
+    return cell_path(folder, record.operator.name, record.resolution, record.seed)
+
+
+def cell_path(folder: Path, name: str, resolution: int, seed: int) -> Path:
+    return records_directory(folder) / f"{file_name(name)}-s{resolution}-seed{seed}.json"
 
 
 def weights_path(folder: Path, key: str) -> Path:
     return folder / "weights" / f"{key}.safetensors"
+
+
+def state_path(weights: Path) -> Path:
+    """Beside the weights: what a model keeps outside its `state_dict`, if anything."""
+    return weights.with_suffix(".state")
 
 
 def work_path(folder: Path, key: str, kind: str) -> Path:
@@ -37,3 +45,9 @@ def file_name(text: str) -> str:
     """A name that every file system takes, and that differs wherever the text does."""
     safe = re.sub(r"[^a-z0-9_.]+", "-", text.lower())[:60].strip("-.")
     return safe if safe == text else f"{safe}-{digest(text)[:6]}".lstrip("-")
+
+
+def weights_checksum(weights: Path) -> str:
+    """Of the weights and the state beside them."""
+    files = (weights, state_path(weights))
+    return digest([digest(file.read_bytes()) for file in files if file.exists()])

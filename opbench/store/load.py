@@ -1,21 +1,24 @@
 """Brings a trained model back from a results folder."""
 
+import importlib
 import os
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-import safetensors.torch
+import torch
 from torch import nn
 
 from ..errors import InputError
-from ..operators.reads import files_read
-from ..operators.recorded import edited_files, operator_of
-from ..operators.registry import Operator, file_stem
-from ..study.exercise import exercise
-from ..training.devices import parse_devices
-from ..training.run import Blueprint
-from .layout import records_directory, weights_path
-from .records import Record, read_records
+from ..registry import Given, file_stem, find_operator
+from ..study.building import builder_of, device_for
+from ..study.run import ModelSpec
+from ..training.devices import callers_state_kept, parse_devices
+from .folder import results_in
+from .layout import weights_path
+from .records import Record
+from .weights import read_weights
 
 
 def load(
@@ -25,14 +28,43 @@ def load(
     seed: int | None = None,
     *,
     device: str = "cpu",
-    build: str | Callable[..., nn.Module] | None = None,
+    build: Given | None = None,
 ) -> nn.Module:
     """A trained module in evaluation mode, on (batch, channels, *grid) in the data's own units.
 
     `model`, `resolution` and `seed` may be left out where the folder has only one. `build` gives
     the operator's code where the record cannot find it, or where it was edited since.
     """
-    path = Path(folder)
+    path, (place,) = Path(folder), parse_devices([device])
+    record = _chosen(path, model, resolution, seed)
+    name = record.operator.name
+    spec = ModelSpec.of(record, path, find_operator(build) if build else None)
+    if place.type == "cuda":
+        torch.cuda.init()
+    with callers_state_kept(), builder_of(spec, keep=True) as builder:
+        if not build and (changed := builder.edits_since(record)):
+            raise InputError(f"{changed} since {name} was trained")
+        # A model that imports as it runs must find its neighbours after this block too.
+        for module in record.fingerprint.sources if record.fingerprint and not build else ():
+            with suppress(ImportError):
+                importlib.import_module(module)
+        rebuilt = builder.model()
+        same = read_weights(
+            weights_path(path, record.key), rebuilt, record, device_for(rebuilt, place)
+        )
+    if not same:
+        message = (
+            f"{name}, rebuilt with its saved weights, does not reproduce the trained model: it "
+            "keeps state that cannot be saved, or its code, or something that it reads, has changed"
+        )
+        # Format 1 saved nothing but the weights, and what it holds must still open.
+        if not build and record.weights:
+            raise InputError(f"{message}. To load it all the same, give its code as build=")
+        warnings.warn(message, stacklevel=2)
+    return rebuilt.essential.eval()
+
+
+def _chosen(path: Path, model: str | None, resolution: int | None, seed: int | None) -> Record:
     records = [record for record in results_in(path) if record.status == "ok"]
     if not records:
         raise InputError(f"{path} has no finished run")
@@ -51,40 +83,4 @@ def load(
         if wanted not in present and (wanted is not None or len(present) > 1):
             raise InputError(f"choose a {what} from {', '.join(map(str, present))}")
         records = [record for record in records if wanted in (None, value_of(record))]
-    record = records[0]
-    weights = weights_path(path, record.key)
-    if not weights.is_file():
-        raise InputError(f"the weights of {record.operator.name} are not at {weights}")
-    module = blueprint_of(record, path, build).model().essential
-    module.load_state_dict(safetensors.torch.load_file(weights))
-    return module.to(parse_devices([device])[0]).eval()
-
-
-def results_in(folder: Path) -> list[Record]:
-    records, _ = read_records(records_directory(folder))
-    if not records:
-        raise InputError(f"{folder} is not a results folder: it has no records")
-    return list(records.values())
-
-
-def blueprint_of(
-    record: Record, folder: Path, build: str | Callable[..., nn.Module] | None = None
-) -> Blueprint:
-    """Refuses a user's edited files, which might take the same weights and compute otherwise."""
-    info = record.operator
-    operator = Operator(build) if build else operator_of(info, folder)
-    blueprint = Blueprint(record.protocol, info, operator, record.resolution, record.seed)
-    if build:
-        return blueprint
-    strays = []
-    if contents := files_read(info.code).values():
-        # From another folder, a relative path may lead to another file of the same name.
-        exercise(operator, blueprint)
-        strays = [name for name, held in files_read(operator.code).items() if held not in contents]
-    if changed := edited_files(info, operator):
-        raise InputError(f"{changed} changed since {info.name} was trained")
-    if strays:
-        raise InputError(
-            f"from this folder {info.name} reads {', '.join(strays)}, which it was not trained with"
-        )
-    return blueprint
+    return records[0]

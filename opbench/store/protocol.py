@@ -2,30 +2,9 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
-
-
-class Frozen(BaseModel):
-    """Stored data. A misplaced key is an error, and so is a number that JSON cannot hold."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Recipe(Frozen):
-    """Adam on the relative L2 error summed over the batch, with decay added to the gradient."""
-
-    epochs: int = 500
-    batch_size: int = 20
-    learning_rate: float = 1e-3
-    weight_decay: float = 1e-4
-    # The epochs fall into this many equal stages, and the rate halves from each to the next.
-    stages: int = 5
-    # Standardise each channel of the inputs and targets by its mean and deviation in training.
-    normalise: bool = False
-
-    def rate_at(self, epoch: int) -> float:
-        """The learning rate of a zero-based epoch."""
-        return self.learning_rate * 0.5 ** (epoch * self.stages // self.epochs)
+from ..domain import Grid
+from ..training.recipe import Recipe
+from .storage import Frozen
 
 
 class DataInfo(Frozen):
@@ -36,7 +15,7 @@ class DataInfo(Frozen):
     generated: bool
     # Changes whenever the values do.
     fingerprint: str
-    # The finest grid. A resolution is a size of the first axis; the others take the same stride.
+    # The finest grid.
     grid: tuple[int, ...]
     in_channels: int
     out_channels: int
@@ -47,6 +26,10 @@ class DataInfo(Frozen):
     notes: tuple[str, ...] = ()
     # BibTeX entries.
     citations: tuple[str, ...] = ()
+
+    @property
+    def domain(self) -> Grid:
+        return Grid(self.grid, self.periodic)
 
 
 class Protocol(Frozen):
@@ -70,5 +53,10 @@ class Protocol(Frozen):
             "train_size": self.train_size,
             "test_size": self.test_size,
             "validation": self.validation,
-            **self.recipe.model_dump(),
+            **self.recipe.identity(),
         }
+
+
+def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """The names whose values differ, or that only one side has."""
+    return [name for name in {**old, **new} if old.get(name) != new.get(name)]

@@ -8,13 +8,15 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from ..errors import InputError
-from .protocol import Frozen, Protocol, Recipe
-from .storage import write_file
-
-FORMAT = 1
+from ..training.recipe import Recipe
+from .migrations import FORMAT, migrated
+from .protocol import Protocol
+from .storage import Frozen, write_file
 
 Status = Literal["ok", "diverged", "failed", "skipped"]
 Metric = Literal["rel_l2", "rel_h1", "max_error"]
+# Many numbers in a few: their norm, then fixed random projections. Empty if any is not finite.
+Sketch = tuple[float, ...]
 
 
 class OperatorInfo(Frozen):
@@ -26,17 +28,56 @@ class OperatorInfo(Frozen):
     label: str
     # Where the operator is found: a registered name, "file.py:name" or "package.module:name".
     source: str
+    # As it declares it.
+    version: int = 1
     options: dict[str, Any] = {}
     # The options that the user set to other than their defaults.
     changed_options: dict[str, Any] = {}
     # The recipe as this operator was trained, with its own learning rate or normalisation.
     recipe: Recipe = Recipe()
-    # Digests of its source files, and versions of the libraries that they import.
+    # Digests of the bytes of a user's source files. Only format 1 knew an operator by them.
     code: dict[str, str] = {}
     citation: str | None = None
     # In a sweep: the row that was swept, and the value here of the swept option.
     swept_from: str | None = None
     swept: dict[str, Any] = {}
+
+
+class SourceFile(Frozen):
+    # From the folder of the operator's own file.
+    path: str
+    # A digest of its syntax tree.
+    syntax: str
+
+
+class Probe(Frozen):
+    """What a model does when it is built from a fixed seed and stepped on fixed rows."""
+
+    # Digests: of its parameters' shapes, and of its layers' plain attributes, as "Dropout.p".
+    shapes: str
+    settings: dict[str, str]
+    numbers: dict[str, Sketch]
+    # Whether it ran to its end, and gave these numbers twice.
+    repeatable: bool
+
+
+class Fingerprint(Frozen):
+    """What a user's operator is known by."""
+
+    # By the names of their modules.
+    sources: dict[str, SourceFile]
+    # None if it could not be built.
+    probe: Probe | None = None
+
+
+class Weights(Frozen):
+    """What shows that saved weights are whole, and that a rebuilt model is the trained one."""
+
+    checksum: str
+    # The least and the greatest training input of each channel, between which a test input lies.
+    input_ranges: list[tuple[float, float]]
+    # The model's outputs for that input. None if it draws random numbers to make them.
+    outputs: Sketch | None
 
 
 class Timing(Frozen):
@@ -97,17 +138,26 @@ class Scores(Frozen):
 
 class Record(Frozen):
     format: int = FORMAT
-    # A digest of all that decides the result. It also names the weights.
+    # A digest of what decides the result. It also names the weights.
     key: str
     protocol: Protocol
     operator: OperatorInfo
     resolution: int
     seed: int
-    # The digest of the harness's code that trains and scores.
-    harness: str
+    training_version: int = 1
+    # None for a built-in, and in format 1.
+    fingerprint: Fingerprint | None = None
+    # In format 1: a digest of the bytes of opbench's training code.
+    harness: str | None = None
     status: Status
     # One line, unless the status is "ok".
     reason: str | None = None
+    # How its row has changed since it was trained, as the last command found it.
+    outdated: str | None = None
+    # Why the run that was to replace it failed.
+    replacement_failure: str | None = None
+    # --retrain has asked for it to be replaced, so it is never reused.
+    withdrawn: bool = False
     # Real numbers: a complex weight counts twice.
     parameters: int | None = None
     # Sentences on how this operator departs from the shared recipe, and on its configuration.
@@ -117,15 +167,28 @@ class Record(Frozen):
     train_curve: list[float] = []
     test_curve: dict[int, float] = {}
     resumed_from_epoch: int = 0
+    # A digest of the trainable weights before the first step.
+    start: str | None = None
+    weights: Weights | None = None
     # Present exactly when the status is "ok".
     scores: Scores | None = None
     # None until the run has been timed alone on a device. Times that it replaced are kept.
     timing: Timing | None = None
     earlier_timings: tuple[Timing, ...] = ()
+    # Why the last attempt to time it gave no time.
+    untimed: str | None = None
     # The device that trained it, the platform and the versions of the libraries.
     environment: dict[str, str] = {}
     # The arguments of a command that repeats this run's study, starting with "opbench".
     command: tuple[str, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        """Whether training it again would tell nothing new."""
+        return self.status in ("ok", "diverged")
+
+    def replaced(self, **fields: Any) -> "Record":
+        return self.model_copy(update=fields)
 
 
 class DamagedRecord(ValueError):
@@ -142,12 +205,12 @@ def read_record(path: Path) -> Record:
         content = json.loads(path.read_bytes())
         version = content["format"]
         if version <= FORMAT:
-            record = Record.model_validate(content)
+            record = Record.model_validate(migrated(content))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise DamagedRecord(f"{path.name} is damaged ({place}: {first['msg']})") from error
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedRecord(f"{path.name} is damaged (not a record in JSON)") from error
     if version > FORMAT:
         raise InputError(

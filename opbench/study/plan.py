@@ -1,23 +1,22 @@
-"""Lists a request's runs. Every model is built once here, so bad options show before training."""
+"""Lists a study's runs. Workers build every model once, so bad options show before training."""
 
 import math
-import time
-from contextlib import suppress
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import torch
-
-from ..config import Request
+from ..config import Config
 from ..errors import InputError
-from ..store.records import Record
-from ..store.storage import digest
-from ..training.devices import configured
-from ..training.model import Model
-from ..training.perform import failure
-from ..training.run import HARNESS, Blueprint, Run
-from .exercise import exercise
-from .problem import Setting
-from .rows import Entry
+from ..registry import Operator
+from ..store.folder import Folder
+from ..store.identity import Present, agreed, key_of
+from ..store.records import Fingerprint, OperatorInfo, Record
+from .executors.local import Local
+from .executors.workers import Job, WorkerDied
+from .problem import Problem
+from .rows import Row
+from .run import Fault, FirstRows, Inspection, ModelSpec, Run
 
 
 @dataclass(frozen=True)
@@ -29,77 +28,185 @@ class Planned:
     settled: Record | None
 
 
-def plan_runs(
-    request: Request, setting: Setting, entries: list[Entry], held: list[Record]
-) -> list[Planned]:
-    """Cheapest first. `held` are the records that the folder shows now."""
-    with configured(torch.device("cpu"), tuned=False):
-        planned = [each for entry in entries for each in _plan_entry(request, setting, entry, held)]
-    return sorted(planned, key=lambda each: (each.cost, each.run.seed))
+@dataclass
+class Plan:
+    # Cheapest first.
+    runs: list[Planned] = field(default_factory=list)
+    # Each row of the folder as it is now, by name and resolution, where that can be told.
+    present: dict[tuple[str, int], Present] = field(default_factory=dict)
 
 
-def _plan_entry(
-    request: Request, setting: Setting, entry: Entry, held: list[Record]
-) -> list[Planned]:
-    protocol = setting.protocol
-    source = entry.operator.source(setting.folder)
-    info = entry.info(protocol, source, suite=request.suite or "")
-    if not entry.operator.built_in:
-        # A row has one fingerprint, so what its other columns read belongs to it too.
-        others = {each.resolution for each in held if each.operator.name == entry.name}
-        for resolution in sorted({*setting.resolutions, *others}):
-            exercise(entry.operator, Blueprint(protocol, info, entry.operator, resolution, seed=0))
-        info = info.model_copy(update={"code": entry.operator.code})
-    planned: list[Planned] = []
-    trial = None
-    for resolution in setting.resolutions:
-        blueprint = Blueprint(protocol, info, entry.operator, resolution, seed=0)
-        error, shapes, cost = None, [], 0.0
+class Planner:
+    def __init__(
+        self, config: Config, problem: Problem, folder: Folder, local: Local, device: str
+    ) -> None:
+        self.config, self.problem, self.folder = config, problem, folder
+        self.local, self.device = local, device
+        self.command = config.command()
+        self.seeds = list(dict.fromkeys(config.rows.seeds))
+        self._shown: set[str] = set()
+        # The records that the folder shows, by row and resolution.
+        self._held: dict[str, dict[int, list[Record]]] = {}
+        for record in folder.current.values():
+            cells = self._held.setdefault(record.operator.name, {})
+            cells.setdefault(record.resolution, []).append(record)
+
+    def plan(self, rows: list[Row]) -> Plan:
+        plan, asked = Plan(), {}
+        # Every row's options are checked before any model is built.
+        for row, described in [(row, self._describe(row)) for row in rows]:
+            for present, fault in described:
+                plan.runs += self._runs(row.operator, present, fault, plan)
+                asked[present.info.name] = None if fault else (row.operator, present)
+        for name, cells in self._held.items():
+            self._look_at_the_rest(name, cells, asked.get(name), plan)
+        plan.runs.sort(key=lambda each: (each.cost, each.run.seed))
+        return plan
+
+    def _describe(self, row: Row) -> list[tuple[Present, Fault | None]]:
+        source, protocol = row.operator.source(self.problem.folder), self.problem.protocol
+        job = Job(
+            "study.inspection:describe", row, source, protocol, self.config.problem.suite or ""
+        )
+        found = self._call(job)
+        if not isinstance(found, Fault):
+            return [(present, None) for present in found]
+        # Its options are unknown, so a sweep's rows are named by the values as they were given.
+        option, values = row.swept or ("", [None])
+        label = row.label or row.operator.default_label
+        info = OperatorInfo(name=row.name, label=label, source=source, recipe=protocol.recipe)
+        swept = [
+            {
+                "name": f"{row.name}[{option}={each}]",
+                "swept_from": row.name,
+                "swept": {option: each},
+            }
+            for each in values
+        ]
+        infos = [info.model_copy(update=each) for each in swept] if row.swept else [info]
+        return [(Present(each, fingerprint=Fingerprint(sources={})), found) for each in infos]
+
+    def _runs(
+        self, operator: Operator, described: Present, fault: Fault | None, plan: Plan
+    ) -> Iterator[Planned]:
+        protocol, info = self.problem.protocol, described.info
+        trial: tuple[Inspection, int] | None = None
+        for resolution in self.problem.resolutions:
+            spec = ModelSpec(protocol, info, operator, resolution, seed=0)
+            found = Inspection(described, fault)
+            if not fault and not (operator.built_in and self._is_done(described, resolution)):
+                found = self._inspect(spec, timed=trial is None, asked=True)
+            if not fault:
+                plan.present[info.name, resolution] = found.present
+            points = math.prod(spec.task.grid)
+            trial = trial or ((found, points) if found.seconds_per_row else None)
+            cost = 0.0
+            if trial and not found.fault:
+                growth = points / trial[1] if trial[0].on_whole_grid else 1
+                cost = (
+                    trial[0].seconds_per_row * growth * protocol.train_size * protocol.recipe.epochs
+                )
+            self._show(found.fault)
+            for seed in self.seeds:
+                run = self._run(replace(spec, seed=seed), found.present)
+                settled = found.fault and run.record(found.fault.status, reason=found.fault.reason)
+                yield Planned(run, cost, settled)
+
+    def _run(self, spec: ModelSpec, present: Present) -> Run:
+        cell = spec.resolution, spec.seed
+        begun = self.folder.begun(spec.protocol, present, *cell)
+        return Run(
+            **vars(spec),
+            key=begun or key_of(present, spec.protocol.identity(), *cell),
+            present=present,
+            dataset=self.problem.dataset,
+            transfer=self.problem.transfer,
+            engine=self.config.measure.engine,
+            folder=self.folder.path,
+            command=self.command,
+        )
+
+    def _is_done(self, present: Present, resolution: int) -> bool:
+        """Whether every run that was asked for there has a record that needs nothing more."""
+        found = (
+            self.folder.reusable(self.problem.protocol, present, resolution, seed)
+            for seed in self.seeds
+        )
+        return not self.config.running.retrain and all(
+            record and not (present.fingerprint and not record.fingerprint) for record in found
+        )
+
+    def _inspect(self, spec: ModelSpec, *, timed: bool, asked: bool) -> Inspection:
+        rows = None if spec.operator.built_in else FirstRows(spec, self.problem.dataset)
+
+        def once(timed: bool) -> Inspection:
+            found = self._call(
+                Job("study.inspection:inspect", spec, rows, self.device, timed=timed)
+            )
+            if isinstance(found, Fault):
+                found = Inspection(Present(spec.info), found)
+            return replace(found, present=_judged_by_files(found.present, spec.operator))
+
+        found = once(timed)
+        held = self._held.get(spec.info.name, {}).get(spec.resolution, [])
+        stored_anew = any(record.harness and not record.fingerprint for record in held)
+        if not (stored_anew or (asked and not self._is_done(found.present, spec.resolution))):
+            return found
+        # What is to be stored must hold twice. A third try allows for a cache that the first made.
+        earlier = found.present.fingerprint
+        for _ in range(2):
+            later = earlier and earlier.probe and once(False).present.fingerprint
+            if not (earlier and earlier.probe and later and later.probe):
+                break
+            probe, earlier = agreed(earlier.probe, later.probe), later
+            fingerprint = later.model_copy(update={"probe": probe})
+            found = replace(found, present=replace(found.present, fingerprint=fingerprint))
+            if probe.repeatable or not later.probe.repeatable:
+                break
+        return found
+
+    def _look_at_the_rest(
+        self,
+        name: str,
+        cells: dict[int, list[Record]],
+        asked: tuple[Operator, Present] | None,
+        plan: Plan,
+    ) -> None:
+        """Cells that were not asked for stay in the tables, so they too are held to the code."""
+        records = [record for held in cells.values() for record in held]
+        latest = min(records, key=lambda record: bool(record.outdated))
         try:
-            model = blueprint.model()
-            shapes = [list(parameter.shape) for parameter in model.parameters()]
-            trial = trial or (_seconds_per_row(model), math.prod(model.task.grid))
-            growth = (
-                1 if model.declared("forward_subset") else math.prod(model.task.grid) / trial[1]
-            )
-            cost = trial[0] * growth * protocol.train_size * protocol.recipe.epochs
-        except InputError as bad:
-            raise InputError(f"{entry.name}: {bad}") from bad
-        except (Exception, SystemExit) as raised:
-            error = raised
-        settled = None
-        for seed in dict.fromkeys(request.seeds):
-            # All that decides the result. Names, labels, order and the device do not.
-            operator = entry.operator.target, info.code, info.options, shapes
-            training = protocol.identity(), info.recipe.model_dump(), HARNESS, resolution, seed
-            run = Run(
-                **{**vars(blueprint), "seed": seed},
-                key=digest([operator, training]),
-                source=setting.source,
-                transfer=setting.transfer,
-                engine=request.engine,
-                folder=setting.folder.resolve(),
-                command=request.command(),
-            )
-            if error:
-                # One traceback is enough for all of an operator's runs that fail alike.
-                earlier = [each.settled for each in planned if each.settled]
-                settled = failure(run, error, shown=[each.reason for each in earlier])
-            planned.append(Planned(run, cost, settled))
-    return planned
+            spec = ModelSpec.of(latest, self.folder.path, asked and asked[0])
+            spec = replace(spec, info=asked[1].info) if asked else spec
+            known = asked[1] if asked and spec.operator.built_in else None
+            for resolution in cells.keys() - {
+                size for size in cells if (name, size) in plan.present
+            }:
+                if not known:
+                    present = self._inspect(
+                        replace(spec, resolution=resolution), timed=False, asked=False
+                    ).present
+                    known = present if spec.operator.built_in else None
+                plan.present[name, resolution] = known or present
+        except InputError:
+            return  # Its code is not here, or was an object.
+
+    def _call(self, job: Job) -> Any:
+        try:
+            return self.local.call(job)
+        except WorkerDied as death:
+            return Fault("failed", str(death))
+
+    def _show(self, fault: Fault | None) -> None:
+        """One traceback is enough for all the runs that fail alike."""
+        if fault and fault.reason not in self._shown:
+            self._shown.add(fault.reason)
+            print(fault.traceback, end="", file=sys.stderr)
 
 
-def _seconds_per_row(model: Model) -> float:
-    """From one small forward and backward pass. A fault here is left for the run to report."""
-    task, seconds = model.task, 0.0
-    count = max(2, min(20, 2**12 // math.prod(task.grid)))
-    inputs, targets = (
-        torch.rand(count, channels, *task.grid)
-        for channels in (task.in_channels, task.out_channels)
-    )
-    with suppress(Exception):
-        for _ in range(2 if model.trainable else 0):
-            began = time.perf_counter()
-            model.loss(inputs, targets).backward()
-            seconds = time.perf_counter() - began
-    return seconds / count
+def _judged_by_files(present: Present, operator: Operator) -> Present:
+    """An operator that cannot even be imported here can still be seen to have been edited."""
+    if present.fingerprint or operator.built_in:
+        return present
+    home = operator.file.parent if operator.file else None
+    return replace(present, fingerprint=Fingerprint(sources={}), home=home)

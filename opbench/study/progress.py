@@ -3,15 +3,12 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from ..store.records import Record
-
-if TYPE_CHECKING:  # it imports torch, which exporting data does not need
-    from ..training.run import Run
+from .run import Run
 
 PLAIN_LINE_SECONDS = 30
 
@@ -41,7 +38,7 @@ def outcome(record: Record) -> str:
 class Bars:
     """Progress of named jobs."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, animated: bool = True) -> None:
         console = Console()
         self._rich = Progress(
             TextColumn("{task.description}", markup=False),
@@ -50,10 +47,10 @@ class Bars:
             TimeRemainingColumn(),
             console=console,
             transient=True,
-            # Redrawing takes the interpreter from the epoch that is being timed.
+            # Redrawing takes a processor from the epoch that is being timed.
             refresh_per_second=1,
             speed_estimate_period=600,
-            disable=not console.is_terminal,
+            disable=not (animated and console.is_terminal),
         )
         self._tasks: dict[str, TaskID] = {}
         self._printed: dict[str, float] = {}
@@ -97,21 +94,22 @@ class StudyProgress:
         self._bars = bars
         self._costs = {key: cost + 1 for key, cost in costs.items()}
         self._shares: dict[str, float] = {}
+        self._done, self._total = 0.0, sum(self._costs.values())
         self._finished = 0
 
-    def advance(self, run: "Run", epoch: float) -> None:
+    def advance(self, run: Run, epoch: float) -> None:
         epochs = run.protocol.recipe.epochs
         self._bars.update(str(run), epoch, epochs, f"epoch {int(epoch)}/{epochs}")
         self._update(run, epoch / epochs)
 
-    def finish(self, run: "Run", record: Record) -> None:
+    def finish(self, run: Run, record: Record) -> None:
         self._finished += 1
         self._bars.remove(str(run))
         say(f"[{self._finished}/{len(self._costs)}] {run}: {outcome(record)}")
         self._update(run, 1)
 
-    def _update(self, run: "Run", share: float) -> None:
+    def _update(self, run: Run, share: float) -> None:
+        self._done += self._costs[run.key] * (share - self._shares.get(run.key, 0))
         self._shares[run.key] = share
-        done = sum(self._costs[key] * each for key, each in self._shares.items())
         count = f"{self._finished}/{len(self._costs)} done"
-        self._bars.update("all runs", done, sum(self._costs.values()), count)
+        self._bars.update("all runs", self._done, self._total, count)

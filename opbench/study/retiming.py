@@ -1,51 +1,50 @@
 """Takes records' times again, with one device to itself."""
 
-import os
+import sys
 from pathlib import Path
-from typing import Any
 
-import torch
-
-from ..errors import InputError, show_traceback, summary_of
-from ..options import parameters_of
+from ..errors import InputError
 from ..report import Summary
-from ..store.folder import Folder, exclusively
-from ..store.load import blueprint_of, results_in
-from ..store.records import Metric, Record
-from ..training.devices import parse_devices
-from ..training.engine.step import Engine
-from ..training.run import Blueprint
-from ..training.timing import time_alone
+from ..store.folder import Folder, exclusively, results_in
+from ..store.records import Metric, Record, Timing
+from ..training.recipe import Engine
+from .executors.local import Local
+from .executors.workers import Job, WorkerDied
 from .progress import say
+from .run import Fault, ModelSpec
 from .summary import rewrite
 
 
 def retime_record(
     folder: Folder,
     record: Record,
-    blueprint: Blueprint,
-    device: torch.device,
+    spec: ModelSpec,
+    device: str,
     engine: Engine,
-    **overrides: Any,
+    *,
+    plain: bool = False,
 ) -> bool:
     """Whether it could be timed. Times of other devices, engines and forms stay in the record."""
+    job = Job("study.remeasuring:time_alone", spec, record, device, engine, plain=plain)
     try:
-        timing = time_alone(blueprint, device, engine, **overrides)
-    except Exception as error:
-        show_traceback(f"Timing {blueprint}", error)
-        say(f"{blueprint} could not be timed: {summary_of(error)}")
+        timing: Timing | Fault = Local().call(job)
+    except WorkerDied as death:
+        timing = Fault("failed", str(death))
+    if isinstance(timing, Fault):
+        print(timing.traceback, end="", file=sys.stderr)
+        say(f"{spec} {'keeps its times' if record.timing else 'has no time'}: {timing.reason}")
+        if not record.timing:
+            folder.show(record.replaced(untimed=timing.reason))
         return False
-    if record.scores and not record.scores.variants:
-        timing = timing.model_copy(update={"variant_seconds": {}})
     kind = timing.device, timing.engine, timing.fast_form
     earlier = tuple(
         each
         for each in (*record.earlier_timings, record.timing)
         if each and (each.device, each.engine, each.fast_form) != kind
     )
-    folder.show(record.model_copy(update={"timing": timing, "earlier_timings": earlier}))
+    folder.show(record.replaced(timing=timing, earlier_timings=earlier, untimed=None))
     seconds = f"{timing.epoch_seconds:.3g} s an epoch" if timing.epoch_seconds else "not trained"
-    say(f"Timed {blueprint}: {seconds}")
+    say(f"Timed {spec}: {seconds}")
     return True
 
 
@@ -53,36 +52,19 @@ def retime_folder(
     path: Path, *, device: str | None, engine: Engine, plain: bool, metric: Metric
 ) -> tuple[Summary, bool]:
     """The new report, and whether every finished run could be timed."""
-    (chosen,) = parse_devices([device] if device else [])
     results_in(path)
+    (chosen,), _ = Local().devices([device] if device else [])
     complete = True
-    with exclusively(path, say):
+    with exclusively(path):
         folder = Folder(path)
-        for record in list(folder.current.values()):
-            if record.status != "ok":
-                continue
+        for record in [each for each in folder.current.values() if each.status == "ok"]:
             try:
-                blueprint = blueprint_of(record, path)
+                if record.outdated:
+                    raise InputError(f"it is out of date, because {record.outdated}")
+                spec = ModelSpec.of(record, path)
             except InputError as error:
                 say(f"{record.operator.name} s={record.resolution} keeps its times: {error}")
                 complete = False
-                continue
-            has_plain = plain and "plain" in parameters_of(blueprint.build)
-            overrides = {"plain": True} if has_plain else {}
-            complete &= retime_record(folder, record, blueprint, chosen, engine, **overrides)
+            else:
+                complete &= retime_record(folder, record, spec, chosen, engine, plain=plain)
         return rewrite(path, metric, figures=True), complete
-
-
-def retime(
-    folder: str | os.PathLike,
-    *,
-    device: str | None = None,
-    engine: Engine = "tuned",
-    plain: bool = False,
-    metric: Metric = "rel_l2",
-) -> Any:
-    """`opbench time`. Returns the folder's results.csv as a DataFrame."""
-    summary, _ = retime_folder(
-        Path(folder), device=device, engine=engine, plain=plain, metric=metric
-    )
-    return summary.frame

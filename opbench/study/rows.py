@@ -1,174 +1,116 @@
-"""From a request to the rows of its table: operators with their names, labels and options."""
+"""From the configuration to the rows of its table, with their names and what was set for each."""
 
-import inspect
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import PositiveFloat
-
-from ..config import GivenOperator, Request
-from ..contract import declaration_of
+from ..config import RowOptions
 from ..errors import InputError
-from ..operators.registry import Operator, file_stem, registered
-from ..options import defaults_of, parameters_of, parse_option
-from ..store.protocol import Protocol, Recipe
-from ..store.records import OperatorInfo
-from .problem import Setting
-
-# Options that every operator has, unless it uses the name for its own.
-RECIPE_OPTIONS = {
-    name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=kind)
-    for name, kind in [("learning_rate", PositiveFloat), ("normalise", bool)]
-}
+from ..registry import Given, Operator, file_stem, find_operator
 
 
 @dataclass
-class Entry:
+class Row:
+    """Values are as the user gave them. Only the operator's own code can tell their types."""
+
     operator: Operator
     name: str
-    label: str
+    # Where the user chose one, or an alias.
+    label: str | None = None
     # What --set, --label and --param may call it besides its name.
-    nicknames: frozenset[str]
+    nicknames: frozenset[str] = frozenset()
     settings: dict[str, Any] = field(default_factory=dict)
-    swept_from: str | None = None
-    swept: dict[str, Any] = field(default_factory=dict)
+    # For a sweep: an option, and its values.
+    swept: tuple[str, list[Any]] | None = None
 
-    def parsed(self, option: str, value: Any) -> Any:
-        if self.operator.error:
-            return str(value)
-        parameters = parameters_of(self.operator)
-        parameters |= {key: each for key, each in RECIPE_OPTIONS.items() if key not in parameters}
-        if option not in parameters:
-            raise InputError(
-                f"{self.name} has no option {option!r}; choose from {', '.join(parameters)}"
-            )
-        return parse_option(parameters[option], value, f"{self.name}.{option}")
 
-    def resolved(
-        self, shared: Recipe, *, suite: str, dimensions: int
-    ) -> tuple[dict[str, Any], dict[str, Any], Recipe]:
-        """All its options, those that the user changed, and the recipe that it trains under."""
-        declaration, own = declaration_of(self.operator), parameters_of(self.operator)
-        options, recipe = defaults_of(self.operator), {}
-        for key in (f"{dimensions}-D", suite):
-            for name, value in declaration.defaults_for.get(key, {}).items():
-                options[name] = self.parsed(name, value)
-        for name in RECIPE_OPTIONS:
-            declared = getattr(declaration, name)
-            recipe[name] = getattr(shared, name) if declared is None else declared
-        changed = {}
-        for name, value in sorted(self.settings.items()):
-            target = recipe if name in recipe and name not in own else options
-            if (name, value) not in target.items():
-                changed[name] = target[name] = value
-        for name, parameter in own.items():
-            if parameter.default is parameter.empty and name not in options:
-                raise InputError(
-                    f"{self.name} is called as build(task, **options), and its {name} has no "
-                    f"default: wrap it in such a function, or give --set {self.name}.{name}=VALUE"
-                )
-        return options, changed, shared.model_copy(update=recipe)
-
-    def info(self, protocol: Protocol, source: str, *, suite: str) -> OperatorInfo:
-        dimensions = len(protocol.data.grid)
-        options, changed, recipe = self.resolved(
-            protocol.recipe, suite=suite, dimensions=dimensions
+def rows_of(options: RowOptions, default_models: Sequence[str] = ()) -> list[Row]:
+    swept = [target.rpartition(".")[0] for target, _ in options.param]
+    rows = _named(options.models or [(None, name) for name in swept or default_models])
+    called = _index(rows)
+    for target, value in options.settings:
+        row, option, value = _option(target, value, called)
+        if row.settings.setdefault(option, value) != value:
+            raise InputError(f"--set gives {row.name}.{option} two values")
+    labels: dict[str, str] = {}
+    for target, text in options.label:
+        name, text = next(
+            (each for each in _readings(target, text) if each[0] in called), (target, text)
         )
-        return OperatorInfo(
-            name=self.name,
-            label=self.label,
-            source=source,
-            options=options,
-            changed_options=changed,
-            recipe=recipe,
-            code=self.operator.code,
-            citation=declaration_of(self.operator).citation,
-            swept_from=self.swept_from,
-            swept=self.swept,
+        row = _row(name, called)
+        row.label = str(text)
+        if labels.setdefault(row.name, row.label) != row.label:
+            raise InputError(f"--label gives {row.name} two values")
+    for target, values in options.param:
+        row, option, values = _option(target, values, called)
+        if option in row.settings:
+            raise InputError(f"{row.name}.{option} is given by both --set and --param")
+        row.swept = option, _values(f"{row.name}.{option}", values)
+    return rows
+
+
+def _named(models: Iterable[tuple[str | None, Given]]) -> list[Row]:
+    rows: dict[str, Row] = {}
+    for alias, given in models:
+        operator = find_operator(given)
+        nicknames = frozenset({operator.given, operator.attribute, file_stem(operator.name)})
+        row = (
+            Row(operator, alias, alias) if alias else Row(operator, operator.name, None, nicknames)
         )
-
-
-def entries_for(request: Request, setting: Setting) -> list[Entry]:
-    swept = [target.rpartition(".")[0] for target in request.param]
-    entries = make_entries(request.models or tuple(swept) or setting.default_models)
-    apply_settings(entries, request.settings)
-    for target, label in request.label.items():
-        _entry_called(target, entries).label = str(label)
-    for target, values in request.param.items():
-        entry, option = _target(target, entries)
-        entries = [each for each in entries if each is not entry] + _sweep(entry, option, values)
-    return entries
-
-
-def make_entries(models: tuple[GivenOperator | tuple[str, GivenOperator], ...]) -> list[Entry]:
-    entries: dict[str, Entry] = {}
-    for alias, given in _aliased(models):
-        operator = Operator(given)
-        nicknames = {operator.given, operator.attribute, file_stem(operator.name)}
-        entry = Entry(operator, operator.name, operator.label, frozenset(nicknames))
-        if alias:
-            entry = Entry(operator, alias, alias, frozenset())
-        if entry.name in entries:
+        if rows.setdefault(row.name, row) is not row:
             raise InputError(
-                f"two operators are called {entry.name}; name them, as in "
-                f"--models first={entry.name},second={entry.name}"
+                f"two operators are called {row.name}; name them, as in "
+                f"--models first={row.name},second={row.name}"
             )
-        entries[entry.name] = entry
-    return list(entries.values())
+    return list(rows.values())
 
 
-def apply_settings(entries: list[Entry], settings: dict[str, Any]) -> None:
-    for target, value in settings.items():
-        entry, option = _target(target, entries)
-        entry.settings[option] = entry.parsed(option, value)
+def _index(rows: list[Row]) -> dict[str, list[Row]]:
+    """The rows that each name may mean. A row's own name comes before another's nickname."""
+    called: dict[str, list[Row]] = {}
+    for row in rows:
+        for nickname in row.nicknames:
+            called.setdefault(nickname, []).append(row)
+    return called | {row.name: [row] for row in rows}
 
 
-def _aliased(models: tuple) -> Iterator[tuple[str | None, GivenOperator]]:
-    for model in models:
-        if isinstance(model, tuple):
-            yield model
-        elif model == "all":
-            yield from ((None, name) for name in registered() if name not in models)
-        elif isinstance(model, str) and "=" in model:
-            alias, _, given = model.rpartition("=")
-            yield alias.strip(), given.strip()
-        else:
-            yield None, model
+def _readings(target: str, value: Any) -> Iterable[tuple[str, Any]]:
+    """An assignment was split at its first equals sign, which may belong to the name."""
+    yield target, value
+    while isinstance(value, str) and "=" in value:
+        more, _, value = value.partition("=")
+        yield (target := f"{target}={more}"), value
 
 
-def _target(text: str, entries: list[Entry]) -> tuple[Entry, str]:
-    name, dot, option = text.rpartition(".")
+def _option(target: str, value: Any, called: dict[str, list[Row]]) -> tuple[Row, str, Any]:
+    known = (each for each in _readings(target, value) if each[0].rpartition(".")[0] in called)
+    target, value = next(known, (target, value))
+    name, dot, option = target.rpartition(".")
     if not dot:
-        raise InputError(f"{text!r} should have the form operator.option, as in mcno.samples")
-    return _entry_called(name, entries), option
+        raise InputError(f"{target!r} should have the form operator.option, as in mcno.samples")
+    return _row(name, called), option, value
 
 
-def _entry_called(name: str, entries: list[Entry]) -> Entry:
-    found = [each for each in entries if each.name == name]
-    found = found or [each for each in entries if name in each.nicknames]
+def _row(name: str, called: dict[str, list[Row]]) -> Row:
+    found = called.get(name, [])
     if len(found) != 1:
+        names = dict.fromkeys(row.name for rows in called.values() for row in rows)
         raise InputError(
             f"{name!r} names {'several' if found else 'none'} of the operators being run; "
-            f"choose from {', '.join(each.name for each in entries)}"
+            f"choose from {', '.join(names)}"
         )
     return found[0]
 
 
-def _sweep(entry: Entry, option: str, values: Any) -> list[Entry]:
-    if option in entry.settings:
-        raise InputError(f"{entry.name}.{option} is given by both --set and --param")
-    listed = values.split(",") if isinstance(values, str) else values
-    if not isinstance(listed, Iterable):
-        raise InputError(f"--param {entry.name}.{option} should be a list of values")
-    parsed = {str(value): value for value in (entry.parsed(option, each) for each in listed)}
-    return [
-        replace(
-            entry,
-            name=f"{entry.name}[{option}={text}]",
-            settings={**entry.settings, option: value},
-            swept_from=entry.name,
-            swept={option: value},
-        )
-        for text, value in parsed.items()
-    ]
+def _values(target: str, values: Any) -> list[Any]:
+    if isinstance(values, str):
+        try:
+            # So that a list can be one value, as in [8,16],[4].
+            listed = json.loads(f"[{values}]")
+        except ValueError:
+            return values.split(",")
+        values = [each if isinstance(each, str) else json.dumps(each) for each in listed]
+    if not (isinstance(values, list) and values):
+        raise InputError(f"--param {target} should be a list of values")
+    return values

@@ -3,11 +3,10 @@
 import sys
 from pathlib import Path
 
-from filelock import FileLock
-
 from ..errors import InputError
 from ..report import Summary, write_report, write_tables
 from ..store.layout import records_directory, work_path
+from ..store.locks import locked
 from ..store.records import Metric
 
 
@@ -17,7 +16,7 @@ def rewrite(folder: Path, metric: Metric, *, figures: bool) -> Summary:
         raise InputError(f"{folder} is not a results folder: it has no records/")
     lock = work_path(folder, "report", "lock")
     lock.parent.mkdir(exist_ok=True)
-    with FileLock(lock):
+    with locked(lock):
         return (write_report if figures else write_tables)(folder, metric=metric)
 
 

@@ -5,10 +5,6 @@ from dataclasses import dataclass
 from ..data.cache import GeneratedDataset, Generator
 from ..data.dataset import Dataset
 
-PAPER_MODELS = ("mcno", "fno", "wno", "mwt", "gno", "lno", "mgno", "linear")
-# The operators that the paper timed, and the control.
-TIMED_MODELS = ("mcno", "fno", "wno", "mwt", "linear")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
@@ -52,7 +48,7 @@ class Suite:
     def periodic(self) -> bool:
         return self.data.generator.periodic
 
-    def source(self, *, train_size: int, test_size: int, quick: bool = False) -> Dataset:
+    def dataset(self, *, train_size: int, test_size: int, quick: bool = False) -> Dataset:
         data = self.quick_data if quick and self.quick_data else self.data
         return GeneratedDataset(
             suite=self.name,

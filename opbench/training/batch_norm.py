@@ -6,38 +6,39 @@ Its running averages trail weights that are still moving, which alone can double
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from .model import Model, random_state, set_random_state
+from ..objectives.objective import Batch, Objective
+from .model import Model
+from .state.snapshot import preserved
 
 
 def running_norms(model: Model) -> list[_BatchNorm]:
     """Those whose statistics move in training, and so not one that the operator keeps frozen."""
-    return [
-        module
-        for module in model.train().modules()
-        if isinstance(module, _BatchNorm) and module.training and module.track_running_stats
-    ]
+    norms = [each for each in model.modules() if isinstance(each, _BatchNorm)]
+    if not norms:
+        return []
+    with preserved(model):
+        model.train()
+        return [norm for norm in norms if norm.training and norm.track_running_stats]
 
 
 @torch.no_grad()
-def refresh_statistics(model: Model, inputs: Tensor, batches: Iterable[Tensor]) -> None:
-    """Average each norm's statistics over these batches of row numbers.
+def refresh_statistics(model: Model, objective: Objective, batches: Iterable[Batch]) -> None:
+    """Average each norm's statistics over these batches, and change nothing else.
 
-    Unlike torch's `update_bn`, this leaves the rest of the model in evaluation mode, so that
-    dropout is off and nothing else that training changes is touched.
+    Unlike torch's `update_bn`, this has the rest of the model in evaluation mode: dropout is off.
     """
-    momenta = {norm: norm.momentum for norm in running_norms(model)}
-    if not momenta:
+    if not (norms := running_norms(model)):
         return
-    generators = random_state(inputs.device)
-    model.eval()
-    for norm in momenta:
-        norm.training, norm.momentum = True, None
-        norm.reset_running_stats()
-    for batch in batches:
-        model(inputs.index_select(0, batch))
-    for norm, momentum in momenta.items():
-        norm.training, norm.momentum = False, momentum
-    set_random_state(generators, inputs.device)
+    buffers = [buffer for norm in norms for buffer in norm.buffers(recurse=False)]
+    with preserved(model):
+        model.eval()
+        for norm in norms:
+            norm.training, norm.momentum = True, None
+            norm.reset_running_stats()
+        for batch in batches:
+            objective.predictions(model, batch)
+        statistics = [buffer.clone() for buffer in buffers]
+    for buffer, value in zip(buffers, statistics, strict=True):
+        buffer.copy_(value)

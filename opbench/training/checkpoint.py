@@ -1,67 +1,136 @@
 """The state of an unfinished run, in one file that loads without pickle."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
-import torch
+from torch import Tensor
 
+from ..errors import FAULTS
+from ..objectives.objective import take
+from ..store.identity import close
 from ..store.storage import digest, write_file
 from .engine.step import Step
-from .model import random_state, set_random_state, weights_of
+from .fit import Position
+from .randomness import random_state, set_random_state
+from .state.saving import State, restore, state_of, tensor_digest, weights_of
+from .state.snapshot import Snapshot, preserved
+from .state.witness import witness
+
+# Rows of the witness. Batch norm needs two.
+WITNESS_ROWS = 2
 
 
-@dataclass
-class Position:
-    """How far a run has come. One epoch can outlast the time between checkpoints."""
-
-    epoch: int = 0
-    batch: int = 0
-    train_curve: list[float] = field(default_factory=list)
-    test_curve: dict[int, float] = field(default_factory=dict)
+class CannotResume(Exception):
+    """The run starts again, for this reason. The step is as it was."""
 
 
-def save_checkpoint(path: Path, step: Step, position: Position) -> None:
+def save_checkpoint(path: Path, step: Step, position: Position, context: Any = None) -> None:
+    """`context` is whatever else the run must find unchanged, in a form that JSON can hold."""
+    model = step.model
+    state = state_of(model.essential, model.baseline, step.device)
+    prefix = "model/" if model.normalised else "model/operator."
     tensors = {
-        **{f"model/{name}": value for name, value in weights_of(step.model).items()},
+        **{prefix + name: value for name, value in state.weights.items()},
+        **{f"state/{index}": value for index, value in enumerate(state.tensors)},
         **{f"adam/{name}": value.cpu() for name, value in step.optimiser.tensors().items()},
         "loss/total": step.loss_total.cpu(),
     }
-    state = json.dumps({"position": asdict(position), "random": random_state(step.device)})
-    metadata = {"state": state, "checksum": _checksum(tensors, state)}
+    description = {
+        "position": asdict(position),
+        "random": random_state(),
+        "model": state.description(),
+        "witnesses": _witnesses(step),
+        "context": context,
+    }
+    text = json.dumps(description)
+    metadata = {"state": text, "checksum": _checksum(tensors, text)}
     write_file(path, safetensors.torch.save(tensors, metadata))
 
 
-def load_checkpoint(path: Path, step: Step) -> Position:
-    """Continue from `path`. Without a sound checkpoint there, start from the beginning."""
-    try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            metadata = file.metadata()
-            tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
-    except (FileNotFoundError, safetensors.SafetensorError):
-        return Position()
-    if metadata["checksum"] != _checksum(tensors, metadata["state"]):
-        return Position()
+def load_checkpoint(
+    path: Path, step: Step, verify: Callable[[Any], None] = lambda context: None
+) -> Position:
+    """Go on from `path`, if the model is then the very one that was saved.
 
-    def under(prefix: str) -> dict[str, torch.Tensor]:
+    `verify` is given the saved context, and may raise `CannotResume` too.
+    """
+    tensors, description = _read(path)
+
+    def under(prefix: str) -> dict[str, Tensor]:
         names = [name for name in tensors if name.startswith(prefix)]
         return {name.removeprefix(prefix): tensors[name] for name in names}
 
-    step.model.load_state_dict(under("model/"))
+    verify(description.get("context"))
+    extras = under("state/")
+    state = State(
+        under("model/" if step.model.normalised else "model/operator."),
+        tensors=[extras[str(index)] for index in range(len(extras))],
+        **description.get("model", {}),
+    )
+    start = Snapshot(step.model)
+    try:
+        # Format 1 has no witnesses, and saved nothing but the weights.
+        same = "witnesses" in description or _weights_suffice(step)
+        restore(step.model.essential, state, step.device)
+        same = same and _agree(description.get("witnesses", {}), _witnesses(step))
+    except FAULTS:
+        same = False
+    if not same:
+        start.restore()
+        raise CannotResume("the model keeps state that its checkpoint cannot bring back")
     step.optimiser.load(under("adam/"))
     step.loss_total.copy_(tensors["loss/total"])
-    state = json.loads(metadata["state"])
-    set_random_state(state["random"], step.device)
-    position = Position(**state["position"])
+    set_random_state(description["random"])
+    position = Position(**description["position"])
     position.test_curve = {int(epoch): error for epoch, error in position.test_curve.items()}
     return position
 
 
-def _checksum(tensors: dict[str, torch.Tensor], state: str) -> str:
-    contents = {
-        name: digest(value.flatten().view(torch.uint8).numpy().tobytes())
-        for name, value in tensors.items()
-    }
-    return digest([contents, state])
+def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            metadata = file.metadata()
+            tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
+        if metadata["checksum"] == _checksum(tensors, metadata["state"]):
+            return tensors, json.loads(metadata["state"])
+    except (safetensors.SafetensorError, LookupError, TypeError, ValueError):
+        pass
+    raise CannotResume("its checkpoint is damaged")
+
+
+def _checksum(tensors: dict[str, Tensor], text: str) -> str:
+    return digest([{name: tensor_digest(value) for name, value in tensors.items()}, text])
+
+
+def _witnesses(step: Step) -> dict[str, Any]:
+    """In both modes. One that draws random numbers holds only on its own type of device."""
+    found = {}
+    for mode in ("training", "evaluation"):
+        inputs = step.rows["inputs"][:WITNESS_ROWS]
+        with suppress(*FAULTS):  # It may need a whole batch.
+            outputs, drew = witness(step.model, inputs, training=mode == "training")
+            found[f"{mode} on {step.device.type}" if drew else mode] = outputs
+    return found
+
+
+def _agree(saved: dict[str, Any], found: dict[str, Any]) -> bool:
+    comparable = [name for name in saved if name in found or " on " not in name]
+    return all(name in found and close(tuple(saved[name]), found[name]) for name in comparable)
+
+
+def _weights_suffice(step: Step) -> bool:
+    """Whether a few passes change nothing that matters outside the model's `state_dict`."""
+    model = step.model
+    with preserved(model):
+        for _ in range(3):
+            step.objective.losses(model, take(step.rows, slice(WITNESS_ROWS)))
+        weights, expected = weights_of(model.essential), _witnesses(step)
+    with preserved(model):
+        restore(model.essential, State(weights), step.device)
+        return _agree(expected, _witnesses(step))

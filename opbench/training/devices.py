@@ -1,19 +1,18 @@
 """Choosing a device, naming it, and setting it up in the same way for every operator."""
 
-import ctypes
 import platform
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import partial
 from importlib.metadata import version
+from typing import Any
 
-import cpuinfo
-import psutil
 import torch
 
 from ..errors import InputError
+from .host import in_callers_process, keep_freed_memory, limit_memory, processor
+from .randomness import random_state, set_random_state
 
 
 def parse_devices(names: Sequence[str]) -> list[torch.device]:
@@ -27,16 +26,17 @@ def parse_devices(names: Sequence[str]) -> list[torch.device]:
     return [torch.device(name) for name in dict.fromkeys(chosen)]
 
 
+def describe_devices(names: Sequence[str]) -> tuple[dict[str, str], int]:
+    """Each chosen device with its full name, and the threads that torch would use."""
+    devices = {str(device): device_name(device) for device in parse_devices(names)}
+    return devices, torch.get_num_threads()
+
+
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     threads = torch.get_num_threads()
-    return f"{_processor()}, {threads} thread{'s' * (threads > 1)}"
-
-
-@cache
-def _processor() -> str:
-    return cpuinfo.get_cpu_info().get("brand_raw", platform.machine())
+    return f"{processor()}, {threads} thread{'s' * (threads > 1)}"
 
 
 def environment(device: torch.device) -> dict[str, str]:
@@ -49,60 +49,65 @@ def environment(device: torch.device) -> dict[str, str]:
     }
 
 
-def use_full_precision() -> None:
-    """cuDNN's convolutions default to TF32, which would favour models built on Conv1d."""
+def use_standard_settings() -> None:
+    """Float32 with TF32 off, whatever a caller or an imported library has set."""
+    # cuDNN's convolutions default to TF32, which would favour models built on Conv1d.
     torch.backends.fp32_precision = "none"  # type: ignore[attr-defined]
     torch.set_float32_matmul_precision("highest")
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = False
+    torch.set_default_dtype(torch.float32)
+    torch.set_grad_enabled(True)
+
+
+def set_up(device: torch.device, *, tuned: bool) -> None:
+    """For the rest of a worker's life. A caller's process, under --debug, is left as it is."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.cuda.init()
+    if in_callers_process():
+        return
+    # Weight decay drives unused weights to subnormal numbers, on which a CPU crawls.
+    torch.set_flush_denormal(True)
+    if device.type == "cpu":
+        limit_memory()
+        if tuned:
+            keep_freed_memory()
 
 
 @contextmanager
-def configured(device: torch.device, *, tuned: bool) -> Iterator[None]:
-    """Float32 with TF32 off, whatever a caller or an imported library has set."""
+def callers_state_kept() -> Iterator[None]:
+    """Put back the generators and switches that a user's code, or the harness, may change."""
+    cudnn = torch.backends.cudnn
+    switches: list[tuple[Any, Any]] = [
+        (set_random_state, random_state),
+        (torch.set_default_dtype, torch.get_default_dtype),
+        (torch.set_grad_enabled, torch.is_grad_enabled),
+        (torch.set_anomaly_enabled, torch.is_anomaly_enabled),
+        (torch.set_num_threads, torch.get_num_threads),
+        (torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode),
+        (torch.set_float32_matmul_precision, torch.get_float32_matmul_precision),
+        *(
+            (partial(setattr, owner, name), partial(getattr, owner, name))
+            for owner, name in [
+                (cudnn, "allow_tf32"),
+                (cudnn, "benchmark"),
+                (cudnn, "deterministic"),
+                (torch.backends, "fp32_precision"),
+            ]
+        ),
+    ]
     with ExitStack() as stack:
-        cudnn = torch.backends.cudnn
-        stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
-        # Reading these raises once anything has used torch's newer switches.
-        with suppress(RuntimeError):
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
-        use_full_precision()
-        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-        torch.set_default_dtype(torch.float32)
-        stack.enter_context(torch.enable_grad())
-        # Weight decay drives unused weights to subnormal numbers, on which a CPU crawls.
-        stack.callback(torch.set_flush_denormal, False)
-        torch.set_flush_denormal(True)
-        if device.type == "cuda":
-            stack.callback(torch.cuda.empty_cache)
-            stack.enter_context(torch.cuda.device(device))
-        elif sys.platform == "linux":
-            stack.enter_context(_memory_limited())
-            if tuned and platform.libc_ver()[0] == "glibc":
-                _keep_freed_memory()
+        for write, read in switches:
+            # Reading the older precision switches raises once anything has used the newer ones.
+            with suppress(RuntimeError):
+                stack.callback(_put_back, write, read, read())
         yield
 
 
-@contextmanager
-def _memory_limited() -> Iterator[None]:
-    """Make a run that outgrows the memory raise, where Linux would kill the whole command."""
-    import resource
-
-    limits = resource.getrlimit(resource.RLIMIT_DATA)
-    room = psutil.virtual_memory().available + psutil.swap_memory().free
-    wanted = psutil.Process().memory_info().data + room
-    set_limits = [each for each in limits if each != resource.RLIM_INFINITY]
-    resource.setrlimit(resource.RLIMIT_DATA, (min([wanted, *set_limits]), limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, limits)
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc handing each step's activations back, only to fault them in again."""
-    trim_threshold, mmap_threshold = -1, -3
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(trim_threshold, 2**30)
-    mallopt(mmap_threshold, 2**25)
+def _put_back(write: Any, read: Any, value: Any) -> None:
+    """Only what has changed, since even writing a switch's own value can disturb another."""
+    with suppress(RuntimeError):
+        if read() == value:
+            return
+    write(value)

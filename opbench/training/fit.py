@@ -1,19 +1,25 @@
-"""The training loop that every operator shares."""
+"""The training loop that every operator shares. It touches no folder."""
 
 import math
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..objectives.metrics import mean_error, rounded
+from ..objectives.metrics import rounded
+from ..objectives.objective import Batch, Objective, device_of, row_count, take
 from .batch_norm import refresh_statistics
-from .checkpoint import Position, save_checkpoint
+from .engine.cuda_graphs import GraphStep
 from .engine.step import Step
-from .model import Rows
+from .evaluate import Diverged, mean_error
+from .model import Model
+from .recipe import Engine, Recipe
+from .rehearsal import Traits, still_idle, trainable_names
+from .schedules import rate_at
+from .state.snapshot import preserved
 from .timer import Timer
 
 # A checkpoint follows the first epoch to end this long after the last one.
@@ -24,36 +30,80 @@ CHECKPOINT_GRACE = 1.4
 CURVE_POINTS = 25
 
 
-class Diverged(Exception):
-    """The loss or the predictions stopped being finite."""
+@dataclass
+class Position:
+    """How far a run has come. One epoch can outlast the time between checkpoints."""
+
+    epoch: int = 0
+    batch: int = 0
+    train_curve: list[float] = field(default_factory=list)
+    test_curve: dict[int, float] = field(default_factory=dict)
+    # The parameters that have had no gradient so far. None until it is known.
+    idle: list[str] | None = None
+
+
+def first_step(
+    model: Model, objective: Objective, rows: Batch, recipe: Recipe, engine: Engine, traits: Traits
+) -> Step | None:
+    """Bring a model that was just built to where training starts. None if it has no training."""
+    fit_without_gradients(model, objective, rows, recipe.batch_size * traits.makes_layers)
+    if not model.trainable:
+        return None
+    if device_of(rows).type == "cuda" and engine == "tuned":
+        if traits.restorable:
+            return GraphStep(model, objective, rows, recipe)
+        step = Step(model, objective, rows, recipe, "eager")
+        step.fallback = "it keeps state that a trial could not undo"
+        return step
+    micro_batch = traits.micro_batch if engine == "tuned" else None
+    return Step(model, objective, rows, recipe, engine, micro_batch=micro_batch)
+
+
+def fit_without_gradients(model: Model, objective: Objective, rows: Batch, shown: int = 0) -> None:
+    """Move it to the rows' device and fit it. It then makes any late layers from `shown` rows."""
+    model.to(device_of(rows)).fit_training_rows(rows["inputs"], rows["targets"])
+    if shown:
+        with torch.no_grad():
+            objective.losses(model, take(rows, slice(shown)))
+        model.to(device_of(rows))
 
 
 def batches_of(step: Step, seed: int, epoch: int) -> tuple[Tensor, ...]:
     """Row numbers, shuffled by the seed and the epoch alone, so all operators see one order."""
-    order = np.random.default_rng([seed, epoch]).permutation(len(step.rows.inputs))
+    order = np.random.default_rng([seed, epoch]).permutation(row_count(step.rows))
     return torch.from_numpy(order).to(step.device).split(step.recipe.batch_size)
 
 
-def train(
+def fit(
     step: Step,
     position: Position,
     *,
     seed: int,
-    scored: Rows,
-    checkpoint: Path,
-    on_progress: Callable[[float], None],
-) -> list[float]:
-    """Advance `position` to the last epoch, and return the seconds of each epoch trained here."""
-    epochs = step.recipe.epochs
-    epoch_seconds = []
+    scored: Batch | None = None,
+    save: Callable[[], None] | None = None,
+    on_progress: Callable[[float], None] = lambda epoch: None,
+) -> Iterator[Timer]:
+    """Advance `position` to the last epoch, yielding the timer of each as it ends.
+
+    The learning curve is taken on `scored`, and `save` is called whenever a checkpoint is due.
+    """
     saved_at = time.monotonic()
 
     def due(patience: float) -> bool:
-        return time.monotonic() - saved_at >= CHECKPOINT_SECONDS * patience
+        return bool(save) and time.monotonic() - saved_at >= CHECKPOINT_SECONDS * patience
 
-    while position.epoch < epochs:
-        step.model.train()
-        step.optimiser.set_rate(step.recipe.rate_at(position.epoch))
+    def pause(epoch: float) -> None:
+        nonlocal saved_at
+        if save and due(1):
+            save()
+            saved_at = time.monotonic()
+        on_progress(epoch)
+
+    step.prepare()
+    while position.epoch < step.recipe.epochs:
+        if not position.batch:
+            step.model.train()
+        step.optimiser.set_rate(rate_at(step.recipe, position.epoch))
         batches = batches_of(step, seed, position.epoch)
         timer = Timer(step.device)
         while position.batch < len(batches):
@@ -64,28 +114,31 @@ def train(
                     if due(CHECKPOINT_GRACE):
                         break
             if position.batch < len(batches):
-                save_checkpoint(checkpoint, step, position)
-                saved_at = time.monotonic()
-                on_progress(position.epoch + position.batch / len(batches))
-        epoch_seconds.append(timer.seconds)
+                pause(position.epoch + position.batch / len(batches))
         _close_epoch(step, position, batches, scored)
-        if due(1):
-            save_checkpoint(checkpoint, step, position)
-            saved_at = time.monotonic()
-        on_progress(position.epoch)
-    return epoch_seconds
+        pause(position.epoch)
+        yield timer
+    step.release()
 
 
-def _close_epoch(step: Step, position: Position, batches: tuple[Tensor, ...], scored: Rows) -> None:
-    loss = float(step.loss_total) / len(step.rows.inputs)
+def _close_epoch(
+    step: Step, position: Position, batches: tuple[Tensor, ...], scored: Batch | None
+) -> None:
+    model, loss = step.model, float(step.loss_total) / row_count(step.rows)
     step.loss_total.zero_()
     position.epoch, position.batch = position.epoch + 1, 0
     if not math.isfinite(loss):
         raise Diverged(f"the loss was {loss} in epoch {position.epoch}")
     position.train_curve.append(rounded(loss))
+    idle = trainable_names(model) if position.idle is None else frozenset(position.idle)
+    position.idle = sorted(still_idle(model, idle))
+
     left = step.recipe.epochs - position.epoch
-    if left % max(math.ceil(step.recipe.epochs / CURVE_POINTS), 5) == 0:
-        refresh_statistics(step.model, step.rows.inputs, batches)
-        error = mean_error(step.model, scored)
-        if error is not None:
-            position.test_curve[position.epoch] = rounded(error)
+    training_rows = (take(step.rows, batch) for batch in batches)
+    if not left:
+        refresh_statistics(model, step.objective, training_rows)
+    elif scored and left % max(math.ceil(step.recipe.epochs / CURVE_POINTS), 5) == 0:
+        with preserved(model):
+            refresh_statistics(model, step.objective, training_rows)
+            if (error := mean_error(model, step.objective, scored)) is not None:
+                position.test_curve[position.epoch] = rounded(error)

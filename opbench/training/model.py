@@ -1,22 +1,14 @@
 """An operator's module as the harness holds it: seeded, normalised and checked."""
 
-import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..contract import Task
-
-
-class Rows(NamedTuple):
-    """Tensors of shape (rows, channels, *grid)."""
-
-    inputs: Tensor
-    targets: Tensor
+from .randomness import seed_generators
+from .state.saving import Baseline
 
 
 class Standardiser(nn.Module):
@@ -53,6 +45,7 @@ class Model(nn.Module):
         if normalise:
             self.input_scale = Standardiser(task.in_channels)
             self.target_scale = Standardiser(task.out_channels)
+        self.baseline = Baseline(self.essential)
 
     @property
     def essential(self) -> nn.Module:
@@ -71,31 +64,25 @@ class Model(nn.Module):
         return sum(each.numel() * (1 + each.is_complex()) for each in self.parameters())
 
     @torch.no_grad()
-    def fit(self, rows: Rows) -> None:
+    def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
         """All that is computed from the training rows without gradients."""
         if self.normalised:
-            self.input_scale.fit(rows.inputs)
-            self.target_scale.fit(rows.targets)
+            self.input_scale.fit(inputs)
+            self.target_scale.fit(targets)
         if fit := self.declared("fit_training_rows"):
-            targets = self.target_scale.encode(rows.targets) if self.normalised else rows.targets
-            fit(self._encode(rows.inputs), targets)
+            # Copies, since it may change them in place.
+            targets = self.target_scale.encode(targets) if self.normalised else targets.clone()
+            fit(self.input_scale.encode(inputs) if self.normalised else inputs.clone(), targets)
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = self.operator(self._encode(inputs))
         return self._decode(outputs, (len(inputs), self.task.out_channels, *inputs.shape[2:]))
 
-    def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        """The relative L2 error, summed over the batch: a mean would strengthen weight decay."""
-        if forward_subset := self.declared("forward_subset"):
-            outputs, indices = forward_subset(self._encode(inputs))
-            targets = targets.flatten(2).take_along_dim(indices[:, None], dim=2)
-            predictions = self._decode(outputs, tuple(targets.shape))
-        else:
-            predictions = self(inputs)
-        sizes = targets.flatten(1).norm(dim=1)
-        # Whole rows are never zero, but a subset of a row's points may be.
-        sizes = torch.where(sizes > 0, sizes, 1)
-        return ((predictions - targets).flatten(1).norm(dim=1) / sizes).sum()
+    def forward_subset(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Predictions (batch, out_channels, count) at the flat indices (batch, count)."""
+        outputs, indices = self.declared("forward_subset")(self._encode(inputs))
+        expected = len(inputs), self.task.out_channels, indices.shape[1]
+        return self._decode(outputs, expected), indices
 
     def _encode(self, inputs: Tensor) -> Tensor:
         return self.input_scale.encode(inputs) if self.normalised else inputs
@@ -119,61 +106,11 @@ def build_model(
     normalise: bool,
 ) -> Model:
     """Build on the CPU, so that a seed gives the same start on every device."""
-    torch.manual_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed)
+    seed_generators(seed)
     operator = build(task, **arguments)
     if not isinstance(operator, nn.Module):
         raise TypeError(f"the operator returned {type(operator).__name__}, not a torch.nn.Module")
     if any(map(nn.parameter.is_lazy, operator.parameters())):
         with torch.no_grad():
             operator.eval()(torch.zeros(1, task.in_channels, *task.grid))
-    return Model(operator, task, normalise).train()
-
-
-def weights_of(module: nn.Module) -> dict[str, Tensor]:
-    """Copies on the CPU. `neuraloperator` adds an entry that is no tensor and would need pickle."""
-    return {
-        name: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, value in module.state_dict().items()
-        if isinstance(value, Tensor)
-    }
-
-
-def random_state(device: torch.device) -> dict[str, Any]:
-    """The generators that a model may draw from, in a form that JSON can hold."""
-    numpy_state: Any = np.random.get_state()
-    return {
-        "torch": torch.get_rng_state().tolist(),
-        "cuda": torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None,
-        "numpy": [numpy_state[0], numpy_state[1].tolist(), *numpy_state[2:]],
-        "python": random.getstate(),
-    }
-
-
-def set_random_state(state: Mapping[str, Any], device: torch.device) -> None:
-    torch.set_rng_state(torch.tensor(state["torch"], dtype=torch.uint8))
-    if state["cuda"] and device.type == "cuda":
-        torch.cuda.set_rng_state(torch.tensor(state["cuda"], dtype=torch.uint8), device)
-    np.random.set_state(tuple(state["numpy"]))
-    version, words, spare = state["python"]
-    random.setstate((version, tuple(words), spare))
-
-
-@contextmanager
-def undone(model: nn.Module, device: torch.device) -> Iterator[None]:
-    """Put weights, buffers and generators back afterwards, in place, so a trial leaves no trace."""
-    generators = random_state(device)
-    saved = {name: value.detach().clone() for name, value in named_tensors(model).items()}
-    try:
-        yield
-    finally:
-        with torch.no_grad():
-            for name, value in named_tensors(model).items():
-                if name in saved and saved[name].shape == value.shape:
-                    value.copy_(saved[name])
-        set_random_state(generators, device)
-
-
-def named_tensors(model: nn.Module) -> dict[str, Tensor]:
-    return {**dict(model.named_parameters()), **dict(model.named_buffers())}
+    return Model(operator.train(), task, normalise)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..store.protocol import Recipe
+from .recipe import Recipe
 
 
 class Adam:

@@ -1,10 +1,12 @@
-"""Times work on a device."""
+"""Times work on a device, and notes whether it had the device to itself."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+
+from .contention import disturbance, reading
 
 
 class Timer:
@@ -13,18 +15,22 @@ class Timer:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.seconds = 0.0
+        # Why these seconds are not to be trusted.
+        self.disturbance: str | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        if self.device.type != "cuda":
+        before = reading()
+        if self.device.type == "cuda":
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            torch.cuda.synchronize(self.device)
+            start.record()
+            yield
+            end.record()
+            end.synchronize()
+            self.seconds += start.elapsed_time(end) / 1000
+        else:
             began = time.perf_counter()
             yield
             self.seconds += time.perf_counter() - began
-            return
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda.synchronize(self.device)
-        start.record()
-        yield
-        end.record()
-        end.synchronize()
-        self.seconds += start.elapsed_time(end) / 1000
+        self.disturbance = self.disturbance or disturbance(before, reading(), self.device)

@@ -1,132 +1,135 @@
 """The figures of a record's `Timing`, from training or from a short pass of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import median
-from typing import Any
 
 import torch
 
+from ..objectives.objective import Batch, Objective, device_of, row_count, take
 from ..store.records import Timing
-from .devices import configured, device_name, use_full_precision
+from .devices import device_name
 from .engine.counter import OperationCounter
-from .engine.cuda_graphs import make_step
-from .engine.step import Engine, Step
+from .engine.step import Step
 from .fit import batches_of
-from .model import Model, Rows, undone
-from .run import Blueprint
+from .model import Model
+from .recipe import Engine
+from .state.members import held_values
+from .state.snapshot import preserved
 from .timer import Timer
 
 # A short pass times this many epochs, or fewer once they have taken this long.
-PASS_EPOCHS = 5
-PASS_SECONDS = 5.0
-INFERENCE_REPEATS = 9
-INFERENCE_SECONDS = 0.5
+PASS_EPOCHS, PASS_SECONDS = 5, 5.0
+INFERENCE_REPEATS, INFERENCE_SECONDS = 9, 0.5
+# Disturbed repeats are tried again for this long.
+PATIENCE_SECONDS = 5.0
+# Training's own times are kept if this many of its epochs were undisturbed, or all were.
+FEWEST_EPOCHS = 3
 
 
-def device_for(model: Model, device: torch.device) -> torch.device:
-    return torch.device("cpu") if model.declared("cpu_only") else device
+class Disturbed(Exception):
+    """No true time could be had, for this reason."""
+
+
+def undisturbed(timers: Sequence[Timer]) -> list[float]:
+    """The seconds of a training's epochs that can be trusted, if they are enough."""
+    seconds = [timer.seconds for timer in timers if not timer.disturbance]
+    if len(seconds) < min(FEWEST_EPOCHS, len(timers)):
+        raise Disturbed(next(timer.disturbance for timer in timers if timer.disturbance))
+    return seconds
+
+
+def time_epochs(step: Step) -> list[float]:
+    """A short pass, which trains the step's model."""
+    batches = batches_of(step, seed=0, epoch=0)
+
+    def epoch(timer: Timer) -> None:
+        with timer.running():
+            for batch in batches:
+                step(batch)
+
+    step.prepare()
+    for batch in (*batches[:2], batches[-1]):
+        step(batch)
+    seconds = _repeated(epoch, step.device, PASS_EPOCHS, PASS_SECONDS)
+    step.release()
+    return seconds
 
 
 def timing_of(
-    blueprint: Blueprint,
     model: Model,
-    rows: Rows,
+    objective: Objective,
+    batch: Batch,
     step: Step | None,
     epoch_seconds: Sequence[float],
     *,
     engine: Engine,
+    variants: Mapping[str, Model],
     includes_warm_up: bool = False,
 ) -> Timing:
-    device = rows.inputs.device
-    inputs = rows.inputs[: blueprint.operator.recipe.batch_size]
+    device = device_of(batch)
     untrained = "graph" if engine == "tuned" and device.type == "cuda" else engine
-    return Timing(
-        device=device_name(device),
-        engine=step.engine if step else untrained,
-        fallback=step.fallback if step else None,
-        fast_form=model.declared("fast_form"),
-        epoch_seconds=median(epoch_seconds) if epoch_seconds else None,
-        epochs_timed=len(epoch_seconds),
-        includes_warm_up=includes_warm_up,
-        inference_seconds=_inference_seconds(model, inputs),
-        variant_seconds={
-            name: _inference_seconds(variant, inputs)
-            for name, variant in fitted_variants(blueprint, model, rows)
-        },
-        peak_memory_bytes=_peak_memory(model, inputs, step),
-    )
-
-
-def fitted_variants(blueprint: Blueprint, model: Model, rows: Rows) -> list[tuple[str, Model]]:
-    """Variants apply only to operators that are not trained."""
-    variants = [] if model.trainable else list(blueprint.variants())
-    for _, variant in variants:
-        variant.to(rows.inputs.device).fit(rows)
-    return variants
-
-
-def time_alone(
-    blueprint: Blueprint, device: torch.device, engine: Engine, **overrides: Any
-) -> Timing:
-    """Time whole epochs on random rows of the data's shape, so that the data need not be here."""
-    with configured(device, tuned=engine == "tuned"):
-        model = blueprint.model(**overrides)
-        use_full_precision()
-        device, task = device_for(model, device), blueprint.task
-        count = blueprint.protocol.train_size
-        # Positive, as the coefficient of an elliptic problem has to be.
-        rows = Rows(
-            torch.rand(count, task.in_channels, *task.grid, device=device).add_(0.5),
-            torch.rand(count, task.out_channels, *task.grid, device=device).add_(0.5),
+    with preserved(model):
+        return Timing(
+            device=device_name(device),
+            engine=step.engine if step else untrained,
+            fallback=step.fallback if step else None,
+            fast_form=model.declared("fast_form"),
+            epoch_seconds=median(epoch_seconds) if epoch_seconds else None,
+            epochs_timed=len(epoch_seconds),
+            includes_warm_up=includes_warm_up,
+            inference_seconds=_inference_seconds(model, objective, batch),
+            variant_seconds={
+                name: _inference_seconds(variant, objective, batch)
+                for name, variant in variants.items()
+            },
+            peak_memory_bytes=_peak_memory(model, objective, batch, step),
         )
-        model.to(device).fit(rows)
-        step, seconds = None, []
-        if model.trainable:
-            step = make_step(model, rows, blueprint.operator.recipe, engine)
-            step.prepare()
-            seconds = _time_epochs(step)
-            step.release()
-        return timing_of(blueprint, model, rows, step, seconds, engine=engine)
 
 
-def _time_epochs(step: Step) -> list[float]:
-    batches = batches_of(step, seed=0, epoch=0)
-    for batch in (*batches[:2], batches[-1]):
-        step(batch)
+def _repeated(
+    action: Callable[[Timer], None], device: torch.device, count: int, budget: float
+) -> list[float]:
+    """The seconds of `count` undisturbed repeats, or of fewer once they have taken `budget`."""
     seconds: list[float] = []
-    while len(seconds) < PASS_EPOCHS and sum(seconds) < PASS_SECONDS:
-        timer = Timer(step.device)
-        with timer.running():
-            for batch in batches:
-                step(batch)
-        seconds.append(timer.seconds)
+    wasted: list[Timer] = []
+    while len(seconds) < count and sum(seconds) < budget:
+        action(timer := Timer(device))
+        if not timer.disturbance:
+            seconds.append(timer.seconds)
+        else:
+            wasted.append(timer)
+        if len(wasted) > 1 and sum(each.seconds for each in wasted) > PATIENCE_SECONDS:
+            break
+    if not seconds:
+        raise Disturbed(wasted[-1].disturbance)
     return seconds
 
 
 @torch.no_grad()
-def _inference_seconds(model: Model, inputs: torch.Tensor) -> float:
-    model.eval()
-    seconds: list[float] = []
-    # The first call warms up, and is left out.
-    while len(seconds) < 2 or (
-        len(seconds) <= INFERENCE_REPEATS and sum(seconds) < INFERENCE_SECONDS
-    ):
-        timer, batch = Timer(inputs.device), inputs.clone()
+def _inference_seconds(model: Model, objective: Objective, batch: Batch) -> float:
+    def forward(timer: Timer) -> None:
+        copy = take(batch, slice(None))
         with timer.running():
-            model(batch)
-        seconds.append(timer.seconds)
-    return median(seconds[1:]) / len(inputs)
+            objective.predictions(model, copy)
+
+    model.eval()
+    # To warm up.
+    forward(Timer(device_of(batch)))
+    seconds = _repeated(forward, device_of(batch), INFERENCE_REPEATS, INFERENCE_SECONDS)
+    return median(seconds) / row_count(batch)
 
 
-def _peak_memory(model: Model, inputs: torch.Tensor, step: Step | None) -> int:
-    """Counted tensor by tensor, so that neither the data nor earlier runs are in it."""
-    held = sum(each.nbytes for each in (*model.parameters(), *model.buffers()))
+def _peak_memory(model: Model, objective: Objective, batch: Batch, step: Step | None) -> int:
+    """Counted tensor by tensor, so that the data is not in it."""
+    tensors = (*model.parameters(), *model.buffers())
+    held = sum(held_values(each).nbytes for each in tensors)
     if step is None:
+        copy = take(batch, slice(None))
         with torch.no_grad(), OperationCounter() as counter:
-            model(inputs.clone())
-        return held + counter.peak_bytes
+            objective.predictions(model, copy)
+        return held + copy["inputs"].nbytes + counter.peak_bytes
     model.train()
-    with undone(model, step.device), OperationCounter() as counter:
-        step.compute_gradients(torch.arange(len(inputs), device=step.device))
+    with OperationCounter() as counter:
+        step.compute_gradients(torch.arange(row_count(batch), device=step.device))
     moments = sum(each.nbytes for each in step.optimiser.tensors().values())
     return held + moments + counter.peak_bytes

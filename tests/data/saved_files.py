@@ -69,7 +69,7 @@ def noise(*shape, seed=0):
 
 def opened(path, *, train_size=None, test_size=None, read_test=True, resolutions=None, **options):
     return open_files(
-        FileOptions(path, **options),
+        FileOptions(data=path, **options),
         train_size=train_size,
         test_size=test_size,
         read_test=read_test,
@@ -77,8 +77,8 @@ def opened(path, *, train_size=None, test_size=None, read_test=True, resolutions
     )
 
 
-def assert_holds(source, inputs, targets, resolution=None):
+def assert_holds(dataset, inputs, targets, resolution=None):
     """The training rows and then the test rows are exactly these (rows, channels, *grid)."""
-    parts = [source.read(part, resolution or source.info.grid[0]) for part in ("train", "test")]
+    parts = [dataset.read(part, resolution or dataset.info.grid[0]) for part in ("train", "test")]
     for found, expected in zip(zip(*parts, strict=True), (inputs, targets), strict=True):
         np.testing.assert_array_equal(np.concatenate(found), expected.astype("f4"), strict=True)

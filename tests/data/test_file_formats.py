@@ -39,11 +39,11 @@ def test_same_data_however_saved(
         key: laid_out(values, *layout).astype(dtype, order=order)
         for key, values, layout in zip(keys, pair, layouts, strict=True)
     }
-    source = opened(save(folder, name, **arrays))
-    assert_holds(source, *pair)
+    dataset = opened(save(folder, name, **arrays))
+    assert_holds(dataset, *pair)
     plain = save(folder / "plain", a=pair[0].astype("f4"), u=pair[1].astype("f4"))
     reference = opened(plain, axes="ncxy"[: 2 + len(grid)])
-    assert source.info.fingerprint == reference.info.fingerprint
+    assert dataset.info.fingerprint == reference.info.fingerprint
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
@@ -52,8 +52,8 @@ def test_named_axes_in_any_order(tmp_path_factory, name, letters):
     values = noise(6, 3, 2, 8, 12)
     stored = values.transpose(["ntcxy".index(letter) for letter in letters])
     path = save(tmp_path_factory.mktemp("saved"), name, u=stored)
-    source = opened(path, axes="".join(letters), times=(1, -1), periodic=True)
-    assert_holds(source, values[:, 1, :, ::2, ::2], values[:, 2, :, ::2, ::2], resolution=4)
+    dataset = opened(path, axes="".join(letters), times=(1, -1), periodic=True)
+    assert_holds(dataset, values[:, 1, :, ::2, ::2], values[:, 2, :, ::2, ::2], resolution=4)
 
 
 def test_nested_groups(tmp_path):

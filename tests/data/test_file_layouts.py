@@ -68,9 +68,9 @@ def test_neuraloperator_burgers(shared):
 def test_neuraloperator_darcy(shared):
     paths = [shared / "samples" / f"darcy_{part}_16.pt" for part in ("train", "test")]
     files = [torch.load(path, weights_only=True) for path in paths]
-    source = opened(paths[0], test_data=paths[1])
-    assert_holds(source, *(np.concatenate([file[key] for file in files])[:, None] for key in "xy"))
-    assert (source.train_size, source.test_size, source.info.periodic) == (1000, 50, False)
+    dataset = opened(paths[0], test_data=paths[1])
+    assert_holds(dataset, *(np.concatenate([file[key] for file in files])[:, None] for key in "xy"))
+    assert (dataset.train_size, dataset.test_size, dataset.info.periodic) == (1000, 50, False)
 
 
 @pytest.mark.parametrize("form", ["vectors", "mesh", "mesh in every row"])

@@ -35,10 +35,10 @@ def pair(rows, *grid, seed=0):
 )
 def test_first_rows_train_and_last_rows_test(tmp_path, rows, given_sizes, sizes):
     arrays = pair(rows, 8)
-    source = opened(save(tmp_path, **arrays), train_size=given_sizes[0], test_size=given_sizes[1])
-    assert (source.train_size, source.test_size) == sizes
+    dataset = opened(save(tmp_path, **arrays), train_size=given_sizes[0], test_size=given_sizes[1])
+    assert (dataset.train_size, dataset.test_size) == sizes
     chosen = np.r_[: sizes[0], rows - sizes[1] : rows]
-    assert_holds(source, arrays["a"][chosen], arrays["u"][chosen])
+    assert_holds(dataset, arrays["a"][chosen], arrays["u"][chosen])
 
 
 @pytest.mark.parametrize(
@@ -79,8 +79,8 @@ def test_training_rows_are_not_test_rows(tmp_path):
 def test_test_file_is_read_like_the_training_file(tmp_path):
     u = noise(10, 16, 8)
     train = save(tmp_path, u=u[:7], t=np.arange(8.0))
-    source = opened(train, test_data=save(tmp_path, "plain.h5", u=u[7:]))
-    assert_holds(source, u[:, None, :, 0], u[:, None, :, -1])
+    dataset = opened(train, test_data=save(tmp_path, "plain.h5", u=u[7:]))
+    assert_holds(dataset, u[:, None, :, 0], u[:, None, :, -1])
 
 
 def test_test_file_with_unequal_rows(tmp_path):
@@ -105,7 +105,7 @@ def test_test_file_that_differs(tmp_path, shape, message):
 )
 def test_files_on_two_grids_share_the_finest(tmp_path, grids, steps):
     files = [pair(5, *grid) for grid in grids]
-    source = opened(save(tmp_path, **files[0]), test_data=save(tmp_path, "plain.h5", **files[1]))
+    dataset = opened(save(tmp_path, **files[0]), test_data=save(tmp_path, "plain.h5", **files[1]))
     expected = [
         np.concatenate(
             [
@@ -115,9 +115,9 @@ def test_files_on_two_grids_share_the_finest(tmp_path, grids, steps):
         )
         for key in "au"
     ]
-    assert_holds(source, *expected)
-    assert "finest grid" in source.understood()[-1]
-    assert source.info.notes == (source.understood()[-1],)
+    assert_holds(dataset, *expected)
+    assert "finest grid" in dataset.understood()[-1]
+    assert dataset.info.notes == (dataset.understood()[-1],)
 
 
 @pytest.mark.parametrize(
@@ -132,8 +132,8 @@ def test_files_on_two_grids_share_the_finest(tmp_path, grids, steps):
     ],
 )
 def test_default_resolutions(tmp_path, grid, periodic, resolutions):
-    source = opened(save(tmp_path, **pair(2, *grid)), periodic=periodic)
-    assert source.default_resolutions() == resolutions
+    dataset = opened(save(tmp_path, **pair(2, *grid)), periodic=periodic)
+    assert dataset.default_resolutions() == resolutions
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
@@ -142,11 +142,11 @@ def test_striding_keeps_both_ends_whatever_the_blocks(tmp_path, name, monkeypatc
     path = save(tmp_path, name, **arrays)
     fingerprint = opened(path).info.fingerprint
     monkeypatch.setattr(fields, "BLOCK_VALUES", 3 * 21 * 21)
-    source = opened(path)
-    assert source.info.fingerprint == fingerprint
-    assert_holds(source, *(values[..., ::5, ::5] for values in arrays.values()), resolution=5)
+    dataset = opened(path)
+    assert dataset.info.fingerprint == fingerprint
+    assert_holds(dataset, *(values[..., ::5, ::5] for values in arrays.values()), resolution=5)
     with pytest.raises(InputError, match="cannot give resolution 7"):
-        source.read("train", 7)
+        dataset.read("train", 7)
 
 
 @given(key=st.sampled_from("au"), row=st.integers(0, 9), point=st.integers(0, 15))
@@ -198,20 +198,20 @@ def test_target_of_zero_norm(tmp_path):
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_changed_file_is_never_served(tmp_path, name):
     path = save(tmp_path, name, **pair(10, 16))
-    source, status = opened(path), path.stat()
+    dataset, status = opened(path), path.stat()
     save(tmp_path, name, **pair(10, 16, seed=5))
     os.utime(path, ns=(0, 0))
     with pytest.raises(InputError, match="has changed"):
-        source.read("train", 16)
+        dataset.read("train", 16)
 
     # Not even where the change leaves the file's size and date as they were.
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert_holds(opened(path), *pair(10, 16, seed=5).values())
     with pytest.raises(InputError, match="has changed"):
-        source.read("test", 8)
+        dataset.read("test", 8)
     path.unlink()
     with pytest.raises(InputError, match="has changed"):
-        source.prepare(("train",), print)
+        dataset.prepare(("train",), print)
 
 
 def test_worker_parses_each_array_once(tmp_path, monkeypatch):
@@ -228,12 +228,12 @@ def test_worker_parses_each_array_once(tmp_path, monkeypatch):
         return loadmat(file, variable_names=variable_names)
 
     monkeypatch.setattr(scipy.io, "loadmat", counting)
-    source = pickle.loads(sent)
-    for values in source.read("train", 64):
+    dataset = pickle.loads(sent)
+    for values in dataset.read("train", 64):
         assert values.flags.c_contiguous
         values[:] = 0
-    assert_holds(source, *arrays.values())
-    assert_holds(source, *(values[..., ::2] for values in arrays.values()), resolution=32)
+    assert_holds(dataset, *arrays.values())
+    assert_holds(dataset, *(values[..., ::2] for values in arrays.values()), resolution=32)
     assert loaded == ["a", "u"]
 
 
@@ -272,8 +272,8 @@ def test_little_memory_serves_coarse_grids_of_formats_read_in_parts(tmp_path, mo
 
 
 def test_what_was_understood(tmp_path):
-    source = opened(save(tmp_path, u=noise(10, 5, 16)))
-    assert source.understood() == [
+    dataset = opened(save(tmp_path, u=noise(10, 5, 16)))
+    assert dataset.understood() == [
         "Input: 'u' (10, 5, 16), axes ntx, time 0 of 0 to 4 (--input-key, --axes)",
         "Output: 'u' (10, 5, 16), axes ntx, time 4 of 0 to 4 (--output-key, --output-axes)",
         "Training rows: 8, rows 0 to 7 of the 10 in plain.npz (--train-size)",
@@ -283,5 +283,5 @@ def test_what_was_understood(tmp_path):
         "Times: from index 0 to index 4 (--times FIRST,LAST)",
         "Periodic: yes, with the right end left out (--no-periodic)",
     ]
-    assert source.info.title == "plain.npz"
-    assert tmp_path.name not in source.info.model_dump_json()
+    assert dataset.info.title == "plain.npz"
+    assert tmp_path.name not in dataset.info.model_dump_json()

@@ -4,7 +4,7 @@ from neuralop.models import FNO
 from torch.nn import functional
 
 from opbench import Task
-from opbench.training.model import weights_of
+from opbench.training.state.saving import weights_of
 from opbench_baselines import fno, fno_modern
 from opbench_baselines.layers.spectra import inverse_real_fft
 

@@ -40,7 +40,7 @@ def test_ridge_does_not_fit_noise():
 
 @pytest.mark.parametrize(("suite", "low", "high"), [("burgers", 0.3, 0.42), ("kdv", 8e-4, 16e-4)])
 def test_scores_as_expected_on_the_papers_suites(suite, low, high):
-    source = SUITES[suite].source(train_size=100, test_size=40)
+    source = SUITES[suite].dataset(train_size=100, test_size=40)
     source.prepare(("train", "test"), lambda *_: None)
     model = fitted(Task((256,)), *map(torch.from_numpy, source.read("train", 256)))
     inputs, targets = map(torch.from_numpy, source.read("test", 256))

@@ -82,7 +82,6 @@ def record(name="mcno", resolution=256, seed=0, error=0.01, operator=None, score
         "operator": OperatorInfo(**info | (operator or {})),
         "resolution": resolution,
         "seed": seed,
-        "harness": "abc",
         "status": "ok",
         "environment": {"device": "Test CPU", "torch": "2.11"},
         "command": ("opbench", "run", "--suite", shared.suite),

@@ -2,15 +2,22 @@
 
 import functools
 import json
+import math
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import h5py
 import pytest
+import safetensors.torch
 import torch
-from studies import TINY, edit, only_record, records
+from studies import TINY, edit, error_of, only_record, records
 
 import opbench
-from opbench.study.executors import local
+from opbench.store.identity import TOLERANCE
+from opbench.study.executors.local import Local
 
 CONFIGURED = """
 import functools, json
@@ -56,13 +63,142 @@ def test_editing_a_file_that_the_model_reads_retrains_it(trained, how):
     before = only_record().scores.mean()
     assert trained("mine.py:Net") == []
     edit("gain.txt", "1", "3")
-    with pytest.raises(opbench.InputError, match=r"^gain\.txt changed"):
+    with pytest.raises(opbench.InputError, match="does not reproduce the trained model"):
         opbench.load("out")
     assert trained("mine.py:Net")
     assert only_record().scores.mean() != before
     edit("gain.txt", "3", "1")
     assert trained("mine.py:Net") == []
     assert only_record().scores.mean() == before
+
+
+def write_hdf5(value):
+    with h5py.File("gain.h5", "w") as file:
+        file["gain"] = value
+
+
+@pytest.mark.parametrize(
+    ("read", "write"),
+    [
+        (
+            "float(__import__('os').environ['GAIN'])",
+            lambda value: os.environ.update(GAIN=str(value)),
+        ),
+        ("float(__import__('h5py').File('gain.h5')['gain'][()])", write_hdf5),
+        (
+            "float(__import__('safetensors.torch').torch.load_file('gain.st')['gain'])",
+            lambda value: safetensors.torch.save_file({"gain": torch.tensor(value)}, "gain.st"),
+        ),
+        (
+            "float(np.loadtxt('../gain.txt'))",
+            lambda value: Path("../gain.txt").write_text(str(value)),
+        ),
+    ],
+    ids=["environment", "HDF5", "safetensors", "outside the folder"],
+)
+def test_a_setting_retrains_however_it_is_read(trained, monkeypatch, read, write):
+    monkeypatch.setenv("GAIN", "")
+    Path("inside").mkdir()
+    monkeypatch.chdir("inside")
+    write_model(read=read)
+    counts = []
+    for value in (1.0, 1.0, 1.01):
+        write(value)
+        counts.append(len(trained("mine.py:Net", data="../waves.npz")))
+    assert counts == [1, 0, 1]
+
+
+HIDDEN = """
+import json, os, torch
+from torch import nn
+
+def setting():
+    return json.load(open("setting.json"))
+
+class Fitted(nn.Conv1d):
+    def __init__(self, task):
+        super().__init__(1, 1, 1)
+    def fit_training_rows(self, inputs, targets):
+        self.scale = setting() * targets.std()
+    def forward(self, inputs):
+        return super().forward(inputs) * self.scale
+
+class NeedsManyRows(Fitted):
+    def fit_training_rows(self, inputs, targets):
+        self.scale = setting() * targets[45].std()
+
+class Gated(nn.Module):
+    def __init__(self, task):
+        super().__init__()
+        self.main, self.gate = nn.Conv1d(1, 1, 1), nn.Parameter(torch.zeros(()))
+    def forward(self, inputs):
+        return self.main(inputs) + self.gate * torch.sin(setting() * inputs)
+
+class Dropping(nn.Conv1d):
+    def __init__(self, task):
+        super().__init__(1, 1, 1)
+    def forward(self, inputs):
+        return super().forward(nn.functional.dropout(inputs, setting() / 10, self.training))
+
+class WarmingUp(nn.Conv1d):
+    def __init__(self, task):
+        super().__init__(1, 1, 1)
+        self.warm_up_steps = 100 * setting()
+
+def wide(task):
+    return nn.Sequential(nn.Conv1d(1, setting(), 1), nn.Conv1d(setting(), 1, 1))
+"""
+
+
+@pytest.mark.parametrize(
+    "name", ["Fitted", "NeedsManyRows", "Gated", "Dropping", "WarmingUp", "wide"]
+)
+def test_a_setting_retrains_wherever_it_acts(trained, name):
+    Path("hidden.py").write_text(HIDDEN)
+    counts = []
+    for value in (1, 1, 3):
+        Path("setting.json").write_text(str(value))
+        counts.append(len(trained(f"hidden.py:{name}")))
+    assert (counts, only_record().status) == ([1, 0, 1], "ok")
+
+
+def test_a_model_that_the_seed_does_not_decide_is_never_reused_and_still_loads(trained, capsys):
+    write_model(
+        in_build="self.noise = np.random.default_rng().random(1)", in_forward="self.noise[0]"
+    )
+    assert [len(trained("mine.py:Net")) for _ in range(2)] == [1, 1]
+    assert "two probes of it with one seed do not agree" in capsys.readouterr().out
+    assert error_of(opbench.load("out")) == pytest.approx(only_record().scores.mean())
+
+
+def test_a_probe_survives_another_processors_rounding(project):
+    Path("wrapped.py").write_text(
+        "from opbench_baselines.fno_modern import build as fno\n"
+        "from opbench_baselines.galerkin import build as galerkin\n"
+        "from opbench_baselines.unet import build as unet\n"
+    )
+    models = "net.py:build,wrapped.py:fno,wrapped.py:galerkin,wrapped.py:unet"
+    options = {**TINY, "models": models, "epochs": 1}
+    opbench.run(**options)
+    older = {
+        "ATEN_CPU_CAPABILITY": "default",
+        "MKL_CBWR": "COMPATIBLE",
+        "ONEDNN_MAX_CPU_ISA": "SSE41",
+    }
+    script = f"import opbench; opbench.run(**{options | {'out': 'other'}})"
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | older, check=True, capture_output=True
+    )
+    distances = []
+    for cell, record in records().items():
+        here, there = record.fingerprint.probe, records("other")[cell].fingerprint.probe
+        assert (here.shapes, here.settings) == (there.shapes, there.settings)
+        distances += [
+            math.dist(each, there.numbers[name]) / each[0]
+            for name, each in here.numbers.items()
+            if each[0]
+        ]
+    assert 0 < max(distances) < TOLERANCE / 10
 
 
 @pytest.mark.parametrize(
@@ -102,8 +238,9 @@ def test_a_file_outside_the_project_is_tracked_and_may_move_with_it(trained, mon
         "Path('log.txt').open('a').write('built'); Path('log.txt').read_text()",
         "np.load('cache.npy') if Path('cache.npy').exists() else np.save('cache.npy', [1])",
         "Path('/proc/uptime').exists() and Path('/proc/uptime').read_text()",
+        "self.process, self.place = __import__('os').getpid(), str(Path.cwd())",
     ],
-    ids=["log", "cache", "kernel"],
+    ids=["log", "cache", "kernel", "process"],
 )
 def test_what_the_model_writes_or_the_system_changes_does_not_retrain_it(trained, in_build):
     write_model(in_build=in_build)
@@ -112,29 +249,33 @@ def test_what_the_model_writes_or_the_system_changes_does_not_retrain_it(trained
     assert trained("mine.py:Net") == []
 
 
-def test_a_row_that_was_not_asked_for_leaves_the_table_when_its_file_changes(trained):
+def test_a_row_that_was_not_asked_for_is_marked_when_its_file_changes(trained):
     write_model()
     trained("mine.py:Net,linear")
     trained("linear")
     assert len(records()) == 2
     edit("gain.txt", "1", "3")
     trained("linear")
-    assert only_record().operator.name == "linear"
+    assert records()["mine.py:Net", 16, 0].outdated == "its output changed"
 
 
-def test_an_edit_during_the_command_fails_the_runs_that_would_see_it(trained, monkeypatch, capsys):
+@pytest.mark.parametrize(("name", "what"), [("gain.txt", "its output"), ("mine.py", "mine.py")])
+def test_an_edit_during_the_command_fails_the_runs_that_would_see_it(
+    trained, monkeypatch, capsys, name, what
+):
     write_model()
-    perform = local.perform
+    train = Local.train
 
-    def perform_and_edit(*arguments, **options):
-        perform(*arguments, **options)
-        edit("gain.txt", "1", "3")
+    def train_and_edit(*arguments):
+        for ended in train(*arguments):
+            edit(name, "1", "3")
+            yield ended
 
-    monkeypatch.setattr(local, "perform", perform_and_edit)
+    monkeypatch.setattr(Local, "train", train_and_edit)
     trained("mine.py:Net", seeds=[0, 1])
     first, second = (records()["mine.py:Net", 16, seed] for seed in (0, 1))
     assert (first.status, second.status) == ("ok", "failed")
-    assert second.reason.startswith("gain.txt changed after the command began")
+    assert second.reason.startswith(f"{what} changed after the command began")
     assert "Traceback" not in capsys.readouterr().err
 
 
@@ -182,7 +323,7 @@ def test_a_row_with_a_file_for_each_resolution_keeps_the_columns_not_asked_for(t
     assert trained("mine.py:Net", seeds=[0, 1]) == [("mine.py:Net", 16, 1)]
     assert len(records()) == 3
     trained("mine.py:Net", resolutions=[8], dry_run=True)
-    assert "because its operator now also reads basis8.txt" in capsys.readouterr().out
+    assert "out of date" not in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("how", [{"at_import": "gain()"}, {}], ids=["on import", "in forward"])
@@ -196,5 +337,5 @@ def test_loading_from_another_folder_refuses_its_file_of_the_same_name(trained, 
     monkeypatch.chdir("other")
     assert torch.equal(opbench.load("../out", "../mine.py:Net")(inputs), expected)
     edit("gain.txt", "1", "3")
-    with pytest.raises(opbench.InputError, match=r"reads other/gain\.txt, which it was not"):
+    with pytest.raises(opbench.InputError, match="does not reproduce the trained model"):
         opbench.load("../out")

@@ -6,11 +6,15 @@ from typing import Literal
 import pytest
 import torch
 from pydantic import PositiveInt
+from studies import TINY, only_record
 
 import opbench
-from opbench.config import parse_request
+from opbench.config import parse_config
 from opbench.options import arguments_for, parameters_of, parse_option
-from opbench.study.problem import setting_for
+from opbench.store import folder
+from opbench.store.records import write_record
+from opbench.study.problem import problem_of
+from opbench.training.recipe import Recipe
 
 NINE_ROWS = {"train_size": 9, "test_size": 9, "resolutions": 32}
 
@@ -48,6 +52,12 @@ NINE_ROWS = {"train_size": 9, "test_size": 9, "resolutions": 32}
         ({"device": "tpu"}, "unknown device"),
         ({"input_key": "a"}, "--input-key needs --data"),
         ({"partition": "gpu"}, "--partition needs --slurm"),
+        ({"account": "lab"}, "--account needs --slurm"),
+        ({"memory": "lots"}, "--memory should be a size such as 16G"),
+        ({"debug": True, "jobs": 2}, "--debug runs in this process"),
+        ({"transfer": 300}, "cannot give resolution 300"),
+        ({"models": "mcno,absent.py:build"}, "no such file: absent.py"),
+        ({"set": {"mcno.samples": print}}, "should be a number, text"),
         ({"validate": True, "train_size": 9}, "10 or more"),
         ({"suite": "darcy", "data": "waves.npz", **NINE_ROWS}, "is 2-D"),
         ({"out": "net.py/results"}, "a file is in its way"),
@@ -65,13 +75,13 @@ def test_bad_input_gets_one_line_and_writes_nothing(project, options, message):
     [("burgers", (256, 512, 1024, 2048, 4096, 8192)), ("kdv", (128, 256, 512, 1024))],
 )
 def test_with_no_options_it_is_the_papers_protocol(suite, resolutions):
-    setting = setting_for(parse_request({"suite": suite}))
-    protocol, recipe = setting.protocol, setting.protocol.recipe
-    assert (setting.resolutions, setting.folder) == (resolutions, Path("results", suite))
+    problem = problem_of(parse_config({"suite": suite}))
+    protocol, recipe = problem.protocol, problem.protocol.recipe
+    assert (problem.resolutions, problem.folder) == (resolutions, Path("results", suite))
     assert (protocol.train_size, protocol.test_size, protocol.cuts) == (1000, 100, ())
     assert (recipe.epochs, recipe.batch_size, recipe.weight_decay) == (500, 20, 1e-4)
     assert not recipe.normalise
-    quick = setting_for(parse_request({"suite": suite, "preset": "quick"}))
+    quick = problem_of(parse_config({"suite": suite, "preset": "quick"}))
     assert quick.folder == Path("results", f"{suite}-quick")
     assert "epochs instead of 500" in quick.protocol.cuts[0]
 
@@ -85,11 +95,46 @@ def test_a_dry_run_lists_the_runs_cheapest_first_and_writes_nothing(project):
 
 def test_the_recorded_command_spells_the_request():
     options = {"suite": "kdv", "models": {"a": "mcno"}, "seeds": [0, 1], "set": {"a.samples": 5}}
-    request = parse_request(options | {"validate": True, "normalise": False, "jobs": 2})
-    assert " ".join(request.command()) == (
-        "opbench run --suite kdv --models a=mcno --seeds 0,1 --validate --no-normalise "
-        "--set a.samples=5"
+    config = parse_config(options | {"validate": True, "normalise": False, "jobs": 2})
+    assert " ".join(config.command()) == (
+        "opbench run --suite kdv --validate --models a=mcno --seeds 0,1 --set a.samples=5 "
+        "--no-normalise"
     )
+
+
+def test_a_new_recipe_field_moves_no_name_while_it_is_at_its_default():
+    class Later(Recipe):
+        clip: float | None = None
+
+    assert Later().identity() == Recipe().identity() == Recipe().model_dump()
+    assert Later(clip=1).identity() == Recipe().identity() | {"clip": 1}
+
+
+def test_a_folder_keeps_the_name_that_the_release_gave_it():
+    config = parse_config({"suite": "kdv", "epochs": 3, "train_size": 25, "test_size": 3})
+    assert problem_of(config).folder == Path("results/kdv-3epochs-25rows-0c88d6")
+
+
+def test_the_plan_shows_the_transfer_grids(project, capsys):
+    for transfer in (None, "none"):
+        opbench.run("darcy", models="linear", resolutions=22, transfer=transfer, dry_run=True)
+        shown = "also scored on 43 x 43, 85 x 85, 141 x 141, 211 x 211" in capsys.readouterr().out
+        assert shown == (transfer is None)
+
+
+def test_planning_compares_each_run_with_few_records(project, monkeypatch):
+    options = {**TINY, "models": "linear"}
+    opbench.run(**options)
+    record, seeds = only_record(), 300
+    for seed in range(1, seeds):
+        write_record(Path(f"out/records/linear-s16-seed{seed}.json"), record.replaced(seed=seed))
+    calls, settings_of = [], folder.settings_of
+    monkeypatch.setattr(
+        folder, "settings_of", lambda *given: calls.append(1) or settings_of(*given)
+    )
+    monkeypatch.setattr(folder, "can_reuse", lambda *_: calls.append(1) or True)
+    assert len(opbench.run(**options, seeds=range(seeds), dry_run=True)) == seeds
+    assert seeds <= len(calls) < 10 * seeds
 
 
 def typed(
@@ -124,5 +169,5 @@ def typed(
 )
 def test_options_reach_the_operator_with_their_declared_types(option, text, value):
     stored = parse_option(parameters_of(typed)[option], text, option)
-    found = arguments_for(typed, {option: stored})[option]
+    found = arguments_for(parameters_of(typed), {option: stored})[option]
     assert (found, type(found)) == (value, type(value))

@@ -10,10 +10,9 @@ import torch
 from studies import TINY, only_record, records, waves, weights
 
 import opbench
-from opbench.api import carry_out, run_request
+from opbench.api import carry_out, run_config
 from opbench.data.cache import GeneratedDataset
-from opbench.training import timing
-from opbench.training.devices import use_full_precision
+from opbench.report.results import load_results
 
 pytestmark = pytest.mark.usefixtures("project")
 SMALL_SUITE = {"epochs": 1, "train_size": 20, "test_size": 4, "out": "out"}
@@ -31,7 +30,7 @@ def test_loaded_weights_give_the_tables_number(model, normalise):
     assert pd.read_csv("out/results.csv").test_rel_l2[0] == pytest.approx(table.test_rel_l2[0])
 
 
-def test_the_record_holds_the_curve_times_and_real_parameter_count():
+def test_the_record_holds_the_curve_times_and_real_parameter_count(patient):
     opbench.run(models="net.py:build", **TINY)
     record = only_record()
     assert len(record.train_curve) == 3
@@ -43,7 +42,7 @@ def test_the_record_holds_the_curve_times_and_real_parameter_count():
     assert record.environment["torch"] == metadata.version("torch")
 
 
-def test_a_lone_epochs_time_is_given_and_marked():
+def test_a_lone_epochs_time_is_given_and_marked(patient):
     opbench.run(models="net.py:build", **{**TINY, "epochs": 1})
     assert only_record().timing.includes_warm_up
     assert only_record().timing.epoch_seconds > 0
@@ -70,12 +69,12 @@ def test_validation_scores_the_last_tenth_of_the_training_rows_and_trains_withou
 def test_validation_never_touches_a_suites_test_rows(monkeypatch):
     parts, read, prepare = set(), GeneratedDataset.read, GeneratedDataset.prepare
     monkeypatch.setattr(
-        GeneratedDataset, "read", lambda s, part, r: parts.add(part) or read(s, part, r)
+        GeneratedDataset, "read", lambda s, part, *r: parts.add(part) or read(s, part, *r)
     )
     monkeypatch.setattr(
         GeneratedDataset, "prepare", lambda s, p, on: parts.update(p) or prepare(s, p, on)
     )
-    opbench.run("kdv", models="linear", resolutions=128, validate=True, **SMALL_SUITE)
+    opbench.run("kdv", models="linear", resolutions=128, validate=True, debug=True, **SMALL_SUITE)
     assert parts == {"train"}
     assert len(only_record().scores.rel_l2) == 2
 
@@ -88,13 +87,30 @@ def test_transfer_is_scored_without_retraining_or_says_why_not():
     assert all(isinstance(reason, str) for reason in deeponet.transfer.values())
 
 
+def test_a_grid_that_is_asked_for_later_is_scored_from_the_weights(trained):
+    trained("net.py:build", transfer="none")
+    assert only_record().scores.transfer == {}
+    assert trained("net.py:build", transfer=[8, 32]) == []
+    trained("net.py:build", transfer=[8, 32], out="straight")
+    assert only_record().scores == only_record("straight").scores
+
+
+def test_two_sweeps_with_other_settings_are_two_curves():
+    options = {**TINY, "models": "net.py:build"}
+    for rate, widths in [(0.01, [2, 3]), (0.02, [4, 5])]:
+        opbench.sweep(param={"net.width": widths}, set={"net.learning_rate": rate}, **options)
+    curves = {sweep.label: len(sweep.rows) for sweep in load_results(Path("out")).sweeps}
+    assert curves == {"net (learning_rate=0.01)": 2, "net (learning_rate=0.02)": 2}
+    assert Path("out/table-sweep.tex").read_text().count("\\caption") == 2
+
+
 def test_each_kind_of_failure_is_recorded_and_the_others_go_on(capsys):
     faults = ["nan", "raise", "memory", "none"]
     options = {
         "models": [f"{fault}=net.py:build" for fault in faults],
         "set": {f"{fault}.fault": fault for fault in faults},
     }
-    _, succeeded = carry_out(run_request(options | TINY))
+    _, succeeded = carry_out(run_config(options | TINY))
     found = {name: (each.status, each.reason) for (name, _, _), each in records().items()}
     assert found == {
         "nan": ("diverged", "the loss was nan in epoch 1"),
@@ -127,7 +143,7 @@ def test_a_broken_file_fails_its_own_runs_alone(source, reason):
 def test_a_grid_that_an_operator_cannot_take_is_skipped_before_training(capsys):
     np.savez("odd.npz", **waves(size=24))
     options = {**TINY, "data": "odd.npz", "resolutions": 24}
-    _, succeeded = carry_out(run_request({"models": "mwt,mgno,linear"} | options))
+    _, succeeded = carry_out(run_config({"models": "mwt,mgno,linear"} | options))
     assert succeeded
     for name in ("mwt", "mgno"):
         assert records()[name, 24, 0].status == "skipped"
@@ -196,7 +212,7 @@ def test_time_measures_again_without_the_data_and_keeps_the_errors():
     assert after.scores == before.scores
 
 
-def test_asking_for_the_other_engine_times_again_without_training():
+def test_asking_for_the_other_engine_times_again_without_training(patient):
     opbench.run(models="net.py:build", **TINY)
     before = only_record()
     opbench.run(models="net.py:build", engine="eager", **TINY)
@@ -211,7 +227,8 @@ def test_load_asks_for_what_is_ambiguous_and_refuses_edited_code():
     Path("net.py").write_text(Path("net.py").read_text().replace("tanh", "sin"))
     with pytest.raises(opbench.InputError, match=r"net\.py changed"):
         opbench.load("out", seed=1)
-    assert not opbench.load("out", seed=1, build="net.py:build").training
+    with pytest.warns(UserWarning, match="does not reproduce the trained model"):
+        assert not opbench.load("out", seed=1, build="net.py:build").training
 
 
 @pytest.mark.parametrize(
@@ -233,14 +250,14 @@ class Net(torch.nn.Conv1d):
         return super().forward(inputs)
 """)
     assert list(opbench.run(models="quick.py:Net", **TINY).status) == ["ok"]
-    use_full_precision()
 
 
-def test_a_fault_in_timing_does_not_cost_the_trained_run(monkeypatch, capsys):
-    monkeypatch.setattr(timing, "_peak_memory", lambda *_: 1 / 0)
+def test_a_fault_in_timing_does_not_cost_the_trained_run(patient, capsys):
+    broken = "import opbench.training.timing as timing; timing._peak_memory = lambda *_: 1 / 0"
+    Path("net.py").write_text(Path("net.py").read_text() + broken)
     opbench.run(models="net.py:build", **TINY)
     assert (only_record().status, only_record().timing) == ("ok", None)
-    assert "could not be timed: ZeroDivisionError" in capsys.readouterr().out
+    assert "has no time: ZeroDivisionError" in capsys.readouterr().out
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -25,7 +25,7 @@ class Noise(Generator):
 
 
 @pytest.fixture
-def source(tmp_path, monkeypatch):
+def dataset(tmp_path, monkeypatch):
     monkeypatch.setenv("OPBENCH_CACHE", str(tmp_path))
     generator = Noise(version=1, points=16)
     return GeneratedDataset(
@@ -51,42 +51,42 @@ def ignore(done, total):
     pass
 
 
-def test_read_gives_the_generators_rows_strided(source):
-    expected = source.generator.generate(row_streams("noise", "train", range(10)))
-    for values, full in zip(source.read("train", 8), expected, strict=True):
+def test_read_gives_the_generators_rows_strided(dataset):
+    expected = dataset.generator.generate(row_streams("noise", "train", range(10)))
+    for values, full in zip(dataset.read("train", 8), expected, strict=True):
         assert values.flags.c_contiguous and values.flags.writeable and values.flags.owndata
         np.testing.assert_array_equal(values, full[:, None, ::2].astype("float32"), strict=True)
 
 
-def test_rows_do_not_depend_on_the_sizes_and_are_all_different(source):
-    train, test = (source.read(part, 16).inputs for part in ("train", "test"))
-    shutil.rmtree(source.folder)
-    smaller = replace(source, train_size=5, test_size=2)
+def test_rows_do_not_depend_on_the_sizes_and_are_all_different(dataset):
+    train, test = (dataset.read(part, 16).inputs for part in ("train", "test"))
+    shutil.rmtree(dataset.folder)
+    smaller = replace(dataset, train_size=5, test_size=2)
     np.testing.assert_array_equal(smaller.read("test", 16).inputs, test[:2])
     np.testing.assert_array_equal(smaller.read("train", 16).inputs, train[:5])
-    assert smaller.info.fingerprint == source.info.fingerprint
+    assert smaller.info.fingerprint == dataset.info.fingerprint
     assert len(np.unique(np.concatenate([train, test]), axis=0)) == 13
 
 
-def test_preparing_the_training_rows_leaves_the_test_rows_alone(source, generated):
+def test_preparing_the_training_rows_leaves_the_test_rows_alone(dataset, generated):
     progress = []
-    source.prepare(("train",), lambda *counts: progress.append(counts))
-    source.read("train", 16)
+    dataset.prepare(("train",), lambda *counts: progress.append(counts))
+    dataset.read("train", 16)
     assert generated == [("train", 0), ("train", 4), ("train", 8)]
     assert progress == [(0, 10), (4, 10), (8, 10), (10, 10)]
 
 
-def test_an_interrupted_preparation_goes_on_where_it_stopped(source, generated):
+def test_an_interrupted_preparation_goes_on_where_it_stopped(dataset, generated):
     def interrupt(done, total):
         if done == 8:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        source.prepare(("train", "test"), interrupt)
+        dataset.prepare(("train", "test"), interrupt)
     generated.clear()
-    leftover = source.folder / ".train-000008-000011.chunk.0123abcd.partial"
+    leftover = dataset.folder / ".train-000008-000011.chunk.0123abcd.partial"
     leftover.touch()
-    source.prepare(("train", "test"), ignore)
+    dataset.prepare(("train", "test"), ignore)
     assert generated == [("train", 8), ("test", 0)]
     assert not leftover.exists()
 
@@ -102,66 +102,66 @@ def test_an_interrupted_preparation_goes_on_where_it_stopped(source, generated):
     ],
     ids=["emptied", "truncated", "flipped", "zeroed", "swapped"],
 )
-def test_a_damaged_chunk_is_generated_again(source, generated, damage):
-    before = source.read("train", 16)
-    first, second, _ = sorted(source.folder.glob("*.chunk"))
+def test_a_damaged_chunk_is_generated_again(dataset, generated, damage):
+    before = dataset.read("train", 16)
+    first, second, _ = sorted(dataset.folder.glob("*.chunk"))
     second.write_bytes(damage(second.read_bytes(), first.read_bytes()))
     generated.clear()
     for _ in range(2):
-        np.testing.assert_array_equal(source.read("train", 16), before)
+        np.testing.assert_array_equal(dataset.read("train", 16), before)
     assert generated == [("train", 4)]
 
 
-def test_readers_side_by_side_generate_each_chunk_once(source, generated):
+def test_readers_side_by_side_generate_each_chunk_once(dataset, generated):
     with ThreadPoolExecutor(3) as pool:
-        first, *others = pool.map(lambda _: source.read("train", 16), range(3))
+        first, *others = pool.map(lambda _: dataset.read("train", 16), range(3))
     assert generated == [("train", 0), ("train", 4), ("train", 8)]
     np.testing.assert_array_equal(others, [first, first])
 
 
-def test_the_checks_join_the_recipe_and_not_the_fingerprint(source, tmp_path):
-    before = source.info
+def test_the_checks_join_the_recipe_and_not_the_fingerprint(dataset, tmp_path):
+    before = dataset.info
     assert "checks" not in before.recipe
     assert not list(tmp_path.iterdir())
-    source.prepare(("train",), ignore)
-    assert source.info.fingerprint == before.fingerprint
-    assert source.info.recipe == {**before.recipe, "checks": {"training_rows": 2, "drift": 0.25}}
+    dataset.prepare(("train",), ignore)
+    assert dataset.info.fingerprint == before.fingerprint
+    assert dataset.info.recipe == {**before.recipe, "checks": {"training_rows": 2, "drift": 0.25}}
 
 
 @pytest.mark.parametrize("old", ["0.25", "}"])
-def test_a_damaged_recipe_is_measured_again(source, old):
-    source.prepare(("train",), ignore)
-    path = source.folder / "recipe.json"
+def test_a_damaged_recipe_is_measured_again(dataset, old):
+    dataset.prepare(("train",), ignore)
+    path = dataset.folder / "recipe.json"
     path.write_text(path.read_text().replace(old, "0.5"))
-    assert "checks" not in source.info.recipe
-    source.prepare(("train",), ignore)
-    assert source.info.recipe["checks"]["drift"] == 0.25
+    assert "checks" not in dataset.info.recipe
+    dataset.prepare(("train",), ignore)
+    assert dataset.info.recipe["checks"]["drift"] == 0.25
 
 
 @pytest.mark.parametrize("change", [{"factor": 3.0}, {"version": 2}])
-def test_another_recipe_does_not_share_the_cache(source, generated, change):
-    other = replace(source, generator=replace(source.generator, **change))
-    source.read("test", 16)
+def test_another_recipe_does_not_share_the_cache(dataset, generated, change):
+    other = replace(dataset, generator=replace(dataset.generator, **change))
+    dataset.read("test", 16)
     other.read("test", 16)
-    assert other.info.fingerprint != source.info.fingerprint
+    assert other.info.fingerprint != dataset.info.fingerprint
     assert generated == [("test", 0)] * 2
 
 
-def test_values_that_are_not_finite_are_never_stored(source):
-    broken = replace(source, generator=replace(source.generator, factor=np.inf))
+def test_values_that_are_not_finite_are_never_stored(dataset):
+    broken = replace(dataset, generator=replace(dataset.generator, factor=np.inf))
     with pytest.raises(FloatingPointError):
         broken.read("test", 16)
     assert not list(broken.folder.glob("*.chunk"))
 
 
-def test_an_unusable_cache_folder_is_explained(source, tmp_path, monkeypatch):
+def test_an_unusable_cache_folder_is_explained(dataset, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("OPBENCH_CACHE", str(tmp_path / "file"))
     with pytest.raises(InputError, match="OPBENCH_CACHE"):
-        source.prepare(("train",), ignore)
+        dataset.prepare(("train",), ignore)
 
 
 @pytest.mark.parametrize("size", ["train_size", "test_size"])
-def test_too_many_rows_are_refused(source, size):
+def test_too_many_rows_are_refused(dataset, size):
     with pytest.raises(InputError, match="limit is 100000"):
-        replace(source, **{size: 10**9})
+        replace(dataset, **{size: 10**9})

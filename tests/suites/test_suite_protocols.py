@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from opbench.data.cache import row_streams
-from opbench.data.dataset import strides
 from opbench.suites import SUITES
 
 # A value and the deviation of the first test row's input, then of its target. If they change,
@@ -22,10 +21,10 @@ PINNED = [
 
 @pytest.mark.parametrize(("name", "quick", "fingerprint", "values"), PINNED)
 def test_a_fingerprint_stands_for_fixed_values(name, quick, fingerprint, values):
-    source = SUITES[name].source(train_size=1, test_size=1, quick=quick)
-    fields = source.generator.generate(row_streams(name, "test", range(1)))
+    dataset = SUITES[name].dataset(train_size=1, test_size=1, quick=quick)
+    fields = dataset.generator.generate(row_streams(name, "test", range(1)))
     found = [[field.flat[field.size // 3 + 10], field.std()] for field in fields]
-    assert source.info.fingerprint == fingerprint
+    assert dataset.info.fingerprint == fingerprint
     np.testing.assert_allclose(np.ravel(found), values, rtol=1e-6)
 
 
@@ -34,18 +33,20 @@ def test_a_fingerprint_stands_for_fixed_values(name, quick, fingerprint, values)
 def test_the_data_can_give_what_the_suite_asks_for(name, quick):
     suite = SUITES[name]
     protocol = suite.quick if quick else suite
-    source = suite.source(train_size=protocol.train_size, test_size=protocol.test_size, quick=quick)
-    assert set(protocol.resolutions) <= set(strides(source.info))
+    dataset = suite.dataset(
+        train_size=protocol.train_size, test_size=protocol.test_size, quick=quick
+    )
+    assert set(protocol.resolutions) <= set(dataset.resolutions())
     assert set(protocol.models) <= set(suite.models)
-    assert source.generator.equation == suite.equation
-    assert source.info.citations
-    assert pickle.loads(pickle.dumps(source)) == source
+    assert dataset.generator.equation == suite.equation
+    assert dataset.info.citations
+    assert pickle.loads(pickle.dumps(dataset)) == dataset
 
 
 def test_quick_darcy_is_solved_on_a_small_grid_and_says_so():
-    source = SUITES["darcy"].source(train_size=2, test_size=1, quick=True)
-    inputs, targets = source.read("train", 29)
-    assert "small grid" in source.info.notes[-1]
+    dataset = SUITES["darcy"].dataset(train_size=2, test_size=1, quick=True)
+    inputs, targets = dataset.read("train", 29)
+    assert "small grid" in dataset.info.notes[-1]
     assert inputs.shape == targets.shape == (2, 1, 29, 29)
     assert not targets[..., [0, -1], :].any() and not targets[..., [0, -1]].any()
     assert (targets[..., 1:-1, 1:-1] > 0).all()

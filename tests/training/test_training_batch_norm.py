@@ -1,19 +1,17 @@
 """A model is scored with batch norm statistics that belong to its final weights."""
 
-import pytest
 import torch
 from torch import nn
 
 from opbench import Task
-from opbench.objectives.metrics import mean_error
-from opbench.store.protocol import Recipe
+from opbench.objectives.direct import Direct
 from opbench.training import fit as loop
-from opbench.training.checkpoint import Position
 from opbench.training.engine.step import Step
-from opbench.training.model import Rows, build_model
+from opbench.training.model import build_model
+from opbench.training.recipe import Recipe
 
 INPUTS = 3 + torch.randn(40, 1, 16, generator=torch.Generator().manual_seed(0))
-ROWS = Rows(INPUTS, INPUTS.roll(1, -1))
+ROWS = {"inputs": INPUTS, "targets": INPUTS.roll(1, -1)}
 
 
 class Net(nn.Sequential):
@@ -27,31 +25,31 @@ class Net(nn.Sequential):
         return self
 
 
-def trained_model(folder, **options):
+def trained_model(**options):
     model = build_model(Net, Task((16,)), options, seed=0, normalise=False)
-    step, position = Step(model, ROWS, Recipe(epochs=7, learning_rate=0.05), "tuned"), Position()
-    scored = Rows(*(2 * each for each in ROWS))
-    loop.train(step, position, seed=0, scored=scored, checkpoint=folder / "c", on_progress=print)
-    assert position.test_curve[7] == pytest.approx(mean_error(model, scored), rel=1e-5)
+    step = Step(model, Direct(), ROWS, Recipe(epochs=7, learning_rate=0.05), "tuned")
+    scored = {name: 2 * each for name, each in ROWS.items()}
+    list(loop.fit(step, position := loop.Position(), seed=0, scored=scored))
+    assert list(position.test_curve) == [2]
     return model
 
 
-def test_statistics_are_those_of_the_training_rows_under_the_final_weights(tmp_path):
-    lift, _, norm, _ = trained_model(tmp_path).operator
+def test_statistics_are_those_of_the_training_rows_under_the_final_weights():
+    lift, _, norm, _ = trained_model().operator
     variance, mean = torch.var_mean(lift(INPUTS).detach(), dim=(0, 2))
     torch.testing.assert_close(norm.running_mean, mean)
     torch.testing.assert_close(norm.running_var, variance, rtol=0.01, atol=0)
     assert norm.momentum == 0.1
 
 
-def test_the_weights_are_trained_as_they_would_be_without_it(tmp_path, monkeypatch):
-    refreshed = trained_model(tmp_path)
+def test_the_weights_are_trained_as_they_would_be_without_it(monkeypatch):
+    refreshed = trained_model()
     monkeypatch.setattr(loop, "refresh_statistics", lambda *_: None)
-    stale = trained_model(tmp_path)
+    stale = trained_model()
     assert all(map(torch.equal, refreshed.parameters(), stale.parameters()))
     assert not torch.allclose(refreshed.operator[2].running_mean, stale.operator[2].running_mean)
 
 
-def test_a_frozen_norm_keeps_its_statistics(tmp_path):
-    norm = trained_model(tmp_path, frozen=True).operator[2]
+def test_a_frozen_norm_keeps_its_statistics():
+    norm = trained_model(frozen=True).operator[2]
     assert (norm.running_mean.tolist(), norm.running_var.tolist()) == ([0] * 3, [1] * 3)

@@ -8,18 +8,20 @@ import random
 
 import pytest
 import torch
+from studies import built_in
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opbench import Task
-from opbench.operators.registry import Operator
-from opbench.store.protocol import Recipe
-from opbench.training.checkpoint import Position, load_checkpoint, save_checkpoint
+from opbench.objectives.direct import Direct
+from opbench.training.checkpoint import load_checkpoint, save_checkpoint
 from opbench.training.engine.cuda_graphs import GraphStep
 from opbench.training.engine.step import Step
-from opbench.training.fit import train
-from opbench.training.model import Rows, build_model, weights_of
+from opbench.training.fit import Position, fit
+from opbench.training.model import build_model
+from opbench.training.recipe import Recipe
+from opbench.training.state.saving import weights_of
 
 RECIPE = Recipe(epochs=5, batch_size=4)
 
@@ -58,39 +60,40 @@ def record(action):
 def steps_of(build, **options):
     """A captured step and an eager one, on ten rows: two full batches and a short one."""
     inputs = torch.randn(10, 1, 32, generator=torch.Generator().manual_seed(0))
-    rows = Rows(inputs, inputs.roll(1, -1))
+    rows = {"inputs": inputs, "targets": inputs.roll(1, -1)}
     models = [build_model(build, Task((32,)), options, seed=0, normalise=True) for _ in range(2)]
-    return GraphStep(models[0], rows, RECIPE, record), Step(models[1], rows, RECIPE, "eager")
+    return GraphStep(models[0], Direct(), rows, RECIPE, record), Step(
+        models[1], Direct(), rows, RECIPE, "eager"
+    )
 
 
-def finish(step, path, position=None, on_progress=print):
+def finish(step, position=None, on_progress=print):
     position = position or Position()
-    step.prepare()
-    train(step, position, seed=0, scored=step.rows, checkpoint=path, on_progress=on_progress)
+    list(fit(step, position, seed=0, scored=step.rows, on_progress=on_progress))
     return position.train_curve
 
 
-@pytest.mark.parametrize("name", ["fno", "mcno", "wno", "mwt", "gno", "lno", "mgno"])
-def test_replays_follow_eager_training_across_rate_drops(tmp_path, name):
-    graph, eager = steps_of(Operator(name), **({} if name == "mwt" else {"width": 8}))
+@pytest.mark.parametrize("name", ["fno", "fno-modern", "mcno", "wno", "mwt", "gno", "lno", "mgno"])
+def test_replays_follow_eager_training_across_rate_drops(name):
+    graph, eager = steps_of(built_in(name), **({} if name == "mwt" else {"width": 8}))
     curves = []
     for step in (graph, eager):
         torch.manual_seed(1)
-        curves.append(finish(step, tmp_path / "checkpoint"))
+        curves.append(finish(step))
     assert (graph.engine, graph.fallback) == ("graph", None)
     assert curves[0] == pytest.approx(curves[1], rel=1e-3)
 
 
 def test_capturing_after_a_resume_keeps_weights_and_moments(tmp_path):
-    graph, eager = steps_of(Operator("fno"), width=4)
+    graph, eager = steps_of(built_in("fno"), width=4)
     position, path = Position(), tmp_path / "saved"
 
     def save_halfway(epoch):
         if epoch == 2:
             save_checkpoint(path, eager, position)
 
-    finish(eager, tmp_path / "unused", position, save_halfway)
-    finish(graph, tmp_path / "unused", load_checkpoint(path, graph))
+    finish(eager, position, save_halfway)
+    finish(graph, load_checkpoint(path, graph))
     assert graph.engine == "graph"
     torch.testing.assert_close(weights_of(graph.model), weights_of(eager.model))
 
@@ -106,20 +109,27 @@ class Uncapturable(nn.Conv1d):
             "reads": lambda: inputs.max().item(),
             "draws": lambda: 1 + 1e-9 * random.random(),
             "counts": lambda: self.calls,
+            "counts to a hundred": lambda: 1 + (self.calls > 100),
         }
         return super().forward(inputs) * factors[self.fault]()
 
 
 @pytest.mark.parametrize(
     ("fault", "reason"),
-    [("reads", "synchronizing"), ("draws", "random numbers on the host"), ("counts", "differs")],
+    [
+        ("reads", "synchronizing"),
+        ("draws", "random numbers on the host"),
+        ("counts", "differs"),
+        ("counts to a hundred", "changes values in Python"),
+    ],
 )
-def test_a_step_that_a_graph_would_get_wrong_runs_eagerly_and_says_why(tmp_path, fault, reason):
+def test_a_step_that_a_graph_would_get_wrong_runs_eagerly_and_says_why(fault, reason):
     graph, _ = steps_of(Uncapturable, fault=fault)
     before = weights_of(graph.model)
     graph.prepare()
     assert graph.engine == "eager"
     assert reason in graph.fallback
+    assert graph.model.operator.calls == 0
     torch.testing.assert_close(weights_of(graph.model), before, rtol=0, atol=0)
     graph(torch.arange(4))
     assert not torch.equal(graph.model.operator.weight, before["operator.weight"])

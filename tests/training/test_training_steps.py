@@ -4,64 +4,69 @@ import copy
 
 import pytest
 import torch
+from studies import built_in
 from torch import nn
 
 from opbench import Task
+from opbench.domain import Grid
 from opbench.objectives import metrics
-from opbench.operators.registry import Operator
-from opbench.store.protocol import Recipe
-from opbench.training.checkpoint import Position
-from opbench.training.devices import configured
-from opbench.training.engine import micro_batches as pieces
+from opbench.objectives.direct import Direct
+from opbench.training.engine import micro_batches
 from opbench.training.engine.counter import OperationCounter
 from opbench.training.engine.step import Step
-from opbench.training.fit import batches_of, train
-from opbench.training.model import Rows, build_model, random_state, weights_of
-
-CPU = torch.device("cpu")
+from opbench.training.fit import Position, batches_of, first_step, fit
+from opbench.training.model import build_model
+from opbench.training.randomness import random_state
+from opbench.training.recipe import Recipe
+from opbench.training.rehearsal import rehearse
+from opbench.training.schedules import rate_at
+from opbench.training.state.saving import weights_of
 
 
 def rows_of(count=30, size=32):
     generator = torch.Generator().manual_seed(0)
     inputs = torch.randn(count, 1, size, generator=generator)
-    return Rows(inputs, inputs.roll(1, -1) + inputs**2)
+    return {"inputs": inputs, "targets": inputs.roll(1, -1) + inputs**2}
 
 
 def model_of(build, size=32, **options):
     return build_model(build, Task((size,)), options, seed=0, normalise=False)
 
 
+def size_of(model, rows, batch_size):
+    return micro_batches.micro_batch_size(model, Direct(), rows, batch_size)
+
+
 @pytest.fixture
 def always_worth_splitting(monkeypatch):
-    monkeypatch.setattr(pieces, "MICRO_BATCH_BYTES", 1)
-    monkeypatch.setattr(pieces, "OVERHEAD", 1e9)
+    monkeypatch.setattr(micro_batches, "MICRO_BATCH_BYTES", 1)
+    monkeypatch.setattr(micro_batches, "OVERHEAD", 1e9)
 
 
 def test_the_rate_halves_every_hundred_epochs_and_shrinks_with_fewer():
-    rates = [Recipe().rate_at(epoch) for epoch in (0, 99, 100, 399, 400, 499)]
+    rates = [rate_at(Recipe(), epoch) for epoch in (0, 99, 100, 399, 400, 499)]
     assert rates == [1e-3, 1e-3, 5e-4, 1.25e-4, 6.25e-5, 6.25e-5]
-    assert [Recipe(epochs=50).rate_at(epoch) for epoch in (9, 10, 49)] == [1e-3, 5e-4, 6.25e-5]
+    assert [rate_at(Recipe(epochs=50), epoch) for epoch in (9, 10, 49)] == [1e-3, 5e-4, 6.25e-5]
 
 
 @pytest.mark.parametrize("engine", ["tuned", "eager"])
 @pytest.mark.parametrize("name", ["fno", "fno-modern", "mcno"])
-def test_training_equals_a_plain_loop_of_the_standard_recipe(
-    always_worth_splitting, tmp_path, name, engine
-):
+def test_training_equals_a_plain_loop_of_the_standard_recipe(always_worth_splitting, name, engine):
     rows, recipe = rows_of(), Recipe(epochs=5, weight_decay=0.05)
-    model, plain = (model_of(Operator(name), width=4) for _ in range(2))
+    model, plain = (model_of(built_in(name), width=4) for _ in range(2))
     start = weights_of(model)
-    step = Step(model, rows, recipe, engine)
-    assert step.piece == (1 if engine == "tuned" else 20)
-    train(step, Position(), seed=3, scored=rows, checkpoint=tmp_path / "c", on_progress=print)
+    traits = rehearse(model_of(built_in(name), width=4), Direct(), rows, recipe, 30)
+    step = first_step(model, Direct(), rows, recipe, engine, traits)
+    assert step.micro_batch == (1 if engine == "tuned" else 20)
+    list(fit(step, Position(), seed=3, scored=rows))
 
     adam = torch.optim.Adam(plain.parameters(), lr=1e-3, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.StepLR(adam, step_size=1, gamma=0.5)
     for epoch in range(5):
         for batch in batches_of(step, 3, epoch):
             adam.zero_grad()
-            difference = plain(rows.inputs[batch]) - rows.targets[batch]
-            (difference.norm(dim=-1) / rows.targets[batch].norm(dim=-1)).sum().backward()
+            difference = plain(rows["inputs"][batch]) - rows["targets"][batch]
+            (difference.norm(dim=-1) / rows["targets"][batch].norm(dim=-1)).sum().backward()
             adam.step()
         schedule.step()
     for key, expected in weights_of(plain).items():
@@ -69,7 +74,7 @@ def test_training_equals_a_plain_loop_of_the_standard_recipe(
 
 
 def test_each_epoch_visits_every_row_once_in_a_new_order():
-    step = Step(model_of(lambda task: nn.Conv1d(1, 1, 1)), rows_of(), Recipe(), "eager")
+    step = Step(model_of(lambda task: nn.Conv1d(1, 1, 1)), Direct(), rows_of(), Recipe(), "eager")
     first, second, other_seed = (
         torch.cat(batches_of(step, *key)) for key in [(0, 0), (0, 1), (1, 0)]
     )
@@ -88,6 +93,22 @@ class BatchMean(nn.Module):
         return hidden + self.gate * hidden.mean(0)
 
 
+class Counting(nn.Module):
+    calls = 0
+
+    def forward(self, hidden):
+        self.calls += 1
+        return hidden
+
+
+class StartsFromData(nn.Module):
+    scale = None
+
+    def forward(self, hidden):
+        self.scale = self.scale or float(hidden.detach().std())
+        return hidden / self.scale
+
+
 @pytest.mark.parametrize(
     ("layer", "size"),
     [
@@ -98,31 +119,31 @@ class BatchMean(nn.Module):
         (nn.InstanceNorm1d(4, track_running_stats=True), 20),
         (nn.Dropout(0.1), 20),
         (BatchMean(), 20),
+        (Counting(), 20),
+        (StartsFromData(), 20),
     ],
 )
 def test_batches_are_split_only_where_that_is_exact_and_the_probe_leaves_no_trace(
     always_worth_splitting, layer, size
 ):
     model = model_of(lambda task: nn.Sequential(nn.Conv1d(1, 4, 1), layer, nn.Conv1d(4, 1, 1)))
-    before, generators = copy.deepcopy(model.state_dict()), random_state(CPU)
-    assert pieces.micro_batch_size(model, rows_of(), 20) == size
+    before, generators = copy.deepcopy(model.state_dict()), random_state()
+    assert size_of(model, rows_of(), 20) == size
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert random_state(CPU) == generators
+    assert random_state() == generators
 
 
 def test_large_activations_are_split_and_large_weights_are_not():
     rows = rows_of(20, 4096)
-    assert pieces.micro_batch_size(model_of(Operator("fno"), 4096), rows, 20) < 10
-    assert (
-        pieces.micro_batch_size(model_of(lambda task: nn.Linear(4096, 4096), 4096), rows, 20) == 20
-    )
+    assert size_of(model_of(built_in("fno"), 4096), rows, 20) < 10
+    assert size_of(model_of(lambda task: nn.Linear(4096, 4096), 4096), rows, 20) == 20
 
 
 def test_metrics_have_their_exact_values_on_waves():
     angles = torch.arange(512, dtype=torch.float64) * 2 * torch.pi / 512
     targets = torch.sin(angles).expand(2, 1, -1)
     predictions = targets + 0.1 * torch.sin(4 * angles)
-    errors = metrics.row_errors(predictions, targets, periodic=True)
+    errors = metrics.row_errors(predictions, targets, Grid((512,), periodic=True))
     h1 = 0.1 * ((1 + (8 * torch.pi) ** 2) / (1 + (2 * torch.pi) ** 2)) ** 0.5
     found = {name: float(values[0]) for name, values in errors.items()}
     assert found == pytest.approx({"rel_l2": 0.1, "rel_h1": h1, "max_error": 0.1}, rel=1e-3)
@@ -131,20 +152,8 @@ def test_metrics_have_their_exact_values_on_waves():
     )
 
 
-def test_the_tally_counts_live_bytes_and_not_views():
+def test_the_counter_counts_live_bytes_and_not_views():
     with OperationCounter() as counter:
         for _ in range(3):
             torch.zeros(1000).view(10, 100).add_(1)
     assert (counter.allocated_bytes, counter.peak_bytes) == (12000, 4000)
-
-
-def test_tf32_is_off_during_a_run_whatever_the_caller_set(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    torch.set_float32_matmul_precision("high")
-    try:
-        with configured(CPU, tuned=False):
-            assert not torch.backends.cudnn.allow_tf32
-            assert torch.get_float32_matmul_precision() == "highest"
-        assert torch.get_float32_matmul_precision() == "high"
-    finally:
-        torch.set_float32_matmul_precision("highest")

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ...domain import SMALLEST_RESOLUTION
 from ...errors import InputError
-from ..dataset import SMALLEST_RESOLUTION
 from .keys import TIME_NAMES, base_name, long_axes
 from .readers import Array
 

@@ -1,4 +1,4 @@
-"""A user's files as a source: the split, the shared grid, and what was understood."""
+"""A user's files as a dataset: the split, the shared grid, and what was understood."""
 
 import math
 from collections.abc import Sequence
@@ -6,19 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from ...config import FileOptions
+from ...domain import Grid
 from ...errors import InputError
 from ...store.protocol import DataInfo
 from ...store.storage import digest
-from ..dataset import (
-    SMALLEST_RESOLUTION,
-    Dataset,
-    OnProgress,
-    Pairs,
-    Part,
-    grid_at,
-    stride_for,
-    strides,
-)
+from ..dataset import Dataset, OnProgress, Pairs, Part
 from .axes import choose_axes, size_of, starts_with
 from .fields import Field, forget_loaded
 from .keys import choose_arrays
@@ -28,20 +21,6 @@ from .survey import Survey, changed, name_row, survey
 DEFAULT_TEST_SIZE = 100
 # The fewest points along an axis at a default resolution, by the number of dimensions.
 COARSEST_DEFAULT = {1: 32, 2: 16}
-
-
-@dataclass(frozen=True)
-class FileOptions:
-    """How to read a user's data. None leaves a choice to the file and the defaults."""
-
-    data: Path
-    test_data: Path | None = None
-    input_key: str | None = None
-    output_key: str | None = None
-    axes: str | None = None
-    output_axes: str | None = None
-    times: tuple[int, int] | None = None
-    periodic: bool | None = None
 
 
 class Layout(NamedTuple):
@@ -71,9 +50,17 @@ class FileDataset(Dataset):
         """How the files were read, with the option that changes each choice."""
         return list(self.lines)
 
+    def resolutions(self) -> list[int]:
+        """Without those at which a target vanishes."""
+        return [
+            resolution
+            for resolution, stride in self.info.domain.strides().items()
+            if not any(stride in targets.zero_rows for _, targets in self.surveys.values())
+        ]
+
     def default_resolutions(self) -> tuple[int, ...]:
         """The data's own resolution and some coarser ones, ascending."""
-        grid, possible = self.info.grid, strides(self.info)
+        grid, possible = self.info.grid, self.info.domain.strides()
         coarsest = min(grid) / COARSEST_DEFAULT[len(grid)]
         wanted = [1]
         while 2 * wanted[-1] in possible.values():
@@ -85,13 +72,16 @@ class FileDataset(Dataset):
             resolution
             for resolution, stride in possible.items()
             if stride in wanted
-            and (stride == 1 or min(grid_at(self.info, resolution)) >= COARSEST_DEFAULT[len(grid)])
-            and not any(stride in targets.zero_rows for _, targets in self.surveys.values())
+            and resolution in self.resolutions()
+            and (
+                stride == 1
+                or min(self.info.domain.strided(stride).shape) >= COARSEST_DEFAULT[len(grid)]
+            )
         )
 
     def check_resolution(self, resolution: int) -> None:
         """Refuse a resolution that striding cannot give, or at which a target vanishes."""
-        stride = stride_for(self.info, resolution)
+        stride = self.info.domain.stride_for(resolution)
         for _, targets in self.surveys.values():
             if stride in targets.zero_rows:
                 raise InputError(
@@ -104,11 +94,11 @@ class FileDataset(Dataset):
         for part in parts:
             self._unchanged(part)
 
-    def read(self, part: Part, resolution: int) -> Pairs:
+    def read(self, part: Part, resolution: int, count: int | None = None) -> Pairs:
         self.check_resolution(resolution)
-        stride = stride_for(self.info, resolution)
+        stride = self.info.domain.stride_for(resolution)
         inputs, targets = self._unchanged(part)
-        return Pairs(inputs.read(stride), targets.read(stride))
+        return Pairs(inputs.read(stride), targets.read(stride)).first(count)
 
     def _unchanged(self, part: Part) -> tuple[Survey, Survey]:
         if part not in self.surveys:
@@ -170,7 +160,7 @@ def open_files(
     resolutions = resolutions or info.grid[:1]
     _require_room(info, max(resolutions), sum(len(rows) for _, rows in parts.values()))
     surveys: dict[Part, tuple[Survey, Survey]] = {}
-    every_stride = list(strides(info).values())
+    every_stride = list(info.domain.strides().values())
     for part, (layout, rows) in parts.items():
         spans = tuple(span for other, span in parts.values() if other is layout)
         inputs, targets = (
@@ -182,7 +172,7 @@ def open_files(
         raise InputError(f"the test rows in {paths[1].name} are the training rows over again")
 
     fingerprint = digest([info.grid, info.in_channels, info.out_channels, digests])
-    source = FileDataset(
+    dataset = FileDataset(
         train_size=len(train_rows),
         test_size=len(test_rows),
         description=info.model_copy(update={"fingerprint": fingerprint}),
@@ -191,9 +181,9 @@ def open_files(
         stamps=stamps,
     )
     for resolution in resolutions:
-        source.check_resolution(resolution)
-    source.prepare(tuple(parts), lambda done, total: None)
-    return source
+        dataset.check_resolution(resolution)
+    dataset.prepare(tuple(parts), lambda done, total: None)
+    return dataset
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
@@ -310,17 +300,7 @@ def _split(
 
 
 def _shared_strides(train: Layout, test: Layout, periodic: bool) -> tuple[int, int] | None:
-    end = 0 if periodic else 1
-    ours, theirs = ([size - end for size in layout.inputs.grid] for layout in (train, test))
-    shared = math.gcd(ours[0], theirs[0])
-    if min(ours + theirs) == 0:
-        return None
-    one, other = ours[0] // shared, theirs[0] // shared
-    fits = all(
-        first * other == second * one and first // one + end >= SMALLEST_RESOLUTION
-        for first, second in zip(ours, theirs, strict=True)
-    )
-    return (one, other) if fits else None
+    return Grid(train.inputs.grid, periodic).shared_strides(Grid(test.inputs.grid, periodic))
 
 
 def _on_shared_grid(train: Layout, test: Layout, periodic: bool) -> tuple[Layout, Layout]:

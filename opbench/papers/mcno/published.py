@@ -17,7 +17,7 @@ from ...report.tables.captions import (
 from ...report.tables.entries import error_entry, time_entry
 from ...report.tables.numerals import significant
 from ...report.tables.table import DASH, Column, Entry, Table
-from ...store.protocol import Recipe
+from ...training.recipe import Recipe
 
 # The figures are strings, so that they are quoted with the digits that the paper prints.
 PAPER: dict[str, Any] = json.loads(files(__package__).joinpath("published.json").read_bytes())

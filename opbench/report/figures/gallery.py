@@ -12,7 +12,10 @@ from .tradeoffs import inference_figure, training_figure
 
 def draw_figures(results: Results, metric: Metric) -> list[Picture]:
     """Those for which the records hold something to draw."""
-    scene = Scene(results, metric)
+    current = results.up_to_date()
+    if not current.rows:
+        return []
+    scene = Scene(current, metric, omits=len(current.records) < len(results.records))
     with house_style():
         pictures = [
             *sweep_figures(scene),

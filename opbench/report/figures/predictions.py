@@ -22,8 +22,8 @@ _ERROR = Style("#000000", "").line(linewidth=0.4)
 def prediction_figures(scene: Scene) -> Iterator[Picture]:
     # A sweep's two ends stand for it.
     inner = set()
-    for swept in scene.results.sweeps.values():
-        inner |= set([row.label for row in swept if row.at(scene.resolution).scores][1:-1])
+    for sweep in scene.results.sweeps:
+        inner |= set([row.label for row in sweep.rows if row.at(scene.resolution).scores][1:-1])
     rows = [row for row in scene.finished if row.label not in inner]
     curves = len(scene.results.protocol.data.grid) == 1
     draw, per_figure = (_curves, 6) if curves else (_images, 3)

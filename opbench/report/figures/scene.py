@@ -21,6 +21,8 @@ from .styles import Style, row_styles
 class Scene:
     results: Results
     metric: Metric
+    # Whether the folder also has results that are out of date, which are not drawn.
+    omits: bool = False
 
     @cached_property
     def styles(self) -> dict[str, Style]:
@@ -58,6 +60,7 @@ class Scene:
         names = {row.operator.name for row in (self.results.rows if shown is None else shown)}
         missing = [row.label for row in self.results.rows if row.operator.name not in names]
         absent = f" Not shown, for want of a result: {listed(missing)}." if missing else ""
+        absent += " Results that are out of date are left out." * self.omits
         return f"{self.results.title}: {subject}{absent} {protocol_sentences(self.results)}"
 
 

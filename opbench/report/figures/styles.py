@@ -64,7 +64,7 @@ def row_styles(results: Results) -> dict[str, Style]:
     candidates = map(numbered_style, count())
     spare = (style for style in candidates if style.marker not in taken)
     styles |= {name: next(spare) for name in names if name not in styles}
-    for rows in results.sweeps.values():
+    for rows in (sweep.rows for sweep in results.sweeps):
         for number, row in enumerate(rows):
             colour = to_hex(colormaps["viridis"](0.85 * number / max(len(rows) - 1, 1)))
             styles[row.operator.name] = Style(colour, styles[row.operator.name].marker)

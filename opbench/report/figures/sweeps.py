@@ -6,8 +6,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from ...store.storage import digest
-from ..naming import base_label, is_number, option_title, slug, value_text
-from ..results import Cell, Row
+from ..naming import is_number, option_title, slug, value_text
+from ..results import Cell, Row, Sweep
 from ..tables.captions import clock_sentence
 from .canvas import Picture, drawable, log_axis, picture, plots, tick_text
 from .scene import Scene, draw_band
@@ -19,14 +19,15 @@ Lines = dict[int, list[list[float]]]
 
 def sweep_figures(scene: Scene) -> Iterator[Picture]:
     sweeps = scene.results.sweeps
-    for (name, option), rows in sweeps.items():
-        suffix = f"-{slug(option)}-{digest([name, option])[:4]}" if len(sweeps) > 1 else ""
+    for sweep in sweeps:
+        option, rows, label = sweep.option, sweep.rows, sweep.label
+        mark = digest([sweep.name, option, *sorted(sweep.settings.items())])[:4]
+        suffix = f"-{slug(option)}-{mark}" if len(sweeps) > 1 else ""
         against = f"against {option_title(rows[0].operator, option)}"
-        label = base_label(rows[0].operator)
         resolutions = sorted({resolution for row in rows for resolution in row.cells})
 
         errors = {s: [row.at(s).errors(scene.metric) for row in rows] for s in resolutions}
-        if figure := _draw(scene, name, option, errors, scene.error_title()):
+        if figure := _draw(scene, sweep, errors, scene.error_title()):
             subject = (
                 f"error of {label} {against}. Points are means and bands span the seeds; a point "
                 "is left out unless all its seeds finished."
@@ -35,7 +36,7 @@ def sweep_figures(scene: Scene) -> Iterator[Picture]:
 
         seconds = {s: [_seconds(scene, row.at(s)) for row in rows] for s in resolutions}
         warm_up = " with warm-up" if _includes_warm_up(scene, rows) else ""
-        if figure := _draw(scene, name, option, seconds, f"Time per epoch{warm_up} (seconds)"):
+        if figure := _draw(scene, sweep, seconds, f"Time per epoch{warm_up} (seconds)"):
             subject = (
                 f"time per epoch of {label} {against}. Points are means and bands span the seeds. "
                 f"{clock_sentence(scene.results)} Times taken otherwise are left out."
@@ -56,16 +57,15 @@ def _includes_warm_up(scene: Scene, rows: list[Row]) -> bool:
     return any(times.timings[0].includes_warm_up for times in all_times)
 
 
-def _draw(scene: Scene, name: str, option: str, lines: Lines, title: str) -> Figure | None:
+def _draw(scene: Scene, sweep: Sweep, lines: Lines, title: str) -> Figure | None:
     figures = [value for line in lines.values() for seeds in line for value in seeds]
     if not figures:
         return None
-    rows = scene.results.sweeps[name, option]
+    option, rows, label = sweep.option, sweep.rows, sweep.label
     values: list[Any] = [row.operator.swept[option] for row in rows]
     numeric = all(map(is_number, values))
     places = values if numeric else list(range(len(values)))
-    styles = [operator_style(name), *map(numbered_style, range(1, len(lines)))]
-    label = base_label(rows[0].operator)
+    styles = [operator_style(sweep.name), *map(numbered_style, range(1, len(lines)))]
     legend = [(style.handle(), f"{label}, s={s}") for s, style in zip(lines, styles, strict=True)]
     figure, (axes,) = plots(1, legend)
     for number, (line, style) in enumerate(zip(lines.values(), styles, strict=True)):

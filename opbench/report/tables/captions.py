@@ -5,14 +5,15 @@ from collections.abc import Iterator
 
 from ...store.records import Metric, Record
 from ...store.storage import digest
-from ..naming import METRIC_TITLES, base_label, counted, listed, option_title, options_text, slug
+from ..naming import METRIC_TITLES, counted, listed, option_title, options_text, slug
 from ..results import Results, Row
 from .entries import clock_text, sentence
 
 
 def latex_label(results: Results, kind: str, metric: Metric = "rel_l2", subject: str = "") -> str:
     """Differs between protocols, and stays the same as operators and seeds are added."""
-    identity = digest([results.protocol.identity(), sorted(results.sweeps), subject])[:6]
+    swept = sorted({(sweep.name, sweep.option) for sweep in results.sweeps})
+    identity = digest([results.protocol.identity(), swept, subject])[:6]
     parts = [results.protocol.suite, kind, subject, "" if metric == "rel_l2" else metric, identity]
     return "-".join(filter(None, map(slug, parts)))
 
@@ -86,11 +87,10 @@ def _row_remarks(results: Results, rows: list[Row], timed: bool) -> list[str]:
 
 
 def _with_sweeps_joined(labels: list[str], results: Results) -> list[str]:
-    for (_, option), rows in results.sweeps.items():
-        members = {row.label for row in rows}
+    for sweep in results.sweeps:
+        members = {row.label for row in sweep.rows}
         if len(members) > 1 and members <= set(labels):
-            operator = rows[0].operator
-            whole = f"{base_label(operator)} (every {option_title(operator, option)})"
+            whole = f"{sweep.label} (every {option_title(sweep.rows[0].operator, sweep.option)})"
             labels = list(dict.fromkeys(whole if label in members else label for label in labels))
     return labels
 

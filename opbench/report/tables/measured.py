@@ -1,10 +1,10 @@
 """The tables of what was measured: errors, sweeps, transfer between resolutions, and costs."""
 
 from ...store.records import Metric
-from ..naming import CONTROLS, METRIC_TITLES, base_label, option_title, value_text
+from ..naming import CONTROLS, METRIC_TITLES, option_title, value_text
 from ..results import Cell, Results, Row
 from .captions import clock_sentence, error_sentence, latex_label, protocol_sentences, remarks
-from .entries import error_column, error_entry, mean_entry, sentence, time_entry
+from .entries import error_column, error_entry, mean_entry, sentence, time_entry, version_marks
 from .numerals import milliseconds_text, significant
 from .ranking import bold_rule
 from .table import DASH, Column, Entry, Table
@@ -28,15 +28,16 @@ def main_table(results: Results, metric: Metric) -> Table:
 
 def sweep_tables(results: Results, metric: Metric) -> list[Table]:
     tables = []
-    for (name, option), rows in results.sweeps.items():
+    for sweep in results.sweeps:
+        option, rows = sweep.option, sweep.rows
         title = option_title(rows[0].operator, option)
-        subject = f"{base_label(rows[0].operator)} against {title}"
+        subject = f"{sweep.label} against {title}"
         columns, entries = _times_and_errors(results, rows, metric)
         coarsest = min(resolution for row in rows for resolution in row.cells)
         tables.append(
             Table(
                 title=subject,
-                label=latex_label(results, "sweep", metric, f"{name}.{option}"),
+                label=latex_label(results, "sweep", metric, sweep.subject),
                 caption=_caption(results, f"at resolution s, for {subject}", metric),
                 columns=[Column(title), Column(f"s={coarsest}", "Parameters"), *columns],
                 rows=[
@@ -154,7 +155,11 @@ def _size(cell: Cell) -> Entry:
     counts = sorted({record.parameters for record in cell.records if record.parameters is not None})
     if not counts:
         return Entry(DASH)
-    return Entry(f"{counts[0]:,}", detail=f"to {counts[-1]:,}" if len(counts) > 1 else "")
+    return Entry(
+        f"{counts[0]:,}",
+        detail=f"to {counts[-1]:,}" if len(counts) > 1 else "",
+        footnotes=version_marks(cell),
+    )
 
 
 def _megabytes(size: float) -> str:

@@ -1,91 +1,94 @@
-"""Performs runs on this machine: in this process, or side by side in workers."""
+"""Runs jobs on this machine: each in a fresh worker or, under --debug, in this very process."""
 
-import os
-import pickle
-import subprocess
-import sys
-import time
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from multiprocessing.connection import wait
+from typing import Any
 
-import torch
+from ...errors import InputError
+from ...training.host import in_callers_process
+from ..run import Run
+from . import fork_server
+from .workers import Job, Worker, WorkerDied
 
-from ...store.layout import work_path
-from ...store.records import write_record
-from ...training.perform import perform
-from ...training.run import Run
-from ..worker import Job
-
-OnProgress = Callable[[Run, float], None]
-Finished = Generator[Run, None, None]
-POLL_SECONDS = 0.2
-
-
-def in_turn(runs: Sequence[Run], device: torch.device, on_progress: OnProgress) -> Finished:
-    """Yield each run once its record waits to be collected."""
-    for run in runs:
-        on_progress(run, 0)
-        perform(run, device, alone={"cpu", "cuda"}, on_progress=partial(on_progress, run))
-        yield run
+# Each run as it ends, with how its worker died, if it did.
+Ended = Generator[tuple[Run, str | None], None, None]
 
 
-def side_by_side(
-    runs: Sequence[Run], devices: Sequence[torch.device], jobs: int, on_progress: OnProgress
-) -> Finished:
-    """The same, with a fresh process for each run, so that its death costs no other."""
-    slots = [devices[index % len(devices)] for index in range(min(jobs, len(runs)))]
-    # By `jobs` and not by the runs left, since a resumed run must round as it did before.
-    threads = max(1, torch.get_num_threads() // jobs)
-    waiting = list(runs)
-    active: dict[int, tuple[Run, subprocess.Popen]] = {}
+@dataclass(frozen=True)
+class Local:
+    debug: bool = False
+
+    def __post_init__(self) -> None:
+        if not in_callers_process():
+            raise RuntimeError(
+                "an operator's code starts opbench when it runs; put that call under "
+                "`if __name__ == '__main__':`"
+            )
+        if not self.debug:
+            fork_server.start()
+
+    def call(self, job: Job, **options: Any) -> Any:
+        """Raises what the job raised, or `WorkerDied`."""
+        if not self.debug:
+            return Worker(job, **options).result()
+        from ...training.devices import callers_state_kept
+
+        with callers_state_kept():
+            return job(**options)
+
+    def devices(self, names: Sequence[str]) -> tuple[dict[str, str], int]:
+        """Each chosen device with its full name, and the threads that one run would use."""
+        try:
+            return self.call(Job("training.devices:describe_devices", names))
+        except WorkerDied as death:
+            raise InputError(f"torch could not be started: {death}") from death
+
+    def train(
+        self,
+        runs: Sequence[Run],
+        devices: Sequence[str],
+        jobs: int,
+        threads: int,
+        on_progress: Callable[[Run, float], None],
+    ) -> Ended:
+        """Yield each run once its record waits to be collected, or its worker has died."""
+        if self.debug:
+            for run in runs:
+                job = Job("study.execution:execute", run, devices[0], alone=())
+                self.call(job, on_progress=partial(on_progress, run))
+                yield run, None
+            return
+        slots = [devices[index % len(devices)] for index in range(min(jobs, len(runs)))]
+        # By `jobs` and not by the runs left, since a resumed run must round as it did before.
+        share = max(1, threads // jobs) if jobs > 1 else None
+        waiting, active = deque(runs), dict[int, tuple[Run, Worker]]()
+        try:
+            while waiting or active:
+                for slot, device in enumerate(slots):
+                    if slot not in active and waiting:
+                        # With only some of the cores, a CPU's times are not the machine's.
+                        alone = ["cpu"] * (jobs == 1) + ["cuda"] * (slots.count(device) == 1)
+                        on_progress(run := waiting.popleft(), 0)
+                        job = Job("study.execution:execute", run, device, alone=alone)
+                        worker = Worker(job, threads=share, on_progress=partial(on_progress, run))
+                        active[slot] = run, worker
+                wait([each for _, worker in active.values() for each in worker.connections])
+                for slot, (run, worker) in list(active.items()):
+                    worker.receive()
+                    if worker.done:
+                        del active[slot]
+                        yield run, _death_of(worker)
+        finally:
+            for _, worker in active.values():
+                worker.stop()
+
+
+def _death_of(worker: Worker) -> str | None:
     try:
-        while waiting or active:
-            for slot, device in enumerate(slots):
-                if slot not in active and waiting:
-                    # A CPU worker has only some of the cores, so its times are not the machine's.
-                    alone = {"cuda"} if slots.count(device) == 1 else set()
-                    run = waiting.pop(0)
-                    active[slot] = run, _start(Job(run, str(device), alone=alone), threads)
-            time.sleep(POLL_SECONDS)
-            for slot, (run, process) in list(active.items()):
-                if process.poll() is None:
-                    with suppress(FileNotFoundError, ValueError):  # not written yet, or just now
-                        on_progress(
-                            run, float(work_path(run.folder, run.key, "progress").read_text())
-                        )
-                    continue
-                del active[slot]
-                process.communicate()
-                code = process.returncode
-                ending = (
-                    f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
-                )
-                record_loss(run, f"its worker {ending}")
-                yield run
-    finally:
-        for _, process in active.values():
-            process.kill()
-            process.communicate()
-
-
-def record_loss(run: Run, reason: str) -> None:
-    """Record a failure for a run whose process is gone, unless it left a record."""
-    finished = work_path(run.folder, run.key, "json")
-    if not finished.exists():
-        write_record(finished, run.record("failed", reason=reason))
-
-
-def _start(job: Job, threads: int) -> subprocess.Popen:
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-c", "from opbench.study.worker import main; main()"],
-        stdin=subprocess.PIPE,
-        env={**os.environ, "OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)},
-        # Ctrl-C then reaches the command alone, which ends its workers in good order.
-        start_new_session=True,
-    )
-    assert process.stdin
-    with suppress(BrokenPipeError):
-        pickle.dump(job, process.stdin)
-        process.stdin.flush()
-    return process
+        worker.result()
+    except WorkerDied as death:
+        return str(death)
+    return None

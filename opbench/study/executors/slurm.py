@@ -2,17 +2,22 @@
 
 import getpass
 import importlib.util
+import os
 import shutil
+import signal
 import subprocess
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ...config import Request
+from ...config import ClusterOptions
 from ...errors import InputError
-from ...store.layout import work_directory, work_path
+from ...store.layout import work_directory
 from ...store.storage import write_file
-from ...training.run import Run
-from ..worker import Job
+from ...training.host import become_worker
+from ..run import Run
+from .fork_server import absolute_path
+from .workers import Job
 
 # Each requeue goes on from the checkpoint, so a long run may pass many time limits.
 MOST_REQUEUES = 100
@@ -20,12 +25,45 @@ MOST_REQUEUES = 100
 ARRAY_SIZE = 1000
 
 
-class RequeuedJob(Job):
+class ClusterJob:
+    """A job's process is as fresh as a worker, and is the run's own."""
+
+    def __init__(self, run: Run, device: str) -> None:
+        self.path = absolute_path()
+        # SLURM gives a job its GPU to itself, but its cores share caches and memory with others.
+        self.job = Job("study.execution:execute", run, device, alone=["cuda"])
+
+    def __call__(self) -> None:
+        sys.path += [each for each in self.path if each not in sys.path]
+        become_worker()
+        _leave_at_once_when_requeued()
+        self.job()
+
     def checkpoint(self) -> Any:
         """Called by submitit at a pre-emption or the time limit. The state is on disk already."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
+
+
+def _leave_at_once_when_requeued() -> None:
+    """submitit's handler ends in `sys.exit`, which inside a model would pass for its failure."""
+    from submitit import JobEnvironment
+
+    warning = JobEnvironment._usr_sig()
+    requeue = signal.getsignal(warning)
+
+    def requeue_and_leave(*arguments: Any) -> None:
+        try:
+            requeue(*arguments)  # type: ignore[misc, operator]
+        except SystemExit:
+            pass
+        except Exception as error:
+            print(f"The job could not be requeued: {error}", file=sys.stderr, flush=True)
+        # Every file is whole at every moment, and the next start goes on from the checkpoint.
+        os._exit(255)
+
+    signal.signal(warning, requeue_and_leave)
 
 
 def require_slurm() -> None:
@@ -47,11 +85,11 @@ def queued_jobs() -> set[str]:
 
 def job_of(run: Run) -> str | None:
     """The number of the job that a run was last submitted as."""
-    path = work_path(run.folder, run.key, "job")
+    path = run.work("job")
     return path.read_text() if path.exists() else None
 
 
-def submit(runs: Sequence[Run], request: Request) -> None:
+def submit(runs: Sequence[Run], options: ClusterOptions) -> None:
     import submitit
 
     executor = submitit.SlurmExecutor(
@@ -59,19 +97,21 @@ def submit(runs: Sequence[Run], request: Request) -> None:
     )
     executor.update_parameters(
         job_name="opbench",
-        time=request.time_limit,
-        cpus_per_task=request.cpus,
-        partition=request.partition,
-        gpus_per_node=request.gpus or None,
-        setup=[f"export OMP_NUM_THREADS={request.cpus}"],
+        time=options.time_limit,
+        cpus_per_task=options.cpus,
+        partition=options.partition,
+        account=options.account,
+        qos=options.qos,
+        mem=options.memory and options.memory.upper(),
+        gpus_per_node=options.gpus or None,
+        setup=[f"export OMP_NUM_THREADS={options.cpus}", "export PYTHONHASHSEED=0"],
     )
-    # SLURM gives a job its GPU to itself, but its cores share caches and memory with other jobs.
-    device, alone = "cuda:0" if request.gpus else "cpu", {"cuda"}
+    device = "cuda:0" if options.gpus else "cpu"
     for start in range(0, len(runs), ARRAY_SIZE):
         batch = runs[start : start + ARRAY_SIZE]
         try:
-            jobs = executor.submit_array([RequeuedJob(run, device, alone=alone) for run in batch])
+            jobs = executor.submit_array([ClusterJob(run, device) for run in batch])
         except submitit.core.utils.FailedJobError as error:
             raise InputError(f"SLURM refused the jobs: {' '.join(str(error).split())}") from error
         for run, job in zip(batch, jobs, strict=True):
-            write_file(work_path(run.folder, run.key, "job"), job.job_id)
+            write_file(run.work("job"), job.job_id)

@@ -1,4 +1,4 @@
-"""Counts what a piece of torch code does. Unlike times, the counts are the same on every run."""
+"""Counts what some torch code does. Unlike times, the counts are the same on every run."""
 
 import weakref
 from collections.abc import Iterator

@@ -8,17 +8,14 @@ import torch
 from torch import Tensor
 
 from ...errors import summary_of
-from ...store.protocol import Recipe
-from ..model import Model, Rows, named_tensors, random_state, undone
-from .step import Engine, Step
+from ...objectives.objective import Batch, Objective, row_count
+from ..model import Model
+from ..randomness import random_state
+from ..recipe import Recipe
+from ..state.snapshot import Snapshot, preserved
+from .step import Step
 
 Action = Callable[[], None]
-
-
-def make_step(model: Model, rows: Rows, recipe: Recipe, engine: Engine) -> Step:
-    if engine == "tuned" and rows.inputs.is_cuda:
-        return GraphStep(model, rows, recipe)
-    return Step(model, rows, recipe, engine)
 
 
 @contextmanager
@@ -59,17 +56,20 @@ class GraphStep(Step):
     def __init__(
         self,
         model: Model,
-        rows: Rows,
+        objective: Objective,
+        rows: Batch,
         recipe: Recipe,
         capture: Callable[[Action], Action] = capture_cuda_graph,
     ) -> None:
-        super().__init__(model, rows, recipe, "tuned", replayed=True)
+        super().__init__(model, objective, rows, recipe, "tuned", replayed=True)
         self._capture = capture
         # For each batch size: the buffer of row numbers that the graph reads, and its replay.
         self._graphs: dict[int, tuple[Tensor, Action]] = {}
+        # Undoing a warm-up drops the caches that it filled, whose memory the graphs still read.
+        self._caches: list[Snapshot] = []
 
     def prepare(self) -> None:
-        everything = torch.arange(len(self.rows.inputs), device=self.device)
+        everything = torch.arange(row_count(self.rows), device=self.device)
         # A short last batch has its own graph, since padding would change the loss.
         sizes = sorted({len(batch) for batch in everything.split(self.recipe.batch_size)})
         try:
@@ -84,6 +84,7 @@ class GraphStep(Step):
 
     def release(self) -> None:
         self._graphs.clear()
+        self._caches.clear()
         self.optimiser.clear_gradients()
 
     def __call__(self, batch: Tensor) -> None:
@@ -98,9 +99,12 @@ class GraphStep(Step):
         buffer, *trial = batches
         expected = self._outcome(trial)
         with self._undone():
-            before = random_state(self.device)
+            before = random_state()
             replay = self._capture(lambda: Step.__call__(self, buffer))
-            after = random_state(self.device)
+            after = random_state()
+            self._caches.append(warm := Snapshot(self.model))
+            Step.__call__(self, buffer)
+            counts = warm.changed_in_python()
         on_host = ["numpy", "python"] + (["torch"] if self.device.type == "cuda" else [])
         if any(before[name] != after[name] for name in on_host):
             raise RuntimeError("its step draws random numbers on the host")
@@ -110,14 +114,15 @@ class GraphStep(Step):
         for wanted, got, tolerance in zip(expected, found, (1e-3, 5e-2), strict=True):
             if not (wanted - got).norm() <= tolerance * wanted.norm():
                 raise RuntimeError("its replayed step differs from its eager step")
+        if counts:
+            raise RuntimeError("its step changes values in Python, which a replay would not")
 
     def _outcome(self, batches: list[Tensor]) -> tuple[Tensor, Tensor]:
         """The losses of a few steps at a falling rate, and the change in weights and buffers."""
 
         def state() -> Tensor:
-            return torch.cat(
-                [each.detach().flatten() for each in named_tensors(self.model).values()]
-            )
+            tensors = (*self.model.parameters(), *self.model.buffers())
+            return torch.cat([each.detach().flatten() for each in tensors])
 
         losses = []
         with self._undone():
@@ -137,7 +142,7 @@ class GraphStep(Step):
         moments = {name: value.clone() for name, value in self.optimiser.tensors().items()}
         total = self.loss_total.clone()
         try:
-            with undone(self.model, self.device):
+            with preserved(self.model):
                 yield
         finally:
             self.loss_total.copy_(total)

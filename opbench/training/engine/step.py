@@ -5,30 +5,34 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ...store.protocol import Recipe
-from ..model import Model, Rows
+from ...objectives.objective import Batch, Objective, device_of, take
+from ..model import Model
 from ..optimisers import Adam
-from .micro_batches import micro_batch_size
-
-Engine = Literal["tuned", "eager"]
+from ..recipe import Engine, Recipe
 
 
 class Step:
     """Trains on the given rows, and adds their loss to a total that stays on the device."""
 
     def __init__(
-        self, model: Model, rows: Rows, recipe: Recipe, engine: Engine, *, replayed: bool = False
+        self,
+        model: Model,
+        objective: Objective,
+        rows: Batch,
+        recipe: Recipe,
+        engine: Engine,
+        *,
+        micro_batch: int | None = None,
+        replayed: bool = False,
     ) -> None:
         self.model = model
+        self.objective = objective
         self.rows = rows
         self.recipe = recipe
-        self.device = rows.inputs.device
+        self.device = device_of(rows)
         self.engine: Literal["eager", "tuned", "graph"] = engine
         self.fallback: str | None = None
-        in_pieces = engine == "tuned" and self.device.type == "cpu"
-        self.piece = (
-            micro_batch_size(model, rows, recipe.batch_size) if in_pieces else recipe.batch_size
-        )
+        self.micro_batch = micro_batch or recipe.batch_size
         self.optimiser = Adam(model.trainable, recipe, fused=engine == "tuned", replayed=replayed)
         self.loss_total = torch.zeros((), device=self.device)
 
@@ -45,7 +49,7 @@ class Step:
 
     def compute_gradients(self, batch: Tensor) -> None:
         self.optimiser.clear_gradients()
-        for piece in batch.split(self.piece):
-            loss = self.model.loss(*(each.index_select(0, piece) for each in self.rows))
+        for rows in batch.split(self.micro_batch):
+            loss = self.objective.losses(self.model, take(self.rows, rows)).sum()
             loss.backward()
             self.loss_total += loss.detach()

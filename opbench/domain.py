@@ -1,0 +1,76 @@
+"""Where a field's values lie."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+SMALLEST_RESOLUTION = 4
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A uniform grid on the unit cube. A periodic one leaves out its right end; others hold both.
+
+    A resolution is a size of the first axis, and the others take the same stride.
+    """
+
+    shape: tuple[int, ...]
+    periodic: bool
+
+    @property
+    def cells(self) -> tuple[int, ...]:
+        """The intervals along each axis."""
+        return tuple(size - self._right_end for size in self.shape)
+
+    @property
+    def _right_end(self) -> int:
+        return 0 if self.periodic else 1
+
+    def refined(self, factor: int) -> "Grid":
+        return Grid(tuple(factor * count + self._right_end for count in self.cells), self.periodic)
+
+    def strided(self, stride: int) -> "Grid":
+        return Grid(tuple(len(range(0, size, stride)) for size in self.shape), self.periodic)
+
+    def strides(self) -> dict[int, int]:
+        """Each resolution that striding can give, from the coarsest, with its stride."""
+        common = math.gcd(*self.cells) if min(self.cells) else 1
+        grids = {each: self.strided(each) for each in range(common, 0, -1) if common % each == 0}
+        return {
+            grid.shape[0]: stride
+            for stride, grid in grids.items()
+            if stride == 1 or min(grid.shape) >= SMALLEST_RESOLUTION
+        }
+
+    def stride_for(self, resolution: int) -> int:
+        possible = self.strides()
+        if resolution not in possible:
+            raise InputError(
+                f"the data cannot give resolution {resolution}; "
+                f"choose from {', '.join(map(str, possible))}"
+            )
+        return possible[resolution]
+
+    def at(self, resolution: int) -> "Grid":
+        return self.strided(self.stride_for(resolution))
+
+    def shared_strides(self, other: "Grid") -> tuple[int, int] | None:
+        """The strides from this grid and from the other to the finest that both give."""
+        theirs = other.strides()
+        for resolution, stride in reversed(self.strides().items()):
+            grid = self.strided(stride)
+            if resolution in theirs and grid == other.strided(theirs[resolution]):
+                return (stride, theirs[resolution]) if min(grid.cells) else None
+        return None
+
+    def gradients(self, fields: "Tensor") -> Iterator["Tensor"]:
+        """Forward differences of (rows, channels, *shape) along each axis in turn."""
+        for axis, count in enumerate(self.cells, start=2):
+            steps = fields.roll(-1, axis) - fields if self.periodic else fields.diff(dim=axis)
+            yield steps * count

@@ -1,1 +1,0 @@
-"""Finding operators, and fingerprinting their code so that no stale result is reused."""

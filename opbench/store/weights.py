@@ -1,0 +1,125 @@
+"""A trained model's files: written with what verifies them, and read into a rebuilt model."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ..errors import FAULTS, InputError, summary_of
+from ..objectives.direct import Direct
+from ..objectives.objective import Batch
+from ..training.fit import fit_without_gradients
+from ..training.model import Model
+from ..training.state.saving import State, restore, state_of
+from ..training.state.snapshot import Snapshot
+from ..training.state.witness import input_ranges, made_up_fields, sketch, witness
+from .identity import close
+from .layout import state_path, weights_checksum
+from .records import Record, Weights
+from .storage import write_file
+
+WITNESS_ROWS = 2
+
+
+def serialised(model: Model, device: torch.device) -> tuple[bytes, bytes]:
+    """Its `state_dict`, and whatever else it holds: nothing, for most models."""
+    state = state_of(model.essential, model.baseline, device)
+    extras = {str(index): value for index, value in enumerate(state.tensors)}
+    metadata = {"state": json.dumps(state.description())}
+    rest = safetensors.torch.save(extras, metadata) if state.entries or state.attributes else b""
+    return safetensors.torch.save(state.weights), rest
+
+
+def write_weights(path: Path, model: Model, training_inputs: Tensor) -> Weights:
+    weights, rest = serialised(model, training_inputs.device)
+    state_path(path).unlink(missing_ok=True)
+    write_file(path, weights)
+    if rest:
+        write_file(state_path(path), rest)
+    ranges, outputs = input_ranges(training_inputs), None
+    inputs = made_up_fields(ranges, model.task.grid, WITNESS_ROWS).to(training_inputs.device)
+    with suppress(*FAULTS):  # It may refuse made-up inputs.
+        found, drew = witness(model, inputs, training=False)
+        outputs = None if drew else found
+    return Weights(checksum=weights_checksum(path), input_ranges=ranges, outputs=outputs)
+
+
+def read_weights(path: Path, model: Model, record: Record, device: torch.device) -> bool:
+    """Bring a new model to its trained state, and tell whether it then computes as it did."""
+    state = _read_state(path, record)
+    made_up = partial(_made_up_rows, model, record, device)
+    try:
+        restore_or_refit(
+            model.to(device), state, device, made_up, record.operator.recipe.batch_size
+        )
+    except FAULTS as error:
+        raise InputError(
+            f"the weights of {record.operator.name} do not fit the model that its code builds "
+            f"now ({summary_of(error)})"
+        ) from error
+    try:
+        return _reproduces(model, record, device)
+    except FAULTS:
+        return False
+
+
+def restore_or_refit(
+    model: Model, state: State, device: torch.device, rows: Callable[[], Batch], batch_size: int
+) -> None:
+    """Fitting, or a first forward pass, may make layers or objects in which the state belongs."""
+    start = Snapshot(model)
+    try:
+        restore(model.essential, state, device)
+    except FAULTS:
+        start.restore()
+        fit_without_gradients(model, Direct(), rows(), shown=batch_size)
+        restore(model.essential, state, device)
+
+
+def _read_state(path: Path, record: Record) -> State:
+    name = record.operator.name
+    if not path.is_file():
+        raise InputError(f"the weights of {name} are not at {path}")
+    damaged = InputError(f"the weights of {name} at {path} are damaged; --retrain makes new ones")
+    if record.weights and record.weights.checksum != weights_checksum(path):
+        raise damaged
+    try:
+        weights = safetensors.torch.load(path.read_bytes())
+    except safetensors.SafetensorError as error:
+        raise damaged from error
+    if not state_path(path).exists():
+        return State(weights)
+    with safetensors.safe_open(state_path(path), framework="pt") as file:
+        tensors = [file.get_tensor(str(index)).clone() for index in range(len(file.keys()))]
+        return State(weights, tensors=tensors, **json.loads(file.metadata()["state"]))
+
+
+def _made_up_rows(model: Model, record: Record, device: torch.device) -> Batch:
+    task, count = model.task, record.protocol.train_size
+    ranges = record.weights.input_ranges if record.weights else [(0.5, 1.5)] * task.in_channels
+    return {
+        "inputs": made_up_fields(ranges, task.grid, count).to(device),
+        "targets": made_up_fields([(0.5, 1.5)] * task.out_channels, task.grid, count).to(device),
+    }
+
+
+def _reproduces(model: Model, record: Record, device: torch.device) -> bool:
+    task = model.task
+    if record.weights:
+        if record.weights.outputs is None:
+            return True
+        inputs = made_up_fields(record.weights.input_ranges, task.grid, WITNESS_ROWS)
+        return close(record.weights.outputs, witness(model, inputs.to(device), training=False)[0])
+    # Format 1 has only a row for drawing, which on a small grid is a whole one.
+    example = record.scores.median if record.scores else None
+    if not example or (example.shape, task.in_channels, task.out_channels) != (task.grid, 1, 1):
+        return True
+    inputs = torch.tensor(example.input, device=device).view(1, 1, *task.grid)
+    outputs, drew = witness(model, inputs, training=False)
+    return drew or close(sketch([torch.tensor(example.prediction)]), outputs, 1e-3)

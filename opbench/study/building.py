@@ -1,0 +1,92 @@
+"""From a model's description to the model, in whichever process runs the operator's code."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..contract import declaration_of
+from ..objectives.direct import Direct
+from ..objectives.objective import Batch, Objective
+from ..options import arguments_for
+from ..registry import Code, Operator
+from ..sources import bytes_digest
+from ..store.identity import edited_sources, sources_of
+from ..store.migrations import changed_since_release
+from ..store.records import Record, SourceFile
+from ..training.devices import use_standard_settings
+from ..training.fit import fit_without_gradients
+from ..training.model import Model, build_model
+from ..training.randomness import seed_generators
+from ..training.state.snapshot import preserved
+from .run import ModelSpec
+
+OBJECTIVE: Objective = Direct()
+
+
+@contextmanager
+def imported(operator: Operator, seed: int = 0, *, keep: bool = False) -> Iterator[Code]:
+    """What its module draws as it is imported follows from the seed, like the rest of the model.
+
+    An object of the caller's is put back as it was, unless its model is theirs to `keep`.
+    """
+    # Another stream than the model's own, or a layer made on import could equal one made later.
+    seed_generators((seed + 2**31) % 2**32)
+    use_standard_settings()
+    with ExitStack() as stack:
+        if operator.live and not keep:
+            stack.enter_context(preserved(operator.live))
+        yield stack.enter_context(operator.imported())
+
+
+@dataclass(frozen=True)
+class Builder:
+    spec: ModelSpec
+    code: Code
+
+    def model(self, **overrides: Any) -> Model:
+        spec, normalise = self.spec, self.spec.info.recipe.normalise
+        arguments = arguments_for(self.code.parameters, {**spec.info.options, **overrides})
+        # Before and after, as importing or building may have switched TF32 on.
+        use_standard_settings()
+        model = build_model(
+            self.code.build, spec.task, arguments, seed=spec.seed, normalise=normalise
+        )
+        use_standard_settings()
+        return model
+
+    def variants(self, model: Model, rows: Batch) -> dict[str, Model]:
+        """An untrained operator, fitted, at each declared setting, under names like "steps=10"."""
+        declared = {} if model.trainable else declaration_of(self.code.build).variants
+        variants = {
+            f"{option}={value}": self.model(**{option: value})
+            for option, values in declared.items()
+            for value in values
+        }
+        for variant in variants.values():
+            fit_without_gradients(variant, OBJECTIVE, rows)
+        return variants
+
+    def sources(self) -> dict[str, SourceFile]:
+        return sources_of(self.spec.operator, self.code)
+
+    def file_digests(self) -> dict[str, str]:
+        return {f"{name}.py": bytes_digest(each.content) for name, each in self.code.loaded.items()}
+
+    def edits_since(self, record: Record) -> str:
+        """Which of the user's files are no longer those that a record was trained with."""
+        if record.fingerprint:
+            return edited_sources(record.fingerprint.sources, self.sources(), self.code.home)
+        return changed_since_release(record.operator.code, self.file_digests(), self.code.home)
+
+
+@contextmanager
+def builder_of(spec: ModelSpec, *, keep: bool = False) -> Iterator[Builder]:
+    with imported(spec.operator, spec.seed, keep=keep) as code:
+        yield Builder(spec, code)
+
+
+def device_for(model: Model, device: torch.device) -> torch.device:
+    return torch.device("cpu") if model.declared("cpu_only") else device

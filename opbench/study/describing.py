@@ -1,0 +1,80 @@
+"""A row's options and recipe, worked out from its operator's signature and declaration."""
+
+import inspect
+from typing import Any
+
+from ..contract import declaration_of
+from ..errors import InputError
+from ..options import Parameters, defaults_of, parse_option
+from ..registry import Code
+from ..store.records import OperatorInfo
+from ..training.recipe import ROW_FIELDS, Recipe
+from .rows import Row
+
+# Options that every operator has, unless it uses the name for its own.
+_RECIPE_OPTIONS: Parameters = {
+    name: inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        annotation=Recipe.model_fields[name].rebuild_annotation(),
+    )
+    for name in ROW_FIELDS
+}
+
+
+def infos_of(
+    row: Row, code: Code, source: str, shared: Recipe, *, suite: str, dimensions: int
+) -> list[OperatorInfo]:
+    """One, or one for each value of a sweep."""
+    declaration, own = declaration_of(code.build), code.parameters
+    parameters = own | {name: each for name, each in _RECIPE_OPTIONS.items() if name not in own}
+
+    def parsed(option: str, value: Any) -> Any:
+        if option not in parameters:
+            raise InputError(
+                f"{row.name} has no option {option!r}; choose from {', '.join(parameters)}"
+            )
+        return parse_option(parameters[option], value, f"{row.name}.{option}")
+
+    usual = defaults_of(own)
+    for key in (f"{dimensions}-D", suite):
+        usual |= {
+            name: parsed(name, each) for name, each in declaration.defaults_for.get(key, {}).items()
+        }
+    declared = {
+        name: value
+        for name in ROW_FIELDS
+        if (value := getattr(declaration, name, None)) is not None
+    }
+    settings = {name: parsed(name, value) for name, value in row.settings.items()}
+
+    def info(name: str, swept: dict[str, Any]) -> OperatorInfo:
+        options, recipe, changed = dict(usual), shared.model_dump() | declared, {}
+        for option, value in sorted((settings | swept).items()):
+            target = options if option in own else recipe
+            if (option, value) not in target.items():
+                changed[option] = target[option] = value
+        for option, parameter in own.items():
+            if parameter.default is parameter.empty and option not in options:
+                raise InputError(
+                    f"{row.name} is called as build(task, **options), and its {option} has no "
+                    f"default: wrap it in such a function, or give --set {row.name}.{option}=VALUE"
+                )
+        return OperatorInfo(
+            name=name,
+            label=row.label or declaration.label or row.operator.default_label,
+            source=source,
+            version=declaration.version,
+            options=options,
+            changed_options=changed,
+            recipe=shared.model_copy(update=recipe),
+            citation=declaration.citation,
+            swept_from=row.name if swept else None,
+            swept=swept,
+        )
+
+    if row.swept is None:
+        return [info(row.name, {})]
+    option, given = row.swept
+    values = {str(value): value for value in (parsed(option, each) for each in given)}
+    return [info(f"{row.name}[{option}={text}]", {option: each}) for text, each in values.items()]

@@ -1,0 +1,274 @@
+"""The job that turns a run into a record, in a local worker or on a cluster."""
+
+import sys
+import time
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from ..data.dataset import Pairs
+from ..errors import FAULTS, InputError
+from ..objectives.direct import batch_of
+from ..objectives.metrics import rounded
+from ..objectives.objective import Batch, moved, take
+from ..store import work
+from ..store.identity import edited_sources, fingerprint_change
+from ..store.locks import locked
+from ..store.records import Record, SourceFile, write_record
+from ..store.storage import digest
+from ..store.weights import serialised, write_weights
+from ..training.batch_norm import running_norms
+from ..training.checkpoint import CannotResume, load_checkpoint, save_checkpoint
+from ..training.devices import environment, set_up
+from ..training.engine.step import Step
+from ..training.evaluate import Diverged, evaluate, mean_error
+from ..training.fit import Position, first_step, fit
+from ..training.model import Model
+from ..training.rehearsal import Traits
+from ..training.state.encoding import stored
+from ..training.state.members import held_values
+from ..training.state.saving import tensor_digest
+from ..training.timer import Timer
+from ..training.timing import Disturbed, timing_of, undisturbed
+from .building import OBJECTIVE, Builder, builder_of, device_for
+from .executors.workers import WorkerDied
+from .inspection import one_thread, rehearsed
+from .remeasuring import transfer_errors
+from .run import Fault, Run
+
+# Waking the command more often would take a processor from short epochs.
+PROGRESS_SECONDS = 0.5
+NAMES_SHOWN = 3
+
+
+def execute(
+    run: Run,
+    device_name: str,
+    *,
+    alone: Container[str],
+    on_progress: Callable[[float], None] = lambda epoch: None,
+) -> None:
+    """Train, score, and leave the record in the folder's work area for the command to collect.
+
+    `alone` holds the kinds of device ("cpu", "cuda") that no other run shares. Only times taken on
+    those are kept.
+    """
+    # A job on a cluster may be working on this very run.
+    with locked(run.work("lock")):
+        if work.is_wanted(run.folder, run.key):
+            execution = _Execution(run, torch.device(device_name), alone, on_progress)
+            write_record(run.work("json"), execution.record())
+
+
+class _Execution:
+    def __init__(
+        self,
+        run: Run,
+        device: torch.device,
+        alone: Container[str],
+        on_progress: Callable[[float], None],
+    ) -> None:
+        self.run, self.device, self.alone, self.on_progress = run, device, alone, on_progress
+        # The record's fields as they become known, so that a failure keeps them.
+        self.found: dict[str, Any] = {}
+        self.position = Position()
+        # Files that were imported before a resume.
+        self.earlier_sources: dict[str, SourceFile] = {}
+        self.reported_at = time.monotonic()
+
+    def record(self) -> Record:
+        run = self.run
+        try:
+            with one_thread():
+                pairs = run.training_rows(run.dataset), run.scored_rows(run.dataset, run.resolution)
+            traits = self._rehearse(pairs[0])
+            set_up(self.device, tuned=run.engine == "tuned")
+            with builder_of(run) as builder:
+                return self._finished(builder, traits, *pairs)
+        except Diverged as error:
+            return self._record("diverged", reason=str(error))
+        except WorkerDied as death:
+            return self._record("failed", reason=str(death))
+        except FAULTS as error:
+            fault = Fault.of(run, error)
+            print(fault.traceback, end="", file=sys.stderr)
+            return self._record(fault.status, reason=fault.reason)
+
+    def _record(self, status: Any, **fields: Any) -> Record:
+        curves = {"train_curve": self.position.train_curve, "test_curve": self.position.test_curve}
+        return self.run.record(status, **curves, **self.found, **fields)
+
+    def _rehearse(self, training: Pairs) -> Traits:
+        planned = self.run.present.fingerprint
+        traits, present = rehearsed(self.run, training.first, self.device, probed=bool(planned))
+        if planned and present and present.fingerprint and present.home:
+            _refuse_edit(fingerprint_change(planned, present.fingerprint, present.home))
+        return traits
+
+    def _finished(self, builder: Builder, traits: Traits, *pairs: Pairs) -> Record:
+        run, model = self.run, builder.model()
+        if planned := run.present.fingerprint:
+            loaded = {
+                name: each for name, each in builder.sources().items() if name in planned.sources
+            }
+            _refuse_edit(edited_sources(planned.sources, loaded, builder.code.home))
+        device = device_for(model, self.device)
+        self.found["environment"] = environment(device)
+        training, scored = (moved(batch_of(each), device) for each in pairs)
+        step = first_step(model, OBJECTIVE, training, run.info.recipe, run.engine, traits)
+        self.found.update(
+            parameters=model.real_parameter_count(),
+            notes=tuple(_declared_notes(model)),
+            departures=list(_departures(model)),
+        )
+        # Now, so that what cannot be saved costs no training.
+        serialised(model, device)
+        try:
+            timers = self._train(builder, step, traits, scored) if step else []
+            scores = evaluate(model, OBJECTIVE, scored)
+        finally:
+            self._note_sources(builder)
+        if step:
+            self.position.test_curve[self.position.epoch] = rounded(scores.mean())
+        self.found["notes"] += tuple(_untrained_notes(model, step, traits, self.position))
+        self.found["weights"] = write_weights(run.work("safetensors"), model, training["inputs"])
+        variants = builder.variants(model, training)
+        errors = {name: mean_error(each, OBJECTIVE, scored) for name, each in variants.items()}
+        # Settings that all give one error trade nothing on this task.
+        if len(set(errors.values())) < 2:
+            variants, errors = {}, {}
+        scores = scores.model_copy(update={"variants": errors})
+        transfer: dict[int, Any] = {}
+
+        def keep() -> Record:
+            """Nothing that follows may cost the finished run, not even the death of the process."""
+            self._note_sources(builder)
+            record = self._record("ok", scores=scores.model_copy(update={"transfer": transfer}))
+            write_record(run.work("scored"), record)
+            return record
+
+        keep()
+        if device.type in self.alone:
+            self._time(model, step, timers, training, variants)
+        for resolution in (each for each in run.transfer if each != run.resolution):
+            keep()
+            outcome = transfer_errors(model, run, run.dataset, resolution, device)
+            transfer[resolution] = outcome
+            # A fault may have disabled the GPU for this process, so others score the rest.
+            if isinstance(outcome, str) and device.type == "cuda":
+                break
+        return keep()
+
+    def _train(self, builder: Builder, step: Step, traits: Traits, scored: Batch) -> list[Timer]:
+        path = self.run.work("checkpoint")
+        self.found["start"] = digest(
+            [tensor_digest(stored(held_values(each))) for each in step.model.trainable]
+        )
+
+        def save() -> None:
+            sources = self.earlier_sources | builder.sources()
+            context = {name: each.model_dump() for name, each in sources.items()}
+            save_checkpoint(path, step, self.position, context)
+
+        def verify(context: dict[str, Any] | None) -> None:
+            sources = {name: SourceFile(**each) for name, each in (context or {}).items()}
+            if changed := edited_sources(
+                sources, builder.sources() if sources else {}, builder.code.home
+            ):
+                raise CannotResume(changed)
+            self.earlier_sources = sources
+
+        self.position.idle = None if traits.idle is None else sorted(traits.idle)
+        if path.exists():
+            try:
+                if not traits.restorable:
+                    raise CannotResume("the model keeps state that cannot be saved")
+                self.position = load_checkpoint(path, step, verify)
+            except CannotResume as reason:
+                print(f"{self.run} starts again: {reason}")
+        # The epoch that it goes on in counts, however little of it was done.
+        self.found["resumed_from_epoch"] = self.position.epoch or int(self.position.batch > 0)
+        observers: dict[str, Any] = {"scored": scored, "save": save} if traits.restorable else {}
+        return list(
+            fit(step, self.position, seed=self.run.seed, on_progress=self._report, **observers)
+        )
+
+    def _report(self, epoch: float) -> None:
+        if time.monotonic() - self.reported_at >= PROGRESS_SECONDS:
+            self.reported_at = time.monotonic()
+            self.on_progress(epoch)
+
+    def _note_sources(self, builder: Builder) -> None:
+        if planned := self.run.present.fingerprint:
+            sources = self.earlier_sources | planned.sources | builder.sources()
+            self.found["fingerprint"] = planned.model_copy(update={"sources": sources})
+
+    def _time(
+        self,
+        model: Model,
+        step: Step | None,
+        timers: list[Timer],
+        rows: Batch,
+        variants: dict[str, Model],
+    ) -> None:
+        """Where this gives no time, the command makes a pass of its own, which says why not."""
+        # The first epoch in any process warms up.
+        lone = len(timers) == 1 and not self.found["resumed_from_epoch"]
+        if step is None or lone or len(timers) > 1:
+            with suppress(Disturbed, *FAULTS):
+                self.found["timing"] = timing_of(
+                    model,
+                    OBJECTIVE,
+                    take(rows, slice(self.run.info.recipe.batch_size)),
+                    step,
+                    undisturbed(timers if lone else timers[1:]),
+                    engine=self.run.engine,
+                    variants=variants,
+                    includes_warm_up=lone,
+                )
+
+
+def _refuse_edit(change: str) -> None:
+    if change:
+        raise InputError(f"{change} after the command began; run it again")
+
+
+def _declared_notes(model: Model) -> Iterator[str]:
+    notes = model.declared("table_notes") or ()
+    yield from [notes] if isinstance(notes, str) else notes
+
+
+def _departures(model: Model) -> Iterator[str]:
+    if not model.trainable:
+        yield "Not trained by gradient."
+        return
+    if model.declared("forward_subset"):
+        yield "Trained on subsets of the points, and scored on the whole grid."
+    if running_norms(model):
+        yield "Batch norm's statistics are recomputed on the training rows."
+
+
+def _untrained_notes(
+    model: Model, step: Step | None, traits: Traits, position: Position
+) -> Iterator[str]:
+    """On weights that the model has, or uses, and that training never reached."""
+    if traits.unregistered:
+        yield (
+            f"It uses {traits.unregistered:,} weights that are not among its parameters, and so "
+            "are neither counted nor trained."
+        )
+    optimised = {id(each) for each in step.optimiser.parameters} if step else set()
+    named = {name: each for name, each in model.operator.named_parameters() if each.requires_grad}
+    groups = {
+        "never got a gradient": [name for name in position.idle or () if name in named],
+        "were made during training, and never trained": [
+            name for name, each in named.items() if id(each) not in optimised
+        ],
+    }
+    for fate, names in groups.items():
+        if names:
+            count = sum(named[name].numel() * (1 + named[name].is_complex()) for name in names)
+            listed = ", ".join(names[:NAMES_SHOWN]) + " and more" * (len(names) > NAMES_SHOWN)
+            yield f"{count:,} of its parameters {fate} ({listed})."

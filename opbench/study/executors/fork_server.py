@@ -1,0 +1,117 @@
+"""A process that has imported torch and the harness, and nothing of a user's, to fork workers from.
+
+multiprocessing's own server would import the caller's script in every worker.
+"""
+
+import atexit
+import gc
+import importlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+
+from ...errors import InputError
+
+# Ctrl-C reaches the whole process group, and the command alone is to act on it.
+_START = (
+    "import json, signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); "
+    "sys.path[:] = json.loads(sys.argv[2]); "
+    f"import {__name__} as server; server.serve(int(sys.argv[1]))"
+)
+_HARNESS = ("checks", "study.execution", "study.inspection", "study.remeasuring")
+
+
+@cache
+def _server(owner: int) -> tuple[subprocess.Popen, socket.socket]:
+    """One for each process that asks, since a fork of it could not wait for this one."""
+    if not hasattr(os, "fork"):
+        raise InputError("workers need a system that can fork: use WSL, or else --debug")
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START, str(theirs.fileno()), json.dumps(absolute_path())],
+            stdin=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            # Or the order of a set of names would differ from one command to the next.
+            env={"PYTHONHASHSEED": "0", **os.environ},
+        )
+
+    @atexit.register
+    def stop() -> None:
+        """It would notice by itself, but not while it is still importing."""
+        if os.getpid() == owner:
+            process.kill()
+            process.wait()
+            ours.close()
+
+    return process, ours
+
+
+def absolute_path() -> list[str]:
+    return [os.path.abspath(each) for each in sys.path]  # noqa: PTH100 (links stay as they are)
+
+
+def start() -> socket.socket:
+    """Returns at once, so that the caller can get on while the server imports."""
+    if _server(os.getpid())[0].poll() is not None:
+        _server.cache_clear()
+    return _server(os.getpid())[1]
+
+
+def request_worker(descriptors: Sequence[int]) -> None:
+    socket.send_fds(start(), [b"w"], descriptors)
+
+
+def serve(descriptor: int) -> None:
+    from .workers import supervise
+
+    _preload()
+    # Their supervisors report how workers end, so nothing waits for those.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    with socket.socket(fileno=descriptor) as requests:
+        while descriptors := socket.recv_fds(requests, 1, 2)[1]:
+            forked(partial(supervise, descriptors[0], descriptors[1], unneeded=[requests]))
+            for each in descriptors:
+                os.close(each)
+    os._exit(0)
+
+
+def forked(action: Callable[[], object]) -> int:
+    """Run it in a child that never returns to the caller's code, and give the child's number."""
+    if child := os.fork():
+        return child
+    status = 1
+    try:
+        action()
+        status = 0
+    finally:
+        os._exit(status)
+
+
+def _preload() -> None:
+    """Imports alone. A fork cannot use thread pools or a GPU that its parent has started."""
+    from ...registry import find_operator, registered
+    from ...sources import users_modules
+    from ...training.host import processor
+
+    # It waits a second for another process.
+    naming = threading.Thread(target=processor)
+    naming.start()
+    operators = (find_operator(name) for name in registered())
+    # Any optimiser imports this.
+    names = ["torch._dynamo", *(f"opbench.{name}" for name in _HARNESS)]
+    for name in names + [operator.module for operator in operators if operator.built_in]:
+        with suppress(Exception):  # The run that needs it will say why.
+            importlib.import_module(name)
+    users_modules()
+    naming.join()
+    # Or each worker's collector would touch, and so copy, every page.
+    gc.freeze()

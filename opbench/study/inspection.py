@@ -1,0 +1,175 @@
+"""Jobs that look at an operator before it trains: its options, its fingerprint and its traits."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import torch
+
+from ..contract import declaration_of
+from ..data.dataset import Pairs
+from ..errors import FAULTS, InputError, blame
+from ..objectives.direct import batch_of
+from ..objectives.objective import Batch, moved, take
+from ..options import defaults_of
+from ..store.identity import Present
+from ..store.protocol import Protocol
+from ..store.records import Fingerprint, Probe
+from ..store.storage import digest
+from ..training.devices import set_up
+from ..training.fit import fit_without_gradients
+from ..training.model import Model
+from ..training.probe import probe, shapes_of
+from ..training.rehearsal import Traits, rehearse
+from ..training.state.snapshot import preserved
+from .building import OBJECTIVE, Builder, builder_of, imported
+from .describing import infos_of
+from .executors.workers import isolated
+from .rows import Row
+from .run import PROBE_ROWS, Fault, Inspection, ModelSpec
+
+CPU = torch.device("cpu")
+# Rows in a probe's batch.
+SMALL_BATCH = 4
+
+Result = TypeVar("Result")
+# Reads the first so many training rows, or all of them.
+Reader = Callable[[int | None], Pairs]
+
+
+def describe(row: Row, source: str, protocol: Protocol, suite: str) -> list[Present] | Fault:
+    """The row as its code defines it now, or each row of its sweep."""
+    try:
+        with imported(row.operator) as code:
+            dimensions = len(protocol.data.grid)
+            infos = infos_of(row, code, source, protocol.recipe, suite=suite, dimensions=dimensions)
+            return [Present(info, defaults_of(code.parameters)) for info in infos]
+    except InputError:
+        raise
+    except FAULTS as error:
+        return Fault.of(row.name, error)
+
+
+def inspect(spec: ModelSpec, read: Reader | None, device_name: str, *, timed: bool) -> Inspection:
+    """Build it from seed 0, and probe it if given rows. `timed` adds a guess at its cost."""
+    device = torch.device(device_name)
+    if device.type == "cpu":
+        set_up(device, tuned=False)
+    found = Inspection(Present(spec.info))
+    try:
+        with builder_of(replace(spec, seed=0)) as builder:
+            found = Inspection(_present(builder))
+            with preserved(builder.code.build):
+                shapes = shapes_of(builder.model())
+            probed = _probe(builder, read, device, shapes) if read else None
+            found = Inspection(_present(builder, probed, shapes=shapes))
+            return replace(found, **_cost(builder)) if timed else found
+    except InputError as error:
+        raise type(error)(f"{spec.info.name}: {error}") from error
+    except FAULTS as error:
+        return replace(found, fault=Fault.of(spec, error))
+
+
+def _present(builder: Builder, probed: Probe | None = None, **fields: Any) -> Present:
+    spec, code = builder.spec, builder.code
+    fingerprint = Fingerprint(sources=builder.sources(), probe=probed)
+    return Present(
+        spec.info.model_copy(update={"version": declaration_of(code.build).version}),
+        defaults_of(code.parameters),
+        None if spec.operator.built_in else fingerprint,
+        code.home,
+        target=f"{spec.operator.module}:{spec.operator.attribute}",
+        code=builder.file_digests(),
+        **fields,
+    )
+
+
+def rehearsed(
+    spec: ModelSpec, read: Reader, device: torch.device, *, probed: bool
+) -> tuple[Traits, Present | None]:
+    """Its traits and, if `probed`, what it is known by now. Call it before any model has run."""
+
+    def traits_of(model: Model, rows: Batch) -> Traits:
+        return rehearse(model, OBJECTIVE, rows, spec.info.recipe, spec.protocol.train_size)
+
+    def job() -> tuple[Traits, Present | None]:
+        present, traits = None, None
+        # Whatever is wrong with it is met again by the model that trains, which reports it.
+        with one_thread(), suppress(*FAULTS), builder_of(replace(spec, seed=0)) as builder:
+            if probed:
+                with preserved(builder.code.build):
+                    shapes = shapes_of(builder.model())
+                present = _present(builder, _probe(builder, read, device, shapes))
+            traits = _on_a_spare(builder, read, device, traits_of)
+        return traits or Traits(), present
+
+    # A built-in keeps nothing outside its model.
+    return job() if spec.operator.built_in else isolated(job)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """So that rounding does not vary with the cores, and so that the process can still fork."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _probe(builder: Builder, read: Reader, device: torch.device, shapes: list[list[int]]) -> Probe:
+    with one_thread():
+        found = _on_a_spare(
+            builder, read, device, lambda model, rows: probe(model, OBJECTIVE, rows)
+        )
+    return found or Probe(shapes=digest(shapes), settings={}, numbers={}, repeatable=False)
+
+
+def _on_a_spare(
+    builder: Builder, read: Reader, device: torch.device, action: Callable[[Model, Batch], Result]
+) -> Result | None:
+    """On a fitted model and a batch, as cheaply as the model allows. None if it always raises.
+
+    It may need the run's device, a whole batch, or more rows to be fitted to.
+    """
+    whole, fits = builder.spec.info.recipe.batch_size, False
+    attempts = (CPU, SMALL_BATCH, PROBE_ROWS), (device, whole, PROBE_ROWS), (device, whole, None)
+    for place, size, count in attempts:
+        if count is None and not fits:
+            break
+        rows = batch_of(read(count))
+        if place.type == "cuda":
+            set_up(place, tuned=False)
+        try:
+            with preserved(builder.code.build):
+                model, rows = builder.model(), moved(rows, place)
+                fits = bool(model.declared("fit_training_rows"))
+                fit_without_gradients(model, OBJECTIVE, rows)
+                return action(model, take(rows, slice(size)))
+        except FAULTS as error:
+            blame(error)
+    return None
+
+
+def _cost(builder: Builder) -> dict[str, Any]:
+    """From one small forward and backward pass. A fault here is left for the run to report."""
+    model, seconds = builder.model(), 0.0
+    task = model.task
+    count = max(2, min(20, 2**12 // math.prod(task.grid)))
+    rows = {
+        "inputs": torch.rand(count, task.in_channels, *task.grid),
+        "targets": torch.rand(count, task.out_channels, *task.grid),
+    }
+    with suppress(Exception):
+        for _ in range(2 if model.trainable else 0):
+            began = time.perf_counter()
+            OBJECTIVE.losses(model, rows).sum().backward()
+            seconds = time.perf_counter() - began
+    return {
+        "seconds_per_row": seconds / count,
+        "on_whole_grid": not model.declared("forward_subset"),
+    }

@@ -1,0 +1,98 @@
+"""What a model does, in a few numbers. They see a changed setting, however it was read."""
+
+import json
+import os
+import platform
+from collections import defaultdict
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..objectives.objective import Batch, Objective, take
+from ..store.records import Probe, Sketch
+from ..store.storage import digest
+from .model import Model
+from .randomness import random_state, seed_generators
+from .state.witness import sketch
+
+STEPS = 2
+# Each moves the weights by this share of their norm. Adam would magnify rounding.
+STEP_SIZE = 1e-3
+# Weights smaller than this are shaken, so that no layer hides behind a gate that starts shut.
+SMALL, SHAKE = 1e-3, 0.02
+
+
+def shapes_of(model: Model) -> list[list[int]]:
+    return [list(parameter.shape) for parameter in model.parameters()]
+
+
+def probe(model: Model, objective: Objective, rows: Batch) -> Probe:
+    """`model` is fitted, and is spoilt by this. `rows` are one batch."""
+    settings = _settings(model.operator)
+    numbers = {"initial weights": sketch(model.parameters()), "buffers": sketch(model.buffers())}
+    seed_generators(0)
+    with torch.no_grad():
+        for parameter in model.trainable:
+            if parameter.numel() and parameter.abs().max() < SMALL:
+                parameter.add_(SHAKE * torch.randn(parameter.shape).to(parameter))
+    before = random_state()
+
+    def note(name: str, numbers_now: Sketch) -> None:
+        # Dropout draws other masks on another kind of device, or of processor.
+        drew = random_state() != before
+        place = f" on {rows['inputs'].device.type}, {platform.machine()}" if drew else ""
+        numbers[name + place] = numbers_now
+
+    def outputs() -> Sketch:
+        with torch.no_grad():
+            return sketch([objective.predictions(model.eval(), take(rows, slice(None)))])
+
+    note("output", outputs())
+    for number in range(1, STEPS * bool(model.trainable) + 1):
+        losses = objective.losses(model.train(), take(rows, slice(None)))
+        note(f"loss in step {number}", sketch([losses]))
+        _descend(model.trainable, losses.sum())
+    note("output after training", outputs())
+    return Probe(
+        shapes=digest(shapes_of(model)), settings=settings, numbers=numbers, repeatable=True
+    )
+
+
+def _descend(parameters: list[nn.Parameter], loss: torch.Tensor) -> None:
+    gradients = torch.autograd.grad(loss, parameters, allow_unused=True, materialize_grads=True)
+    with torch.no_grad():
+        size, slope = (
+            torch.stack([each.norm() for each in group]).norm() for group in (parameters, gradients)
+        )
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.sub_(STEP_SIZE * size / (slope + 1e-30) * gradient)
+
+
+def _settings(operator: nn.Module) -> dict[str, str]:
+    """Plain attributes, which may not show for hundreds of steps: a warm-up's length, say."""
+    values = defaultdict(list)
+    for module in operator.modules():
+        for name, value in vars(module).items():
+            with suppress(TypeError):
+                if not name.startswith("_") and name not in ("training", "device", "table_notes"):
+                    plain = _comparable(value)
+                    values[f"{type(module).__name__}.{name}"].append(plain)
+    return {name: digest(json.dumps(each))[:8] for name, each in values.items()}
+
+
+def _comparable(value: Any) -> Any:
+    """Without what another machine would change: paths, and the last digits of a number."""
+    match value:
+        case None | bool() | int():
+            return value
+        case float():
+            return f"{value:.3e}"
+        case str():
+            return "" if os.sep in value else value
+        case list() | tuple():
+            return list(map(_comparable, value))
+        case dict():
+            return {str(key): _comparable(each) for key, each in value.items()}
+    raise TypeError

@@ -1,0 +1,75 @@
+"""Undoes whatever a trial did to a model, so that probes, timing and scoring leave no trace."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..randomness import random_state, set_random_state
+from .members import SCALARS, assign, content_of, fill, holds, members_of, owners, remove
+
+
+class Snapshot:
+    """The state of all that `root` reaches, and of the global generators."""
+
+    def __init__(self, root: Any) -> None:
+        self._generators = random_state()
+        self._owners = list(owners(root))
+        values = {id(each): each for owner in self._owners for each in owner.members.values()}
+        contents = ((value, content_of(value)) for value in values.values())
+        self._contents = [(value, content) for value, content in contents if content is not None]
+
+    def restore(self) -> None:
+        for _, owner, members, _ in self._owners:
+            keys = _changed_keys(members, members_of(owner) or {})
+            if keys and isinstance(owner, dict | list | deque):
+                # Whole, since the order counts too.
+                owner.clear()
+                keys = list(members)
+            for key in keys:
+                if key in members:
+                    assign(owner, key, members[key])
+                else:
+                    remove(owner, key)
+        for value, content in self._contents:
+            if not holds(value, content):
+                fill(value, content)
+        set_random_state(self._generators)
+
+    def changed(self) -> bool:
+        """Whether anything has: an attribute, a tensor or a generator."""
+        return self._generators != random_state() or not (
+            all(holds(value, content) for value, content in self._contents)
+            and not any(self._reassigned())
+        )
+
+    def changed_in_python(self) -> bool:
+        """Whether a number, a text or a flag has, which a replayed graph would leave as it is."""
+        return any(isinstance(value, SCALARS) for _, value in self._reassigned())
+
+    def _reassigned(self) -> Iterator[tuple[Any, Any]]:
+        for owner in self._owners:
+            now = members_of(owner.value) or {}
+            yield from ((key, now.get(key)) for key in _changed_keys(owner.members, now))
+
+
+def _changed_keys(before: dict[Any, Any], after: dict[Any, Any]) -> list[Any]:
+    def same(one: Any, other: Any) -> bool:
+        return one is other or (
+            type(one) is type(other) and isinstance(one, SCALARS) and one == other
+        )
+
+    return [
+        key
+        for key in {**before, **after}
+        if key not in before or key not in after or not same(before[key], after[key])
+    ]
+
+
+@contextmanager
+def preserved(root: Any) -> Iterator[None]:
+    snapshot = Snapshot(root)
+    try:
+        yield
+    finally:
+        snapshot.restore()

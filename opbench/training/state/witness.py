@@ -1,0 +1,66 @@
+"""A few numbers that show what a model computes, to compare it with itself in another process."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...store.records import Sketch
+from ..randomness import random_state, seed_generators
+from .members import held_values
+from .snapshot import preserved
+
+PROJECTIONS = 4
+# Prime, so that no layer's width lines up with it.
+_WIDTH = 1021
+
+
+def sketch(tensors: Iterable[Tensor]) -> Sketch:
+    """Any change in the values moves the projections by about its own norm."""
+    squares, projections = 0.0, torch.zeros(PROJECTIONS, dtype=torch.float64, device="cpu")
+    for number, tensor in enumerate(tensors):
+        values = held_values(tensor).cpu()
+        values = torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
+        # An attention mask holds infinities on purpose.
+        values = values.double().flatten().nan_to_num(math.nan, 1, -1)
+        folded = torch.nn.functional.pad(values, (0, -len(values) % _WIDTH)).view(-1, _WIDTH)
+        rows = _normal(number + 1, len(folded))
+        projections += ((rows @ folded) * _normal(0, _WIDTH)).sum(1)
+        squares += float(values.square().sum())
+    numbers = (math.sqrt(squares), *(projections / math.sqrt(PROJECTIONS)).tolist())
+    return tuple(float(f"{each:.8g}") for each in numbers) if math.isfinite(squares) else ()
+
+
+@lru_cache(maxsize=64)
+def _normal(seed: int, count: int) -> Tensor:
+    # NumPy promises that this generator's stream never changes.
+    return torch.from_numpy(np.random.RandomState(seed).standard_normal((PROJECTIONS, count)))
+
+
+def input_ranges(inputs: Tensor) -> list[tuple[float, float]]:
+    """The least and the greatest value of each channel of (rows, channels, *grid)."""
+    others = (0, *range(2, inputs.ndim))
+    return list(zip(inputs.amin(others).tolist(), inputs.amax(others).tolist(), strict=True))
+
+
+def made_up_fields(ranges: Sequence[tuple[float, float]], grid: Sequence[int], rows: int) -> Tensor:
+    """(rows, channels, *grid): rough waves within each channel's range, the same everywhere."""
+    stream, points = np.random.RandomState(0), math.prod(grid)
+    frequencies, phases = stream.uniform(1, 4, (2, rows, len(ranges), 1))
+    waves = np.sin(2 * np.pi * (frequencies * np.arange(points) / points + phases))
+    shares = 0.5 + 0.3 * waves + stream.uniform(-0.05, 0.05, waves.shape)
+    low, high = np.array(ranges).T[..., None]
+    return torch.from_numpy(low + (high - low) * shares).float().unflatten(2, grid)
+
+
+@torch.no_grad()
+def witness(model: torch.nn.Module, inputs: Tensor, *, training: bool) -> tuple[Sketch, bool]:
+    """Of its outputs from a fixed seed, and whether it drew random numbers. It leaves no trace."""
+    with preserved(model):
+        seed_generators(0)
+        before = random_state()
+        outputs = model.train(training)(inputs.clone())
+        return sketch([outputs]), random_state() != before
