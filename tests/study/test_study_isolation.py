@@ -18,7 +18,8 @@ pytestmark = pytest.mark.usefixtures("project")
 
 BACKBONE = """
 import torch
-BACKBONE = torch.nn.Sequential(torch.nn.Conv1d(1, 4, 1), torch.nn.Linear(16, 16), torch.nn.Conv1d(4, 1, 1))
+from torch import nn
+BACKBONE = nn.Sequential(nn.Conv1d(1, 4, 1), nn.Linear(16, 16), nn.Conv1d(4, 1, 1))
 def build(task):
     return BACKBONE
 """

@@ -41,7 +41,8 @@ import opbench.training.timer as timer
 timers = []
 def disturbance(*_):
     timers.append(1)
-    return "other programs were using the processor" if str(len(timers)) in os.environ["DISTURBED"].split() else None
+    if str(len(timers)) in os.environ["DISTURBED"].split():
+        return "other programs were using the processor"
 timer.disturbance = disturbance
 """
 
