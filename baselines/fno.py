@@ -28,8 +28,8 @@ CITATION = r"""@inproceedings{li2021fourier,
   year = {2021}
 }"""
 
-# The sizes that FNO's authors use in two dimensions.
-PLANAR_SIZES = {"2-D": {"width": 32, "modes": 12}}
+# The sizes that FNO's authors use in two dimensions, and in three.
+SIZES = {"2-D": {"width": 32, "modes": 12}, "3-D": {"width": 20, "modes": 8}}
 
 
 class FactoredFNO(FNO):
@@ -61,7 +61,7 @@ def _library_coordinates(grid: Shape) -> Tensor:
     return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1).flatten(0, -2)
 
 
-@opbench.declare(label="FNO", citation=CITATION, defaults_for=PLANAR_SIZES)
+@opbench.declare(label="FNO", citation=CITATION, defaults_for=SIZES)
 def build(
     task: opbench.Task,
     *,

@@ -6,11 +6,11 @@ from torch import nn
 
 import opbench
 
-from .fno import CITATION, PLANAR_SIZES
+from .fno import CITATION, SIZES
 from .layers.fourier import MendedSpectralConv, library_modes
 
 
-@opbench.declare(label="FNO (modern)", citation=CITATION, defaults_for=PLANAR_SIZES)
+@opbench.declare(label="FNO (modern)", citation=CITATION, defaults_for=SIZES)
 def build(
     task: opbench.Task,
     *,

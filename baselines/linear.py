@@ -3,6 +3,7 @@
 A problem on which it beats the neural operators is too easy to tell them apart.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -12,9 +13,20 @@ import opbench
 
 from .layers.spectra import inverse_real_fft
 
+BLOCK_VALUES = 2**21
+
 
 def _fitted(value: Tensor) -> nn.Parameter:
     return nn.Parameter(value, requires_grad=False)
+
+
+def _blocks(
+    inputs: Tensor, targets: Tensor, device: torch.device
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """A few rows at a time, so that fitting needs no memory for all of them."""
+    count = max(1, BLOCK_VALUES // max(inputs[0].numel(), targets[0].numel()))
+    for given, wanted in zip(inputs.split(count), targets.split(count), strict=True):
+        yield given.to(device), wanted.to(device)
 
 
 class LinearFilter(nn.Module):
@@ -28,11 +40,11 @@ class LinearFilter(nn.Module):
         self.factors = _fitted(torch.zeros(*frequencies, task.in_channels, task.out_channels, 2))
 
     def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
-        given, wanted = (
-            torch.fft.rfftn(fields.double(), dim=self.axes) for fields in (inputs, targets)
-        )
-        power = torch.einsum("ri...,rj...->...ij", given.conj(), given)
-        cross = torch.einsum("ri...,ro...->...io", given.conj(), wanted)
+        power = cross = torch.zeros((), device=self.factors.device)
+        for block in _blocks(inputs, targets, self.factors.device):
+            given, wanted = (torch.fft.rfftn(each.double(), dim=self.axes) for each in block)
+            power = power + torch.einsum("ri...,rj...->...ij", given.conj(), given)
+            cross = cross + torch.einsum("ri...,ro...->...io", given.conj(), wanted)
         # Frequencies that a channel lacks hold rounding noise, which must not be amplified.
         strongest = power.diagonal(dim1=-2, dim2=-1).real.flatten(0, -2).amax(0)
         floor = torch.diag(1e-11 * strongest + 1e-100)
@@ -47,6 +59,17 @@ class LinearFilter(nn.Module):
         factors = torch.view_as_complex(self.factors)[..., :count, :, :]
         filtered = torch.einsum("bi...,...io->bo...", spectrum[..., :count], factors)
         return inverse_real_fft(filtered, grid)
+
+
+def _principal_axes(blocks: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+    """The singular values and right singular vectors of the blocks, one under another."""
+    held: list[Tensor] = []
+    for block in blocks:
+        held.append(block)
+        # A triangular factor has the same, in no more rows than there are points.
+        if sum(map(len, held)) > 2 * block.shape[1]:
+            held = [torch.linalg.qr(torch.cat(held), mode="r").R]
+    return torch.linalg.svd(torch.cat(held), full_matrices=False)[1:]
 
 
 class Ridge(nn.Module):
@@ -68,21 +91,32 @@ class Ridge(nn.Module):
     def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
         self.input_mean.copy_(inputs.mean(0))
         self.target_mean.copy_(targets.mean(0))
-        given = (inputs - self.input_mean).flatten(1).double()
-        wanted = (targets - self.target_mean).flatten(1).double()
-        rows, sizes, directions = torch.linalg.svd(given, full_matrices=False)
+
+        def centred() -> Iterator[tuple[Tensor, Tensor]]:
+            for given, wanted in _blocks(inputs, targets, self.input_mean.device):
+                given, wanted = given - self.input_mean, wanted - self.target_mean
+                yield given.flatten(1).double(), wanted.flatten(1).double()
+
+        sizes, directions = _principal_axes(given for given, _ in centred())
+        scale = float(sizes.square().sum()) / len(inputs)
         # Centring leaves one direction, at least, that holds only rounding noise.
         real = sizes > 1e-6 * sizes[0]
-        rows, sizes, directions = rows[:, real], sizes[real], directions[real]
-        projected = rows.T @ wanted
+        sizes, directions = sizes[real], directions[real]
+        projected = sizes.new_zeros(len(sizes), self.target_mean.numel())
+        for given, wanted in centred():
+            projected.addmm_((given @ directions.T / sizes).T, wanted)
 
-        def leave_one_out_error(penalty: float) -> float:
-            shrunk = rows * (sizes**2 / (sizes**2 + penalty))
-            leverage = (shrunk * rows).sum(1) + 1 / len(rows)
-            return float(((wanted - shrunk @ projected).norm(dim=1) / (1 - leverage)).mean())
-
-        scale = float(given.square().sum()) / len(given)
-        penalty = min((scale * 10.0**power for power in range(-6, 4)), key=leave_one_out_error)
+        # Each penalty, with its leave-one-out error.
+        errors = {scale * 10.0**power: 0.0 for power in range(-6, 4)}
+        for given, wanted in centred():
+            rows = given @ directions.T / sizes
+            for penalty in errors:
+                shrunk = rows * (sizes**2 / (sizes**2 + penalty))
+                leverage = (shrunk * rows).sum(1) + 1 / len(inputs)
+                errors[penalty] += float(
+                    ((wanted - shrunk @ projected).norm(dim=1) / (1 - leverage)).sum()
+                )
+        penalty = min(errors, key=errors.__getitem__)
         self.directions.data = directions.to(inputs.dtype)
         self.responses.data = (projected * (sizes / (sizes**2 + penalty))[:, None]).to(inputs.dtype)
 

@@ -9,6 +9,7 @@ the grid. So K is quadratic in v.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 from itertools import product
 
@@ -145,10 +146,18 @@ def _knot_interpolation(
 
 
 class MCNO(KernelNetwork):
-    def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
-        for kernel in self.kernels:
-            if isinstance(kernel, MonteCarloKernel) and kernel.weighted:
+    @property
+    def fit_training_rows(self) -> Callable[[Tensor, Tensor], None] | None:
+        """Only importance sampling needs it, and all rows at once are dear."""
+        weighted = [
+            each for each in self.kernels if isinstance(each, MonteCarloKernel) and each.weighted
+        ]
+
+        def redraw(inputs: Tensor, targets: Tensor) -> None:
+            for kernel in weighted:
                 kernel.redraw_by_importance(inputs)
+
+        return redraw if weighted else None
 
 
 class FactoredMCNO(MCNO, FactoredNetwork):

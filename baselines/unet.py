@@ -19,8 +19,8 @@ CITATION = r"""@inproceedings{ronneberger2015unet,
   year = {2015}
 }"""
 
-CONVOLUTION = {1: nn.Conv1d, 2: nn.Conv2d}
-TRANSPOSED = {1: nn.ConvTranspose1d, 2: nn.ConvTranspose2d}
+CONVOLUTION = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
+TRANSPOSED = {1: nn.ConvTranspose1d, 2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
 
 
 def stencil(task: Task, channels_in: int, channels_out: int, stride: int = 1) -> nn.Module:
@@ -91,7 +91,9 @@ class UNet(nn.Module):
         return self.head(self.pyramid(self.lift(fields)))
 
 
-@declare(label="U-Net", citation=CITATION, defaults_for={"2-D": {"width": 16}})
+@declare(
+    label="U-Net", citation=CITATION, defaults_for={"2-D": {"width": 16}, "3-D": {"width": 16}}
+)
 def build(
     task: Task,
     *,
@@ -101,8 +103,6 @@ def build(
     activation: Activation = "gelu",
 ) -> nn.Module:
     """A residual U-Net, deep enough to see the whole domain at any resolution."""
-    if len(task.grid) not in CONVOLUTION:
-        raise Unsupported("1-D and 2-D only")
     levels = halvings(task.grid, coarsest) + 1
     widest = max(width, max_width)
     return UNet(task, [min(width * 2**level, widest) for level in range(levels)], activation)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from opbench.objectives.objective import take
+from opbench.data.batches import take
 from opbench.training.engine.counter import OperationCounter
 from opbench.training.evaluate import mean_error
 

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from opbench import Task
 from opbench.contract import declaration_of
-from opbench.objectives.direct import Direct, batch_of
-from opbench.objectives.objective import Batch, device_of, moved, row_count, take
+from opbench.data.batches import Rows, device_of, row_count, rows_on, take
+from opbench.objectives.direct import Direct
 from opbench.registry import find_operator
 from opbench.suites import SUITES
 from opbench.training.devices import set_up, use_standard_settings
@@ -27,7 +27,7 @@ OBJECTIVE = Direct()
 
 class Workload(NamedTuple):
     model: Model
-    rows: Batch
+    rows: Rows
     # One step on these row numbers.
     step: Callable[[Tensor], None]
 
@@ -59,7 +59,7 @@ def workload(
     It sets the process up as a worker would be, for good.
     """
     dataset = SUITES["burgers"].dataset(train_size=rows, test_size=1)
-    data = batch_of(dataset.read("train", resolution))
+    pairs = dataset.read("train", resolution)
     build = stock_fno if name == STOCK else _built_in(name)
     declared, tuned = declaration_of(build), not plain and name != STOCK
     recipe = Recipe(learning_rate=declared.learning_rate or Recipe().learning_rate)
@@ -75,11 +75,11 @@ def workload(
         return build_model(build, task, options, seed=0, normalise=normalise)
 
     if not tuned:
-        fit_without_gradients(model := built(), OBJECTIVE, data := moved(data, place))
+        fit_without_gradients(model := built(), OBJECTIVE, data := rows_on(pairs, place))
         return Workload(model, data, _plain_loop(model, data, recipe))
-    fit_without_gradients(spare := built(), OBJECTIVE, data)
+    fit_without_gradients(spare := built(), OBJECTIVE, data := rows_on(pairs))
     traits = rehearse(spare, OBJECTIVE, take(data, slice(2)), recipe, rows)
-    step = first_step(built(), OBJECTIVE, moved(data, place), recipe, "tuned", traits)
+    step = first_step(built(), OBJECTIVE, rows_on(pairs, place), recipe, "tuned", traits)
     assert step
     step.prepare()
     return Workload(step.model, step.rows, step)
@@ -90,7 +90,7 @@ def _built_in(name: str) -> Callable[..., nn.Module]:
         return code.build
 
 
-def _plain_loop(model: Model, rows: Batch, recipe: Recipe) -> Callable[[Tensor], None]:
+def _plain_loop(model: Model, rows: Rows, recipe: Recipe) -> Callable[[Tensor], None]:
     adam = torch.optim.Adam(
         model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay
     )

@@ -54,11 +54,11 @@ def retime(
 
 
 def check(model: Given, *, set: Any = (), grid: Any = None, debug: bool = False) -> list[Finding]:
-    """One finding for each check. `set` is as in `run`; `grid` is a list of one or two sizes."""
+    """One finding for each check. `set` is as in `run`; `grid` is a list of one to three sizes."""
     config = parse_config({"models": [model], "set": set, "resolutions": grid})
     rows, shape = rows_of(config.rows), config.problem.resolutions
-    if len(rows) != 1 or len(shape or ()) > 2:
-        raise InputError("check takes one operator, and a grid of one or two sizes")
+    if len(rows) != 1 or len(shape or ()) > 3:
+        raise InputError("check takes one operator, and a grid of one to three sizes")
     try:
         return Local(debug).call(Job("checks:findings_for", rows[0], shape))
     except WorkerDied as death:

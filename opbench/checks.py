@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from .contract import Task
+from .data.batches import CPU, Batch, take
 from .errors import FAULTS, InputError, Unsupported, blame, summary_of, traceback_of
 from .findings import Finding, Outcome
-from .objectives.objective import Batch, take
+from .objectives.direct import Direct
 from .options import arguments_for
 from .registry import Code
 from .store.weights import restore_or_refit
-from .study.building import OBJECTIVE, imported
+from .study.building import imported
 from .study.describing import infos_of
 from .study.rows import Row
 from .suites import SUITES
@@ -30,7 +31,7 @@ from .training.rehearsal import Traits, idle_parameters, rehearse
 from .training.state.saving import state_of
 from .training.state.snapshot import Snapshot, preserved
 
-CPU = torch.device("cpu")
+OBJECTIVE = Direct()
 GRIDS = [(64,), (16, 16)]
 ROWS, BATCH, STEPS = 32, 4, 200
 RECIPE = Recipe(epochs=STEPS * BATCH // ROWS, batch_size=BATCH, stages=1)

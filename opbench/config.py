@@ -76,18 +76,40 @@ class RowOptions(Frozen):
     ] = ()
 
 
+def _one_or_more(value: Any) -> Any:
+    """Commas stay, since a key may hold one."""
+    return [value] if isinstance(value, str) else value
+
+
+Keys = Annotated[tuple[str, ...], BeforeValidator(_one_or_more)]
+Axes = Annotated[tuple[str, ...], Split]
+
+
 class FileOptions(Frozen):
-    data: Annotated[Path | None, Flag("FILE", "Your data: .mat, .npz, .pt or HDF5.")] = None
-    test_data: Annotated[Path | None, Flag("FILE", "The test rows, if in their own file.")] = None
-    input_key: Annotated[str | None, Flag("KEY", "The array of inputs.")] = None
-    output_key: Annotated[str | None, Flag("KEY", "The array of outputs.")] = None
-    axes: Annotated[str | None, Flag("LETTERS", "n rows, t time, c channel, x, y: as ntx.")] = None
-    output_axes: Annotated[str | None, Flag("LETTERS", "The outputs' axes, if they differ.")] = None
+    data: Annotated[
+        Path | None,
+        Flag("PATH", "Your data: .mat, .npy, .npz, .pt, .nc, HDF5, or a folder of them."),
+    ] = None
+    test_data: Annotated[Path | None, Flag("PATH", "The test rows, if in their own file.")] = None
+    input_key: Annotated[Keys, Flag("LIST", "The arrays of inputs, such as a,f,nu.", True)] = ()
+    output_key: Annotated[Keys, Flag("LIST", "The arrays of outputs.", True)] = ()
+    test_input_key: Annotated[
+        Keys, Flag("LIST", "The test rows' inputs, if named apart.", True)
+    ] = ()
+    test_output_key: Annotated[Keys, Flag("LIST", "The test rows' outputs.", True)] = ()
+    axes: Annotated[Axes, Flag("LETTERS", "n rows, t time, c channel, x, y, z: as ntx.")] = ()
+    output_axes: Annotated[Axes, Flag("LETTERS", "The outputs' axes, if they differ.")] = ()
+    shuffle: Annotated[
+        Annotated[int, Field(ge=0, lt=2**32)] | None,
+        Flag("SEED", "Shuffle the file's rows before they are split."),
+    ] = None
     times: Annotated[
         Annotated[tuple[int, int], Split] | None,
         Flag("FIRST,LAST", "A trajectory's times. [default: 0,-1]"),
     ] = None
-    periodic: Annotated[bool | None, Flag("", "Whether the file's grid is periodic.")] = None
+    periodic: Annotated[
+        bool | None, Flag("", "Whether the grid wraps. [default: as the rows show]")
+    ] = None
 
 
 class MeasureOptions(Frozen):
@@ -209,6 +231,8 @@ def _spelled(option: Option, value: Any) -> list[str]:
         texts = [f"{name}={_values_text(values)}" for name, values in value]
     elif option.name in ("set", "label"):
         texts = [f"{name}={_value_text(item)}" for name, item in value]
+    elif option.name.endswith("_key"):
+        texts = list(value)
     elif isinstance(value, tuple):
         texts = [",".join(map(str, value)) or "none"] * bool(value or option.name == "transfer")
     else:

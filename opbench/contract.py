@@ -8,7 +8,8 @@ task that it cannot handle and `InputError` for options that do not go together;
 The module may also have:
 
 - `fit_training_rows(inputs, targets)`: called once before training, with a copy of all
-  training rows as the module will see them. A module without trainable parameters is only fitted.
+  training rows as the module will see them; streamed rows are on the CPU, and mapped from disk.
+  A module without trainable parameters is only fitted.
 - `forward_subset(inputs) -> (predictions, indices)`: used in place of `forward` while training,
   to train on some points only. `predictions` is (batch, out_channels, count) and `indices` is
   (batch, count), into the flattened grid.
@@ -56,7 +57,7 @@ class Declaration:
     # Departures from the shared recipe; None follows it.
     learning_rate: float | None = None
     normalise: bool | None = None
-    # Option values that replace the signature's, under a suite's name or under "2-D".
+    # Option values that replace the signature's, under a suite's name, "2-D" or "3-D".
     defaults_for: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # For an operator that is not trained: values of an option that trade accuracy for time.
     variants: Mapping[str, Sequence[Any]] = field(default_factory=dict)

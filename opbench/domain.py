@@ -1,8 +1,8 @@
 """Where a field's values lie."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 from .errors import InputError
@@ -38,15 +38,26 @@ class Grid:
     def strided(self, stride: int) -> "Grid":
         return Grid(tuple(len(range(0, size, stride)) for size in self.shape), self.periodic)
 
+    @cache  # noqa: B019  (grids are few, and small)
     def strides(self) -> dict[int, int]:
-        """Each resolution that striding can give, from the coarsest, with its stride."""
-        common = math.gcd(*self.cells) if min(self.cells) else 1
-        grids = {each: self.strided(each) for each in range(common, 0, -1) if common % each == 0}
-        return {
-            grid.shape[0]: stride
-            for stride, grid in grids.items()
-            if stride == 1 or min(grid.shape) >= SMALLEST_RESOLUTION
-        }
+        """Each resolution that striding can give, from the coarsest, with its stride.
+
+        An even number of points that holds both ends is halved too, as is the custom for 2^k
+        points, though that leaves out the last.
+        """
+        exact, halving = [], []
+        for stride in range(1, max(1, (min(self.shape) - 1) // (SMALLEST_RESOLUTION - 1)) + 1):
+            cuts = [
+                size for size, count in zip(self.shape, self.cells, strict=True) if count % stride
+            ]
+            if not cuts:
+                exact.append(stride)
+            elif stride.bit_count() == 1 and not any(size % stride for size in cuts):
+                halving.append(stride)
+        return dict(sorted({self.strided(each).shape[0]: each for each in halving + exact}.items()))
+
+    def keeps_ends(self, resolution: int) -> bool:
+        return not any(count % self.stride_for(resolution) for count in self.cells)
 
     def stride_for(self, resolution: int) -> int:
         possible = self.strides()

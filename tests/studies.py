@@ -74,7 +74,10 @@ opbench.training.contention.TOLERATED = float("inf")
 
 # 50 training rows: two full batches and a short one.
 TINY = {"data": "waves.npz", "resolutions": [16], "epochs": 3, "test_size": 10, "out": "out"}
+# So that `load` gives the model's own module, and a plain loop gives the same numbers.
+TINY["normalise"] = False
 TINY_WORDS = ["--data", "waves.npz", "--resolutions", "16", "--test-size", "10", "--out", "out"]
+TINY_WORDS += ["--no-normalise"]
 
 
 def built_in(name):
@@ -108,6 +111,8 @@ def assert_whole(record, path):
     """All that the file holds is in the record, but for its format and a mended citation."""
 
     def within(stored, opened):
+        if isinstance(stored, list) and len(stored) == len(opened):
+            return all(map(within, stored, opened))
         if not isinstance(stored, dict):
             return stored == opened
         return all(

@@ -67,7 +67,7 @@ def test_bad_input_is_one_line_and_status_two(words):
     "words",
     [
         ["run", "--suite", "kdv", "--suite", "burgers"],
-        ["run", "--data", "waves.npz", "--input-key", "input", "--input-key=output"],
+        ["run", "--data", "waves.npz", "--axes", "nx", "--axes=xn"],
         ["run", "--suite", "kdv", "--normalise", "--no-normalise"],
         ["report", ".", "--metric", "rel_l2", "--metric", "rel_h1"],
     ],

@@ -9,8 +9,8 @@ from studies import TINY, built_in, only_record, records, waves
 
 import opbench
 from opbench import Task
-from opbench.objectives.direct import Direct, batch_of
-from opbench.objectives.objective import moved
+from opbench.data.batches import CPU, rows_on
+from opbench.objectives.direct import Direct
 from opbench.registry import registered
 from opbench.suites import SUITES
 from opbench.training.checkpoint import load_checkpoint, save_checkpoint
@@ -35,15 +35,15 @@ def float32():
         yield
 
 
-def burgers(resolution, count):
+def burgers(resolution, count, device=CPU):
     dataset = SUITES["burgers"].dataset(train_size=count, test_size=1)
     dataset.prepare(("train",), lambda *_: None)
-    return batch_of(dataset.read("train", resolution))
+    return rows_on(dataset.read("train", resolution), device)
 
 
 def assert_devices_agree(name, task, rows, **options):
     model = build_model(built_in(name), task, options, seed=0, normalise=False)
-    model.fit_training_rows(**rows)
+    model.fit_to(rows)
     if model.trainable:
         # Spectral weights start too small, and too nearly real, to show cuFFT's fault.
         with torch.no_grad():
@@ -83,7 +83,7 @@ def test_cpu_and_gpu_agree_in_two_dimensions(name, size):
 
 @pytest.mark.parametrize("name", TRAINED)
 def test_graph_follows_eager_across_rate_drops_a_short_batch_and_a_resume(tmp_path, name):
-    rows, path = moved(burgers(256, 50), DEVICE), tmp_path / "saved"
+    rows, path = burgers(256, 50, DEVICE), tmp_path / "saved"
 
     def curve(engine, resume=False):
         model = build_model(built_in(name), Task((256,)), {}, seed=0, normalise=False).to(DEVICE)

@@ -38,5 +38,7 @@ def test_striding_undoes_refining_and_keeps_the_ends(shape, periodic, factor):
     fine = grid.refined(factor)
     assert fine.at(shape[0]) == grid
     assert fine.shared_strides(grid) == (factor, 1)
-    for stride in fine.strides().values():
-        assert tuple(stride * count for count in fine.strided(stride).cells) == fine.cells
+    for size, stride in fine.strides().items():
+        whole = tuple(stride * count for count in fine.at(size).cells) == fine.cells
+        assert whole == fine.keeps_ends(size)
+        assert whole or (not periodic and stride.bit_count() == 1)

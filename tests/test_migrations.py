@@ -1,7 +1,7 @@
 """tests/released was written by commit fbc52b0, in format 1.
 
 It has seed 0 of three rows. Of seed 1, linear's result was never collected, and the other two
-stopped at a checkpoint.
+stopped at a checkpoint. Under files/ are folders of users' data, which it read by other defaults.
 """
 
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import safetensors.torch
-from studies import CHECKOUT, assert_whole, edit, records
+from studies import CHECKOUT, assert_whole, edit, only_record, records, table
 
 import opbench
 from opbench.store.records import read_record
@@ -96,3 +96,46 @@ def test_its_weights_have_no_checksum_but_its_drawn_row_shows_damage():
     path.write_bytes(path.read_bytes()[:-8] + bytes(8))
     with pytest.warns(UserWarning, match="does not reproduce"):
         opbench.load("out", "net")
+
+
+def test_a_record_whose_weights_no_longer_give_its_error_is_trained_again(trained):
+    """As after a change to an environment variable, which its files do not show."""
+    (path,) = Path("out/records").glob("net*.json")
+    stored = json.loads(path.read_bytes())
+    stored["scores"]["rel_l2"] = [1.02 * each for each in stored["scores"]["rel_l2"]]
+    path.write_text(json.dumps(stored))
+    trained("linear", **OPTIONS)
+    assert "no longer give its error" in records()["net.py:Net", 16, 0].outdated
+    assert len(trained("net.py:Net", seeds="0,1", **OPTIONS)) == 2
+    assert records()["net.py:Net", 16, 1].resumed_from_epoch == 0
+
+
+FILES = {"epochs": 2, "test_size": None, "resolutions": None, **SMALL}
+
+
+@pytest.mark.parametrize("name", ["channels.npz", "bench.h5", "frames.npz"])
+def test_a_folder_of_a_users_file_keeps_its_protocol(trained, name):
+    folder = Path("files", name).with_suffix("")
+    options = {"data": Path("files", name), "out": folder, **FILES}
+    before = only_record(folder)
+    assert trained("mcno", seeds="0,1", **options) == [("mcno", 8, 1)]
+    assert trained("mcno", seeds="1,2", **options) == [("mcno", 8, 2)]
+    assert records(folder)["mcno", 8, 2].protocol.identity() == before.protocol.identity()
+    assert ("repeat training rows" in table(folder)) == (name == "channels.npz")
+
+    trained("mcno", **{**options, "out": "new", "output_axes": "ntx" if "frames" in name else None})
+    assert only_record("new").protocol.identity() != before.protocol.identity()
+
+
+def test_a_folder_whose_loss_overflowed_stands_for_no_run(trained):
+    options = {"data": "files/vast.npz", **FILES}
+    with pytest.raises(opbench.InputError, match="rescaled for float32"):
+        trained("mcno", **options, out="files/vast")
+    trained("mcno", **options)
+    assert (only_record("files/vast").status, only_record().status) == ("diverged", "ok")
+
+
+def test_the_plan_names_the_default_folder_that_the_same_command_once_had(capsys):
+    shutil.copytree("files/channels", "results/channels-2epochs-16rows-abcdef")
+    opbench.run(data="files/channels.npz", models="linear", dry_run=True)
+    assert "results/channels-2epochs-16rows-abcdef has this file" in capsys.readouterr().out

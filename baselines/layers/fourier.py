@@ -7,7 +7,7 @@ import torch
 from neuralop.layers.spectral_convolution import SpectralConv
 from torch import Tensor
 
-from opbench import Task, Unsupported
+from opbench import Task
 
 from .factored import Factors, with_ones
 from .network import Shape, constant
@@ -16,15 +16,13 @@ from .spectra import inverse_real_fft
 
 def library_modes(task: Task, modes: int) -> tuple[int, ...]:
     """The `n_modes` that really keeps `modes` frequencies: the library halves its last entry."""
-    if len(task.grid) > 2:
-        raise Unsupported("1-D and 2-D only")
     return (2 * modes,) * (len(task.grid) - 1) + (2 * modes - 2,)
 
 
 class MendedSpectralConv(SpectralConv):
-    """The library's layer in one or two dimensions, with the same weights and without two faults.
+    """The library's layer, with the same weights and without two faults.
 
-    Version 2.0.0 moves every frequency by one on odd 2-D grids, and hands the inverse FFT an
+    Version 2.0.0 moves every frequency by one on odd grids beyond 1-D, and hands the inverse FFT an
     imaginary mean, which CUDA does not ignore.
     """
 
@@ -33,18 +31,23 @@ class MendedSpectralConv(SpectralConv):
         weight = self._kept_weight(grid)
         spectrum = torch.fft.rfftn(x, dim=tuple(range(2, x.ndim)), norm="forward")
         spectrum = spectrum[..., : weight.shape[-1]]
-        if len(grid) == 1:
-            mixed = torch.einsum("bif,iof->bof", spectrum, weight)
-        else:
-            rows = constant(_signed_frequencies, weight.shape[2], grid[0], like=x)
-            kept = torch.einsum("bief,ioef->boef", spectrum.index_select(2, rows), weight)
-            mixed = torch.zeros_like(spectrum).index_copy(2, rows, kept)
+        leading = list(enumerate(grid[:-1], start=2))
+        rows = [
+            constant(_signed_frequencies, weight.shape[axis], size, like=x)
+            for axis, size in leading
+        ]
+        for (axis, _), kept in zip(leading, rows, strict=True):
+            spectrum = spectrum.index_select(axis, kept)
+        mixed = torch.einsum("bi...,io...->bo...", spectrum, weight)
+        for (axis, size), kept in zip(leading, rows, strict=True):
+            shape = (*mixed.shape[:axis], size, *mixed.shape[axis + 1 :])
+            mixed = mixed.new_zeros(shape).index_copy(axis, kept, mixed)
         return inverse_real_fft(mixed, grid) + self.bias
 
     def factors(self, grid: Shape, like: Tensor) -> Factors:
         """The layer without its bias, as truncated DFT matrices along the last axis.
 
-        In 2-D, each row of the grid is to be passed as a sample of its own.
+        Beyond 1-D, each line of the grid is to be passed as a sample of its own.
         """
         count = min(self.weight.shape[-1], grid[-1] // 2 + 1)
         return Factors(
@@ -60,10 +63,17 @@ class MendedSpectralConv(SpectralConv):
         if len(grid) == 1:
             mixed = torch.bmm(spectrum.transpose(0, 1), weight.permute(2, 0, 1)).transpose(0, 1)
         else:
-            waves = constant(_row_waves, weight.shape[2], grid[0], like=coefficients)
-            kept = torch.einsum("ey,byfi->efbi", waves, spectrum.unflatten(0, (-1, grid[0])))
-            kept = kept @ weight.permute(2, 3, 0, 1) / grid[0]
-            mixed = torch.einsum("ey,efbo->byfo", waves.conj(), kept).flatten(0, 1)
+            kept = spectrum.unflatten(0, (-1, *grid[:-1])).movedim(0, -2)
+            waves = [
+                constant(_row_waves, count, size, like=coefficients)
+                for count, size in zip(weight.shape[2:-1], grid[:-1], strict=True)
+            ]
+            kept = (
+                _along_leading(kept, waves)
+                @ weight.movedim((0, 1), (-2, -1))
+                / math.prod(grid[:-1])
+            )
+            mixed = _along_leading(kept, [each.mH for each in waves]).movedim(-2, 0).flatten(0, -3)
         return torch.view_as_real(mixed).transpose(2, 3).flatten(1, 2)
 
     def _kept_weight(self, grid: Shape) -> Tensor:
@@ -71,9 +81,17 @@ class MendedSpectralConv(SpectralConv):
         weight = self.weight.tensor
         if weight.shape[-1] > grid[-1] // 2 + 1:
             weight = weight[..., : grid[-1] // 2 + 1]
-        if len(grid) == 2 and weight.shape[2] > grid[0]:
-            weight = weight.narrow(2, weight.shape[2] // 2 - grid[0] // 2, grid[0])
+        for axis, size in enumerate(grid[:-1], start=2):
+            if weight.shape[axis] > size:
+                weight = weight.narrow(axis, weight.shape[axis] // 2 - size // 2, size)
         return weight
+
+
+def _along_leading(values: Tensor, matrices: list[Tensor]) -> Tensor:
+    """Applies the first matrix along the first axis, the second along the second, and so on."""
+    for axis, matrix in enumerate(matrices):
+        values = torch.tensordot(matrix, values, ([1], [axis])).movedim(0, axis)
+    return values
 
 
 def _signed_frequencies(count: int, size: int) -> Tensor:

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-import os
+import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-import platformdirs
 
 from ..errors import InputError
 from ..store.locks import locked
 from ..store.protocol import DataInfo
 from ..store.storage import digest, write_file
-from .dataset import Dataset, OnProgress, Pairs, Part
+from .dataset import PARTS, Block, Dataset, OnProgress, Pairs, Part
+from .holding import cache_folder
 
 # NumPy promises that this class's streams never change, which it does not for `default_rng`.
 Stream = np.random.RandomState
@@ -57,11 +57,6 @@ class Generator(ABC):
         return {}
 
 
-def cache_folder() -> Path:
-    chosen = os.environ.get("OPBENCH_CACHE")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("opbench")
-
-
 def row_streams(suite: str, part: Part, rows: range) -> list[Stream]:
     """A stream for each row, so that no row depends on how many others there are."""
     seeds = (hashlib.sha256(f"{suite}/{part}/{row}".encode()).digest() for row in rows)
@@ -75,12 +70,13 @@ class GeneratedDataset(Dataset):
     generator: Generator
     train_size: int
     test_size: int
+    held_out: int = 0
     notes: tuple[str, ...] = ()
     citations: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         limit = self.generator.row_limit
-        for name, size in (("training", self.train_size), ("test", self.test_size)):
+        for name, size in (("training", self.train_size + self.held_out), ("test", self.test_size)):
             if not 0 <= size <= limit:
                 raise InputError(
                     f"{self.suite} cannot generate {size} {name} rows; the limit is {limit}"
@@ -109,28 +105,40 @@ class GeneratedDataset(Dataset):
             citations=self.citations,
         )
 
+    def bytes_to_generate(self) -> int:
+        chunks = {self._path(*each) for part in PARTS for each in self._chunks(part)}
+        values = 2 * self.generator.chunk_rows * math.prod(self.generator.grid)
+        return STORED.itemsize * values * sum(not path.exists() for path in chunks)
+
     def prepare(self, parts: tuple[Part, ...], on_progress: OnProgress) -> None:
-        done, total = 0, sum(self._size(part) for part in parts)
+        done, total = 0, sum(len(self._rows(part)) for part in parts)
         on_progress(done, total)
         self._store_recipe()
         for part in parts:
-            for start in range(0, self._size(part), self.generator.chunk_rows):
-                done += len(self._chunk(part, start)[: self._size(part) - start])
-                on_progress(done, total)
+            for block in self.blocks(part, self.generator.points):
+                on_progress(done := done + len(block.places), total)
 
-    def read(self, part: Part, resolution: int, count: int | None = None) -> Pairs:
-        grid, size = self.info.domain, len(range(self._size(part))[:count])
-        strided = (slice(None, None, grid.stride_for(resolution)),) * len(grid.shape)
-        shape = (size, 1, *grid.at(resolution).shape)
-        pairs = Pairs(np.empty(shape, np.float32), np.empty(shape, np.float32))
-        for start in range(0, size, self.generator.chunk_rows):
-            chunk = self._chunk(part, start)[: size - start, :, *strided]
-            pairs.inputs[start : start + len(chunk), 0] = chunk[:, 0]
-            pairs.targets[start : start + len(chunk), 0] = chunk[:, 1]
-        return pairs
+    def blocks(self, part: Part, resolution: int, count: int | None = None) -> Iterator[Block]:
+        rows, stride = self._rows(part)[:count], self.info.domain.stride_for(resolution)
+        for stored, start in self._chunks(part, count):
+            chunk = self._chunk(stored, start)[max(rows.start - start, 0) : rows.stop - start]
+            places = max(start - rows.start, 0) + np.arange(len(chunk))
+            yield Block(places, Pairs(chunk[:, :1], chunk[:, 1:]).strided(stride))
 
-    def _size(self, part: Part) -> int:
-        return self.train_size if part == "train" else self.test_size
+    def _rows(self, part: Part) -> range:
+        if part == "train":
+            return range(self.train_size)
+        first = self.train_size if self.held_out else 0
+        return range(first, first + self.test_size)
+
+    def _chunks(self, part: Part, count: int | None = None) -> list[tuple[Part, int]]:
+        """Those that hold a part's rows: each one's own part, and its first row."""
+        rows, size = self._rows(part)[:count], self.generator.chunk_rows
+        starts = range(rows.start - rows.start % size, rows.stop, size)
+        return [("train" if self.held_out else part, start) for start in starts]
+
+    def _path(self, part: Part, start: int) -> Path:
+        return self.folder / f"{part}-{start:06}-{start + self.generator.chunk_rows - 1:06}.chunk"
 
     def _stored_recipe(self) -> dict[str, Any] | None:
         """The recipe with its measured checks, or None if it is absent or damaged."""
@@ -156,7 +164,7 @@ class GeneratedDataset(Dataset):
     def _chunk(self, part: Part, start: int) -> np.ndarray:
         """(chunk rows, 2, *grid): inputs and targets, generated unless the cache has them whole."""
         rows = range(start, start + self.generator.chunk_rows)
-        path = self.folder / f"{part}-{rows[0]:06}-{rows[-1]:06}.chunk"
+        path = self._path(part, start)
         values = _load(path)
         if values is None:
             self._store_recipe()

@@ -1,33 +1,52 @@
 """The one form in which the harness sees data, whether generated or read from a file."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ..domain import Grid
+from ..errors import InputError
 from ..store.protocol import DataInfo
+from .holding import Spilled, fits_in_memory
 
+# Under validation, "test" is the held-out training rows.
 Part = Literal["train", "test"]
+PARTS: tuple[Part, ...] = ("train", "test")
 # Called with the rows done and the rows in all.
 OnProgress = Callable[[int, int], None]
 
 
 class Pairs(NamedTuple):
-    """Contiguous, writable float32 arrays of shape (rows, channels, *grid)."""
+    """float32, of shape (rows, channels, *grid): arrays, or `Spilled` rows that index alike."""
 
-    inputs: np.ndarray
-    targets: np.ndarray
+    inputs: Any
+    targets: Any
 
     def first(self, count: int | None) -> "Pairs":
-        return Pairs(self.inputs[:count], self.targets[:count])
+        return self if count is None else Pairs(self.inputs[:count], self.targets[:count])
+
+    def strided(self, stride: int) -> "Pairs":
+        """Views on a coarser grid."""
+        points = [slice(None, None, stride)] * (self.inputs.ndim - 2)
+        return Pairs(self.inputs[:, :, *points], self.targets[:, :, *points])
+
+
+class Block(NamedTuple):
+    # Where each of its rows stands in its part.
+    places: np.ndarray
+    pairs: Pairs
 
 
 class Dataset(ABC):
-    """Data that any process can read. Subclasses are small, frozen and picklable."""
+    """Data that any process can read. Subclasses hold no values, and are frozen and picklable."""
 
+    # The rows that are trained on and scored, and those held out of training for validation.
     train_size: int
     test_size: int
+    held_out: int
 
     @property
     @abstractmethod
@@ -35,16 +54,53 @@ class Dataset(ABC):
         """Known without generating anything, though `prepare` may add checks to its recipe."""
 
     def resolutions(self) -> list[int]:
-        """All that it can be read at, ascending."""
+        """All that it can be trained at, ascending."""
         return list(self.info.domain.strides())
 
     def check_resolution(self, resolution: int) -> None:
         self.info.domain.stride_for(resolution)
 
-    @abstractmethod
-    def prepare(self, parts: tuple[Part, ...], on_progress: OnProgress) -> None:
-        """Do the slow work, once, before training: generate these parts, or check their values."""
+    def grid_at(self, resolution: int) -> Grid:
+        return self.info.domain.at(resolution)
+
+    def row_bytes(self, resolution: int) -> int:
+        channels = self.info.in_channels + self.info.out_channels
+        return 4 * channels * math.prod(self.grid_at(resolution).shape)
+
+    def bytes_to_generate(self) -> int:
+        return 0
 
     @abstractmethod
-    def read(self, part: Part, resolution: int, count: int | None = None) -> Pairs:
-        """The rows of a part, or its first `count`, strided to a resolution."""
+    def prepare(self, parts: tuple[Part, ...], on_progress: OnProgress) -> None:
+        """Do the slow work, once, before training: generate these parts."""
+
+    @abstractmethod
+    def blocks(self, part: Part, resolution: int, count: int | None = None) -> Iterator[Block]:
+        """The rows of a part, or its first `count`, a few at a time. They must not be changed."""
+
+    def read(self, part: Part, resolution: int, count: int | None = None, jobs: int = 1) -> Pairs:
+        """A copy of those rows: in memory if that of `jobs` processes fits, and else on disk."""
+        rows = len(range(self.train_size if part == "train" else self.test_size)[:count])
+        return gathered(self.blocks(part, resolution, count), rows, jobs)
+
+
+def gathered(blocks: Iterable[Block], rows: int, jobs: int = 1) -> Pairs:
+    whole = None
+    for places, pairs in blocks:
+        if whole is None:
+            shapes = [(rows, *each.shape[1:]) for each in pairs]
+            held = fits_in_memory(4 * jobs * sum(map(math.prod, shapes)))
+            whole = Pairs(
+                *(np.empty(each, np.float32) if held else Spilled(each) for each in shapes)
+            )
+        whole.inputs[places], whole.targets[places] = pairs
+    assert whole
+    return whole
+
+
+def held_out_of(train_size: int, validation: bool) -> int:
+    if validation and train_size < 10:
+        raise InputError(
+            "--validate holds out a tenth of the training rows, so it needs 10 or more"
+        )
+    return train_size // 10 if validation else 0

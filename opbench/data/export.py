@@ -9,6 +9,7 @@ from ..store.storage import replacing
 from ..study.progress import data_progress
 from ..suites import suite_named
 from .dataset import Part
+from .holding import require_room, roomy_array
 
 
 def export_suite(name: str, out: Path, *, train_size: int | None, test_size: int | None) -> str:
@@ -19,11 +20,15 @@ def export_suite(name: str, out: Path, *, train_size: int | None, test_size: int
     dataset = suite.dataset(
         train_size=train_size or suite.train_size, test_size=test_size or suite.test_size
     )
-    parts: tuple[Part, ...] = ("train", "test")
+    grid, rows = dataset.info.grid, dataset.train_size + dataset.test_size
+    require_room(suite.name, rows, dataset.row_bytes(grid[0]), dataset.bytes_to_generate())
+    starts: dict[Part, int] = {"train": 0, "test": dataset.train_size}
     with data_progress() as on_progress:
-        dataset.prepare(parts, on_progress)
-    pairs = [dataset.read(part, dataset.info.grid[0]) for part in parts]
-    inputs, outputs = (np.concatenate(arrays)[:, 0] for arrays in zip(*pairs, strict=True))
+        dataset.prepare(tuple(starts), on_progress)
+    inputs, outputs = (roomy_array((rows, *grid)) for _ in range(2))
+    for part, start in starts.items():
+        for places, pairs in dataset.blocks(part, grid[0]):
+            inputs[start + places], outputs[start + places] = (each[:, 0] for each in pairs)
     with replacing(out) as temporary, temporary.open("wb") as file:
         np.savez(file, input=inputs, output=outputs)
     return f"Wrote {out}: input and output {inputs.shape}, with {dataset.test_size} test rows last."

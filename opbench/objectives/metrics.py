@@ -34,12 +34,25 @@ def _h1_norm(fields: Tensor, domain: Grid) -> Tensor:
     return torch.stack([_norm(each) for each in (fields, *domain.gradients(fields))]).norm(dim=0)
 
 
-def spectrum(fields: Tensor) -> list[float]:
-    """The root mean square Fourier coefficient at each whole frequency, in rings in 2-D."""
-    grid = fields.shape[2:]
+def channel_errors(predictions: Tensor, targets: Tensor) -> Tensor:
+    """(rows, channels) of relative L2 errors, with NaN where a channel's target is zero."""
+    targets = targets.double().flatten(2)
+    sizes = targets.norm(dim=2)
+    misses = (predictions.double().flatten(2) - targets).norm(dim=2)
+    return torch.where(sizes > 0, misses / sizes, math.nan)
+
+
+def power(fields: Tensor) -> Tensor:
+    """(*grid): squared Fourier coefficients, summed over rows and averaged over channels."""
     axes = tuple(range(2, fields.ndim))
-    power = torch.fft.fftn(fields.double().cpu(), dim=axes, norm="forward").abs().square()
+    coefficients = torch.fft.fftn(fields.double().cpu(), dim=axes, norm="forward")
+    return coefficients.abs().square().mean(1).sum(0)
+
+
+def spectrum(mean_power: Tensor) -> list[float]:
+    """The root mean square Fourier coefficient at each whole frequency, in rings beyond 1-D."""
+    grid = mean_power.shape
     frequencies = torch.meshgrid(*(torch.fft.fftfreq(size) * size for size in grid), indexing="ij")
     rings = torch.stack(frequencies).norm(dim=0).round().long().flatten()
-    mean = rings.bincount(power.mean((0, 1)).flatten()) / rings.bincount()
+    mean = rings.bincount(mean_power.flatten()) / rings.bincount()
     return list(map(rounded, mean[: min(min(grid) // 2 + 1, FREQUENCIES_KEPT)].sqrt().tolist()))

@@ -1,14 +1,11 @@
-"""The two seams that keep the loop and the engine ignorant of what is predicted."""
+"""The seam that keeps the loop and the engine ignorant of what is predicted."""
 
 from typing import Protocol
 
-import torch
 from torch import Tensor
 
+from ..data.batches import Batch
 from ..training.model import Model
-
-# Named tensors with rows first. The engine slices and captures it without knowing the names.
-Batch = dict[str, Tensor]
 
 
 class Objective(Protocol):
@@ -22,21 +19,6 @@ class Objective(Protocol):
         """What is scored against the batch's "targets", in their shape."""
         ...
 
-
-def row_count(batch: Batch) -> int:
-    return len(next(iter(batch.values())))
-
-
-def device_of(batch: Batch) -> torch.device:
-    return next(iter(batch.values())).device
-
-
-def take(batch: Batch, rows: Tensor | slice) -> Batch:
-    """A copy of some rows."""
-    if isinstance(rows, slice):
-        return {name: values[rows].clone() for name, values in batch.items()}
-    return {name: values.index_select(0, rows) for name, values in batch.items()}
-
-
-def moved(batch: Batch, device: torch.device) -> Batch:
-    return {name: values.to(device) for name, values in batch.items()}
+    def scaled(self, fields: Tensor) -> Tensor:
+        """Predictions or targets in the units in which their errors are taken."""
+        ...

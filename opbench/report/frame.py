@@ -76,4 +76,7 @@ def _line(record: Record) -> dict[str, Any]:
         "key": record.key,
         "outdated": record.outdated,
         "untimed": record.untimed,
+        "channel_rel_l2": json.dumps(scores.channel_rel_l2)
+        if scores and scores.channel_rel_l2
+        else None,
     }

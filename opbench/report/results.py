@@ -212,9 +212,13 @@ def load_results(directory: Path) -> Results:
         Row(operator, label, {s: Cell.of(runs) for s, runs in by_name[operator.name].items()})
         for operator, label in zip(in_order, distinct_labels(in_order), strict=True)
     ]
-    # Cuts are no part of a protocol's identity, and the caption must not lose any.
+    # Cuts and notes are no part of a protocol's identity, and the tables must not lose any.
+    notes = tuple(dict.fromkeys(note for record in ordered for note in record.protocol.data.notes))
+    data = ordered[0].protocol.data.model_copy(update={"notes": notes})
     cuts = tuple(dict.fromkeys(cut for record in ordered for cut in record.protocol.cuts))
-    return Results(ordered[0].protocol.model_copy(update={"cuts": cuts}), rows, problems)
+    return Results(
+        ordered[0].protocol.model_copy(update={"cuts": cuts, "data": data}), rows, problems
+    )
 
 
 def _is_whole(record: Record) -> bool:

@@ -46,6 +46,13 @@ def results_in(path: Path) -> list[Record]:
     return list(records.values())
 
 
+def protocol_in(path: Path) -> Protocol | None:
+    for file in layout.records_directory(path).glob("*.json"):
+        with suppress(DamagedRecord):
+            return read_record(file).protocol
+    return None
+
+
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path

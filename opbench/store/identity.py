@@ -35,6 +35,8 @@ class Present:
     target: str = ""
     shapes: list[list[int]] = field(default_factory=list)
     code: Mapping[str, str] = field(default_factory=dict)
+    # The keys of format-1 records whose weights no longer give their error. They have no probe.
+    disproved: frozenset[str] = frozenset()
 
 
 def settings_of(info: OperatorInfo, defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,6 +86,8 @@ def change_since(record: Record, present: Present) -> str:
         return fingerprint_change(record.fingerprint, present.fingerprint, present.home)
     if changed := changed_since_release(old.code, present.code, present.home):
         return changed
+    if record.key in present.disproved:
+        return "its saved weights no longer give its error"
     resized = record.key != released_key(record, old.code, present.target, present.shapes)
     return "its parameters' shapes changed" if resized and present.fingerprint.probe else ""
 

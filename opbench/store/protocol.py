@@ -20,6 +20,8 @@ class DataInfo(Frozen):
     in_channels: int
     out_channels: int
     periodic: bool
+    # Of a user's file: each target channel's root mean square over the training rows.
+    target_scales: tuple[float, ...] = ()
     # How it was generated or read, with any checks made on the way.
     recipe: dict[str, Any] = {}
     # Sentences for the table's notes.
@@ -46,7 +48,11 @@ class Protocol(Frozen):
 
     def identity(self) -> dict[str, Any]:
         """All that decides a result. Two protocols are the same exactly when this is."""
+        scale = max(self.data.target_scales, default=1)
+        # Format 1 took its loss in the data's units, where float32 cannot hold such squares.
+        rescaled = {} if 1e-15 < scale < 1e15 else {"loss": "rescaled for float32"}
         return {
+            **rescaled,
             "suite": self.suite,
             "data": self.data.fingerprint,
             "periodic": self.data.periodic,

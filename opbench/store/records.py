@@ -17,6 +17,11 @@ Status = Literal["ok", "diverged", "failed", "skipped"]
 Metric = Literal["rel_l2", "rel_h1", "max_error"]
 # Many numbers in a few: their norm, then fixed random projections. Empty if any is not finite.
 Sketch = tuple[float, ...]
+# Why a time is not to be trusted.
+DISTURBANCES = BUSY_PROCESSOR, BUSY_GPU = (
+    "other programs were using the processor",
+    "other programs were using the GPU",
+)
 
 
 class OperatorInfo(Frozen):
@@ -96,6 +101,8 @@ class Timing(Frozen):
     epochs_timed: int = 0
     # The only epoch was the first, so its time includes warming up.
     includes_warm_up: bool = False
+    # Whether the epochs read their rows from disk, or from the host's memory to a GPU.
+    streamed: bool = False
     # Per sample, in batches of the recipe's size.
     inference_seconds: float
     # The same for each of the operator's variants, under names such as "steps=10".
@@ -121,7 +128,9 @@ class Scores(Frozen):
     rel_l2: list[float]
     rel_h1: list[float]
     max_error: list[float]
-    # Root mean square amplitude at frequency 0, 1, ... (in rings in 2-D), for the lowest ones.
+    # Each output channel's mean relative L2 error, over the rows in which it is not zero.
+    channel_rel_l2: list[float | None] = []
+    # Root mean square amplitude at frequency 0, 1, ... (in rings beyond 1-D), for the lowest ones.
     error_spectrum: list[float]
     target_spectrum: list[float]
     # The rows of median and of largest relative L2 error.

@@ -9,11 +9,10 @@ from pathlib import Path
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor
 
+from ..data.batches import Batch, Rows, device_of
 from ..errors import FAULTS, InputError, summary_of
 from ..objectives.direct import Direct
-from ..objectives.objective import Batch
 from ..training.fit import fit_without_gradients
 from ..training.model import Model
 from ..training.state.saving import State, restore, state_of
@@ -36,14 +35,14 @@ def serialised(model: Model, device: torch.device) -> tuple[bytes, bytes]:
     return safetensors.torch.save(state.weights), rest
 
 
-def write_weights(path: Path, model: Model, training_inputs: Tensor) -> Weights:
-    weights, rest = serialised(model, training_inputs.device)
+def write_weights(path: Path, model: Model, training: Rows) -> Weights:
+    weights, rest = serialised(model, device := device_of(training))
     state_path(path).unlink(missing_ok=True)
     write_file(path, weights)
     if rest:
         write_file(state_path(path), rest)
-    ranges, outputs = input_ranges(training_inputs), None
-    inputs = made_up_fields(ranges, model.task.grid, WITNESS_ROWS).to(training_inputs.device)
+    ranges, outputs = input_ranges(training), None
+    inputs = made_up_fields(ranges, model.task.grid, WITNESS_ROWS).to(device)
     with suppress(*FAULTS):  # It may refuse made-up inputs.
         found, drew = witness(model, inputs, training=False)
         outputs = None if drew else found

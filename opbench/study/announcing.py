@@ -1,18 +1,26 @@
 """What a study says before it trains: how it read the data, and what it will do."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
+from ..data.files.opening import Usual
 from ..data.files.pairs import FileDataset
-from ..store.folder import Folder
+from ..data.holding import cache_folder, fits_in_memory, gigabytes
+from ..store.folder import Folder, protocol_in
 from ..store.identity import UNREPEATABLE
+from ..store.layout import file_name
+from ..training.host import free_memory
 from .plan import Plan, Planned
 from .problem import Problem
 from .progress import say
 from .reconciling import reviewed
+from .run import Run
+
+LARGE_BYTES = 10**9
 
 
-def announce_problem(problem: Problem) -> None:
+def announce_problem(problem: Problem, jobs: int) -> None:
     protocol = problem.protocol
     scored = "validation" if protocol.validation else "test"
     say(
@@ -22,27 +30,68 @@ def announce_problem(problem: Problem) -> None:
     )
     if isinstance(problem.dataset, FileDataset):
         normalised = protocol.recipe.normalise
-        for line in problem.dataset.understood():
+        for line in problem.dataset.printout:
             say(f"  {line}")
         if protocol.validation:
-            say(f"  Scored: the last {protocol.test_size} training rows, held out (--validate)")
+            say(f"  Scored: the last {problem.dataset.held_out} training rows (--validate)")
         say(f"  Normalised: {'yes (--no-normalise)' if normalised else 'no (--normalise)'}")
+        if protocol.data.out_channels > 1:
+            weighed = protocol.recipe.weigh_channels
+            choice = "yes (--no-weigh-channels)" if weighed else "no (--weigh-channels)"
+            say(f"  Output channels weighed by their scales: {choice}")
+        if earlier := _earlier_folder(problem):
+            say(f"  {earlier} has this file under 0.1.0's defaults; to add to it, give it as --out")
         say(f"  Resolutions: {_listed(problem.resolutions)} (--resolutions)")
+    if not all(map(protocol.data.domain.keeps_ends, problem.resolutions)):
+        say("  Coarser grids take every k-th point from the first, and so leave out the last")
+    for line in _large_sizes(problem, jobs):
+        say(f"  {line}")
+
+
+def _earlier_folder(problem: Problem) -> Path | None:
+    """A default folder of the same command, from before the defaults for files changed."""
+    if not problem.folder.exists():
+        for folder in problem.folder.parent.glob(f"{file_name(problem.protocol.suite)}-*epochs-*"):
+            held = protocol_in(folder)
+            if (
+                held
+                and held.data.title == problem.protocol.data.title
+                and Usual.of(held.data, True).plain_split
+            ):
+                return folder
+    return None
+
+
+def _large_sizes(problem: Problem, jobs: int) -> Iterator[str]:
+    dataset = problem.dataset
+    if (size := dataset.bytes_to_generate()) > LARGE_BYTES:
+        yield f"Generating the data will write {gigabytes(size)} to {cache_folder()}"
+    for resolution in problem.resolutions:
+        size = dataset.train_size * dataset.row_bytes(resolution)
+        subject = f"At s={resolution} the training rows take {gigabytes(size)}"
+        if not fits_in_memory(jobs * size):
+            yield (
+                f"{subject}, too much to hold in the {gigabytes(free_memory())} of free memory: "
+                f"each run will stream them from a scratch file in {cache_folder()}"
+            )
+        elif size > LARGE_BYTES:
+            yield f"{subject} of memory"
 
 
 def announce_plan(
     problem: Problem, plan: Plan, folder: Folder, state_of: Callable[[Planned], str]
 ) -> None:
-    say(f"  seeds: {_listed(each.run.seed for each in plan.runs)}")
-    grids = [problem.protocol.data.domain.at(size).shape for size in problem.transfer]
+    every_seed = _listed(each.run.seed for each in plan.runs)
+    say(f"  seeds: {every_seed}")
+    grids = [problem.dataset.grid_at(size).shape for size in problem.transfer]
     if len({*problem.transfer, *problem.resolutions}) > 1 and grids:
-        sizes = ", ".join(" x ".join(map(str, grid)) for grid in grids)
-        say(f"  transfer: each model is also scored on {sizes} points (--transfer)")
-    rows: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        shapes = ", ".join(" x ".join(map(str, grid)) for grid in grids)
+        say(f"  transfer: each model is also scored on {shapes} points (--transfer)")
+    rows: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     unrepeatable = set()
     for each in plan.runs:
         run, fingerprint = each.run, each.run.present.fingerprint
-        rows[run.info.name][state_of(each)].append(run.resolution)
+        rows[run.info.name][state_of(each)].append(run)
         if (
             fingerprint
             and fingerprint.probe
@@ -51,8 +100,16 @@ def announce_plan(
         ):
             unrepeatable.add(run.info.name)
     for name, states in rows.items():
-        for state, resolutions in states.items():
-            say(f"  {name} at s={_listed(resolutions)}: {state}")
+        for state, runs in states.items():
+            seeds: dict[int, list[int]] = defaultdict(list)
+            for run in runs:
+                seeds[run.resolution].append(run.seed)
+            sizes = defaultdict(list)
+            for resolution, some in seeds.items():
+                sizes[_listed(some)].append(resolution)
+            for listed, resolutions in sizes.items():
+                which = "" if listed == every_seed else f", seed{'s' * (',' in listed)} {listed}"
+                say(f"  {name} at s={_listed(resolutions)}{which}: {state}")
     for name in sorted(unrepeatable):
         say(f"  {name} cannot be reused, because {UNREPEATABLE}: does it seed its own generator?")
     records = (

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 
 from ..contract import declaration_of
+from ..data.batches import Rows
 from ..objectives.direct import Direct
-from ..objectives.objective import Batch, Objective
+from ..objectives.objective import Objective
 from ..options import arguments_for
 from ..registry import Code, Operator
 from ..sources import bytes_digest
@@ -22,8 +24,6 @@ from ..training.model import Model, build_model
 from ..training.randomness import seed_generators
 from ..training.state.snapshot import preserved
 from .run import ModelSpec
-
-OBJECTIVE: Objective = Direct()
 
 
 @contextmanager
@@ -46,6 +46,10 @@ class Builder:
     spec: ModelSpec
     code: Code
 
+    @cached_property
+    def objective(self) -> Objective:
+        return Direct(self.spec.error_scales)
+
     def model(self, **overrides: Any) -> Model:
         spec, normalise = self.spec, self.spec.info.recipe.normalise
         arguments = arguments_for(self.code.parameters, {**spec.info.options, **overrides})
@@ -57,7 +61,7 @@ class Builder:
         use_standard_settings()
         return model
 
-    def variants(self, model: Model, rows: Batch) -> dict[str, Model]:
+    def variants(self, model: Model, rows: Rows) -> dict[str, Model]:
         """An untrained operator, fitted, at each declared setting, under names like "steps=10"."""
         declared = {} if model.trainable else declaration_of(self.code.build).variants
         variants = {
@@ -66,7 +70,7 @@ class Builder:
             for value in values
         }
         for variant in variants.values():
-            fit_without_gradients(variant, OBJECTIVE, rows)
+            fit_without_gradients(variant, self.objective, rows)
         return variants
 
     def sources(self) -> dict[str, SourceFile]:

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from ..data.dataset import Pairs
+from ..data.batches import Rows, rows_on, take
+from ..data.dataset import PARTS, Pairs
 from ..errors import FAULTS, InputError
-from ..objectives.direct import batch_of
 from ..objectives.metrics import rounded
-from ..objectives.objective import Batch, moved, take
+from ..objectives.objective import Objective
 from ..store import work
 from ..store.identity import edited_sources, fingerprint_change
 from ..store.locks import locked
@@ -32,11 +32,11 @@ from ..training.state.members import held_values
 from ..training.state.saving import tensor_digest
 from ..training.timer import Timer
 from ..training.timing import Disturbed, timing_of, undisturbed
-from .building import OBJECTIVE, Builder, builder_of, device_for
+from .building import Builder, builder_of, device_for
 from .executors.workers import WorkerDied
 from .inspection import one_thread, rehearsed
 from .remeasuring import transfer_errors
-from .run import Fault, Run
+from .run import Fault, Run, read_rows
 
 # Waking the command more often would take a processor from short epochs.
 PROGRESS_SECONDS = 0.5
@@ -48,18 +48,19 @@ def execute(
     device_name: str,
     *,
     alone: Container[str],
+    jobs: int = 1,
     on_progress: Callable[[float], None] = lambda epoch: None,
 ) -> None:
     """Train, score, and leave the record in the folder's work area for the command to collect.
 
     `alone` holds the kinds of device ("cpu", "cuda") that no other run shares. Only times taken on
-    those are kept.
+    those are kept. `jobs` runs share the machine's memory.
     """
     # A job on a cluster may be working on this very run.
     with locked(run.work("lock")):
         if work.is_wanted(run.folder, run.key):
             execution = _Execution(run, torch.device(device_name), alone, on_progress)
-            write_record(run.work("json"), execution.record())
+            write_record(run.work("json"), execution.record(jobs))
 
 
 class _Execution:
@@ -78,11 +79,11 @@ class _Execution:
         self.earlier_sources: dict[str, SourceFile] = {}
         self.reported_at = time.monotonic()
 
-    def record(self) -> Record:
+    def record(self, jobs: int) -> Record:
         run = self.run
         try:
             with one_thread():
-                pairs = run.training_rows(run.dataset), run.scored_rows(run.dataset, run.resolution)
+                pairs = [read_rows(run.dataset, part, run.resolution, jobs=jobs) for part in PARTS]
             traits = self._rehearse(pairs[0])
             set_up(self.device, tuned=run.engine == "tuned")
             with builder_of(run) as builder:
@@ -108,7 +109,7 @@ class _Execution:
         return traits
 
     def _finished(self, builder: Builder, traits: Traits, *pairs: Pairs) -> Record:
-        run, model = self.run, builder.model()
+        run, model, objective = self.run, builder.model(), builder.objective
         if planned := run.present.fingerprint:
             loaded = {
                 name: each for name, each in builder.sources().items() if name in planned.sources
@@ -116,8 +117,8 @@ class _Execution:
             _refuse_edit(edited_sources(planned.sources, loaded, builder.code.home))
         device = device_for(model, self.device)
         self.found["environment"] = environment(device)
-        training, scored = (moved(batch_of(each), device) for each in pairs)
-        step = first_step(model, OBJECTIVE, training, run.info.recipe, run.engine, traits)
+        training, scored = (rows_on(each, device) for each in pairs)
+        step = first_step(model, objective, training, run.info.recipe, run.engine, traits)
         self.found.update(
             parameters=model.real_parameter_count(),
             notes=tuple(_declared_notes(model)),
@@ -127,15 +128,15 @@ class _Execution:
         serialised(model, device)
         try:
             timers = self._train(builder, step, traits, scored) if step else []
-            scores = evaluate(model, OBJECTIVE, scored)
+            scores = evaluate(model, objective, scored)
         finally:
             self._note_sources(builder)
         if step:
             self.position.test_curve[self.position.epoch] = rounded(scores.mean())
         self.found["notes"] += tuple(_untrained_notes(model, step, traits, self.position))
-        self.found["weights"] = write_weights(run.work("safetensors"), model, training["inputs"])
+        self.found["weights"] = write_weights(run.work("safetensors"), model, training)
         variants = builder.variants(model, training)
-        errors = {name: mean_error(each, OBJECTIVE, scored) for name, each in variants.items()}
+        errors = {name: mean_error(each, objective, scored) for name, each in variants.items()}
         # Settings that all give one error trade nothing on this task.
         if len(set(errors.values())) < 2:
             variants, errors = {}, {}
@@ -151,17 +152,17 @@ class _Execution:
 
         keep()
         if device.type in self.alone:
-            self._time(model, step, timers, training, variants)
+            self._time(model, objective, step, timers, training, variants)
         for resolution in (each for each in run.transfer if each != run.resolution):
             keep()
-            outcome = transfer_errors(model, run, run.dataset, resolution, device)
+            outcome = transfer_errors(model, objective, run.dataset, resolution, device)
             transfer[resolution] = outcome
             # A fault may have disabled the GPU for this process, so others score the rest.
             if isinstance(outcome, str) and device.type == "cuda":
                 break
         return keep()
 
-    def _train(self, builder: Builder, step: Step, traits: Traits, scored: Batch) -> list[Timer]:
+    def _train(self, builder: Builder, step: Step, traits: Traits, scored: Rows) -> list[Timer]:
         path = self.run.work("checkpoint")
         self.found["start"] = digest(
             [tensor_digest(stored(held_values(each))) for each in step.model.trainable]
@@ -208,9 +209,10 @@ class _Execution:
     def _time(
         self,
         model: Model,
+        objective: Objective,
         step: Step | None,
         timers: list[Timer],
-        rows: Batch,
+        rows: Rows,
         variants: dict[str, Model],
     ) -> None:
         """Where this gives no time, the command makes a pass of its own, which says why not."""
@@ -220,7 +222,7 @@ class _Execution:
             with suppress(Disturbed, *FAULTS):
                 self.found["timing"] = timing_of(
                     model,
-                    OBJECTIVE,
+                    objective,
                     take(rows, slice(self.run.info.recipe.batch_size)),
                     step,
                     undisturbed(timers if lone else timers[1:]),

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import torch
 
 from ..contract import declaration_of
+from ..data.batches import CPU, Batch, rows_on, take
 from ..data.dataset import Pairs
 from ..errors import FAULTS, InputError, blame
-from ..objectives.direct import batch_of
-from ..objectives.objective import Batch, moved, take
+from ..objectives.objective import Objective
 from ..options import defaults_of
 from ..store.identity import Present
 from ..store.protocol import Protocol
@@ -25,13 +25,12 @@ from ..training.model import Model
 from ..training.probe import probe, shapes_of
 from ..training.rehearsal import Traits, rehearse
 from ..training.state.snapshot import preserved
-from .building import OBJECTIVE, Builder, builder_of, imported
+from .building import Builder, builder_of, imported
 from .describing import infos_of
 from .executors.workers import isolated
 from .rows import Row
 from .run import PROBE_ROWS, Fault, Inspection, ModelSpec
 
-CPU = torch.device("cpu")
 # Rows in a probe's batch.
 SMALL_BATCH = 4
 
@@ -92,8 +91,8 @@ def rehearsed(
 ) -> tuple[Traits, Present | None]:
     """Its traits and, if `probed`, what it is known by now. Call it before any model has run."""
 
-    def traits_of(model: Model, rows: Batch) -> Traits:
-        return rehearse(model, OBJECTIVE, rows, spec.info.recipe, spec.protocol.train_size)
+    def traits_of(model: Model, objective: Objective, rows: Batch) -> Traits:
+        return rehearse(model, objective, rows, spec.info.recipe, spec.protocol.train_size)
 
     def job() -> tuple[Traits, Present | None]:
         present, traits = None, None
@@ -123,14 +122,15 @@ def one_thread() -> Iterator[None]:
 
 def _probe(builder: Builder, read: Reader, device: torch.device, shapes: list[list[int]]) -> Probe:
     with one_thread():
-        found = _on_a_spare(
-            builder, read, device, lambda model, rows: probe(model, OBJECTIVE, rows)
-        )
+        found = _on_a_spare(builder, read, device, probe)
     return found or Probe(shapes=digest(shapes), settings={}, numbers={}, repeatable=False)
 
 
 def _on_a_spare(
-    builder: Builder, read: Reader, device: torch.device, action: Callable[[Model, Batch], Result]
+    builder: Builder,
+    read: Reader,
+    device: torch.device,
+    action: Callable[[Model, Objective, Batch], Result],
 ) -> Result | None:
     """On a fitted model and a batch, as cheaply as the model allows. None if it always raises.
 
@@ -141,15 +141,15 @@ def _on_a_spare(
     for place, size, count in attempts:
         if count is None and not fits:
             break
-        rows = batch_of(read(count))
+        pairs = read(count)
         if place.type == "cuda":
             set_up(place, tuned=False)
         try:
             with preserved(builder.code.build):
-                model, rows = builder.model(), moved(rows, place)
+                model, rows = builder.model(), rows_on(pairs, place)
                 fits = bool(model.declared("fit_training_rows"))
-                fit_without_gradients(model, OBJECTIVE, rows)
-                return action(model, take(rows, slice(size)))
+                fit_without_gradients(model, builder.objective, rows)
+                return action(model, builder.objective, take(rows, slice(size)))
         except FAULTS as error:
             blame(error)
     return None
@@ -167,7 +167,7 @@ def _cost(builder: Builder) -> dict[str, Any]:
     with suppress(Exception):
         for _ in range(2 if model.trainable else 0):
             began = time.perf_counter()
-            OBJECTIVE.losses(model, rows).sum().backward()
+            builder.objective.losses(model, rows).sum().backward()
             seconds = time.perf_counter() - began
     return {
         "seconds_per_row": seconds / count,

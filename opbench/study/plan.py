@@ -10,7 +10,8 @@ from ..config import Config
 from ..errors import InputError
 from ..registry import Operator
 from ..store.folder import Folder
-from ..store.identity import Present, agreed, key_of
+from ..store.identity import Present, agreed, can_reuse, key_of
+from ..store.layout import weights_path
 from ..store.records import Fingerprint, OperatorInfo, Record
 from .executors.local import Local
 from .executors.workers import Job, WorkerDied
@@ -137,7 +138,7 @@ class Planner:
         )
 
     def _inspect(self, spec: ModelSpec, *, timed: bool, asked: bool) -> Inspection:
-        rows = None if spec.operator.built_in else FirstRows(spec, self.problem.dataset)
+        rows = None if spec.operator.built_in else FirstRows(self.problem.dataset, spec.resolution)
 
         def once(timed: bool) -> Inspection:
             found = self._call(
@@ -149,6 +150,8 @@ class Planner:
 
         found = once(timed)
         held = self._held.get(spec.info.name, {}).get(spec.resolution, [])
+        if found.present.fingerprint and not found.fault:
+            found = replace(found, present=self._with_disproved(spec, found.present, held))
         stored_anew = any(record.harness and not record.fingerprint for record in held)
         if not (stored_anew or (asked and not self._is_done(found.present, spec.resolution))):
             return found
@@ -164,6 +167,30 @@ class Planner:
             if probe.repeatable or not later.probe.repeatable:
                 break
         return found
+
+    def _with_disproved(self, spec: ModelSpec, present: Present, held: list[Record]) -> Present:
+        """Format 1 has no probe, so its weights are scored again in place of one."""
+        disproved = set()
+        for seed in {*self.seeds, *(record.seed for record in held)}:
+            for _, record in self.folder.alike(spec.protocol, present, spec.resolution, seed):
+                weights = weights_path(self.folder.path, record.key)
+                if (
+                    record.scores
+                    and not record.fingerprint
+                    and weights.exists()
+                    and can_reuse(record, present)
+                ):
+                    job = Job(
+                        "study.remeasuring:gives_its_error",
+                        replace(spec, seed=seed),
+                        record,
+                        weights,
+                        self.problem.dataset,
+                        self.device,
+                    )
+                    if self._call(job) is False:
+                        disproved.add(record.key)
+        return replace(present, disproved=frozenset(disproved))
 
     def _look_at_the_rest(
         self,

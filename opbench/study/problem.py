@@ -5,8 +5,11 @@ from pathlib import Path
 
 from ..config import Config, flag_word
 from ..data.dataset import Dataset
-from ..data.files.pairs import FileDataset, open_files
+from ..data.files.opening import Usual, open_files
+from ..data.files.pairs import FileDataset
+from ..data.holding import require_room
 from ..errors import InputError
+from ..store.folder import protocol_in
 from ..store.layout import file_name
 from ..store.protocol import Protocol
 from ..store.storage import digest
@@ -16,6 +19,11 @@ from ..training.recipe import Recipe
 # Where there is no suite to say.
 FILE_MODELS = ("mcno", "fno", "linear")
 FILE_QUICK_EPOCHS = 20
+# The recipe's fields whose default depends on the data, as the caption has them off and on.
+_SWITCHES = {
+    "normalise": ("not normalised", "normalised"),
+    "weigh_channels": ("channels not weighed", "channels weighed"),
+}
 
 
 @dataclass(frozen=True)
@@ -32,14 +40,20 @@ class Problem:
 def problem_of(config: Config) -> Problem:
     suite = _suite(config)
     quick = config.problem.preset == "quick"
-    dataset = _dataset(config, suite, quick)
-    protocol = _protocol(config, suite, dataset, quick)
+    # A folder of a user's data keeps its protocol, whatever the defaults or the file now suggest.
+    held = protocol_in(config.running.out) if config.running.out and config.files.data else None
+    held = held if held and not held.data.generated else None
+    dataset = _dataset(config, suite, quick, held)
+    protocol = _protocol(config, suite, dataset, quick, held)
 
     offered, default = _resolutions(suite, dataset, quick)
     asked = config.problem.resolutions or (default[:1] if config.rows.param else default)
-    transfer = offered if config.problem.transfer is None else config.problem.transfer
-    for resolution in {*asked, *transfer}:
+    finer = dataset.finer if isinstance(dataset, FileDataset) else ()
+    transfer = (*offered, *finer) if config.problem.transfer is None else config.problem.transfer
+    for resolution in {*asked, *({*transfer} - {*finer})}:
         dataset.check_resolution(resolution)
+    rows = dataset.train_size + dataset.test_size
+    require_room(protocol.suite, rows, dataset.row_bytes(max(asked)), dataset.bytes_to_generate())
 
     return Problem(
         dataset=dataset,
@@ -68,23 +82,25 @@ def _suite(config: Config) -> Suite | None:
     return None if config.problem.suite is None else suite_named(config.problem.suite)
 
 
-def _dataset(config: Config, suite: Suite | None, quick: bool) -> Dataset:
+def _dataset(config: Config, suite: Suite | None, quick: bool, held: Protocol | None) -> Dataset:
     train_size, test_size = config.problem.train_size, config.problem.test_size
-    files = config.files
+    files, validation = config.files, config.problem.validation
     if suite:
         sizes = suite.quick if quick else suite
         train_size, test_size = train_size or sizes.train_size, test_size or sizes.test_size
         if config.files.data is None:
             if files.model_fields_set:
                 raise InputError(f"{flag_word(min(files.model_fields_set))} needs --data")
-            return suite.dataset(train_size=train_size, test_size=test_size, quick=quick)
-        if files.periodic is None:
-            files = files.model_copy(update={"periodic": suite.periodic})
+            return suite.dataset(
+                train_size=train_size, test_size=test_size, quick=quick, validation=validation
+            )
+    usual = Usual(suite.periodic, published_split=False) if suite else Usual()
     dataset = open_files(
         files,
+        Usual.of(held.data, usual.published_split) if held else usual,
         train_size=train_size,
         test_size=test_size,
-        read_test=not config.problem.validation,
+        validation=validation,
         resolutions=config.problem.resolutions,
     )
     if suite:
@@ -97,14 +113,21 @@ def _dataset(config: Config, suite: Suite | None, quick: bool) -> Dataset:
     return dataset
 
 
-def _protocol(config: Config, suite: Suite | None, dataset: Dataset, quick: bool) -> Protocol:
-    full = Recipe(normalise=suite.normalise if suite else len(dataset.info.grid) > 1)
+def _protocol(
+    config: Config, suite: Suite | None, dataset: Dataset, quick: bool, held: Protocol | None
+) -> Protocol:
+    weighable = len(dataset.info.target_scales) > 1
+    full = Recipe(normalise=suite.normalise if suite else True, weigh_channels=weighable)
     quick_epochs = suite.quick.epochs if suite else FILE_QUICK_EPOCHS
-    preset = {"epochs": quick_epochs} if quick else {}
-    recipe = full.model_copy(update=preset | config.recipe.model_dump(exclude_unset=True))
+    recipe = full.model_copy(
+        update=(held.recipe.model_dump(include={*_SWITCHES}) if held else {})
+        | ({"epochs": quick_epochs} if quick else {})
+        | config.recipe.model_dump(exclude_unset=True)
+        | ({} if weighable else {"weigh_channels": False})
+    )
     counts = [("epochs", recipe.epochs, full.epochs)]
     if suite:
-        counts.append(("training rows", dataset.train_size, suite.train_size))
+        counts.append(("training rows", dataset.train_size + dataset.held_out, suite.train_size))
         if not config.problem.validation:
             counts.append(("test rows", dataset.test_size, suite.test_size))
     cuts = [
@@ -112,26 +135,20 @@ def _protocol(config: Config, suite: Suite | None, dataset: Dataset, quick: bool
         for what, used, usual in counts
         if used != usual
     ]
-    if recipe.normalise != full.normalise:
-        cuts.append("normalised" if recipe.normalise else "not normalised")
+    changed = {name: value for name, value in recipe if value != getattr(full, name)}
+    cuts += [phrases[changed[name]] for name, phrases in _SWITCHES.items() if name in changed]
     cuts += [
         f"{name.replace('_', ' ')} {value} instead of {getattr(full, name)}"
-        for name, value in recipe
-        if value != getattr(full, name) and name not in ("epochs", "normalise")
+        for name, value in changed.items()
+        if name not in ("epochs", *_SWITCHES)
     ]
     if quick and suite and suite.quick_data and dataset.info.generated:
         cuts.append("data solved on a small grid")
-
-    held_out = dataset.train_size // 10 if config.problem.validation else 0
-    if config.problem.validation and not held_out:
-        raise InputError(
-            "--validate holds out a tenth of the training rows, so it needs 10 or more"
-        )
     return Protocol(
         suite=suite.name if suite else Path(dataset.info.title).stem,
         data=dataset.info,
-        train_size=dataset.train_size - held_out,
-        test_size=held_out or dataset.test_size,
+        train_size=dataset.train_size,
+        test_size=dataset.test_size,
         validation=config.problem.validation,
         recipe=recipe,
         cuts=tuple(cuts),

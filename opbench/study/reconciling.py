@@ -67,7 +67,12 @@ def released_checkpoints(folder: Folder, runs: list[Run]) -> dict[str, Path]:
     found, guesses = {}, {}
     for run in runs:
         present, home = run.present, run.present.home or Path()
-        if run.info.version != 1 or TRAINING_VERSION != 1 or run.operator.packed:
+        if (
+            run.info.version != 1
+            or TRAINING_VERSION != 1
+            or run.operator.packed
+            or present.disproved
+        ):
             continue
         if present.target not in guesses:
             paths = [

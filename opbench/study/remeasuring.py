@@ -1,27 +1,33 @@
 """Jobs that measure a finished run again: its times, and its errors on another grid."""
 
+import math
+import sys
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from ..data.dataset import Dataset, Pairs
-from ..errors import FAULTS, InputError, Unsupported, blame, is_out_of_memory
-from ..objectives.direct import batch_of
-from ..objectives.objective import moved, take
+from ..data.batches import rows_on, take
+from ..data.dataset import PARTS, Block, Dataset, Pairs, gathered
+from ..data.holding import BLOCK_VALUES
+from ..errors import FAULTS, InputError, Unsupported, blame, is_out_of_memory, traceback_of
+from ..objectives.objective import Objective
 from ..store.records import Metric, Record, Timing
 from ..store.weights import read_weights
 from ..training.devices import set_up
 from ..training.evaluate import Diverged, mean_errors
-from ..training.fit import first_step
-from ..training.host import limit_memory
+from ..training.fit import first_step, fit_without_gradients
+from ..training.host import in_callers_process, limit_memory
 from ..training.model import Model
+from ..training.randomness import seed_generators
 from ..training.recipe import Engine
 from ..training.timing import Disturbed, time_epochs, timing_of
-from .building import OBJECTIVE, builder_of, device_for
+from .building import builder_of, device_for
 from .inspection import rehearsed
-from .run import Fault, ModelSpec
+from .run import Fault, ModelSpec, read_rows
 
 # Of the free memory. The rest is left to other runs, and to the machine.
 TRANSFER_MEMORY = 0.75
@@ -31,13 +37,7 @@ def time_alone(
     spec: ModelSpec, record: Record, device_name: str, engine: Engine, *, plain: bool
 ) -> Timing | Fault:
     """Whole epochs on made-up rows of the data's shape, so that the data need not be here."""
-    device, task, count = torch.device(device_name), spec.task, spec.protocol.train_size
-    pairs = Pairs(
-        *(
-            _made_up(channels, task.grid, count)
-            for channels in (task.in_channels, task.out_channels)
-        )
-    )
+    device, pairs = torch.device(device_name), gathered(_made_up(spec), spec.protocol.train_size)
     if plain and "plain" in spec.info.options:
         options = spec.info.options | {"plain": True}
         spec = replace(spec, info=spec.info.model_copy(update={"options": options}))
@@ -48,14 +48,14 @@ def time_alone(
             if changed := builder.edits_since(record):
                 raise InputError(f"{changed} since it was trained")
             model = builder.model()
-            rows = moved(batch_of(pairs), device_for(model, device))
-            step = first_step(model, OBJECTIVE, rows, spec.info.recipe, engine, traits)
+            rows = rows_on(pairs, device_for(model, device))
+            step = first_step(model, builder.objective, rows, spec.info.recipe, engine, traits)
             if step and not plain and model.real_parameter_count() != record.parameters:
                 raise InputError("its number of parameters has changed since it was trained")
             varies = record.scores and record.scores.variants
             return timing_of(
                 model,
-                OBJECTIVE,
+                builder.objective,
                 take(rows, slice(spec.info.recipe.batch_size)),
                 step,
                 time_epochs(step) if step else [],
@@ -68,26 +68,36 @@ def time_alone(
         return Fault.of(f"Timing {spec}", error)
 
 
-def _made_up(channels: int, grid: tuple[int, ...], count: int) -> np.ndarray:
-    """Positive, as the coefficient of an elliptic problem has to be."""
-    return np.random.default_rng(channels).random((count, channels, *grid), np.float32) + 0.5
+def _made_up(spec: ModelSpec) -> Iterator[Block]:
+    """Positive, as the coefficient of an elliptic problem has to be, and of the targets' size."""
+    task, generator = spec.task, np.random.default_rng(0)
+    scales = np.array(spec.error_scales or 1, np.float32).reshape(-1, *[1] * len(task.grid))
+    count = max(1, BLOCK_VALUES // math.prod(task.grid))
+    for places in np.split(np.arange(size := spec.protocol.train_size), range(count, size, count)):
+        inputs, targets = (
+            generator.random((len(places), channels, *task.grid), np.float32) + 0.5
+            for channels in (task.in_channels, task.out_channels)
+        )
+        yield Block(places, Pairs(inputs, targets * scales))
 
 
 def transfer_errors(
-    model: Model, spec: ModelSpec, dataset: Dataset, resolution: int, device: torch.device
+    model: Model, objective: Objective, dataset: Dataset, resolution: int, device: torch.device
 ) -> dict[Metric, float] | str:
     """Its mean errors on another grid, or why it has none. A fault in the data is raised."""
     if device.type == "cpu":
         limit_memory(TRANSFER_MEMORY)
     try:
-        rows = moved(batch_of(spec.scored_rows(dataset, resolution)), device)
-        return mean_errors(model, OBJECTIVE, rows)
+        rows = rows_on(read_rows(dataset, "test", resolution), device)
+        return mean_errors(model, objective, rows)
     except FAULTS as error:
         reason = blame(error)
         if isinstance(error, Diverged):
             return str(error)
         if is_out_of_memory(error):
             return "it would not fit in memory on that grid"
+        if in_callers_process():
+            print(traceback_of(f"At s={resolution}, the model", error), end="", file=sys.stderr)
         # Most models that are tied to a grid just fail on another.
         own = isinstance(error, Unsupported | InputError)
         return reason if own else f"the model raises {type(error).__name__} on that grid"
@@ -108,6 +118,33 @@ def transfer_from_weights(
             device = device_for(model, device)
             if not read_weights(weights, model, record, device):
                 return "its saved weights do not give the trained model back"
-            return transfer_errors(model, spec, dataset, resolution, device)
+            return transfer_errors(model, builder.objective, dataset, resolution, device)
     except FAULTS as error:
         return Fault.of(spec, error)
+
+
+def gives_its_error(
+    spec: ModelSpec, record: Record, weights: Path, dataset: Dataset, device_name: str
+) -> bool | None:
+    """Whether a format-1 record's weights still do. None if that cannot be told."""
+    assert record.scores
+    set_up(device := torch.device(device_name), tuned=False)
+    try:
+        with builder_of(spec) as builder:
+            model = builder.model()
+            device = device_for(model, device)
+            training, scored = (
+                rows_on(read_rows(dataset, part, spec.resolution), device) for part in PARTS
+            )
+            # Format 1 did not save what fitting sets outside the weights.
+            fit_without_gradients(model, builder.objective, training)
+            read_weights(weights, model, record, device)
+            errors = []
+            for seed in (0, 1):
+                seed_generators(seed)
+                errors.append(mean_errors(model, builder.objective, scored)["rel_l2"])
+    except FAULTS as error:
+        blame(error)
+        return None
+    same = partial(math.isclose, rel_tol=1e-3, abs_tol=1e-5)
+    return same(errors[0], record.scores.mean()) if errors[0] == errors[1] else None

@@ -23,8 +23,8 @@ def retime_record(
     engine: Engine,
     *,
     plain: bool = False,
-) -> bool:
-    """Whether it could be timed. Times of other devices, engines and forms stay in the record."""
+) -> str | None:
+    """Why it could not be timed, if so. Times of other devices, engines and forms are kept."""
     job = Job("study.remeasuring:time_alone", spec, record, device, engine, plain=plain)
     try:
         timing: Timing | Fault = Local().call(job)
@@ -35,7 +35,7 @@ def retime_record(
         say(f"{spec} {'keeps its times' if record.timing else 'has no time'}: {timing.reason}")
         if not record.timing:
             folder.show(record.replaced(untimed=timing.reason))
-        return False
+        return timing.reason
     kind = timing.device, timing.engine, timing.fast_form
     earlier = tuple(
         each
@@ -45,7 +45,7 @@ def retime_record(
     folder.show(record.replaced(timing=timing, earlier_timings=earlier, untimed=None))
     seconds = f"{timing.epoch_seconds:.3g} s an epoch" if timing.epoch_seconds else "not trained"
     say(f"Timed {spec}: {seconds}")
-    return True
+    return None
 
 
 def retime_folder(
@@ -66,5 +66,5 @@ def retime_folder(
                 say(f"{record.operator.name} s={record.resolution} keeps its times: {error}")
                 complete = False
             else:
-                complete &= retime_record(folder, record, spec, chosen, engine, plain=plain)
+                complete &= not retime_record(folder, record, spec, chosen, engine, plain=plain)
         return rewrite(path, metric, figures=True), complete

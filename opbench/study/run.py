@@ -1,6 +1,8 @@
 """One run, described in full: an operator at one resolution with one seed. Needs no torch."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +19,8 @@ from ..training.recipe import TRAINING_VERSION, Engine
 
 # The first training rows are the fixed rows of a probe.
 PROBE_ROWS = 32
+# Targets within this power of two of 1 need no scaling for their squares' sake.
+PLAIN_EXPONENTS = 20
 
 
 @dataclass(frozen=True)
@@ -42,21 +46,26 @@ class ModelSpec:
         grid, equation = data.domain.at(self.resolution).shape, suite.equation if suite else None
         return Task(grid, data.in_channels, data.out_channels, data.periodic, equation)
 
-    def training_rows(self, dataset: Dataset, count: int | None = None) -> Pairs:
-        size = self.protocol.train_size
-        return _read(dataset, "train", self.resolution, min(size, count or size))
-
-    def scored_rows(self, dataset: Dataset, resolution: int) -> Pairs:
-        pairs = _read(dataset, "train" if self.protocol.validation else "test", resolution)
-        return Pairs(*(each[-self.protocol.test_size :].copy() for each in pairs))
+    @property
+    def error_scales(self) -> tuple[float, ...]:
+        """What the output channels are divided by before an error is taken. Empty for nothing."""
+        scales = self.protocol.data.target_scales
+        if self.info.recipe.weigh_channels:
+            return tuple(each or 1.0 for each in scales)
+        # A common power of two changes no digit, and keeps the squares within float32.
+        exponent = math.frexp(max(scales, default=1))[1]
+        return (2.0**exponent,) if abs(exponent) > PLAIN_EXPONENTS else ()
 
     def __str__(self) -> str:
         return f"{self.info.name} s={self.resolution} seed {self.seed}"
 
 
-def _read(dataset: Dataset, part: Part, resolution: int, count: int | None = None) -> Pairs:
+def read_rows(
+    dataset: Dataset, part: Part, resolution: int, count: int | None = None, jobs: int = 1
+) -> Pairs:
+    """A fault in the data is no operator's."""
     try:
-        return dataset.read(part, resolution, count)
+        return dataset.read(part, resolution, count, jobs)
     except (InputError, OSError) as error:
         raise DataError(str(error)) from error
 
@@ -64,12 +73,12 @@ def _read(dataset: Dataset, part: Part, resolution: int, count: int | None = Non
 class FirstRows:
     """Reads a probe's rows. The first are read once, by the command, and travel with this."""
 
-    def __init__(self, spec: ModelSpec, dataset: Dataset) -> None:
-        self.spec, self.dataset = spec, dataset
-        self.held = spec.training_rows(dataset, PROBE_ROWS)
+    def __init__(self, dataset: Dataset, resolution: int) -> None:
+        self._read = partial(read_rows, dataset, "train", resolution)
+        self._held = self._read(PROBE_ROWS).first(PROBE_ROWS)
 
     def __call__(self, count: int | None) -> Pairs:
-        return self.held.first(count) if count else self.spec.training_rows(self.dataset)
+        return self._held.first(count) if count else self._read()
 
 
 class Fault(NamedTuple):

@@ -9,12 +9,15 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from ..config import Config, flag_word
+from ..data.dataset import PARTS
 from ..errors import InputError, going_on
 from ..report import Summary
 from ..store import layout, work
 from ..store.folder import Folder, exclusively, refuse_foreign
-from ..store.records import Record, write_record
+from ..store.records import DISTURBANCES, Record, write_record
 from .announcing import announce_plan, announce_problem
 from .executors import slurm
 from .executors.local import Local
@@ -31,6 +34,8 @@ from .summary import rewrite
 # Between runs, rewriting a large folder's tables may take this share of the time.
 TABLES_SHARE = 0.1
 QUICK_TABLES_SECONDS = 0.3
+DISTURBED_PASSES = 2
+BUSY_PERCENT = 40
 
 
 class Study:
@@ -105,7 +110,7 @@ class Study:
             return "to resume" if saved and not self.retraining else "to train"
 
         on_cluster = self.config.cluster.slurm
-        announce_problem(self.problem)
+        announce_problem(self.problem, self.config.running.jobs or len(self.devices))
         say(
             f"Plan: {len(left)} of {len(self.plan.runs)} runs to train, cheapest first, "
             f"on {'SLURM' if on_cluster else self.where}."
@@ -114,14 +119,17 @@ class Study:
         seconds = sum(each.cost for each in left)
         if seconds > 60 and self.devices[0] == "cpu" and not on_cluster:
             say(f"Roughly {duration(seconds)}. After Ctrl-C, {going_on(self.retraining)}.")
+            if self.threads > 1 and psutil.cpu_percent(interval=0.1) > BUSY_PERCENT:
+                say(
+                    "Other programs are using the processor. Threads that wait for each other then "
+                    "crawl, so this may be faster with OMP_NUM_THREADS=1."
+                )
         return left
 
     def _prepare_data(self) -> None:
         dataset = self.problem.dataset
         with data_progress() as on_progress:
-            dataset.prepare(
-                ("train",) if self.config.problem.validation else ("train", "test"), on_progress
-            )
+            dataset.prepare(PARTS, on_progress)
         # Generating may have added its checks to the data's recipe.
         protocol = self.problem.protocol.model_copy(update={"data": dataset.info})
         self.plan.runs = [
@@ -251,11 +259,21 @@ class Study:
         ]
 
     def _time(self) -> None:
+        # Each disturbed pass takes seconds, so on a machine that stays busy few are made.
+        failures: list[str] = []
         for run, record in self._untimed():
-            if not self.config.running.debug:
-                retime_record(self.folder, record, run, self.devices[0], run.engine)
-            elif not record.timing:
-                self.folder.show(record.replaced(untimed="it was trained under --debug"))
+            if self.config.running.debug:
+                reason = "it was trained under --debug"
+            elif len(failures) >= DISTURBED_PASSES:
+                reason = failures[-1]
+            else:
+                failure = retime_record(self.folder, record, run, self.devices[0], run.engine)
+                failures = [*failures, failure] if failure and failure in DISTURBANCES else []
+                continue
+            if not record.timing:
+                self.folder.show(record.replaced(untimed=reason))
+        if failures:
+            say(f"For the missing times, run `opbench time {self.path}` on a quiet machine.")
 
     def _submit(self, left: dict[str, list[Planned]]) -> None:
         # The queue is read first, so that a job which ends in between is not taken for lost.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..data.cache import GeneratedDataset, Generator
-from ..data.dataset import Dataset
+from ..data.dataset import Dataset, held_out_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,14 +48,18 @@ class Suite:
     def periodic(self) -> bool:
         return self.data.generator.periodic
 
-    def dataset(self, *, train_size: int, test_size: int, quick: bool = False) -> Dataset:
+    def dataset(
+        self, *, train_size: int, test_size: int, quick: bool = False, validation: bool = False
+    ) -> Dataset:
+        held_out = held_out_of(train_size, validation)
         data = self.quick_data if quick and self.quick_data else self.data
         return GeneratedDataset(
             suite=self.name,
             title=self.title,
             generator=data.generator,
-            train_size=train_size,
-            test_size=test_size,
+            train_size=train_size - held_out,
+            test_size=held_out or test_size,
+            held_out=held_out,
             notes=data.notes,
             citations=data.citations,
         )

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..objectives.objective import Batch, Objective
+from ..data.batches import Batch
+from ..objectives.objective import Objective
 from .model import Model
 from .state.snapshot import preserved
 

@@ -11,8 +11,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from ..data.batches import take
 from ..errors import FAULTS
-from ..objectives.objective import take
 from ..store.identity import close
 from ..store.storage import digest, write_file
 from .engine.step import Step
@@ -112,7 +112,7 @@ def _witnesses(step: Step) -> dict[str, Any]:
     """In both modes. One that draws random numbers holds only on its own type of device."""
     found = {}
     for mode in ("training", "evaluation"):
-        inputs = step.rows["inputs"][:WITNESS_ROWS]
+        inputs = take(step.rows, slice(WITNESS_ROWS))["inputs"]
         with suppress(*FAULTS):  # It may need a whole batch.
             outputs, drew = witness(step.model, inputs, training=mode == "training")
             found[f"{mode} on {step.device.type}" if drew else mode] = outputs

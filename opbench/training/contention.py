@@ -10,6 +10,8 @@ import psutil
 import pynvml
 import torch
 
+from ..store.records import BUSY_GPU, BUSY_PROCESSOR
+
 # A time is dropped if more than this share of it was lost.
 TOLERATED = 0.1
 # The kernel counts other programs' time in ticks, so it is known only this well, in seconds.
@@ -53,14 +55,10 @@ def lost_seconds(before: Reading, after: Reading, threads: int, cores: int) -> f
 def disturbance(before: Reading, after: Reading, device: torch.device) -> str | None:
     """What makes the time between two readings untrue, if anything does."""
     if device.type == "cuda" and shares_gpu(str(torch.cuda.get_device_properties(device).uuid)):
-        return "other programs were using the GPU"
+        return BUSY_GPU
     threads = torch.get_num_threads() if device.type == "cpu" else 1
     lost = lost_seconds(before, after, threads, _CORES)
-    return (
-        "other programs were using the processor"
-        if lost > TOLERATED * (after.wall - before.wall)
-        else None
-    )
+    return BUSY_PROCESSOR if lost > TOLERATED * (after.wall - before.wall) else None
 
 
 _CORES = psutil.cpu_count(logical=False) or os.cpu_count() or 1

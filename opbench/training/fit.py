@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.batches import Rows, device_of, index_device, prefetched, row_count, take
 from ..objectives.metrics import rounded
-from ..objectives.objective import Batch, Objective, device_of, row_count, take
+from ..objectives.objective import Objective
 from .batch_norm import refresh_statistics
 from .engine.cuda_graphs import GraphStep
 from .engine.step import Step
@@ -43,7 +44,7 @@ class Position:
 
 
 def first_step(
-    model: Model, objective: Objective, rows: Batch, recipe: Recipe, engine: Engine, traits: Traits
+    model: Model, objective: Objective, rows: Rows, recipe: Recipe, engine: Engine, traits: Traits
 ) -> Step | None:
     """Bring a model that was just built to where training starts. None if it has no training."""
     fit_without_gradients(model, objective, rows, recipe.batch_size * traits.makes_layers)
@@ -59,9 +60,9 @@ def first_step(
     return Step(model, objective, rows, recipe, engine, micro_batch=micro_batch)
 
 
-def fit_without_gradients(model: Model, objective: Objective, rows: Batch, shown: int = 0) -> None:
+def fit_without_gradients(model: Model, objective: Objective, rows: Rows, shown: int = 0) -> None:
     """Move it to the rows' device and fit it. It then makes any late layers from `shown` rows."""
-    model.to(device_of(rows)).fit_training_rows(rows["inputs"], rows["targets"])
+    model.to(device_of(rows)).fit_to(rows)
     if shown:
         with torch.no_grad():
             objective.losses(model, take(rows, slice(shown)))
@@ -71,7 +72,7 @@ def fit_without_gradients(model: Model, objective: Objective, rows: Batch, shown
 def batches_of(step: Step, seed: int, epoch: int) -> tuple[Tensor, ...]:
     """Row numbers, shuffled by the seed and the epoch alone, so all operators see one order."""
     order = np.random.default_rng([seed, epoch]).permutation(row_count(step.rows))
-    return torch.from_numpy(order).to(step.device).split(step.recipe.batch_size)
+    return torch.from_numpy(order).to(index_device(step.rows)).split(step.recipe.batch_size)
 
 
 def fit(
@@ -79,7 +80,7 @@ def fit(
     position: Position,
     *,
     seed: int,
-    scored: Batch | None = None,
+    scored: Rows | None = None,
     save: Callable[[], None] | None = None,
     on_progress: Callable[[float], None] = lambda epoch: None,
 ) -> Iterator[Timer]:
@@ -108,7 +109,7 @@ def fit(
         timer = Timer(step.device)
         while position.batch < len(batches):
             with timer.running():
-                for batch in batches[position.batch :]:
+                for batch in prefetched(step.rows, batches[position.batch :]):
                     step(batch)
                     position.batch += 1
                     if due(CHECKPOINT_GRACE):
@@ -122,7 +123,7 @@ def fit(
 
 
 def _close_epoch(
-    step: Step, position: Position, batches: tuple[Tensor, ...], scored: Batch | None
+    step: Step, position: Position, batches: tuple[Tensor, ...], scored: Rows | None
 ) -> None:
     model, loss = step.model, float(step.loss_total) / row_count(step.rows)
     step.loss_total.zero_()
@@ -134,7 +135,7 @@ def _close_epoch(
     position.idle = sorted(still_idle(model, idle))
 
     left = step.recipe.epochs - position.epoch
-    training_rows = (take(step.rows, batch) for batch in batches)
+    training_rows = (take(step.rows, batch) for batch in prefetched(step.rows, batches))
     if not left:
         refresh_statistics(model, step.objective, training_rows)
     elif scored and left % max(math.ceil(step.recipe.epochs / CURVE_POINTS), 5) == 0:

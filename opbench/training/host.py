@@ -1,8 +1,10 @@
 """This machine and this process: the processor's name, and the memory that a run may take."""
 
 import ctypes
+import os
 import platform
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -29,8 +31,22 @@ def processor() -> str:
 
 
 def free_memory() -> int:
-    """In bytes, within a container's or a scheduler's limit."""
-    free = [psutil.virtual_memory().available + psutil.swap_memory().free]
+    """In bytes, without swap, and within a container's, a scheduler's and `ulimit`'s cap."""
+    free = [psutil.virtual_memory().available, *_allotted_room()]
+    if sys.platform == "linux":
+        process = psutil.Process()
+        used = process.memory_info()
+        caps = {
+            psutil.RLIMIT_AS: used.vms,
+            psutil.RLIMIT_DATA: used.data,
+            psutil.RLIMIT_RSS: used.rss,
+        }
+        limits = ((process.rlimit(kind)[0], size) for kind, size in caps.items())
+        free += [limit - size for limit, size in limits if limit != psutil.RLIM_INFINITY]
+    return max(min(free), 0)
+
+
+def _allotted_room() -> Iterator[int]:
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)
@@ -38,8 +54,14 @@ def free_memory() -> int:
                 top = Path("/sys/fs/cgroup", controllers)
                 parts = Path(group).parts[1:]
                 folders = (top.joinpath(*parts[:depth]) for depth in range(len(parts) + 1))
-                free += [room for folder in folders if (room := _room_in(folder)) is not None]
-    return min(free)
+                yield from (room for folder in folders if (room := _room_in(folder)) is not None)
+    # Where SLURM has no control groups, it watches a job's memory and kills it.
+    node, core, cores = (
+        int(os.environ.get(f"SLURM_{name}") or 0)
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    if megabytes := node or core * cores:
+        yield max(megabytes * 2**20 - psutil.Process().memory_info().rss, 0)
 
 
 def _room_in(group: Path) -> int | None:
@@ -57,7 +79,10 @@ def limit_memory(share: float = 1) -> None:
         import resource
 
         limits = resource.getrlimit(resource.RLIMIT_DATA)
-        wanted = psutil.Process().memory_info().data + int(share * free_memory())
+        room = min(
+            [psutil.virtual_memory().available + psutil.swap_memory().free, *_allotted_room()]
+        )
+        wanted = psutil.Process().memory_info().data + int(share * room)
         set_limits = [each for each in limits if each != resource.RLIM_INFINITY]
         resource.setrlimit(resource.RLIMIT_DATA, (min([wanted, *set_limits]), limits[1]))
 

@@ -1,12 +1,13 @@
 """An operator's module as the harness holds it: seeded, normalised and checked."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..contract import Task
+from ..data.batches import Rows, empty_like, spans, take
 from .randomness import seed_generators
 from .state.saving import Baseline
 
@@ -22,10 +23,28 @@ class Standardiser(nn.Module):
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("deviation", torch.ones(channels))
 
-    def fit(self, fields: Tensor) -> None:
-        deviation, mean = torch.std_mean(fields, dim=(0, *range(2, fields.ndim)), correction=0)
+    def fit(self, blocks: Iterable[Tensor]) -> None:
+        """To all rows of (rows, channels, *grid), which come a few at a time."""
+        # Summed in place: small tensors that outlive a block would splinter the heap.
+        count, sums = 0, self.mean.new_zeros(3, len(self.mean), dtype=torch.float64)
+        origin, total, squares = sums
+        for fields in blocks:
+            variance, mean = torch.var_mean(
+                fields.double(), (0, *range(2, fields.ndim)), correction=0
+            )
+            if not count:
+                origin += mean
+            count += len(fields)
+            total += len(fields) * (mean - origin)
+            squares += len(fields) * (variance + (mean - origin).square())
+        mean, deviation = (
+            origin + total / count,
+            (squares / count - (total / count).square()).sqrt(),
+        )
+        # A constant channel has no deviation, and its own size keeps the units out of it.
+        size = torch.where(mean != 0, mean.abs(), 1)
         self.mean.copy_(mean)
-        self.deviation.copy_(torch.where(deviation > 1e-7 * mean.abs(), deviation, 1))
+        self.deviation.copy_(torch.where(deviation > 1e-7 * mean.abs(), deviation, size))
 
     def encode(self, fields: Tensor) -> Tensor:
         return ((fields.movedim(1, -1) - self.mean) / self.deviation).movedim(-1, 1).contiguous()
@@ -35,7 +54,10 @@ class Standardiser(nn.Module):
 
 
 class Model(nn.Module):
-    """Maps (batch, in_channels, *grid) to (batch, out_channels, *grid), in the data's own units."""
+    """Maps (batch, in_channels, *grid) to (batch, out_channels, *grid), in the data's own units.
+
+    Its methods are not named as the contract's are, since a loaded one may be an operator's module.
+    """
 
     def __init__(self, operator: nn.Module, task: Task, normalise: bool) -> None:
         super().__init__()
@@ -64,21 +86,26 @@ class Model(nn.Module):
         return sum(each.numel() * (1 + each.is_complex()) for each in self.parameters())
 
     @torch.no_grad()
-    def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
+    def fit_to(self, rows: Rows) -> None:
         """All that is computed from the training rows without gradients."""
-        if self.normalised:
-            self.input_scale.fit(inputs)
-            self.target_scale.fit(targets)
+        scales = (
+            {"inputs": self.input_scale, "targets": self.target_scale} if self.normalised else {}
+        )
+        for name, scale in scales.items():
+            scale.fit(take(rows, span)[name] for span in spans(rows))
         if fit := self.declared("fit_training_rows"):
             # Copies, since it may change them in place.
-            targets = self.target_scale.encode(targets) if self.normalised else targets.clone()
-            fit(self.input_scale.encode(inputs) if self.normalised else inputs.clone(), targets)
+            copies = {name: empty_like(rows, name) for name in ("inputs", "targets")}
+            for span in spans(rows):
+                for name, values in take(rows, span).items():
+                    copies[name][span] = scales[name].encode(values) if scales else values
+            fit(copies["inputs"], copies["targets"])
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = self.operator(self._encode(inputs))
         return self._decode(outputs, (len(inputs), self.task.out_channels, *inputs.shape[2:]))
 
-    def forward_subset(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def on_subset(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Predictions (batch, out_channels, count) at the flat indices (batch, count)."""
         outputs, indices = self.declared("forward_subset")(self._encode(inputs))
         expected = len(inputs), self.task.out_channels, indices.shape[1]

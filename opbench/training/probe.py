@@ -5,16 +5,19 @@ import os
 import platform
 from collections import defaultdict
 from contextlib import suppress
+from types import NoneType
 from typing import Any
 
 import torch
 from torch import nn
 
-from ..objectives.objective import Batch, Objective, take
+from ..data.batches import Batch, take
+from ..objectives.objective import Objective
 from ..store.records import Probe, Sketch
 from ..store.storage import digest
 from .model import Model
 from .randomness import random_state, seed_generators
+from .state.members import owners
 from .state.witness import sketch
 
 STEPS = 2
@@ -22,6 +25,8 @@ STEPS = 2
 STEP_SIZE = 1e-3
 # Weights smaller than this are shaken, so that no layer hides behind a gate that starts shut.
 SMALL, SHAKE = 1e-3, 0.02
+_UNSTEADY = ("training", "device", "table_notes")
+_FOLLOWED = ("_modules", "__class__", "__bases__")
 
 
 def shapes_of(model: Model) -> list[list[int]]:
@@ -71,14 +76,21 @@ def _descend(parameters: list[nn.Parameter], loss: torch.Tensor) -> None:
 
 
 def _settings(operator: nn.Module) -> dict[str, str]:
-    """Plain attributes, which may not show for hundreds of steps: a warm-up's length, say."""
+    """Plain values that it reaches, which may not show for hundreds of steps: a warm-up's length.
+
+    Of globals, only numbers count: their switches and texts tend to tell of the machine.
+    """
     values = defaultdict(list)
-    for module in operator.modules():
-        for name, value in vars(module).items():
-            with suppress(TypeError):
-                if not name.startswith("_") and name not in ("training", "device", "table_notes"):
+    for path, owner, members, shared in owners(operator):
+        kind = path[-1] if path and isinstance(owner, dict | list | tuple) else type(owner).__name__
+        for key, value in list(members.items()):
+            name = key if isinstance(key, str) else ""
+            if name in _UNSTEADY or (name.startswith("_") and name not in _FOLLOWED):
+                del members[key]
+            elif name and not (shared and isinstance(value, bool | str | NoneType)):
+                with suppress(TypeError):
                     plain = _comparable(value)
-                    values[f"{type(module).__name__}.{name}"].append(plain)
+                    values[name if shared else f"{kind}.{name}"].append(plain)
     return {name: digest(json.dumps(each))[:8] for name, each in values.items()}
 
 
@@ -93,6 +105,4 @@ def _comparable(value: Any) -> Any:
             return "" if os.sep in value else value
         case list() | tuple():
             return list(map(_comparable, value))
-        case dict():
-            return {str(key): _comparable(each) for key, each in value.items()}
     raise TypeError

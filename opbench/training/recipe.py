@@ -28,7 +28,11 @@ class Recipe(Frozen):
     # The epochs fall into this many equal stages, and the rate halves from each to the next.
     stages: PositiveInt = 5
     # By each channel's mean and deviation over the training rows.
-    normalise: Annotated[bool, Flag("", "Standardise channels. [default: in 2-D]")] = False
+    normalise: Annotated[bool, Flag("", "Standardise channels. [default: for files]")] = False
+    # The loss and the errors divide each output channel by its scale in the training rows.
+    weigh_channels: Annotated[
+        bool, Flag("", "Let each output channel count alike. [default: for files]")
+    ] = False
 
     def identity(self) -> dict[str, Any]:
         """A new field stays out while it is at its default, so it moves no key, name or label."""

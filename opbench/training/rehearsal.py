@@ -7,7 +7,8 @@ from itertools import cycle, islice
 import torch
 from torch import Tensor, nn
 
-from ..objectives.objective import Batch, Objective, row_count, take
+from ..data.batches import Batch, row_count, take
+from ..objectives.objective import Objective
 from ..store.identity import close
 from .engine.micro_batches import micro_batch_size
 from .engine.step import Step

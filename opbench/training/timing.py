@@ -5,7 +5,8 @@ from statistics import median
 
 import torch
 
-from ..objectives.objective import Batch, Objective, device_of, row_count, take
+from ..data.batches import Batch, Streamed, device_of, prefetched, row_count, take
+from ..objectives.objective import Objective
 from ..store.records import Timing
 from .devices import device_name
 from .engine.counter import OperationCounter
@@ -44,7 +45,7 @@ def time_epochs(step: Step) -> list[float]:
 
     def epoch(timer: Timer) -> None:
         with timer.running():
-            for batch in batches:
+            for batch in prefetched(step.rows, batches):
                 step(batch)
 
     step.prepare()
@@ -77,6 +78,7 @@ def timing_of(
             epoch_seconds=median(epoch_seconds) if epoch_seconds else None,
             epochs_timed=len(epoch_seconds),
             includes_warm_up=includes_warm_up,
+            streamed=bool(step and isinstance(step.rows, Streamed)),
             inference_seconds=_inference_seconds(model, objective, batch),
             variant_seconds={
                 name: _inference_seconds(variant, objective, batch)

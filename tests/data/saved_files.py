@@ -1,11 +1,13 @@
 """Writers for every format, and short ways to read the files back."""
 
 import h5py
+import netCDF4
 import numpy as np
 import scipy.io
 import torch
 
-from opbench.data.files.pairs import FileOptions, open_files
+from opbench.config import FileOptions
+from opbench.data.files.opening import Usual, open_files
 
 
 def save_hdf5(path, arrays):
@@ -41,7 +43,29 @@ def save_numpy(path, arrays, write=np.savez):
         write(file, **arrays)
 
 
+def save_netcdf(path, arrays, form="NETCDF4", dimensions=None):
+    """By the reference library. `dimensions` names the axes of some arrays."""
+    with netCDF4.Dataset(path, "w", format=form) as file:
+        for key, values in arrays.items():
+            names = (dimensions or {}).get(key) or [f"{key}{axis}" for axis in range(values.ndim)]
+            for name, size in zip(names, values.shape, strict=True):
+                if name not in file.dimensions:
+                    file.createDimension(name, size)
+            kind = "f4" if values.dtype == "f4" else "f8"
+            file.createVariable(key, kind, tuple(names))[...] = values.astype(kind)
+
+
+def save_folder(path, arrays):
+    path.mkdir(exist_ok=True)
+    for key, values in arrays.items():
+        np.save(path / f"{key}.npy", values)
+
+
 WRITERS = {
+    "four.nc": save_netcdf,
+    "three.NC": lambda path, arrays: save_netcdf(path, arrays, "NETCDF3_64BIT_OFFSET"),
+    "struct.mat": lambda path, arrays: scipy.io.savemat(path, {"data": arrays}),
+    "folder": save_folder,
     "v5.mat": scipy.io.savemat,
     "compressed.MAT": lambda path, arrays: scipy.io.savemat(path, arrays, do_compression=True),
     "v73.mat": save_matlab_73,
@@ -54,11 +78,11 @@ WRITERS = {
     "plain.h5": save_hdf5,
     "plain.HDF5": save_hdf5,
 }
-ONE_OF_EACH = ["v5.mat", "v73.mat", "plain.npz", "zip.pt", "plain.h5"]
+ONE_OF_EACH = ["v5.mat", "v73.mat", "plain.npz", "zip.pt", "plain.h5", "four.nc", "folder"]
 
 
 def save(folder, name="plain.npz", /, **arrays):
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(exist_ok=True, parents=True)
     WRITERS[name](folder / name, arrays)
     return folder / name
 
@@ -67,12 +91,13 @@ def noise(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
-def opened(path, *, train_size=None, test_size=None, read_test=True, resolutions=None, **options):
+def opened(path, *, train_size=None, test_size=None, validation=False, resolutions=None, **options):
     return open_files(
         FileOptions(data=path, **options),
+        Usual(),
         train_size=train_size,
         test_size=test_size,
-        read_test=read_test,
+        validation=validation,
         resolutions=resolutions,
     )
 
@@ -82,3 +107,20 @@ def assert_holds(dataset, inputs, targets, resolution=None):
     parts = [dataset.read(part, resolution or dataset.info.grid[0]) for part in ("train", "test")]
     for found, expected in zip(zip(*parts, strict=True), (inputs, targets), strict=True):
         np.testing.assert_array_equal(np.concatenate(found), expected.astype("f4"), strict=True)
+
+
+def smooth(rows, *grid, seed=0, length=1.0):
+    """(rows, *grid): random waves of period 1, sampled over `length` without its right end."""
+    random = np.random.default_rng([seed, rows, *grid])
+    places = np.meshgrid(*(length * np.arange(size) / size for size in grid), indexing="ij")
+    fields = np.zeros((rows, *grid))
+    for _ in range(8):
+        numbers = random.integers(-3, 4, len(grid))
+        angles = 2 * np.pi * sum(each * place for each, place in zip(numbers, places, strict=True))
+        size, phase = random.standard_normal((2, rows, *[1] * len(grid)))
+        fields += size * np.sin(angles + 9 * phase) / (1 + np.abs(numbers).sum())
+    return fields
+
+
+def printed(dataset):
+    return "\n".join(dataset.printout)

@@ -1,14 +1,20 @@
 """The same data gives the same result however it was saved, and bad files are named."""
 
+import subprocess
+import sys
+
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 import scipy.io
+import scipy.sparse
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from saved_files import ONE_OF_EACH, WRITERS, assert_holds, noise, opened, save
+from saved_files import ONE_OF_EACH, WRITERS, assert_holds, noise, opened, save, save_netcdf
 
+from opbench.data.files import contents, raw
 from opbench.data.files.keys import USUAL_PAIRS
 from opbench.errors import InputError
 
@@ -71,7 +77,7 @@ def test_tensors_that_numpy_lacks(tmp_path):
     assert_holds(opened(tmp_path / "data.pt"), x.float().numpy(), y.detach().numpy())
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", [name for name in WRITERS if name != "folder"])
 @pytest.mark.parametrize("share", [0, 0.01, 0.3, 0.6, 0.95])
 def test_cut_off_file(tmp_path, name, share):
     path = save(tmp_path, name, a=noise(10, 64), u=noise(10, 64), spare=noise(10, 64))
@@ -81,7 +87,7 @@ def test_cut_off_file(tmp_path, name, share):
     assert "\n" not in str(raised.value)
 
 
-@pytest.mark.parametrize("name", ONE_OF_EACH)
+@pytest.mark.parametrize("name", [name for name in ONE_OF_EACH if name != "four.nc"])
 def test_complex_array(tmp_path, name):
     with pytest.raises(InputError, match="'u' is complex"):
         opened(save(tmp_path, name, a=noise(10, 16), u=noise(10, 16) * 1j))
@@ -101,8 +107,8 @@ def test_matlab_types_that_are_not_numbers(tmp_path):
         file["u"].attrs["MATLAB_class"] = np.bytes_("char")
     with pytest.raises(InputError, match="'u' holds text"):
         opened(path)
-    scipy.io.savemat(path, {"a": noise(10, 16), "u": {"field": noise(10, 16)}})
-    with pytest.raises(InputError, match="'u' is a MATLAB struct"):
+    scipy.io.savemat(path, {"a": noise(10, 16), "u": scipy.sparse.eye(10, 16)})
+    with pytest.raises(InputError, match="'u' is a MATLAB sparse"):
         opened(path)
 
 
@@ -130,14 +136,183 @@ def test_nothing_is_unpickled(tmp_path):
 def test_paths_that_hold_no_data(tmp_path):
     (tmp_path / "table.csv").write_text("1,2")
     (tmp_path / "page.mat").write_text("<html>Sign in to download</html>" * 20)
-    torch.save(torch.ones(3), tmp_path / "bare.pt")
+    torch.save({"note": "text"}, tmp_path / "bare.pt")
+    (tmp_path / "empty").mkdir()
     for path, message in {
         tmp_path / "absent.mat": "there is no file",
-        tmp_path: "is a folder",
+        tmp_path / "empty": "holds no data file",
         tmp_path / "table.csv": "unknown suffix",
         tmp_path / "page.mat": "not a .mat file",
-        tmp_path / "bare.pt": "not a dictionary",
+        tmp_path / "bare.pt": "holds no arrays",
         save(tmp_path): "holds no arrays",
     }.items():
         with pytest.raises(InputError, match=message):
             opened(path)
+
+
+@pytest.mark.parametrize("name", ["plain.npz", "compressed.NPZ", "zip.pt", "folder"])
+@pytest.mark.parametrize("order", "CF")
+def test_large_arrays_are_read_through_small_windows(tmp_path, monkeypatch, name, order):
+    monkeypatch.setattr(raw, "WINDOW_BYTES", 300)
+    monkeypatch.setattr(raw, "fits_in_memory", lambda size: False)
+    u = noise(12, 5, 2, 8, 8)
+    path = save(tmp_path, name, spare=noise(7), u=u.astype("f8", order=order))
+    assert_holds(opened(path, axes="ntcxy", times=(1, 3)), u[:, 1], u[:, 3])
+
+
+def test_large_tensors_that_are_views_or_that_numpy_lacks(tmp_path, monkeypatch):
+    monkeypatch.setattr(raw, "WINDOW_BYTES", 100)
+    both = torch.from_numpy(noise(16, 2, 11)).bfloat16()
+    x, y = both[:, 0, 1:].T, both[:, 1, 1:].T
+    torch.save({"x": x, "y": y.float().to_sparse()}, tmp_path / "data.pt")
+    assert_holds(opened(tmp_path / "data.pt"), *(each.float().numpy()[:, None] for each in (x, y)))
+
+
+def test_a_file_of_one_array(tmp_path):
+    u = noise(10, 5, 16)
+    np.save(tmp_path / "flow.npy", u)
+    torch.save(torch.from_numpy(u), tmp_path / "flow.pt")
+    for name in ("flow.npy", "flow.pt"):
+        assert_holds(opened(tmp_path / name, input_key="flow"), u[:, :1], u[:, -1:])
+    path = tmp_path / "flow.npy"
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(InputError, match="cut off"):
+        opened(path)
+
+
+def test_a_folder_of_mixed_formats_names_each_array_by_its_file(tmp_path):
+    a, u, nu = noise(10, 1, 16), noise(10, 1, 16, seed=1), noise(10)
+    scipy.io.savemat(tmp_path / "a.mat", {"whatever": a})
+    save_netcdf(tmp_path / "u.nc", {"values": u, "x": np.arange(16.0)})
+    torch.save(torch.from_numpy(nu), tmp_path / "nu.pt")
+    (tmp_path / "._a.npy").write_bytes(b"what macOS leaves")
+    (tmp_path / "README.txt").write_text("text")
+    assert_holds(opened(tmp_path), a, u)
+    both = np.concatenate([a, np.broadcast_to(nu[:, None, None], a.shape)], axis=1)
+    assert_holds(opened(tmp_path, input_key="a,nu"), both, u)
+    np.save(tmp_path / "a.npy", a)
+    with pytest.raises(InputError, match="both 'a'"):
+        opened(tmp_path)
+
+
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_netcdf_is_unpacked_and_its_dimensions_name_the_axes(tmp_path, form):
+    u = np.random.default_rng(0).integers(1, 99, (6, 3, 8, 10)) * 0.5 + 100
+    with netCDF4.Dataset(tmp_path / "packed.nc", "w", format=form) as file:
+        for name, size in zip(("lat", "time", "lon", "sample"), u.shape, strict=True):
+            file.createDimension(name, size)
+        variable = file.createVariable("h", "i2", tuple(file.dimensions), fill_value=-1)
+        variable.scale_factor, variable.add_offset = 0.5, 100.0
+        variable[...] = u
+    expected = u.transpose(3, 1, 0, 2)
+    assert_holds(opened(tmp_path / "packed.nc"), expected[:, :1], expected[:, -1:])
+    with netCDF4.Dataset(tmp_path / "packed.nc", "a") as file:
+        file["h"][2, 0, 2, 4] = np.ma.masked
+    with pytest.raises(InputError, match=r"row 4 .*fill value"):
+        opened(tmp_path / "packed.nc")
+
+
+def struct_array(path, a, u):
+    samples = np.array(list(zip(a, u, strict=True)), dtype=[("a", "O"), ("u", "O")])
+    scipy.io.savemat(path.with_suffix(".mat"), {"samples": samples})
+    return path.with_suffix(".mat")
+
+
+def cells(path, a, u):
+    arrays = {key: np.empty(len(a), object) for key in "au"}
+    for row in range(len(a)):
+        arrays["a"][row], arrays["u"][row] = a[row], u[row]
+    scipy.io.savemat(path.with_suffix(".mat"), arrays)
+    return path.with_suffix(".mat")
+
+
+def struct_array_73(path, a, u):
+    with h5py.File(path.with_suffix(".mat"), "w") as file:
+        for key, values in {"a": a, "u": u}.items():
+            rows = [
+                file.create_dataset(f"#refs#/{key}{i}", data=row.T) for i, row in enumerate(values)
+            ]
+            file.create_dataset(
+                f"samples/{key}", data=[[row.ref] for row in rows], dtype=h5py.ref_dtype
+            )
+    return path.with_suffix(".mat")
+
+
+def groups(path, a, u, name="Sample_{}"):
+    pairs = {"input": a, "output": u}.items()
+    arrays = {f"{name.format(i)}/{key}": row for key, rows in pairs for i, row in enumerate(rows)}
+    return save(path, "plain.h5", **arrays)
+
+
+def lettered_groups(path, a, u):
+    class Letters:
+        format = staticmethod(lambda number: chr(ord("A") + number))
+
+    return groups(path, a, u, Letters)
+
+
+def files(path, a, u):
+    path.mkdir()
+    for row in range(len(a)):
+        np.savez(path / f"case{row}.npz", a=a[row], u=u[row])
+    return path
+
+
+def two_folders(path, a, u):
+    for key, values in {"inputs": a, "outputs": u}.items():
+        (path / key).mkdir(parents=True)
+        for row in range(len(a)):
+            np.save(path / key / f"{row}.npy", values[row])
+    return path
+
+
+@pytest.mark.parametrize(
+    "write", [struct_array, cells, struct_array_73, groups, lettered_groups, files, two_folders]
+)
+@pytest.mark.parametrize("grid", [(16,), (8, 8)])
+def test_a_group_or_a_file_for_each_sample(tmp_path, write, grid, monkeypatch):
+    monkeypatch.setattr(contents, "MOST_OPEN_FILES", 2)
+    a, u = noise(12, *grid), noise(12, *grid, seed=1)
+    assert_holds(opened(write(tmp_path / "data", a, u)), a[:, None], u[:, None])
+
+
+def test_one_sample_is_never_read_as_rows_unasked(tmp_path):
+    a, u = noise(12, 64, 64), noise(12, 64, 64, seed=1)
+    path = groups(tmp_path, a, u)
+    assert_holds(opened(path, input_key="input", output_key="output"), a[:, None], u[:, None])
+    one = {"input_key": "Sample_7/input", "output_key": "Sample_7/output"}
+    with pytest.raises(InputError, match=r"one of 12 alike.*'Sample_\*/input'"):
+        opened(path, **one)
+    assert_holds(opened(path, **one, axes="nx"), a[7][:, None], u[7][:, None])
+
+
+def test_samples_that_do_not_line_up(tmp_path):
+    path = groups(tmp_path, noise(12, 16), noise(12, 16, seed=1))
+    with h5py.File(path, "r+") as file:
+        del file["Sample_3/input"], file["Sample_8/output"]
+    with pytest.raises(InputError, match=r"only one of .* has a member 3"):
+        opened(path)
+    with h5py.File(path, "r+") as file:
+        file["Sample_3/input"], file["Sample_8/output"] = noise(17), noise(16)
+    with pytest.raises(InputError, match=r"unequal shapes.*Sample_3"):
+        opened(path)
+
+
+def test_files_of_several_rows_each_are_joined_when_asked(tmp_path):
+    a, u = noise(6, 20, 32), noise(6, 20, 32, seed=1)
+    with pytest.raises(InputError, match="--axes nnx"):
+        opened(path := files(tmp_path / "chunks", a, u))
+    assert_holds(opened(path, axes="nnx"), a.reshape(120, 1, 32), u.reshape(120, 1, 32))
+
+
+@pytest.mark.parametrize("name", ["plain.h5", "four.nc"])
+def test_a_file_that_another_program_is_writing_is_called_locked(tmp_path, name):
+    path = save(tmp_path, name, a=noise(10, 16), u=noise(10, 16))
+    code = "import h5py, sys; file = h5py.File(sys.argv[1], 'r+'); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, path], **pipes) as writer:
+        writer.stdout.readline()
+        with pytest.raises(InputError, match="is locked by another program"):
+            opened(path)
+        writer.communicate(b"\n")
+    assert opened(path).train_size == 8

@@ -1,9 +1,11 @@
 """Keys, axes and times: the field's usual files need no option, and unclear ones ask for one."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
-from saved_files import assert_holds, noise, opened, save
+from saved_files import assert_holds, noise, opened, printed, save
 
 from opbench.errors import InputError
 
@@ -16,15 +18,6 @@ def test_original_burgers(tmp_path, name):
     assert_holds(opened(path), arrays["a"][:, None], arrays["u"][:, None])
     smooth = opened(path, input_key="a_smooth")
     assert_holds(smooth, arrays["a_smooth"][:, None], arrays["u"][:, None])
-
-
-@pytest.mark.parametrize("times", [11, 41])
-def test_pdebench(tmp_path, times):
-    tensor = noise(10, times, 32)
-    coordinates = {"x-coordinate": np.arange(32.0), "t-coordinate": np.arange(times + 1.0)}
-    path = save(tmp_path, "plain.HDF5", tensor=tensor, **coordinates)
-    assert_holds(opened(path), tensor[:, :1], tensor[:, -1:])
-    assert_holds(opened(path, times=(2, -3)), tensor[:, [2]], tensor[:, [-3]])
 
 
 def test_deepxde_coordinates_are_not_an_input(tmp_path):
@@ -46,16 +39,6 @@ def test_navier_stokes(tmp_path, name):
         opened(path, times=(1, 3))
     later = opened(path, input_key="u", times=(1, 3))
     assert_holds(later, u[:, None, ..., 1], u[:, None, ..., 3])
-
-
-def test_the_well(tmp_path):
-    velocity = noise(5, 6, 8, 8, 2)
-    arrays = {"t0_fields/density": noise(5, 6, 8, 8), "t1_fields/velocity": velocity}
-    path = save(tmp_path, "plain.h5", **arrays, **{"dimensions/time": np.arange(6.0)})
-    with pytest.raises(InputError, match="'t0_fields/density'"):
-        opened(path)
-    expected = np.moveaxis(velocity, -1, 2)
-    assert_holds(opened(path, input_key="t1_fields/velocity"), expected[:, 0], expected[:, -1])
 
 
 def test_neuraloperator_burgers(shared):
@@ -107,7 +90,10 @@ def test_short_trajectory_that_starts_with_the_input(tmp_path):
 @pytest.mark.parametrize(
     ("shapes", "options", "grid", "channels"),
     [
-        ({"a": (16, 32), "u": (16, 32)}, {"axes": "nxy"}, (16, 32), (1, 1)),
+        ({"a": (8, 32), "u": (8, 32)}, {"axes": "nxy"}, (8, 32), (1, 1)),
+        ({"a": (32,), "u": (12, 32)}, {"output_axes": "ncx"}, (32,), (1, 12)),
+        ({"a": (8, 16, 16), "u": (8, 16, 16)}, {"axes": "nxyz"}, (8, 16, 16), (1, 1)),
+        ({"u": (20, 32)}, {"axes": "nxt"}, (20,), (1, 1)),
         ({"a": (6, 32), "u": (6, 32)}, {"axes": "ncx"}, (32,), (6, 6)),
         ({"a": (32,), "u": (6, 32)}, {"output_axes": "ncx"}, (32,), (1, 6)),
         ({"a": (32,), "u": (6, 32)}, {"axes": "ntx"}, (32,), (1, 1)),
@@ -119,7 +105,7 @@ def test_short_trajectory_that_starts_with_the_input(tmp_path):
         ({"u": (16, 16)}, {"axes": "ntx"}, (16,), (1, 1)),
         ({"u": (16, 16, 3)}, {"axes": "ntxc"}, (16,), (3, 3)),
         ({"u": (8, 16, 3)}, {"axes": "nxyt"}, (8, 16), (1, 1)),
-        ({"f": (16,), "u": (12, 16)}, {"input_key": "f", "output_key": "u"}, (16,), (1, 1)),
+        ({"g": (16,), "u": (2, 16)}, {"input_key": "g", "output_key": "u"}, (16,), (1, 2)),
         ({"a": (16,), "u": (16,), "x": (8,), "y": (8,)}, {"output_key": "y"}, (8,), (1, 1)),
     ],
 )
@@ -140,7 +126,7 @@ def test_unclear_file_asks_and_an_option_settles_it(tmp_path, shapes, options, g
         ({"a": (10, 16), "u": (10, 32)}, {"axes": "nx"}, "different grids"),
         ({"a": (10, 8, 8), "u": (10, 16, 16)}, {}, "different grids"),
         ({"a": (0, 16), "u": (0, 16)}, {}, "not rows of values"),
-        ({"a": (10, 8, 8, 8), "u": (10, 8, 8, 8)}, {}, "one or two dimensions"),
+        ({"a": (10, 16), "b": (9,), "u": (10, 16)}, {"input_key": "a,b"}, "does not fit the 10"),
         ({"a": (10, 16), "u": (10, 16)}, {"input_key": "b"}, r"no array 'b'.*'a' \(10, 16\)"),
         ({"a": (10, 16), "u": (10, 16)}, {"input_key": "u"}, "no time axis"),
         ({"a": (10, 16), "u": (10, 16)}, {"times": (0, 1)}, "--times needs a time axis"),
@@ -159,3 +145,137 @@ def test_layout_faults(tmp_path, shapes, options, message):
     path = save(tmp_path, **{key: noise(*shape) for key, shape in shapes.items()})
     with pytest.raises(InputError, match=message):
         opened(path, **options)
+
+
+def test_neuraloperator_darcy_on_two_grids(shared):
+    train, coarse, fine = (
+        shared / "samples" / f"darcy_{name}.pt" for name in ("train_16", "test_16", "test_32")
+    )
+    dataset = opened(train, test_data=fine)
+    for resolution, path in {16: coarse, 32: fine}.items():
+        targets = torch.load(path, weights_only=True)["y"].numpy()
+        np.testing.assert_array_equal(dataset.read("test", resolution).targets[:, 0], targets)
+
+
+@pytest.mark.parametrize("name", ["v5.mat", "v73.mat", "plain.npz"])
+def test_coordinates_settle_which_axis_is_the_rows(tmp_path, name):
+    a, u = noise(128, 50), noise(128, 50, seed=1)
+    for size, expected in {128: (a.T, u.T), 50: (a, u)}.items():
+        dataset = opened(save(tmp_path, name, a=a, u=u, x=np.linspace(0, 1, size)[:, None]))
+        assert_holds(dataset, *(each[:, None] for each in expected))
+        assert "Not used" not in printed(dataset)
+
+
+def test_coordinates_settle_rectangles_and_times(tmp_path):
+    a, u = noise(6, 9, 10), noise(6, 9, 10, seed=1)
+    path = save(tmp_path, a=a, u=u, x=np.arange(6.0), y=np.arange(9.0))
+    assert_holds(opened(path), *(each.transpose(2, 0, 1)[:, None] for each in (a, u)))
+    u = noise(10, 20, 32)
+    assert_holds(
+        opened(save(tmp_path, u=u, x=np.arange(20.0))), u[:, None, :, 0], u[:, None, :, -1]
+    )
+
+
+def test_repeated_coordinates_are_never_an_input(tmp_path):
+    path = save(tmp_path, x=np.tile(np.linspace(0, 1, 32), (10, 1)), y=noise(10, 32))
+    with pytest.raises(InputError, match="--input-key"):
+        opened(path)
+
+
+def test_the_axis_that_wraps_is_space(tmp_path):
+    times = np.linspace(0, 0.4, 40)[:, None]
+    phases = np.random.default_rng(0).random((10, 1, 1))
+    u = np.sin(2 * np.pi * (np.arange(32) / 32 - times + phases))
+    for stored in (u, u.transpose(0, 2, 1)):
+        assert_holds(opened(save(tmp_path, u=stored)), u[:, :1], u[:, -1:])
+
+
+@pytest.mark.parametrize("grid", [(16, 32), (8, 8, 8), (16, 24, 20)])
+def test_rectangles_and_cubes_need_no_option(tmp_path, grid):
+    a, u = noise(5, *grid), noise(5, 2, *grid)
+    assert_holds(opened(save(tmp_path, a=a, u=u)), a[:, None], u)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        {"xy": (972, 2)},
+        {"coords": (30, 972, 2)},
+        {"x": (972, 2)},
+        {"points": (2, 972)},
+        {"x": (972,), "y": (972,)},
+        {"x": (30, 972)},
+        {"where": (972, 2)},
+    ],
+    ids=str,
+)
+def test_scattered_points_are_never_a_grid(tmp_path, shapes):
+    places = {key: noise(*shape, seed=len(key)) for key, shape in shapes.items()}
+    path = save(tmp_path, a=noise(30, 972, 2), u=noise(30, 972, 2, seed=1), **places)
+    with pytest.raises(InputError, match="972 points at scattered coordinates"):
+        opened(path)
+    if "where" in shapes or shapes == {"x": (30, 972)}:
+        assert opened(path, axes="nxc").info.grid == (972,)
+    else:
+        with pytest.raises(InputError, match="scattered"):
+            opened(path, axes="nxc")
+
+
+def test_unused_arrays_are_named_and_can_be_channels(tmp_path):
+    a, f, u = (noise(10, 1, 16, seed=seed) for seed in range(3))
+    nu, more, mask, x = noise(10), noise(10, 3), noise(16), np.arange(16.0)
+    path = save(tmp_path, "v5.mat", a=a, f=f[:, 0], nu=nu, more=more, mask=mask, x=x, u=u)
+    (line,) = [each for each in opened(path).printout if each.startswith("Not used")]
+    assert re.findall(r"'(\w+)'", line) == ["f", "more", "nu"]
+    spread = [nu[:, None, None], more[:, :, None], mask[None, None]]
+    spread = [np.broadcast_to(each, (10, each.shape[1], 16)) for each in spread]
+    dataset = opened(path, input_key="a,f,nu,more,mask")
+    assert_holds(dataset, np.concatenate([a, f, *spread], axis=1), u)
+    assert "Not used" not in printed(dataset)
+    outputs = np.concatenate([u, f], axis=1)
+    assert_holds(opened(path, input_key=["nu"], output_key="u,f"), spread[0], outputs)
+
+
+def test_trajectories_of_several_fields_with_a_static_one(tmp_path):
+    u, v, depth = noise(10, 5, 8, 8), noise(10, 5, 8, 8, seed=1), noise(10, 8, 8)
+    dataset = opened(save(tmp_path, u=u, v=v, depth=depth), input_key="u,v,depth", times=(1, 3))
+    assert_holds(dataset, np.stack([u[:, 1], v[:, 1], depth], 1), np.stack([u[:, 3], v[:, 3]], 1))
+
+
+@pytest.mark.parametrize(
+    "form", ["{key}_{part}", "{part}_{key}", "{part}/{key}", "{key}{part}", "{key}{Part}"]
+)
+@pytest.mark.parametrize("files", [1, 2])
+def test_a_published_split_under_its_own_keys(tmp_path, form, files):
+    f, u = noise(17, 1, 16), noise(17, 1, 16, seed=1)
+    train, test = (
+        {
+            form.format(key=key, part=part, Part=part.title()): values[rows]
+            for key, values in {"f": f, "u": u}.items()
+        }
+        for part, rows in {"train": slice(10), "test": slice(10, None)}.items()
+    )
+    path = save(tmp_path, "plain.h5", **train, **(test if files == 1 else {}))
+    options = {"test_data": save(tmp_path / "other", "plain.h5", **test)} if files == 2 else {}
+    for keys in (
+        {},
+        {"input_key": "f"},
+        dict(zip(("input_key", "output_key"), train, strict=True)),
+    ):
+        dataset = opened(path, **options, **keys)
+        assert (dataset.train_size, dataset.test_size) == (10, 7)
+        assert_holds(dataset, f, u)
+        assert "Not used" not in printed(dataset)
+
+
+def test_test_rows_under_other_names(tmp_path):
+    a, u = noise(17, 1, 16), noise(17, 1, 16, seed=1)
+    path = save(tmp_path, strain=a[:10], stress=u[:10], p=a[10:], q=u[10:])
+    keys = {"input_key": "strain", "output_key": "stress"}
+    assert_holds(opened(path, **keys), a[:10], u[:10])
+    assert_holds(opened(path, **keys, test_input_key="p", test_output_key="q"), a, u)
+    with pytest.raises(InputError, match="--test-output-key"):
+        opened(save(tmp_path, a_train=a[:10], u_train=u[:10], a_test=a[10:]))
+    save(tmp_path / "set", "plain.npz", a=a[:10], u=u[:10]).rename(tmp_path / "set/train.npz")
+    save(tmp_path / "set", "plain.npz", a=a[10:], u=u[10:]).rename(tmp_path / "set/test.npz")
+    assert_holds(opened(tmp_path / "set"), a, u)

@@ -3,17 +3,16 @@
 import os
 import pickle
 import tracemalloc
-from types import SimpleNamespace
 
 import h5py
 import numpy as np
-import psutil
 import pytest
 import scipy.io
 from hypothesis import given
 from hypothesis import strategies as st
-from saved_files import ONE_OF_EACH, assert_holds, noise, opened, save
+from saved_files import ONE_OF_EACH, assert_holds, noise, opened, printed, save
 
+from opbench.data import holding
 from opbench.data.files import fields
 from opbench.errors import InputError
 
@@ -116,8 +115,8 @@ def test_files_on_two_grids_share_the_finest(tmp_path, grids, steps):
         for key in "au"
     ]
     assert_holds(dataset, *expected)
-    assert "finest grid" in dataset.understood()[-1]
-    assert dataset.info.notes == (dataset.understood()[-1],)
+    assert "finest grid" in dataset.printout[-1]
+    assert dataset.info.notes == (dataset.printout[-1],)
 
 
 @pytest.mark.parametrize(
@@ -128,6 +127,9 @@ def test_files_on_two_grids_share_the_finest(tmp_path, grids, steps):
         ((100,), None, (50, 100)),
         ((129,), False, (33, 65, 129)),
         ((64, 64), True, (16, 32, 64)),
+        ((128, 128), False, (16, 32, 64, 128)),
+        ((128, 384), False, (16, 32, 64, 128)),
+        ((32, 32, 32), None, (16, 32)),
         ((421, 421), None, (85, 106, 141, 211, 421)),
     ],
 )
@@ -149,18 +151,18 @@ def test_striding_keeps_both_ends_whatever_the_blocks(tmp_path, name, monkeypatc
         dataset.read("train", 7)
 
 
-@given(key=st.sampled_from("au"), row=st.integers(0, 9), point=st.integers(0, 15))
+@given(key=st.sampled_from("au"), row=st.integers(0, 14), point=st.integers(0, 15))
 def test_fingerprint_follows_exactly_the_chosen_rows(tmp_path_factory, key, row, point):
-    folder, arrays = tmp_path_factory.mktemp("saved"), pair(10, 16)
+    folder, arrays = tmp_path_factory.mktemp("saved"), pair(15, 16)
 
     def fingerprints():
         path = save(folder, **arrays)
-        return [opened(path, train_size=5, read_test=test).info.fingerprint for test in (1, 0)]
+        return [opened(path, train_size=10, validation=each).info.fingerprint for each in (0, 1)]
 
     before = fingerprints()
     arrays[key][row, 0, point] = np.nextafter(arrays[key][row, 0, point], np.float32(9))
     changed = [one != other for one, other in zip(before, fingerprints(), strict=True)]
-    assert changed == [row < 5 or row >= 8, row < 5]
+    assert changed == [row < 10 or row >= 12, row < 10]
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
@@ -169,15 +171,14 @@ def test_fingerprint_follows_exactly_the_chosen_rows(tmp_path_factory, key, row,
 )
 def test_bad_value_names_its_row(tmp_path, name, value, message, monkeypatch):
     monkeypatch.setattr(fields, "BLOCK_VALUES", 16)
-    u = noise(10, 16).astype("f8")
-    u[9, 3] = value
-    path = save(tmp_path, name, a=noise(10, 16), u=u)
-    with pytest.raises(InputError, match=rf"row 9 \(counting from 0\) of 'u'.*{message}"):
+    u = noise(20, 16).astype("f8")
+    u[19, 3] = value
+    path = save(tmp_path, name, a=noise(20, 16), u=u)
+    with pytest.raises(InputError, match=rf"row 19 \(counting from 0\) of 'u'.*{message}"):
         opened(path)
-    validation = opened(path, read_test=False)
-    assert validation.read("train", 16).targets.shape == (8, 1, 16)
-    with pytest.raises(RuntimeError, match="without their test rows"):
-        validation.read("test", 16)
+    validation = opened(path, validation=True)
+    assert validation.read("train", 16).targets.shape == (15, 1, 16)
+    np.testing.assert_array_equal(validation.read("test", 16).targets[0, 0], u[15].astype("f4"))
 
 
 def test_target_of_zero_norm(tmp_path):
@@ -200,27 +201,23 @@ def test_changed_file_is_never_served(tmp_path, name):
     path = save(tmp_path, name, **pair(10, 16))
     dataset, status = opened(path), path.stat()
     save(tmp_path, name, **pair(10, 16, seed=5))
-    os.utime(path, ns=(0, 0))
-    with pytest.raises(InputError, match="has changed"):
-        dataset.read("train", 16)
 
     # Not even where the change leaves the file's size and date as they were.
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert_holds(opened(path), *pair(10, 16, seed=5).values())
     with pytest.raises(InputError, match="has changed"):
         dataset.read("test", 8)
-    path.unlink()
+    save(tmp_path, name, **pair(11, 16))
     with pytest.raises(InputError, match="has changed"):
-        dataset.prepare(("train",), print)
+        dataset.read("train", 16)
 
 
-def test_worker_parses_each_array_once(tmp_path, monkeypatch):
+def test_a_worker_parses_each_array_once_for_all_grids(tmp_path, monkeypatch):
     arrays = pair(200, 64)
     monkeypatch.chdir(tmp_path)
     sent = pickle.dumps(opened(save(tmp_path, "v5.mat", **arrays).relative_to(tmp_path)))
     assert len(sent) < 10_000
     monkeypatch.chdir(tmp_path.parent)
-    fields.forget_loaded()
     loaded, loadmat = [], scipy.io.loadmat
 
     def counting(file, variable_names):
@@ -229,17 +226,19 @@ def test_worker_parses_each_array_once(tmp_path, monkeypatch):
 
     monkeypatch.setattr(scipy.io, "loadmat", counting)
     dataset = pickle.loads(sent)
-    for values in dataset.read("train", 64):
-        assert values.flags.c_contiguous
-        values[:] = 0
-    assert_holds(dataset, *arrays.values())
-    assert_holds(dataset, *(values[..., ::2] for values in arrays.values()), resolution=32)
+    for stride in (1, 2, 1):
+        found = dataset.read("test", 64 // stride)
+        for values, expected in zip(found, arrays.values(), strict=True):
+            np.testing.assert_array_equal(values, expected[160:, :, ::stride])
+            assert values.flags.c_contiguous
+            values[:] = 0
     assert loaded == ["a", "u"]
 
 
 def unwritten(path, shape):
     with h5py.File(path, "w") as file:
         file.create_dataset("tensor", shape, "f4", fillvalue=1, chunks=(1, 1, 1024))
+        file["tensor"][-1, 0, 0] = 2
     return path
 
 
@@ -255,25 +254,69 @@ def test_only_the_rows_and_times_needed_are_read(tmp_path):
     assert peak < 10e6
 
 
-@pytest.mark.parametrize("shape", [(10**10, 2, 1024), (10, 2, 10**13)])
-def test_data_larger_than_memory(tmp_path, shape):
-    with pytest.raises(InputError, match="GB of memory"):
+@pytest.mark.parametrize("shape", [(10**10, 2, 1024), (10, 2, 10**13), (10**6, 2, 10**7)])
+def test_data_beyond_the_limits_is_refused_from_its_shape(tmp_path, shape):
+    with pytest.raises(
+        InputError, match=r"GB of memory|more than the 10,000,000|set OPBENCH_CACHE"
+    ):
         opened(unwritten(tmp_path / "vast.h5", shape))
 
 
-def test_little_memory_serves_coarse_grids_of_formats_read_in_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=10_000))
-    path = save(tmp_path, "plain.h5", **pair(20, 256))
-    with pytest.raises(InputError, match=r"lower .*--resolutions"):
-        opened(path)
-    assert opened(path, resolutions=[32]).read("test", 32).inputs.shape == (4, 1, 32)
+def test_an_array_that_can_only_be_loaded_whole_must_fit(tmp_path, monkeypatch):
+    monkeypatch.setattr(holding, "BLOCK_VALUES", 16)
+    monkeypatch.setattr(holding, "free_memory", lambda: 10_000)
+    arrays = pair(20, 256)
+    for name in ("plain.h5", "compressed.NPZ"):
+        dataset = opened(save(tmp_path, name, **arrays))
+        np.testing.assert_array_equal(dataset.read("train", 256).inputs[:], arrays["a"][:16])
     with pytest.raises(InputError, match=r"can only load whole.*HDF5"):
-        opened(save(tmp_path, **pair(20, 256)), resolutions=[32])
+        opened(save(tmp_path, "v5.mat", **arrays))
+
+
+@pytest.mark.parametrize("scale", [1e-50, 1e-33, 1e33])
+@pytest.mark.parametrize("key", "au")
+def test_units_that_float32_cannot_serve(tmp_path, key, scale):
+    arrays = pair(10, 16)
+    arrays[key] = scale * arrays[key].astype("f8")
+    with pytest.raises(InputError, match=rf"'{key}' .*float32.*rescale it"):
+        opened(save(tmp_path, **arrays))
+
+
+def test_rows_that_repeat_training_rows_are_not_scored(tmp_path):
+    arrays = pair(50, 16)
+    for values in arrays.values():
+        values[[36, 41, 48]] = values[[2, 7, 7]]
+    arrays["a"][45] = arrays["a"][0]
+    path = save(tmp_path, **arrays)
+    kept = np.delete(np.arange(50), [41, 48])
+    assert_holds(dataset := opened(path), *(values[kept] for values in arrays.values()))
+    assert "Not scored: 2 test rows" in printed(dataset)
+    validation = opened(path, validation=True)
+    np.testing.assert_array_equal(validation.read("test", 16).inputs, arrays["a"][37:40])
+
+
+@given(seed=st.integers(0, 2**32 - 1), sizes=st.tuples(st.integers(1, 30), st.integers(1, 20)))
+def test_shuffling_permutes_whole_rows_before_the_split(tmp_path_factory, seed, sizes):
+    arrays = pair(50, 16)
+    path = save(tmp_path_factory.mktemp("saved"), "plain.h5", **arrays)
+    dataset = opened(path, shuffle=seed, train_size=sizes[0], test_size=sizes[1])
+    order = np.random.RandomState(seed).permutation(50)
+    rows = np.r_[order[: sizes[0]], order[-sizes[1] :]]
+    assert_holds(dataset, *(values[rows] for values in arrays.values()))
+    np.testing.assert_array_equal(
+        dataset.read("train", 16, 3).inputs, arrays["a"][rows[: sizes[0]][:3]]
+    )
+
+
+def test_the_order_of_the_training_rows_is_in_the_fingerprint(tmp_path):
+    path, test = save(tmp_path, **pair(20, 16)), save(tmp_path, "plain.h5", **pair(5, 16))
+    found = {opened(path, test_data=test, shuffle=seed).info.fingerprint for seed in (None, 0, 1)}
+    assert len(found) == 3
 
 
 def test_what_was_understood(tmp_path):
     dataset = opened(save(tmp_path, u=noise(10, 5, 16)))
-    assert dataset.understood() == [
+    assert list(dataset.printout) == [
         "Input: 'u' (10, 5, 16), axes ntx, time 0 of 0 to 4 (--input-key, --axes)",
         "Output: 'u' (10, 5, 16), axes ntx, time 4 of 0 to 4 (--output-key, --output-axes)",
         "Training rows: 8, rows 0 to 7 of the 10 in plain.npz (--train-size)",
@@ -281,7 +324,7 @@ def test_what_was_understood(tmp_path):
         "Grid: 1-D, 16 points (--axes, --resolutions)",
         "Channels: 1 in, 1 out (--axes, --output-axes)",
         "Times: from index 0 to index 4 (--times FIRST,LAST)",
-        "Periodic: yes, with the right end left out (--no-periodic)",
+        "Periodic: yes, with the right end left out, judged from the training rows (--no-periodic)",
     ]
     assert dataset.info.title == "plain.npz"
     assert tmp_path.name not in dataset.info.model_dump_json()

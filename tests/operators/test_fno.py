@@ -56,7 +56,7 @@ def test_weights_load_into_the_stock_class_and_give_its_results(plain):
     assert_same_outputs_and_gradients(ours, stock, torch.randn(3, 1, 64))
 
 
-@pytest.mark.parametrize("grid", [(32,), (16, 16), (6, 6)])
+@pytest.mark.parametrize("grid", [(32,), (16, 16), (6, 6), (12, 6, 10)])
 def test_modern_is_the_librarys_default_model(grid):
     ours = fno_modern.build(Task(grid), width=8, modes=5)
     stock = FNO(
@@ -66,7 +66,9 @@ def test_modern_is_the_librarys_default_model(grid):
     assert_same_outputs_and_gradients(ours, stock, torch.randn(2, 1, *grid))
 
 
-@pytest.mark.parametrize("grid", [(33,), (8,), (7,), (12, 12), (11, 9), (5, 6)])
+@pytest.mark.parametrize(
+    "grid", [(33,), (8,), (7,), (12, 12), (11, 9), (5, 6), (12, 11, 9), (4, 5, 6)]
+)
 def test_fast_form_equals_plain(grid):
     task = Task(grid, 2, 3)
     fast = strengthened(fno.build(task, width=6, modes=5))

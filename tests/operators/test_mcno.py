@@ -62,7 +62,8 @@ def test_kernel_is_quadratic_and_reads_only_its_points():
 def test_fast_form_equals_plain(task, options):
     inputs = noise(3, task.in_channels, *task.grid).requires_grad_()
     fast = scrambled(mcno.build(task, **SMALL, **options))
-    fast.fit_training_rows(inputs.detach(), None)
+    if fast.fit_training_rows:
+        fast.fit_training_rows(inputs.detach(), None)
     plain = mcno.build(task, **SMALL, **options, plain=True).double()
     plain.load_state_dict(fast.state_dict())
     results = []

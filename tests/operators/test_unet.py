@@ -46,8 +46,6 @@ def test_stencils_wrap_only_on_a_periodic_grid(periodic):
     assert bool(inputs.grad[0, 0, -1]) == periodic
 
 
-def test_another_grid_and_three_dimensions_are_refused():
+def test_another_grid_is_refused():
     with pytest.raises(Unsupported, match="training grid"):
         build(Task((16,)))(torch.zeros(1, 1, 32))
-    with pytest.raises(Unsupported, match="2-D only"):
-        build(Task((8, 8, 8)))

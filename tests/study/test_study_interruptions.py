@@ -198,7 +198,10 @@ class Net(torch.nn.Conv1d):
 
 @pytest.mark.parametrize(
     ("action", "reason"),
-    [("torch.empty(2**42)", "would not fit in memory"), ("os.abort()", "killed by signal 6")],
+    [
+        ("torch.empty(2**42)", "would not fit in memory"),
+        ("os.abort()", "killed by signal 6 (Aborted)"),
+    ],
 )
 def test_another_grid_that_is_too_much_costs_only_its_own_cell(action, reason):
     Path("mine.py").write_text(ON_ANOTHER_GRID.format(action=action))
@@ -212,7 +215,8 @@ def test_a_fault_in_reading_data_is_no_transfer_result_and_costs_no_training(tra
     np.savez("other.npz", **waves(seed=1))
     shutil.copy("waves.npz", "sound.npz")
     swap = "os.path.exists('other.npz') and os.replace('other.npz', 'waves.npz')"
-    Path("mine.py").write_text(ON_ANOTHER_GRID.format(action=swap))
+    unkept = "import opbench.data.files.pairs as pairs; pairs.KEPT_VALUES = 0\n"
+    Path("mine.py").write_text(unkept + ON_ANOTHER_GRID.format(action=swap))
     with pytest.raises(opbench.InputError, match=r"waves\.npz has changed"):
         trained("mine.py:Net", transfer="8,32")
     shutil.copy("sound.npz", "waves.npz")
@@ -241,7 +245,10 @@ def test_workers_give_the_same_numbers_are_timed_alone_and_die_alone():
     assert sound.scores == only_record("straight").scores
     # Training would have given four epochs, and a record of them would have been kept.
     assert (sound.timing.epochs_timed, sound.earlier_timings) == (5, ())
-    assert (doomed.status, doomed.reason) == ("failed", "its worker was killed by signal 9")
+    assert (doomed.status, doomed.reason) == (
+        "failed",
+        "its worker was killed by signal 9 (Killed)",
+    )
 
 
 def test_a_callable_reaches_a_worker():

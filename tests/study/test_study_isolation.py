@@ -151,12 +151,12 @@ def test_load_leaves_the_callers_module_of_the_same_name_alone(monkeypatch):
 @pytest.mark.parametrize(
     ("where", "reason"),
     [
-        ("os.abort()", "its worker was killed by signal 6"),
+        ("os.abort()", "its worker was killed by signal 6 (Aborted)"),
         ("def build(task): os._exit(3)", "its worker ended with status 3"),
-        ("Net.misbehave = lambda self: os.abort()", "its worker was killed by signal 6"),
+        ("Net.misbehave = lambda self: os.abort()", "its worker was killed by signal 6 (Aborted)"),
         (
             "Net.misbehave = lambda self: self.calls > 5 and os.abort()",
-            "its worker was killed by signal 6",
+            "its worker was killed by signal 6 (Aborted)",
         ),
     ],
     ids=["import", "build", "first step", "later"],

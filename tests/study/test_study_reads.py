@@ -339,3 +339,40 @@ def test_loading_from_another_folder_refuses_its_file_of_the_same_name(trained, 
     edit("gain.txt", "1", "3")
     with pytest.raises(opbench.InputError, match="does not reproduce the trained model"):
         opbench.load("../out")
+
+
+LATE = """
+import argparse, dataclasses, os, torch
+GAIN = float(os.environ["GLOBAL_GAIN"])
+
+@dataclasses.dataclass
+class Config:
+    gain: float
+
+class Net(torch.nn.Conv1d):
+    def __init__(self, task):
+        super().__init__(1, 1, 1)
+        self.calls, self.config = 0, {holder}(gain=float(os.environ["GAIN"]))
+    def forward(self, inputs):
+        self.calls += 1
+        return super().forward(inputs) * (GAIN * {value} if self.calls > 100 else 1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("holder", "value", "variable"),
+    [
+        ("Config", "self.config.gain", "GAIN"),
+        ("argparse.Namespace", "self.config.gain", "GAIN"),
+        ("dict", "self.config['gain']", "GAIN"),
+        ("dict", "1", "GLOBAL_GAIN"),
+    ],
+)
+def test_a_value_that_acts_only_late_retrains(trained, monkeypatch, holder, value, variable):
+    Path("mine.py").write_text(LATE.format(holder=holder, value=value))
+    monkeypatch.setenv("GAIN", "1")
+    monkeypatch.setenv("GLOBAL_GAIN", "1")
+    assert trained("mine.py:Net")
+    assert not trained("mine.py:Net")
+    monkeypatch.setenv(variable, "2")
+    assert trained("mine.py:Net")

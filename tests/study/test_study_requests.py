@@ -106,7 +106,9 @@ def test_a_new_recipe_field_moves_no_name_while_it_is_at_its_default():
     class Later(Recipe):
         clip: float | None = None
 
-    assert Later().identity() == Recipe().identity() == Recipe().model_dump()
+    assert (
+        Later().identity() == Recipe().identity() == Recipe().model_dump(exclude={"weigh_channels"})
+    )
     assert Later(clip=1).identity() == Recipe().identity() | {"clip": 1}
 
 

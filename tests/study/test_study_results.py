@@ -67,12 +67,9 @@ def test_validation_scores_the_last_tenth_of_the_training_rows_and_trains_withou
 
 
 def test_validation_never_touches_a_suites_test_rows(monkeypatch):
-    parts, read, prepare = set(), GeneratedDataset.read, GeneratedDataset.prepare
+    parts, chunk = set(), GeneratedDataset._chunk
     monkeypatch.setattr(
-        GeneratedDataset, "read", lambda s, part, *r: parts.add(part) or read(s, part, *r)
-    )
-    monkeypatch.setattr(
-        GeneratedDataset, "prepare", lambda s, p, on: parts.update(p) or prepare(s, p, on)
+        GeneratedDataset, "_chunk", lambda s, part, *r: parts.add(part) or chunk(s, part, *r)
     )
     opbench.run("kdv", models="linear", resolutions=128, validate=True, debug=True, **SMALL_SUITE)
     assert parts == {"train"}

@@ -14,6 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opbench import Task
+from opbench.data.batches import CPU, Streamed
+from opbench.data.dataset import Pairs
 from opbench.objectives.direct import Direct
 from opbench.training.checkpoint import load_checkpoint, save_checkpoint
 from opbench.training.engine.cuda_graphs import GraphStep
@@ -144,3 +146,14 @@ def test_a_mask_of_infinities_does_not_prevent_a_capture():
     graph, _ = steps_of(build)
     graph.prepare()
     assert graph.engine == "graph"
+
+
+def test_streamed_rows_reach_a_graph_through_fixed_memory():
+    held, _ = steps_of(built_in("fno"), width=4)
+    model = steps_of(built_in("fno"), width=4)[0].model
+    rows = Streamed(Pairs(*(each.numpy() for each in held.rows.values())), CPU)
+    streamed = GraphStep(model, Direct(), rows, RECIPE, record)
+    positions = Position(), Position()
+    for step, position in zip((held, streamed), positions, strict=True):
+        finish(step, position)
+    assert (streamed.engine, positions[1].train_curve) == ("graph", positions[0].train_curve)

@@ -147,7 +147,7 @@ def test_metrics_have_their_exact_values_on_waves():
     h1 = 0.1 * ((1 + (8 * torch.pi) ** 2) / (1 + (2 * torch.pi) ** 2)) ** 0.5
     found = {name: float(values[0]) for name, values in errors.items()}
     assert found == pytest.approx({"rel_l2": 0.1, "rel_h1": h1, "max_error": 0.1}, rel=1e-3)
-    assert metrics.spectrum(predictions - targets)[:6] == pytest.approx(
+    assert metrics.spectrum(metrics.power(predictions - targets) / 2)[:6] == pytest.approx(
         [0, 0, 0, 0, 0.05, 0], abs=1e-9
     )
 

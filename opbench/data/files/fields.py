@@ -1,94 +1,140 @@
-"""Reading the chosen rows, time and points of one array into the canonical layout."""
+"""Reads the chosen rows and times of a file's arrays as (rows, channels, *grid)."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
+from ...errors import InputError
+from ..dataset import Block, Pairs
+from ..holding import BLOCK_VALUES, fits_in_memory
+from .arrays import Array
 from .axes import grid_of, size_of
-from .readers import open_arrays
+from .contents import Contents
+from .stacks import chained
 
-# Bounds the memory that reading needs beyond its result.
-BLOCK_VALUES = 2**24
+# Rows that are not wanted are read all the same, where they hold fewer values than this.
+SKIPPED_VALUES = 2**16
 
 
 @dataclass(frozen=True)
 class Field:
-    """An array at one time: the inputs or the targets in a file."""
+    """An array at one time. It is spread over the rows, or the grid, if it lacks their axes."""
 
-    path: Path
     key: str
     shape: tuple[int, ...]
     axes: str
     # Counted from zero. None where the array has no time axis.
-    time: int | None
-    # Whether the format can only load the whole array.
-    whole: bool
-    # The stride to the grid that the training and test files share.
-    stride: int = 1
-    # The ranges of rows that will be asked for.
-    spans: tuple[range, ...] = ()
+    time: int | None = None
+
+    def __str__(self) -> str:
+        time = "" if self.time is None else f", time {self.time} of 0 to {self.size('t') - 1}"
+        return f"{self.key!r} {self.shape}, axes {self.axes}{time}"
 
     def size(self, letter: str) -> int:
         return size_of(letter, self.axes, self.shape)
 
+    def read(self, array: Array, rows: slice, into: np.ndarray) -> None:
+        time = self.time or 0
+        slices = {"n": rows if self.size("n") > 1 else slice(None), "t": slice(time, time + 1)}
+        values = array.read(tuple(slices.get(letter, slice(None)) for letter in self.axes))
+        # The other axes have length one by now, so reshaping drops them wherever they stand.
+        order = sorted(range(values.ndim), key=lambda axis: "ncxyz".find(self.axes[axis]))
+        shape = [size_of(letter, self.axes, values.shape) for letter in "ncxyz"[: into.ndim]]
+        with np.errstate(all="ignore"):  # The survey names the row.
+            into[...] = values.transpose(order).reshape(shape)
+        if values.dtype.itemsize > 4 and not into[0].any() and not into.any() and values.any():
+            raise InputError(
+                f"{array.path.name}: {self.key!r} is too small for float32; rescale it"
+            )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a file or folder keeps its pairs. Each side's fields are its channels, in turn."""
+
+    path: Path
+    inputs: tuple[Field, ...]
+    targets: tuple[Field, ...]
+    # Whether each member of a stack holds several rows.
+    is_chained: bool = False
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return self.inputs + self.targets
+
+    @property
+    def rows(self) -> int:
+        return max(field.size("n") for field in self.fields)
+
     @property
     def grid(self) -> tuple[int, ...]:
-        return tuple(len(range(0, size, self.stride)) for size in grid_of(self.axes, self.shape))
+        dimensions = max(len(grid_of(field.axes, field.shape)) for field in self.fields)
+        return tuple(max(each.size(axis) for each in self.fields) for axis in "xyz"[:dimensions])
+
+    @property
+    def channels(self) -> tuple[int, ...]:
+        return tuple(sum(each.size("c") for each in side) for side in (self.inputs, self.targets))
 
     @property
     def row_values(self) -> int:
-        return self.size("c") * math.prod(self.grid)
+        return sum(self.channels) * math.prod(self.grid)
 
-    def blocks(self, rows: range, stride: int = 1) -> Iterator[np.ndarray]:
-        """One of the spans, as successive float32 arrays of shape (rows, channels, *grid)."""
-        count = max(1, BLOCK_VALUES // self.row_values)
-        starts = range(0, len(rows), count)
-        if self.whole:
-            values = strided(_held(self)[rows], stride)
-            yield from (values[start : start + count] for start in starts)
-            return
-        with open_arrays(self.path) as arrays:
-            for start in starts:
-                index = self._index(rows[start : start + count], stride)
-                yield self._canonical(arrays[self.key].read(index))
+    def field_at(self, side: int, channel: int) -> Field:
+        fields = (self.inputs, self.targets)[side]
+        return [field for field in fields for _ in range(field.size("c"))][channel]
 
-    def load(self) -> dict[range, np.ndarray]:
-        """Every span, from a single pass over the array."""
-        kept = 4 * sum(map(len, self.spans)) * self.row_values
-        with open_arrays(self.path) as arrays:
-            values = arrays[self.key].read(spare_bytes=kept)
-        return {rows: self._canonical(values[self._index(rows, 1)]) for rows in self.spans}
+    def changed(self) -> InputError:
+        name = self.path.name
+        return InputError(f"{name} has changed since it was opened; run the command again")
 
-    def _index(self, rows: range, stride: int) -> tuple[slice, ...]:
-        points = slice(None, None, stride * self.stride)
-        time = self.time or 0
-        slices = {"n": slice(rows.start, rows.stop), "t": slice(time, time + 1)}
-        slices |= {"x": points, "y": points}
-        return tuple(slices.get(letter, slice(None)) for letter in self.axes)
+    def blocks(self, contents: Contents, numbers: np.ndarray) -> Iterator[Block]:
+        """The rows of these numbers, in the file's order, each with its place among them."""
+        arrays = self._arrays(contents)
+        places = np.argsort(numbers)
+        ordered, length = numbers[places], self._block_rows(arrays)
+        gap = max(1, SKIPPED_VALUES // self.row_values, self._chunk_rows(arrays))
+        ends = np.flatnonzero((np.diff(ordered) > gap) | (np.diff(ordered // length) > 0)) + 1
+        for wanted, where in zip(np.split(ordered, ends), np.split(places, ends), strict=True):
+            pairs = self._read(arrays, int(wanted[0]), int(wanted[-1]) + 1)
+            if len(pairs.inputs) > len(wanted):
+                pairs = Pairs(*(values[wanted - wanted[0]] for values in pairs))
+            yield Block(where, pairs)
 
-    def _canonical(self, values: np.ndarray) -> np.ndarray:
-        # The other axes have length one by now, so reshaping drops them wherever they stand.
-        order = sorted(range(values.ndim), key=lambda axis: "ncxy".find(self.axes[axis]))
-        rows, grid = size_of("n", self.axes, values.shape), grid_of(self.axes, values.shape)
-        with np.errstate(over="ignore", invalid="ignore"):  # The survey names the row.
-            result = np.array(values.transpose(order), dtype=np.float32, order="C")
-            result += 0  # Turns -0.0 into 0.0, which integer types cannot tell apart.
-        return result.reshape(rows, self.size("c"), *grid)
+    def _arrays(self, contents: Contents) -> dict[Field, Array]:
+        if self.is_chained:
+            contents = Contents(contents.path, chained(contents.arrays))
+        arrays = {}
+        for field in self.fields:
+            if not (array := contents.exactly(field.key)) or array.shape != field.shape:
+                raise self.changed()
+            arrays[field] = array
+        return arrays
 
+    def _chunk_rows(self, arrays: dict[Field, Array]) -> int:
+        chunks = [(field.axes, array.chunk) for field, array in arrays.items() if array.chunk]
+        return max((size_of("n", axes, chunk) for axes, chunk in chunks), default=1)
 
-def strided(values: np.ndarray, stride: int) -> np.ndarray:
-    """A view of (rows, channels, *grid) on a coarser grid."""
-    return values[:, :, ::stride, ::stride] if values.ndim == 4 else values[:, :, ::stride]
+    def _block_rows(self, arrays: dict[Field, Array]) -> int:
+        """Whole chunks if memory allows, since each is unpacked again for every block in it."""
+        usual, chunk = max(1, BLOCK_VALUES // self.row_values), self._chunk_rows(arrays)
+        # A block is held as it is stored, as float32, and as the rows that are wanted.
+        while chunk > usual and not fits_in_memory(20 * chunk * self.row_values):
+            chunk = math.ceil(chunk / 2)
+        return chunk * max(1, usual // chunk)
 
-
-@lru_cache(maxsize=4)  # The inputs and the targets of two files.
-def _held(field: Field) -> dict[range, np.ndarray]:
-    return field.load()
-
-
-def forget_loaded() -> None:
-    _held.cache_clear()
+    def _read(self, arrays: dict[Field, Array], start: int, stop: int) -> Pairs:
+        sides = []
+        for fields, channels in zip((self.inputs, self.targets), self.channels, strict=True):
+            values, done = np.empty((stop - start, channels, *self.grid), np.float32), 0
+            for field in fields:
+                field.read(
+                    arrays[field], slice(start, stop), values[:, done:][:, : field.size("c")]
+                )
+                done += field.size("c")
+            with np.errstate(invalid="ignore"):
+                values += 0  # Turns -0.0 into 0.0, which integer types cannot tell apart.
+            sides.append(values)
+        return Pairs(*sides)

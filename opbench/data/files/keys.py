@@ -1,103 +1,113 @@
-"""Which of a file's arrays is the input, and which the output."""
+"""Which of a file's arrays are the inputs, and which the outputs."""
 
-import posixpath
-
-import numpy as np
+from collections.abc import Sequence
 
 from ...errors import InputError
-from .readers import Array
+from .arrays import Array
+from .contents import Contents
+from .coordinates import is_coordinate
+from .names import are_siblings, base_name, part_of, without_part
 
 USUAL_PAIRS = (("a", "u"), ("input", "output"), ("x", "y"), ("coeff", "sol"))
-TIME_NAMES = ("t", "time", "times", "t-coordinate")
-_COORDINATE_NAMES = ("x", "y", "grid", *TIME_NAMES)
-_MOST_LISTED = 12
+# These count only in a file without a usual pair.
+RARER_PAIRS = (
+    ("f", "u"),
+    ("source", "solution"),
+    ("input", "target"),
+    ("inputs", "outputs"),
+    ("inputs", "targets"),
+)
 
 Pair = tuple[Array, Array]
 
 
-def choose_arrays(arrays: dict[str, Array], input_key: str | None, output_key: str | None) -> Pair:
-    """The input and the output: one array twice where it is a trajectory."""
-    given = [None if key is None else _find(arrays, key) for key in (input_key, output_key)]
-    if given[0] and given[1]:
-        return given[0], given[1]
-    pairs = _usual_pairs(arrays)
-    if named := given[0] or given[1]:
-        pairs = [pair for pair in pairs if named in pair] or pairs
+def choose_arrays(
+    contents: Contents, input_keys: Sequence[str], output_keys: Sequence[str]
+) -> tuple[list[Array], list[Array]]:
+    """The inputs and the outputs. No outputs stand for those inputs that are trajectories."""
+    inputs, outputs = (find_all(contents, keys) for keys in (input_keys, output_keys))
+    if inputs and outputs:
+        return inputs, outputs
+    given = inputs or outputs
+    if known := [array for array in contents.main if array.use]:
+        if not any(array.use == "both" for array in given):
+            inputs = inputs or [array for array in known if array.use != "output"]
+            return inputs, outputs or [array for array in known if array.use != "input"]
+        return given, outputs
+    pairs = _pairs(contents.main, USUAL_PAIRS) or _pairs(contents.main, RARER_PAIRS, given)
+    if given:
+        pairs = [pair for pair in pairs if any(each in pair for each in given)] or pairs
         if not pairs:
-            return named, named
+            return given, outputs
     if len(pairs) == 1:
-        return given[0] or pairs[0][0], given[1] or pairs[0][1]
-    if not pairs and (trajectory := _lone_trajectory(arrays)):
-        return trajectory, trajectory
+        return inputs or [pairs[0][0]], outputs or [pairs[0][1]]
+    fields = [array for array in contents.main if _is_field(array)]
+    if not pairs and len(fields) == 1 and len(fields[0].shape) > 2:
+        return fields, fields
     raise InputError(
-        f"cannot tell the input and the output: {_contents(arrays)}; "
+        f"cannot tell the input and the output: {contents}; "
         "name them with --input-key and --output-key"
     )
 
 
-def base_name(array: Array) -> str:
-    return posixpath.basename(array.key).lower()
+def find_all(contents: Contents, keys: Sequence[str]) -> list[Array]:
+    """Each text is a key, or several between commas."""
+    names = (
+        name for text in keys for name in ([text] if contents.exactly(text) else text.split(","))
+    )
+    return list(dict.fromkeys(_find(contents, name.strip()) for name in names))
 
 
-def long_axes(array: Array) -> int:
-    """The number of axes, less those of length one, which MATLAB adds to every vector."""
-    return sum(size > 1 for size in array.shape)
-
-
-def _find(arrays: dict[str, Array], key: str) -> Array:
-    if found := arrays.get(key) or arrays.get(key.lstrip("/")):
+def _find(contents: Contents, key: str) -> Array:
+    """By its whole key or, where that is enough, by its end, with or without "train"."""
+    if found := contents.exactly(key) or contents.exactly(key.lstrip("/")):
         return found
-    raise InputError(f"there is no array {key!r}: {_contents(arrays)}")
+    plain = without_part(key)
+    among = contents.arrays.values() if part_of(key) else contents.main
+    alike = [array for array in among if part_of(key) in (None, part_of(array.key))]
+    matches = [array for array in alike if without_part(array.key) == plain] or [
+        array for array in alike if array.key.endswith(f"/{key}") or base_name(array.key) == key
+    ]
+    if len(matches) == 1:
+        return matches[0]
+    problem = f"several arrays match {key!r}" if matches else f"there is no array {key!r}"
+    raise InputError(f"{problem}: {contents}")
 
 
-def _contents(arrays: dict[str, Array]) -> str:
-    listed = list(arrays.values())
-    more = f" and {len(listed) - _MOST_LISTED} more" if len(listed) > _MOST_LISTED else ""
-    return f"{listed[0].path.name} holds {', '.join(map(str, listed[:_MOST_LISTED]))}{more}"
+def test_array_of(key: str, contents: Contents) -> Array | None:
+    """The array whose key differs from this one only in saying "test"."""
+    found = (
+        array
+        for other, array in contents.arrays.items()
+        if part_of(other) == "test" and without_part(other) == without_part(key)
+    )
+    return next(found, None)
 
 
-def _usual_pairs(arrays: dict[str, Array]) -> list[Pair]:
-    """Pairs with usual names in one group. Of several, those most plainly meant as data."""
+def _pairs(
+    arrays: list[Array], names: Sequence[tuple[str, str]], given: Sequence[Array] = ()
+) -> list[Pair]:
+    """Pairs with these names in one group. Of several, those most plainly meant as data."""
     pairs = [
         (first, second)
-        for input_name, output_name in USUAL_PAIRS
-        for first in arrays.values()
-        if base_name(first) == input_name
-        for second in arrays.values()
-        if base_name(second) == output_name
-        and posixpath.dirname(first.key) == posixpath.dirname(second.key)
+        for input_name, output_name in names
+        for first in arrays
+        if base_name(first.key) == input_name
+        for second in arrays
+        if base_name(second.key) == output_name
+        and are_siblings(first.key, second.key)
         # An unreadable array stays in, so that the user hears why it is refused.
         and all(array.fault or _has_rows(array) for array in (first, second))
-        and not _are_coordinates((first, second), arrays)
+        and (not given or first in given)
     ]
     pairs = [pair for pair in pairs if not any(array.fault for array in pair)] or pairs
-    pairs = [pair for pair in pairs if all(long_axes(array) > 1 for array in pair)] or pairs
-    exact = [pair for pair in pairs if (pair[0].key, pair[1].key) in USUAL_PAIRS]
+    exact = [pair for pair in pairs if (pair[0].key, pair[1].key) in names]
     return exact or pairs
 
 
 def _has_rows(array: Array) -> bool:
-    return any(size > 1 for size in array.shape[1:])
+    return any(size > 1 for size in array.shape[1:]) and not is_coordinate(array)
 
 
-def _are_coordinates(pair: Pair, arrays: dict[str, Array]) -> bool:
-    """Whether `x` and `y` are the grid of another array: vectors, or a mesh, which repeats."""
-    if base_name(pair[0]) != "x" or any(array.fault for array in pair):
-        return False
-    if not any(long_axes(array) > 1 for array in arrays.values() if array not in pair):
-        return False
-    if any(long_axes(array) < 2 for array in pair):
-        return True
-    if pair[0].shape != pair[1].shape:
-        return False
-    starts = (array.read((slice(2),)) for array in pair)
-    return any(np.array_equal(start[0], start[-1]) for start in starts)
-
-
-def _lone_trajectory(arrays: dict[str, Array]) -> Array | None:
-    fields = [
-        array
-        for array in arrays.values()
-        if long_axes(array) > 1 and base_name(array) not in _COORDINATE_NAMES
-    ]
-    return fields[0] if len(fields) == 1 and len(fields[0].shape) > 2 else None
+def _is_field(array: Array) -> bool:
+    return len(array.long_shape) > 1 and not is_coordinate(array)

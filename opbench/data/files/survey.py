@@ -1,68 +1,99 @@
-"""One pass over the chosen rows, which checks their values and takes their digests."""
+"""One pass over the chosen rows, which checks their values and notes what is needed of each."""
 
 import hashlib
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...errors import InputError
-from .fields import Field, strided
+from ..dataset import Pairs
+from .contents import Contents
+from .fields import Layout
+from .signs import row_features
+
+# A channel's root mean square must lie within this of 1, for float32 to hold its gradients.
+WIDEST_SCALE = 1e30
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Some rows of a field as they were when the file was opened."""
+    """Of rows in the order of their use. All but `checksums` is of the shared grid."""
 
-    field: Field
-    rows: range
-    # By stride, so that a later reading of a few points can be checked without the rest.
-    digests: dict[int, str]
-    # By stride, the first row that is zero at every point.
-    zero_rows: dict[int, int]
-
-    def read(self, stride: int) -> np.ndarray:
-        """The surveyed values, as a new float32 array of shape (rows, channels, *grid)."""
-        grid = (len(range(0, size, stride)) for size in self.field.grid)
-        values = np.empty((len(self.rows), self.field.size("c"), *grid), np.float32)
-        done = 0
-        try:
-            for block in self.field.blocks(self.rows, stride):
-                values[done : done + len(block)] = block
-                done += len(block)
-        except InputError:
-            raise
-        except (LookupError, ValueError) as error:  # Its key or its shape is no longer the same.
-            raise changed(self.field) from error
-        if done < len(values) or hashlib.sha256(values.data).hexdigest() != self.digests[stride]:
-            raise changed(self.field)
-        return values
+    checksums: np.ndarray
+    # Equal for equal rows.
+    marks: np.ndarray
+    # Of the inputs and of the targets, in the file's order.
+    digests: list[str]
+    # Of the inputs and of the targets: (rows, channels).
+    mean_squares: list[np.ndarray]
+    features: np.ndarray
+    # By stride, a row whose target is zero at every point.
+    zero_rows: dict[int, str]
 
 
-def survey(field: Field, rows: range, strides: list[int]) -> Survey:
-    hashes = {stride: hashlib.sha256() for stride in strides}
-    zero_rows: dict[int, int] = {}
-    start = rows.start
-    for block in field.blocks(rows):
-        finite = np.isfinite(block).reshape(len(block), -1).all(axis=1)
-        if not finite.all():
-            row = int(finite.argmin())
-            found = "NaN" if np.isnan(block[row]).any() else "infinity or a value beyond float32"
-            raise InputError(f"{name_row(field, start + row)} holds {found}")
-        for stride in strides:
-            values = np.ascontiguousarray(strided(block, stride)).reshape(len(block), -1)
-            hashes[stride].update(values.data)
-            # In float32, as the loss takes it: the squares of tiny values vanish too.
-            zero = np.einsum("ij,ij->i", values, values) == 0
-            if zero.any():
-                zero_rows.setdefault(stride, start + int(zero.argmax()))
-        start += len(block)
-    return Survey(field, rows, {key: value.hexdigest() for key, value in hashes.items()}, zero_rows)
+def checksums_of(pairs: Pairs) -> np.ndarray:
+    sums = [zlib.crc32(one) << 32 | zlib.crc32(other) for one, other in zip(*pairs, strict=True)]
+    return np.array(sums, np.uint64)
 
 
-def name_row(field: Field, row: int) -> str:
+def survey(
+    layout: Layout, contents: Contents, numbers: np.ndarray, stride: int, strides: Iterable[int]
+) -> Survey:
+    """`stride` leads to the shared grid, and `strides` from there to the coarser ones."""
+    hashes = [hashlib.sha256(), hashlib.sha256()]
+    zero_rows: dict[int, str] = {}
+    found = []
+    for places, own in layout.blocks(contents, numbers):
+        for side, values in enumerate(own):
+            _refuse_infinite(layout, side, values, numbers[places])
+        pairs = Pairs(*map(np.ascontiguousarray, own.strided(stride)))
+        squares = []
+        for values, digest in zip(pairs, hashes, strict=True):
+            digest.update(values.data)
+            flat = values.reshape(*values.shape[:2], -1)
+            squares.append(np.einsum("rcp,rcp->rc", flat, flat, dtype=float) / flat.shape[2])
+        for each in set(strides) - zero_rows.keys():
+            targets = pairs.strided(each).targets
+            # Every coarser grid has the first point, which is seldom zero.
+            suspects = np.flatnonzero(~targets[:, 0, *[0] * len(layout.grid)].astype(bool))
+            if zero := [row for row in suspects if not targets[row].any()]:
+                zero_rows[each] = _name_row(layout, 1, 0, numbers[places[zero[0]]])
+        checksums = checksums_of(own)
+        marks = checksums if stride == 1 else checksums_of(pairs)
+        found.append((places, checksums, marks, row_features(pairs), *squares))
+    places, *columns = map(np.concatenate, zip(*found, strict=True))
+    checksums, marks, features, *squares = (each[np.argsort(places)] for each in columns)
+    digests = [each.hexdigest() for each in hashes]
+    return Survey(checksums, marks, digests, squares, features, zero_rows)
+
+
+def scales_of(layout: Layout, found: Survey, rows: int) -> tuple[float, ...]:
+    """The root mean square of each target channel over the first rows."""
+    scales = [np.sqrt(squares[:rows].mean(0)) for squares in found.mean_squares]
+    for side, channels in enumerate(scales):
+        for channel, scale in enumerate(channels):
+            if scale and not 1 / WIDEST_SCALE <= scale <= WIDEST_SCALE:
+                raise InputError(
+                    f"{layout.path.name}: {layout.field_at(side, channel).key!r} has values of "
+                    f"about {scale:.0e}, and float32 serves from {1 / WIDEST_SCALE:.0e} to "
+                    f"{WIDEST_SCALE:.0e}; rescale it"
+                )
+    # Rounded, so that another machine's sums give the same.
+    return tuple(float(f"{each:.5g}") for each in scales[1])
+
+
+def _refuse_infinite(layout: Layout, side: int, values: np.ndarray, numbers: np.ndarray) -> None:
+    finite = np.isfinite(values).reshape(*values.shape[:2], -1).all(axis=2)
+    if not finite.all():
+        row, channel = np.argwhere(~finite)[0]
+        is_nan = np.isnan(values[row, channel]).any()
+        found = "NaN or a fill value" if is_nan else "infinity or a value beyond float32"
+        raise InputError(f"{_name_row(layout, side, channel, numbers[row])} holds {found}")
+
+
+def _name_row(layout: Layout, side: int, channel: int, number: int) -> str:
+    field = layout.field_at(side, channel)
     time = "" if field.time is None else f" at time {field.time}"
-    return f"{field.path.name}: row {row} (counting from 0) of {field.key!r}{time}"
-
-
-def changed(field: Field) -> InputError:
-    return InputError(f"{field.path.name} has changed since it was opened; run the command again")
+    return f"{layout.path.name}: row {number} (counting from 0) of {field.key!r}{time}"

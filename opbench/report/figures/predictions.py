@@ -25,12 +25,13 @@ def prediction_figures(scene: Scene) -> Iterator[Picture]:
     for sweep in scene.results.sweeps:
         inner |= set([row.label for row in sweep.rows if row.at(scene.resolution).scores][1:-1])
     rows = [row for row in scene.finished if row.label not in inner]
-    curves = len(scene.results.protocol.data.grid) == 1
+    dimensions = len(scene.results.protocol.data.grid)
+    curves = dimensions == 1
     draw, per_figure = (_curves, 6) if curves else (_images, 3)
     subject = (
         f"prediction against truth at s={scene.resolution}, on the {scored_rows(scene.results)} "
-        "rows of each operator's median and largest relative L² error (first channel, lowest "
-        "seed). "
+        "rows of each operator's median and largest relative L² error (first channel, "
+        f"{'middle of the first axis, ' * (dimensions == 3)}lowest seed). "
     ) + (
         "The difference is magnified by the factor shown."
         if curves
@@ -102,7 +103,7 @@ def _images(scene: Scene, rows: list[Row]) -> Figure:
         for line, (example, title) in enumerate(_examples(row.at(scene.resolution).scores[0])):
             top = number * step + 0.34 + line * (side + 0.16)
             given, truth, prediction = (
-                _plane(values, example.shape)
+                np.reshape(values, example.shape)
                 for values in (example.input, example.truth, example.prediction)
             )
             miss = float(np.abs(prediction - truth).max())
@@ -128,9 +129,3 @@ def _images(scene: Scene, rows: list[Row]) -> Figure:
                 va="center",
             )
     return figure
-
-
-def _plane(values: list[float], shape: tuple[int, ...]) -> np.ndarray:
-    """A field, or its middle slice if it has more than two dimensions."""
-    field = np.reshape(values, shape)
-    return np.atleast_2d(field[tuple(size // 2 for size in shape[:-2])])

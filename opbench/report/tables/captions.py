@@ -27,6 +27,10 @@ def error_sentence(results: Results, metric: Metric) -> str:
     rows = f"{protocol.test_size} {scored_rows(results)} rows"
     if protocol.validation:
         rows += " (held out of the training rows; these are not test errors)"
+    if repeats := protocol.data.recipe.get("repeats_left_out"):
+        rows += f", without {repeats} more that repeat{'s' * (repeats == 1)} a training row"
+    if protocol.recipe.weigh_channels:
+        rows += ", with each output channel divided by its root mean square in training"
     seeds = counted("seed", results.seeds)
     if len(results.seeds) > 1:
         seeds = f"mean ± standard deviation over {seeds}"
@@ -42,13 +46,16 @@ def protocol_sentences(results: Results) -> str:
         f"{recipe.batch_size}, by Adam at rate {recipe.learning_rate:g}{schedule}, with weight "
         f"decay {recipe.weight_decay:g}."
     )
+    if not protocol.data.generated:
+        text += f" The grid is taken as {'' if protocol.data.periodic else 'not '}periodic."
     if protocol.cuts:
         text += f" Not the full protocol: {sentence('; '.join(protocol.cuts))}"
     return text
 
 
-def clock_sentence(results: Results) -> str:
-    if results.clock:
+def clock_sentence(results: Results, field: str = "epoch_seconds") -> str:
+    """For a table that shows this field of the timings."""
+    if results.clock and any(getattr(record.timing, field, None) for record in results.records):
         return f"Times are medians, on {clock_text(results.clock)}."
     devices = sorted({record.environment.get("device", "") for record in results.records} - {""})
     return f"Run on {listed(devices)}; not timed." if devices else "Not timed."
@@ -109,5 +116,7 @@ def _notes_of(record: Record, results: Results, timed: bool) -> Iterator[str]:
     if timed and record.timing:
         if record.timing.fast_form:
             yield f"Timed with a specialised kernel ({record.timing.fast_form})"
+        if record.timing.streamed:
+            yield "Its time includes streaming the training rows, which did not fit in memory"
         if record.timing.fallback:
             yield f"Ran eagerly, not as a CUDA graph ({record.timing.fallback})"

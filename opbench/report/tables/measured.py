@@ -86,7 +86,8 @@ def cost_table(results: Results) -> Table:
         label=latex_label(results, "costs"),
         caption=f"Costs on {results.protocol.data.title} at resolution s: real parameters (a "
         "complex weight counts twice), inference time per sample in batches, and the most memory "
-        f"held in tensors during a step. {clock_sentence(results)} {protocol_sentences(results)}",
+        f"held in tensors during a step. {clock_sentence(results, 'inference_seconds')} "
+        f"{protocol_sentences(results)}",
         columns=[Column("Model"), *(Column(f"s={s}", group) for group in groups for s in ends)],
         rows=[
             [

@@ -72,7 +72,9 @@ class Local:
                         # With only some of the cores, a CPU's times are not the machine's.
                         alone = ["cpu"] * (jobs == 1) + ["cuda"] * (slots.count(device) == 1)
                         on_progress(run := waiting.popleft(), 0)
-                        job = Job("study.execution:execute", run, device, alone=alone)
+                        job = Job(
+                            "study.execution:execute", run, device, alone=alone, jobs=len(slots)
+                        )
                         worker = Worker(job, threads=share, on_progress=partial(on_progress, run))
                         active[slot] = run, worker
                 wait([each for _, worker in active.values() for each in worker.connections])

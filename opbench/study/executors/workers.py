@@ -4,6 +4,7 @@ A supervisor stands between the two: it reports how the worker ended, and kills 
 lets go of the lifeline, as it does by dying.
 """
 
+import faulthandler
 import io
 import os
 import pickle
@@ -29,7 +30,7 @@ from . import fork_server
 
 
 class WorkerDied(Exception):
-    """The message says how, as in "its worker was killed by signal 9"."""
+    """The message says how, as in "its worker was killed by signal 9 (Killed)"."""
 
 
 class Job:
@@ -159,7 +160,7 @@ def _ending(status: int | None) -> str:
     if status is None:
         return "its worker was lost"
     return (
-        f"its worker was killed by signal {-status}"
+        f"its worker was killed by signal {-status} ({signal.strsignal(-status)})"
         if status < 0
         else f"its worker ended with status {status}"
     )
@@ -196,6 +197,8 @@ def supervise(
 
 def _work(channel: Connection, job: Callable[..., Any] | None) -> None:
     become_worker()
+    # A crash in compiled code then shows where the model was.
+    faulthandler.enable(2, all_threads=False)
     lock = threading.Lock()
 
     def send(kind: str, content: Any) -> None:

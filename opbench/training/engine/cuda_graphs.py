@@ -7,8 +7,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from ...data.batches import Batch, Rows, Streamed, row_count, take
 from ...errors import summary_of
-from ...objectives.objective import Batch, Objective, row_count
+from ...objectives.objective import Objective
 from ..model import Model
 from ..randomness import random_state
 from ..recipe import Recipe
@@ -57,12 +58,16 @@ class GraphStep(Step):
         self,
         model: Model,
         objective: Objective,
-        rows: Batch,
+        rows: Rows,
         recipe: Recipe,
         capture: Callable[[Action], Action] = capture_cuda_graph,
     ) -> None:
         super().__init__(model, objective, rows, recipe, "tuned", replayed=True)
         self._capture = capture
+        # A graph reads fixed memory, so streamed rows pass through that of one batch.
+        self._stage: Batch | None = None
+        if isinstance(rows, Streamed):
+            self.resident = self._stage = take(rows, slice(recipe.batch_size))
         # For each batch size: the buffer of row numbers that the graph reads, and its replay.
         self._graphs: dict[int, tuple[Tensor, Action]] = {}
         # Undoing a warm-up drops the caches that it filled, whose memory the graphs still read.
@@ -88,6 +93,7 @@ class GraphStep(Step):
         self.optimiser.clear_gradients()
 
     def __call__(self, batch: Tensor) -> None:
+        batch = self._staged(batch)
         if len(batch) in self._graphs:
             buffer, replay = self._graphs[len(batch)]
             buffer.copy_(batch)
@@ -95,8 +101,16 @@ class GraphStep(Step):
         else:
             super().__call__(batch)
 
+    def _staged(self, batch: Tensor) -> Tensor:
+        """The numbers under which these rows are resident."""
+        if self._stage is None:
+            return batch
+        for name, values in take(self.rows, batch).items():
+            self._stage[name][: len(batch)] = values
+        return torch.arange(len(batch), device=self.device)
+
     def _add_graph(self, batches: list[Tensor]) -> None:
-        buffer, *trial = batches
+        buffer, trial = self._staged(batches[0]), batches[1:]
         expected = self._outcome(trial)
         with self._undone():
             before = random_state()

@@ -9,7 +9,8 @@ import math
 
 from torch import Tensor
 
-from ...objectives.objective import Batch, Objective, take
+from ...data.batches import Batch, take
+from ...objectives.objective import Objective
 from ..model import Model
 from ..state.snapshot import Snapshot, preserved
 from .counter import OperationCounter

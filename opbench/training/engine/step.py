@@ -5,7 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ...objectives.objective import Batch, Objective, device_of, take
+from ...data.batches import Rows, device_of, take
+from ...objectives.objective import Objective
 from ..model import Model
 from ..optimisers import Adam
 from ..recipe import Engine, Recipe
@@ -18,7 +19,7 @@ class Step:
         self,
         model: Model,
         objective: Objective,
-        rows: Batch,
+        rows: Rows,
         recipe: Recipe,
         engine: Engine,
         *,
@@ -28,6 +29,8 @@ class Step:
         self.model = model
         self.objective = objective
         self.rows = rows
+        # What a batch's numbers pick from.
+        self.resident = rows
         self.recipe = recipe
         self.device = device_of(rows)
         self.engine: Literal["eager", "tuned", "graph"] = engine
@@ -43,13 +46,13 @@ class Step:
         """Called after the last step, to free whatever only stepping needs."""
 
     def __call__(self, batch: Tensor) -> None:
-        """`batch` holds row numbers, on the device."""
+        """`batch` holds row numbers."""
         self.compute_gradients(batch)
         self.optimiser.step()
 
     def compute_gradients(self, batch: Tensor) -> None:
         self.optimiser.clear_gradients()
         for rows in batch.split(self.micro_batch):
-            loss = self.objective.losses(self.model, take(self.rows, rows)).sum()
+            loss = self.objective.losses(self.model, take(self.resident, rows)).sum()
             loss.backward()
             self.loss_total += loss.detach()

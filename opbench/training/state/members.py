@@ -6,6 +6,7 @@ and closures of the user's functions. Any other library's object is opaque.
 
 import functools
 import random
+from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -71,7 +72,7 @@ def members_of(value: Any) -> dict[Any, Any] | None:
             if not name.startswith("__") or isinstance(each, FunctionType)
         }
         return named | {"__bases__": getattr(value, "__bases__", ())}
-    walked = isinstance(value, nn.Module | SimpleNamespace) or is_users_module(
+    walked = isinstance(value, nn.Module | SimpleNamespace | Namespace) or is_users_module(
         type(value).__module__
     )
     if isinstance(value, Tensor) or not walked:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...data.batches import Rows, spans, take
 from ...store.records import Sketch
 from ..randomness import random_state, seed_generators
 from .members import held_values
@@ -40,10 +41,13 @@ def _normal(seed: int, count: int) -> Tensor:
     return torch.from_numpy(np.random.RandomState(seed).standard_normal((PROJECTIONS, count)))
 
 
-def input_ranges(inputs: Tensor) -> list[tuple[float, float]]:
-    """The least and the greatest value of each channel of (rows, channels, *grid)."""
-    others = (0, *range(2, inputs.ndim))
-    return list(zip(inputs.amin(others).tolist(), inputs.amax(others).tolist(), strict=True))
+def input_ranges(rows: Rows) -> list[tuple[float, float]]:
+    """The least and the greatest input of each channel."""
+    blocks = (take(rows, span)["inputs"].transpose(0, 1).flatten(1) for span in spans(rows))
+    least, greatest = np.array(
+        [[part.tolist() for part in each.aminmax(dim=1)] for each in blocks]
+    ).swapaxes(0, 1)
+    return list(zip(least.min(0).tolist(), greatest.max(0).tolist(), strict=True))
 
 
 def made_up_fields(ranges: Sequence[tuple[float, float]], grid: Sequence[int], rows: int) -> Tensor:

@@ -1,0 +1,145 @@
+"""The layouts of the field's public collections: what each array is, and which rows test."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, with_rows
+from .split import Published
+
+Arrays = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Collection:
+    name: str
+    # Files of one folder that agree in this are joined, as the chunks of one set.
+    data_set: str = ""
+    # None if its test rows have their own group or folder, or if it sets none aside.
+    split: Published | None = None
+
+
+Known = tuple[Collection, Arrays] | None
+
+
+def recognise(arrays: Arrays, path: Path) -> tuple[Collection | None, Arrays]:
+    """The file's collection, if any, and its arrays, with the axes and uses they have there."""
+    for layout in _LAYOUTS:
+        if (found := layout(arrays, path)) and found[1]:
+            collection, described = found
+            if all(len(each.axes or "") == len(each.shape) for each in described.values()):
+                others = {key: each for key, each in arrays.items() if key not in described}
+                return collection, described | others
+    return None, arrays
+
+
+def _described(arrays: Arrays, keys: str, axes: str, use: Any = "both") -> Arrays:
+    return {key: replace(arrays[key], axes=axes, use=use) for key in keys.split() if key in arrays}
+
+
+def _space(arrays: Arrays, key: str) -> str:
+    return "".join(axis for axis in "xyz" if key.format(axis) in arrays)
+
+
+def _unnumbered(path: Path) -> str:
+    return re.sub(r"\d+$", "", path.stem)
+
+
+def _pdebench(arrays: Arrays, path: Path) -> Known:
+    if not (space := _space(arrays, "{}-coordinate")):
+        return None
+    collection = Collection("PDEBench", path.stem, Published(first=True))
+    if "nu" in arrays and "tensor" in arrays and arrays["tensor"].shape[1:2] == (1,):
+        inputs = _described(arrays, "nu", f"n{space}", "input")
+        return collection, inputs | _described(arrays, "tensor", f"nc{space}", "output")
+    return collection, _described(arrays, "tensor density pressure Vx Vy Vz", f"nt{space}")
+
+
+def _pdebench_grouped(arrays: Arrays, path: Path) -> Known:
+    if not (space := _space(arrays, "*/grid/{}")):
+        return None
+    collection = Collection("PDEBench", path.stem, Published())
+    return collection, _described(arrays, "*/data", f"nt{space}c")
+
+
+def _pdebench_incompressible(arrays: Arrays, path: Path) -> Known:
+    if not arrays.keys() >= {"velocity", "particles", "force", "t"}:
+        return None
+    fields = _described(arrays, "velocity particles", "ntxyc")
+    force = _described(arrays, "force", "nxyc", "input")
+    return Collection("PDEBench", _unnumbered(path)), fields | force
+
+
+def _the_well(arrays: Arrays, path: Path) -> Known:
+    """Its attributes tell which axes an array leaves out, and give the order of the fields."""
+    fields, scalars = [], []
+    for key, array in arrays.items():
+        order = re.match(r"t([012])_fields/", key)
+        if not (order or key.startswith("scalars/")):
+            continue
+        attributes, usual = array.attributes(), bool(order)
+        varying = (attributes.get(name, usual) for name in ("sample_varying", "time_varying"))
+        axes = "".join(letter for letter, varies in zip("nt", varying, strict=True) if varies)
+        if order:
+            components = "c" * int(order[1])
+            axes += "xyz"[: len(array.shape) - len(axes + components)] + components
+            names = np.array(attributes.get("field_names", [])).astype(str).tolist()
+            place = [*names, name := key.partition("/")[2]].index(name)
+            use: Any = "both" if "t" in axes else "input"
+            fields.append((order[1], place, replace(array, axes=axes, use=use)))
+        elif len(axes) == len(array.long_shape) or len(axes) == len(array.shape):
+            scalars.append(replace(array, axes=axes.ljust(len(array.shape), "1")))
+    listed = [array for *_, array in sorted(fields, key=lambda each: each[:2])]
+    if not (counts := [each.shape[0] for each in listed if "n" in (each.axes or "")]):
+        return None
+    return Collection("The Well", str(path.parents[1:2])), {
+        each.key: each if "n" in (each.axes or "") else with_rows(each, counts[0])
+        for each in (*listed, *scalars)
+    }
+
+
+def _pdearena(arrays: Arrays, path: Path) -> Known:
+    described: Arrays = {}
+    for part in ("train", "valid", "test"):
+        if f"{part}/vx" in arrays:
+            described |= _described(arrays, f"{part}/u {part}/vx {part}/vy", "ntxy")
+        keys = [key for key in arrays if re.fullmatch(rf"{part}/pde_\d+-\d+", key)]
+        # Several are one set at several resolutions.
+        finest = max(keys, key=lambda key: arrays[key].shape[::-1], default="")
+        described |= _described(arrays, finest, "ntx")
+    return Collection("PDEArena", re.split("train|valid|test", path.stem)[0]), described
+
+
+def _poseidon(arrays: Arrays, path: Path) -> Known:
+    validation = 120
+    if "source" in arrays:
+        described = _described(arrays, "source", "nxy", "input")
+        described |= _described(arrays, "solution", "nxy", "output")
+    elif "solution" in arrays:
+        described = _described(arrays, "solution", "ntxy") | _described(arrays, "c", "nxy", "input")
+        validation = 60
+    else:
+        described = _described(arrays, "velocity data", "ntcxy")
+    # Its names are common ones, so the file must agree in all else.
+    agrees = all(
+        arrays[key].axes in (None, each.axes) and len(set(each.shape[-2:])) == 1
+        for key, each in described.items()
+    )
+    if path.suffix.lower() != ".nc" or not agrees or described.keys() == {"source"}:
+        return None
+    split = Published(test_rows=240, validation_rows=validation)
+    return Collection("Poseidon", _unnumbered(path), split), described
+
+
+_LAYOUTS: tuple[Callable[[Arrays, Path], Known], ...] = (
+    _pdebench,
+    _pdebench_grouped,
+    _pdebench_incompressible,
+    _the_well,
+    _pdearena,
+    _poseidon,
+)

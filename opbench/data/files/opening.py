@@ -1,0 +1,231 @@
+"""Opens a user's files: their layout, the split, one grid for both parts, and the checks."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ...config import FileOptions
+from ...domain import Grid
+from ...errors import InputError
+from ...store.protocol import DataInfo
+from ...store.storage import digest
+from ..dataset import Pairs, Part, held_out_of
+from ..holding import BLOCK_VALUES, require_room
+from .contents import Contents, open_contents
+from .fields import Layout
+from .layouts import layout_of, test_layout_of
+from .pairs import FileDataset, Selection
+from .printout import Remarks, drift, printout, recipe_of, spelled
+from .signs import is_periodic
+from .split import Pool, split_rows
+from .survey import Survey, scales_of, survey
+
+# Training rows that show whether the grid is periodic.
+JUDGED_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Usual:
+    """What stands where the user gives no option, and the file would otherwise decide."""
+
+    periodic: bool | None = None
+    # Whether a collection's own test rows are used.
+    published_split: bool = True
+    # The last rows test, whatever else the file holds, and even if they repeat training rows.
+    plain_split: bool = False
+    # By an array's key and shape.
+    axes: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: DataInfo, published_split: bool) -> "Usual":
+        """As a results folder has it. Release 0.1.0 knew only the plain split."""
+        fields = (data.recipe["train"][side] for side in ("input", "output"))
+        axes = re.findall(r"(['\"].*?['\"] \([\d, ]*\)), axes (\w+)", "; ".join(fields))
+        plain = data.recipe.get("plain_split", True)
+        return cls(data.periodic, published_split and not plain, plain, dict(axes))
+
+
+def open_files(
+    options: FileOptions,
+    usual: Usual,
+    *,
+    train_size: int | None,
+    test_size: int | None,
+    validation: bool = False,
+    resolutions: Sequence[int] | None = None,
+) -> FileDataset:
+    """Under `validation`, the fingerprint and the checks cover the training rows alone.
+
+    `resolutions` are those that will be trained, the data's own by default: there must be room for
+    the rows at each, and no target may vanish there.
+    """
+    assert options.data
+    with ExitStack() as stack:
+        contents = stack.enter_context(open_contents(_absolute(options.data)))
+        test_contents = contents
+        if options.test_data:
+            test_contents = stack.enter_context(open_contents(_absolute(options.test_data)))
+        train = layout_of(contents, options, usual.axes)
+        test = test_layout_of(test_contents, options, train, by_name=not usual.plain_split)
+        if test and test.path.samefile(train.path) and test.fields == train.fields:
+            # One set of rows, which the two parts must share out.
+            test, test_size = None, test_size or train.rows
+        numbers = split_rows(
+            Pool(train.path.name, train.rows),
+            Pool(test.path.name, test.rows) if test else None,
+            contents.collection.split if contents.collection and usual.published_split else None,
+            train_size,
+            test_size,
+            options.shuffle,
+        )
+        share = min(1, max(resolutions or train.grid[:1]) / train.grid[0]) ** len(train.grid)
+        require_room(train.path.name, sum(map(len, numbers)), int(4 * train.row_values * share))
+
+        opened = _Opened(
+            options, usual, (contents, test_contents), train, test, numbers, validation
+        )
+        dataset = opened.dataset()
+    for resolution in resolutions or dataset.info.grid[:1]:
+        dataset.check_resolution(resolution)
+    return dataset
+
+
+def _absolute(path: Path) -> Path:
+    """A worker may start in another folder."""
+    path = Path(path).expanduser()
+    return path.resolve() if path.name in ("", "..") else path.absolute()
+
+
+class _Opened:
+    """Files whose layout and split are known, and whose chosen rows have been surveyed."""
+
+    def __init__(
+        self,
+        options: FileOptions,
+        usual: Usual,
+        contents: tuple[Contents, Contents],
+        train: Layout,
+        test: Layout | None,
+        numbers: tuple[np.ndarray, np.ndarray],
+        validation: bool,
+    ) -> None:
+        self.options, self.usual, self.contents = options, usual, contents[0]
+        self.train, self.test, self.numbers = train, test, numbers
+        self.held_out = held_out_of(len(numbers[0]), validation)
+        self.trained = len(numbers[0]) - self.held_out
+        given = usual.periodic if options.periodic is None else options.periodic
+        self.judged = given is None
+        periodic = self._judge_periodic() if given is None else given
+        self.strides = _shared_strides(train, test or train, periodic)
+        self.domain = Grid(train.grid, periodic).strided(self.strides[0])
+        coarser = self.domain.strides().values()
+        parts = zip((train, test or train), contents, numbers, self.strides, strict=True)
+        self.selections: list[Selection] = []
+        self.surveys: list[Survey] = []
+        for layout, source, rows, stride in list(parts)[: 1 if validation else 2]:
+            self.surveys.append(found := survey(layout, source, rows, stride, coarser))
+            self.selections.append(Selection(layout, rows, found.checksums, stride))
+
+    def _judge_periodic(self) -> bool:
+        count = min(self.trained, JUDGED_ROWS, max(2, 8 * BLOCK_VALUES // self.train.row_values))
+        blocks = [each.pairs for each in self.train.blocks(self.contents, self.numbers[0][:count])]
+        with np.errstate(all="ignore"):  # The survey names a row that is not finite.
+            return is_periodic(Pairs(*map(np.concatenate, zip(*blocks, strict=True))))
+
+    def dataset(self) -> FileDataset:
+        scored, repeats = self._scored()
+        finer = self.strides[1] > 1 and not (self.held_out or self.usual.plain_split)
+        remarks = Remarks(
+            train=self.train,
+            test=self.test,
+            domain=self.domain,
+            finer=finer,
+            scored="validation" if self.held_out else "test",
+            repeats=repeats,
+            repeats_scored=self.usual.plain_split,
+            shuffle=self.options.shuffle,
+            drift=self._drift(),
+        )
+        info = DataInfo(
+            title=self.train.path.name,
+            generated=False,
+            fingerprint=digest(list(self._fingerprint(finer))),
+            grid=self.domain.shape,
+            in_channels=self.train.channels[0],
+            out_channels=self.train.channels[1],
+            periodic=self.domain.periodic,
+            target_scales=scales_of(self.train, self.surveys[0], self.trained),
+            recipe={
+                "train": recipe_of(self.train, self.numbers[0]),
+                "test": recipe_of(self.test or self.train, self.numbers[1]),
+                "shuffle": self.options.shuffle,
+                "plain_split": self.usual.plain_split,
+                "repeats_left_out": 0 if self.usual.plain_split else repeats,
+            },
+            notes=tuple(remarks.notes()),
+        )
+        selections: dict[Part, Selection] = {
+            "train": self.selections[0].only(slice(self.trained)),
+            "test": scored,
+        }
+        return FileDataset(
+            train_size=self.trained,
+            test_size=len(scored.numbers),
+            held_out=self.held_out,
+            description=info,
+            printout=tuple(printout(self.contents, remarks, self.numbers, self.judged)),
+            selections=selections,
+            zero_rows=self.surveys[-1].zero_rows | self.surveys[0].zero_rows,
+            finer=scored.layout.grid[:1] if finer else (),
+        )
+
+    def _scored(self) -> tuple[Selection, int]:
+        """The rows to score, and how many of those set aside for it repeat training rows."""
+        aside = slice(self.trained if self.held_out else 0, None)
+        selection = self.selections[-1].only(aside)
+        repeated = np.isin(self.surveys[-1].marks[aside], self.surveys[0].marks[: self.trained])
+        if self.usual.plain_split:
+            return selection, int(repeated.sum())
+        if repeated.all():
+            raise InputError(
+                f"the {'validation' if self.held_out else 'test'} rows in "
+                f"{selection.layout.path.name} are the training rows over again, "
+                "so none is left to score"
+            )
+        return selection.only(~repeated), int(repeated.sum())
+
+    def _fingerprint(self, finer: bool) -> Iterator[object]:
+        yield from (self.domain.shape, *self.train.channels)
+        yield [each.digests for each in self.surveys]
+        if self.options.shuffle is not None:
+            yield [digest(np.argsort(each.numbers).tolist()) for each in self.selections]
+        if finer:
+            yield digest(self.surveys[1].checksums.tolist())
+
+    def _drift(self) -> str | None:
+        """How the rows are ordered, where that makes the scored ones unlike the training rows."""
+        if self.options.shuffle is not None or (self.test and not self.held_out):
+            return None
+        numbers = np.concatenate([each.numbers for each in self.selections])
+        features = np.concatenate([each.features for each in self.surveys])
+        return drift(self.contents, self.train.rows, numbers, features)
+
+
+def _shared_strides(train: Layout, test: Layout, periodic: bool) -> tuple[int, int]:
+    """From each part's grid to the finest that striding gives from both."""
+
+    def strides(periodic: bool) -> tuple[int, int] | None:
+        return Grid(train.grid, periodic).shared_strides(Grid(test.grid, periodic))
+
+    if shared := (1, 1) if train.grid == test.grid else strides(periodic):
+        return shared
+    other = "--no-periodic if they hold both ends" if periodic else "--periodic if they wrap"
+    raise InputError(
+        f"{train.path.name} has {spelled(train.grid)} points and {test.path.name} has "
+        f"{spelled(test.grid)}, and striding gives no grid from both; use files on one grid"
+        + (f", or {other}" if strides(not periodic) else "")
+    )

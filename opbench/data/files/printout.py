@@ -1,0 +1,123 @@
+"""How the files were read, in words: for the plan, for the tables' notes and for the record."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...domain import Grid
+from .contents import Contents
+from .coordinates import is_coordinate
+from .fields import Field, Layout
+from .signs import has_trend
+from .split import MOST_ROWS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remarks:
+    """What a reader of the results must know about the data."""
+
+    train: Layout
+    test: Layout | None
+    domain: Grid
+    # Whether the test rows are also scored on their own, finer grid.
+    finer: bool
+    # "test" or "validation".
+    scored: str
+    repeats: int
+    repeats_scored: bool
+    shuffle: int | None
+    drift: str | None
+
+    def notes(self) -> Iterator[str]:
+        if self.test and self.test.grid != self.train.grid:
+            yield (
+                f"The training and test rows have {spelled(self.train.grid)} and "
+                f"{spelled(self.test.grid)} points; both are read at {spelled(self.domain.shape)}, "
+                "the finest grid that striding gives from both."
+                + " The test rows' own grid is scored as a transfer."
+                * self.finer
+            )
+        if self.repeats and self.repeats_scored:
+            yield (
+                f"{self.repeats} of the {self.scored} rows repeat training rows. This folder's "
+                "protocol scores them, which flatters every model; a new folder would not."
+            )
+        if self.shuffle is not None:
+            yield f"The rows were shuffled, with seed {self.shuffle}, before they were split."
+        if self.drift:
+            yield f"{self.drift}, so the {self.scored} rows measure extrapolation."
+
+
+def drift(contents: Contents, rows: int, numbers: np.ndarray, features: np.ndarray) -> str | None:
+    """By a number that the file holds for each row, or else by the rows' own features."""
+    for array in contents.main if rows <= MOST_ROWS else ():
+        if array.long_shape == (rows,) and not array.fault and not is_coordinate(array):
+            values = array.read().astype(float).reshape(-1, 1)
+            counts = (np.diff(values, axis=0) == 1).all()
+            if not counts and np.isfinite(values).all() and has_trend(numbers, values[numbers]):
+                return f"The rows are sorted by {array.key!r}"
+    return "The rows seem sorted by some parameter" if has_trend(numbers, features) else None
+
+
+def printout(
+    contents: Contents, remarks: Remarks, numbers: Sequence[np.ndarray], judged: bool
+) -> Iterator[str]:
+    train, test, domain = remarks.train, remarks.test, remarks.domain
+
+    def rows(numbers: np.ndarray, layout: Layout) -> str:
+        span = f"rows {numbers[0]} to {numbers[-1]}" if remarks.shuffle is None else "drawn out"
+        own = f" under {layout.targets[0].key!r}" * (layout is test and test.path == train.path)
+        return f"{len(numbers)}, {span} of the {layout.rows} in {layout.path.name}{own}"
+
+    if collection := contents.collection:
+        yield f"Layout: that of {collection.name}"
+    yield f"Input: {_listed(train.inputs)} (--input-key, --axes)"
+    yield f"Output: {_listed(train.targets)} (--output-key, --output-axes)"
+    used = {field.key for layout in (train, test or train) for field in layout.fields}
+    unused = [
+        str(array)
+        for array in contents.main
+        if array.key not in used and train.rows in array.shape and not is_coordinate(array)
+    ]
+    if unused:
+        yield f"Not used, though with a row for each sample: {', '.join(unused)} (--input-key A,B)"
+    yield f"Training rows: {rows(numbers[0], train)} (--train-size)"
+    yield f"Test rows: {rows(numbers[1], test or train)} (--test-size, --test-data)"
+    if remarks.repeats and not remarks.repeats_scored:
+        yield f"Not scored: {remarks.repeats} {remarks.scored} rows that repeat training rows"
+    yield f"Grid: {len(domain.shape)}-D, {spelled(domain.shape)} points (--axes, --resolutions)"
+    yield "Channels: {} in, {} out (--axes, --output-axes)".format(*train.channels)
+    if any(field.time is not None for field in train.fields):
+        first, last = (
+            next(
+                (f"index {each.time}" for each in side if each.time is not None), repr(side[0].key)
+            )
+            for side in (train.inputs, train.targets)
+        )
+        yield f"Times: from {first} to {last} (--times FIRST,LAST)"
+    basis = ", judged from the training rows" * judged
+    yield (
+        f"Periodic: yes, with the right end left out{basis} (--no-periodic)"
+        if domain.periodic
+        else f"Periodic: no, the grid holds both ends{basis} (--periodic)"
+    )
+    for note in remarks.notes():
+        yield note + " To mix them, give --shuffle 0." * note.startswith(remarks.drift or "\0")
+
+
+def recipe_of(layout: Layout, numbers: np.ndarray) -> dict[str, object]:
+    return {
+        "file": layout.path.name,
+        "rows": [int(numbers.min()), int(numbers.max())],
+        "input": _listed(layout.inputs),
+        "output": _listed(layout.targets),
+    }
+
+
+def _listed(fields: Sequence[Field]) -> str:
+    return "; ".join(map(str, fields))
+
+
+def spelled(grid: Sequence[int]) -> str:
+    return " x ".join(map(str, grid))

@@ -1,0 +1,53 @@
+"""Groups or files that hold one sample each, as arrays with a row for each."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from .arrays import Array, joined, with_rows
+from .names import natural_order
+
+# Fewer arrays that are named alike are more likely the components of a field, or whole sets.
+FEWEST_MEMBERS = 5
+
+
+def stacked(arrays: dict[str, Array], path: Path) -> dict[str, Array]:
+    """`Sample_0/input`, `Sample_1/input` and so on become `Sample_*/input`."""
+    groups: dict[str, dict[str, Array]] = defaultdict(dict)
+    for key, array in arrays.items():
+        for template, label, _ in _templates(key):
+            groups[template][label] = array
+    found: dict[str, Array] = {}
+    for key, array in arrays.items():
+        sizes = {
+            template: (numbered, len(groups[template]))
+            for template, _, numbered in _templates(key)
+            if len(groups[template]) >= FEWEST_MEMBERS
+        }
+        if not sizes:
+            found[key] = array
+        elif (template := max(sizes, key=sizes.__getitem__)) not in found:
+            group = groups[template]
+            members = {label: group[label] for label in sorted(group, key=natural_order)}
+            rows = [with_rows(replace(each, axes=None), 1) for each in members.values()]
+            found[template] = replace(joined(rows, path, template), members=members)
+    return found
+
+
+def _templates(key: str) -> Iterator[tuple[str, str, bool]]:
+    """The key with * for a number or a group's name; what * stands for; whether it is a number."""
+    for pattern in (r"\d+", r"[^/]+(?=/)"):
+        for match in re.finditer(pattern, key):
+            yield f"{key[: match.start()]}*{key[match.end() :]}", match[0], match[0].isdecimal()
+
+
+def chained(arrays: dict[str, Array]) -> dict[str, Array]:
+    """With the members of each stack taken as several rows each."""
+    return {
+        key: joined(list(array.members.values()), array.path, key)
+        if array.members and len(array.shape) > 1
+        else array
+        for key, array in arrays.items()
+    }

@@ -1,0 +1,205 @@
+"""A user's file gives the right number under the defaults, whatever its units, shape and size."""
+
+import json
+import resource
+import subprocess
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from studies import OPBENCH, TINY, only_record, records, table, waves, weights
+
+import opbench
+from opbench.data import holding
+from opbench.training.host import free_memory
+
+pytestmark = pytest.mark.usefixtures("project")
+
+SMALL_FNO = {"fno.width": 8, "fno.modes": 4, "fno.head_width": 8, "fno.learning_rate": 0.02}
+
+
+def run_on(arrays, out="out", **options):
+    np.savez(f"{out}.npz", **arrays)
+    return opbench.run(data=f"{out}.npz", out=out, transfer="none", **options)
+
+
+def test_units_never_matter():
+    pairs, errors = waves(), []
+    for number, scales in enumerate([(1, 1), (1e-6, 1e-6), (1, 1e5), (1e19, 1e19), (1e9, 1e-22)]):
+        arrays = {key: scale * pairs[key] for key, scale in zip(pairs, scales, strict=True)}
+        run_on(arrays, f"out{number}", models="fno,linear", set=SMALL_FNO, epochs=15)
+        found = records(f"out{number}")
+        errors.append(
+            [each.scores.mean() for each in found.values()] + found["fno", 32, 0].train_curve[:1]
+        )
+    assert errors[0][0] < 0.3
+    np.testing.assert_allclose(errors, [errors[0]] * 5, rtol=0.02)
+    inputs = torch.tensor(arrays["input"][-12:, None]).float()
+    with torch.no_grad():
+        misses = opbench.load("out4", "fno")(inputs)[:, 0].double().numpy() - arrays["output"][-12:]
+    rows = np.linalg.norm(misses, axis=1) / np.linalg.norm(arrays["output"][-12:], axis=1)
+    assert rows.mean() == pytest.approx(errors[-1][0], rel=1e-4)
+
+
+def test_each_output_channel_counts_alike():
+    pairs = waves()
+    easy, noise = 1e5 * pairs["input"], np.random.default_rng(0).standard_normal((60, 32))
+    arrays = {"input": pairs["input"], "output": np.stack([easy, noise], 1)}
+    frame = run_on(arrays, models="linear")
+    large, small = json.loads(frame.channel_rel_l2[0])
+    assert (large < 1e-4, small) == (True, pytest.approx(1, abs=0.05))
+    assert frame.test_rel_l2[0] == pytest.approx(0.5**0.5, abs=0.15)
+    assert "each output channel divided" in table()
+    assert run_on(arrays, "plain", models="linear", weigh_channels=False).test_rel_l2[0] < 1e-3
+
+    # The loss too: the scale of one channel changes nothing in the training of another.
+    for out, scale in {"one": 1, "many": 1e5}.items():
+        outputs = np.stack([-scale * pairs["input"], pairs["output"], 0 * noise], 1)
+        run_on({**arrays, "output": outputs}, out, models="fno", set=SMALL_FNO, epochs=15)
+    one, many = (only_record(out).scores.channel_rel_l2 for out in ("one", "many"))
+    assert (many[:2], many[2]) == (pytest.approx(one[:2], rel=0.02), None)
+    assert many[1] < 0.4
+
+
+def test_an_antiderivative_is_not_taken_as_periodic():
+    x, k = np.linspace(0, 1, 64), np.arange(1, 9)[:, None]
+    sizes = np.random.default_rng(0).standard_normal((100, 8))
+    arrays = {"a": sizes @ np.cos(k * x * 3), "u": sizes @ (np.sin(k * x * 3) / (3 * k))}
+    assert run_on(arrays, models="linear", resolutions=64).test_rel_l2[0] < 1e-4
+    assert "taken as not periodic" in table()
+
+
+def test_repeated_rows_are_counted_in_the_caption_and_not_scored():
+    a, u = np.random.default_rng(0).standard_normal((2, 40, 64))
+    a[-5:], u[-5:] = a[:5], u[:5]
+    frame = run_on({"a": a, "u": u}, models="linear", periodic=False, resolutions=64)
+    assert (frame.test_size[0], frame.test_rel_l2[0] > 0.9) == (3, True)
+    assert "on 3 test rows, without 5 more that repeat a training row" in table()
+
+
+def test_the_recorded_command_replays_keys_axes_and_shuffle():
+    pairs = waves()
+    arrays = {
+        "a,b": pairs["input"],
+        "nu": np.arange(60.0),
+        "f": pairs["output"],
+        "u": pairs["output"] ** 2,
+    }
+    run_on(
+        arrays, models="linear", input_key=["a,b", "nu,f"], output_key="u", axes="nx,n", shuffle=3
+    )
+    _, *words = only_record().command
+    subprocess.run([OPBENCH, *words, "--out", "again"], check=True, capture_output=True)
+    assert only_record("again").scores == only_record().scores
+    assert only_record().protocol.data.in_channels == 3
+
+
+@pytest.mark.parametrize("grid", [(16, 32), (8, 8, 8), (16, 18, 20)])
+def test_rectangles_and_three_dimensions(grid):
+    places = np.meshgrid(*(np.arange(size) / size for size in grid), indexing="ij")
+    phases = np.random.default_rng(0).random((len(grid), 25, *[1] * len(grid)))
+    a = sum(np.sin(2 * np.pi * (x + phase)) for x, phase in zip(places, phases, strict=True))
+    sizes = SMALL_FNO | {"unet.width": 4, "unet.max_width": 4, "unet.learning_rate": 0.005}
+    frame = run_on(
+        {"a": a, "u": np.roll(a, 1, -1)}, models="fno,unet,linear,wno", set=sizes, epochs=25
+    )
+    found = frame.set_index("model")
+    assert found.status.to_dict() == {"fno": "ok", "unet": "ok", "linear": "ok", "wno": "skipped"}
+    assert found.test_rel_l2["linear"] < 1e-4
+    for name in ("fno", "unet"):
+        curve = records()[name, grid[0], 0].train_curve
+        assert curve[-1] < 0.8 * curve[0]
+    from opbench.report import write_report
+
+    write_report(Path("out"))
+    assert Path("out/figures/predictions.pdf").exists()
+
+
+def test_a_finer_test_file_is_also_scored_on_its_own_grid():
+    np.savez("fine.npz", **waves(rows=10, size=64, seed=1))
+    opbench.run(data="waves.npz", test_data="fine.npz", models="linear", out="out")
+    scores = only_record().scores
+    assert scores.transfer[64]["rel_l2"] == pytest.approx(scores.mean(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        {**TINY, "shuffle": 1, "normalise": True},
+        {"suite": "kdv", "resolutions": 16, "train_size": 70, "validate": True, "epochs": 3},
+    ],
+    ids=["file", "suite"],
+)
+def test_streamed_rows_give_the_same_result_bit_for_bit(monkeypatch, capsys, problem):
+    options = {**problem, "models": "net.py:build,linear,deeponet", "debug": True, "transfer": 32}
+    opbench.run(**{**options, "out": "held"})
+    assert "stream" not in capsys.readouterr().out
+    monkeypatch.setattr(holding, "BLOCK_VALUES", 1)
+    monkeypatch.setattr(holding, "HELD_SHARE", 0)
+    opbench.run(**{**options, "out": "streamed"})
+    assert "each run will stream them" in capsys.readouterr().out
+    for cell, held in records("held").items():
+        streamed = records("streamed")[cell]
+        assert (streamed.status, streamed.scores, streamed.train_curve) == (
+            "ok",
+            held.scores,
+            held.train_curve,
+        )
+        assert weights(streamed, "streamed") == weights(held, "held")
+    assert not [each for each in holding.cache_folder().iterdir() if each.is_file()]
+
+
+def test_rows_larger_than_ulimits_cap_train():
+    rows, points, cap = 2000, 2**16, 950 * 2**20
+    with h5py.File("large.h5", "w") as file:
+        for key in "au":
+            file.create_dataset(key, (rows, points), "f4", fillvalue=1, chunks=(1, 1024))
+            file[key][:, 0] = np.random.default_rng(0).random(rows)
+    Path("gain.py").write_text("import torch\ndef build(task): return torch.nn.PReLU()")
+    words = ["--data", "large.h5", "--models", "gain.py:build", "--epochs", "1", "--test-size", "4"]
+    finished = subprocess.run(
+        [
+            OPBENCH,
+            "run",
+            *words,
+            "--resolutions",
+            str(points),
+            "--transfer",
+            "none",
+            "--periodic",
+            "--out",
+            "out",
+        ],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap)),
+    )
+    assert (finished.returncode, 8 * rows * points > cap) == (0, True), finished.stderr
+    assert "stream" in finished.stdout
+    assert only_record().scores.mean() < 0.01
+
+
+def test_a_schedulers_cap_counts(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "1000")
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
+    assert free_memory() < 2000 * 2**20
+
+
+def test_the_plan_of_a_large_suite_gives_its_size_and_needs_the_room(monkeypatch, capsys):
+    options = {
+        "suite": "darcy",
+        "train_size": 10_000,
+        "resolutions": 421,
+        "models": "unet",
+        "dry_run": True,
+    }
+    monkeypatch.setattr(holding, "free_memory", lambda: 16 * 10**9)
+    monkeypatch.setattr(holding, "free_disk", lambda: 10**11)
+    opbench.run(**options)
+    printed = capsys.readouterr().out
+    assert "will write 14.3 GB" in printed and "take 14.2 GB, too much" in printed
+    monkeypatch.setattr(holding, "free_disk", lambda: 2 * 10**10)
+    with pytest.raises(opbench.InputError, match=r"28\.6 GB in .*20\.0 GB is free"):
+        opbench.run(**options)
