@@ -18,11 +18,14 @@ ROWS, POINTS = 61_100, 8192
 
 
 class LargeFile:
-    """One epoch of a small FNO on a file of 4 GB, with each process capped by `ulimit -d`."""
+    """One epoch on a file of 4 GB, with each process capped by `ulimit -d`."""
 
+    # The FNO takes minutes, so it is left to this module's own command.
+    params = ("linear",)
+    param_names = ("operator",)
     timeout = 1200
 
-    def track_gigabytes_of_heap(self) -> float:
+    def track_gigabytes_of_heap(self, name: str) -> float:
         """The most anonymous memory that the command and all its processes hold together."""
         with tempfile.TemporaryDirectory() as folder:
             if shutil.disk_usage(folder).free < 10**10:
@@ -30,10 +33,10 @@ class LargeFile:
             _write(Path(folder, "large.h5"))
             sizes = [f"--set=fno.{each}" for each in ("width=4", "layers=1", "head_width=4")]
             words = (
-                f"--data large.h5 --models fno --epochs 1 --resolutions {POINTS} --transfer none"
+                f"--data large.h5 --models {name} --epochs 1 --resolutions {POINTS} --transfer none"
             )
             command = psutil.Popen(
-                [sys.executable, "-m", "opbench", "run", *words.split(), *sizes],
+                [sys.executable, "-m", "opbench", "run", *words.split(), *sizes * (name == "fno")],
                 cwd=folder,
                 env=os.environ | {"OPBENCH_CACHE": folder},
                 stdout=subprocess.DEVNULL,
@@ -108,8 +111,7 @@ class Streaming:
 
 
 if __name__ == "__main__":
-    began = time.perf_counter()
-    heap = LargeFile().track_gigabytes_of_heap()
-    print(f"4 GB file: {heap:.2f} GB of heap, {time.perf_counter() - began:.0f} s")
+    for name in ("linear", "fno"):
+        print(f"4 GB file, {name}: {LargeFile().track_gigabytes_of_heap(name):.2f} GB of heap")
     for size in Streaming.params:
         print(f"s={size}: streaming takes {Streaming().track_share_of_epoch(size):.1%} of an epoch")

@@ -24,6 +24,24 @@ DISTURBANCES = BUSY_PROCESSOR, BUSY_GPU = (
 )
 
 
+class Tuning(Frozen):
+    """A search on validation rows, whose winner a row was then trained with."""
+
+    # The budget, which is the same for every row, and how many trials ended early or failed.
+    trials: int
+    pruned: int
+    failed: int
+    # Each setting's values, or the ends of a range that is searched in its logarithm.
+    choices: dict[str, list[Any]]
+    ranges: dict[str, tuple[float, float]]
+    winner: dict[str, Any]
+    # On the validation rows. The first trial has the default settings; None if it failed.
+    error: float
+    default_error: float | None
+    resolution: int
+    validation_rows: int
+
+
 class OperatorInfo(Frozen):
     """One row of a table."""
 
@@ -46,6 +64,9 @@ class OperatorInfo(Frozen):
     # In a sweep: the row that was swept, and the value here of the swept option.
     swept_from: str | None = None
     swept: dict[str, Any] = {}
+    tuning: Tuning | None = None
+    # The count that --match-parameters asked for. A note says if the row could not be sized to it.
+    matched_parameters: int | None = None
 
 
 class SourceFile(Frozen):

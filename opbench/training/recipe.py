@@ -27,6 +27,16 @@ class Recipe(Frozen):
     weight_decay: float = 1e-4
     # The epochs fall into this many equal stages, and the rate halves from each to the next.
     stages: PositiveInt = 5
+    # "adam", "adamw", or a user's as "file.py:name".
+    optimiser: str = "adam"
+    schedule: Literal["step", "cosine", "one-cycle", "constant"] = "step"
+    # The share of the steps over which the rate rises linearly.
+    warmup: float = 0
+    # The most that the gradient's norm may be.
+    clip: float | None = None
+    # "rel_l2", "rel_h1", "mse", or a user's as "file.py:name".
+    loss: str = "rel_l2"
+    precision: Literal["float32", "tf32", "bfloat16"] = "float32"
     # By each channel's mean and deviation over the training rows.
     normalise: Annotated[bool, Flag("", "Standardise channels. [default: for files]")] = False
     # The loss and the errors divide each output channel by its scale in the training rows.

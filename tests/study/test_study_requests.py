@@ -104,12 +104,13 @@ def test_the_recorded_command_spells_the_request():
 
 def test_a_new_recipe_field_moves_no_name_while_it_is_at_its_default():
     class Later(Recipe):
-        clip: float | None = None
+        noise: float | None = None
 
     assert (
-        Later().identity() == Recipe().identity() == Recipe().model_dump(exclude={"weigh_channels"})
+        Later().identity() == Recipe().identity()
+    assert len(Recipe().identity()) == 6
     )
-    assert Later(clip=1).identity() == Recipe().identity() | {"clip": 1}
+    assert Later(noise=1).identity() == Recipe().identity() | {"noise": 1}
 
 
 def test_a_folder_keeps_the_name_that_the_release_gave_it():
