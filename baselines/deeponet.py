@@ -140,7 +140,13 @@ class DeepONet(nn.Module):
         return (self.mean + self.trunk(coefficients)).unflatten(2, grid)
 
 
-@declare(label="DeepONet", citation=CITATION, defaults_for={"2-D": {"sensors": 43}})
+@declare(
+    label="DeepONet",
+    citation=CITATION,
+    defaults_for={"2-D": {"sensors": 43}},
+    search={"width": (128, 256, 512), "rank": (32, 64, 128), "layers": (2, 3, 5)},
+    size_option="width",
+)
 def build(
     task: Task,
     *,

@@ -30,6 +30,7 @@ CITATION = r"""@inproceedings{li2021fourier,
 
 # The sizes that FNO's authors use in two dimensions, and in three.
 SIZES = {"2-D": {"width": 32, "modes": 12}, "3-D": {"width": 20, "modes": 8}}
+SEARCH = {"width": (32, 64, 128), "modes": (8, 16, 32), "layers": (3, 4, 6)}
 
 
 class FactoredFNO(FNO):
@@ -61,7 +62,9 @@ def _library_coordinates(grid: Shape) -> Tensor:
     return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1).flatten(0, -2)
 
 
-@opbench.declare(label="FNO", citation=CITATION, defaults_for=SIZES)
+@opbench.declare(
+    label="FNO", citation=CITATION, defaults_for=SIZES, search=SEARCH, size_option="width"
+)
 def build(
     task: opbench.Task,
     *,

@@ -6,11 +6,13 @@ from torch import nn
 
 import opbench
 
-from .fno import CITATION, SIZES
+from .fno import CITATION, SEARCH, SIZES
 from .layers.fourier import MendedSpectralConv, library_modes
 
 
-@opbench.declare(label="FNO (modern)", citation=CITATION, defaults_for=SIZES)
+@opbench.declare(
+    label="FNO (modern)", citation=CITATION, defaults_for=SIZES, search=SEARCH, size_option="width"
+)
 def build(
     task: opbench.Task,
     *,

@@ -93,7 +93,13 @@ class GalerkinOperator(nn.Module):
         return to_fields(self.head(hidden), grid)
 
 
-@declare(label="Galerkin", citation=CITATION, defaults_for={"2-D": {"width": 32, "heads": 1}})
+@declare(
+    label="Galerkin",
+    citation=CITATION,
+    defaults_for={"2-D": {"width": 32, "heads": 1}},
+    search={"width": (32, 64, 128), "heads": (1, 2, 4), "layers": (3, 4, 6)},
+    size_option="width",
+)
 def build(
     task: Task,
     *,

@@ -42,7 +42,14 @@ _SLACK = 1e-6
 _CHUNK = 2**21
 
 
-@opbench.declare(label="GNO", citation=CITATION, learning_rate=5e-3, normalise=True)
+@opbench.declare(
+    label="GNO",
+    citation=CITATION,
+    learning_rate=5e-3,
+    normalise=True,
+    search={"width": (16, 32, 64), "nodes": (32, 48, 64), "radius": (0.125, 0.25, 0.5)},
+    size_option="width",
+)
 def build(
     task: opbench.Task,
     *,

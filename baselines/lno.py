@@ -35,7 +35,14 @@ AUTHORS_SIZES = {"width": 32, "rank": 4, "kernel_width": 256, "layers": 4, "head
 _EXTENT = 2 * math.pi
 
 
-@opbench.declare(label="LNO", citation=CITATION, learning_rate=3e-3, normalise=True)
+@opbench.declare(
+    label="LNO",
+    citation=CITATION,
+    learning_rate=3e-3,
+    normalise=True,
+    search={"width": (16, 24, 48), "rank": (2, 4, 8), "kernel_width": (48, 96, 192)},
+    size_option="width",
+)
 def build(
     task: opbench.Task,
     *,

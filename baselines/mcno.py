@@ -34,6 +34,8 @@ from .layers.network import (
 )
 from .layers.sampling import Sampling, draw_by_importance, draw_points
 
+SEARCH = {"width": (32, 64, 128), "samples": (50, 100, 200), "layers": (3, 4, 6)}
+
 
 class MonteCarloKernel(nn.Module):
     points: Tensor
@@ -164,7 +166,13 @@ class FactoredMCNO(MCNO, FactoredNetwork):
     fast_form = "a fixed interpolation matrix and fused layers"
 
 
-@opbench.declare(label="MCNO", citation=CITATION, defaults_for={"kdv": {"samples": 75}})
+@opbench.declare(
+    label="MCNO",
+    citation=CITATION,
+    defaults_for={"kdv": {"samples": 75}},
+    search=SEARCH,
+    size_option="width",
+)
 def build(
     task: opbench.Task,
     *,

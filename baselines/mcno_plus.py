@@ -10,7 +10,13 @@ from . import mcno
 # The sizes were chosen in 1-D, so in 2-D it keeps those of `mcno`.
 PLANAR_SIZES = {"2-D": {"samples": 100, "knots": 8}}
 
-build = opbench.declare(label="MCNO+", citation=CITATION, defaults_for=PLANAR_SIZES)(
+build = opbench.declare(
+    label="MCNO+",
+    citation=CITATION,
+    defaults_for=PLANAR_SIZES,
+    search={**mcno.SEARCH, "samples": (24, 48, 96)},
+    size_option="width",
+)(
     partial(
         mcno.build,
         samples=48,

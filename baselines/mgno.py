@@ -36,7 +36,14 @@ AUTHORS_SIZES = {
 }
 
 
-@opbench.declare(label="MGNO", citation=CITATION, learning_rate=5e-3, normalise=True)
+@opbench.declare(
+    label="MGNO",
+    citation=CITATION,
+    learning_rate=5e-3,
+    normalise=True,
+    search={"width": (8, 16, 32), "kernel_width": (16, 32, 64), "cycles": (2, 4, 6)},
+    size_option="width",
+)
 def build(
     task: opbench.Task,
     *,

@@ -28,7 +28,12 @@ CITATION = """@inproceedings{gupta2021multiwavelet,
 }"""
 
 
-@opbench.declare(label="MWT Leg", citation=CITATION)
+@opbench.declare(
+    label="MWT Leg",
+    citation=CITATION,
+    search={"groups": (8, 16, 32), "modes": (5, 10, 20), "blocks": (2, 3, 4)},
+    size_option="groups",
+)
 def build(
     task: opbench.Task,
     *,
@@ -105,6 +110,11 @@ class Block(nn.Module):
     def all_levels_at_once(self, hidden: Tensor) -> Tensor:
         """The same map on (points, order, batch, groups), with one product each for A, B and C."""
         lengths = level_lengths(len(hidden), self.coarsest_level)
+        # Its products are complex, so they have no lower precision.
+        with torch.autocast(hidden.device.type, enabled=False):
+            return self._transformed(hidden.to(self.detail_to_detail.dtype), lengths)
+
+    def _transformed(self, hidden: Tensor, lengths: Any) -> Tensor:
         transform = Transform(lengths, self.modes, hidden)
         *spectra, coarsest = _Analyse.apply(transform, hidden)
         smooth, detail = map(torch.view_as_complex, spectra)

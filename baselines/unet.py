@@ -92,7 +92,11 @@ class UNet(nn.Module):
 
 
 @declare(
-    label="U-Net", citation=CITATION, defaults_for={"2-D": {"width": 16}, "3-D": {"width": 16}}
+    label="U-Net",
+    citation=CITATION,
+    defaults_for={"2-D": {"width": 16}, "3-D": {"width": 16}},
+    search={"width": (16, 32, 64), "max_width": (64, 128, 256), "coarsest": (4, 8, 16)},
+    size_option="width",
 )
 def build(
     task: Task,

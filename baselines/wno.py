@@ -30,7 +30,12 @@ CITATION = """@article{tripura2023wavelet,
 }"""
 
 
-@opbench.declare(label="WNO", citation=CITATION)
+@opbench.declare(
+    label="WNO",
+    citation=CITATION,
+    search={"width": (32, 64, 128), "level": (3, 5, 8), "wavelet": ("db4", "db6", "sym8")},
+    size_option="width",
+)
 def build(
     task: opbench.Task,
     *,

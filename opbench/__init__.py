@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .contract import Task, declare
+from .custom_suite import suite
 from .errors import InputError, Unsupported
 
 if TYPE_CHECKING:
-    from .api import check, retime, run, sweep
-    from .store.load import load
+    from .api import check, retime, run, sweep, test_rows
+    from .store.load import load, unwrap
 
 __all__ = [
     "InputError",
@@ -19,11 +20,16 @@ __all__ = [
     "load",
     "retime",
     "run",
+    "suite",
     "sweep",
+    "test_rows",
+    "unwrap",
 ]
 
 # So that a model's file, which needs only the names above, imports little else.
-_LAZY = {"load": ".store.load"} | dict.fromkeys(("check", "retime", "run", "sweep"), ".api")
+_LAZY = dict.fromkeys(("load", "unwrap"), ".store.load") | dict.fromkeys(
+    ("check", "retime", "run", "sweep", "test_rows"), ".api"
+)
 
 
 def __getattr__(name: str) -> Any:

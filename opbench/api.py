@@ -4,10 +4,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .config import Config, parse_config
+from .config import parse_config
 from .errors import InputError
 from .findings import Finding
-from .papers.mcno.paper import N_SWEEP
 from .registry import Given
 from .store.records import Metric
 from .study.executors.local import Local
@@ -17,23 +16,54 @@ from .training.recipe import Engine
 
 if TYPE_CHECKING:
     import pandas as pd
+    from torch import Tensor
 
 
-def run(suite: str | None = None, **options: Any) -> "pd.DataFrame":
+def run(suite: Any = None, **options: Any) -> "pd.DataFrame":
     """Train, and return the folder's results.csv. The options are those of `opbench run`.
 
         opbench.run(suite="burgers", models=[build, "fno"], resolutions=[256], seeds=[0, 1, 2],
                     set={"fno.modes": 12})
+        opbench.run("paper.toml")
 
-    `models` may also map names to operators. Bad input raises `InputError`; a run that fails
-    has that status in its row. With `dry_run`, the rows are those of the plan.
+    `models` may also map names to operators, and a suite, a loss or an optimiser may be an object.
+    `on_epoch` is called with a dictionary for each epoch. Bad input raises `InputError`; a run that
+    fails has that status in its row. With `dry_run`, the rows are those of the plan.
     """
-    return carry_out(run_config({"suite": suite, **options}))[0]
+    return carry_out({"suite": suite, **options})[0]
 
 
-def sweep(suite: str | None = None, **options: Any) -> "pd.DataFrame":
+def sweep(suite: Any = None, **options: Any) -> "pd.DataFrame":
     """As `run`, over the values of one option: `param={"mcno.samples": [25, 50, 100]}`."""
-    return carry_out(sweep_config({"suite": suite, **options}))[0]
+    return carry_out({"suite": suite, **options}, sweep=True)[0]
+
+
+def test_rows(
+    folder: str | os.PathLike, resolution: int | None = None
+) -> tuple["Tensor", "Tensor"]:
+    """The inputs and targets that a folder's runs were scored on: (rows, channels, *grid) each.
+
+    `resolution` may be left out where the folder has only one.
+    """
+    import torch
+
+    from .request import Single, request_of
+    from .store.folder import Folder, results_in
+    from .study.problem import problem_of
+
+    sizes = sorted({record.resolution for record in results_in(Path(folder))})
+    if resolution is None and len(sizes) > 1:
+        raise InputError(f"choose a resolution from {', '.join(map(str, sizes))}")
+    request = request_of({"out": folder})
+    assert isinstance(request, Single)
+    problem = problem_of(request.config)
+    Folder(Path(folder)).require(problem.protocol)
+    inputs, targets = problem.dataset.read("test", resolution or sizes[0])
+    return torch.from_numpy(inputs[:]), torch.from_numpy(targets[:])
+
+
+# Or pytest would collect it from a user's test that imports it.
+test_rows.__test__ = False  # type: ignore[attr-defined]
 
 
 def retime(
@@ -56,7 +86,7 @@ def retime(
 def check(model: Given, *, set: Any = (), grid: Any = None, debug: bool = False) -> list[Finding]:
     """One finding for each check. `set` is as in `run`; `grid` is a list of one to three sizes."""
     config = parse_config({"models": [model], "set": set, "resolutions": grid})
-    rows, shape = rows_of(config.rows), config.problem.resolutions
+    rows, shape = rows_of(config), config.problem.resolutions
     if len(rows) != 1 or len(shape or ()) > 3:
         raise InputError("check takes one operator, and a grid of one to three sizes")
     try:
@@ -65,34 +95,28 @@ def check(model: Given, *, set: Any = (), grid: Any = None, debug: bool = False)
         return [Finding("process", "FAIL", str(death))]
 
 
-def run_config(options: dict[str, Any]) -> Config:
-    if options.get("param"):
-        raise InputError("param belongs to opbench.sweep")
-    return parse_config(options)
-
-
-def sweep_config(options: dict[str, Any]) -> Config:
-    config = parse_config({**options, "param": options.get("param") or N_SWEEP})
-    if len(config.rows.param) > 1:
-        raise InputError("a sweep takes one --param")
-    return config
-
-
-def carry_out(config: Config) -> tuple["pd.DataFrame", bool]:
+def carry_out(options: dict[str, Any], *, sweep: bool = False) -> tuple["pd.DataFrame", bool]:
     """The table of runs, and whether none of those asked for failed or diverged."""
     # First, so that the workers' server imports torch while this process imports the rest.
-    Local(config.running.debug)
+    Local(bool(options.get("debug")))
     import pandas as pd
 
-    from .study.runner import Study
+    from .request import Group, request_of
+    from .study.runner import Runner
     from .study.summary import show_summary
 
-    study = Study(config)
-    summary = study.run()
+    request = request_of(options, sweep=sweep)
+    runner = Runner(request)
+    summary = runner.run()
     if summary is None:
         cells = [
-            (each.run.info.name, each.run.resolution, each.run.seed) for each in study.plan.runs
+            (study.name, each.run.info.name, each.run.resolution, each.run.seed, each.parameters)
+            for study in runner.studies
+            for each in study.plan.runs
         ]
-        return pd.DataFrame(cells, columns=["model", "resolution", "seed"]), True
-    show_summary(summary, study.path)
-    return summary.frame, study.succeeded
+        frame = pd.DataFrame(
+            cells, columns=["problem", "model", "resolution", "seed", "parameters"]
+        )
+        return frame if isinstance(request, Group) else frame.drop(columns="problem"), True
+    show_summary(summary, request.root if isinstance(request, Group) else runner.studies[0].path)
+    return summary.frame, all(study.succeeded for study in runner.studies)

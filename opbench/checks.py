@@ -17,7 +17,7 @@ from .options import arguments_for
 from .registry import Code
 from .store.weights import restore_or_refit
 from .study.building import imported
-from .study.describing import infos_of
+from .study.describing import infos_of, search_of
 from .study.rows import Row
 from .suites import SUITES
 from .training.devices import set_up, use_standard_settings
@@ -54,7 +54,11 @@ class Subject:
         equation = SUITES["burgers"].equation if periodic else None
         self.task = Task(grid, periodic=periodic, equation=equation)
         shared = RECIPE.model_copy(update={"normalise": not periodic})
-        (self.info,) = infos_of(row, code, "", shared, suite="", dimensions=len(grid))
+        (info,) = infos_of(row, code, "", shared, suite="", dimensions=len(grid))
+        # The checks are of the operator, so they keep their own small recipe.
+        own = info.recipe.model_dump(include={"learning_rate", "normalise"})
+        self.info = info.model_copy(update={"recipe": shared.model_copy(update=own)})
+        search_of(row, code)
         self.inputs = smooth_fields(grid)
         self.rows: Batch = {
             "inputs": self.inputs,
@@ -293,6 +297,8 @@ def _findings(row: Row, code: Code, grids: Sequence[tuple[int, ...]]) -> Iterato
             subject.reset()
             failures[grid] = stage, error
         else:
+            count = subject.started()[0].real_parameter_count()
+            yield Finding("parameters", "note", f"{count:,} on {' x '.join(map(str, grid))} points")
             for other, (_, refusal) in failures.items():
                 if not isinstance(refusal, Unsupported):
                     yield Finding("dimensions", "note", f"fails on {other} ({blame(refusal)})")

@@ -34,6 +34,7 @@ def text(metavar: str, explanation: str, *names: str) -> Any:
 
 
 Text = str | None
+Texts = list[str] | None
 Count = int | None
 Folder = Annotated[Path, Argument(metavar="DIR", help="A results folder.")]
 Settings = Annotated[list[str] | None, text("MODEL.OPTION=VALUE", SET_HELP, "--set")]
@@ -53,12 +54,15 @@ class Command(TyperCommand):
 command = partial(app.command, cls=Command)
 
 
-def study(context: typer.Context, **given: Any) -> None:
+def study(
+    context: typer.Context,
+    study: Annotated[Text, Argument(metavar="[STUDY.toml]", help="Flags override it.")] = None,
+    **given: Any,
+) -> None:
     from . import api
 
     options = {name: value for name, value in given.items() if value not in (None, [])}
-    to_config = api.sweep_config if context.info_name == "sweep" else api.run_config
-    _, succeeded = api.carry_out(to_config(options))
+    _, succeeded = api.carry_out(options | {"study": study}, sweep=context.info_name == "sweep")
     raise typer.Exit(0 if succeeded else 1)
 
 
@@ -75,7 +79,7 @@ def _parameter(option: config.Option) -> inspect.Parameter:
 
 
 _PARAMETERS = [
-    inspect.signature(study).parameters["context"],
+    *list(inspect.signature(study).parameters.values())[:2],
     *map(_parameter, config.OPTIONS.values()),
 ]
 study.__signature__ = inspect.Signature(_PARAMETERS)  # type: ignore[attr-defined]
@@ -86,13 +90,25 @@ command("sweep", help="Train over the values of one option, and draw error and t
 
 @command()
 def report(
-    folder: Folder, metric: Annotated[MetricName, Option(help=METRIC_HELP)] = MetricName.rel_l2
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Results folders, or studies.")],
+    metric: Annotated[MetricName, Option(help=METRIC_HELP)] = MetricName.rel_l2,
+    models: Annotated[Texts, text("LIST", "Only these rows, in this order.")] = None,
+    label: Annotated[Texts, text("MODEL=TEXT", "A row's label. Repeatable.")] = None,
+    highlight: Annotated[Texts, text("LIST", "Rows that stand out in the figures.")] = None,
+    digits: Annotated[
+        Count, Option(min=1, max=12, metavar="N", help="Decimals of an error.")
+    ] = None,
+    columns: Annotated[Texts, text("LIST", "Of error, time and parameters.")] = None,
+    out: Annotated[Path | None, text("DIR", "Write there, and not to the folder.")] = None,
 ) -> None:
-    """Rebuild tables, figures and page from a folder's records."""
-    from .study.summary import rewrite, show_summary
+    """Rebuild tables, figures and page from the records of one folder, or of several."""
+    from .study.summary import chosen_view, report_on, show_summary
 
-    chosen: Any = metric.value
-    show_summary(rewrite(folder, chosen, figures=True), folder)
+    error: Any = metric.value
+    chosen = chosen_view(
+        models=models, labels=label, highlight=highlight, digits=digits, columns=columns
+    )
+    show_summary(report_on(folders, error, out=out, chosen=chosen), out or folders[0])
 
 
 @command()

@@ -7,24 +7,25 @@ preset or the data file.
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field, PositiveInt, ValidationError
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
 from pydantic.fields import FieldInfo
 
 from .errors import InputError
 from .flags import Assignments, Flag, Listed, Split
-from .registry import Given, named_operators
+from .registry import Given, Operator, find_operator, named_operators, object_name
 from .store.records import Metric
 from .store.storage import Frozen
-from .training.recipe import Engine, Recipe
+from .training.recipe import CALLABLE, CODE_FIELDS, Engine, Recipe
 
-SUITE_HELP = "burgers, kdv, kdv-nonlinear or darcy."
+SUITE_HELP = "burgers, kdv, kdv-nonlinear or darcy, or your own as file.py:name."
 METRIC_HELP = "The error that the tables show."
 ENGINE_HELP = "eager is a plain loop, timed as the paper did."
 DEBUG_HELP = "Run models in this process, so that breakpoint() works."
-SET_HELP = "Set an operator's option. Repeatable."
+SET_HELP = "Set an operator's option or own recipe, or suite.OPTION. Repeatable."
 
 
 def _none_as_empty(value: Any) -> Any:
@@ -52,6 +53,22 @@ class ProblemOptions(Frozen):
     ] = None
 
 
+Seeds = Listed[Annotated[int, Field(ge=0, lt=2**32)]]
+
+
+class ModelEntry(Frozen):
+    """A table under `models` in a study file."""
+
+    source: str | None = None
+    label: str | None = None
+    latex: str | None = None
+    set: dict[str, Any] = {}
+    param: Annotated[dict[str, list[Any]], Field(max_length=1)] = {}
+    # In place of the problem's.
+    resolutions: Listed[PositiveInt] | None = None
+    seeds: Seeds | None = None
+
+
 class RowOptions(Frozen):
     # Each with its alias, or None.
     models: Annotated[
@@ -64,7 +81,7 @@ class RowOptions(Frozen):
         Flag("LIST", "Names, file.py:name, package.module:name, ALIAS=any of those, or all.", True),
     ] = None
     seeds: Annotated[
-        Listed[Annotated[int, Field(ge=0, lt=2**32)]],
+        Seeds,
         Flag("LIST", "Such as 0,1,2. [default: 0]", repeatable=True),
     ] = (0,)
     settings: Annotated[
@@ -72,8 +89,30 @@ class RowOptions(Frozen):
     ] = ()
     label: Annotated[Assignments, Flag("MODEL=TEXT", "A row's label. Repeatable.", True)] = ()
     param: Annotated[
-        Assignments, Flag("MODEL.OPTION=LIST", "For sweep. [default: the paper's N-sweep]")
+        Assignments,
+        Flag(
+            "OPTION=LIST", "For sweep: MODEL.OPTION, a recipe's field, train_size or suite.OPTION."
+        ),
     ] = ()
+    tune: Annotated[
+        Annotated[int, Field(ge=1, le=10_000)] | None,
+        Flag("TRIALS", "Tune every trained row with so many trials, on validation rows."),
+    ] = None
+    match_parameters: Annotated[
+        Annotated[int, Field(ge=1, le=10**9)] | None,
+        Flag("N", "Size every row to about N parameters."),
+    ] = None
+    # From a study file. The options above override these.
+    entries: tuple[tuple[str, ModelEntry], ...] = ()
+    usual_settings: dict[str, Any] = {}
+    usual_labels: dict[str, str] = {}
+    # Whether it is one folder of a sweep across protocols.
+    in_series: bool = False
+
+    @property
+    def suite_settings(self) -> dict[str, Any]:
+        settings = self.usual_settings | dict(self.settings)
+        return {key[6:]: value for key, value in settings.items() if key.startswith("suite.")}
 
 
 def _one_or_more(value: Any) -> Any:
@@ -129,6 +168,10 @@ class RunningOptions(Frozen):
         Flag("N", "Runs to train side by side. [default: one a device]"),
     ] = None
     retrain: Annotated[bool, Flag("", "Train these runs again, though they are done.")] = False
+    stop_after: Annotated[
+        PositiveFloat | None, Flag("MINUTES", "Save checkpoints then, and end; again to go on.")
+    ] = None
+    tensorboard: Annotated[bool, Flag("", "Also log the curves for TensorBoard.")] = False
     debug: Annotated[bool, Flag("", DEBUG_HELP)] = False
     dry_run: Annotated[bool, Flag("", "Print the plan and stop.")] = False
 
@@ -156,9 +199,26 @@ class Config(Frozen):
     measure: MeasureOptions = MeasureOptions()
     running: RunningOptions = RunningOptions()
     cluster: ClusterOptions = ClusterOptions()
+    # Suites, losses and optimisers that were passed from Python, by the texts that stand for them.
+    objects: dict[str, Callable[..., Any]] = {}
+    on_epoch: Callable[[dict[str, Any]], object] | None = None
+    # Of a study file: the command that ran it, and its folder, where its modules may be.
+    invocation: tuple[str, ...] = ()
+    directory: Path | None = None
+
+    def find(self, text: Given, kind: str = "operator") -> Operator:
+        """A user's model, suite, loss or optimiser."""
+        found = find_operator(
+            self.objects.get(text, text) if isinstance(text, str) else text, kind=kind
+        )
+        if self.directory and found.roots and not found.file:
+            return replace(found, roots=(self.directory.resolve(), *found.roots))
+        return found
 
     def command(self) -> tuple[str, ...]:
         """The command line that asks for the same results, wherever they are computed."""
+        if self.invocation:
+            return self.invocation
         words = ["opbench", "sweep" if self.rows.param else "run"]
         for option in OPTIONS.values():
             section = getattr(self, option.section)
@@ -188,7 +248,7 @@ def flag_word(name: str) -> str:
 
 def _options() -> Iterator[Option]:
     for section, holder in Config.model_fields.items():
-        fields: dict[str, FieldInfo] = type(holder.default).model_fields
+        fields: dict[str, FieldInfo] = getattr(type(holder.default), "model_fields", {})
         for name, field in fields.items():
             for flag in (each for each in field.metadata if isinstance(each, Flag)):
                 negatable = section == "recipe" or field.default is None
@@ -198,14 +258,34 @@ def _options() -> Iterator[Option]:
 OPTIONS = {option.name: option for option in _options()}
 
 
+class InvalidOption(InputError):
+    def __init__(self, option: str, problem: str) -> None:
+        super().__init__(f"{flag_word(option)} {problem}")
+        self.option, self.problem = option, problem
+
+
+def _named(name: str, value: Any, objects: dict[str, Callable[..., Any]]) -> Any:
+    """With a text in place of each object that stands for code."""
+    if name in ("set", "param") and isinstance(value, Mapping):
+        return {key: _named(key.rpartition(".")[2], each, objects) for key, each in value.items()}
+    if name in CODE_FIELDS and isinstance(value, list | tuple):
+        return [_named(name, each, objects) for each in value]
+    if name not in ("suite", *CODE_FIELDS) or not callable(value):
+        return value
+    texts = (f"{CALLABLE} {object_name(value)}" + "'" * count for count in range(len(objects) + 1))
+    return next(text for text in texts if objects.setdefault(text, value) is value)
+
+
 def parse_config(options: Mapping[str, Any]) -> Config:
     """From flat names, as flags and Python arguments have them."""
-    sections: dict[str, dict[str, Any]] = defaultdict(dict)
+    sections: dict[str, Any] = defaultdict(dict)
     for name, value in options.items():
-        if name not in OPTIONS:
+        if name == "on_epoch":
+            sections[name] = value
+        elif name not in OPTIONS:
             raise InputError(f"unknown option {name!r}; choose from {', '.join(OPTIONS)}")
-        if value is not None:
-            sections[OPTIONS[name].section][name] = value
+        elif value is not None:
+            sections[OPTIONS[name].section][name] = _named(name, value, sections["objects"])
     try:
         return Config.model_validate(sections)
     except ValidationError as error:
@@ -217,7 +297,7 @@ def parse_config(options: Mapping[str, Any]) -> Config:
         problem = f"should be a size such as 16G, not {first['input']!r}"
     elif first["type"] not in ("value_error", "missing"):
         problem += f", not {first['input']!r}"
-    raise InputError(f"{flag_word(str(first['loc'][1]))} {problem}")
+    raise InvalidOption(str(first["loc"][:2][-1]), problem)
 
 
 def _spelled(option: Option, value: Any) -> list[str]:

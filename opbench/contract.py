@@ -13,6 +13,8 @@ The module may also have:
 - `forward_subset(inputs) -> (predictions, indices)`: used in place of `forward` while training,
   to train on some points only. `predictions` is (batch, out_channels, count) and `indices` is
   (batch, count), into the flattened grid.
+- `extra_loss() -> Tensor`: a term of its own, added to the loss after each training forward pass:
+  one number for the batch, or (batch,).
 - `table_notes`: sentences that the table prints about this configuration.
 - `fast_form`: a phrase naming the specialised kernel in use, which the option `plain` turns off.
 - `cpu_only`: true if it must run on the CPU whatever the device.
@@ -59,6 +61,9 @@ class Declaration:
     normalise: bool | None = None
     # Option values that replace the signature's, under a suite's name, "2-D" or "3-D".
     defaults_for: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # The values of each option that --tune tries, and the option that --match-parameters turns.
+    search: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    size_option: str | None = None
     # For an operator that is not trained: values of an option that trade accuracy for time.
     variants: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 

@@ -1,11 +1,14 @@
 """What makes a field of the configuration an option, and the forms that its value may take."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field
 from pydantic_core import to_jsonable_python
+
+from .errors import InputError
 
 Item = TypeVar("Item")
 
@@ -56,6 +59,20 @@ def _assigned(value: Any) -> Any:
             raise ValueError(f"should have the form name=value, not {text!r}")
         pairs.append((name.strip(), rest))
     return pairs
+
+
+def values_of(target: str, values: Any) -> list[Any]:
+    """Those of a sweep."""
+    if isinstance(values, str):
+        try:
+            # So that a list can be one value, as in [8,16],[4].
+            listed = json.loads(f"[{values}]")
+        except ValueError:
+            return values.split(",")
+        values = [each if isinstance(each, str) else json.dumps(each) for each in listed]
+    if not (isinstance(values, list) and values):
+        raise InputError(f"--param {target} should be a list of values")
+    return values
 
 
 Split = BeforeValidator(_listed)

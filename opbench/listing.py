@@ -5,7 +5,7 @@ from typing import Literal, get_args, get_origin
 
 from .contract import Declaration, declaration_of
 from .errors import FAULTS, summary_of
-from .options import Parameters
+from .options import Parameters, parameters_of
 from .registry import find_operator, registered
 from .suites import SUITES
 
@@ -20,13 +20,16 @@ def listing() -> str:
         except FAULTS as error:
             label, details = None, [f"cannot be imported: {summary_of(error)}"]
         lines += [f"  {name}: {label or name}", *map(_wrapped, details)]
-    lines += ["  Every operator also takes learning_rate and normalise.", "", "Suites (--suite):"]
+    lines += ["  Every operator also takes the recipe's fields, such as learning_rate.", ""]
+    lines += ["Suites (--suite), with their options (--set suite.OPTION=VALUE):"]
     for suite in SUITES.values():
         lines += [
             f"  {suite.name}: {suite.title}",
             _wrapped(f"resolutions {', '.join(map(str, suite.resolutions))}"),
             _wrapped(f"models {', '.join(suite.models)}"),
+            *map(_wrapped, _details(parameters_of(suite.adjust), Declaration())),
         ]
+    lines += [f"  {name}: {target}" for name, target in registered("suite").items()]
     return "\n".join(lines)
 
 
@@ -42,6 +45,8 @@ def _details(parameters: Parameters, declaration: Declaration) -> list[str]:
         f"on {where}: " + ", ".join(f"{name}={value}" for name, value in values.items())
         for where, values in declaration.defaults_for.items()
     ]
+    tried = (f"{name} in {', '.join(map(str, each))}" for name, each in declaration.search.items())
+    declared += ["--tune tries " + "; ".join(tried)] * bool(declaration.search)
     return [", ".join(options) or "no options", *declared]
 
 

@@ -43,12 +43,24 @@ def parse_option(parameter: inspect.Parameter, value: Any, shown_as: str) -> Any
     try:
         return _stored(_validated(parameter, value))
     except ValidationError as error:
-        problem = error.errors()[0]["msg"].removeprefix("Input ")
+        problem = error.errors()[0]["msg"].removeprefix("Input ").removeprefix("Value error, ")
         if problem.endswith(("tuple", "list")):
             problem += ", such as 8,16 or [8]"
     except ValueError:
         problem = "should be a number, text, a boolean or a list of them"
     raise InputError(f"{shown_as}={value} is not valid: the value {problem}")
+
+
+def parse_options(
+    parameters: Parameters, settings: Mapping[str, Any], owner: str
+) -> dict[str, Any]:
+    for name in settings.keys() - parameters.keys():
+        choices = ", ".join(parameters) or "(it has none)"
+        raise InputError(f"{owner} has no option {name!r}; choose from {choices}")
+    return {
+        name: parse_option(parameters[name], value, f"{owner}.{name}")
+        for name, value in settings.items()
+    }
 
 
 def arguments_for(parameters: Parameters, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,21 +24,19 @@ from .callables import Packed, pack
 from .errors import InputError
 from .options import Parameters, parameters_of
 from .sources import RESERVED, Loaded, importing
-
-GROUP = "opbench.operators"
-CALLABLE = "(callable)"
+from .training.recipe import CALLABLE
 
 Given = str | Callable[..., Any]
 
 
-def registered() -> dict[str, str]:
-    """Each registered name, with its `module:name`."""
-    return _registered(tuple(sys.path))
+def registered(kind: str = "operator") -> dict[str, str]:
+    """Each name among the entry points of operators or suites, with its `module:name`."""
+    return _registered(f"opbench.{kind}s", tuple(sys.path))
 
 
 @cache
-def _registered(path: tuple[str, ...]) -> dict[str, str]:
-    return {entry.name: entry.value for entry in entry_points(group=GROUP)}
+def _registered(group: str, path: tuple[str, ...]) -> dict[str, str]:
+    return {entry.name: entry.value for entry in entry_points(group=group)}
 
 
 @dataclass(frozen=True)
@@ -139,15 +137,15 @@ class Operator:
         return build
 
 
-def find_operator(given: Given, directory: Path | None = None) -> Operator:
-    """Paths and packages are looked for from `directory`, by default the current one."""
+def find_operator(given: Given, directory: Path | None = None, kind: str = "operator") -> Operator:
+    """Or a suite, a loss or an optimiser. It is sought from `directory`, or the current folder."""
     if not isinstance(given, str):
-        return _from_object(given)
-    directory, names = (directory or Path.cwd()).resolve(), registered()
+        return _from_object(given, kind)
+    directory, names = (directory or Path.cwd()).resolve(), registered(kind)
     location, _, attribute = names.get(given, given).rpartition(":")
     if not (location and attribute):
         raise InputError(
-            f"unknown operator {given!r}; choose from {', '.join(sorted(names))}, "
+            f"unknown {kind} {given!r}; choose from {', '.join(sorted(names))}, "
             "or give file.py:name"
         )
     if not location.lower().endswith(".py"):
@@ -220,14 +218,18 @@ def _exists(given: str) -> bool:
     return given in ("all", *registered()) or bool(re.fullmatch(r"[\w.]+:[\w.]+", given))
 
 
-def _from_object(build: Any) -> Operator:
-    if hasattr(build, "state_dict") and not inspect.isclass(build):
+def object_name(build: Any) -> str:
+    inner = getattr(build, "func", build)
+    return getattr(inner, "__name__", type(inner).__name__)
+
+
+def _from_object(build: Any, kind: str) -> Operator:
+    if kind == "operator" and hasattr(build, "state_dict") and not inspect.isclass(build):
         raise InputError(
             f"give a function or class that builds a model from a task, not a built "
             f"{type(build).__name__}: each resolution and seed needs a fresh one"
         )
-    inner = getattr(build, "func", build)
-    name = getattr(inner, "__name__", type(inner).__name__)
+    name = object_name(build)
     return Operator(f"{CALLABLE} {name}", name, name, packed=pack(build), live=build)
 
 

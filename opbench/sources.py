@@ -152,6 +152,39 @@ def syntax_digest(content: bytes) -> str:
         return bytes_digest(content)
 
 
+def needed_syntax_digest(content: bytes, name: str) -> str:
+    """As `syntax_digest`, and blind to definitions that the one of this name does not lead to.
+
+    So a model can be edited in the file of a suite or a loss, which all rows depend on.
+    """
+    statements = [each for each in ast.parse(content).body if _outline(each) is not None]
+    needed, kept = {name.partition(".")[0]}, []
+    while found := [
+        each for each in statements if each not in kept and (_bound(each) or needed) & needed
+    ]:
+        for statement in found:
+            if isinstance(statement, ast.FunctionDef):
+                # It declares how the rows are used, and not what they are.
+                statement.decorator_list = [
+                    each for each in statement.decorator_list if "suite(" not in ast.unparse(each)
+                ]
+            needed |= {each.id for each in ast.walk(statement) if isinstance(each, ast.Name)}
+        kept += found
+    return digest(_outline([each for each in statements if each in kept]))
+
+
+def _bound(statement: ast.stmt) -> set[str]:
+    """The names that it defines, if that is all it does."""
+    match statement:
+        case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+            return {name}
+        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+            return {name}
+        case ast.Import(names=names) | ast.ImportFrom(names=names) if names[0].name != "*":
+            return {(each.asname or each.name).partition(".")[0] for each in names}
+    return set()
+
+
 def _outline(node: Any) -> Any:
     """Without empty fields, since each version of Python adds some."""
     match node:

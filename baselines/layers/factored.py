@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .network import KernelNetwork, to_fields, with_coordinates
+from .network import KernelNetwork, as_autocast, to_fields, with_coordinates
 
 
 class Factors(NamedTuple):
@@ -49,11 +49,12 @@ def apply_layers(features: Tensor, lift: Tensor, layers: Sequence[Layer]) -> Ten
     for index, (factors, weight, bias, activation) in enumerate(layers):
         if factors.passes_through:
             weight = weight + torch.eye(len(weight), dtype=weight.dtype, device=weight.device)
-        hidden, coefficients = _Analyse.apply(hidden, factors.analysis)
+        hidden, coefficients = _Analyse.apply(*as_autocast(hidden, factors.analysis))
         if index == 0:
             coefficients, weight = coefficients @ lift.T, weight @ lift
         terms = torch.cat([factors.mix(coefficients), bias.expand(len(hidden), 1, -1)], dim=1)
-        hidden = _activate(_Accumulate.apply(hidden, weight, factors.synthesis, terms), activation)
+        total = _Accumulate.apply(*as_autocast(hidden, weight, factors.synthesis, terms))
+        hidden = _activate(total, activation)
     return hidden
 
 

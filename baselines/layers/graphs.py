@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .factored import with_ones
 from .moments import moments
-from .network import perceptron
+from .network import as_autocast, perceptron
 
 Convolve = Callable[[Tensor], Tensor]
 
@@ -63,7 +63,7 @@ class GraphConvolution(nn.Module):
         def convolve(hidden: Tensor) -> Tensor:
             sent = hidden.index_select(0, senders)
             messages = torch.bmm(sent.flatten(0, 1)[:, None], matrices).view_as(sent)
-            totals = torch.zeros_like(hidden).index_add(0, receivers, messages)
+            totals = torch.zeros_like(hidden).index_add(0, receivers, messages.to(hidden.dtype))
             return self.pointwise(hidden) + totals / degrees[:, None, None]
 
         return convolve
@@ -85,6 +85,10 @@ class GraphConvolution(nn.Module):
         def convolve(hidden: Tensor) -> Tensor:
             rows = hidden.flatten(0, 1)
             means = moments(basis, gather(hidden)).view(len(rows), -1)
-            return self.pointwise(rows).addmm_(means, self.matrices.flatten(0, 1)).view_as(hidden)
+            return (
+                self.pointwise(rows)
+                .addmm_(*as_autocast(means, self.matrices.flatten(0, 1)))
+                .view_as(hidden)
+            )
 
         return convolve

@@ -5,10 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .network import as_autocast
+
 
 def moments(left: Tensor, right: Tensor) -> Tensor:
     """leftᵀ · right: (batch, points, m) and (batch, points, n) to (batch, m, n)."""
-    return _Moments.apply(left, right)
+    return _Moments.apply(*as_autocast(left, right))
 
 
 class _Moments(torch.autograd.Function):

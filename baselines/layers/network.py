@@ -30,6 +30,15 @@ def perceptron(sizes: Sequence[int], activation: Activation = "relu") -> nn.Sequ
     return nn.Sequential(*layers[:-1])
 
 
+def as_autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """In the precision of --precision, for the in-place products that autocast passes over."""
+    kind = tensors[0].device.type
+    if not torch.is_autocast_enabled(kind):
+        return tensors
+    dtype = torch.get_autocast_dtype(kind)
+    return tuple(each.to(dtype) if each.is_floating_point() else each for each in tensors)
+
+
 def require_one_dimension(task: Task) -> None:
     if len(task.grid) != 1:
         raise Unsupported("1-D only")

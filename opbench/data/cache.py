@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -30,7 +31,7 @@ CHECKSUM_BYTES = 4
 
 @dataclass(frozen=True, kw_only=True)
 class Generator(ABC):
-    """Makes pairs of scalar fields. The dataclass fields are the recipe, and decide every value."""
+    """Makes pairs of fields. The dataclass fields are the recipe, and decide every value."""
 
     # Raise it with any change to the code that alters the values.
     version: int
@@ -43,14 +44,27 @@ class Generator(ABC):
     row_limit: ClassVar[int] = 100_000
     # How many training rows `measure` is given.
     measured_rows: ClassVar[int] = 0
+    # Whether its targets may be of any size, so that their scales have to be measured.
+    has_own_units: ClassVar[bool] = False
 
     @property
     def grid(self) -> tuple[int, ...]:
         return (self.points,) * self.dimensions
 
+    @property
+    def channels(self) -> tuple[int, int]:
+        return 1, 1
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.periodic
+
+    def recipe(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
     @abstractmethod
     def generate(self, streams: Sequence[Stream]) -> tuple[np.ndarray, np.ndarray]:
-        """Inputs and targets, each (rows, *grid), with one row from each stream."""
+        """Inputs and targets, each (rows, [channels,] *grid), with one row from each stream."""
 
     def measure(self, streams: Sequence[Stream]) -> dict[str, float]:
         """Checks of the solution's accuracy on these rows, to be stored with the recipe."""
@@ -84,7 +98,7 @@ class GeneratedDataset(Dataset):
 
     @property
     def recipe(self) -> dict[str, Any]:
-        return {"suite": self.suite, **dataclasses.asdict(self.generator)}
+        return {"suite": self.suite, **self.generator.recipe()}
 
     @property
     def folder(self) -> Path:
@@ -97,17 +111,31 @@ class GeneratedDataset(Dataset):
             generated=True,
             fingerprint=digest(self.recipe),
             grid=self.generator.grid,
-            in_channels=1,
-            out_channels=1,
-            periodic=self.generator.periodic,
+            in_channels=self.generator.channels[0],
+            out_channels=self.generator.channels[1],
+            periodic=self.generator.is_periodic,
+            target_scales=self._target_scales,
             recipe=self._stored_recipe() or self.recipe,
             notes=self.notes,
             citations=self.citations,
         )
 
+    @cached_property
+    def _target_scales(self) -> tuple[float, ...]:
+        """Over the first chunk's training rows, so that a plan need not wait for the rest."""
+        if not self.generator.has_own_units:
+            return ()
+        targets = self._chunk("train", 0)[: self.train_size, self.generator.channels[0] :]
+        squares = np.square(targets, dtype=float).swapaxes(0, 1).reshape(targets.shape[1], -1)
+        return tuple(float(f"{each:.5g}") for each in np.sqrt(squares.mean(1)))
+
     def bytes_to_generate(self) -> int:
         chunks = {self._path(*each) for part in PARTS for each in self._chunks(part)}
-        values = 2 * self.generator.chunk_rows * math.prod(self.generator.grid)
+        values = (
+            sum(self.generator.channels)
+            * self.generator.chunk_rows
+            * math.prod(self.generator.grid)
+        )
         return STORED.itemsize * values * sum(not path.exists() for path in chunks)
 
     def prepare(self, parts: tuple[Part, ...], on_progress: OnProgress) -> None:
@@ -123,7 +151,9 @@ class GeneratedDataset(Dataset):
         for stored, start in self._chunks(part, count):
             chunk = self._chunk(stored, start)[max(rows.start - start, 0) : rows.stop - start]
             places = max(start - rows.start, 0) + np.arange(len(chunk))
-            yield Block(places, Pairs(chunk[:, :1], chunk[:, 1:]).strided(stride))
+            yield Block(
+                places, Pairs(*np.split(chunk, self.generator.channels[:1], axis=1)).strided(stride)
+            )
 
     def _rows(self, part: Part) -> range:
         if part == "train":
@@ -162,7 +192,7 @@ class GeneratedDataset(Dataset):
             write_file(self.folder / "recipe.json", json.dumps(stored, indent=2) + "\n")
 
     def _chunk(self, part: Part, start: int) -> np.ndarray:
-        """(chunk rows, 2, *grid): inputs and targets, generated unless the cache has them whole."""
+        """(chunk rows, channels, *grid): inputs, then targets. Made unless the cache has them."""
         rows = range(start, start + self.generator.chunk_rows)
         path = self._path(part, start)
         values = _load(path)
@@ -174,10 +204,13 @@ class GeneratedDataset(Dataset):
                 if values is None:
                     values = self._generate(part, rows)
                     write_file(path, _checksum(path, values) + values)
-        return np.frombuffer(values, STORED).reshape(len(rows), 2, *self.generator.grid)
+        return np.frombuffer(values, STORED).reshape(len(rows), -1, *self.generator.grid)
 
     def _generate(self, part: Part, rows: range) -> memoryview:
-        pairs = np.stack(self.generator.generate(row_streams(self.suite, part, rows)), axis=1)
+        fields = self.generator.generate(row_streams(self.suite, part, rows))
+        pairs = np.concatenate(
+            [each.reshape(len(rows), -1, *self.generator.grid) for each in fields], axis=1
+        )
         if not np.isfinite(pairs).all():
             raise FloatingPointError(f"{self.suite} diverged in {part} rows {rows[0]}-{rows[-1]}")
         return memoryview(pairs.astype(STORED).tobytes())

@@ -1,29 +1,65 @@
 """One pass from the inputs to the targets, each (rows, channels, *grid)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from ..data.batches import Batch
+from ..errors import Unsupported
 from ..training.model import Model
-from .losses import relative_l2
+from .losses import mean_square, per_row, relative_h1, relative_l2, users_loss
 
 
 class Direct:
-    def __init__(self, scales: Sequence[float] = ()) -> None:
+    def __init__(
+        self, scales: Sequence[float] = (), loss: str | Callable[..., Tensor] = "rel_l2"
+    ) -> None:
         """Errors are taken after each output channel is divided by its scale, if there are any."""
         self._scales = scales
         # Kept, since a captured step may copy nothing to its device.
         self._divisors: dict[torch.device, Tensor] = {}
+        self._loss = loss if isinstance(loss, str) else users_loss(loss)
+        self.averaged = loss == "mse"
+
+    def is_additive(self, model: Model) -> bool:
+        return isinstance(self._loss, str) and not model.declared("extra_loss")
 
     def losses(self, model: Model, batch: Batch) -> Tensor:
+        # The model may change its inputs in place.
+        inputs = batch["inputs"] if isinstance(self._loss, str) else batch["inputs"].clone()
         if model.declared("forward_subset"):
             predictions, indices = model.on_subset(batch["inputs"])
             targets = batch["targets"].flatten(2).take_along_dim(indices[:, None], dim=2)
+            if not isinstance(self._loss, str):
+                inputs = inputs.flatten(2).take_along_dim(indices[:, None], dim=2)
         else:
             predictions, targets = self.predictions(model, batch), batch["targets"]
-        return relative_l2(self.scaled(predictions), self.scaled(targets))
+        with torch.autocast(targets.device.type, enabled=False):
+            losses = self._compared(model, predictions, targets, inputs)
+        if extra := model.declared("extra_loss"):
+            term = extra()
+            shared = self.averaged and isinstance(term, Tensor) and term.shape != losses.shape
+            losses = losses + per_row(term, len(losses), "extra_loss") * (
+                len(losses) if shared else 1
+            )
+        return losses
+
+    def _compared(
+        self, model: Model, predictions: Tensor, targets: Tensor, inputs: Tensor
+    ) -> Tensor:
+        if not isinstance(self._loss, str):
+            return self._loss(predictions, targets, inputs)
+        if self._loss == "mse":
+            # In the model's own units, so that the data's do not matter.
+            scaled = model.target_scale.encode if model.normalised else self.scaled
+            return mean_square(scaled(predictions) - scaled(targets))
+        predictions, targets = self.scaled(predictions), self.scaled(targets)
+        if self._loss == "rel_l2":
+            return relative_l2(predictions, targets)
+        if model.declared("forward_subset"):
+            raise Unsupported("it trains on subsets of the points, and rel_h1 needs the grid")
+        return relative_h1(predictions, targets, model.task.domain)
 
     def predictions(self, model: Model, batch: Batch) -> Tensor:
         return model(batch["inputs"])

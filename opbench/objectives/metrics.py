@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..domain import Grid
 from ..store.records import Metric
+from .losses import h1_norm
 
 FREQUENCIES_KEPT = 129
 
@@ -21,17 +22,13 @@ def row_errors(predictions: Tensor, targets: Tensor, domain: Grid) -> dict[Metri
     difference = predictions.double() - targets
     return {
         "rel_l2": _norm(difference) / _norm(targets),
-        "rel_h1": _h1_norm(difference, domain) / _h1_norm(targets, domain),
+        "rel_h1": h1_norm(difference, domain) / h1_norm(targets, domain),
         "max_error": _norm(difference, math.inf) / _norm(targets, math.inf),
     }
 
 
 def _norm(fields: Tensor, order: float = 2) -> Tensor:
     return torch.linalg.vector_norm(fields.flatten(1), order, dim=1)
-
-
-def _h1_norm(fields: Tensor, domain: Grid) -> Tensor:
-    return torch.stack([_norm(each) for each in (fields, *domain.gradients(fields))]).norm(dim=0)
 
 
 def channel_errors(predictions: Tensor, targets: Tensor) -> Tensor:

@@ -11,8 +11,15 @@ from ..training.model import Model
 class Objective(Protocol):
     """How a model meets a batch. It may change the batch's tensors, so it is given copies."""
 
+    # Whether a batch's loss is the mean of its rows'. A sum weakens weight decay beside it.
+    averaged: bool
+
+    def is_additive(self, model: Model) -> bool:
+        """Whether a row's loss is sure to be the same in any part of its batch."""
+        ...
+
     def losses(self, model: Model, batch: Batch) -> Tensor:
-        """(rows,), to be summed: a mean would strengthen weight decay."""
+        """(rows,)"""
         ...
 
     def predictions(self, model: Model, batch: Batch) -> Tensor:

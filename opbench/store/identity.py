@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..registry import CALLABLE, Code, Operator
-from ..sources import syntax_digest
-from ..training.recipe import TRAINING_VERSION
+from ..registry import Code, Operator
+from ..sources import needed_syntax_digest, syntax_digest
+from ..training.recipe import CALLABLE, TRAINING_VERSION
 from .migrations import changed_since_release, released_key
 from .protocol import differences
 from .records import Fingerprint, OperatorInfo, Probe, Record, Sketch, SourceFile
@@ -27,6 +27,8 @@ class Present:
     info: OperatorInfo
     # Its signature's defaults, which stand in for options that are newer than a record.
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    # The values that --tune tries.
+    search: Mapping[str, list[Any]] = field(default_factory=dict, kw_only=True)
     # The rest is known once it has been built. A built-in has no fingerprint.
     fingerprint: Fingerprint | None = None
     # None if it is not known where its files are.
@@ -137,6 +139,15 @@ def sources_of(operator: Operator, code: Code) -> dict[str, SourceFile]:
     sources = {name: source_file(*each, code.home) for name, each in code.loaded.items()}
     if operator.packed:
         sources[CALLABLE] = SourceFile(path=CALLABLE, syntax=operator.packed.syntax)
+    return sources
+
+
+def needed_sources(function: Operator, code: Code) -> dict[str, SourceFile]:
+    """Of a suite, a loss or an optimiser: in its own file, only what it needs counts."""
+    sources = sources_of(function, code)
+    if own := code.loaded.get(function.module):
+        syntax = needed_syntax_digest(own.content, function.attribute)
+        sources[function.module] = sources[function.module].model_copy(update={"syntax": syntax})
     return sources
 
 

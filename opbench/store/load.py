@@ -15,9 +15,10 @@ from ..registry import Given, file_stem, find_operator
 from ..study.building import builder_of, device_for
 from ..study.run import ModelSpec
 from ..training.devices import callers_state_kept, parse_devices
+from ..training.model import Model
 from .folder import results_in
 from .layout import weights_path
-from .records import Record
+from .records import OperatorInfo, Record
 from .weights import read_weights
 
 
@@ -38,7 +39,7 @@ def load(
     path, (place,) = Path(folder), parse_devices([device])
     record = _chosen(path, model, resolution, seed)
     name = record.operator.name
-    spec = ModelSpec.of(record, path, find_operator(build) if build else None)
+    spec = ModelSpec.of(record, path, find_operator(build) if build else None, trains=False)
     if place.type == "cuda":
         torch.cuda.init()
     with callers_state_kept(), builder_of(spec, keep=True) as builder:
@@ -64,15 +65,24 @@ def load(
     return rebuilt.essential.eval()
 
 
+def unwrap(model: nn.Module) -> nn.Module:
+    """The operator's own module in what `load` gave. If it was normalised, it is in those units."""
+    return model.operator if isinstance(model, Model) else model
+
+
 def _chosen(path: Path, model: str | None, resolution: int | None, seed: int | None) -> Record:
     records = [record for record in results_in(path) if record.status == "ok"]
     if not records:
         raise InputError(f"{path} has no finished run")
     records.sort(key=lambda record: (record.resolution, record.seed))
-    # As in --set, a file's stem or its path will do.
+    # As in --set, a row without an alias goes by its file's stem or path, or its builder's name.
     names = {record.operator.name for record in records}
-    stemmed = [name for name in names if model and Path(model).name in (name, file_stem(name))]
-    model = stemmed[0] if model not in names and len(stemmed) == 1 else model
+    meant = {
+        each.operator.name
+        for each in records
+        if model and Path(model).name in _nicknames(each.operator)
+    }
+    model = meant.pop() if model not in names and len(meant) == 1 else model
     choices: list[tuple[str, object, Callable[[Record], object]]] = [
         ("model", model, lambda record: record.operator.name),
         ("resolution", resolution, lambda record: record.resolution),
@@ -84,3 +94,10 @@ def _chosen(path: Path, model: str | None, resolution: int | None, seed: int | N
             raise InputError(f"choose a {what} from {', '.join(map(str, present))}")
         records = [record for record in records if wanted in (None, value_of(record))]
     return records[0]
+
+
+def _nicknames(info: OperatorInfo) -> set[str]:
+    name = info.swept_from or info.name
+    own = {name, file_stem(name), name.rpartition(":")[2]}
+    # A sweep's row is its operator's name and then the value, as in net[width=8].
+    return own | {each + info.name.removeprefix(name) for each in own}

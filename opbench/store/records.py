@@ -67,6 +67,21 @@ class OperatorInfo(Frozen):
     tuning: Tuning | None = None
     # The count that --match-parameters asked for. A note says if the row could not be sized to it.
     matched_parameters: int | None = None
+    sized_option: str | None = None
+    # Where a user's loss or optimiser is found, as `source` has it.
+    recipe_sources: dict[str, str] = {}
+
+    def missed_size(self, parameters: int | None) -> str | None:
+        """A sentence, if this count is not within a tenth of what --match-parameters asked for."""
+        wanted = self.matched_parameters
+        if not (wanted and parameters) or abs(parameters - wanted) <= wanted / 10:
+            return None
+        why = (
+            f"the nearest that its {self.sized_option} gives"
+            if self.sized_option
+            else "no size_option is free to turn"
+        )
+        return f"It cannot be sized to {wanted:,} parameters, and has {parameters:,}: {why}."
 
 
 class SourceFile(Frozen):

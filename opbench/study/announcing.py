@@ -20,11 +20,11 @@ from .run import Run
 LARGE_BYTES = 10**9
 
 
-def announce_problem(problem: Problem, jobs: int) -> None:
+def announce_problem(name: str, problem: Problem, jobs: int) -> None:
     protocol = problem.protocol
     scored = "validation" if protocol.validation else "test"
     say(
-        f"{protocol.data.title}: {protocol.train_size} training rows, "
+        f"[{name}] " * bool(name) + f"{protocol.data.title}: {protocol.train_size} training rows, "
         f"{protocol.test_size} {scored} rows, epochs: {protocol.recipe.epochs}. "
         f"Results go to {problem.folder}"
     )
@@ -110,6 +110,8 @@ def announce_plan(
             for listed, resolutions in sizes.items():
                 which = "" if listed == every_seed else f", seed{'s' * (',' in listed)} {listed}"
                 say(f"  {name} at s={_listed(resolutions)}{which}: {state}")
+    for line in _sizes(plan, folder):
+        say(f"  {line}")
     for name in sorted(unrepeatable):
         say(f"  {name} cannot be reused, because {UNREPEATABLE}: does it seed its own generator?")
     records = (
@@ -122,6 +124,24 @@ def announce_plan(
         say(f"  {subject} out of date, because {reason}")
     for damage in folder.damaged:
         say(f"  {damage}")
+
+
+def _sizes(plan: Plan, folder: Folder) -> Iterator[str]:
+    counts: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    missed: dict[str, str | None] = {}
+    for each in plan.runs:
+        run, record = each.run, folder.current.get(each.run.cell)
+        if count := each.parameters or (
+            record and not each.settled and record.train_curve and record.parameters
+        ):
+            counts[run.info.name][count].append(run.resolution)
+            missed[run.info.name] = missed.get(run.info.name) or run.info.missed_size(count)
+    for name, sizes in counts.items():
+        parts = (
+            f"{count:,}" + f" at s={_listed(where)}" * (len(sizes) > 1)
+            for count, where in sizes.items()
+        )
+        yield f"{name} has {'; '.join(parts)} parameters" + f". {missed[name]}" * bool(missed[name])
 
 
 def _listed(numbers: Iterable[int]) -> str:

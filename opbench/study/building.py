@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,12 +15,13 @@ from ..objectives.objective import Objective
 from ..options import arguments_for
 from ..registry import Code, Operator
 from ..sources import bytes_digest
-from ..store.identity import edited_sources, sources_of
+from ..store.identity import edited_sources, needed_sources, sources_of
 from ..store.migrations import changed_since_release
 from ..store.records import Record, SourceFile
 from ..training.devices import use_standard_settings
 from ..training.fit import fit_without_gradients
 from ..training.model import Model, build_model
+from ..training.optimisers import Maker
 from ..training.randomness import seed_generators
 from ..training.state.snapshot import preserved
 from .run import ModelSpec
@@ -45,10 +46,16 @@ def imported(operator: Operator, seed: int = 0, *, keep: bool = False) -> Iterat
 class Builder:
     spec: ModelSpec
     code: Code
+    recipe_code: dict[str, Code] = field(default_factory=dict)
 
     @cached_property
     def objective(self) -> Objective:
-        return Direct(self.spec.error_scales)
+        own = self.recipe_code.get("loss")
+        return Direct(self.spec.error_scales, own.build if own else self.spec.info.recipe.loss)
+
+    @property
+    def make_optimiser(self) -> Maker | None:
+        return own.build if (own := self.recipe_code.get("optimiser")) else None
 
     def model(self, **overrides: Any) -> Model:
         spec, normalise = self.spec, self.spec.info.recipe.normalise
@@ -74,7 +81,11 @@ class Builder:
         return variants
 
     def sources(self) -> dict[str, SourceFile]:
-        return sources_of(self.spec.operator, self.code)
+        return sources_of(self.spec.operator, self.code) | {
+            f"{field}: {name}": source
+            for field, code in self.recipe_code.items()
+            for name, source in needed_sources(self.spec.recipe_code[field], code).items()
+        }
 
     def file_digests(self) -> dict[str, str]:
         return {f"{name}.py": bytes_digest(each.content) for name, each in self.code.loaded.items()}
@@ -82,14 +93,24 @@ class Builder:
     def edits_since(self, record: Record) -> str:
         """Which of the user's files are no longer those that a record was trained with."""
         if record.fingerprint:
-            return edited_sources(record.fingerprint.sources, self.sources(), self.code.home)
+            # Without its loss and optimiser, where those were not asked for.
+            sources = {
+                name: each
+                for name, each in record.fingerprint.sources.items()
+                if ": " not in name or self.recipe_code
+            }
+            return edited_sources(sources, self.sources(), self.code.home)
         return changed_since_release(record.operator.code, self.file_digests(), self.code.home)
 
 
 @contextmanager
 def builder_of(spec: ModelSpec, *, keep: bool = False) -> Iterator[Builder]:
-    with imported(spec.operator, spec.seed, keep=keep) as code:
-        yield Builder(spec, code)
+    with ExitStack() as stack:
+        own = {
+            field: stack.enter_context(imported(each, spec.seed))
+            for field, each in spec.recipe_code.items()
+        }
+        yield Builder(spec, stack.enter_context(imported(spec.operator, spec.seed, keep=keep)), own)
 
 
 def device_for(model: Model, device: torch.device) -> torch.device:

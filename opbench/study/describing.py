@@ -1,14 +1,15 @@
 """A row's options and recipe, worked out from its operator's signature and declaration."""
 
 import inspect
+from pathlib import PurePath
 from typing import Any
 
 from ..contract import declaration_of
 from ..errors import InputError
-from ..options import Parameters, defaults_of, parse_option
+from ..options import Parameters, defaults_of, parse_options
 from ..registry import Code
 from ..store.records import OperatorInfo
-from ..training.recipe import ROW_FIELDS, Recipe
+from ..training.recipe import CODE_FIELDS, ROW_FIELDS, Recipe
 from .rows import Row
 
 # Options that every operator has, unless it uses the name for its own.
@@ -30,11 +31,9 @@ def infos_of(
     parameters = own | {name: each for name, each in _RECIPE_OPTIONS.items() if name not in own}
 
     def parsed(option: str, value: Any) -> Any:
-        if option not in parameters:
-            raise InputError(
-                f"{row.name} has no option {option!r}; choose from {', '.join(parameters)}"
-            )
-        return parse_option(parameters[option], value, f"{row.name}.{option}")
+        found = parse_options(parameters, {option: value}, row.name)[option]
+        # A user's file by its name alone, so that a project can move.
+        return PurePath(found).name if option in CODE_FIELDS and option not in own else found
 
     usual = defaults_of(own)
     for key in (f"{dimensions}-D", suite):
@@ -50,7 +49,8 @@ def infos_of(
 
     def info(name: str, swept: dict[str, Any]) -> OperatorInfo:
         options, recipe, changed = dict(usual), shared.model_dump() | declared, {}
-        for option, value in sorted((settings | swept).items()):
+        tuning = row.tuned.get(name)
+        for option, value in sorted((settings | swept | (tuning.winner if tuning else {})).items()):
             target = options if option in own else recipe
             if (option, value) not in target.items():
                 changed[option] = target[option] = value
@@ -71,6 +71,7 @@ def infos_of(
             citation=declaration.citation,
             swept_from=row.name if swept else None,
             swept=swept,
+            tuning=tuning,
         )
 
     if row.swept is None:
@@ -78,3 +79,12 @@ def infos_of(
     option, given = row.swept
     values = {str(value): value for value in (parsed(option, each) for each in given)}
     return [info(f"{row.name}[{option}={text}]", {option: each}) for text, each in values.items()]
+
+
+def search_of(row: Row, code: Code) -> dict[str, list[Any]]:
+    return {
+        option: [
+            parse_options(code.parameters, {option: each}, row.name)[option] for each in values
+        ]
+        for option, values in declaration_of(code.build).search.items()
+    }

@@ -1,8 +1,8 @@
 """The job that turns a run into a record, in a local worker or on a cluster."""
 
+import math
 import sys
-import time
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from contextlib import suppress
 from typing import Any
 
@@ -16,18 +16,17 @@ from ..objectives.objective import Objective
 from ..store import work
 from ..store.identity import edited_sources, fingerprint_change
 from ..store.locks import locked
-from ..store.records import Record, SourceFile, write_record
+from ..store.records import Record, Scores, SourceFile, write_record
 from ..store.storage import digest
 from ..store.weights import serialised, write_weights
-from ..training.batch_norm import running_norms
 from ..training.checkpoint import CannotResume, load_checkpoint, save_checkpoint
 from ..training.devices import environment, set_up
 from ..training.engine.step import Step
 from ..training.evaluate import Diverged, evaluate, mean_error
-from ..training.fit import Position, first_step, fit
+from ..training.fit import CURVE_POINTS, Position, Stopped, first_step, fit
 from ..training.model import Model
 from ..training.rehearsal import Traits
-from ..training.state.encoding import stored
+from ..training.state.encoding import NotPlain, stored
 from ..training.state.members import held_values
 from ..training.state.saving import tensor_digest
 from ..training.timer import Timer
@@ -35,12 +34,10 @@ from ..training.timing import Disturbed, timing_of, undisturbed
 from .building import Builder, builder_of, device_for
 from .executors.workers import WorkerDied
 from .inspection import one_thread, rehearsed
+from .logs import Log
+from .notes import declared_notes, departures, untrained_notes
 from .remeasuring import transfer_errors
-from .run import Fault, Run, read_rows
-
-# Waking the command more often would take a processor from short epochs.
-PROGRESS_SECONDS = 0.5
-NAMES_SHOWN = 3
+from .run import STOPPED_EARLY, Fault, Run, Update, read_rows
 
 
 def execute(
@@ -49,7 +46,7 @@ def execute(
     *,
     alone: Container[str],
     jobs: int = 1,
-    on_progress: Callable[[float], None] = lambda epoch: None,
+    on_progress: Callable[[Update], None] = lambda update: None,
 ) -> None:
     """Train, score, and leave the record in the folder's work area for the command to collect.
 
@@ -60,7 +57,8 @@ def execute(
     with locked(run.work("lock")):
         if work.is_wanted(run.folder, run.key):
             execution = _Execution(run, torch.device(device_name), alone, on_progress)
-            write_record(run.work("json"), execution.record(jobs))
+            with suppress(Stopped):
+                write_record(run.work("json"), execution.record(jobs))
 
 
 class _Execution:
@@ -69,7 +67,7 @@ class _Execution:
         run: Run,
         device: torch.device,
         alone: Container[str],
-        on_progress: Callable[[float], None],
+        on_progress: Callable[[Update], None],
     ) -> None:
         self.run, self.device, self.alone, self.on_progress = run, device, alone, on_progress
         # The record's fields as they become known, so that a failure keeps them.
@@ -77,7 +75,6 @@ class _Execution:
         self.position = Position()
         # Files that were imported before a resume.
         self.earlier_sources: dict[str, SourceFile] = {}
-        self.reported_at = time.monotonic()
 
     def record(self, jobs: int) -> Record:
         run = self.run
@@ -88,6 +85,8 @@ class _Execution:
             set_up(self.device, tuned=run.engine == "tuned")
             with builder_of(run) as builder:
                 return self._finished(builder, traits, *pairs)
+        except Stopped:
+            raise
         except Diverged as error:
             return self._record("diverged", reason=str(error))
         except WorkerDied as death:
@@ -116,24 +115,29 @@ class _Execution:
             }
             _refuse_edit(edited_sources(planned.sources, loaded, builder.code.home))
         device = device_for(model, self.device)
-        self.found["environment"] = environment(device)
+        self.found["environment"] = environment(device, run.info.recipe.precision)
         training, scored = (rows_on(each, device) for each in pairs)
-        step = first_step(model, objective, training, run.info.recipe, run.engine, traits)
+        step = first_step(
+            model, objective, training, run.info.recipe, run.engine, traits, builder.make_optimiser
+        )
         self.found.update(
             parameters=model.real_parameter_count(),
-            notes=tuple(_declared_notes(model)),
-            departures=list(_departures(model)),
+            notes=tuple(declared_notes(model)),
+            departures=list(departures(model, builder, device)),
         )
         # Now, so that what cannot be saved costs no training.
         serialised(model, device)
         try:
-            timers = self._train(builder, step, traits, scored) if step else []
-            scores = evaluate(model, objective, scored)
+            timers, scores = (
+                self._train(builder, step, traits, scored)
+                if step
+                else ([], evaluate(model, objective, scored))
+            )
         finally:
             self._note_sources(builder)
-        if step:
-            self.position.test_curve[self.position.epoch] = rounded(scores.mean())
-        self.found["notes"] += tuple(_untrained_notes(model, step, traits, self.position))
+        if run.trial:
+            return self._record("ok", scores=scores)
+        self.found["notes"] += tuple(untrained_notes(model, step, traits, self.position))
         self.found["weights"] = write_weights(run.work("safetensors"), model, training)
         variants = builder.variants(model, training)
         errors = {name: mean_error(each, objective, scored) for name, each in variants.items()}
@@ -162,7 +166,9 @@ class _Execution:
                 break
         return keep()
 
-    def _train(self, builder: Builder, step: Step, traits: Traits, scored: Rows) -> list[Timer]:
+    def _train(
+        self, builder: Builder, step: Step, traits: Traits, scored: Rows
+    ) -> tuple[list[Timer], Scores]:
         path = self.run.work("checkpoint")
         self.found["start"] = digest(
             [tensor_digest(stored(held_values(each))) for each in step.model.trainable]
@@ -171,7 +177,9 @@ class _Execution:
         def save() -> None:
             sources = self.earlier_sources | builder.sources()
             context = {name: each.model_dump() for name, each in sources.items()}
-            save_checkpoint(path, step, self.position, context)
+            # An optimiser whose state only pickle could save has no checkpoints.
+            with suppress(NotPlain):
+                save_checkpoint(path, step, self.position, context)
 
         def verify(context: dict[str, Any] | None) -> None:
             sources = {name: SourceFile(**each) for name, each in (context or {}).items()}
@@ -192,14 +200,26 @@ class _Execution:
         # The epoch that it goes on in counts, however little of it was done.
         self.found["resumed_from_epoch"] = self.position.epoch or int(self.position.batch > 0)
         observers: dict[str, Any] = {"scored": scored, "save": save} if traits.restorable else {}
-        return list(
-            fit(step, self.position, seed=self.run.seed, on_progress=self._report, **observers)
-        )
+        run, position, timers = self.run, self.position, []
+        epochs = run.info.recipe.epochs
+        every = math.ceil(epochs / CURVE_POINTS) if run.trial else None
+        with Log(run, position, self.on_progress).opened() as log:
+            observers |= {"on_progress": log.progress, "deadline": run.deadline}
+            for timer in fit(step, position, seed=run.seed, curve_every=every, **observers):
+                timers.append(timer)
+                if position.epoch < epochs:
+                    log.epoch_ended()
+                    self._stop_if_poor()
+            scores = evaluate(step.model, step.objective, scored)
+            position.test_curve[epochs] = rounded(scores.mean())
+            log.epoch_ended()
+        return timers, scores
 
-    def _report(self, epoch: float) -> None:
-        if time.monotonic() - self.reported_at >= PROGRESS_SECONDS:
-            self.reported_at = time.monotonic()
-            self.on_progress(epoch)
+    def _stop_if_poor(self) -> None:
+        epoch, errors = self.position.epoch, self.position.test_curve.values()
+        limit = self.run.trial.limits.get(epoch) if self.run.trial else None
+        if limit and min(errors, default=math.inf) > limit:
+            raise Diverged(f"{STOPPED_EARLY} in epoch {epoch}, far behind earlier trials")
 
     def _note_sources(self, builder: Builder) -> None:
         if planned := self.run.present.fingerprint:
@@ -235,42 +255,3 @@ class _Execution:
 def _refuse_edit(change: str) -> None:
     if change:
         raise InputError(f"{change} after the command began; run it again")
-
-
-def _declared_notes(model: Model) -> Iterator[str]:
-    notes = model.declared("table_notes") or ()
-    yield from [notes] if isinstance(notes, str) else notes
-
-
-def _departures(model: Model) -> Iterator[str]:
-    if not model.trainable:
-        yield "Not trained by gradient."
-        return
-    if model.declared("forward_subset"):
-        yield "Trained on subsets of the points, and scored on the whole grid."
-    if running_norms(model):
-        yield "Batch norm's statistics are recomputed on the training rows."
-
-
-def _untrained_notes(
-    model: Model, step: Step | None, traits: Traits, position: Position
-) -> Iterator[str]:
-    """On weights that the model has, or uses, and that training never reached."""
-    if traits.unregistered:
-        yield (
-            f"It uses {traits.unregistered:,} weights that are not among its parameters, and so "
-            "are neither counted nor trained."
-        )
-    optimised = {id(each) for each in step.optimiser.parameters} if step else set()
-    named = {name: each for name, each in model.operator.named_parameters() if each.requires_grad}
-    groups = {
-        "never got a gradient": [name for name in position.idle or () if name in named],
-        "were made during training, and never trained": [
-            name for name, each in named.items() if id(each) not in optimised
-        ],
-    }
-    for fate, names in groups.items():
-        if names:
-            count = sum(named[name].numel() * (1 + named[name].is_complex()) for name in names)
-            listed = ", ".join(names[:NAMES_SHOWN]) + " and more" * (len(names) > NAMES_SHOWN)
-            yield f"{count:,} of its parameters {fate} ({listed})."

@@ -14,22 +14,25 @@ from ..data.batches import CPU, Batch, rows_on, take
 from ..data.dataset import Pairs
 from ..errors import FAULTS, InputError, blame
 from ..objectives.objective import Objective
-from ..options import defaults_of
+from ..options import defaults_of, parse_options
+from ..registry import Code
 from ..store.identity import Present
 from ..store.protocol import Protocol
-from ..store.records import Fingerprint, Probe
+from ..store.records import Fingerprint, OperatorInfo, Probe
 from ..store.storage import digest
 from ..training.devices import set_up
+from ..training.engine.step import Step
 from ..training.fit import fit_without_gradients
 from ..training.model import Model
-from ..training.probe import probe, shapes_of
+from ..training.probe import probe, probe_optimiser, shapes_of
 from ..training.rehearsal import Traits, rehearse
 from ..training.state.snapshot import preserved
 from .building import Builder, builder_of, imported
-from .describing import infos_of
+from .describing import infos_of, search_of
 from .executors.workers import isolated
 from .rows import Row
 from .run import PROBE_ROWS, Fault, Inspection, ModelSpec
+from .sizing import nearest_size
 
 # Rows in a probe's batch.
 SMALL_BATCH = 4
@@ -45,11 +48,51 @@ def describe(row: Row, source: str, protocol: Protocol, suite: str) -> list[Pres
         with imported(row.operator) as code:
             dimensions = len(protocol.data.grid)
             infos = infos_of(row, code, source, protocol.recipe, suite=suite, dimensions=dimensions)
-            return [Present(info, defaults_of(code.parameters)) for info in infos]
+            return [
+                Present(
+                    _sized(row, info, code, protocol),
+                    defaults_of(code.parameters),
+                    search=search_of(row, code),
+                )
+                for info in infos
+            ]
     except InputError:
         raise
     except FAULTS as error:
         return Fault.of(row.name, error)
+
+
+def _sized(row: Row, info: OperatorInfo, code: Code, protocol: Protocol) -> OperatorInfo:
+    """What the user has set stays as it is. A run that misses the count says so."""
+    if not row.match:
+        return info
+    wanted, resolution = row.match
+    info, option = (
+        info.model_copy(update={"matched_parameters": wanted}),
+        declaration_of(code.build).size_option,
+    )
+    if not option or option in row.settings or option in info.swept:
+        return info
+    builder = Builder(ModelSpec(protocol, info, row.operator, resolution, seed=0), code)
+
+    def count_at(size: int) -> int:
+        with preserved(code.build):
+            return builder.model(
+                **parse_options(code.parameters, {option: size}, row.name)
+            ).real_parameter_count()
+
+    if option not in code.parameters:
+        raise InputError(f"{row.name} declares size_option={option!r}, and has no such option")
+    if (size := nearest_size(count_at, wanted)) is None:
+        return info
+    changed = info.changed_options | ({option: size} if size != info.options.get(option) else {})
+    return info.model_copy(
+        update={
+            "options": info.options | {option: size},
+            "changed_options": changed,
+            "sized_option": option,
+        }
+    )
 
 
 def inspect(spec: ModelSpec, read: Reader | None, device_name: str, *, timed: bool) -> Inspection:
@@ -62,9 +105,14 @@ def inspect(spec: ModelSpec, read: Reader | None, device_name: str, *, timed: bo
         with builder_of(replace(spec, seed=0)) as builder:
             found = Inspection(_present(builder))
             with preserved(builder.code.build):
-                shapes = shapes_of(builder.model())
+                model = builder.model()
+                shapes, count = shapes_of(model), model.real_parameter_count()
+                trained = bool(model.trainable)
+                del model
             probed = _probe(builder, read, device, shapes) if read else None
-            found = Inspection(_present(builder, probed, shapes=shapes))
+            found = Inspection(
+                _present(builder, probed, shapes=shapes), parameters=count if trained else None
+            )
             return replace(found, **_cost(builder)) if timed else found
     except InputError as error:
         raise type(error)(f"{spec.info.name}: {error}") from error
@@ -78,7 +126,7 @@ def _present(builder: Builder, probed: Probe | None = None, **fields: Any) -> Pr
     return Present(
         spec.info.model_copy(update={"version": declaration_of(code.build).version}),
         defaults_of(code.parameters),
-        None if spec.operator.built_in else fingerprint,
+        None if spec.is_built_in else fingerprint,
         code.home,
         target=f"{spec.operator.module}:{spec.operator.attribute}",
         code=builder.file_digests(),
@@ -106,7 +154,7 @@ def rehearsed(
         return traits or Traits(), present
 
     # A built-in keeps nothing outside its model.
-    return job() if spec.operator.built_in else isolated(job)
+    return job() if spec.is_built_in else isolated(job)
 
 
 @contextmanager
@@ -121,8 +169,25 @@ def one_thread() -> Iterator[None]:
 
 
 def _probe(builder: Builder, read: Reader, device: torch.device, shapes: list[list[int]]) -> Probe:
+    def probed(model: Model, objective: Objective, rows: Batch) -> Probe:
+        numbers = {}
+        if builder.make_optimiser and model.trainable:
+            with preserved(model):
+                step = Step(
+                    model,
+                    objective,
+                    rows,
+                    builder.spec.info.recipe,
+                    "eager",
+                    make_optimiser=builder.make_optimiser,
+                )
+                numbers["optimiser's step"] = probe_optimiser(step)
+            model.zero_grad()
+        found = probe(model, objective, rows)
+        return found.model_copy(update={"numbers": found.numbers | numbers})
+
     with one_thread():
-        found = _on_a_spare(builder, read, device, probe)
+        found = _on_a_spare(builder, read, device, probed)
     return found or Probe(shapes=digest(shapes), settings={}, numbers={}, repeatable=False)
 
 

@@ -2,13 +2,12 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..config import Config
-from ..errors import InputError
-from ..registry import Operator
+from ..errors import DataError, InputError
 from ..store.folder import Folder
 from ..store.identity import Present, agreed, can_reuse, key_of
 from ..store.layout import weights_path
@@ -17,7 +16,7 @@ from .executors.local import Local
 from .executors.workers import Job, WorkerDied
 from .problem import Problem
 from .rows import Row
-from .run import Fault, FirstRows, Inspection, ModelSpec, Run
+from .run import Fault, FirstRows, Inspection, ModelSpec, Run, Trial
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,8 @@ class Planned:
     cost: float
     # The record of a run that is known not to train: it is skipped, or its model does not build.
     settled: Record | None
+    # None for an operator that is only fitted.
+    parameters: int | None = None
 
 
 @dataclass
@@ -35,16 +36,28 @@ class Plan:
     runs: list[Planned] = field(default_factory=list)
     # Each row of the folder as it is now, by name and resolution, where that can be told.
     present: dict[tuple[str, int], Present] = field(default_factory=dict)
+    # Each row that was asked for, with each row of the table that it gives.
+    described: list[tuple[Row, Present]] = field(default_factory=list)
 
 
 class Planner:
     def __init__(
-        self, config: Config, problem: Problem, folder: Folder, local: Local, device: str
+        self,
+        config: Config,
+        problem: Problem,
+        folder: Folder,
+        local: Local,
+        device: str,
+        of_runs: dict[str, Any],
     ) -> None:
         self.config, self.problem, self.folder = config, problem, folder
         self.local, self.device = local, device
-        self.command = config.command()
-        self.seeds = list(dict.fromkeys(config.rows.seeds))
+        # The fields that all its runs share.
+        self.of_runs = {
+            "command": config.command(),
+            "tensorboard": config.running.tensorboard,
+            **of_runs,
+        }
         self._shown: set[str] = set()
         # The records that the folder shows, by row and resolution.
         self._held: dict[str, dict[int, list[Record]]] = {}
@@ -57,21 +70,24 @@ class Planner:
         # Every row's options are checked before any model is built.
         for row, described in [(row, self._describe(row)) for row in rows]:
             for present, fault in described:
-                plan.runs += self._runs(row.operator, present, fault, plan)
-                asked[present.info.name] = None if fault else (row.operator, present)
-        for name, cells in self._held.items():
+                if present.info.name in asked:
+                    raise InputError(f"the row {present.info.name} is asked for twice")
+                plan.runs += self._runs(row, present, fault, plan)
+                plan.described += [] if fault else [(row, present)]
+                asked[present.info.name] = None if fault else (row, present)
+        # Trials of earlier rounds are in no table.
+        for name, cells in () if any(row.trial for row in rows) else self._held.items():
             self._look_at_the_rest(name, cells, asked.get(name), plan)
         plan.runs.sort(key=lambda each: (each.cost, each.run.seed))
         return plan
 
     def _describe(self, row: Row) -> list[tuple[Present, Fault | None]]:
         source, protocol = row.operator.source(self.problem.folder), self.problem.protocol
-        job = Job(
-            "study.inspection:describe", row, source, protocol, self.config.problem.suite or ""
+        found = self._call(
+            Job("study.inspection:describe", row, source, protocol, self.problem.suite), row
         )
-        found = self._call(job)
         if not isinstance(found, Fault):
-            return [(present, None) for present in found]
+            return [(self._with_sources(present, row), None) for present in found]
         # Its options are unknown, so a sweep's rows are named by the values as they were given.
         option, values = row.swept or ("", [None])
         label = row.label or row.operator.default_label
@@ -87,16 +103,27 @@ class Planner:
         infos = [info.model_copy(update=each) for each in swept] if row.swept else [info]
         return [(Present(each, fingerprint=Fingerprint(sources={})), found) for each in infos]
 
+    def _with_sources(self, present: Present, row: Row) -> Present:
+        code = row.code_of(present.info)
+        sources = {name: each.source(self.problem.folder) for name, each in code.items()}
+        return replace(present, info=present.info.model_copy(update={"recipe_sources": sources}))
+
     def _runs(
-        self, operator: Operator, described: Present, fault: Fault | None, plan: Plan
+        self, row: Row, described: Present, fault: Fault | None, plan: Plan
     ) -> Iterator[Planned]:
         protocol, info = self.problem.protocol, described.info
         trial: tuple[Inspection, int] | None = None
-        for resolution in self.problem.resolutions:
-            spec = ModelSpec(protocol, info, operator, resolution, seed=0)
+        seeds = list(dict.fromkeys(row.seeds or self.config.rows.seeds))
+        for resolution in sorted(
+            {*row.resolutions} if row.resolutions else self.problem.resolutions
+        ):
+            self.problem.dataset.check_resolution(resolution)
+            spec = ModelSpec(
+                protocol, info, row.operator, resolution, seed=0, recipe_code=row.code_of(info)
+            )
             found = Inspection(described, fault)
-            if not fault and not (operator.built_in and self._is_done(described, resolution)):
-                found = self._inspect(spec, timed=trial is None, asked=True)
+            if not fault and not (spec.is_built_in and self._is_done(described, resolution, seeds)):
+                found = self._inspect(spec, seeds, timed=trial is None, row=row)
             if not fault:
                 plan.present[info.name, resolution] = found.present
             points = math.prod(spec.task.grid)
@@ -104,16 +131,14 @@ class Planner:
             cost = 0.0
             if trial and not found.fault:
                 growth = points / trial[1] if trial[0].on_whole_grid else 1
-                cost = (
-                    trial[0].seconds_per_row * growth * protocol.train_size * protocol.recipe.epochs
-                )
+                cost = trial[0].seconds_per_row * growth * protocol.train_size * info.recipe.epochs
             self._show(found.fault)
-            for seed in self.seeds:
-                run = self._run(replace(spec, seed=seed), found.present)
+            for seed in seeds:
+                run = self._run(replace(spec, seed=seed), found.present, row.trial)
                 settled = found.fault and run.record(found.fault.status, reason=found.fault.reason)
-                yield Planned(run, cost, settled)
+                yield Planned(run, cost, settled, found.parameters)
 
-    def _run(self, spec: ModelSpec, present: Present) -> Run:
+    def _run(self, spec: ModelSpec, present: Present, trial: Trial | None) -> Run:
         cell = spec.resolution, spec.seed
         begun = self.folder.begun(spec.protocol, present, *cell)
         return Run(
@@ -124,36 +149,51 @@ class Planner:
             transfer=self.problem.transfer,
             engine=self.config.measure.engine,
             folder=self.folder.path,
-            command=self.command,
+            trial=trial,
+            **self.of_runs,
         )
 
-    def _is_done(self, present: Present, resolution: int) -> bool:
+    def _is_done(self, present: Present, resolution: int, seeds: Sequence[int]) -> bool:
         """Whether every run that was asked for there has a record that needs nothing more."""
         found = (
-            self.folder.reusable(self.problem.protocol, present, resolution, seed)
-            for seed in self.seeds
+            self.folder.reusable(self.problem.protocol, present, resolution, seed) for seed in seeds
         )
         return not self.config.running.retrain and all(
             record and not (present.fingerprint and not record.fingerprint) for record in found
         )
 
-    def _inspect(self, spec: ModelSpec, *, timed: bool, asked: bool) -> Inspection:
-        rows = None if spec.operator.built_in else FirstRows(self.problem.dataset, spec.resolution)
+    def _inspect(
+        self,
+        spec: ModelSpec,
+        seeds: Sequence[int] = (),
+        *,
+        timed: bool = False,
+        row: Row | None = None,
+    ) -> Inspection:
+        """`seeds` and `row` are those that were asked for, if any were."""
+        rows = None if spec.is_built_in else FirstRows(self.problem.dataset, spec.resolution)
 
         def once(timed: bool) -> Inspection:
             found = self._call(
-                Job("study.inspection:inspect", spec, rows, self.device, timed=timed)
+                Job("study.inspection:inspect", spec, rows, self.device, timed=timed), row
             )
             if isinstance(found, Fault):
                 found = Inspection(Present(spec.info), found)
-            return replace(found, present=_judged_by_files(found.present, spec.operator))
+            return replace(found, present=_judged_by_files(found.present, spec))
 
         found = once(timed)
         held = self._held.get(spec.info.name, {}).get(spec.resolution, [])
         if found.present.fingerprint and not found.fault:
-            found = replace(found, present=self._with_disproved(spec, found.present, held))
+            found = replace(
+                found,
+                present=self._with_disproved(
+                    spec, found.present, {*seeds, *(each.seed for each in held)}
+                ),
+            )
         stored_anew = any(record.harness and not record.fingerprint for record in held)
-        if not (stored_anew or (asked and not self._is_done(found.present, spec.resolution))):
+        if not (
+            stored_anew or (seeds and not self._is_done(found.present, spec.resolution, seeds))
+        ):
             return found
         # What is to be stored must hold twice. A third try allows for a cache that the first made.
         earlier = found.present.fingerprint
@@ -168,10 +208,10 @@ class Planner:
                 break
         return found
 
-    def _with_disproved(self, spec: ModelSpec, present: Present, held: list[Record]) -> Present:
+    def _with_disproved(self, spec: ModelSpec, present: Present, seeds: set[int]) -> Present:
         """Format 1 has no probe, so its weights are scored again in place of one."""
         disproved = set()
-        for seed in {*self.seeds, *(record.seed for record in held)}:
+        for seed in seeds:
             for _, record in self.folder.alike(spec.protocol, present, spec.resolution, seed):
                 weights = weights_path(self.folder.path, record.key)
                 if (
@@ -196,31 +236,39 @@ class Planner:
         self,
         name: str,
         cells: dict[int, list[Record]],
-        asked: tuple[Operator, Present] | None,
+        asked: tuple[Row, Present] | None,
         plan: Plan,
     ) -> None:
         """Cells that were not asked for stay in the tables, so they too are held to the code."""
         records = [record for held in cells.values() for record in held]
         latest = min(records, key=lambda record: bool(record.outdated))
         try:
-            spec = ModelSpec.of(latest, self.folder.path, asked and asked[0])
-            spec = replace(spec, info=asked[1].info) if asked else spec
-            known = asked[1] if asked and spec.operator.built_in else None
+            spec = ModelSpec.of(
+                latest, self.folder.path, asked[0].operator if asked else None, trains=not asked
+            )
+            if asked:
+                spec = replace(
+                    spec, info=asked[1].info, recipe_code=asked[0].code_of(asked[1].info)
+                )
+            known = asked[1] if asked and spec.is_built_in else None
             for resolution in cells.keys() - {
                 size for size in cells if (name, size) in plan.present
             }:
                 if not known:
-                    present = self._inspect(
-                        replace(spec, resolution=resolution), timed=False, asked=False
-                    ).present
-                    known = present if spec.operator.built_in else None
+                    present = self._inspect(replace(spec, resolution=resolution)).present
+                    known = present if spec.is_built_in else None
                 plan.present[name, resolution] = known or present
         except InputError:
             return  # Its code is not here, or was an object.
 
-    def _call(self, job: Job) -> Any:
+    def _call(self, job: Job, row: Row | None = None) -> Any:
         try:
             return self.local.call(job)
+        except InputError as error:
+            # Options that do not go together are a poor trial, and no mistake of the user's.
+            if isinstance(error, DataError) or not (row and row.trial):
+                raise
+            return Fault("failed", str(error))
         except WorkerDied as death:
             return Fault("failed", str(death))
 
@@ -231,9 +279,9 @@ class Planner:
             print(fault.traceback, end="", file=sys.stderr)
 
 
-def _judged_by_files(present: Present, operator: Operator) -> Present:
+def _judged_by_files(present: Present, spec: ModelSpec) -> Present:
     """An operator that cannot even be imported here can still be seen to have been edited."""
-    if present.fingerprint or operator.built_in:
+    if present.fingerprint or spec.is_built_in:
         return present
-    home = operator.file.parent if operator.file else None
+    home = spec.operator.file.parent if spec.operator.file else None
     return replace(present, fingerprint=Fingerprint(sources={}), home=home)

@@ -9,12 +9,14 @@ from ..data.files.opening import Usual, open_files
 from ..data.files.pairs import FileDataset
 from ..data.holding import require_room
 from ..errors import InputError
+from ..registry import registered
 from ..store.folder import protocol_in
 from ..store.layout import file_name
 from ..store.protocol import Protocol
 from ..store.storage import digest
-from ..suites import SUITES, Suite, suite_named
-from ..training.recipe import Recipe
+from ..suites import SUITES, Suite
+from ..training.recipe import Recipe, is_users, phrase
+from .user_suites import user_suite
 
 # Where there is no suite to say.
 FILE_MODELS = ("mcno", "fno", "linear")
@@ -35,19 +37,26 @@ class Problem:
     transfer: tuple[int, ...]
     default_models: tuple[str, ...]
     folder: Path
+    # The built-in suite whose name picks operators' defaults, or nothing.
+    suite: str
 
 
-def problem_of(config: Config) -> Problem:
+def problem_of(config: Config, held: Protocol | None = None) -> Problem:
+    """`held` stands for the protocol of the results folder."""
     suite = _suite(config)
     quick = config.problem.preset == "quick"
     # A folder of a user's data keeps its protocol, whatever the defaults or the file now suggest.
-    held = protocol_in(config.running.out) if config.running.out and config.files.data else None
+    held = held or (
+        protocol_in(config.running.out) if config.running.out and config.files.data else None
+    )
     held = held if held and not held.data.generated else None
     dataset = _dataset(config, suite, quick, held)
     protocol = _protocol(config, suite, dataset, quick, held)
 
     offered, default = _resolutions(suite, dataset, quick)
-    asked = config.problem.resolutions or (default[:1] if config.rows.param else default)
+    asked = config.problem.resolutions or (
+        default[:1] if config.rows.param or config.rows.in_series else default
+    )
     finer = dataset.finer if isinstance(dataset, FileDataset) else ()
     transfer = (*offered, *finer) if config.problem.transfer is None else config.problem.transfer
     for resolution in {*asked, *({*transfer} - {*finer})}:
@@ -62,6 +71,7 @@ def problem_of(config: Config) -> Problem:
         transfer=tuple(sorted(set(transfer))),
         default_models=(suite.quick if quick else suite).models if suite else FILE_MODELS,
         folder=config.running.out or _default_folder(config, suite, protocol),
+        suite=suite.name if suite else "",
     )
 
 
@@ -78,8 +88,18 @@ def _resolutions(suite: Suite | None, dataset: Dataset, quick: bool) -> tuple[li
 
 def _suite(config: Config) -> Suite | None:
     if config.problem.suite is None and config.files.data is None:
-        raise InputError(f"give --suite ({', '.join(SUITES)}) or --data FILE")
-    return None if config.problem.suite is None else suite_named(config.problem.suite)
+        raise InputError(f"give a study file, --suite ({', '.join(SUITES)}) or --data FILE")
+    name, settings = config.problem.suite, config.rows.suite_settings
+    if settings and config.files.data:
+        raise InputError(
+            f"suite.{min(settings)} changes generated data, so it does not go with --data"
+        )
+    if name is None or name in SUITES:
+        return SUITES[name].adjusted(settings) if name else None
+    if not is_users(name) and name not in registered("suite"):
+        names = ", ".join([*SUITES, *registered("suite")])
+        raise InputError(f"unknown suite {name!r}; choose from {names}, or give file.py:name")
+    return user_suite(config.find(name, "suite"), settings, config.running.debug)
 
 
 def _dataset(config: Config, suite: Suite | None, quick: bool, held: Protocol | None) -> Dataset:
@@ -122,7 +142,7 @@ def _protocol(
     recipe = full.model_copy(
         update=(held.recipe.model_dump(include={*_SWITCHES}) if held else {})
         | ({"epochs": quick_epochs} if quick else {})
-        | config.recipe.model_dump(exclude_unset=True)
+        | config.recipe.without_folders().model_dump(include=config.recipe.model_fields_set)
         | ({} if weighable else {"weigh_channels": False})
     )
     counts = [("epochs", recipe.epochs, full.epochs)]
@@ -135,10 +155,11 @@ def _protocol(
         for what, used, usual in counts
         if used != usual
     ]
+    cuts += suite.changes if suite else ()
     changed = {name: value for name, value in recipe if value != getattr(full, name)}
     cuts += [phrases[changed[name]] for name, phrases in _SWITCHES.items() if name in changed]
     cuts += [
-        f"{name.replace('_', ' ')} {value} instead of {getattr(full, name)}"
+        f"{phrase(name, value)} instead of {phrase('', getattr(full, name)).strip()}"
         for name, value in changed.items()
         if name not in ("epochs", *_SWITCHES)
     ]
@@ -160,7 +181,10 @@ def _default_folder(config: Config, suite: Suite | None, protocol: Protocol) -> 
     parts = [file_name(protocol.suite)]
     plain = suite and protocol.data.generated and not protocol.validation
     adjusted = (
-        config.recipe.model_fields_set or config.problem.train_size or config.problem.test_size
+        config.recipe.model_fields_set
+        or (suite and suite.changes)
+        or config.problem.train_size
+        or config.problem.test_size
     )
     if plain and config.problem.preset == "quick" and not adjusted:
         parts.append("quick")

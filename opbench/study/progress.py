@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from ..store.records import Record
-from .run import Run
+from .run import STOPPED_EARLY, Run, Update
 
 PLAIN_LINE_SECONDS = 30
 
@@ -26,7 +27,8 @@ def duration(seconds: float) -> str:
 
 def outcome(record: Record) -> str:
     if record.scores is None:
-        return f"{record.status}: {record.reason}"
+        reason = record.reason or ""
+        return reason if reason.startswith(STOPPED_EARLY) else f"{record.status}: {reason}"
     parts = [f"error {record.scores.mean():.4g}"]
     if record.timing and record.timing.epoch_seconds:
         parts.append(f"{record.timing.epoch_seconds:.3g} s an epoch")
@@ -90,17 +92,28 @@ def data_progress() -> Iterator[Callable[[int, int], None]]:
 class StudyProgress:
     """A bar for each active run, and one for the study in which runs weigh what they cost."""
 
-    def __init__(self, bars: Bars, costs: Mapping[str, float]) -> None:
-        self._bars = bars
+    def __init__(
+        self,
+        bars: Bars,
+        costs: Mapping[Any, float],
+        on_epoch: Callable[[dict[str, Any]], object] | None,
+    ) -> None:
+        self._bars, self._on_epoch = bars, on_epoch
         self._costs = {key: cost + 1 for key, cost in costs.items()}
-        self._shares: dict[str, float] = {}
+        self._shares: dict[Any, float] = {}
         self._done, self._total = 0.0, sum(self._costs.values())
         self._finished = 0
 
-    def advance(self, run: Run, epoch: float) -> None:
-        epochs = run.protocol.recipe.epochs
-        self._bars.update(str(run), epoch, epochs, f"epoch {int(epoch)}/{epochs}")
-        self._update(run, epoch / epochs)
+    def advance(self, run: Run, update: Update) -> None:
+        epochs = run.info.recipe.epochs
+        loss = "" if update.loss is None else f", loss {update.loss:.3g}"
+        self._bars.update(
+            str(run), update.epoch, epochs, f"epoch {int(update.epoch)}/{epochs}{loss}"
+        )
+        self._update(run, update.epoch / epochs)
+        for epoch in update.ended:
+            if self._on_epoch:
+                self._on_epoch(epoch)
 
     def finish(self, run: Run, record: Record) -> None:
         self._finished += 1
@@ -109,7 +122,7 @@ class StudyProgress:
         self._update(run, 1)
 
     def _update(self, run: Run, share: float) -> None:
-        self._done += self._costs[run.key] * (share - self._shares.get(run.key, 0))
-        self._shares[run.key] = share
+        self._done += self._costs[run.place] * (share - self._shares.get(run.place, 0))
+        self._shares[run.place] = share
         count = f"{self._finished}/{len(self._costs)} done"
         self._bars.update("all runs", self._done, self._total, count)

@@ -49,7 +49,15 @@ def time_alone(
                 raise InputError(f"{changed} since it was trained")
             model = builder.model()
             rows = rows_on(pairs, device_for(model, device))
-            step = first_step(model, builder.objective, rows, spec.info.recipe, engine, traits)
+            step = first_step(
+                model,
+                builder.objective,
+                rows,
+                spec.info.recipe,
+                engine,
+                traits,
+                builder.make_optimiser,
+            )
             if step and not plain and model.real_parameter_count() != record.parameters:
                 raise InputError("its number of parameters has changed since it was trained")
             varies = record.scores and record.scores.variants

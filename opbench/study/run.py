@@ -1,7 +1,7 @@
 """One run, described in full: an operator at one resolution with one seed. Needs no torch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from ..training.recipe import TRAINING_VERSION, Engine
 
 # The first training rows are the fixed rows of a probe.
 PROBE_ROWS = 32
+STOPPED_EARLY = "it was stopped early"
 # Targets within this power of two of 1 need no scaling for their squares' sake.
 PLAIN_EXPONENTS = 20
 
@@ -32,18 +33,34 @@ class ModelSpec:
     operator: Operator
     resolution: int
     seed: int
+    # A user's loss or optimiser, by its field of the recipe.
+    recipe_code: dict[str, Operator] = field(default_factory=dict, kw_only=True)
 
     @classmethod
-    def of(cls, record: Record, folder: Path, operator: Operator | None = None) -> "ModelSpec":
-        operator = operator or recorded_operator(record.operator.source, folder)
-        return cls(record.protocol, record.operator, operator, record.resolution, record.seed)
+    def of(
+        cls, record: Record, folder: Path, operator: Operator | None = None, *, trains: bool = True
+    ) -> "ModelSpec":
+        info = record.operator
+        operator = operator or recorded_operator(info.source, folder)
+        sources = info.recipe_sources.items() if trains else ()
+        code = {name: recorded_operator(source, folder) for name, source in sources}
+        return cls(
+            record.protocol, info, operator, record.resolution, record.seed, recipe_code=code
+        )
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether no code of a user's has a part in its result."""
+        return self.operator.built_in and not self.recipe_code
 
     @property
     def task(self) -> Task:
         data = self.protocol.data
         # Nothing shows that a user's file obeys the suite's equation, so no solver is told so.
         suite = SUITES.get(self.protocol.suite) if data.generated else None
-        grid, equation = data.domain.at(self.resolution).shape, suite.equation if suite else None
+        usual: Any = suite.equation if suite else None
+        equation = usual and replace(usual, **data.recipe.get("equation", {}))
+        grid = data.domain.at(self.resolution).shape
         return Task(grid, data.in_channels, data.out_channels, data.periodic, equation)
 
     @property
@@ -104,6 +121,22 @@ class Inspection:
     # Of a small forward and backward pass, and whether that grows with the grid.
     seconds_per_row: float = 0
     on_whole_grid: bool = True
+    parameters: int | None = None
+
+
+class Trial(NamedTuple):
+    """A run of a search. It stops if its best error by one of these epochs is above the limit."""
+
+    limits: dict[int, float]
+
+
+class Update(NamedTuple):
+    """How far a run has come."""
+
+    epoch: float
+    loss: float | None = None
+    # Each epoch that has ended since the last update, for `on_epoch`.
+    ended: tuple[dict[str, Any], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -117,6 +150,20 @@ class Run(ModelSpec):
     engine: Engine
     folder: Path
     command: tuple[str, ...]
+    # Its problem's name, in a study of several.
+    problem: str = ""
+    trial: Trial | None = None
+    tensorboard: bool = False
+    # When to stop at a checkpoint, by `time.time`.
+    deadline: float = math.inf
+
+    def __str__(self) -> str:
+        return f"{self.problem}: " * bool(self.problem) + super().__str__()
+
+    @property
+    def place(self) -> tuple[Path, str]:
+        """What tells it from any other run, in any folder."""
+        return self.folder, self.key
 
     @property
     def cell(self) -> Path:
@@ -127,14 +174,10 @@ class Run(ModelSpec):
         return layout.work_path(self.folder, self.key, kind)
 
     def record(self, status: Status, **fields: Any) -> Record:
-        recipe, shared = self.info.recipe, self.protocol.recipe
-        departures = list(fields.pop("departures", ()))
-        if recipe.learning_rate != shared.learning_rate:
-            departures.append(f"Learning rate {recipe.learning_rate:g}.")
-        if recipe.normalise != shared.normalise:
-            departures.append(
-                f"Inputs and targets are {'' if recipe.normalise else 'not '}normalised."
-            )
+        departures = (
+            *fields.pop("departures", ()),
+            *self.info.recipe.departures_from(self.protocol.recipe),
+        )
         return Record(
             key=self.key,
             protocol=self.protocol,
@@ -144,6 +187,6 @@ class Run(ModelSpec):
             training_version=TRAINING_VERSION,
             command=self.command,
             status=status,
-            departures=tuple(departures),
+            departures=departures,
             **{"fingerprint": self.present.fingerprint, **fields},
         )

@@ -1,23 +1,106 @@
 """Rewrites a folder's tables and page, one writer at a time. Needs no torch."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
+from ..documents import Document, entries_of
 from ..errors import InputError
+from ..flags import Assignments, Listed
 from ..report import Summary, write_report, write_tables
-from ..store.layout import records_directory, work_path
+from ..report.view import View
+from ..store.layout import file_name, records_directory, work_path
 from ..store.locks import locked
 from ..store.records import Metric
+from .repeating import document_in, series_folder, series_of, view_of
 
 
 def rewrite(folder: Path, metric: Metric, *, figures: bool) -> Summary:
-    """The lock is not the study's, so a report can be built while the folder is in training."""
-    if not records_directory(folder).is_dir():
-        raise InputError(f"{folder} is not a results folder: it has no records/")
-    lock = work_path(folder, "report", "lock")
-    lock.parent.mkdir(exist_ok=True)
+    """As its study file has it."""
+    return report_on([folder], metric, figures=figures)
+
+
+def report_on(
+    folders: Sequence[Path],
+    metric: Metric,
+    *,
+    figures: bool = True,
+    out: Path | None = None,
+    chosen: dict[str, Any] | None = None,
+) -> Summary:
+    """`chosen` are fields of a `View`, which replace those that the folders' study files give."""
+    documents = [document_in(folder) or {} for folder in folders]
+    views = [
+        view_of(each)
+        for document in reversed(documents)
+        for each in (*document.get("problems", {}).values(), document)
+    ]
+    latex = {name: text for view in views for name, text in view.latex.items()}
+    # Text for LaTeX would hide a label that is given now.
+    latex = {
+        name: text for name, text in latex.items() if name not in (chosen or {}).get("labels", ())
+    }
+    view = views[-1].model_copy(
+        update={"latex": latex, "highlight": views[-1].highlight} | (chosen or {})
+    )
+    sources, series = _sources(folders, documents)
+    if len(folders) > 1 and not out:
+        raise InputError("several folders need --out, for the tables that join them")
+    # Not the study's lock, so that a report can be built while the folder is in training.
+    lock = work_path(target := out or folders[0], "report", "lock")
+    lock.parent.mkdir(parents=True, exist_ok=True)
     with locked(lock):
-        return (write_report if figures else write_tables)(folder, metric=metric)
+        write = write_report if figures else write_tables
+        return write(
+            sources, metric=metric, view=View.model_validate(dict(view)), out=target, series=series
+        )
+
+
+def chosen_view(**flags: Any) -> dict[str, Any]:
+    """The fields of a `View` that flags give."""
+    forms: dict[str, Any] = {"labels": Assignments, "digits": int}
+    try:
+        chosen = {
+            name: TypeAdapter(forms.get(name, Listed[str])).validate_python(value)
+            for name, value in flags.items()
+            if value
+        }
+        view = View.model_validate(chosen | {"labels": dict(chosen.get("labels", ()))})
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        raise InputError(f"--{first['loc'][0] if first['loc'] else 'label'} {problem}") from error
+    return {name: getattr(view, name) for name in chosen}
+
+
+def _sources(folders: Sequence[Path], documents: Sequence[Document]) -> tuple[Any, str | None]:
+    found = []
+    for folder, document in zip(folders, documents, strict=True):
+        if series := series_of(document):
+            option, values = series
+            members = {str(each): series_folder(folder, option, each) for each in values}
+        elif "problems" in document:
+            # A sweep's many rows have their own tables.
+            problems = document["problems"].items()
+            names = [name for name, each in problems if not _is_sweep(each)] or document["problems"]
+            option, members = None, {name: folder / file_name(name) for name in names}
+        elif records_directory(folder).is_dir():
+            found.append(folder)
+            continue
+        else:
+            raise InputError(f"{folder} is not a results folder: it has no records/")
+        if len(folders) == 1:
+            return members, option
+        found += [each for each in members.values() if records_directory(each).is_dir()]
+    return found[0] if len(found) == 1 else found, None
+
+
+def _is_sweep(document: Document) -> bool:
+    entries = [entry for _, entry in entries_of(document)]
+    return "param" in document or (bool(entries) and all("param" in entry for entry in entries))
 
 
 def show_summary(summary: Summary, folder: Path) -> None:

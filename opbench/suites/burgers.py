@@ -1,9 +1,11 @@
 """Viscous Burgers, with the parameters that `burgers_data_R10.mat` really holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from ..data.cache import Generator, Stream
 from ..papers.mcno.paper import PAPER_MODELS, TIMED_MODELS
@@ -67,12 +69,27 @@ GENERATOR = ColeHopfGenerator(
     solver_points=1024,
 )
 
+
+def adjust(
+    generator: ColeHopfGenerator,
+    *,
+    # Below this, the transform's weights span more than float64 holds.
+    viscosity: Annotated[float, Field(ge=0.005, le=1)] = EQUATION.viscosity,
+    end_time: Annotated[float, Field(ge=0.01, le=10)] = EQUATION.end_time,
+) -> ColeHopfGenerator:
+    # A shock's width is in proportion to the viscosity.
+    points = max(generator.solver_points, 2 ** int(np.ceil(np.log2(20 / viscosity))))
+    equation = replace(generator.equation, viscosity=viscosity, end_time=end_time)
+    return replace(generator, equation=equation, solver_points=points)
+
+
 SUITE = Suite(
     name="burgers",
     title="Burgers' equation",
     equation=EQUATION,
     resolutions=(256, 512, 1024, 2048, 4096, 8192),
     models=PAPER_MODELS,
+    adjust=adjust,
     quick=Preset(
         epochs=10, train_size=1000, test_size=100, resolutions=(256, 512), models=TIMED_MODELS
     ),

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from ..data.cache import Generator, Stream
 from .citations import LI_2021
@@ -56,6 +58,18 @@ ORIGIN = (
     "coefficient takes the values 4 and 12."
 )
 
+Coefficient = Annotated[float, Field(ge=0.1, le=100)]
+
+
+def adjust(
+    generator: DarcyGenerator,
+    *,
+    low: Coefficient = GENERATOR.phases[0],
+    high: Coefficient = GENERATOR.phases[1],
+) -> DarcyGenerator:
+    return replace(generator, phases=(low, high))
+
+
 SUITE = Suite(
     name="darcy",
     title="Darcy flow",
@@ -63,6 +77,7 @@ SUITE = Suite(
     resolutions=(43, 85, 141, 211),
     models=("mcno", "fno", "deeponet", "unet", "galerkin", "linear", "solver"),
     normalise=True,
+    adjust=adjust,
     quick=Preset(
         epochs=10,
         train_size=400,

@@ -1,9 +1,11 @@
 """Korteweg-de Vries on a long domain with large inputs, where solitons form. It is converged."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from ..data.cache import Generator, Stream
 from .citations import GUPTA_2021
@@ -67,10 +69,21 @@ GENERATOR = ConvergedGenerator(
     steps=2000,
 )
 
+
+def adjust(
+    generator: ConvergedGenerator,
+    *,
+    end_time: Annotated[float, Field(gt=0, le=16)] = EQUATION.end_time,
+) -> ConvergedGenerator:
+    steps = int(np.ceil(generator.steps * end_time / generator.equation.end_time))
+    return replace(generator, equation=replace(generator.equation, end_time=end_time), steps=steps)
+
+
 SUITE = Suite(
     name="kdv-nonlinear",
     title="the nonlinear KdV problem",
     equation=EQUATION,
+    adjust=adjust,
     resolutions=(128, 256, 512, 1024),
     models=("mcno", "fno", "wno", "mwt", "deeponet", "unet", "galerkin", "linear", "solver"),
     quick=Preset(

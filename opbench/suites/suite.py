@@ -1,9 +1,12 @@
 """A problem together with the protocol that it is run under."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ..data.cache import GeneratedDataset, Generator
 from ..data.dataset import Dataset, held_out_of
+from ..options import arguments_for, defaults_of, parameters_of, parse_options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +46,28 @@ class Suite:
     normalise: bool = False
     train_size: int = 1000
     test_size: int = 100
+    # Takes a generator and the suite's options, by keyword, and gives the generator for those.
+    adjust: Callable[..., Generator] = lambda generator: generator
+    # Phrases for the options that are not at their defaults.
+    changes: tuple[str, ...] = ()
 
     @property
     def periodic(self) -> bool:
-        return self.data.generator.periodic
+        return self.data.generator.is_periodic
+
+    def adjusted(self, settings: Mapping[str, Any]) -> "Suite":
+        parameters = parameters_of(self.adjust)
+        options = parse_options(parameters, settings, "suite")
+        if not (changes := changes_of(defaults_of(parameters), options)):
+            return self
+
+        def changed(data: Data) -> Data:
+            generator = self.adjust(data.generator, **arguments_for(parameters, options))
+            note = f"The data departs from that: {'; '.join(changes)}."
+            return replace(data, generator=generator, notes=(*data.notes, note))
+
+        quick_data = self.quick_data and changed(self.quick_data)
+        return replace(self, data=changed(self.data), quick_data=quick_data, changes=changes)
 
     def dataset(
         self, *, train_size: int, test_size: int, quick: bool = False, validation: bool = False
@@ -63,3 +84,11 @@ class Suite:
             notes=data.notes,
             citations=data.citations,
         )
+
+
+def changes_of(usual: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[str, ...]:
+    return tuple(
+        f"{name} {value} instead of {usual[name]}" if name in usual else f"{name} {value}"
+        for name, value in sorted(options.items())
+        if (name, value) not in usual.items()
+    )

@@ -35,16 +35,18 @@ def save_checkpoint(path: Path, step: Step, position: Position, context: Any = N
     model = step.model
     state = state_of(model.essential, model.baseline, step.device)
     prefix = "model/" if model.normalised else "model/operator."
+    moments, optimiser = step.optimiser.saved()
     tensors = {
         **{prefix + name: value for name, value in state.weights.items()},
         **{f"state/{index}": value for index, value in enumerate(state.tensors)},
-        **{f"adam/{name}": value.cpu() for name, value in step.optimiser.tensors().items()},
+        **{f"adam/{name}": value for name, value in moments.items()},
         "loss/total": step.loss_total.cpu(),
     }
     description = {
         "position": asdict(position),
         "random": random_state(),
         "model": state.description(),
+        "optimiser": optimiser,
         "witnesses": _witnesses(step),
         "context": context,
     }
@@ -84,7 +86,7 @@ def load_checkpoint(
     if not same:
         start.restore()
         raise CannotResume("the model keeps state that its checkpoint cannot bring back")
-    step.optimiser.load(under("adam/"))
+    step.optimiser.load(under("adam/"), description.get("optimiser"))
     step.loss_total.copy_(tensors["loss/total"])
     set_random_state(description["random"])
     position = Position(**description["position"])

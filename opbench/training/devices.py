@@ -39,10 +39,10 @@ def device_name(device: torch.device) -> str:
     return f"{processor()}, {threads} thread{'s' * (threads > 1)}"
 
 
-def environment(device: torch.device) -> dict[str, str]:
+def environment(device: torch.device, precision: str) -> dict[str, str]:
     return {
         "device": device_name(device),
-        "precision": "float32, TF32 off",
+        "precision": "float32, TF32 off" if precision == "float32" else precision,
         "platform": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
         **{name: version(name) for name in ("opbench", "torch", "neuraloperator", "numpy")},

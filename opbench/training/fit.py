@@ -17,9 +17,10 @@ from .engine.cuda_graphs import GraphStep
 from .engine.step import Step
 from .evaluate import Diverged, mean_error
 from .model import Model
+from .optimisers import Maker
 from .recipe import Engine, Recipe
 from .rehearsal import Traits, still_idle, trainable_names
-from .schedules import rate_at
+from .schedules import Schedule
 from .state.snapshot import preserved
 from .timer import Timer
 
@@ -29,6 +30,10 @@ CHECKPOINT_SECONDS = 20.0
 CHECKPOINT_GRACE = 1.4
 # Points on the scored rows' learning curve. They are only drawn: nothing is chosen by them.
 CURVE_POINTS = 25
+
+
+class Stopped(Exception):
+    """The time is up. The run can go on from its checkpoint."""
 
 
 @dataclass
@@ -44,20 +49,38 @@ class Position:
 
 
 def first_step(
-    model: Model, objective: Objective, rows: Rows, recipe: Recipe, engine: Engine, traits: Traits
+    model: Model,
+    objective: Objective,
+    rows: Rows,
+    recipe: Recipe,
+    engine: Engine,
+    traits: Traits,
+    make_optimiser: Maker | None = None,
 ) -> Step | None:
     """Bring a model that was just built to where training starts. None if it has no training."""
     fit_without_gradients(model, objective, rows, recipe.batch_size * traits.makes_layers)
     if not model.trainable:
         return None
     if device_of(rows).type == "cuda" and engine == "tuned":
-        if traits.restorable:
+        if traits.restorable and not make_optimiser:
             return GraphStep(model, objective, rows, recipe)
-        step = Step(model, objective, rows, recipe, "eager")
-        step.fallback = "it keeps state that a trial could not undo"
+        step = Step(model, objective, rows, recipe, "eager", make_optimiser=make_optimiser)
+        step.fallback = (
+            "a user's optimiser is not captured"
+            if make_optimiser
+            else "it keeps state that a trial could not undo"
+        )
         return step
     micro_batch = traits.micro_batch if engine == "tuned" else None
-    return Step(model, objective, rows, recipe, engine, micro_batch=micro_batch)
+    return Step(
+        model,
+        objective,
+        rows,
+        recipe,
+        engine,
+        micro_batch=micro_batch,
+        make_optimiser=make_optimiser,
+    )
 
 
 def fit_without_gradients(model: Model, objective: Objective, rows: Rows, shown: int = 0) -> None:
@@ -83,47 +106,56 @@ def fit(
     scored: Rows | None = None,
     save: Callable[[], None] | None = None,
     on_progress: Callable[[float], None] = lambda epoch: None,
+    deadline: float = math.inf,
+    curve_every: int | None = None,
 ) -> Iterator[Timer]:
     """Advance `position` to the last epoch, yielding the timer of each as it ends.
 
     The learning curve is taken on `scored`, and `save` is called whenever a checkpoint is due.
+    At the `deadline`, by `time.time`, it saves and raises `Stopped`.
     """
     saved_at = time.monotonic()
 
     def due(patience: float) -> bool:
-        return bool(save) and time.monotonic() - saved_at >= CHECKPOINT_SECONDS * patience
+        late = time.monotonic() - saved_at >= CHECKPOINT_SECONDS * patience
+        return (bool(save) and late) or time.time() >= deadline
 
     def pause(epoch: float) -> None:
         nonlocal saved_at
-        if save and due(1):
+        stopping = time.time() >= deadline and position.epoch < step.recipe.epochs
+        if save and (due(1) or stopping):
             save()
             saved_at = time.monotonic()
         on_progress(epoch)
+        if stopping:
+            raise Stopped
 
+    schedule = Schedule(step.recipe, math.ceil(row_count(step.rows) / step.recipe.batch_size))
+    every = curve_every or max(math.ceil(step.recipe.epochs / CURVE_POINTS), 5)
     step.prepare()
     while position.epoch < step.recipe.epochs:
         if not position.batch:
             step.model.train()
-        step.optimiser.set_rate(rate_at(step.recipe, position.epoch))
         batches = batches_of(step, seed, position.epoch)
         timer = Timer(step.device)
         while position.batch < len(batches):
             with timer.running():
                 for batch in prefetched(step.rows, batches[position.batch :]):
+                    step.optimiser.set_rate(*schedule.at(position.epoch, position.batch))
                     step(batch)
                     position.batch += 1
                     if due(CHECKPOINT_GRACE):
                         break
             if position.batch < len(batches):
                 pause(position.epoch + position.batch / len(batches))
-        _close_epoch(step, position, batches, scored)
-        pause(position.epoch)
+        _close_epoch(step, position, batches, scored, every)
         yield timer
+        pause(position.epoch)
     step.release()
 
 
 def _close_epoch(
-    step: Step, position: Position, batches: tuple[Tensor, ...], scored: Rows | None
+    step: Step, position: Position, batches: tuple[Tensor, ...], scored: Rows | None, every: int
 ) -> None:
     model, loss = step.model, float(step.loss_total) / row_count(step.rows)
     step.loss_total.zero_()
@@ -138,7 +170,7 @@ def _close_epoch(
     training_rows = (take(step.rows, batch) for batch in prefetched(step.rows, batches))
     if not left:
         refresh_statistics(model, step.objective, training_rows)
-    elif scored and left % max(math.ceil(step.recipe.epochs / CURVE_POINTS), 5) == 0:
+    elif scored and left % every == 0:
         with preserved(model):
             refresh_statistics(model, step.objective, training_rows)
             if (error := mean_error(model, step.objective, scored)) is not None:

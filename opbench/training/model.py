@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..contract import Task
 from ..data.batches import Rows, empty_like, spans, take
+from .precision import widened
 from .randomness import seed_generators
 from .state.saving import Baseline
 
@@ -121,6 +122,7 @@ class Model(nn.Module):
             raise ValueError(
                 f"the model returned {found} where (batch, out_channels, *grid) is {expected}"
             )
+        outputs = widened(outputs)
         return self.target_scale.decode(outputs) if self.normalised else outputs
 
 

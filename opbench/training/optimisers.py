@@ -1,68 +1,166 @@
-"""Adam, able to run fused on any model."""
+"""torch's optimisers, with what the loop needs of any: a rate to set, and a state to save."""
 
+import inspect
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .recipe import Recipe
+from .state.encoding import NotPlain, decode, encode
+
+# A user's: an optimiser's class, or a function that makes one.
+Maker = Callable[..., torch.optim.Optimizer]
 
 
-class Adam:
-    """torch's Adam on real, contiguous views of the parameters, which its fused kernel needs.
+class Optimiser:
+    def __init__(self, module: nn.Module, recipe: Recipe, inner: torch.optim.Optimizer) -> None:
+        self.parameters = [each for each in module.parameters() if each.requires_grad]
+        self.clip, self.inner = recipe.clip, inner
+        # A user's may give each group a rate of its own, which the schedule keeps in proportion.
+        self._peaks = [float(group["lr"]) for group in inner.param_groups]
+        self._set: tuple[float, float | None] = (1.0, None)
 
-    Real and imaginary parts keep separate moments, as they do in torch's plain Adam.
-    """
+    @property
+    def rate(self) -> float:
+        return self._peaks[0] * self._set[0]
 
-    def __init__(
-        self, parameters: Sequence[Tensor], recipe: Recipe, *, fused: bool, replayed: bool = False
-    ) -> None:
-        self.parameters = parameters
-        self.views = [_real_view(parameter, parameter) for parameter in parameters]
-        device = parameters[0].device
-        # A graph would freeze a float; it reads a tensor again on every replay.
-        rate = recipe.learning_rate
-        self.adam = torch.optim.Adam(
-            self.views,
-            lr=torch.tensor(rate, device=device) if replayed else rate,
-            weight_decay=recipe.weight_decay,
-            fused=(fused and all(view.is_contiguous() for view in self.views)) or None,
-            capturable=replayed and device.type == "cuda",
-        )
-
-    def set_rate(self, rate: float) -> None:
-        (group,) = self.adam.param_groups
-        if isinstance(group["lr"], Tensor):
-            group["lr"].fill_(rate)
-        else:
-            group["lr"] = rate
+    def set_rate(self, share: float, momentum: float | None = None) -> None:
+        if self._set == (share, momentum):
+            return
+        self._set = share, momentum
+        for group, peak in zip(self.inner.param_groups, self._peaks, strict=True):
+            group["lr"] = _assigned(group["lr"], peak * share)
+            if momentum is not None and "betas" in group:
+                group["betas"] = _assigned(group["betas"][0], momentum), *group["betas"][1:]
+            elif momentum is not None and "momentum" in group:
+                group["momentum"] = _assigned(group["momentum"], momentum)
 
     def clear_gradients(self) -> None:
-        for tensor in (*self.parameters, *self.views):
+        for tensor in self.parameters:
             tensor.grad = None
 
     def step(self) -> None:
-        for parameter, view in zip(self.parameters, self.views, strict=True):
-            if view is not parameter and parameter.grad is not None:
-                view.grad = _real_view(parameter.grad.resolve_conj(), parameter).contiguous()
-        self.adam.step()
+        if self.clip:
+            nn.utils.clip_grad_norm_(self.parameters, self.clip)
+        self._update()
+
+    def _update(self) -> None:
+        self.inner.step()
 
     def tensors(self) -> dict[str, Tensor]:
         """The live moments and step counts, under names such as "3.exp_avg"."""
         return {
             f"{index}.{name}": value
-            for index, state in self.adam.state_dict()["state"].items()
+            for index, state in self.inner.state_dict()["state"].items()
             for name, value in state.items()
+            if isinstance(value, Tensor)
         }
 
-    def load(self, tensors: dict[str, Tensor]) -> None:
+    def saved(self) -> tuple[dict[str, Tensor], Any]:
+        """Its state as tensors, and as what JSON can hold. Raises `NotPlain` if it cannot be."""
+        attributes = {}
+        for name, value in vars(self.inner).items():
+            if not name.startswith("_") and name not in ("defaults", "state", "param_groups"):
+                with suppress(NotPlain):
+                    encode(value, [], set(map(id, self.parameters)))
+                    attributes[name] = value
+        tensors: list[Tensor] = []
+        tree = encode([self.inner.state_dict(), attributes], tensors)
+        return {str(index): each for index, each in enumerate(tensors)}, tree
+
+    def load(self, tensors: dict[str, Tensor], tree: Any) -> None:
         """Replaces the state's tensors, so it must come before any capture."""
+        device = self.parameters[0].device
+        listed = [tensors[str(index)] for index in range(len(tensors))]
+        state, attributes = decode(tree, listed, {device.type: device}, None)
+        self.inner.load_state_dict(state)
+        vars(self.inner).update(attributes)
+        self._set = (-1.0, None)
+
+
+class Adam(Optimiser):
+    """Adam or AdamW on real, contiguous views of the parameters, which the fused kernel needs.
+
+    Real and imaginary parts keep separate moments, as they do in torch's plain Adam.
+    """
+
+    def __init__(
+        self, module: nn.Module, recipe: Recipe, *, fused: bool, replayed: bool = False
+    ) -> None:
+        trainable = [each for each in module.parameters() if each.requires_grad]
+        self.views, device = [_real_view(each, each) for each in trainable], trainable[0].device
+
+        def number(value: float) -> Any:
+            # A graph would freeze a float; it reads a tensor again on every replay.
+            return torch.tensor(value, device=device) if replayed else value
+
+        # The fused kernel takes its momentum only as a float.
+        cycled = replayed and recipe.schedule == "one-cycle"
+        inner = (torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam)(
+            self.views,
+            lr=number(recipe.learning_rate),
+            betas=(number(0.9), number(0.999)) if cycled else (0.9, 0.999),
+            weight_decay=recipe.weight_decay,
+            fused=(fused and not cycled and all(each.is_contiguous() for each in self.views))
+            or None,
+            capturable=replayed and device.type == "cuda",
+        )
+        super().__init__(module, recipe, inner)
+        self._peaks = [recipe.learning_rate]
+
+    def clear_gradients(self) -> None:
+        for tensor in (*self.parameters, *self.views):
+            tensor.grad = None
+
+    def _update(self) -> None:
+        for parameter, view in zip(self.parameters, self.views, strict=True):
+            if view is not parameter and parameter.grad is not None:
+                view.grad = _real_view(parameter.grad.resolve_conj(), parameter).contiguous()
+        self.inner.step()
+
+    def saved(self) -> tuple[dict[str, Tensor], Any]:
+        """The moments alone, so that a run can go on with another engine or device."""
+        return {name: value.cpu() for name, value in self.tensors().items()}, None
+
+    def load(self, tensors: dict[str, Tensor], tree: Any) -> None:
         state: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for key, value in tensors.items():
             index, name = key.split(".")
             state[int(index)][name] = value
-        self.adam.load_state_dict({**self.adam.state_dict(), "state": state})
+        self.inner.load_state_dict({**self.inner.state_dict(), "state": state})
+
+
+def users_optimiser(make: Maker, module: nn.Module, recipe: Recipe) -> Optimiser:
+    """It is given the parameters, or the module if its first argument is called so."""
+    first = next(iter(inspect.signature(make).parameters), "")
+    trainable = [each for each in module.parameters() if each.requires_grad]
+    settings = {name: getattr(recipe, field) for field, name in _taken(make)}
+    inner = make(module if first in ("model", "module") else trainable, **settings)
+    if not isinstance(inner, torch.optim.Optimizer):
+        raise TypeError(f"the optimiser returned {type(inner).__name__}, not a torch Optimizer")
+    return Optimiser(module, recipe, inner)
+
+
+def ignored_settings(make: Maker) -> list[str]:
+    """The recipe's fields that a user's optimiser does not take."""
+    return [name for name in ("learning_rate", "weight_decay") if name not in dict(_taken(make))]
+
+
+def _taken(make: Maker) -> Iterator[tuple[str, str]]:
+    """Each field of the recipe that it takes, with its name for it."""
+    own = inspect.signature(make).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in own.values())
+    for names in (("lr", "learning_rate"), ("weight_decay",)):
+        if name := next((each for each in names if each in own), names[0] * takes_any):
+            yield names[-1], name
+
+
+def _assigned(held: Tensor | float, value: float) -> Tensor | float:
+    return held.fill_(value) if isinstance(held, Tensor) else value
 
 
 def _real_view(tensor: Tensor, like: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from ..data.batches import Batch, take
 from ..objectives.objective import Objective
 from ..store.records import Probe, Sketch
 from ..store.storage import digest
+from .engine.step import Step
 from .model import Model
 from .randomness import random_state, seed_generators
 from .state.members import owners
@@ -25,6 +26,7 @@ STEPS = 2
 STEP_SIZE = 1e-3
 # Weights smaller than this are shaken, so that no layer hides behind a gate that starts shut.
 SMALL, SHAKE = 1e-3, 0.02
+ROUNDING = 1e-2
 _UNSTEADY = ("training", "device", "table_notes")
 _FOLLOWED = ("_modules", "__class__", "__bases__")
 
@@ -63,6 +65,20 @@ def probe(model: Model, objective: Objective, rows: Batch) -> Probe:
     return Probe(
         shapes=digest(shapes_of(model)), settings=settings, numbers=numbers, repeatable=True
     )
+
+
+def probe_optimiser(step: Step) -> Sketch:
+    """Where a few of its steps take the weights, on made-up gradients far from zero."""
+    seed_generators(0)
+    parameters = step.optimiser.parameters
+    before = [each.detach().clone() for each in parameters]
+    for _ in range(STEPS):
+        for parameter in parameters:
+            parameter.grad = (1 + torch.rand(parameter.shape)).to(parameter)
+        step.optimiser.step()
+    moves = sketch(now - then for now, then in zip(parameters, before, strict=True))
+    # Beside the weights' own norm, since a small move is known only to their rounding.
+    return (moves[0] + ROUNDING * sketch(before)[0], *moves[1:]) if moves else ()
 
 
 def _descend(parameters: list[nn.Parameter], loss: torch.Tensor) -> None:

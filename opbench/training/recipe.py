@@ -1,8 +1,10 @@
 """How every operator is trained. Importing this needs no torch."""
 
+from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from ..flags import Flag
 from ..store.storage import Frozen
@@ -12,31 +14,55 @@ TRAINING_VERSION = 1
 
 Engine = Literal["tuned", "eager"]
 
-# The fields that one row may set for itself.
-ROW_FIELDS = ("learning_rate", "normalise")
+# The fields that may name a user's code, with opbench's own choices.
+CODE_FIELDS = {"optimiser": ("adam", "adamw"), "loss": ("rel_l2", "rel_h1", "mse")}
+# Starts the name of an object that was passed from Python.
+CALLABLE = "(callable)"
 # These stand in every folder's name and LaTeX label, even at their defaults.
 _ALWAYS_NAMED = {"epochs", "batch_size", "learning_rate", "weight_decay", "stages", "normalise"}
 
 
+def _own_or_users(field: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if is_users(text) or text.lower() in CODE_FIELDS[field]:
+            return text if is_users(text) else text.lower()
+        raise ValueError(f"should be {', '.join(CODE_FIELDS[field])} or file.py:name, not {text!r}")
+
+    return AfterValidator(check)
+
+
+def is_users(text: str) -> bool:
+    return ":" in text or text.startswith(CALLABLE)
+
+
 class Recipe(Frozen):
-    """Adam on the relative L2 error summed over the batch, with decay added to the gradient."""
+    """By default, Adam on the relative L2 error summed over the batch."""
 
     epochs: Annotated[PositiveInt, Flag("N", "The schedule shrinks in proportion.")] = 500
-    batch_size: PositiveInt = 20
-    learning_rate: PositiveFloat = 1e-3
-    weight_decay: float = 1e-4
-    # The epochs fall into this many equal stages, and the rate halves from each to the next.
-    stages: PositiveInt = 5
-    # "adam", "adamw", or a user's as "file.py:name".
-    optimiser: str = "adam"
-    schedule: Literal["step", "cosine", "one-cycle", "constant"] = "step"
-    # The share of the steps over which the rate rises linearly.
-    warmup: float = 0
-    # The most that the gradient's norm may be.
-    clip: float | None = None
-    # "rel_l2", "rel_h1", "mse", or a user's as "file.py:name".
-    loss: str = "rel_l2"
-    precision: Literal["float32", "tf32", "bfloat16"] = "float32"
+    batch_size: Annotated[PositiveInt, Flag("N", "[default: 20]")] = 20
+    learning_rate: Annotated[PositiveFloat, Flag("X", "At its peak. [default: 0.001]")] = 1e-3
+    weight_decay: Annotated[NonNegativeFloat, Flag("X", "[default: 0.0001]")] = 1e-4
+    stages: Annotated[
+        PositiveInt, Flag("N", "Of the step schedule; the rate halves between them. [default: 5]")
+    ] = 5
+    optimiser: Annotated[
+        str, _own_or_users("optimiser"), Flag("adam|adamw|FILE.py:NAME", "[default: adam]")
+    ] = "adam"
+    schedule: Annotated[
+        Literal["step", "cosine", "one-cycle", "constant"],
+        Flag("step|cosine|one-cycle|constant", "[default: step]"),
+    ] = "step"
+    warmup: Annotated[
+        float, Field(ge=0, lt=1), Flag("FRACTION", "Of the steps, over which the rate rises.")
+    ] = 0.0
+    clip: Annotated[PositiveFloat | None, Flag("NORM", "The gradient's largest norm.")] = None
+    loss: Annotated[
+        str, _own_or_users("loss"), Flag("rel_l2|rel_h1|mse|FILE.py:NAME", "[default: rel_l2]")
+    ] = "rel_l2"
+    precision: Annotated[
+        Literal["float32", "tf32", "bfloat16"],
+        Flag("float32|tf32|bfloat16", "Of training; scoring is in float32. [default: float32]"),
+    ] = "float32"
     # By each channel's mean and deviation over the training rows.
     normalise: Annotated[bool, Flag("", "Standardise channels. [default: for files]")] = False
     # The loss and the errors divide each output channel by its scale in the training rows.
@@ -47,3 +73,31 @@ class Recipe(Frozen):
     def identity(self) -> dict[str, Any]:
         """A new field stays out while it is at its default, so it moves no key, name or label."""
         return self.model_dump(include=_ALWAYS_NAMED) | self.model_dump(exclude_defaults=True)
+
+    def users_code(self) -> dict[str, str]:
+        return {field: text for field in CODE_FIELDS if is_users(text := getattr(self, field))}
+
+    def without_folders(self) -> "Recipe":
+        """A user's file by its name alone, so that a project can move."""
+        names = {field: PurePath(text).name for field, text in self.users_code().items()}
+        return self.model_copy(update=names)
+
+    def departures_from(self, shared: "Recipe") -> Iterator[str]:
+        """A sentence for each field in which a row's recipe is its own."""
+        for name, value in self:
+            if value == getattr(shared, name):
+                continue
+            if name == "normalise":
+                yield f"Inputs and targets are {'' if value else 'not '}normalised."
+            else:
+                yield f"{phrase(name, value).capitalize()[0]}{phrase(name, value)[1:]}."
+
+
+def phrase(name: str, value: Any) -> str:
+    """Such as "learning rate 0.003"."""
+    text = f"{value:g}" if isinstance(value, float) else "none" if value is None else str(value)
+    return f"{name.replace('_', ' ')} {text}"
+
+
+# One row may set any but this, which decides how errors are measured.
+ROW_FIELDS = tuple(name for name in Recipe.model_fields if name != "weigh_channels")

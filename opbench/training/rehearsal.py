@@ -56,7 +56,9 @@ def rehearse(
     )
     if not model.trainable:
         return Traits(makes_layers, restorable, unregistered=unregistered)
-    size = micro_batch_size(model, objective, rows, min(recipe.batch_size, train_size))
+    size = None
+    if objective.is_additive(model):
+        size = micro_batch_size(model, objective, rows, min(recipe.batch_size, train_size))
     idle = idle_parameters(Step(model, objective, rows, recipe, "eager"), row_count(rows))
     return Traits(makes_layers, restorable, size if restorable else None, idle, unregistered)
 

@@ -106,10 +106,8 @@ def test_a_new_recipe_field_moves_no_name_while_it_is_at_its_default():
     class Later(Recipe):
         noise: float | None = None
 
-    assert (
-        Later().identity() == Recipe().identity()
+    assert Later().identity() == Recipe().identity()
     assert len(Recipe().identity()) == 6
-    )
     assert Later(noise=1).identity() == Recipe().identity() | {"noise": 1}
 
 

@@ -10,7 +10,7 @@ import torch
 from studies import TINY, only_record, records, waves, weights
 
 import opbench
-from opbench.api import carry_out, run_config
+from opbench.api import carry_out
 from opbench.data.cache import GeneratedDataset
 from opbench.report.results import load_results
 
@@ -107,7 +107,7 @@ def test_each_kind_of_failure_is_recorded_and_the_others_go_on(capsys):
         "models": [f"{fault}=net.py:build" for fault in faults],
         "set": {f"{fault}.fault": fault for fault in faults},
     }
-    _, succeeded = carry_out(run_config(options | TINY))
+    _, succeeded = carry_out(options | TINY)
     found = {name: (each.status, each.reason) for (name, _, _), each in records().items()}
     assert found == {
         "nan": ("diverged", "the loss was nan in epoch 1"),
@@ -140,7 +140,7 @@ def test_a_broken_file_fails_its_own_runs_alone(source, reason):
 def test_a_grid_that_an_operator_cannot_take_is_skipped_before_training(capsys):
     np.savez("odd.npz", **waves(size=24))
     options = {**TINY, "data": "odd.npz", "resolutions": 24}
-    _, succeeded = carry_out(run_config({"models": "mwt,mgno,linear"} | options))
+    _, succeeded = carry_out({"models": "mwt,mgno,linear"} | options)
     assert succeeded
     for name in ("mwt", "mgno"):
         assert records()[name, 24, 0].status == "skipped"

@@ -13,11 +13,11 @@ import torch
 from studies import NET, TINY, edit, error_of, only_record, records, table, waves, weights
 
 import opbench
-from opbench.api import run_config
+from opbench.request import request_of
 from opbench.sources import syntax_digest
 from opbench.study.executors.local import Local
 from opbench.study.executors.workers import Job
-from opbench.study.runner import Study
+from opbench.study.runner import Runner
 
 USES_HELPER = """
 from torch import nn
@@ -331,7 +331,9 @@ def test_two_modules_of_a_package_that_reach_the_same_files_are_two_operators(tr
 
 def test_a_job_that_starts_after_its_run_was_collected_does_nothing(trained):
     trained("net.py:build")
-    (planned,) = Study(run_config({**TINY, "epochs": 1, "models": "net.py:build"})).plan.runs
+    (planned,) = (
+        Runner(request_of({**TINY, "epochs": 1, "models": "net.py:build"})).studies[0].plan.runs
+    )
     Local().call(Job("study.execution:execute", planned.run, "cpu", alone=()))
     assert not planned.run.work("json").exists()
 

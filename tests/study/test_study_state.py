@@ -13,7 +13,7 @@ from opbench.training.engine.step import Step
 from opbench.training.fit import batches_of
 from opbench.training.model import build_model
 from opbench.training.recipe import Recipe
-from opbench.training.schedules import rate_at
+from opbench.training.schedules import Schedule
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -116,7 +116,7 @@ def plain_loop(source):
     order = Step(model, Direct(), {"inputs": inputs}, recipe, "eager")
     adam = torch.optim.Adam(model.parameters(), weight_decay=1e-4)
     for epoch in range(7):
-        adam.param_groups[0]["lr"] = rate_at(recipe, epoch)
+        adam.param_groups[0]["lr"] = 1e-3 * Schedule(recipe, 3).at(epoch, 0)[0]
         for batch in batches_of(order, 0, epoch):
             adam.zero_grad()
             misses = (model(inputs[batch]) - targets[batch]).norm(dim=-1)

@@ -19,8 +19,12 @@ from opbench.training.model import build_model
 from opbench.training.randomness import random_state
 from opbench.training.recipe import Recipe
 from opbench.training.rehearsal import rehearse
-from opbench.training.schedules import rate_at
+from opbench.training.schedules import Schedule
 from opbench.training.state.saving import weights_of
+
+
+def rate_at(recipe, epoch):
+    return recipe.learning_rate * Schedule(recipe, 50).at(epoch, 7)[0]
 
 
 def rows_of(count=30, size=32):

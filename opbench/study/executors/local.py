@@ -1,5 +1,6 @@
 """Runs jobs on this machine: each in a fresh worker or, under --debug, in this very process."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 
 from ...errors import InputError
 from ...training.host import in_callers_process
-from ..run import Run
+from ..run import Run, Update
 from . import fork_server
 from .workers import Job, Worker, WorkerDied
 
@@ -52,11 +53,11 @@ class Local:
         devices: Sequence[str],
         jobs: int,
         threads: int,
-        on_progress: Callable[[Run, float], None],
+        on_progress: Callable[[Run, Update], None],
     ) -> Ended:
-        """Yield each run once its record waits to be collected, or its worker has died."""
+        """Yield each run once its record waits to be collected, or it has died or stopped."""
         if self.debug:
-            for run in runs:
+            for run in (each for each in runs if time.time() < each.deadline):
                 job = Job("study.execution:execute", run, devices[0], alone=())
                 self.call(job, on_progress=partial(on_progress, run))
                 yield run, None
@@ -67,11 +68,14 @@ class Local:
         waiting, active = deque(runs), dict[int, tuple[Run, Worker]]()
         try:
             while waiting or active:
+                if waiting and time.time() >= waiting[0].deadline:
+                    waiting.clear()
+                    continue
                 for slot, device in enumerate(slots):
                     if slot not in active and waiting:
                         # With only some of the cores, a CPU's times are not the machine's.
                         alone = ["cpu"] * (jobs == 1) + ["cuda"] * (slots.count(device) == 1)
-                        on_progress(run := waiting.popleft(), 0)
+                        on_progress(run := waiting.popleft(), Update(0))
                         job = Job(
                             "study.execution:execute", run, device, alone=alone, jobs=len(slots)
                         )

@@ -76,7 +76,7 @@ class Worker:
         job: Callable[..., Any],
         *,
         threads: int | None = None,
-        on_progress: Callable[[float], None] | None = None,
+        on_progress: Callable[[Any], None] | None = None,
     ) -> None:
         self.done = False
         self._on_progress = on_progress

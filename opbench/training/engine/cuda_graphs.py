@@ -142,7 +142,8 @@ class GraphStep(Step):
         with self._undone():
             start = state()
             for index, batch in enumerate(batches):
-                self.optimiser.set_rate(self.recipe.learning_rate / 2**index)
+                cycled = self.recipe.schedule == "one-cycle"
+                self.optimiser.set_rate(0.5**index, 0.9 - 0.3 * index if cycled else None)
                 self.loss_total.zero_()
                 self(batch)
                 losses.append(self.loss_total.clone())

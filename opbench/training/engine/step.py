@@ -1,4 +1,4 @@
-"""One training step: forward, loss, backward and Adam."""
+"""One training step: forward, loss, backward and update."""
 
 from typing import Literal
 
@@ -8,7 +8,8 @@ from torch import Tensor
 from ...data.batches import Rows, device_of, take
 from ...objectives.objective import Objective
 from ..model import Model
-from ..optimisers import Adam
+from ..optimisers import Adam, Maker, users_optimiser
+from ..precision import mixed, tensor_cores
 from ..recipe import Engine, Recipe
 
 
@@ -25,6 +26,7 @@ class Step:
         *,
         micro_batch: int | None = None,
         replayed: bool = False,
+        make_optimiser: Maker | None = None,
     ) -> None:
         self.model = model
         self.objective = objective
@@ -36,7 +38,11 @@ class Step:
         self.engine: Literal["eager", "tuned", "graph"] = engine
         self.fallback: str | None = None
         self.micro_batch = micro_batch or recipe.batch_size
-        self.optimiser = Adam(model.trainable, recipe, fused=engine == "tuned", replayed=replayed)
+        self.optimiser = (
+            users_optimiser(make_optimiser, model.operator, recipe)
+            if make_optimiser
+            else Adam(model.operator, recipe, fused=engine == "tuned", replayed=replayed)
+        )
         self.loss_total = torch.zeros((), device=self.device)
 
     def prepare(self) -> None:
@@ -52,7 +58,9 @@ class Step:
 
     def compute_gradients(self, batch: Tensor) -> None:
         self.optimiser.clear_gradients()
-        for rows in batch.split(self.micro_batch):
-            loss = self.objective.losses(self.model, take(self.resident, rows)).sum()
-            loss.backward()
-            self.loss_total += loss.detach()
+        with tensor_cores(self.recipe, self.device):
+            for rows in batch.split(self.micro_batch):
+                with mixed(self.recipe, self.device):
+                    loss = self.objective.losses(self.model, take(self.resident, rows)).sum()
+                (loss / len(batch) if self.objective.averaged else loss).backward()
+                self.loss_total += loss.detach()

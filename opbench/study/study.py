@@ -1,0 +1,309 @@
+"""One problem and its results folder: what to train, what is done, and what is left to measure."""
+
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..data.dataset import PARTS
+from ..errors import InputError
+from ..report import Summary
+from ..request import Single
+from ..store import layout, work
+from ..store.folder import Folder, refuse_foreign
+from ..store.records import DISTURBANCES, Record, write_record
+from .announcing import announce_plan, announce_problem
+from .executors import slurm
+from .executors.local import Local
+from .executors.workers import Job, WorkerDied
+from .plan import Planned, Planner
+from .problem import Problem, problem_of
+from .progress import data_progress, outcome, say
+from .reconciling import released_checkpoints, review, upgraded
+from .repeating import Cell, cells_of, document_in, keep_study, labels_in, options_of, series_of
+from .retiming import retime_record
+from .rows import rows_of
+from .run import Fault, Run
+from .summary import rewrite
+
+# Between runs, rewriting a large folder's tables may take this share of the time.
+TABLES_SHARE = 0.1
+QUICK_TABLES_SECONDS = 0.3
+DISTURBED_PASSES = 2
+
+
+@dataclass(frozen=True)
+class Machine:
+    local: Local
+    # Each chosen device, with its full name.
+    names: dict[str, str]
+    threads: int
+    # By `time.time`.
+    deadline: float
+
+    @property
+    def devices(self) -> list[str]:
+        return list(self.names)
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return time.time() >= self.deadline
+
+
+class Study:
+    """Constructing one checks its whole configuration, and changes no folder."""
+
+    def __init__(self, single: Single, machine: Machine) -> None:
+        self._set_up(single, machine, problem_of(single.config))
+        document = document_in(self.path) or {}
+        if series_of(document) or "problems" in document:
+            raise InputError(f"{self.path} holds a study of several folders; choose another --out")
+        self.labels = labels_in(document)
+        self.rows = rows_of(self.config, self.problem.default_models, self.labels)
+        self.labels |= {
+            row.name: row.label for row in self.rows if row.label and row.label != row.name
+        }
+        if wanted := self.config.rows.match_parameters:
+            # A resolution that is added later must not change the sizes at the others.
+            held = [record.resolution for record in self.folder.current.values()]
+            for row in self.rows:
+                row.match = wanted, min(held or self.problem.resolutions)
+        self.replan()
+
+    def _set_up(self, single: Single, machine: Machine, problem: Problem) -> None:
+        self.name, self.config, self.view = single.name, single.config, single.view
+        self.machine, self.problem = machine, problem
+        self.path: Path = problem.folder
+        refuse_foreign(self.path)
+        self.folder = self._open_folder()
+        # The runs that have yet to end, by their keys. Rows with equal settings share one.
+        self.pending: dict[str, list[Planned]] = {}
+        self._tables_at, self._tables_seconds = 0.0, 0.0
+
+    def replan(self) -> None:
+        config, machine = self.config, self.machine
+        shared = {"problem": self.name, "deadline": machine.deadline}
+        planner = Planner(
+            config, self.problem, self.folder, machine.local, machine.devices[0], shared
+        )
+        self.plan = planner.plan(self.rows)
+        # Once jobs are out, the same command is there to collect them.
+        submitted = config.cluster.slurm and any(slurm.job_of(each.run) for each in self.plan.runs)
+        self.retraining = config.running.retrain and not submitted
+
+    def left(self) -> list[Planned]:
+        return [each for each in self.plan.runs if not (each.settled or self._reusable(each.run))]
+
+    def keep(self) -> None:
+        """Write the folder's study file."""
+        options, protocol = options_of(self.config), self.problem.protocol
+        if not protocol.data.generated and protocol.data.recipe.get("plain_split", True):
+            # What the folder has kept from 0.1.0's defaults.
+            options["periodic"] = protocol.data.periodic
+            switches = protocol.recipe.model_dump(include={"normalise", "weigh_channels"})
+            options["recipe"] = options.get("recipe", {}) | switches
+        planned = [
+            Cell(each.run.info, each.run.resolution, each.run.seed) for each in self.plan.runs
+        ]
+        keep_study(
+            self.path,
+            options,
+            planned + cells_of(self.folder.current.values()),
+            self.labels,
+            self.view,
+        )
+
+    def finish(self) -> None:
+        if not self.config.cluster.slurm:
+            self._score_other_grids()
+            self._time()
+        elif (untimed := self._untimed()) and not self.pending:
+            engine = self.config.measure.engine
+            say(
+                f"Runs without a time from the {engine} engine: {len(untimed)}. On a "
+                f"quiet node, run `opbench time {self.path} --engine {engine}`."
+            )
+
+    def report(self) -> Summary | None:
+        return (
+            rewrite(self.path, self.config.measure.metric, figures=True)
+            if self.folder.current
+            else None
+        )
+
+    @property
+    def succeeded(self) -> bool:
+        records = (self.folder.current.get(each.run.cell) for each in self.plan.runs)
+        return not any(
+            record and (record.status in ("failed", "diverged") or record.replacement_failure)
+            for record in records
+        )
+
+    def _open_folder(self) -> Folder:
+        folder = Folder(self.path.resolve())
+        folder.require(self.problem.protocol)
+        return folder
+
+    def _reusable(self, run: Run) -> Record | None:
+        if self.retraining:
+            return None
+        return self.folder.reusable(run.protocol, run.present, run.resolution, run.seed)
+
+    def announce(self) -> list[Planned]:
+        left = self.left()
+        keys = {each.run.key for each in left}
+        released = released_checkpoints(self.folder, [each.run for each in left])
+
+        def state_of(planned: Planned) -> str:
+            if planned.settled:
+                return outcome(planned.settled)
+            if planned.run.key not in keys:
+                return "done"
+            saved = planned.run.work("checkpoint").exists() or planned.run.key in released
+            return "to resume" if saved and not self.retraining else "to train"
+
+        machine = self.machine
+        where = "SLURM" if self.config.cluster.slurm else " and ".join(machine.names.values())
+        announce_problem(self.name, self.problem, self.config.running.jobs or len(machine.devices))
+        say(
+            f"Plan: {len(left)} of {len(self.plan.runs)} runs to train, cheapest first, on {where}."
+        )
+        announce_plan(self.problem, self.plan, self.folder, state_of)
+        return left
+
+    def prepare_data(self) -> None:
+        if not self.left():
+            return
+        dataset = self.problem.dataset
+        with data_progress() as on_progress:
+            dataset.prepare(PARTS, on_progress)
+        # Generating may have added its checks to the data's recipe.
+        protocol = self.problem.protocol.model_copy(update={"data": dataset.info})
+        self.plan.runs = [
+            replace(each, run=replace(each.run, protocol=protocol)) for each in self.plan.runs
+        ]
+
+    def reconcile(self) -> list[Planned]:
+        """Mark what is out of date, and show what is known. Returns the runs to train."""
+        # Another command may have changed the folder in the meantime.
+        self.folder = self._open_folder()
+        layout.records_directory(self.path).mkdir(exist_ok=True)
+        if self.retraining:
+            for run in (each.run for each in self.plan.runs if not each.settled):
+                self.folder.withdraw(run.protocol, run.present, run.resolution, run.seed)
+                work.clear(run.folder, run.key)
+            self.folder = self._open_folder()
+        review(self.folder, self.plan)
+        left, uncollected = defaultdict(list), defaultdict(list)
+        for each in self.plan.runs:
+            run = each.run
+            record = each.settled or self._reusable(run)
+            if record is None:
+                left[run.key].append(each)
+            elif self.folder.is_uncollected(record):
+                uncollected[record.key].append(run.present)
+            else:
+                self.folder.settle(upgraded(record, run.present), run.present)
+        for key, rows in uncollected.items():
+            self.folder.collect(key, rows)
+        runs = [group[0].run for group in left.values()]
+        for key, path in (
+            {} if self.retraining else released_checkpoints(self.folder, runs)
+        ).items():
+            path.replace(layout.work_path(self.folder.path, key, "checkpoint"))
+        for run in runs:
+            write_record(run.work("run"), run.record("failed", reason="it has not finished"))
+        self.rewrite_tables()
+        self.pending = dict(left)
+        return [group[0] for group in left.values()]
+
+    def rewrite_tables(self, wait: float = 0) -> None:
+        """Unless the next chance comes too soon, in `wait` seconds, for so large a folder."""
+        began = time.monotonic()
+        too_soon = TABLES_SHARE * (began - self._tables_at + wait) < self._tables_seconds
+        if self.folder.current and not (too_soon and self._tables_seconds > QUICK_TABLES_SECONDS):
+            rewrite(self.path, self.config.measure.metric, figures=False)
+            self._tables_at = time.monotonic()
+            self._tables_seconds = self._tables_at - began
+
+    def collect(self, run: Run) -> Record | None:
+        rows = [each.run.present for each in self.pending.get(run.key, ())]
+        if rows and (record := self.folder.collect(run.key, rows)):
+            del self.pending[run.key]
+            return record
+        return None
+
+    def _finished(self) -> Iterator[tuple[Run, Record]]:
+        for each in self.plan.runs:
+            record = self.folder.current.get(each.run.cell)
+            if self.machine.is_out_of_time:
+                return
+            if record and record.status == "ok" and not record.outdated:
+                yield each.run, record
+
+    def _score_other_grids(self) -> None:
+        """From the weights, where a finished run lacks a grid that is asked for now."""
+        for run, record in self._finished():
+            assert record.scores
+            weights, transfer = (
+                layout.weights_path(run.folder, record.key),
+                dict(record.scores.transfer),
+            )
+            missing = (
+                sorted({*run.transfer} - {run.resolution, *transfer}) if weights.exists() else []
+            )
+            for size in missing:
+                job = Job(
+                    "study.remeasuring:transfer_from_weights",
+                    run,
+                    record,
+                    weights,
+                    run.dataset,
+                    size,
+                    self.machine.devices[0],
+                )
+                try:
+                    found = self.machine.local.call(job)
+                except WorkerDied as death:
+                    found = f"{death} on that grid"
+                if isinstance(found, Fault):
+                    print(found.traceback, end="", file=sys.stderr)
+                    say(f"{run} could not be scored on other grids: {found.reason}")
+                    break
+                transfer = dict(sorted((transfer | {size: found}).items()))
+                self.folder.show(
+                    record.replaced(scores=record.scores.model_copy(update={"transfer": transfer}))
+                )
+
+    def _untimed(self) -> list[tuple[Run, Record]]:
+        """Finished runs that have no time yet, or have one from the other engine."""
+        eager = self.config.measure.engine == "eager"
+        return [
+            (run, record)
+            for run, record in self._finished()
+            if not (timing := record.timing)
+            or eager != (timing.engine == "eager" and not timing.fallback)
+        ]
+
+    def _time(self) -> None:
+        # Each disturbed pass takes seconds, so on a machine that stays busy few are made.
+        failures: list[str] = []
+        for run, record in self._untimed():
+            if self.machine.is_out_of_time:
+                break
+            if self.config.running.debug:
+                reason = "it was trained under --debug"
+            elif len(failures) >= DISTURBED_PASSES:
+                reason = failures[-1]
+            else:
+                failure = retime_record(
+                    self.folder, record, run, self.machine.devices[0], run.engine
+                )
+                failures = [*failures, failure] if failure and failure in DISTURBANCES else []
+                continue
+            if not record.timing:
+                self.folder.show(record.replaced(untimed=reason))
+        if failures:
+            say(f"For the missing times, run `opbench time {self.path}` on a quiet machine.")

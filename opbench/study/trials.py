@@ -1,0 +1,116 @@
+"""The trials of one problem's searches, as the runs of a results folder that has no tables."""
+
+from ..request import Single
+from ..store.folder import Folder
+from ..store.identity import can_reuse
+from ..store.records import Record
+from .problem import problem_of
+from .progress import say
+from .run import Run
+from .study import Study
+from .tuning import Search, write_trials
+
+
+class Trials(Study):
+    def __init__(self, study: Study) -> None:
+        self.study, config = study, study.config
+        assert config.rows.tune
+        self.budget, path = config.rows.tune, study.path / "tuning"
+        # A resolution that is added later must not change the settings of the others.
+        earlier = [record.resolution for record in Folder(path).current.values()]
+        problem = {
+            "validation": True,
+            "transfer": (),
+            "resolutions": (min(earlier or study.problem.resolutions),),
+        }
+        config = config.model_copy(
+            update={
+                "problem": config.problem.model_copy(update=problem),
+                "rows": config.rows.model_copy(update={"seeds": (0,)}),
+                "running": config.running.model_copy(update={"out": path}),
+            }
+        )
+        single = Single(study.name, config)
+        self._set_up(single, study.machine, problem_of(config, held=study.problem.protocol))
+        self.searches = [
+            Search(row, present, self.budget, path) for row, present in study.plan.described
+        ]
+        self._round: dict[str, Search] = {}
+
+    def introduce(self) -> None:
+        protocol = self.problem.protocol
+        say(
+            f"[{self.name}] "
+            * bool(self.name)
+            + f"Tuning: {self.budget} trials for each trained row, "
+            f"at s={self.problem.resolutions[0]}, "
+            f"on {protocol.train_size} training rows and {protocol.test_size} held out of them."
+        )
+
+    def plan_round(self) -> bool:
+        """Whether there is one."""
+        keep = not self.config.running.dry_run
+        searches = [each for each in self.searches if not each.is_over]
+        rows = [(row, search) for search in searches for row in search.next_rows(keep=keep)]
+        self._round = {row.name: search for row, search in rows}
+        self.rows = [row for row, _ in rows]
+        if self.rows:
+            self.folder = self._open_folder()
+            self.replan()
+        return bool(self.rows)
+
+    def look_up(self) -> None:
+        """In place of training, for a dry run."""
+        self.pending = {each.run.key: [each] for each in self.left()}
+
+    def close_round(self) -> bool:
+        """Whether all its trials have ended."""
+        if self.pending:
+            return False
+        runs = {each.run.info.name: each for each in self.plan.runs}
+        for name, search in self._round.items():
+            planned = runs[name]
+            record = planned.settled or self._outcome(planned.run)
+            search.trials.append((search.proposed.pop(0), record))
+        if not self.config.running.dry_run:
+            write_trials(self.path, self.searches)
+        return True
+
+    def _outcome(self, run: Run) -> Record:
+        if self.config.running.dry_run and (found := self._reusable(run)):
+            return found
+        record = self.folder.current[run.cell]
+        failure = record.replacement_failure
+        return run.record("failed", reason=failure) if failure else record
+
+    def conclude(self) -> bool:
+        """If every search is over, plan the study again with the winners."""
+        if unfinished := [each for each in self.searches if not each.is_over]:
+            counts = (f"{each.present.info.name} {len(each.trials)}" for each in unfinished)
+            say(f"  Trials done, of {self.budget}: {', '.join(counts)}. Their winners will train.")
+            return False
+        for search in self.searches:
+            name = search.present.info.name
+            if tuning := search.outcome():
+                search.row.tuned[name] = tuning
+                settings = ", ".join(f"{option}={value}" for option, value in tuning.winner.items())
+                say(
+                    f"  {name}: the best trial has {settings}, "
+                    f"with validation error {tuning.error:.4g}"
+                )
+            elif not search.is_pointless:
+                say(f"  {name}: no trial finished, so it is not tuned")
+        self.study.replan()
+        return True
+
+    def _reusable(self, run: Run) -> Record | None:
+        """A failed trial is spent like any other, or a search on a cluster might never end."""
+        if found := super()._reusable(run):
+            return found
+        record = self.folder.current.get(run.cell)
+        if self.retraining or not (record and record.status == "failed"):
+            return None
+        return record if can_reuse(record, run.present) else None
+
+    def rewrite_tables(self, wait: float = 0) -> None:
+        pass

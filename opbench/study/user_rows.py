@@ -1,0 +1,112 @@
+"""Jobs that call a user's suite: to learn what it is, and to make its rows."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..custom_suite import SuiteDeclaration
+from ..data.cache import Stream, row_streams
+from ..errors import FAULTS, InputError, summary_of, traceback_of
+from ..options import arguments_for, defaults_of, parse_options
+from ..registry import Code, Operator
+from ..store.identity import needed_sources
+from ..training.randomness import seed_generators
+from .building import imported
+from .user_suites import Described
+
+
+@contextmanager
+def _running(maker: Operator) -> Iterator[Code]:
+    try:
+        with imported(maker) as code:
+            yield code
+    except InputError:
+        raise
+    except FAULTS as error:
+        print(traceback_of(f"The suite {maker.name}", error), end="", file=sys.stderr)
+        raise InputError(f"the suite {maker.name} raised {summary_of(error)}") from error
+
+
+def describe(maker: Operator, settings: Mapping[str, Any]) -> Described:
+    with _running(maker) as code:
+        declared = getattr(code.build, "opbench_suite", None)
+        if not isinstance(declared, SuiteDeclaration):
+            raise InputError(f"{maker.name} needs @opbench.suite(resolutions=..., periodic=...)")
+        parameters = dict(list(code.parameters.items())[1:])
+        usual = defaults_of(parameters)
+        options = usual | parse_options(parameters, settings, "suite")
+        points = max(declared.resolutions)
+        first, second, again = (
+            _row(
+                maker, code, options, points, row_streams("probe", "train", range(row, row + 1))[0]
+            )
+            for row in (0, 1, 0)
+        )
+        if not all(
+            np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(a).max())
+            for a, b in zip(first, again, strict=True)
+        ):
+            raise InputError(f"the suite {maker.name} gives two rows from one seed; draw from rng")
+        if all(map(np.array_equal, first, second)):
+            raise InputError(f"the suite {maker.name} gives one row from every seed; draw from rng")
+        # To see a setting that is read from elsewhere. Few digits, which all machines share.
+        sizes = [f"{np.linalg.norm(each.astype(float)):.3e}" for each in (*first, *second)]
+        syntax = {name: each.syntax for name, each in needed_sources(maker, code).items()}
+        return Described(
+            declaration=declared,
+            usual=usual,
+            options=options,
+            shapes=(first[0].shape, first[1].shape),
+            syntax=syntax,
+            sizes=sizes,
+        )
+
+
+def make_rows(
+    maker: Operator, planned: Described, streams: Sequence[Stream]
+) -> tuple[np.ndarray, ...]:
+    """Inputs and targets, each (rows, channels, *grid)."""
+    shapes = planned.shapes
+    with _running(maker) as code:
+        rows = [_row(maker, code, planned.options, shapes[0][1], stream) for stream in streams]
+        sources = needed_sources(maker, code).items()
+    if any(planned.syntax.get(name, each.syntax) != each.syntax for name, each in sources):
+        raise InputError(f"the suite {maker.name} changed after the command began; run it again")
+    for row in rows:
+        if (found := [each.shape for each in row]) != list(shapes):
+            raise InputError(
+                f"the suite {maker.name} gave rows of shapes {list(shapes)} and {found}"
+            )
+    return tuple(map(np.stack, zip(*rows, strict=True)))
+
+
+def _row(
+    maker: Operator, code: Code, options: Mapping[str, Any], points: int, stream: Stream
+) -> list[np.ndarray]:
+    """Its input and its target, each (channels, *grid)."""
+    seed = stream.randint(2**32, size=4, dtype=np.uint32)
+    # Or every worker would repeat the rows of a function that draws from a global generator.
+    seed_generators(int(seed[0]))
+    pair = code.build(
+        np.random.default_rng(seed), points, **arguments_for(code.parameters, options)
+    )
+    if not isinstance(pair, tuple | list) or len(pair) != 2 or any(map(np.iscomplexobj, pair)):
+        raise InputError(f"the suite {maker.name} should return two real arrays: input and output")
+    with np.errstate(over="ignore"):
+        fields = [np.array(each, np.float32) for each in pair]
+    fields = [each[None] if each.shape[:1] == (points,) else each for each in fields]
+    grids = {each.shape[1:] for each in fields}
+    if len(grids) > 1 or fields[0].shape[1:2] != (points,) or fields[0].ndim > 4:
+        raise InputError(
+            f"the suite {maker.name} returned shapes {np.shape(pair[0])} and "
+            f"{np.shape(pair[1])}; each should be (*grid) or (channels, *grid), on one grid whose "
+            f"first axis has {points} points"
+        )
+    if not (all(np.isfinite(each).all() for each in fields) and fields[1].any()):
+        raise InputError(
+            f"the suite {maker.name} gave a row that is not finite, or a target of zero"
+        )
+    return fields
