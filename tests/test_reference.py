@@ -17,7 +17,8 @@ FOLDERS = ["burgers", "kdv", "burgers-sweep", "kdv-sweep"]
 
 
 def tables_in(folder):
-    paths = [folder / "results.csv", folder / "references.bib", *folder.glob("table*")]
+    paths = [folder / name for name in ("results.csv", "references.bib", "setup.tex")]
+    paths += folder.glob("tab*")
     return {path.name: path.read_text(encoding="utf-8") for path in paths}
 
 

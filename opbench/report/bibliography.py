@@ -1,6 +1,7 @@
 """references.bib: the operators and the data that were used."""
 
 import re
+from collections.abc import Collection
 
 from ..papers.mcno.paper import CITATION
 from ..papers.mcno.published import PAPER
@@ -11,9 +12,10 @@ from .results import Results
 _OPENING = re.compile(r"@\w+\s*\{\s*([^,\s{}]+)\s*,")
 
 
-def bibliography(results: Results, quotes_paper: bool) -> str:
-    citations = [row.operator.citation for row in results.rows if row.operator.citation]
-    citations += results.protocol.data.citations
+def bibliography(parts: Collection[Results], quotes_paper: bool) -> str:
+    operators = (row.operator for results in parts for row in results.rows)
+    citations = [operator.citation for operator in operators if operator.citation]
+    citations += [citation for results in parts for citation in results.protocol.data.citations]
     if quotes_paper and not any(PAPER["arxiv"] in citation for citation in citations):
         citations.append(CITATION)
     entries: dict[str, str] = {}

@@ -6,17 +6,45 @@ from typing import Any
 import pandas as pd
 
 from ..store.records import Record
+from .comparison import Comparison, series_value
 from .naming import swept_option
 from .results import Results
 
-_REALS = ("test_rel_l2", "test_rel_h1", "test_max_error", "epoch_seconds", "inference_seconds")
-_COUNTS = ("parameters", "peak_memory_bytes", "epochs_timed")
+_REALS = (
+    "test_rel_l2",
+    "test_rel_h1",
+    "test_max_error",
+    "epoch_seconds",
+    "inference_seconds",
+    "clip",
+)
+_COUNTS = ("parameters", "peak_memory_bytes", "epochs_timed", "tuning_trials", "matched_parameters")
 
 
 def results_frame(results: Results) -> pd.DataFrame:
-    frame = pd.DataFrame([_line(record) for record in results.records])
+    return _frame(_lines(results))
+
+
+def comparison_frame(comparison: Comparison) -> pd.DataFrame:
+    lines = []
+    for name, results in comparison.recorded.items():
+        if comparison.series:
+            swept = {"swept_option": comparison.series, "swept_value": series_value(name)}
+            lines += [line | swept for line in _lines(results)]
+        else:
+            lines += [{"problem": name} | line for line in _lines(results)]
+    return _frame(lines)
+
+
+def _frame(lines: list[dict[str, Any]]) -> pd.DataFrame:
     # Named, since a column with gaps or of nothing but gaps would be given another type.
-    return frame.astype(dict.fromkeys(_REALS, "float64") | dict.fromkeys(_COUNTS, "Int64"))
+    types = dict.fromkeys(_REALS, "float64") | dict.fromkeys(_COUNTS, "Int64")
+    return pd.DataFrame(lines).astype(types)
+
+
+def _lines(results: Results) -> list[dict[str, Any]]:
+    rows = results.rows + results.hidden
+    return [_line(record, row.operator.label) for row in rows for record in row.runs]
 
 
 def csv_text(frame: pd.DataFrame) -> str:
@@ -36,7 +64,7 @@ def _defused(value: Any) -> Any:
     return f"'{text}" if formula else text
 
 
-def _line(record: Record) -> dict[str, Any]:
+def _line(record: Record, label: str) -> dict[str, Any]:
     protocol, operator, scores = record.protocol, record.operator, record.scores
     timing = record.timing.model_dump() if record.timing else {}
     option, value = swept_option(operator) or (None, None)
@@ -65,7 +93,7 @@ def _line(record: Record) -> dict[str, Any]:
         "includes_warm_up": timing.get("includes_warm_up"),
         "fast_form": timing.get("fast_form"),
         "fallback": timing.get("fallback"),
-        "label": operator.label,
+        "label": label,
         "source": operator.source,
         "options": json.dumps(operator.options, sort_keys=True, ensure_ascii=False),
         "swept_from": operator.swept_from,
@@ -79,4 +107,7 @@ def _line(record: Record) -> dict[str, Any]:
         "channel_rel_l2": json.dumps(scores.channel_rel_l2)
         if scores and scores.channel_rel_l2
         else None,
+        **operator.recipe.model_dump(),
+        "tuning_trials": operator.tuning.trials if operator.tuning else None,
+        "matched_parameters": operator.matched_parameters,
     }

@@ -1,8 +1,7 @@
-"""A folder's records, checked against each other and arranged in rows and cells."""
+"""One protocol's records, arranged in rows and cells."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -11,13 +10,15 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from ..errors import InputError
-from ..store.migrations import users_files
 from ..store.protocol import Protocol, differences
-from ..store.records import Metric, OperatorInfo, Record, Scores, Timing, read_records
+from ..store.records import Metric, OperatorInfo, Record, Scores, Timing
 from ..store.storage import digest
-from .naming import base_label, distinct_labels, options_text, row_order, swept_option
+from .anchors import Anchor, anchor_of, place_of
+from .choosing import Heading, headings_of
+from .merging import Source, checked, read_source
+from .naming import base_label, options_text, swept_option
 from .render.characters import printable
+from .view import AS_RECORDED, View
 
 # A device and an engine. Times are comparable when these are equal.
 Clock = tuple[str, str]
@@ -78,10 +79,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Row:
-    operator: OperatorInfo
-    # Unlike the operator's own label, unique in the folder.
-    label: str
+class Row(Heading):
     cells: dict[int, Cell]
 
     def at(self, resolution: int) -> Cell:
@@ -90,6 +88,12 @@ class Row:
     @property
     def records(self) -> list[Record]:
         return [record for cell in self.cells.values() for record in cell.records]
+
+    @property
+    def runs(self) -> list[Record]:
+        """Also those left out of a mean."""
+        cells = (cell.records + cell.left_out for cell in self.cells.values())
+        return [record for cell in cells for record in sorted(cell, key=lambda each: each.seed)]
 
 
 @dataclass(frozen=True)
@@ -116,8 +120,14 @@ class Sweep:
 @dataclass(frozen=True)
 class Results:
     protocol: Protocol
+    # Those that the view shows, and the others, which only results.csv holds.
     rows: list[Row]
+    hidden: list[Row]
     problems: list[str]
+    view: View
+    anchor: Anchor
+    # The clock of most of the report's times per epoch. Times from any other are marked.
+    clock: Clock | None
 
     @property
     def title(self) -> str:
@@ -127,13 +137,7 @@ class Results:
 
     @cached_property
     def records(self) -> list[Record]:
-        """All that the folder shows, also those left out of a mean."""
-        cells = (cell for row in self.rows for cell in row.cells.values())
-        return [
-            record
-            for cell in cells
-            for record in sorted(cell.records + cell.left_out, key=lambda each: each.seed)
-        ]
+        return [record for row in self.rows for record in row.runs]
 
     def up_to_date(self) -> "Results":
         """Without the cells that are out of date, which a figure has no way to mark."""
@@ -147,19 +151,18 @@ class Results:
         return replace(self, rows=[row for row in rows if row.cells])
 
     @cached_property
+    def budgets(self) -> list[int]:
+        """The numbers of trials that rows were tuned with."""
+        tunings = (record.operator.tuning for row in self.rows for record in row.records)
+        return sorted({tuning.trials for tuning in tunings if tuning})
+
+    @cached_property
     def resolutions(self) -> list[int]:
         return sorted({record.resolution for record in self.records})
 
     @cached_property
     def seeds(self) -> list[int]:
         return sorted({record.seed for record in self.records})
-
-    @cached_property
-    def clock(self) -> Clock | None:
-        """The clock of most times per epoch. Times from any other are marked."""
-        timings = _timings(self.records)
-        trained = [timing for timing in timings if timing.epoch_seconds is not None]
-        return _commonest(map(_clock_of, trained or timings))
 
     @cached_property
     def sweeps(self) -> list[Sweep]:
@@ -181,97 +184,86 @@ class Results:
 def _fixed(row: Row) -> dict[str, Any]:
     operator = row.operator
     settings = {"source": operator.source, **operator.recipe.model_dump(), **operator.options}
-    return {name: value for name, value in settings.items() if name not in operator.swept}
+    return {name: value for name, value in settings.items() if name not in varied(operator)}
 
 
-def load_results(directory: Path) -> Results:
-    if not directory.is_dir():
-        raise InputError(f"{directory} is not a folder")
-    records, problems = read_records(directory / "records")
-    for path in [path for path, record in records.items() if not _is_whole(record)]:
-        del records[path]
-        problems.append(f"{path.name} is damaged (its scores do not agree in size)")
-    if not records:
-        damage = f" that can be read: {problems[0]}" if problems else ""
-        raise InputError(f"{directory / 'records'} holds no records{damage}")
-    latest = max(record.training_version for record in records.values())
-    for path, record in records.items():
-        if record.training_version < latest and not record.outdated:
-            records[path] = record.replaced(outdated="opbench's training changed")
-    _refuse_mixtures(records)
+def varied(operator: OperatorInfo) -> set[str]:
+    """The settings that a sweep or a search chose."""
+    return {*operator.swept, *(operator.tuning.winner if operator.tuning else ())}
 
-    by_name: dict[str, dict[int, list[Record]]] = defaultdict(lambda: defaultdict(list))
-    operators: dict[str, OperatorInfo] = {}
-    ordered = sorted(records.values(), key=lambda r: (r.resolution, r.seed, r.operator.name))
-    for record in ordered:
-        by_name[record.operator.name][record.resolution].append(record)
-    for record in sorted(ordered, key=lambda record: bool(record.outdated)):
-        operators.setdefault(record.operator.name, record.operator)
-    in_order = sorted(operators.values(), key=row_order)
-    rows = [
-        Row(operator, label, {s: Cell.of(runs) for s, runs in by_name[operator.name].items()})
-        for operator, label in zip(in_order, distinct_labels(in_order), strict=True)
+
+def own_recipe(record: Record) -> dict[str, Any]:
+    """The fields in which a row's recipe is not the shared one."""
+    shared = record.protocol.recipe
+    return {name: value for name, value in record.operator.recipe if value != getattr(shared, name)}
+
+
+def load_results(directory: Path, view: View = AS_RECORDED) -> Results:
+    return arrange([read_source(directory)], view, [place_of(directory)])[1][0]
+
+
+def arrange(
+    sources: Sequence[Source], view: View, places: Sequence[tuple[str, ...]]
+) -> tuple[list[Heading], list[Results]]:
+    """The results of each source, with the headings and the clock that they share."""
+    sources = checked(sources)
+    ordered = [
+        sorted(source.records.values(), key=lambda r: (r.resolution, r.seed, r.operator.name))
+        for source in sources
     ]
-    # Cuts and notes are no part of a protocol's identity, and the tables must not lose any.
-    notes = tuple(dict.fromkeys(note for record in ordered for note in record.protocol.data.notes))
-    data = ordered[0].protocol.data.model_copy(update={"notes": notes})
-    cuts = tuple(dict.fromkeys(cut for record in ordered for cut in record.protocol.cuts))
-    return Results(
-        ordered[0].protocol.model_copy(update={"cuts": cuts, "data": data}), rows, problems
-    )
-
-
-def _is_whole(record: Record) -> bool:
-    """What the record's types leave open, and one bad record must not stop the rest."""
-    if not (scores := record.scores):
-        return True
-    return len(scores.rel_l2) == len(scores.rel_h1) == len(scores.max_error) > 0 and all(
-        len(values) == math.prod(example.shape) and min(example.shape, default=0) > 0
-        for example in (scores.median, scores.worst)
-        for values in (example.input, example.truth, example.prediction)
-    )
-
-
-def _shared_by_a_row(record: Record) -> dict[str, dict[str, Any]]:
-    """Records need agree only where both have an entry: options and imports may be added."""
-    operator, fingerprint = record.operator, record.fingerprint
-    sources = fingerprint.sources if fingerprint else {}
-    return {
-        "options": operator.options,
-        "recipe": operator.recipe.model_dump(),
-        "version": {"": operator.version},
-        "code": {name: each.syntax for name, each in sources.items()} or users_files(operator.code),
-    }
-
-
-def _refuse_mixtures(records: dict[Path, Record]) -> None:
-    first_path = next(iter(records))
-    identity = records[first_path].protocol.identity()
-    cells: dict[tuple[str, int, int], Path] = {}
-    rows: dict[str, Path] = {}
-    for path, record in records.items():
-        name = record.operator.name
-        other_identity = record.protocol.identity()
-        if differing := differences(identity, other_identity):
-            raise InputError(
-                f"{first_path} and {path.name} follow different protocols "
-                f"(they differ in {', '.join(differing)}): keep each protocol in its own folder"
+    records = [record for each in ordered for record in each]
+    headings = headings_of(_operators(records).values(), view)
+    shown = {heading.operator.name for heading in headings if heading.shown}
+    timings = _timings(record for record in records if record.operator.name in shown)
+    trained = [timing for timing in timings if timing.epoch_seconds is not None]
+    clock = _commonest(map(_clock_of, trained or timings))
+    results = []
+    for source, held, place in zip(sources, ordered, places, strict=True):
+        rows, protocol = _rows(held, headings), _protocol(held)
+        results.append(
+            Results(
+                protocol,
+                [row for row in rows if row.shown],
+                [row for row in rows if not row.shown],
+                source.problems,
+                view,
+                anchor_of(protocol, [row.operator for row in rows], place),
+                clock,
             )
-        if (other := cells.setdefault((name, record.resolution, record.seed), path)) != path:
-            raise InputError(
-                f"{other} and {path.name} both hold {name!r} at resolution {record.resolution}, "
-                f"seed {record.seed}: remove one"
-            )
-        if record.outdated or not record.finished:
-            continue
-        other = rows.setdefault(name, path)
-        theirs = _shared_by_a_row(records[other])
-        for part, values in _shared_by_a_row(record).items():
-            if any(theirs[part].get(key, value) != value for key, value in values.items()):
-                raise InputError(
-                    f"{other} and {path.name} are both runs of {name!r} but differ in their "
-                    f"{part}, so they cannot share a row: train the older again, or remove it"
-                )
+        )
+    return headings, results
+
+
+def _operators(records: list[Record]) -> dict[str, OperatorInfo]:
+    """Each row as its first record has it, of those that are up to date and finished."""
+    operators: dict[str, OperatorInfo] = {}
+    for record in sorted(records, key=lambda record: (bool(record.outdated), not record.finished)):
+        operators.setdefault(record.operator.name, record.operator)
+    return operators
+
+
+def _rows(records: list[Record], headings: list[Heading]) -> list[Row]:
+    runs: dict[str, dict[int, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    for record in records:
+        runs[record.operator.name][record.resolution].append(record)
+    operators = _operators(records)
+    rows = []
+    for heading in headings:
+        if own := operators.get(heading.operator.name):
+            # Another problem's options and tuning are not this one's.
+            operator = own.model_copy(update={"label": heading.operator.label})
+            cells = {s: Cell.of(seeds) for s, seeds in runs[own.name].items()}
+            rows.append(Row(**vars(replace(heading, operator=operator)), cells=cells))
+    return rows
+
+
+def _protocol(records: list[Record]) -> Protocol:
+    """Cuts and notes are no part of a protocol's identity, and the tables must not lose any."""
+    protocols = [record.protocol for record in records]
+    notes = tuple(dict.fromkeys(note for each in protocols for note in each.data.notes))
+    cuts = tuple(dict.fromkeys(cut for each in protocols for cut in each.cuts))
+    data = protocols[0].data.model_copy(update={"notes": notes})
+    return protocols[0].model_copy(update={"cuts": cuts, "data": data})
 
 
 def _timings(records: Iterable[Record]) -> list[Timing]:

@@ -33,3 +33,6 @@ class View(Frozen):
     # Of the main table. Empty for time and error.
     columns: tuple[Literal["error", "time", "parameters"], ...] = ()
     quoted: tuple[Quoted, ...] = ()
+
+
+AS_RECORDED = View()

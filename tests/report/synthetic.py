@@ -1,10 +1,21 @@
 """Made-up records for the report's tests."""
 
+import re
+
 import numpy as np
 
 from opbench.store.protocol import DataInfo, Protocol
-from opbench.store.records import Example, OperatorInfo, Record, Scores, Timing, write_record
+from opbench.store.records import (
+    Example,
+    OperatorInfo,
+    Record,
+    Scores,
+    Timing,
+    Tuning,
+    write_record,
+)
 from opbench.store.storage import digest
+from opbench.training.recipe import Recipe
 
 BURGERS = (256, 512, 1024, 2048, 4096, 8192)
 AWKWARD = (
@@ -113,6 +124,87 @@ def save(directory, records):
     for number, item in enumerate(records):
         write_record(directory / "records" / f"{number:04}.json", item)
     return directory
+
+
+def cells(path):
+    """A Markdown table's body, by the rows' names."""
+    lines = [line for line in path.read_text("utf-8").splitlines() if line.startswith("|")]
+    rows = [[cell.strip() for cell in re.split(r"(?<!\\)\|", line)[1:-1]] for line in lines[2:]]
+    return {row[0]: row[1:] for row in rows}
+
+
+def contents(directory):
+    paths = [
+        path for path in directory.rglob("*") if path.is_file() and path.parent.name != "records"
+    ]
+    return {path.relative_to(directory).as_posix(): path.read_bytes() for path in paths}
+
+
+def caption_in(path):
+    return re.search(r"\\caption\{(.*)\}", path.read_text("ascii"))[1]
+
+
+def tuned(name, trials=20, operator=None, **fields):
+    rate = 0.0031622776
+    tuning = Tuning(
+        trials=trials,
+        pruned=6,
+        failed=1,
+        choices={"width": [32, 64, 128]},
+        ranges={"learning_rate": (1e-4, 1e-2)},
+        winner={"width": 128, "learning_rate": rate},
+        error=0.0123,
+        default_error=0.0456,
+        resolution=256,
+        validation_rows=200,
+    )
+    own = {"tuning": tuning, "recipe": Recipe(learning_rate=rate), "options": {"width": 128}}
+    departures = (f"Learning rate {rate:g}.",)
+    return record(name, operator=own | (operator or {}), departures=departures, **fields)
+
+
+def marked_study():
+    """Every mark that a table can have."""
+    sized = {"matched_parameters": 1_600_000}
+    slow = {"operator": {"recipe": Recipe(epochs=900)}, "departures": ("900 epochs.",)}
+    return [
+        *(tuned("fno", seed=n, error=0.010 + n / 500, operator=sized) for n in (0, 1)),
+        *(tuned("mcno", 10, seed=n, error=0.011 + n / 500, start="same") for n in (0, 1)),
+        record("wno", error=0.02, timing=timing(device="H100"), parameters=10, **slow),
+        record("gno", error=0.001, outdated="net.py changed"),
+        record("lno", error=None, status="failed", reason="out of memory"),
+        record("linear", error=0.3, timing=timing(None), train_curve=[], test_curve={}),
+    ]
+
+
+def problems(directory):
+    """A study's folders, by their problems' names. The last has not been run."""
+    burgers = [each for each in paper_study() if each.resolution <= 512]
+    kdv = protocol(suite="kdv", title="KdV", cuts=("20 epochs instead of 500",))
+    studies = {
+        "burgers": [each for each in burgers if each.operator.name in ("fno", "mcno", "linear")],
+        "darcy": darcy_study(),
+        "kdv": [tuned(name, protocol=kdv, error=len(name) / 50) for name in ("fno", "mcno")],
+        "flow": [],
+    }
+    return {name: save(directory / name, records) for name, records in studies.items()}
+
+
+def sizes(directory):
+    """A sweep over the size of the training set, by its values."""
+    folders = {}
+    for size in (1000, 100, 300):
+        cuts = (f"{size} training rows instead of 1000",) * (size != 1000)
+        shared = protocol(train_size=size, cuts=cuts)
+        records = [
+            record(
+                n, 256, seed, e * (1 + seed / 4) / size, protocol=shared, timing=timing(size / e)
+            )
+            for n, e in (("fno", 2), ("mine", 5))
+            for seed in (0, 1)
+        ]
+        folders[str(size)] = save(directory / str(size), records)
+    return folders
 
 
 def paper_study(seeds=(0, 1, 2)):

@@ -11,14 +11,18 @@ from synthetic import (
     awkward_study,
     crowded_study,
     darcy_study,
+    marked_study,
     paper_study,
+    problems,
     record,
     save,
+    sizes,
     swept,
+    tuned,
 )
 
 from opbench.papers.mcno.convergence import measure
-from opbench.report import write_report, write_tables
+from opbench.report import Quoted, View, write_report, write_tables
 from opbench.report.render.characters import printable
 
 pytestmark = pytest.mark.external
@@ -28,6 +32,7 @@ STUDIES = {
     "awkward": awkward_study,
     "crowded": crowded_study,
     "darcy": darcy_study,
+    "marked": marked_study,
     "sweep": lambda: [swept(n, seed=seed, error=1 / n) for n in (25, 50, 200) for seed in (0, 1)],
     "failed": lambda: [record(error=None, status="failed", reason="/a/long/path" * 40)],
 }
@@ -69,11 +74,51 @@ def test_the_preview_compiles_with_nothing_overfull(tmp_path, study):
     compile_cleanly(tmp_path, "preview")
 
 
-@pytest.mark.parametrize("size", ["10pt", "12pt"])
-@pytest.mark.parametrize("study", ["paper", "awkward"])
-def test_tables_need_only_booktabs(tmp_path, study, size):
+def pasted(directory):
+    return [*sorted(directory.glob("table*.tex")), directory / "setup.tex"]
+
+
+@pytest.mark.parametrize("options", ["10pt", "12pt", "twocolumn"])
+@pytest.mark.parametrize("study", ["paper", "awkward", "marked", "darcy"])
+def test_tables_and_setup_need_only_booktabs(tmp_path, study, options):
     write_tables(save(tmp_path, STUDIES[study]()))
-    compile_with_booktabs(tmp_path, sorted(tmp_path.glob("table*.tex")), size)
+    compile_with_booktabs(tmp_path, pasted(tmp_path), options)
+
+
+def test_the_bare_tabular_compiles(tmp_path):
+    write_tables(save(tmp_path, marked_study()))
+    (tmp_path / "mine.tex").write_text(r"\begin{table}\centering\input{tabular}\end{table}")
+    compile_with_booktabs(tmp_path, [tmp_path / "mine.tex"])
+
+
+@pytest.mark.parametrize("kind", ["overview", "awkward", "series"])
+def test_reports_of_several_protocols_compile(tmp_path, kind):
+    out, folders = tmp_path / "out", (sizes if kind == "series" else problems)(tmp_path)
+    quoted = [Quoted(label="LSM", cite="wu_2023:lsm", errors={"flow": 0.15})]
+    if kind == "awkward":
+        folders = dict.fromkeys(AWKWARD, folders["kdv"])
+        folders["W" * 60] = save(tmp_path / "long", [tuned(name) for name in AWKWARD])
+        quoted = [Quoted(label=text, cite=text, errors={text: 1e-9}) for text in AWKWARD]
+    view = View(quoted=quoted, latex={"fno": r"[Ours] ($\gamma = 1$)"})
+    write_report(folders, out=out, view=view, series="train_size" if kind == "series" else None)
+    compile_cleanly(out, "preview")
+    compile_with_booktabs(out, pasted(out), "twocolumn")
+
+
+@pytest.mark.parametrize("options", ["10pt", "twocolumn"])
+@pytest.mark.parametrize("columns", [("error",), ("error", "time")])
+def test_every_mark_at_once_takes_three_lines(tmp_path, columns, options):
+    folders = {"a": save(tmp_path / "a", marked_study())}
+    folders["b"] = save(tmp_path / "b", [tuned("fno", operator={"source": "other.py:fno"})])
+    view = View(columns=columns, quoted=[Quoted(label="LSM", errors={"a": 0.1})])
+    write_tables(folders, out=tmp_path, view=view)
+    source = (tmp_path / "table.tex").read_text()
+    key = source.splitlines()[-2]
+    assert key.count("superscript") == 8 + len(columns)
+    counted = key.replace(r"\par}", r"\par\typeout{lines: \the\prevgraf}}")
+    (tmp_path / "table.tex").write_text(source.replace(key, counted))
+    compile_with_booktabs(tmp_path, [tmp_path / "table.tex"], options)
+    assert re.search("lines: [23]$", (tmp_path / "paper.log").read_text(), re.MULTILINE)
 
 
 def test_every_layout_fits_and_every_known_character_sets(tmp_path):
@@ -91,15 +136,16 @@ def test_every_layout_fits_and_every_known_character_sets(tmp_path):
             ]
             folder = tmp_path / f"{count}-{length}"
             write_tables(save(folder, records))
-            text = (folder / "table.tex").read_text().replace("tab:", f"tab:{folder.name}")
-            sources.append(folder.with_suffix(".tex"))
-            sources[-1].write_text(text)
+            for name in ("table", "setup"):
+                sources.append(tmp_path / f"{folder.name}-{name}.tex")
+                shutil.copy(folder / f"{name}.tex", sources[-1])
     compile_with_booktabs(tmp_path, sources)
+    compile_with_booktabs(tmp_path, sources, "twocolumn")
 
 
 def test_the_convergence_tables_compile(tmp_path):
     measure(tmp_path)
-    compile_with_booktabs(tmp_path, [tmp_path / "convergence.tex"])
+    compile_with_booktabs(tmp_path, [tmp_path / "convergence.tex"], "twocolumn")
 
 
 def test_the_page_in_chromium(tmp_path):

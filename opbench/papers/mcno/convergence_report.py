@@ -88,9 +88,12 @@ def _table(label: str, caption: str, size: str, group: list[Series], remarks: li
         title=label,
         label=label,
         caption=caption,
+        brief=caption,
         columns=[Column(size)]
         + [Column(title, f"d={s.dimension}") for s in group for title in ("Measured", "Bound")],
         rows=[[Entry(text) for text in row] for row in rows],
+        # There is no setup.tex to hold these.
+        key=remarks,
         remarks=remarks,
         rules=frozenset({len(rows) - 1}),
     )
@@ -104,18 +107,15 @@ def _figure(bias: list[Series], sampling: list[Series]) -> Picture:
         )
         for style, upper, lower in zip(_STYLES, bias, sampling, strict=True)
     ]
-    key.append((Style("#444444", "", "--").handle(), "Bounds"))
+    key.append((Style("#444444", "", "--").handle(), "Bounds (5) and (7)"))
     figure, all_axes = plots(2, key, height=1.6)
-    titles = (
-        ("Grid bias and bound (5)", "Grid points"),
-        ("Monte Carlo error and bound (7)", "Samples N"),
-    )
-    for axes, group, (title, across) in zip(all_axes, (bias, sampling), titles, strict=True):
+    titles = (("Grid points", "Grid bias"), ("Samples N", "Monte Carlo error"))
+    for axes, group, (across, up) in zip(all_axes, (bias, sampling), titles, strict=True):
         for series, style in zip(group, _STYLES, strict=True):
             axes.plot(series.sizes, series.errors, **style.line())
             colour = style.colour if group is bias else "#444444"
             axes.plot(series.sizes, series.bounds, color=colour, linestyle="--")
         log_axis(axes, "y", (value for s in group for value in s.errors + s.bounds))
         log_axis(axes, "x", (size for series in group for size in series.sizes))
-        axes.set(title=title, xlabel=across, ylabel="Largest error")
+        axes.set(xlabel=across, ylabel=up)
     return picture("convergence", "", figure)

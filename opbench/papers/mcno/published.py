@@ -1,20 +1,23 @@
 """The paper's own figures, set beside the measured ones when the protocol is the paper's."""
 
 import json
+from dataclasses import replace
 from importlib.resources import files
 from statistics import fmean
 from typing import Any
 
 from ...report.naming import METRIC_TITLES, listed
 from ...report.results import Results, Row
+from ...report.tables.briefs import brief_caption, error_clause
 from ...report.tables.captions import (
     clock_sentence,
     error_sentence,
-    latex_label,
     protocol_sentences,
     remarks,
 )
 from ...report.tables.entries import error_entry, time_entry
+from ...report.tables.fairness import row_flags
+from ...report.tables.marks import key_of
 from ...report.tables.numerals import significant
 from ...report.tables.table import DASH, Column, Entry, Table
 from ...training.recipe import Recipe
@@ -32,31 +35,44 @@ def published_table(results: Results) -> Table | None:
         row
         for row in results.rows
         if row.operator.source in figures
-        and not row.operator.changed_options
+        and not (row.operator.changed_options or row.operator.tuning)
         and any(str(s) in figures[row.operator.source]["errors"] for s in row.cells)
     ]
     if not rows:
         return None
     timed_at, scored_at = (list(figures["mcno"][part]) for part in ("epoch_seconds", "errors"))
+    lines = [
+        line
+        for row in rows
+        for line in _lines(row, results, figures[row.operator.source], timed_at)
+    ]
+    source = f"Table {suite['table']} of the MCNO paper (arXiv {PAPER['arxiv']})"
     return Table(
         title="Published beside measured",
-        label=latex_label(results, "published"),
+        label=results.anchor.label("published"),
         caption=f"{results.title}: measured here, beside figures quoted from Table "
         f"{suite['table']} of “{PAPER['title']}” (arXiv {PAPER['arxiv']}). Figures in square "
         "brackets are quoted, not measured; a ratio is measured over quoted. "
         f"{error_sentence(results, 'rel_l2')} {protocol_sentences(results)} "
         f"{clock_sentence(results)}",
+        brief=brief_caption(
+            f"{error_clause([results], 'rel_l2', f'on {results.protocol.data.title}')}, beside "
+            f"the figures of {source}",
+            {"": results},
+        ),
         columns=[
             Column("Model"),
             *(Column(f"s={s}", "Time per epoch") for s in timed_at),
             *(Column(f"s={s}", METRIC_TITLES["rel_l2"]) for s in scored_at),
         ],
-        rows=[
-            line
-            for row in rows
-            for line in _lines(row, results, figures[row.operator.source], timed_at)
+        rows=lines,
+        key=[
+            f"Brackets: quoted, with times from a {PAPER['device']}.",
+            "Ratio: measured over quoted.",
+            *key_of(lines),
         ],
-        remarks=_caveats(results, rows) + remarks(results, rows),
+        explanations=_caveats(results, rows),
+        remarks=remarks(results, rows),
         rules=frozenset(range(3, 3 * len(rows), 3)),
     )
 
@@ -78,28 +94,25 @@ def _lines(
     row: Row, results: Results, figures: dict[str, dict[str, str]], timed_at: list[str]
 ) -> list[list[Entry]]:
     """One operator's measured figures, the quoted ones, and their ratios."""
-    columns = [(Entry(f"{row.label} measured"), Entry(f"{row.label} quoted"), Entry("ratio"))]
+    measured, quoted = (
+        Entry(f"{row.label} {word}", latex=row.latex and f"{row.latex} {word}")
+        for word in ("measured", "quoted")
+    )
+    columns = [(replace(measured, flags=row_flags(row, results)), quoted, Entry("ratio"))]
     for resolution in timed_at:
+        seconds = _quoted(figures["epoch_seconds"].get(resolution), " s")
+        # A ratio of times would compare two machines.
+        columns.append((time_entry(row.at(int(resolution)), results), seconds, Entry("")))
+    for resolution, error in figures["errors"].items():
         cell = row.at(int(resolution))
-        times = cell.times("epoch_seconds", results.clock)
-        quoted = figures["epoch_seconds"].get(resolution)
-        columns.append(
-            _compare(time_entry(cell, results), times.median if times else None, quoted, " s")
-        )
-    for resolution, quoted in figures["errors"].items():
-        cell = row.at(int(resolution))
-        mean = fmean(cell.errors("rel_l2")) if cell.scores else None
-        columns.append(_compare(error_entry(cell, results, "rel_l2"), mean, quoted))
+        errors = cell.errors("rel_l2")
+        ratio = f"{significant(fmean(errors) / float(error), 2)}×" if errors else DASH
+        columns.append((error_entry(cell, results, "rel_l2"), _quoted(error), Entry(ratio)))
     return [list(line) for line in zip(*columns, strict=True)]
 
 
-def _compare(
-    entry: Entry, measured: float | None, quoted: str | None, unit: str = ""
-) -> tuple[Entry, Entry, Entry]:
-    if quoted is None:
-        return entry, Entry(DASH), Entry(DASH)
-    ratio = DASH if measured is None else f"{significant(measured / float(quoted), 2)}×"
-    return entry, Entry(f"[{quoted}{unit}]", quoted=True), Entry(ratio)
+def _quoted(figure: str | None, unit: str = "") -> Entry:
+    return Entry(f"[{figure}{unit}]", quoted=True) if figure else Entry(DASH)
 
 
 def _caveats(results: Results, rows: list[Row]) -> list[str]:
@@ -109,8 +122,8 @@ def _caveats(results: Results, rows: list[Row]) -> list[str]:
         if data.generated
         else f"The data was not generated but read from a file ({data.title}), which opbench "
         "cannot confirm to be the paper's.",
-        f"The quoted times are from a {PAPER['device']}, so their ratios compare hardware as "
-        "much as code.",
+        f"The quoted times are from a {PAPER['device']}, so they cannot be compared with "
+        "those measured here.",
     ]
     if labels := [row.label for row in rows if row.operator.source in PAPER["second_hand"]]:
         caveats.append(f"{listed(labels)}: The paper itself quotes these errors from earlier work.")

@@ -15,15 +15,16 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
+from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
 from ..render.characters import code_point, printable
 from ..render.widths import EMS
-from ..tables.numerals import scientific
+from ..tables.numerals import scientific, significant
 
 # In inches. Margins are fixed, since a layout engine would draw every figure twice more.
 WIDTH = 3.4
-_LEFT, _RIGHT, _ABOVE, _BELOW = 0.62, 0.14, 0.24, 0.4
+_LEFT, _RIGHT, _ABOVE, _BELOW = 0.62, 0.14, 0.08, 0.4
 _DPI = 250
 
 _SETTINGS = {
@@ -130,6 +131,20 @@ def place(figure: Figure, left: float, top: float, width: float, height: float) 
     return figure.add_axes(
         (left / across, 1 - (top + height) / down, width / across, height / down)
     )
+
+
+def colour_bar(figure: Figure, image: AxesImage, left: float, top: float, width: float) -> None:
+    """A level one, with its ends and its middle marked."""
+    low, high = image.get_clim()
+    axes = place(figure, left, top, width, 0.05)
+    figure.colorbar(image, cax=axes, orientation="horizontal")
+    ticks = [low, (low + high) / 2, high] if width > 1 else [low, high]
+    axes.set_xticks(ticks, [significant(tick, 2) for tick in ticks])
+    axes.tick_params(labelsize=5.5, length=1.5, pad=1)
+    # Inward, so that the figures of neighbouring bars do not meet.
+    labels = axes.get_xticklabels()
+    labels[0].set_horizontalalignment("left")
+    labels[-1].set_horizontalalignment("right")
 
 
 def log_axis(axes: Axes, which: Literal["x", "y"], values: Iterable[float]) -> None:

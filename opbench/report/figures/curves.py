@@ -24,7 +24,7 @@ def resolution_figure(scene: Scene) -> Picture | None:
     log_axis(axes, "x", results.resolutions)
     ticks = results.resolutions[:: math.ceil(len(results.resolutions) / 7)]
     axes.set_xticks(ticks, map(str, ticks))
-    axes.set(title=scene.title(), xlabel="Resolution s", ylabel=scene.error_title())
+    axes.set(xlabel="Resolution s", ylabel=scene.error_title())
     subject = (
         "error against resolution, with a model trained at each. Bands span the seeds; a point "
         "is left out unless all its seeds finished."
@@ -60,7 +60,6 @@ def learning_figure(scene: Scene) -> Picture | None:
         log_axis(axes, "y", (value for curve in curves for value in curve.values()))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         axes.set(xlabel="Epoch", ylabel=title, xlim=(0, 1.03 * last + 0.1))
-    all_axes[0].set_title(scene.title(scene.resolution))
     subject = f"learning curves at s={scene.resolution}, a line for each seed."
     return picture("learning-curves", scene.caption(subject), figure)
 
@@ -85,7 +84,6 @@ def spectrum_figure(scene: Scene) -> Picture | None:
     log_axis(axes, "y", [*errors[errors > 1e-14], *spectra[0][spectra[0] > errors.max() / 1e3]])
     axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
     axes.set(
-        title=scene.title(scene.resolution),
         xlabel="Frequency" if len(scene.results.protocol.data.grid) == 1 else "Radial frequency",
         ylabel=f"Amplitude of the error ({scored_rows(scene.results)})",
     )

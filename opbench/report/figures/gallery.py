@@ -1,17 +1,22 @@
 """All of a folder's figures."""
 
 from ...store.records import Metric
+from ..comparison import Comparison
 from ..results import Results
 from .canvas import Picture, house_style
 from .curves import learning_figure, resolution_figure, spectrum_figure
 from .predictions import prediction_figures
+from .sample import sample_figure
 from .scene import Scene
-from .sweeps import sweep_figures
+from .sweeps import series_figures, sweep_figures
 from .tradeoffs import inference_figure, training_figure
 
 
-def draw_figures(results: Results, metric: Metric) -> list[Picture]:
+def draw_figures(results: Results | Comparison, metric: Metric) -> list[Picture]:
     """Those for which the records hold something to draw."""
+    if isinstance(results, Comparison):
+        with house_style():
+            return list(series_figures(results, metric)) if results.series else []
     current = results.up_to_date()
     if not current.rows:
         return []
@@ -24,6 +29,7 @@ def draw_figures(results: Results, metric: Metric) -> list[Picture]:
             inference_figure(scene),
             learning_figure(scene),
             spectrum_figure(scene),
+            sample_figure(scene),
             *prediction_figures(scene),
         ]
     return [picture for picture in pictures if picture]

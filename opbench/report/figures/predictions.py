@@ -1,4 +1,4 @@
-"""Figures of prediction against truth, on each operator's median and worst row."""
+"""Figures of prediction against truth, on each operator's own median and worst sample."""
 
 import math
 from collections.abc import Iterator
@@ -6,16 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 from ...store.records import Example, Scores
 from ..results import Row
 from ..tables.captions import scored_rows
-from ..tables.numerals import error_text, significant
-from .canvas import WIDTH, Picture, drawable, picture, place, tick_text
+from ..tables.numerals import error_text
+from .canvas import WIDTH, Picture, colour_bar, drawable, picture, place, tick_text
 from .scene import Scene
 from .styles import Style
 
-_TRUTH = Style("#BBBBBB", "").line(linewidth=2.5)
+TRUTH = Style("#BBBBBB", "").line(linewidth=2.5)
 _ERROR = Style("#000000", "").line(linewidth=0.4)
 
 
@@ -30,12 +31,12 @@ def prediction_figures(scene: Scene) -> Iterator[Picture]:
     draw, per_figure = (_curves, 6) if curves else (_images, 3)
     subject = (
         f"prediction against truth at s={scene.resolution}, on the {scored_rows(scene.results)} "
-        "rows of each operator's median and largest relative L² error (first channel, "
+        "samples of each operator's median and largest relative L² error (first channel, "
         f"{'middle of the first axis, ' * (dimensions == 3)}lowest seed). "
     ) + (
         "The difference is magnified by the factor shown."
         if curves
-        else "Truth and prediction share a colour scale; each difference has its own, as shown."
+        else "Truth and prediction share a colour scale; each difference has its own."
     )
     for number, start in enumerate(range(0, len(rows), per_figure), 1):
         name = "predictions" if number == 1 else f"predictions-{number}"
@@ -70,7 +71,7 @@ def _curves(scene: Scene, rows: list[Row]) -> Figure:
             axes.text(1, -0.04, note, fontsize=5.5, ha="right", va="top", transform=axes.transAxes)
     key = Style("#444444", "", "--")
     figure.legend(
-        [key.handle(**_TRUTH), key.handle(), key.handle(**_ERROR)],
+        [key.handle(**TRUTH), key.handle(), key.handle(**_ERROR)],
         ["Truth", "Prediction", "Difference, magnified"],
         loc="lower center",
         ncols=3,
@@ -84,7 +85,7 @@ def _draw_curves(axes: Axes, example: Example, colour: str) -> float:
     size, miss = np.abs(truth).max(), np.abs(prediction - truth).max()
     factor = 10.0 ** max(math.floor(math.log10(size / miss)), 0) if size and miss else 1.0
     axes.plot(factor * (prediction - truth), **_ERROR)
-    axes.plot(truth, **_TRUTH)
+    axes.plot(truth, **TRUTH)
     axes.plot(prediction, color=colour, linestyle="--")
     axes.set_xticks([])
     axes.locator_params(axis="y", nbins=3)
@@ -94,14 +95,23 @@ def _draw_curves(axes: Axes, example: Example, colour: str) -> float:
     return factor
 
 
+def draw_field(
+    axes: Axes, field: np.ndarray, name: str, colours: str, low: float | None, high: float | None
+) -> AxesImage:
+    axes.set_axis_off()
+    axes.set_title(name, fontsize=6, pad=2)
+    return axes.imshow(field, colours, vmin=low, vmax=high, interpolation="none")
+
+
 def _images(scene: Scene, rows: list[Row]) -> Figure:
     side, pitch = 0.72, 0.79
-    step = 2 * (side + 0.16) + 0.2
+    line_height = side + 0.36
+    step = 2 * line_height + 0.2
     figure = Figure(figsize=(WIDTH, step * len(rows) + 0.05))
     for number, row in enumerate(rows):
         _heading(figure, number * step + 0.05, row)
         for line, (example, title) in enumerate(_examples(row.at(scene.resolution).scores[0])):
-            top = number * step + 0.34 + line * (side + 0.16)
+            top = number * step + 0.34 + line * line_height
             given, truth, prediction = (
                 np.reshape(values, example.shape)
                 for values in (example.input, example.truth, example.prediction)
@@ -112,13 +122,14 @@ def _images(scene: Scene, rows: list[Row]) -> Figure:
                 "Input": (given, "gray", None, None),
                 "Truth": (truth, *shared),
                 "Prediction": (prediction, *shared),
-                f"Diff. ±{significant(miss, 2)}": (prediction - truth, "RdBu_r", -miss, miss),
+                "Difference": (prediction - truth, "RdBu_r", -miss, miss),
             }
             for column, (name, (field, colours, low, high)) in enumerate(panels.items()):
                 axes = place(figure, 0.26 + column * pitch, top, side, side)
-                axes.imshow(field, colours, vmin=low, vmax=high, interpolation="none")
-                axes.set_axis_off()
-                axes.set_title(name, fontsize=6, pad=2)
+                image = draw_field(axes, field, name, colours, low, high)
+                if name != "Prediction":
+                    width = side + pitch * (name == "Truth")
+                    colour_bar(figure, image, 0.26 + column * pitch, top + side + 0.03, width)
             figure.text(
                 0.13 / WIDTH,
                 1 - (top + side / 2) / figure.get_figheight(),

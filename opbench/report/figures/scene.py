@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from ...store.records import Metric
 from ..naming import METRIC_TITLES, listed
 from ..results import Results, Row
-from ..tables.captions import protocol_sentences, scored_rows
-from .canvas import drawable
+from ..tables.briefs import brief_caption, in_field_words
+from ..tables.captions import scored_rows
 from .styles import Style, row_styles
 
 
@@ -26,7 +26,7 @@ class Scene:
 
     @cached_property
     def styles(self) -> dict[str, Style]:
-        return row_styles(self.results)
+        return row_styles(self.results.rows, self.results.sweeps)
 
     def style(self, row: Row) -> Style:
         return self.styles[row.operator.name]
@@ -47,11 +47,6 @@ class Scene:
         """The rows that have a mean at that resolution."""
         return [row for row in self.results.rows if row.at(self.resolution).scores]
 
-    def title(self, resolution: int | None = None) -> str:
-        return drawable(self.results.title, 2.1, size=7.5) + (
-            f", s={resolution}" if resolution else ""
-        )
-
     def error_title(self, metric: Metric | None = None) -> str:
         return f"{METRIC_TITLES[metric or self.metric]} ({scored_rows(self.results)})"
 
@@ -61,7 +56,8 @@ class Scene:
         missing = [row.label for row in self.results.rows if row.operator.name not in names]
         absent = f" Not shown, for want of a result: {listed(missing)}." if missing else ""
         absent += " Results that are out of date are left out." * self.omits
-        return f"{self.results.title}: {subject}{absent} {protocol_sentences(self.results)}"
+        opening = f"{self.results.title}: {in_field_words(subject).strip()}{absent}"
+        return brief_caption(opening.removesuffix("."), {"": self.results})
 
 
 def draw_band(
@@ -74,6 +70,8 @@ def draw_band(
     )
     axes.plot(places, mean, **style.line())
     if np.any(high > low):
-        axes.fill_between(places, low, high, color=style.colour, alpha=0.18, linewidth=0)
+        axes.fill_between(
+            places, low, high, color=style.colour, alpha=0.18 * min(style.weight, 1), linewidth=0
+        )
         # A point without neighbours has no band.
         axes.vlines(places, low, high, color=style.colour, alpha=0.6, linewidth=0.6)

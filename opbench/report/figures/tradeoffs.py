@@ -7,6 +7,7 @@ from statistics import fmean, median
 
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from ..results import Cell, Row, Times
 from ..tables.captions import clock_sentence
@@ -14,7 +15,10 @@ from .canvas import Picture, drawable, log_axis, picture, plots
 from .scene import Scene
 from .styles import Style
 
-_FRONT = Style("#BBBBBB", "")
+# A halo on each of its points and a thin line between them. Steps would look like a second frame.
+_FRONT = Style("#999999", "o", "--").line(
+    linewidth=0.7, markersize=10, markerfacecolor="#E2E2E2", markeredgewidth=0, zorder=1.8
+)
 
 
 @dataclass(frozen=True)
@@ -113,16 +117,15 @@ def _draw(
     ]
     legend += [(scene.style(row).handle(), row.label) for row, _ in levels]
     if front:
-        legend.append((_FRONT.handle(linewidth=2), "Pareto front"))
+        legend.append((Line2D([], [], **_FRONT), "Pareto front"))
     if not all(point.comparable for point in points):
-        legend.append((_FRONT.handle(**ring), "Time not comparable"))
+        legend.append((Line2D([], [], **ring), "Time not comparable"))
     figure, (axes,) = plots(1, legend)
     log_axis(axes, "x", (point.seconds for point in points))
     log_axis(axes, "y", [point.error for point in points] + [error for _, error in levels])
 
     if front:
-        corners = [(front[0][0], axes.get_ylim()[1]), *front, (axes.get_xlim()[1], front[-1][1])]
-        axes.step(*zip(*corners, strict=True), where="post", **_FRONT.line(linewidth=2))
+        axes.plot(*zip(*front, strict=True), **_FRONT)
     for row, error in levels:
         axes.axhline(error, **scene.style(row).line(clip_on=False))
     for row in rows:
@@ -144,5 +147,5 @@ def _draw(
         axes.plot(point.seconds, point.error, **scene.style(point.row).line(markersize=5))
         if not point.comparable:
             axes.plot(point.seconds, point.error, **ring)
-    axes.set(title=scene.title(scene.resolution), xlabel=across, ylabel=up)
+    axes.set(xlabel=across, ylabel=up)
     return figure

@@ -34,6 +34,7 @@ _GREEK = dict(
 )
 _MATH = _GREEK | {
     "±": "pm",
+    "†": "dagger",
     "×": "times",
     "·": "cdot",
     "≤": "leq",

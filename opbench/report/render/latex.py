@@ -1,19 +1,24 @@
-"""Tables as LaTeX that needs only booktabs and fits the page of a standard article."""
+"""Tables as LaTeX that needs only booktabs and fits a standard article of one column or two."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..tables.table import Entry, Table
+from ..tables.table import TIE, Entry, Table
 from .characters import escape_latex, settable
 from .widths import text_width
 
-# In points. The article class has 345 by 550 at its smallest.
+# In points. The article class has 345 by 550 at its smallest, and 229 in each of two columns.
 _WIDTH = 343
+_COLUMN_WIDTH = 228
 _HEIGHT = 535
-_LABEL_WIDTH = 84
+# Longer text is wrapped.
+_CELL_WIDTH = 84
 _NOTE_SIZE = 8
+_NOTE_LINES = 3
+_STYLES = {"best": r"\textbf", "second": r"\underline", "quoted": r"\textit"}
 
 
 @dataclass(frozen=True)
@@ -35,93 +40,115 @@ class _Layout:
 
     @cached_property
     def widths(self) -> list[float]:
-        widths = [
+        return [
             max(
-                text_width(column.title, self.size),
+                self._text_width(Entry(column.title)),
                 *(self._entry_width(row[position]) for row in self.table.rows),
             )
             for position, column in enumerate(self.table.columns)
         ]
-        return [min(widths[0], _LABEL_WIDTH), *widths[1:]]
+
+    def _natural_width(self, entry: Entry) -> float:
+        # Of a user's own LaTeX, a command is taken as one letter.
+        text = re.sub(r"[${}^_]", "", re.sub(r"\\\w+", "x", entry.latex or entry.text))
+        text = (text if entry.latex else entry.text) + " [00]" * bool(entry.cite)
+        return text_width(text, self.size, entry.standing == "best" or entry.quoted)
+
+    def _text_width(self, entry: Entry) -> float:
+        return min(self._natural_width(entry), _CELL_WIDTH)
+
+    def _line_count(self, entry: Entry) -> int:
+        width = self._natural_width(entry)
+        return 1 if width <= _CELL_WIDTH else math.ceil(width / (0.75 * _CELL_WIDTH))
+
+    def _marks(self, entry: Entry) -> str:
+        return ",".join([*TIE * entry.tied, *(self.table.flag_letters[f] for f in entry.flags)])
 
     def _entry_width(self, entry: Entry) -> float:
-        text = text_width(entry.text, self.size, entry.bold or entry.quoted)
-        marks = text_width(self.table.marks(entry), 7) + 1 if entry.footnotes else 0
+        text, marks = self._text_width(entry), self._marks(entry)
+        text += text_width(marks, 7) + 1 if marks else 0
         detail = text_width(entry.detail, self.size) + 3 if entry.detail else 0
-        return max(text + marks, detail - 3) if self.stacked else text + marks + detail
+        return max(text, detail - 3) if self.stacked else text + detail
 
-    def fits(self, panel: list[int]) -> bool:
+    def width(self, panel: list[int]) -> float:
         gap = 2 * self.padding
         spans = [
-            max(sum(self.widths[p] + gap for p in run), text_width(group, self.size) + gap)
+            max(sum(self.widths[p] + gap for p in run), self._text_width(Entry(group)) + gap)
             for group, run in self.table.groups(panel)
         ]
-        return sum(spans) - gap <= _WIDTH
+        return sum(spans) - gap
 
-    def blocks(self, panel: list[int], room: float) -> Iterator[_Block]:
+    def fits(self, panel: list[int]) -> bool:
+        return self.width(panel) <= _WIDTH
+
+    def blocks(self, panel: list[int], room: float, page: float) -> Iterator[_Block]:
         """The panel's columns, in several tabulars if the rows outgrow `room` and then a page."""
         leading = self.size + 2
-        heading = (1 + self._line_count(self.table.columns[0].title)) * leading + 25
+        columns = [self.table.columns[position] for position in panel]
+        heading = 25 + leading * (
+            max(self._line_count(Entry(column.group)) for column in columns)
+            + max(self._line_count(Entry(column.title)) for column in columns)
+        )
         lines: list[str] = []
         height: float = heading
         for number, row in enumerate(self.table.rows):
             entries = [row[position] for position in panel]
             tall = self.stacked and any(entry.detail for entry in entries)
-            needed = max(1 + tall, self._line_count(row[0].text)) * leading + 2 * tall
+            needed = max(1 + tall, *map(self._line_count, entries)) * leading + 2 * tall
             if lines and height + needed > room:
                 yield _Block(self._tabular(panel, lines), height)
-                lines, height, room = [], heading, _HEIGHT - 20
+                lines, height, room = [], heading, page
             if lines and number in self.table.rules:
                 lines.append(r"\midrule")
                 height += 5
-            cells = [self._label(row[0].text), *map(self._cell, entries[1:])]
+            cells = [self._cell(entries[0], r"\raggedright"), *map(self._cell, entries[1:])]
             # The space keeps a detail nearer to its own figure than to the next row's.
             lines.append(" & ".join(cells) + (r" \\ \addlinespace[2pt]" if tall else r" \\"))
             height += needed
         yield _Block(self._tabular(panel, lines), height)
 
-    def _line_count(self, label: str) -> int:
-        width = text_width(label, self.size)
-        return 1 if width <= _LABEL_WIDTH else math.ceil(width / (0.75 * _LABEL_WIDTH))
-
-    def _label(self, text: str) -> str:
-        if self._line_count(text) == 1:
-            return escape_latex(text)
-        source = breakable(text, _LABEL_WIDTH)
-        return rf"\parbox[t]{{{_LABEL_WIDTH}pt}}{{\raggedright\strut {source}\strut}}"
-
-    def _cell(self, entry: Entry) -> str:
-        text = escape_latex(entry.text)
-        if entry.bold or entry.quoted:
-            text = rf"\textbf{{{text}}}" if entry.bold else rf"\textit{{{text}}}"
+    def _cell(self, entry: Entry, alignment: str = r"\centering") -> str:
+        wrapped = self._line_count(entry) > 1
+        text = breakable(entry.text, _CELL_WIDTH) if wrapped else escape_latex(entry.text)
+        # In braces, so that a leading bracket is not read as an argument of the \\ before it.
+        text = (f"{{{entry.latex}}}" if entry.latex else text) + _citation(entry.cite)
+        if style := _STYLES.get("quoted" if entry.quoted else entry.standing):
+            text = f"{style}{{{text}}}"
         detail = escape_latex(entry.detail).replace(r"$\pm$ ", r"$\pm$\,")
-        marks = _superscript(self.table.marks(entry))
+        marks = _superscript(self._marks(entry))
+        if wrapped:
+            return rf"\parbox[t]{{{_CELL_WIDTH}pt}}{{{alignment}\strut {text}{marks}\strut}}"
         if detail and self.stacked:
             return rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{text}{marks}\\{detail}\end{{tabular}}"
         return rf"{text}\,{detail}{marks}" if detail else text + marks
+
+    def _group(self, group: str, run: list[int]) -> str:
+        """On one line if the columns under it are wide enough."""
+        room = sum(self.widths[position] + 2 * self.padding for position in run) - 2 * self.padding
+        fits = text_width(group, self.size) <= room
+        return escape_latex(group) if fits else self._cell(Entry(group))
 
     def _tabular(self, panel: list[int], lines: list[str]) -> str:
         groups, rules, start = [], "", 1
         for group, run in self.table.groups(panel):
             end = start + len(run) - 1
             kind = "c@{}" if end == len(panel) else "c"
-            heading = rf"\multicolumn{{{len(run)}}}{{{kind}}}{{{escape_latex(group)}}}"
+            heading = rf"\multicolumn{{{len(run)}}}{{{kind}}}{{{self._group(group, run)}}}"
             groups += [heading] if group else [""] * len(run)
             trim = "l" if end == len(panel) else "lr"
             rules += rf"\cmidrule({trim}){{{start}-{end}}}" if group else ""
             start = end + 1
-        titles = [self._label(self.table.columns[0].title)]
-        titles += [escape_latex(self.table.columns[position].title) for position in panel[1:]]
+        first, *others = (Entry(self.table.columns[position].title) for position in panel)
         return "\n".join(
             [
                 rf"\begin{{tabular}}{{@{{}}l{'c' * (len(panel) - 1)}@{{}}}}",
                 r"\toprule",
                 *([" & ".join(groups) + r" \\", rules] if rules else []),
-                " & ".join(titles) + r" \\",
+                " & ".join([self._cell(first, r"\raggedright"), *map(self._cell, others)]) + r" \\",
                 r"\midrule",
                 *lines,
                 r"\bottomrule",
-                r"\end{tabular}\par\smallskip",
+                r"\end{tabular}",
             ]
         )
 
@@ -129,18 +156,27 @@ class _Layout:
 def latex(table: Table) -> str:
     """One float, followed by continuations if it is taller than a page."""
     layout = _choose_layout(table)
-    used = _paragraph_height(table.caption, 10) + 25
+    panels = table.panels(layout.fits)
+    key = " ".join(f"{mark} {phrase}" for mark, phrase in _key(table))
+    narrow = max(map(layout.width, panels)) <= _COLUMN_WIDTH
+    narrow = narrow and _line_count(key, _NOTE_SIZE, _COLUMN_WIDTH) <= _NOTE_LINES
+    # In a document of one column, table* is table.
+    kind, width = ("table", _COLUMN_WIDTH) if narrow else ("table*", _WIDTH)
+    used: float = 12 * _line_count(table.brief, 10, width) + 25
     blocks = [
-        block
-        for panel in table.panels(layout.fits)
-        for block in layout.blocks(panel, _HEIGHT - used)
+        _Block(rf"{block.source}\par\smallskip", block.height)
+        for panel in panels
+        for block in layout.blocks(panel, _HEIGHT - used, _HEIGHT - 20)
     ]
-    notes = [(_superscript(mark) + r"\,", note) for note, mark in table.letters.items()]
-    for mark, note in notes + [("", remark) for remark in table.remarks]:
-        source = rf"{{\raggedright{_font(_NOTE_SIZE)} {mark}{breakable(note)}\par}}"
-        blocks.append(_Block(source, _paragraph_height(note, _NOTE_SIZE)))
+    if key:
+        phrases = (
+            (_superscript(mark) + r"\," if mark else "") + escape_latex(phrase)
+            for mark, phrase in _key(table)
+        )
+        source = rf"{{{_font(_NOTE_SIZE)} {' '.join(phrases)}\par}}".replace(". ", r".\ ")
+        blocks.append(_Block(source, (_NOTE_SIZE + 2) * _line_count(key, _NOTE_SIZE, width)))
 
-    pages = [[rf"\caption{{{breakable(table.caption)}}}", rf"\label{{tab:{table.label}}}"]]
+    pages = [[rf"\caption{{{breakable(table.brief)}}}", rf"\label{{tab:{table.label}}}"]]
     bodies: list[list[str]] = [[]]
     for block in blocks:
         if bodies[-1] and used + block.height > _HEIGHT:
@@ -149,11 +185,39 @@ def latex(table: Table) -> str:
             used = 20
         bodies[-1].append(block.source)
         used += block.height
+    # A narrow column leaves a caption few places to break.
+    opening = rf"\begin{{{kind}}}[htbp]" + "\n" + r"\centering\emergencystretch=10em"
     setup = rf"\smallskip{_font(layout.size)}\setlength{{\tabcolsep}}{{{layout.padding}pt}}"
     return "\n".join(
-        "\n".join([r"\begin{table}[htbp]", r"\centering", *head, setup, *body, "\\end{table}\n"])
+        "\n".join([opening, *head, setup, *body, f"\\end{{{kind}}}\n"])
         for head, body in zip(pages, bodies, strict=True)
     )
+
+
+def tabular(table: Table) -> str:
+    """All rows and columns in one tabular, however large, with the key in comments."""
+    layout = _Layout(table, size=10, padding=6, stacked=False)
+    (block,) = layout.blocks(list(range(len(table.columns))), math.inf, math.inf)
+    first, _, rest = block.source.partition("\n")
+    comments = [f"% {escape_latex(f'{mark} {phrase}')}" for mark, phrase in _key(table)]
+    return "\n".join([first, *comments, rest, ""])
+
+
+def setup_section(sections: Mapping[str, list[str]], label: str) -> str:
+    lines = [r"\section{Experimental setup}", rf"\label{{sec:{label}}}"]
+    lines.append(r"\begingroup\tolerance=2000\emergencystretch=20em")
+    for heading, paragraphs in sections.items():
+        lines += ["", rf"\paragraph{{{heading}.}}", "\n\n".join(map(breakable, paragraphs))]
+    return "\n".join([*lines, r"\par\endgroup", ""])
+
+
+def _key(table: Table) -> list[tuple[str, str]]:
+    """Phrases, each after its raised mark if it has one."""
+    phrases = [
+        (TIE, phrase.removeprefix(TIE).strip()) if phrase.startswith(TIE) else ("", phrase)
+        for phrase in table.key
+    ]
+    return phrases + [(letter, flag) for flag, letter in table.flag_letters.items()]
 
 
 def _choose_layout(table: Table) -> _Layout:
@@ -171,16 +235,25 @@ def _choose_layout(table: Table) -> _Layout:
     return _Layout(table, 8, 3, stacked=True)
 
 
+def _citation(key: str | None) -> str:
+    """A key that could be anything but a key is shown as text."""
+    if not key:
+        return ""
+    if re.fullmatch(r"[\w:./+,@-]+", key, flags=re.ASCII):
+        return rf"~\cite{{{key}}}"
+    return f" {breakable(f'[{key}]', _CELL_WIDTH / 2)}"
+
+
 def _font(size: int) -> str:
     return rf"\fontsize{{{size}}}{{{size + 2}}}\selectfont"
 
 
 def _superscript(marks: str) -> str:
-    return rf"\textsuperscript{{{marks}}}" if marks else ""
+    return rf"\textsuperscript{{{escape_latex(marks)}}}" if marks else ""
 
 
-def _paragraph_height(text: str, size: int) -> float:
-    return math.ceil(text_width(text, size) / (0.93 * _WIDTH)) * (size + 2)
+def _line_count(text: str, size: int, width: float) -> int:
+    return math.ceil(text_width(text, size) / (0.93 * width))
 
 
 def breakable(text: str, longest: float = 120) -> str:

@@ -1,12 +1,16 @@
 """report.html: one file with the tables, the figures and all that is needed to repeat them."""
 
+import os
 import shlex
 from base64 import b64encode
 from collections import defaultdict
+from pathlib import Path
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...store.records import Record
+from ..comparison import Comparison, across
 from ..figures.canvas import Picture
 from ..naming import options_text, value_text
 from ..results import Results
@@ -17,8 +21,19 @@ from .latex import latex
 
 
 def page(
-    results: Results, tables: dict[str, list[Table]], pictures: list[Picture], references: str
+    subject: Results | Comparison,
+    tables: dict[str, list[Table]],
+    pictures: list[Picture],
+    texts: dict[str, str],
+    directory: Path,
 ) -> str:
+    """A comparison's page leaves operators and data to its problems' own pages."""
+    if isinstance(subject, Results):
+        results, parts, title, links = subject, {"": subject}, subject.title, {}
+    else:
+        results, parts, links = None, dict(subject.parts), _links(subject, directory)
+        title = f"Sweep over {subject.option}" if subject.series else "Overview"
+    records = [record for part in parts.values() for record in part.records]
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -30,22 +45,37 @@ def page(
     environment.filters |= {
         "base64": lambda content: b64encode(content).decode(),
         "latex": latex,
-        "notes": lambda row: row_notes(results, row),
         "options": lambda options: printable(options_text(options)),
         "printable": printable,
         "value": lambda value: printable(value_text(value)),
     }
     return environment.get_template("page.html.jinja").render(
         results=results,
-        protocol=results.protocol,
-        summary=protocol_sentences(results),
-        tables=[table for name in tables if name != "table-transfer" for table in tables[name]],
-        transfers=tables.get("table-transfer", []),
+        title=title,
+        summaries=across(parts, lambda part: [protocol_sentences(part, complete=True)]),
+        validated=[name for name, part in parts.items() if part.protocol.validation],
+        problems=subject.problems,
+        links=links,
+        tables=[table for group in tables.values() for table in group],
         pictures=pictures,
-        references=references,
-        commands=sorted({shlex.join(record.command) for record in results.records} - {""}),
-        machines=_environment(results.records),
+        texts=texts,
+        row_notes=row_notes,
+        commands=sorted({shlex.join(record.command) for record in records} - {""}),
+        machines=_environment(records),
     )
+
+
+def _links(comparison: Comparison, directory: Path) -> dict[str, list[str]]:
+    """Relative, so that they hold when the study is moved. None for a problem without records."""
+    return {
+        comparison.title(name): [
+            quote(Path(os.path.relpath(folder.resolve(), directory.resolve())).as_posix())
+            + "/report.html"
+            for folder in source.folders
+            if source.records
+        ]
+        for name, source in comparison.sources.items()
+    }
 
 
 def _environment(records: list[Record]) -> dict[str, list[str]]:

@@ -7,22 +7,26 @@ from itertools import zip_longest
 from rich.cells import cell_len, set_cell_size
 from tabulate import tabulate
 
-from ..tables.table import Entry, Table
+from ..tables.table import TIE, Entry, Table
 from .characters import escape_markdown, printable
 
 TERMINAL_WIDTH = 110
 _LABEL_WIDTH = 26
+# GitHub drops <u>.
+_EMPHASIS = {"best": "**{}**", "second": "<ins>{}</ins>", "quoted": "*{}*", "": "{}"}
+_SIGNS = {"best": "*", "second": "+", "": ""}
 
 
 def markdown(table: Table) -> str:
     def cell(entry: Entry) -> str:
-        emphasis = "**" if entry.bold else "*" if entry.quoted else ""
-        text = f"{emphasis}{escape_markdown(entry.text)}{emphasis} {entry.detail}".strip()
+        text = _EMPHASIS["quoted" if entry.quoted else entry.standing]
+        text = f"{text.format(escape_markdown(entry.cited))} {entry.detail}".strip()
+        text += TIE * entry.tied
         return f"{text}<sup>{table.marks(entry)}</sup>" if entry.footnotes else text
 
     # Markdown has one row of headings, so a group is named at its first column.
     headings = [
-        escape_markdown(f"{group}: " * (bool(group) and p == run[0]) + table.columns[p].title)
+        escape_markdown(": ".join(filter(None, [group * (p == run[0]), table.columns[p].title])))
         for group, run in table.groups()
         for p in run
     ]
@@ -35,7 +39,7 @@ def markdown(table: Table) -> str:
     )
     notes = [
         f"- <sup>{mark}</sup> {escape_markdown(note)}" for note, mark in table.letters.items()
-    ] + [f"- {_markdown_line(remark)}" for remark in table.remarks]
+    ] + [f"- {_markdown_line(remark)}" for remark in table.notes]
     parts = [_markdown_line(table.caption), body, "\n".join(notes)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -55,7 +59,11 @@ def terminal(table: Table) -> str:
     else:
         panels = [_panel(table, panel, stacked=True) for panel in table.panels(fits)]
     notes = [f"({mark}) {note}" for note, mark in table.letters.items()]
-    notes += [re.sub("^Bold:", "* marks", remark) for remark in table.remarks]
+    notes += [
+        note.replace("Bold:", "* marks").replace("Underlined:", "+ marks")
+        for note in table.explanations
+    ]
+    notes += table.remarks
     parts = [_wrap(table.caption), *panels, "\n".join(_wrap(note, "  ") for note in notes)]
     return "\n\n".join(filter(None, parts))
 
@@ -66,7 +74,8 @@ def _wrap(text: str, indent: str = "") -> str:
 
 def _panel(table: Table, panel: list[int], stacked: bool) -> str:
     def cell(entry: Entry) -> str:
-        text = textwrap.fill(printable(entry.text), _LABEL_WIDTH) + ("*" if entry.bold else "")
+        text = textwrap.fill(printable(entry.cited), _LABEL_WIDTH)
+        text += _SIGNS[entry.standing] + TIE * entry.tied
         marks = f" ({table.marks(entry)})" if entry.footnotes else ""
         if stacked:
             return f"{text}{marks}\n{entry.detail}".strip()
@@ -82,8 +91,9 @@ def _panel(table: Table, panel: list[int], stacked: bool) -> str:
     headings = []
     for group, run in table.groups(panel):
         span = sum(widths[position] + 2 for position in run) - 2
-        widths[run[-1]] += max(len(group) - span, 0)
-        headings.append(group.ljust(span))
+        heading = printable(group)
+        widths[run[-1]] += max(cell_len(heading) - span, 0)
+        headings.append(set_cell_size(heading, max(span, cell_len(heading))))
     lines = ["  ".join(headings)]
     for number, row in enumerate(rows):
         if number == 1 or number - 1 in table.rules:

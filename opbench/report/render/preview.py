@@ -15,9 +15,12 @@ def preview(table_names: Iterable[str], pictures: list[Picture], has_references:
         r"\usepackage{graphicx}",
         # A file may hold a table for each of many operators, and they wait for the next page.
         r"\extrafloats{500}",
+        "% Quoted rows cite keys of your own bibliography, which is not at hand here.",
+        r"\renewcommand{\cite}[1]{[\texttt{\detokenize{#1}}]}",
         r"\begin{document}",
     ]
     lines += [rf"\input{{{name}.tex}}\clearpage" for name in table_names]
+    lines.append(r"\input{setup.tex}\clearpage")
     for picture in pictures:
         lines += [
             r"\begin{figure}[htbp]",

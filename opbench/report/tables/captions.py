@@ -1,21 +1,14 @@
-"""What a table says about the protocol and about its rows."""
+"""In full, what a table says about the protocol and about its rows."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from ...store.records import Metric, Record
-from ...store.storage import digest
-from ..naming import METRIC_TITLES, counted, listed, option_title, options_text, slug
-from ..results import Results, Row
+from ..naming import METRIC_TITLES, counted, listed, option_title, options_text
+from ..results import Results, Row, own_recipe, varied
 from .entries import clock_text, sentence
-
-
-def latex_label(results: Results, kind: str, metric: Metric = "rel_l2", subject: str = "") -> str:
-    """Differs between protocols, and stays the same as operators and seeds are added."""
-    swept = sorted({(sweep.name, sweep.option) for sweep in results.sweeps})
-    identity = digest([results.protocol.identity(), swept, subject])[:6]
-    parts = [results.protocol.suite, kind, subject, "" if metric == "rel_l2" else metric, identity]
-    return "-".join(filter(None, map(slug, parts)))
+from .fairness import fairness_notes, tuning_phrase
+from .methods import is_usual, method_sentences, training_sentence
 
 
 def scored_rows(results: Results) -> str:
@@ -37,15 +30,14 @@ def error_sentence(results: Results, metric: Metric) -> str:
     return f"{METRIC_TITLES[metric]} after the last epoch on {rows}; {seeds}."
 
 
-def protocol_sentences(results: Results) -> str:
+def protocol_sentences(results: Results, complete: bool = False) -> str:
+    """Unless `complete`, the usual optimiser, loss and precision go without saying."""
     protocol, recipe = results.protocol, results.protocol.recipe
-    schedule = f", halved between {recipe.stages} equal stages" if recipe.stages > 1 else ""
-    text = (
-        f"Trained on {protocol.train_size} {'standardised ' if recipe.normalise else ''}rows for "
-        f"{recipe.epochs} epoch{'s' if recipe.epochs != 1 else ''} in batches of "
-        f"{recipe.batch_size}, by Adam at rate {recipe.learning_rate:g}{schedule}, with weight "
-        f"decay {recipe.weight_decay:g}."
-    )
+    text = training_sentence(recipe, protocol.train_size)
+    if complete or not is_usual(recipe):
+        text += f" {method_sentences(recipe)}"
+    if tuned := tuning_phrase(results):
+        text += f" {sentence(tuned[0].upper() + tuned[1:])}"
     if not protocol.data.generated:
         text += f" The grid is taken as {'' if protocol.data.periodic else 'not '}periodic."
     if protocol.cuts:
@@ -63,9 +55,15 @@ def clock_sentence(results: Results, field: str = "epoch_seconds") -> str:
 
 def remarks(results: Results, rows: list[Row], timed: bool = True) -> list[str]:
     """The data's notes, the rows' notes, and the records left out."""
-    left_out = [f"Left out: {sentence(problem)}" for problem in results.problems]
-    data = [sentence(note) for note in results.protocol.data.notes]
-    return data + _row_remarks(results, rows, timed) + left_out
+    return data_notes(results) + row_remarks(results, rows, timed) + damage_notes(results.problems)
+
+
+def data_notes(results: Results) -> list[str]:
+    return [sentence(note) for note in results.protocol.data.notes]
+
+
+def damage_notes(problems: list[str]) -> list[str]:
+    return [f"Left out: {sentence(problem)}" for problem in problems]
 
 
 def row_notes(results: Results, row: Row, timed: bool = True) -> dict[str, str]:
@@ -81,7 +79,7 @@ def row_notes(results: Results, row: Row, timed: bool = True) -> dict[str, str]:
     }
 
 
-def _row_remarks(results: Results, rows: list[Row], timed: bool) -> list[str]:
+def row_remarks(results: Results, rows: list[Row], timed: bool = True) -> list[str]:
     """Each note once, after the names of all the rows that it applies to."""
     subjects: dict[str, list[str]] = defaultdict(list)
     for row in rows:
@@ -104,14 +102,15 @@ def _with_sweeps_joined(labels: list[str], results: Results) -> list[str]:
 
 def _notes_of(record: Record, results: Results, timed: bool) -> Iterator[str]:
     operator = record.operator
-    own = dict(set(operator.recipe) - set(results.protocol.recipe))
-    # The row's heading gives a swept value, and the departures give its own recipe.
-    told = {*operator.swept, *own.keys() - operator.options.keys()}
+    own = own_recipe(record)
+    # The row's heading gives a swept value, its search the winner, and the departures its recipe.
+    told = {*varied(operator), *own.keys() - operator.options.keys()}
     if changed := {k: v for k, v in operator.changed_options.items() if k not in told}:
         yield f"Run with {options_text(changed)}"
     yield from record.departures
     if not record.departures and own:
         yield f"Departs from the shared recipe with {options_text(own)}"
+    yield from fairness_notes(record, results)
     yield from record.notes
     if timed and record.timing:
         if record.timing.fast_form:

@@ -2,15 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from statistics import fmean, stdev
 
 from ...store.records import Metric
 from ..naming import counted
 from ..results import Cell, Clock, Results, Row
+from . import marks
 from .numerals import error_text, seconds_text
-from .ranking import best_entries
+from .ranking import with_standings
 from .table import DASH, Entry
+
+# A footnote, and the flag that stands for it in a paper.
+Mark = tuple[str, str]
 
 _ENGINES = {"eager": "a plain eager loop", "tuned": "the tuned loop", "graph": "a CUDA graph"}
 
@@ -28,35 +31,45 @@ def _status_text(status: str, reason: str) -> str:
     return "OOM" if status == "failed" and "out of memory" in reason.lower() else status
 
 
-def version_marks(cell: Cell) -> tuple[str, ...]:
+def _marked(text: str, detail: str, *found: Mark) -> Entry:
+    flags = dict.fromkeys(flag for _, flag in found if flag)
+    return Entry(text, detail, footnotes=tuple(note for note, _ in found), flags=tuple(flags))
+
+
+def _version_marks(cell: Cell) -> Iterator[Mark]:
     """Every entry of a cell that is out of date says so."""
-    if not cell.outdated:
-        return ()
-    failures = (record.replacement_failure for record in cell.records)
-    failed = next((f" Training it again failed: {sentence(each)}" for each in failures if each), "")
-    return (sentence(f"Out of date: {cell.outdated}") + failed,)
+    if cell.outdated:
+        failures = filter(None, (record.replacement_failure for record in cell.records))
+        failed = next((f" Training it again failed: {sentence(each)}" for each in failures), "")
+        yield sentence(f"Out of date: {cell.outdated}") + failed, marks.OUT_OF_DATE
 
 
-def _seed_marks(cell: Cell, results: Results) -> Iterator[str]:
+def _seed_marks(cell: Cell, results: Results) -> Iterator[Mark]:
     seeds = [record.seed for record in cell.records]
     if seeds != results.seeds:
-        yield f"Only {counted('seed', seeds)}."
-    if cell.left_out:
-        yield f"Left out as out of date: {counted('seed', [each.seed for each in cell.left_out])}."
+        yield f"Only {counted('seed', seeds)}.", marks.FEWER_SEEDS
+    if left_out := [record.seed for record in cell.left_out]:
+        yield f"Left out as out of date: {counted('seed', left_out)}.", marks.FEWER_SEEDS
     starts = Counter(record.start for record in cell.records if record.start)
     if alike := [record.seed for record in cell.records if starts[record.start or ""] > 1]:
         yield (
             f"{counted('Seed', alike)} gave the same initial weights, so the deviation does not "
-            "show their effect."
+            "show their effect.",
+            marks.SAME_START,
         )
 
 
+def name_entry(row: Row, flags: tuple[str, ...] = ()) -> Entry:
+    return Entry(row.label, latex=row.latex, flags=flags)
+
+
 def mean_entry(errors: list[float], cell: Cell, results: Results) -> Entry:
-    return Entry(
-        error_text(fmean(errors)),
-        detail=f"± {error_text(stdev(errors), digits=1)}" if len(errors) > 1 else "",
-        footnotes=(*version_marks(cell), *_seed_marks(cell, results)),
-    )
+    mean, decimals = fmean(errors), results.view.digits
+    deviation = stdev(errors) if len(errors) > 1 else 0
+    # Less than this is float32's rounding, in a method that draws no random numbers.
+    detail = f"± {error_text(deviation, 1, decimals)}" if deviation > 1e-6 * mean else ""
+    found = (*_version_marks(cell), *_seed_marks(cell, results))
+    return _marked(error_text(mean, decimals=decimals), detail, *found)
 
 
 def error_entry(cell: Cell, results: Results, metric: Metric) -> Entry:
@@ -84,20 +97,24 @@ def _unfinished_entry(cell: Cell, metric: Metric) -> Entry:
     if finished:
         footnotes[-1] += f" No mean is taken; {', '.join(finished)}."
     total = len(cell.records)
-    return Entry(
+    return _marked(
         "/".join(sorted({_status_text(status, reason) for status, reason in seeds})),
-        detail=f"({total - len(finished)} of {total})" if finished else "",
-        footnotes=(*version_marks(cell), *footnotes),
+        f"({total - len(finished)} of {total})" if finished else "",
+        *_version_marks(cell),
+        # The entry's own text is mark enough.
+        *((footnote, "") for footnote in footnotes),
     )
 
 
+def ranked_errors(rows: list[Row], resolution: int, metric: Metric) -> list[list[float]]:
+    """Each row's errors by seed, and none where it has no mean that may be ranked."""
+    cells = (row.at(resolution) for row in rows)
+    return [[] if cell.outdated else cell.errors(metric) for cell in cells]
+
+
 def error_column(rows: list[Row], resolution: int, results: Results, metric: Metric) -> list[Entry]:
-    cells = [row.at(resolution) for row in rows]
-    best = best_entries([[] if cell.outdated else cell.errors(metric) for cell in cells])
-    return [
-        replace(error_entry(cell, results, metric), bold=position in best)
-        for position, cell in enumerate(cells)
-    ]
+    entries = [error_entry(row.at(resolution), results, metric) for row in rows]
+    return with_standings(entries, ranked_errors(rows, resolution, metric))
 
 
 def time_entry(
@@ -110,9 +127,18 @@ def time_entry(
     if times is None:
         notes = (sentence(f"No time: {each.untimed}") for each in cell.records if each.untimed)
         return Entry(DASH, footnotes=tuple(dict.fromkeys(notes)))
-    footnotes = list(version_marks(cell))
+    footnotes = []
     if times.clock != results.clock:
         footnotes.append(f"Timed on {clock_text(times.clock)}: not comparable with unmarked times.")
     if field == "epoch_seconds" and times.timings[0].includes_warm_up:
         footnotes.append("The time of a lone epoch, which includes warming up.")
-    return Entry(text(times.median), footnotes=tuple(footnotes))
+    found = ((footnote, marks.TIMED_OTHERWISE) for footnote in footnotes)
+    return _marked(text(times.median), "", *_version_marks(cell), *found)
+
+
+def size_entry(cell: Cell) -> Entry:
+    counts = sorted({record.parameters for record in cell.records if record.parameters is not None})
+    if not counts:
+        return Entry(DASH)
+    detail = f"to {counts[-1]:,}" if len(counts) > 1 else ""
+    return _marked(f"{counts[0]:,}", detail, *_version_marks(cell))

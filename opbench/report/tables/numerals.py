@@ -21,15 +21,22 @@ def significant(value: float, digits: int = 3) -> str:
     return f"{value:.{max(digits - 1 - exponent, 0)}f}"
 
 
-def error_text(value: float, digits: int = 2) -> str:
-    """Four decimals, or more where those would show fewer than `digits` significant ones."""
+def error_text(value: float, digits: int = 2, decimals: int | None = None) -> str:
+    """Four decimals, or more where those would show fewer than `digits` significant ones.
+
+    Chosen `decimals` are exceeded only where they would show nothing but zeros.
+    """
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
+    if decimals is not None and value < 1e4:
+        text = f"{value:.{decimals}f}"
+        if float(text):
+            return text
+        return significant(value, 1)
     exponent = _exponent(value, digits)
     if not -6 < exponent < 4:
         return scientific(value, digits)
-    decimals = 2 if exponent > 0 else max(4, digits - 1 - exponent)
-    return f"{value:.{decimals}f}"
+    return f"{value:.{2 if exponent > 0 else max(4, digits - 1 - exponent)}f}"
 
 
 def seconds_text(seconds: float) -> str:

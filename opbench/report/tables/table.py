@@ -1,12 +1,16 @@
 """A table apart from its format. All text in it is plain, and each format escapes it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, groupby, product
 from string import ascii_lowercase
+from typing import Literal
 
 DASH = "–"
+TIE = "†"
+
+Standing = Literal["", "best", "second"]
 
 
 @dataclass(frozen=True)
@@ -14,11 +18,22 @@ class Entry:
     text: str
     # What follows the text, or goes under it where space is short: "± 0.0003".
     detail: str = ""
-    bold: bool = False
-    # Taken from a publication, not measured.
+    standing: Standing = ""
+    # Not the best, but within the seeds' noise of it.
+    tied: bool = False
+    # Taken from a publication, not measured, and that publication's BibTeX key.
     quoted: bool = False
+    cite: str | None = None
     # Sentences, each of which the table marks with a letter.
     footnotes: tuple[str, ...] = ()
+    # What LaTeX marks in their place: phrases from marks.py, so that there are only ever a few.
+    flags: tuple[str, ...] = ()
+    # The user's own source for the text.
+    latex: str | None = None
+
+    @property
+    def cited(self) -> str:
+        return f"{self.text} [{self.cite}]" if self.cite else self.text
 
 
 @dataclass(frozen=True)
@@ -35,20 +50,29 @@ class Table:
     title: str
     label: str
     caption: str
+    # The caption for a paper, of at most two sentences. setup.tex says the rest.
+    brief: str
     columns: list[Column]
     rows: list[list[Entry]]
+    # For a paper, in a few words each: what its marks mean, other than its flags.
+    key: list[str] = field(default_factory=list)
+    # In full: how to read it, and then the notes on its data and rows.
+    explanations: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     # The rows that have a rule above them.
     rules: frozenset[int] = frozenset()
 
     @cached_property
     def letters(self) -> dict[str, str]:
-        """Each footnote's mark, in reading order: a to z, then aa."""
-        footnotes = dict.fromkeys(
-            note for row in self.rows for entry in row for note in entry.footnotes
-        )
-        marks = ("".join(mark) for n in count(1) for mark in product(ascii_lowercase, repeat=n))
-        return dict(zip(footnotes, marks, strict=False))
+        return _lettered(note for row in self.rows for entry in row for note in entry.footnotes)
+
+    @cached_property
+    def flag_letters(self) -> dict[str, str]:
+        return _lettered(flag for row in self.rows for entry in row for flag in entry.flags)
+
+    @property
+    def notes(self) -> list[str]:
+        return self.explanations + self.remarks
 
     def marks(self, entry: Entry) -> str:
         return ",".join(self.letters[note] for note in entry.footnotes)
@@ -68,3 +92,9 @@ class Table:
             if all(map(fits, panels)):
                 break
         return panels
+
+
+def _lettered(texts: Iterable[str]) -> dict[str, str]:
+    """Each text's mark, in reading order: a to z, then aa."""
+    marks = ("".join(mark) for n in count(1) for mark in product(ascii_lowercase, repeat=n))
+    return dict(zip(dict.fromkeys(texts), marks, strict=False))

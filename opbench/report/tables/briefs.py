@@ -1,0 +1,69 @@
+"""Captions for a paper: what the numbers are, and then what would make them mislead."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from ...store.records import Metric
+from ..comparison import Parts, holders
+from ..naming import METRIC_TITLES
+from ..results import Results
+from .captions import scored_rows
+from .fairness import size_phrase, tuning_phrase
+
+_ROWS = re.compile(r"\b([Tt]he|its|training|test|validation|standardised|on \d+) row(s?)\b")
+
+
+def in_field_words(text: str) -> str:
+    """opbench's own sentences, with the words that papers use."""
+    return _ROWS.sub(r"\1 sample\2", text).replace("the tuned loop", "an optimised eager loop")
+
+
+def error_clause(parts: Collection[Results], metric: Metric, subject: str) -> str:
+    scored = " or ".join(sorted({scored_rows(results) for results in parts}))
+    sizes = {results.protocol.test_size for results in parts}
+    samples = f"{sizes.pop()} {scored} samples" if len(sizes) == 1 else f"{scored} samples"
+    fewest, *_, most = sorted([len(results.seeds) for results in parts] * 2)
+    seeds = f"mean ± standard deviation over {'up to ' * (fewest < most)}{most} seeds"
+    return f"{METRIC_TITLES[metric]} {subject} ({samples}; {seeds if most > 1 else 'one seed'})"
+
+
+def brief_caption(opening: str, parts: Parts, swept: bool = False) -> str:
+    """With `swept`, the parts are named "option=value", and that value is no cut to repeat."""
+    found = holders(parts, _caveats)
+    phrases = [f"{text} (for {names})" if names else text for text, names in found.items()]
+    second = "; ".join([*_cuts(parts, swept), *phrases])
+    return f"{opening}. {second[0].upper()}{second[1:]}." if second else f"{opening}."
+
+
+def _cuts(parts: Parts, swept: bool) -> list[str]:
+    common = [cut for cut, names in holders(parts, lambda r: r.protocol.cuts).items() if not names]
+    phrases = [in_field_words(cut).rstrip(".") for cut in common]
+    further = [
+        name
+        for name, results in parts.items()
+        for cut in results.protocol.cuts
+        if cut not in common and not (swept and _is_about(cut, name))
+    ]
+    if further:
+        phrases.append(f"{'also ' * bool(common)}changed for {', '.join(dict.fromkeys(further))}")
+    return [f"not the full protocol: {', '.join(phrases)}"] if phrases else []
+
+
+def _is_about(cut: str, setting: str) -> bool:
+    option, _, value = setting.partition("=")
+    return value in cut.split() or option.replace("_", " ") in cut.replace("_", " ")
+
+
+def _caveats(results: Results) -> Iterator[str]:
+    protocol = results.protocol
+    if protocol.validation:
+        yield "errors are on validation samples, not test samples"
+    if not protocol.data.generated:
+        yield f"the grid is taken as {'' if protocol.data.periodic else 'not '}periodic"
+    if repeats := protocol.data.recipe.get("repeats_left_out"):
+        subject = "sample that repeats" if repeats == 1 else "samples that repeat"
+        verb = "is" if repeats == 1 else "are"
+        yield f"{repeats} {scored_rows(results)} {subject} a training sample {verb} left out"
+    yield from filter(None, [tuning_phrase(results), size_phrase(results)])
+    if damaged := len(results.problems):
+        yield f"{damaged} damaged record{' is' if damaged == 1 else 's are'} left out"

@@ -1,0 +1,168 @@
+"""The table of several protocols: models by problems, or by the values of a swept option."""
+
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+
+from ...store.records import Metric
+from ..comparison import Comparison, across
+from ..merging import code_differs
+from ..naming import METRIC_TITLES
+from ..results import Results, Row
+from ..view import Quoted
+from . import marks
+from .briefs import brief_caption, error_clause
+from .captions import (
+    clock_sentence,
+    damage_notes,
+    data_notes,
+    error_sentence,
+    protocol_sentences,
+    row_remarks,
+)
+from .entries import name_entry, ranked_errors
+from .fairness import row_flags
+from .measured import Filled, control_rule, lines_of, measured_columns
+from .numerals import error_text
+from .ranking import RANK_RULE, mean_ranks, with_standings
+from .table import DASH, Column, Entry, Table
+
+_WORDS = {"error": "Error", "time": "Epoch", "parameters": "Parameters"}
+_QUOTED = (
+    "Figures in italics are quoted from other papers. They were not measured here, may follow "
+    "another protocol or resolution, and are not ranked."
+)
+_OTHER_CODE = "Its code is not the same in all columns."
+
+
+def overview_table(comparison: Comparison, metric: Metric) -> Table:
+    parts, series = comparison.parts, comparison.series
+    kinds = list(dict.fromkeys(comparison.view.columns or ["error"]))
+    ranked = "error" in kinds and not series
+    # Papers quote the relative L² error.
+    quoted = [
+        row
+        for row in comparison.view.quoted
+        if ranked and metric == "rel_l2" and row.errors.keys() & comparison.sources.keys()
+    ]
+    names = _names(comparison)
+    columns = [(Column("Model"), names + [_quoted_name(row) for row in quoted])]
+    for name in comparison.sources:
+        columns += _problem_columns(comparison, name, metric, kinds, names, quoted)
+    if ranked:
+        columns.append(
+            (Column("Mean rank"), _ranks(comparison, metric) + [Entry("")] * len(quoted))
+        )
+    lines = lines_of(columns)
+
+    subject = f"against {comparison.option}" if series else "by problem"
+    titles = {results.protocol.data.title for results in parts.values()}
+    subject = f"on {titles.pop()} {subject}" if series and len(titles) == 1 else subject
+    subject += ", at resolution s"
+    opening = error_clause(parts.values(), metric, subject)
+    if ranked:
+        opening += ", and the mean rank over problems, in which a missing result counts as last"
+    shown = METRIC_TITLES[metric] if "error" in kinds else "Costs"
+    return Table(
+        title=f"Errors against {comparison.option}" if series else "Overview",
+        label=comparison.anchor.label("errors", metric),
+        caption=f"{shown} {subject}.",
+        brief=brief_caption(
+            opening if "error" in kinds else f"Costs {subject}", parts, swept=bool(series)
+        ),
+        columns=[column for column, _ in columns],
+        rows=lines,
+        key=marks.key_of(lines) + ["Italics: quoted, not ranked."] * bool(quoted),
+        explanations=marks.explanations_of(lines) + [RANK_RULE] * ranked + [_QUOTED] * bool(quoted),
+        remarks=across(parts, lambda results: _remarks(results, metric, "time" in kinds))
+        + damage_notes(comparison.problems),
+        rules=control_rule(comparison.headings) | ({len(names)} if quoted else set()),
+    )
+
+
+def _remarks(results: Results, metric: Metric, timed: bool) -> list[str]:
+    return [
+        f"The data is {results.protocol.data.title}.",
+        error_sentence(results, metric),
+        protocol_sentences(results),
+        *[clock_sentence(results)] * timed,
+        *data_notes(results),
+        *row_remarks(results, results.rows, timed),
+    ]
+
+
+def _names(comparison: Comparison) -> list[Entry]:
+    """A flag that holds wherever a row was run stands by its name, and any other in its cells."""
+    entries = []
+    for rows in zip(*map(comparison.rows_in, comparison.recorded), strict=True):
+        pairs = zip(rows, comparison.recorded.values(), strict=True)
+        first, *others = (row_flags(row, results) for row, results in pairs if row.cells)
+        entry = name_entry(rows[0], tuple(f for f in first if all(f in each for each in others)))
+        if _code_varies(rows):
+            entry = replace(entry, flags=(*entry.flags, marks.OTHER_CODE), footnotes=(_OTHER_CODE,))
+        entries.append(entry)
+    return entries
+
+
+def _code_varies(rows: tuple[Row, ...]) -> bool:
+    """Which of two is the newer cannot be told, so neither is out of date."""
+    current = (
+        [each for each in row.records if each.finished and not each.outdated] for row in rows
+    )
+    records = [each[0] for each in current if each]
+    files = {Path(record.operator.source).name for record in records}
+    return len(files) > 1 or any(code_differs(*pair) for pair in combinations(records, 2))
+
+
+def _problem_columns(
+    comparison: Comparison,
+    name: str,
+    metric: Metric,
+    kinds: list[str],
+    names: list[Entry],
+    quoted: list[Quoted],
+) -> list[Filled]:
+    group, rows = comparison.title(name), comparison.rows_in(name)
+    figures = [_quoted_entry(row, name, comparison.view.digits) for row in quoted]
+    if not (results := comparison.parts.get(group)):
+        return [(Column("", group), [Entry(DASH)] * len(rows) + figures)]
+    flags = [
+        tuple(flag for flag in row_flags(row, results) if flag not in entry.flags)
+        for row, entry in zip(rows, names, strict=True)
+    ]
+    columns = []
+    for kind in kinds:
+        for number, (column, entries) in enumerate(measured_columns(results, rows, metric, kind)):
+            title = column.title if kinds == ["error"] else f"{_WORDS[kind]}, {column.title}"
+            entries = [
+                entry if entry.text == DASH else replace(entry, flags=entry.flags + more)
+                for entry, more in zip(entries, flags, strict=True)
+            ]
+            # A quoted figure names no resolution, so it stands once, in the first column.
+            below = figures if (kind, number) == ("error", 0) else [Entry("")] * len(quoted)
+            columns.append((Column(title, group), entries + below))
+    return columns
+
+
+def _ranks(comparison: Comparison, metric: Metric) -> list[Entry]:
+    ranks = mean_ranks(
+        [
+            [ranked_errors(comparison.rows_in(name), s, metric) for s in results.resolutions]
+            for name, results in comparison.recorded.items()
+        ]
+    )
+    column = [[ranks[row]] if row in ranks else [] for row in range(len(comparison.headings))]
+    return with_standings([Entry(f"{rank[0]:.2f}" if rank else DASH) for rank in column], column)
+
+
+def _quoted_name(row: Quoted) -> Entry:
+    return Entry(f"{row.label} (quoted)", cite=row.cite)
+
+
+def _quoted_entry(row: Quoted, problem: str, decimals: int | None) -> Entry:
+    if (error := row.errors.get(problem)) is None:
+        return Entry(DASH)
+    # Zeros added to it would be digits that its source never gave.
+    shown = error_text(error, decimals=decimals)
+    given = f"{error:.12g}"
+    return Entry(shown if decimals and float(shown) != error else given, quoted=True)

@@ -1,0 +1,67 @@
+"""The appendix table of tuning: each row's space, budget and winner."""
+
+from ...store.records import Tuning
+from ..comparison import Parts
+from ..naming import listed
+from ..results import Results
+from .entries import name_entry
+from .fairness import fairness_notes, setting_text
+from .numerals import error_text
+from .table import DASH, Column, Entry, Table
+
+_LOGARITHMIC = "Ranges are searched in their logarithm."
+
+
+def tuning_tables(parts: Parts) -> list[Table]:
+    return [_table(results, name) for name, results in parts.items() if results.budgets]
+
+
+def _table(results: Results, name: str) -> Table:
+    lines: list[list[Entry]] = []
+    rules, remarks = set(), []
+    for row in results.rows:
+        record = next((each for each in row.records if each.operator.tuning), row.records[0])
+        remarks += [f"{row.label}: {note}." for note in fairness_notes(record, results)]
+        if tuning := record.operator.tuning:
+            first, *others = _settings(tuning) or [[Entry(DASH)] * 3]
+            errors = [
+                Entry("failed" if error is None else error_text(error, 2, results.view.digits))
+                for error in (tuning.default_error, tuning.error)
+            ]
+            rules.add(len(lines))
+            lines.append([name_entry(row), *first, Entry(str(tuning.trials)), *errors])
+            lines += [[Entry(""), *setting, *[Entry("")] * 3] for setting in others]
+    title = results.protocol.data.title
+    caption = (
+        f"Hyperparameter search on {f'{name} ({title})' if name else title}. Each model's first "
+        "trial has its default settings, and the trial of lowest validation error is retrained on "
+        "all training samples for each seed."
+    )
+    return Table(
+        title=f"Tuning: {name}" if name else "Tuning",
+        label=results.anchor.label("tuning"),
+        caption=caption,
+        brief=caption,
+        columns=[
+            *map(Column, ("Model", "Setting", "Space", "Chosen", "Trials")),
+            *(Column(title, "Validation error") for title in ("Default", "Chosen")),
+        ],
+        rows=lines,
+        key=[_LOGARITHMIC],
+        explanations=[_LOGARITHMIC],
+        remarks=remarks,
+        rules=frozenset(rules - {0}),
+    )
+
+
+def _settings(tuning: Tuning) -> list[list[Entry]]:
+    spaces = {name: listed(map(setting_text, values)) for name, values in tuning.choices.items()}
+    spaces |= {name: " to ".join(map(setting_text, ends)) for name, ends in tuning.ranges.items()}
+    return [
+        [
+            Entry(name),
+            Entry(spaces.get(name, DASH)),
+            Entry(setting_text(tuning.winner[name]) if name in tuning.winner else "default"),
+        ]
+        for name in sorted({*spaces, *tuning.winner})
+    ]
