@@ -29,6 +29,10 @@ class BasisNet(nn.Module):
         return self.head(hidden).mT.unflatten(2, grid)
 
 
-@opbench.declare(label="BasisNet")
+@opbench.declare(
+    label="BasisNet",
+    search={"width": (12, 24, 48), "rank": (6, 12, 24), "layers": (2, 3, 4)},
+    size_option="width",
+)
 def build(task: opbench.Task, *, width: int = 24, rank: int = 12, layers: int = 3) -> nn.Module:
     return BasisNet(task, width, rank, layers)

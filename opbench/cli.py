@@ -135,11 +135,15 @@ def data(
     out: Annotated[Path, text("FILE.npz", "Gets the arrays input and output, test rows last.")],
     train_size: Annotated[Count, Option(min=1, metavar="N", help="Training rows.")] = None,
     test_size: Annotated[Count, Option(min=1, metavar="N", help="Test rows.")] = None,
+    settings: Annotated[Texts, text("suite.OPTION=VALUE", "Repeatable.", "--set")] = None,
 ) -> None:
     """Export a suite's data on its finest grid."""
     from .data.export import export_suite
+    from .study.problem import suite_of
 
-    print(export_suite(suite, out, train_size=train_size, test_size=test_size))
+    chosen = suite_of(config.parse_config({"suite": suite, "set": settings}))
+    assert chosen
+    print(export_suite(chosen, out, train_size=train_size, test_size=test_size))
 
 
 @command()

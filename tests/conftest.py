@@ -29,9 +29,9 @@ def shared():
 def project(tmp_path, monkeypatch):
     """A user's folder as the current one, with net.py and waves.npz. Figures are not drawn."""
     import numpy as np
-    from studies import NET, waves
 
     from opbench.study import summary as outputs
+    from studies import NET, waves
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(outputs, "write_report", outputs.write_tables)
@@ -51,10 +51,9 @@ def patient(project):
 @pytest.fixture
 def trained(project, monkeypatch):
     """Runs a study, and returns the (name, resolution, seed) of each run that it trained."""
-    from studies import TINY
-
     import opbench
     from opbench.study.executors.local import Local
+    from studies import TINY
 
     log, train = [], Local.train
 

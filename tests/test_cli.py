@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
-from studies import CHECKOUT, OPBENCH, TINY, TINY_WORDS, command, records, waves
 
 import opbench
+from studies import CHECKOUT, OPBENCH, TINY, TINY_WORDS, command, records, waves
 
 pytestmark = pytest.mark.usefixtures("project")
 SMALL = ["--epochs", "2", "--train-size", "20", "--test-size", "4"]

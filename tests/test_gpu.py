@@ -5,7 +5,6 @@ import time
 
 import pytest
 import torch
-from studies import TINY, built_in, only_record, records, waves
 
 import opbench
 from opbench import Task
@@ -20,6 +19,7 @@ from opbench.training.model import build_model
 from opbench.training.recipe import Recipe
 from opbench.training.rehearsal import Traits
 from opbench.training.timer import Timer
+from studies import TINY, built_in, only_record, records, waves
 
 pytestmark = pytest.mark.gpu
 DEVICE = torch.device("cuda:0")
@@ -163,3 +163,25 @@ def test_a_device_side_assert_fails_one_run(project):
 
     table = opbench.run(models=[build, "fno"], device="cuda", **TINY)
     assert sorted(table.status) == ["failed", "ok"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"optimiser": "adamw", "schedule": "one-cycle", "clip": 0.1},
+        {"schedule": "cosine", "warmup": 0.2, "loss": "rel_h1"},
+        {"loss": "mse", "precision": "tf32"},
+        {"precision": "bfloat16"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", ["fno", "fno-modern", "mcno", "mwt", "unet"])
+def test_every_part_of_the_recipe_is_captured(name, fields):
+    recipe, rows = Recipe(epochs=3, **fields), burgers(256, 50, DEVICE)
+    curves = []
+    for engine in ("eager", "tuned"):
+        model = build_model(built_in(name), Task((256,)), {}, seed=0, normalise=False)
+        step = first_step(model, Direct(loss=recipe.loss), rows, recipe, engine, Traits())
+        list(fit(step, position := Position(), seed=0))
+        curves.append(position.train_curve)
+    assert (step.engine, curves[1]) == ("graph", pytest.approx(curves[0], rel=2e-2))

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from studies import CHECKOUT
 
 from opbench.config import OPTIONS
 from opbench.domain import Grid
+from studies import CHECKOUT
 
 FILES = [path for top in ("opbench", "baselines") for path in (CHECKOUT / top).rglob("*.py")]
 

@@ -6,6 +6,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+
 from studies import CHECKOUT
 
 pytestmark = pytest.mark.external

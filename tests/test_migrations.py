@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 import safetensors.torch
-from studies import CHECKOUT, assert_whole, edit, only_record, records, table
 
 import opbench
 from opbench.store.records import read_record
+from studies import CHECKOUT, assert_whole, edit, only_record, records, table
 
 RELEASED = CHECKOUT / "tests/released"
 ROWS = "mcno,linear,net.py:Net"

@@ -5,12 +5,12 @@ import shutil
 
 import pandas as pd
 import pytest
-from studies import CHECKOUT, assert_whole
 
 import opbench
 from opbench.report import write_tables
 from opbench.store.records import read_records
 from opbench.suites import SUITES
+from studies import CHECKOUT, assert_whole
 
 REFERENCE = CHECKOUT / "results/reference"
 FOLDERS = ["burgers", "kdv", "burgers-sweep", "kdv-sweep"]

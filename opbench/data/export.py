@@ -7,14 +7,13 @@ import numpy as np
 from ..errors import InputError
 from ..store.storage import replacing
 from ..study.progress import data_progress
-from ..suites import suite_named
+from ..suites import Suite
 from .dataset import Part
 from .holding import require_room, roomy_array
 
 
-def export_suite(name: str, out: Path, *, train_size: int | None, test_size: int | None) -> str:
-    """Write `input` and `output`, each (rows, *grid), and say what was written."""
-    suite = suite_named(name)
+def export_suite(suite: Suite, out: Path, *, train_size: int | None, test_size: int | None) -> str:
+    """Write `input` and `output`, each (rows, [channels,] *grid), and say what was written."""
     if out.suffix.lower() != ".npz":
         raise InputError(f"--out should end in .npz, not {out.name!r}")
     dataset = suite.dataset(
@@ -25,10 +24,14 @@ def export_suite(name: str, out: Path, *, train_size: int | None, test_size: int
     starts: dict[Part, int] = {"train": 0, "test": dataset.train_size}
     with data_progress() as on_progress:
         dataset.prepare(tuple(starts), on_progress)
-    inputs, outputs = (roomy_array((rows, *grid)) for _ in range(2))
+    inputs, outputs = (
+        roomy_array((rows, count, *grid))
+        for count in (dataset.info.in_channels, dataset.info.out_channels)
+    )
     for part, start in starts.items():
         for places, pairs in dataset.blocks(part, grid[0]):
-            inputs[start + places], outputs[start + places] = (each[:, 0] for each in pairs)
+            inputs[start + places], outputs[start + places] = pairs
+    inputs, outputs = (each[:, 0] if each.shape[1] == 1 else each for each in (inputs, outputs))
     with replacing(out) as temporary, temporary.open("wb") as file:
         np.savez(file, input=inputs, output=outputs)
     return f"Wrote {out}: input and output {inputs.shape}, with {dataset.test_size} test rows last."

@@ -56,6 +56,8 @@ class OperatorInfo(Frozen):
     options: dict[str, Any] = {}
     # The options that the user set to other than their defaults.
     changed_options: dict[str, Any] = {}
+    # All that the user set, its own recipe included, and nothing that tuning or sizing chose.
+    given_options: dict[str, Any] | None = None
     # The recipe as this operator was trained, with its own learning rate or normalisation.
     recipe: Recipe = Recipe()
     # Digests of the bytes of a user's source files. Only format 1 knew an operator by them.

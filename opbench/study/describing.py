@@ -67,6 +67,7 @@ def infos_of(
             version=declaration.version,
             options=options,
             changed_options=changed,
+            given_options=settings,
             recipe=shared.model_copy(update=recipe),
             citation=declaration.citation,
             swept_from=row.name if swept else None,

@@ -43,7 +43,7 @@ class Problem:
 
 def problem_of(config: Config, held: Protocol | None = None) -> Problem:
     """`held` stands for the protocol of the results folder."""
-    suite = _suite(config)
+    suite = suite_of(config)
     quick = config.problem.preset == "quick"
     # A folder of a user's data keeps its protocol, whatever the defaults or the file now suggest.
     held = held or (
@@ -86,7 +86,7 @@ def _resolutions(suite: Suite | None, dataset: Dataset, quick: bool) -> tuple[li
     return offered, offered[:2] if quick else offered
 
 
-def _suite(config: Config) -> Suite | None:
+def suite_of(config: Config) -> Suite | None:
     if config.problem.suite is None and config.files.data is None:
         raise InputError(f"give a study file, --suite ({', '.join(SUITES)}) or --data FILE")
     name, settings = config.problem.suite, config.rows.suite_settings

@@ -225,12 +225,11 @@ def _extent(cells: Sequence[Cell]) -> Document:
 
 
 def _entry(info: OperatorInfo, name: str, folder: Path) -> Document:
-    """Without what tuning or sizing chose, since they will choose it again."""
-    chosen = {*info.swept, *(info.tuning.winner if info.tuning else ()), info.sized_option}
+    given = info.changed_options if info.given_options is None else info.given_options
     settings = {
         option: _stated(info, option, value, folder)
-        for option, value in info.changed_options.items()
-        if option not in chosen
+        for option, value in given.items()
+        if option not in info.swept
     }
     source = relocated(info.source, folder, Path(), "source")
     return ({"source": source} if source != name else {}) | ({"set": settings} if settings else {})

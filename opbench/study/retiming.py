@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError
 from ..report import Summary
@@ -12,7 +13,7 @@ from .executors.local import Local
 from .executors.workers import Job, WorkerDied
 from .progress import say
 from .run import Fault, ModelSpec
-from .summary import rewrite
+from .summary import members_of, rewrite
 
 
 def retime_record(
@@ -52,6 +53,15 @@ def retime_folder(
     path: Path, *, device: str | None, engine: Engine, plain: bool, metric: Metric
 ) -> tuple[Summary, bool]:
     """The new report, and whether every finished run could be timed."""
+    if members := [each for each in members_of(path) if any(each.glob("**/records/*.json"))]:
+        options: dict[str, Any] = {
+            "device": device,
+            "engine": engine,
+            "plain": plain,
+            "metric": metric,
+        }
+        complete = all([retime_folder(each, **options)[1] for each in members])  # noqa: C419 (all are timed)
+        return rewrite(path, metric, figures=True), complete
     results_in(path)
     (chosen,), _ = Local().devices([device] if device else [])
     complete = True

@@ -98,6 +98,14 @@ def _sources(folders: Sequence[Path], documents: Sequence[Document]) -> tuple[An
     return found[0] if len(found) == 1 else found, None
 
 
+def members_of(folder: Path) -> list[Path]:
+    """The folders of a study's problems, or of a sweep's values."""
+    document = document_in(folder) or {}
+    if series := series_of(document):
+        return [series_folder(folder, series[0], each) for each in series[1]]
+    return [folder / file_name(name) for name in document.get("problems", ())]
+
+
 def _is_sweep(document: Document) -> bool:
     entries = [entry for _, entry in entries_of(document)]
     return "param" in document or (bool(entries) and all("param" in entry for entry in entries))

@@ -182,12 +182,18 @@ def test_poseidon_leaves_out_its_validation_rows(tmp_path, named):
 
 
 def test_poseidon_waves_and_poisson(tmp_path):
+    def saved(name, **arrays):
+        save_netcdf(tmp_path / name, arrays)
+        return opened(tmp_path / name)
+
     solution, c = noise(600, 4, 4, 4), noise(600, 4, 4)
     rows = np.r_[:300, 360:600]
-    dataset = opened(save(tmp_path, "four.nc", solution=solution, c=c))
+    dataset = saved("Wave-Gauss.nc", solution=solution, c=c)
     assert_holds(dataset, np.stack([solution[rows, 0], c[rows]], 1), solution[rows, -1:])
+    assert "60 rows are in neither part" in printed(dataset)
     rows = np.r_[:240, 360:600]
-    dataset = opened(save(tmp_path, "four.nc", source=c, solution=solution[:, 0]))
+    dataset = saved("Poisson-Gauss.nc", source=c, solution=solution[:, 0])
     assert_holds(dataset, c[rows, None], solution[rows, :1])
-    small = opened(save(tmp_path, "four.nc", source=c[:20], solution=solution[:20, 0]))
-    assert (small.train_size, small.test_size) == (16, 4)
+    small = saved("Poisson-Gauss.nc", source=c[:20], solution=solution[:20, 0])
+    own = saved("mine.nc", source=c, solution=solution[:, 0])
+    assert [(each.train_size, each.test_size) for each in (small, own)] == [(16, 4), (500, 100)]

@@ -316,3 +316,11 @@ def test_a_file_that_another_program_is_writing_is_called_locked(tmp_path, name)
             opened(path)
         writer.communicate(b"\n")
     assert opened(path).train_size == 8
+
+
+def test_a_few_files_are_joined_or_stacked_only_when_asked(tmp_path):
+    a, u = noise(3, 20, 32), noise(3, 20, 32, seed=1)
+    with pytest.raises(InputError, match="stands for 3 arrays"):
+        opened(path := files(tmp_path / "chunks", a, u))
+    assert_holds(opened(path, axes="nnx"), a.reshape(60, 1, 32), u.reshape(60, 1, 32))
+    assert_holds(opened(path, axes="nxy"), a[:, None], u[:, None])

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from saved_files import assert_holds, noise, opened, printed, save
+from saved_files import assert_holds, noise, opened, printed, save, smooth
 
 from opbench.errors import InputError
 
@@ -279,3 +279,54 @@ def test_test_rows_under_other_names(tmp_path):
     save(tmp_path / "set", "plain.npz", a=a[:10], u=u[:10]).rename(tmp_path / "set/train.npz")
     save(tmp_path / "set", "plain.npz", a=a[10:], u=u[10:]).rename(tmp_path / "set/test.npz")
     assert_holds(opened(tmp_path / "set"), a, u)
+
+
+def test_a_square_trajectory_is_read_by_the_axis_that_wraps(tmp_path):
+    u = smooth(10, 32)[:, None] * np.exp(-np.linspace(0, 1, 32))[:, None]
+    clocks = {"x": np.arange(32) / 32, "t": np.linspace(0, 1, 32)}
+    for stored in (u, u.transpose(0, 2, 1)):
+        assert_holds(opened(save(tmp_path, u=stored, **clocks)), u[:, :1], u[:, -1:])
+
+
+def test_rows_last_by_both_coordinates_or_by_the_cells_edges(tmp_path):
+    a, u, line = noise(16, 16, 40), noise(16, 16, 40, seed=1), np.arange(16.0)
+    expected = [np.moveaxis(each, -1, 0)[:, None] for each in (a, u)]
+    for x, y in ((line, line), np.meshgrid(line, line)):
+        assert_holds(opened(save(tmp_path, a=a, u=u, x=x, y=y)), *expected)
+    with pytest.raises(InputError, match="cannot tell the axes"):
+        opened(save(tmp_path, a=a, u=u))
+    edges = opened(save(tmp_path, a=a[0], u=u[0], x=np.arange(17.0)))
+    assert_holds(edges, *(each[:, :, 0] for each in expected))
+
+
+def test_a_number_for_each_row_is_no_coordinate_whatever_its_name(tmp_path):
+    for name in ("t", "T", "x", "pos"):
+        dataset = opened(
+            save(tmp_path, a=noise(20, 16), u=noise(20, 16, seed=1), **{name: noise(20)})
+        )
+        assert (dataset.info.grid, f"each sample: '{name}'" in printed(dataset)) == ((16,), True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "others", "message"),
+    [
+        ((20, 64), {"x": np.arange(8.0), "y": np.arange(8.0)}, "flattened grid of 8 x 8"),
+        ((97, 20), {"xy": noise(97, 2)}, "may place 97 points"),
+    ],
+)
+def test_what_may_be_no_line_of_points_asks(tmp_path, shape, others, message):
+    path = save(tmp_path, a=noise(*shape), u=noise(*shape, seed=1), **others)
+    with pytest.raises(InputError, match=message):
+        opened(path)
+    assert opened(path, axes="nx").info.grid == shape[1:]
+
+
+def test_uneven_points_are_noted(tmp_path):
+    path = save(tmp_path, a=noise(20, 16), u=noise(20, 16, seed=1), x=np.arange(16.0) ** 2)
+    assert "not evenly spaced" in opened(path).info.notes[0]
+
+
+def test_an_input_that_float32_would_flatten(tmp_path):
+    path = save(tmp_path, a=1e5 + 1e-3 * noise(20, 16).astype("f8"), u=noise(20, 16))
+    with pytest.raises(InputError, match="subtract that offset"):
+        opened(path)

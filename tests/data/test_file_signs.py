@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from saved_files import noise, opened, printed, save, smooth
+from scipy.integrate import cumulative_trapezoid
 
 from opbench.suites import SUITES
 
@@ -89,3 +90,18 @@ def test_rows_in_no_order_are_not_called_sorted(tmp_path_factory, seed, rows):
     values = np.random.default_rng(seed).uniform(0.05, 1, rows)
     arrays = evolved(values, "diffusion") | {"nu": values, "index": np.arange(rows)}
     assert "sorted" not in printed(opened(save(tmp_path_factory.mktemp("saved"), **arrays)))
+
+
+@pytest.mark.parametrize("points", [32, 257])
+def test_an_antiderivative_of_a_periodic_field_is_pinned_and_a_sine_series_is_not(tmp_path, points):
+    a = smooth(60, points)
+    a -= a.mean(1, keepdims=True)
+    assert not is_periodic(tmp_path, a, cumulative_trapezoid(a, initial=0))
+    sines = np.sin(2 * np.pi * np.arange(1, 5)[:, None] * np.arange(points) / points)
+    assert is_periodic(tmp_path, noise(60, 4) @ sines, noise(60, 4, seed=1) @ sines)
+
+
+@given(seed=seeds, grid=grids)
+def test_a_thresholded_periodic_field_is_periodic(tmp_path_factory, seed, grid):
+    a = smooth(100, *grid, seed=seed)
+    assert is_periodic(tmp_path_factory.mktemp("saved"), 3.0 + 9 * (a > 0), a)

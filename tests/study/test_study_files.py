@@ -9,11 +9,11 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from studies import OPBENCH, TINY, only_record, records, table, waves, weights
 
 import opbench
 from opbench.data import holding
 from opbench.training.host import free_memory
+from studies import OPBENCH, TINY, only_record, records, table, waves, weights
 
 pytestmark = pytest.mark.usefixtures("project")
 

@@ -13,6 +13,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+
+import opbench
+from opbench.store import locks
 from studies import (
     CHECKPOINT_EVERY_STEP,
     NET,
@@ -28,9 +31,6 @@ from studies import (
     waves,
     weights,
 )
-
-import opbench
-from opbench.store import locks
 
 pytestmark = pytest.mark.usefixtures("project")
 LONGER = {**TINY, "epochs": 5, "models": "net.py:build"}

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from studies import NET, TINY, TINY_WORDS, command, error_of, only_record, records, table
 
 import opbench
+from studies import NET, TINY, TINY_WORDS, command, error_of, only_record, records, table
 
 pytestmark = pytest.mark.usefixtures("project")
 

@@ -13,11 +13,11 @@ import h5py
 import pytest
 import safetensors.torch
 import torch
-from studies import TINY, edit, error_of, only_record, records
 
 import opbench
 from opbench.store.identity import TOLERANCE
 from opbench.study.executors.local import Local
+from studies import TINY, edit, error_of, only_record, records
 
 CONFIGURED = """
 import functools, json

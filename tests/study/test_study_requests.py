@@ -6,7 +6,6 @@ from typing import Literal
 import pytest
 import torch
 from pydantic import PositiveInt
-from studies import TINY, only_record
 
 import opbench
 from opbench.config import parse_config
@@ -15,6 +14,7 @@ from opbench.store import folder
 from opbench.store.records import write_record
 from opbench.study.problem import problem_of
 from opbench.training.recipe import Recipe
+from studies import TINY, only_record
 
 NINE_ROWS = {"train_size": 9, "test_size": 9, "resolutions": 32}
 

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from studies import NET, TINY, edit, error_of, only_record, records, table, waves, weights
 
 import opbench
 from opbench.request import request_of
@@ -18,6 +17,7 @@ from opbench.sources import syntax_digest
 from opbench.study.executors.local import Local
 from opbench.study.executors.workers import Job
 from opbench.study.runner import Runner
+from studies import NET, TINY, edit, error_of, only_record, records, table, waves, weights
 
 USES_HELPER = """
 from torch import nn

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from studies import CHECKPOINT_EVERY_STEP, TINY, error_of, only_record, records, table, waves
 
 import opbench
 from opbench import Task
@@ -14,6 +13,7 @@ from opbench.training.fit import batches_of
 from opbench.training.model import build_model
 from opbench.training.recipe import Recipe
 from opbench.training.schedules import Schedule
+from studies import CHECKPOINT_EVERY_STEP, TINY, error_of, only_record, records, table, waves
 
 pytestmark = pytest.mark.usefixtures("project")
 

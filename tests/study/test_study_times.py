@@ -11,11 +11,11 @@ import pandas as pd
 import psutil
 import pynvml
 import pytest
-from studies import NET, TINY, only_record, table
 
 import opbench
 from opbench.training import contention
 from opbench.training.contention import Reading, lost_seconds
+from studies import NET, TINY, only_record, table
 
 pytestmark = pytest.mark.usefixtures("project")
 

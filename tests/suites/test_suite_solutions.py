@@ -6,7 +6,7 @@ import pytest
 from scipy.integrate import quad
 
 from opbench.data.cache import row_streams
-from opbench.suites import burgers, darcy, kdv, kdv_nonlinear
+from opbench.suites import SUITES, burgers, darcy, kdv, kdv_nonlinear
 from opbench.suites.numerics.elliptic import diffusion_matrix, solve_diffusion
 from opbench.suites.numerics.integrators import integrate, phi, refine
 
@@ -117,3 +117,13 @@ def test_darcy_rows_match_a_direct_solve():
 def test_a_coefficient_that_is_not_positive_is_refused(value):
     with pytest.raises(ValueError, match="positive"):
         solve_diffusion(np.full((5, 5), value), 1.0)
+
+
+@pytest.mark.parametrize(("viscosity", "end_time"), [(0.005, 1), (0.02, 0.01), (1, 2)])
+def test_burgers_is_resolved_over_the_range_of_its_options(viscosity, end_time):
+    generator = (
+        SUITES["burgers"].adjusted({"viscosity": viscosity, "end_time": end_time}).data.generator
+    )
+    initial, final = generator.generate(row_streams("burgers", "train", range(2)))
+    stepped = integrate(generator.equation, initial, steps=int(2000 * end_time))
+    assert np.linalg.norm(stepped - final) < 1e-5 * np.linalg.norm(final)

@@ -8,7 +8,6 @@ import random
 
 import pytest
 import torch
-from studies import built_in
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -24,6 +23,7 @@ from opbench.training.fit import Position, fit
 from opbench.training.model import build_model
 from opbench.training.recipe import Recipe
 from opbench.training.state.saving import weights_of
+from studies import built_in
 
 RECIPE = Recipe(epochs=5, batch_size=4)
 

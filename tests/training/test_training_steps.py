@@ -4,7 +4,6 @@ import copy
 
 import pytest
 import torch
-from studies import built_in
 from torch import nn
 
 from opbench import Task
@@ -21,6 +20,7 @@ from opbench.training.recipe import Recipe
 from opbench.training.rehearsal import rehearse
 from opbench.training.schedules import Schedule
 from opbench.training.state.saving import weights_of
+from studies import built_in
 
 
 def rate_at(recipe, epoch):

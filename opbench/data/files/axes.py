@@ -99,11 +99,19 @@ def _placed(
     readings: list[Reading], axes_of: Callable[[Reading], str], array: Array, known: Coordinates
 ) -> list[Reading]:
     """Those that the file's coordinates allow. Rows come first unless those forbid it."""
-    settled = False
+    grids = {each: grid_of(axes_of(each), array.shape) for each in readings}
+    # All the axes at once, or else each length, which may also be that of the cells' edges.
+    agreeing = [
+        each
+        for each in readings
+        if len(known.lengths) > 1 and sorted(grids[each]) == sorted(known.lengths)
+    ]
+    readings, settled = agreeing or readings, bool(agreeing)
     for length in known.lengths:
-        grids = ((each, grid_of(axes_of(each), array.shape)) for each in readings)
-        if agreeing := [each for each, grid in grids if length in grid]:
-            readings, settled = agreeing, True
+        for size in (length, length - 1):
+            if agreeing := [each for each in readings if size in grids[each]]:
+                readings, settled = agreeing, True
+                break
     return [each for each in readings if axes_of(each)[0] == "n"] or readings * settled
 
 
@@ -113,8 +121,9 @@ def _grid_likelihood(axes: str, array: Array, known: Coordinates) -> int:
     timed = any(known.time_along(array, axes.index(letter)) for letter in "xyz"[: len(grid)])
     if known.cover(grid) or (len(set(grid)) == 1 and not (timed and len(grid) > 2)):
         return 2
-    # A stack's members may hold several rows each.
-    return int(min(grid) >= FEWEST_POINTS and not (timed or known.lengths or array.members))
+    # A stack's members may hold several rows each, and (S, S, N) may have its rows last.
+    doubtful = timed or known.lengths or array.members or array.shape[0] == array.shape[1]
+    return int(min(grid) >= FEWEST_POINTS and not doubtful)
 
 
 def infer_trajectory(array: Array, known: Coordinates) -> str:
@@ -131,13 +140,14 @@ def infer_trajectory(array: Array, known: Coordinates) -> str:
     clocked = [axes for axes in readings if known.time_along(array, axes.index("t"))]
     readings = clocked or readings
     if [axes.replace("1", "") for axes in readings] == ["ntx", "nxt"]:
-        # Time comes first by custom. It needs some support: a clock that fits either way, as in
-        # DeepXDE's files; PDEBench's key; or too few values for a grid.
+        # Time comes first by custom. It needs some support: PDEBench's key; too few values for a
+        # grid; or, if neither axis alone wraps, a clock that fits both, as in DeepXDE's files.
         times, points = (size_of(letter, readings[0], array.shape) for letter in "tx")
-        if clocked or base_name(array.key) == "tensor" or times < min(points, FEWEST_POINTS):
+        if base_name(array.key) == "tensor" or times < min(points, FEWEST_POINTS):
             return readings[0]
         rows = array.read((slice(8),))[:, None]
         readings = [axes for axes in readings if wraps(rows, axes.index("x") + 1)] or readings
+        readings = readings[:1] if clocked else readings
     # Times, points and channels look just like a rectangular grid with a few times.
     if len(readings) == 1 and (clocked or "y" in readings[0] or "c" not in readings[0]):
         return readings[0]
@@ -185,10 +195,17 @@ def infer_pair(
         one.replace("?", letter)
         if one == other
         else f"{one.replace('?', 'c')} --output-axes {other.replace('?', letter)}"
-        for one, other in sorted(possible, key=lambda pair: -len(grid_of(pair[0], inputs.shape)))
+        for one, other in sorted(
+            possible, key=lambda pair: _oddness(grid_of(pair[0], inputs.shape))
+        )
         for letter in "ct"
     ]
     raise _unclear(outputs, both, hints)
+
+
+def _oddness(grid: tuple[int, ...]) -> tuple[bool, int]:
+    """Squares and cubes come first among the suggestions."""
+    return len(grid) == 1 or len(set(grid)) > 1, -len(grid)
 
 
 def _on_one_grid(
@@ -263,7 +280,7 @@ def _beside(array: Array, sizes: dict[str, int]) -> Iterator[str]:
 
 
 def _unclear(array: Array, subject: str, hints: list[str]) -> InputError:
-    examples = " or ".join(f"--axes {hint}" for hint in list(dict.fromkeys(hints))[:3])
+    examples = " or ".join(f"--axes {hint}" for hint in list(dict.fromkeys(hints))[:4])
     rest = "xyz"[: len(array.shape) - 2]
     chains = f"; or --axes nn{rest} if each member holds several rows" * bool(
         array.members and rest

@@ -1,7 +1,8 @@
 """What the coordinates in a file say about its other arrays. They are never taken for data."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -21,6 +22,11 @@ def is_coordinate(array: Array) -> bool:
     return not names_one_axis(array.key) or len(array.long_shape) < 2 or _is_mesh(array)
 
 
+def has_row_values(array: Array, rows: int, sizes: Collection[int]) -> bool:
+    """Whether it holds something for each row, whatever its name. `sizes` are the other axes'."""
+    return rows in array.shape and not (is_coordinate(array) and (rows in sizes or _is_mesh(array)))
+
+
 def _is_mesh(array: Array) -> bool:
     """Whether it repeats along some axes, and rises or falls along the others."""
     return 0 < len(_lengths(array)) < len(array.long_shape)
@@ -28,22 +34,27 @@ def _is_mesh(array: Array) -> bool:
 
 def _lengths(array: Array) -> list[int]:
     """Of the grid's axes that these coordinates run along. None if they are not a grid's."""
-    if (
-        len(sizes := [size for size in array.shape if size > MOST_COMPONENTS])
-        == 1
-        == len(array.long_shape)
-    ):
-        return sizes
     spread = (slice(None, None, max(1, size // SAMPLED)) for size in array.shape[1:])
     values = array.read((slice(SAMPLED), *spread)).astype(float)
-    steps = {
-        axis: np.diff(values, axis=axis) for axis, size in enumerate(array.shape) if size in sizes
-    }
+    long = [axis for axis, size in enumerate(array.shape) if size > MOST_COMPONENTS]
+    steps = {axis: each for axis in long if (each := np.diff(values, axis=axis)).any()}
     # Strictly, in one component at least.
-    regular = all(
-        _one_way(each, axis) and each.all(axis).any() for axis, each in steps.items() if each.any()
-    )
-    return [array.shape[axis] for axis, each in steps.items() if regular and each.any()]
+    regular = all(_one_way(each, axis) and each.all(axis).any() for axis, each in steps.items())
+    return [array.shape[axis] for axis in steps if regular]
+
+
+def uneven(arrays: Iterable[Array], grid: Sequence[int]) -> Array | None:
+    """Coordinates of one of the grid's axes that are not evenly spaced."""
+    for array in arrays:
+        if (
+            names_places(array.key)
+            and not array.fault
+            and array.long_shape in [(size,) for size in grid]
+        ):
+            steps = np.diff(array.read().astype(float).ravel())
+            if np.ptp(steps) > 0.05 * np.abs(steps).mean():
+                return array
+    return None
 
 
 def _one_way(steps: np.ndarray, axis: int) -> bool:
@@ -78,11 +89,13 @@ class Coordinates:
         return False
 
 
-def refuse_scattered(arrays: Iterable[Array], rows: int, grid: Sequence[int], told: bool) -> None:
+def refuse_scattered(arrays: Sequence[Array], rows: int, grid: Sequence[int], told: bool) -> None:
     """Points that do not follow one another along an axis are no grid.
 
     Where the user has `told` the axes, an array counts only if it can be nothing but coordinates.
     """
+    if not told:
+        _refuse_doubtful(arrays, rows, grid)
     for array in (each for each in arrays if not each.fault):
         shape = list(array.shape)
         # The axis of rows, if it has one, is the first or the last.
@@ -107,6 +120,27 @@ def refuse_scattered(arrays: Iterable[Array], rows: int, grid: Sequence[int], to
             if not _one_way(np.diff(values, axis=long[0]), long[0]):
                 raise InputError(
                     f"{array.path.name}: {array} places the {points} points at scattered "
-                    "coordinates, so they are no grid; opbench reads data on grids only"
+                    "coordinates, or on a flattened grid; opbench reads grids only, with an axis "
+                    "for each dimension"
                     + ("" if plain else ". If it holds no coordinates, give --axes")
                 )
+
+
+def _refuse_doubtful(arrays: Sequence[Array], rows: int, grid: Sequence[int]) -> None:
+    lengths = Coordinates(arrays).lengths
+    places = [
+        each for each in arrays if names_places(each.key) and not each.fault and rows not in grid
+    ]
+    # One number for each row is a parameter. Several may be places, with the rows last.
+    along_rows = [each for each in places if set(each.long_shape) - {2, 3} == {rows}]
+    if sum(math.prod(each.shape) // rows for each in along_rows) > 1:
+        array = along_rows[0]
+        problem = (
+            f"{array} may place {rows} points at scattered coordinates, and not be of {rows} rows"
+        )
+    elif len(lengths) > 1 and tuple(grid) == (math.prod(lengths),):
+        array, sides = places[0] if places else arrays[0], " x ".join(map(str, lengths))
+        problem = f"the {grid[0]} points seem a flattened grid of {sides}; reshape them"
+    else:
+        return
+    raise InputError(f"{array.path.name}: {problem}. If not, give --axes")

@@ -17,6 +17,8 @@ from .stacks import chained
 
 # Rows that are not wanted are read all the same, where they hold fewer values than this.
 SKIPPED_VALUES = 2**16
+# Beside its offset, a variation below this share keeps two digits in float32.
+FAINTEST = 1e-5
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Field:
     def size(self, letter: str) -> int:
         return size_of(letter, self.axes, self.shape)
 
-    def read(self, array: Array, rows: slice, into: np.ndarray) -> None:
+    def read(self, array: Array, rows: slice, into: np.ndarray, *, is_input: bool) -> None:
         time = self.time or 0
         slices = {"n": rows if self.size("n") > 1 else slice(None), "t": slice(time, time + 1)}
         values = array.read(tuple(slices.get(letter, slice(None)) for letter in self.axes))
@@ -49,6 +51,23 @@ class Field:
             raise InputError(
                 f"{array.path.name}: {self.key!r} is too small for float32; rescale it"
             )
+        if (
+            is_input
+            and values.dtype.itemsize > 4
+            and values.size > len(into) > 1
+            and _is_flat(into[:2])
+            and _is_flat(into)
+            and np.ptp(values) > 1e-12 * abs(values.flat[0])
+        ):
+            raise InputError(
+                f"{array.path.name}: {self.key!r} varies too little about {into.flat[0]:.3g} for "
+                "float32 to hold the variation; subtract that offset"
+            )
+
+
+def _is_flat(values: np.ndarray) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.ptp(values) < FAINTEST * abs(values.flat[0]))
 
 
 @dataclass(frozen=True)
@@ -126,12 +145,15 @@ class Layout:
         return chunk * max(1, usual // chunk)
 
     def _read(self, arrays: dict[Field, Array], start: int, stop: int) -> Pairs:
-        sides = []
+        sides: list[np.ndarray] = []
         for fields, channels in zip((self.inputs, self.targets), self.channels, strict=True):
             values, done = np.empty((stop - start, channels, *self.grid), np.float32), 0
             for field in fields:
                 field.read(
-                    arrays[field], slice(start, stop), values[:, done:][:, : field.size("c")]
+                    arrays[field],
+                    slice(start, stop),
+                    values[:, done:][:, : field.size("c")],
+                    is_input=not sides,
                 )
                 done += field.size("c")
             with np.errstate(invalid="ignore"):

@@ -129,6 +129,10 @@ def _poseidon(arrays: Arrays, path: Path) -> Known:
         arrays[key].axes in (None, each.axes) and len(set(each.shape[-2:])) == 1
         for key, each in described.items()
     )
+    named = re.match(r"(NS|CE|Wave|Poisson)-|ACE|[a-z]+_\d+$", path.stem)
+    agrees &= bool(named) or all(
+        each.shape[-1] == 128 or len(each.shape) == 5 for each in described.values()
+    )
     if path.suffix.lower() != ".nc" or not agrees or described.keys() == {"source"}:
         return None
     split = Published(test_rows=240, validation_rows=validation)

@@ -22,7 +22,7 @@ from .coordinates import Coordinates, refuse_scattered
 from .fields import Field, Layout
 from .keys import choose_arrays, find_all, test_array_of
 from .names import names_one_axis, names_places
-from .stacks import chained
+from .stacks import FEWEST_MEMBERS, chained
 
 Axes = dict[Array, str]
 
@@ -74,12 +74,23 @@ def _given(
 def _refuse_misaligned(contents: Contents, arrays: list[Array], given: Axes) -> None:
     for stack in (each for each in contents.arrays.values() if each.members and not each.fault):
         for member in (each for each in stack.members.values() if each in arrays):
-            if member not in given:
+            if member not in given and (
+                len(stack.members) >= FEWEST_MEMBERS or len(set(member.shape)) == 1
+            ):
                 raise InputError(
                     f"{contents.path.name}: {member} is one of {len(stack.members)} alike. If each "
                     f"is a sample, name them all, as {stack.key!r}; to read it alone, give --axes"
                 )
     stacks = [array for array in arrays if array.members]
+    for stack in (
+        each for each in stacks if len(each.members) < FEWEST_MEMBERS and each not in given
+    ):
+        first = next(iter(stack.members.values()))
+        raise InputError(
+            f"{contents.path.name}: {stack.key!r} stands for {len(stack.members)} arrays such as "
+            f"{first}. Give --axes with n first if each is a sample, or with nn first to join "
+            "their rows, or name one with --input-key and --output-key"
+        )
     for stack in stacks[1:]:
         if odd := stack.members.keys() ^ stacks[0].members.keys():
             raise InputError(

@@ -16,6 +16,7 @@ from ...store.storage import digest
 from ..dataset import Pairs, Part, held_out_of
 from ..holding import BLOCK_VALUES, require_room
 from .contents import Contents, open_contents
+from .coordinates import uneven
 from .fields import Layout
 from .layouts import layout_of, test_layout_of
 from .pairs import FileDataset, Selection
@@ -149,6 +150,7 @@ class _Opened:
             repeats_scored=self.usual.plain_split,
             shuffle=self.options.shuffle,
             drift=self._drift(),
+            uneven=found.key if (found := uneven(self.contents.main, self.train.grid)) else None,
         )
         info = DataInfo(
             title=self.train.path.name,
@@ -212,7 +214,7 @@ class _Opened:
             return None
         numbers = np.concatenate([each.numbers for each in self.selections])
         features = np.concatenate([each.features for each in self.surveys])
-        return drift(self.contents, self.train.rows, numbers, features)
+        return drift(self.contents, self.train, numbers, features)
 
 
 def _shared_strides(train: Layout, test: Layout, periodic: bool) -> tuple[int, int]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...domain import Grid
+from .arrays import Array
 from .contents import Contents
-from .coordinates import is_coordinate
+from .coordinates import has_row_values
 from .fields import Field, Layout
 from .signs import has_trend
 from .split import MOST_ROWS
@@ -28,6 +29,8 @@ class Remarks:
     repeats_scored: bool
     shuffle: int | None
     drift: str | None
+    # The key of coordinates that are not evenly spaced.
+    uneven: str | None
 
     def notes(self) -> Iterator[str]:
         if self.test and self.test.grid != self.train.grid:
@@ -43,16 +46,25 @@ class Remarks:
                 f"{self.repeats} of the {self.scored} rows repeat training rows. This folder's "
                 "protocol scores them, which flatters every model; a new folder would not."
             )
+        if self.uneven:
+            yield f"The points of {self.uneven!r} are not evenly spaced, but are treated so."
         if self.shuffle is not None:
             yield f"The rows were shuffled, with seed {self.shuffle}, before they were split."
         if self.drift:
             yield f"{self.drift}, so the {self.scored} rows measure extrapolation."
 
 
-def drift(contents: Contents, rows: int, numbers: np.ndarray, features: np.ndarray) -> str | None:
+def _per_row(contents: Contents, layout: Layout) -> list[Array]:
+    sizes = {*layout.grid, *(field.size("t") for field in layout.fields)}
+    return [array for array in contents.main if has_row_values(array, layout.rows, sizes)]
+
+
+def drift(
+    contents: Contents, layout: Layout, numbers: np.ndarray, features: np.ndarray
+) -> str | None:
     """By a number that the file holds for each row, or else by the rows' own features."""
-    for array in contents.main if rows <= MOST_ROWS else ():
-        if array.long_shape == (rows,) and not array.fault and not is_coordinate(array):
+    for array in _per_row(contents, layout) if layout.rows <= MOST_ROWS else ():
+        if array.long_shape == (layout.rows,) and not array.fault:
             values = array.read().astype(float).reshape(-1, 1)
             counts = (np.diff(values, axis=0) == 1).all()
             if not counts and np.isfinite(values).all() and has_trend(numbers, values[numbers]):
@@ -71,15 +83,14 @@ def printout(
         return f"{len(numbers)}, {span} of the {layout.rows} in {layout.path.name}{own}"
 
     if collection := contents.collection:
-        yield f"Layout: that of {collection.name}"
+        unused_rows = train.rows - sum(map(len, numbers))
+        yield f"Layout: that of {collection.name}" + f"; {unused_rows} rows are in neither part" * (
+            unused_rows > 0 and not test
+        )
     yield f"Input: {_listed(train.inputs)} (--input-key, --axes)"
     yield f"Output: {_listed(train.targets)} (--output-key, --output-axes)"
     used = {field.key for layout in (train, test or train) for field in layout.fields}
-    unused = [
-        str(array)
-        for array in contents.main
-        if array.key not in used and train.rows in array.shape and not is_coordinate(array)
-    ]
+    unused = [str(array) for array in _per_row(contents, train) if array.key not in used]
     if unused:
         yield f"Not used, though with a row for each sample: {', '.join(unused)} (--input-key A,B)"
     yield f"Training rows: {rows(numbers[0], train)} (--train-size)"

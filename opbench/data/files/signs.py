@@ -25,14 +25,20 @@ def wraps(fields: np.ndarray, axis: int) -> bool | None:
         return None
     seam = np.moveaxis(fields.take(range(-edge, edge), axis), axis, 0).astype(float)
     noise = 1e-5 * np.abs(seam).max(0)
-    # What all rows share, such as a channel of coordinates, says nothing of the problem.
-    if len(fields) > 1:
-        seam -= seam.mean(1, keepdims=True)
     steps, bends = (np.abs(np.diff(seam, order, axis=0)) for order in (1, 2))
     broken = 20 * steps[edge - 1] + noise < np.minimum(steps[edge - 2], steps[edge])
     if edge > 2:
         across = [edge - 2, edge - 1]
         broken |= bends[across].max(0) > 2 * np.delete(bends, across, 0).max(0) + noise
+    if len(fields) > 1:
+        seam -= seam.mean(1, keepdims=True)
+        fixed = (np.abs(seam) <= noise).all(1)
+        # An end that is pinned, as an antiderivative's is. A sine series is too, and is odd there.
+        for end in (edge - 1, edge) if edge > 2 else ():
+            is_odd = np.abs(seam[end - 1] + seam[end + 1]) <= 2 * noise
+            broken |= fixed[end] & ~is_odd
+        # What all rows share, such as a channel of coordinates, says nothing of the problem.
+        broken &= ~fixed.all(0)
     # Each (channels, lines).
     broken, last, first, noise = (
         each.swapaxes(0, 1).reshape(fields.shape[1], -1)

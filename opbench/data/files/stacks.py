@@ -9,7 +9,8 @@ from pathlib import Path
 from .arrays import Array, joined, with_rows
 from .names import natural_order
 
-# Fewer arrays that are named alike are more likely the components of a field, or whole sets.
+# Fewer arrays that are named alike are more likely the components of a field, or whole sets,
+# than samples. Those are stacked only when asked.
 FEWEST_MEMBERS = 5
 
 
@@ -24,7 +25,7 @@ def stacked(arrays: dict[str, Array], path: Path) -> dict[str, Array]:
         sizes = {
             template: (numbered, len(groups[template]))
             for template, _, numbered in _templates(key)
-            if len(groups[template]) >= FEWEST_MEMBERS
+            if _is_stack(template, numbered, groups[template])
         }
         if not sizes:
             found[key] = array
@@ -34,6 +35,13 @@ def stacked(arrays: dict[str, Array], path: Path) -> dict[str, Array]:
             rows = [with_rows(replace(each, axes=None), 1) for each in members.values()]
             found[template] = replace(joined(rows, path, template), members=members)
     return found
+
+
+def _is_stack(template: str, numbered: bool, group: dict[str, Array]) -> bool:
+    """A few numbered groups or files count too, if they could be joined."""
+    alike = len({array.shape[1:] for array in group.values()}) == 1
+    few = len(group) > 1 and numbered and alike and "/" in template.partition("*")[2]
+    return few or len(group) >= FEWEST_MEMBERS
 
 
 def _templates(key: str) -> Iterator[tuple[str, str, bool]]:

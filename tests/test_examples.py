@@ -1,0 +1,42 @@
+"""The study files that come with opbench."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import opbench
+from studies import CHECKOUT, command
+
+
+def test_the_mcno_study_has_every_cell_of_the_paper_at_its_protocol(project, capsys):
+    plan = opbench.run(CHECKOUT / "studies/mcno.toml", dry_run=True)
+    paper = json.loads((CHECKOUT / "opbench/papers/mcno/published.json").read_bytes())["suites"]
+    cells = plan[plan.model != "linear"].groupby("problem")
+    assert cells.size().to_dict() == {
+        "burgers": 42,
+        "kdv": 24,
+        "burgers-samples": 6,
+        "kdv-samples": 6,
+    }
+    assert all(
+        set(cells.get_group(name).model) == set(each["operators"]) for name, each in paper.items()
+    )
+    assert capsys.readouterr().out.count("1000 training rows, 100 test rows, epochs: 500") == 4
+
+
+@pytest.mark.external
+def test_the_example_study_goes_to_a_pdf(project):
+    result = command("run", str(CHECKOUT / "examples/paper.toml"), "--jobs", "2")
+    assert result.returncode == 0, result.stderr
+    folder = Path("results/paper")
+    errors = pd.read_csv(folder / "results.csv").groupby(["problem", "model"]).test_rel_l2.mean()
+    assert len(errors) == 8 and (errors[:, "ours"] < errors[:, "linear"]).all()
+    for program in ("pdflatex", "bibtex", "pdflatex", "pdflatex"):
+        words = [program, *["-halt-on-error", "-interaction=nonstopmode"] * (program != "bibtex")]
+        subprocess.run([*words, "preview"], cwd=folder, check=True, capture_output=True)
+    log = (folder / "preview.log").read_text(errors="replace")
+    assert "undefined" not in log and "Overfull" not in log
+    assert (folder / "table-tuning.tex").exists() and (folder / "preview.pdf").stat().st_size
