@@ -12,7 +12,7 @@ from .documents import FILE_NAME, VIEW_KEYS, Document, dotted, entries_of, read_
 from .errors import InputError
 from .flags import values_of
 from .papers.mcno.paper import N_SWEEP
-from .registry import named_operators
+from .registry import file_stem, named_operators
 from .report.view import View
 from .store.layout import file_name
 from .store.storage import digest
@@ -108,6 +108,11 @@ class _Study:
             view = view_of(table)
         except ValidationError as error:
             raise self._mistake(error, "", list(table.get("quoted", ()))) from error
+        names = [name for name, _ in entries_of(table)]
+        if names and (odd := set(view.highlight) - {*names, *map(file_stem, names)}):
+            raise InputError(
+                f"{self.path}: highlight names no row {min(odd)!r}; choose from {', '.join(names)}"
+            )
         for name, quoted in zip(table.get("quoted", ()), view.quoted, strict=True):
             if unknown := quoted.errors.keys() - set(problems):
                 raise InputError(

@@ -91,15 +91,16 @@ class Trials(Study):
             return False
         for search in self.searches:
             name = search.present.info.name
+            subject = f"{self.name}: " * bool(self.name) + name
             if tuning := search.outcome():
                 search.row.tuned[name] = tuning
                 settings = ", ".join(f"{option}={value}" for option, value in tuning.winner.items())
                 say(
-                    f"  {name}: the best trial has {settings}, "
+                    f"  {subject}: the best trial has {settings}, "
                     f"with validation error {tuning.error:.4g}"
                 )
             elif not search.is_pointless:
-                say(f"  {name}: no trial finished, so it is not tuned")
+                say(f"  {subject}: no trial finished, so it is not tuned")
         self.study.replan()
         return True
 

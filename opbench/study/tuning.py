@@ -28,9 +28,9 @@ RANDOM_TRIALS = 5
 RATE = "learning_rate"
 # The rate is searched from a tenth of the row's own to ten times it.
 RATE_SPAN = 10
-# After a fifth of its epochs, a trial stops if its best error is this many times the median of the
+# After a third of its epochs, a trial stops if its best error is this many times the median of the
 # completed trials' at that epoch. A margin, since a high rate starts noisier and may end better.
-GRACE, MARGIN = 0.2, 1.5
+GRACE, MARGIN = 1 / 3, 1.5
 
 Settings = dict[str, Any]
 

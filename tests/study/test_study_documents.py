@@ -128,6 +128,7 @@ def test_a_file_saved_on_windows_reads_the_same():
         ("epochs = 1", "jobs = 2", r"problems\.kdv\.jobs; it belongs at the top"),
         ('"adamw"', '"sgd"', r"recipe\.optimiser should be adam, adamw or file"),
         ("train_size", "train-size", "did you mean train_size"),
+        ("seeds", 'highlight = ["our"]\nseeds', "highlight names no row"),
         ("seeds", "seed", "did you mean seeds"),
         ("[models.linear]", "[models.linear]\nwidth = 2", r"models\.linear\.width; .* set = "),
         ("[models.linear]", "[models.lineal]", r"models\.lineal: unknown operator"),
