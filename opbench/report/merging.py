@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
@@ -59,7 +59,7 @@ def checked(sources: Sequence[Source]) -> list[Source]:
     records = [record for source in sources for record in source.records.values()]
     training = max(record.training_version for record in records)
     versions: dict[str, int] = defaultdict(int)
-    for operator in (record.operator for record in records):
+    for operator in (record.operator for record in records if not record.outdated):
         versions[operator.source] = max(versions[operator.source], operator.version)
 
     def by_training(record: Record) -> str | None:
@@ -89,6 +89,12 @@ def _row_difference(first: Record, second: Record, apart: bool) -> str | None:
     return next((part for part, differs in _comparisons(first, second, apart) if differs), None)
 
 
+def options_differ(first: Record, second: Record, apart_from: Collection[str] = ()) -> bool:
+    """An option that only one has may have been added since."""
+    ours = {name: each for name, each in first.operator.options.items() if name not in apart_from}
+    return _disagree(ours, second.operator.options)
+
+
 def code_differs(first: Record, second: Record) -> bool:
     """Only files that both name are compared: another grid may import others."""
     if first.fingerprint and second.fingerprint:
@@ -104,8 +110,7 @@ def code_differs(first: Record, second: Record) -> bool:
 
 def _comparisons(first: Record, second: Record, apart: bool) -> Iterator[tuple[str, bool]]:
     ours, theirs = first.operator, second.operator
-    # An option that only one has may have been added since.
-    yield "options", _disagree(ours.options, theirs.options)
+    yield "options", options_differ(first, second)
     yield "recipe", ours.recipe != theirs.recipe
     yield "version", ours.version != theirs.version
     yield "code", code_differs(first, second)

@@ -115,7 +115,7 @@ def test_every_mark_at_once_takes_three_lines(tmp_path, columns, options):
     source = (tmp_path / "table.tex").read_text()
     key = source.splitlines()[-2]
     assert key.count("superscript") == 8 + len(columns)
-    counted = key.replace(r"\par}", r"\par\typeout{lines: \the\prevgraf}}")
+    counted = key.replace(r"\par}", r"\par\edef\lines{\the\prevgraf}\typeout{lines: \lines}}")
     (tmp_path / "table.tex").write_text(source.replace(key, counted))
     compile_with_booktabs(tmp_path, [tmp_path / "table.tex"], options)
     assert re.search("lines: [23]$", (tmp_path / "paper.log").read_text(), re.MULTILINE)

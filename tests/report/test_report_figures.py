@@ -227,7 +227,12 @@ def test_a_model_that_kept_other_samples_is_named_and_not_drawn(tmp_path):
     with house_style():
         picture = sample.sample_figure(Scene(load_results(save(tmp_path, records)), "rel_l2"))
     assert "test sample 0" in picture.caption
-    assert "Not drawn for WNO." in picture.caption
+    assert "It is the worst sample of FNO, MCNO. Not drawn for WNO." in picture.caption
+
+
+def test_a_control_does_not_set_the_scale_of_the_differences(scene_of):
+    _, below = sample.sample_figure(scene_of([record("fno"), record("linear", error=0.5)])).axes
+    assert below.get_ylim() == pytest.approx((-0.033, 0.033))
 
 
 @pytest.mark.parametrize(

@@ -76,10 +76,15 @@ def test_the_overview(tmp_path):
     assert rows["FNO"][2:] == ["**0.0600**", "–", "<ins>0.0100</ins>", "**1.33**"]
     assert rows["SOLVER"] == ["–", "–", "–", "–", "**0.0010**", "3.67"]
     assert rows[r"LSM (quoted) \[wu2023lsm\]"] == ["–", "", "*0.001*", "*0.15*", "–", ""]
-    assert r"LSM (quoted)~\cite{wu2023lsm}" in (out / "table.tex").read_text()
+    assert r"LSM (quoted) \cite{wu2023lsm}" in (out / "table.tex").read_text()
     caption = caption_in(out / "table.tex")
     assert caption.count(". ") == 1
-    for phrase in ("counts as last", "changed for kdv", "not test samples (for flow", "(for kdv)"):
+    for phrase in (
+        "counts as last",
+        "instead of 500 (for kdv)",
+        "not test samples (for flow",
+        "(for kdv)",
+    ):
         assert phrase in caption
     assert "For kdv: Trained on" in (out / "setup.tex").read_text()
     assert "problems count equally" in summary.text
@@ -159,7 +164,7 @@ def test_a_sweep_across_protocols(tmp_path):
     assert "protocol" not in caption_in(tmp_path / "table.tex")
     assert set(summary.frame.swept_option) == {"train_size"}
     assert list(summary.frame.swept_value) == list(summary.frame.train_size)
-    assert "train_size=300" in summary.text
+    assert "train_size: 100" in (tmp_path / "table.md").read_text("utf-8")
     assert {path.stem for path in tmp_path.glob("figures/*")} == {"sweep-error", "sweep-time"}
 
 
@@ -170,6 +175,29 @@ def test_a_sweep_marks_times_from_another_folders_device(tmp_path):
     text = write_tables(folders, out=tmp_path, series="suite.wall", view=view).text
     assert cells(tmp_path / "table.md")["MCNO"] == ["0.400 s", "0.400 s", "0.400 s<sup>a</sup>"]
     assert text.index("wall=soft") < text.index("wall=hard")
+
+
+def test_a_curve_whose_options_vary_is_marked_and_problems_may_have_their_own(tmp_path):
+    studies = [[record(operator={"options": {"width": width}})] for width in (2, 3)]
+    folders = dict(zip("12", folders_of(tmp_path, *studies), strict=True))
+    for series in (None, "train_size"):
+        write_tables(folders, out=tmp_path, series=series)
+        assert ("Model varies" in (tmp_path / "table.tex").read_text()) == bool(series)
+
+
+def test_going_back_to_an_earlier_version_does_not_put_it_out_of_date(tmp_path):
+    dropped = record(seed=1, operator={"version": 2}, outdated="its version was 2, now 1")
+    frame = write_tables(save(tmp_path, [record(), dropped])).frame
+    assert list(frame.outdated.isna()) == [True, False]
+
+
+def test_many_different_cuts_are_left_to_the_setup(tmp_path):
+    studies = [[record(protocol=protocol(cuts=(f"{n} epochs instead of 9",)))] for n in range(4)]
+    write_tables(dict(zip("abcd", folders_of(tmp_path, *studies), strict=True)), out=tmp_path)
+    assert "protocol: other sizes or settings (for a, b, c, d)" in caption_in(
+        tmp_path / "table.tex"
+    )
+    assert "3 epochs instead of 9" in (tmp_path / "setup.tex").read_text()
 
 
 def test_bad_sets_of_folders_are_refused(tmp_path):

@@ -138,7 +138,8 @@ def colour_bar(figure: Figure, image: AxesImage, left: float, top: float, width:
     low, high = image.get_clim()
     axes = place(figure, left, top, width, 0.05)
     figure.colorbar(image, cax=axes, orientation="horizontal")
-    ticks = [low, (low + high) / 2, high] if width > 1 else [low, high]
+    middle = 0 if abs(low + high) < 0.02 * (high - low) else (low + high) / 2
+    ticks = [low, middle, high] if width > 1 else [low, high]
     axes.set_xticks(ticks, [significant(tick, 2) for tick in ticks])
     axes.tick_params(labelsize=5.5, length=1.5, pad=1)
     # Inward, so that the figures of neighbouring bars do not meet.

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from ...store.records import Example
 from ..merging import examples_of
-from ..naming import listed
+from ..naming import CONTROLS, listed
 from ..results import Row
 from ..tables.captions import scored_rows
 from .canvas import WIDTH, Picture, colour_bar, drawable, picture, place, plots, tick_text
@@ -40,14 +40,31 @@ def sample_figure(scene: Scene) -> Picture | None:
         f"{middle}), with each model's prediction and its difference from the truth, on scales "
         "that all models share."
     )
+    # The sample that most records keep is often a hard one, which a reader should know.
+    worst = [
+        row.label
+        for row, _ in shown
+        if any(scores.worst.row == number for scores in row.at(scene.resolution).scores)
+    ]
+    if worst:
+        subject += f" It is the worst sample of {listed(worst)}."
+    reach = _reach([each for each in shown if each[0].operator.source not in CONTROLS] or shown)
+    if reach < _reach(shown):
+        subject += " A control's difference runs off the scale."
     drawn = {row.label for row, _ in shown}
     if absent := [row.label for row in scene.finished if row.label not in drawn]:
         subject += f" Not drawn for {listed(absent)}."
-    figure = _curves(scene, shown) if curves else _images(shown)
+    figure = _curves(scene, shown, reach) if curves else _images(shown, reach)
     return picture("sample", scene.caption(subject, scene.finished), figure)
 
 
-def _curves(scene: Scene, shown: list[tuple[Row, Example]]) -> Figure:
+def _reach(shown: list[tuple[Row, Example]]) -> float:
+    """The largest difference from the truth."""
+    misses = (np.abs(np.subtract(example.prediction, example.truth)) for _, example in shown)
+    return max(float(miss.max()) for miss in misses) or 1.0
+
+
+def _curves(scene: Scene, shown: list[tuple[Row, Example]], reach: float) -> Figure:
     truth = np.array(shown[0][1].truth)
     legend = [(Style("", "").handle(**TRUTH), "Truth"), *scene.legend(row for row, _ in shown)]
     figure, (above, below) = plots(2, legend, height=1.25)
@@ -59,20 +76,20 @@ def _curves(scene: Scene, shown: list[tuple[Row, Example]]) -> Figure:
         line = scene.style(row).line(linewidth=0.7, markersize=3, markevery=(start, every))
         above.plot(places, example.prediction, **line)
         below.plot(places, example.prediction - truth, **line)
+    below.set_ylim(-1.1 * reach, 1.1 * reach)
     for axes, title in ((above, "Prediction"), (below, "Prediction − truth")):
         axes.set(xlabel="Position, as a fraction of the domain", ylabel=title, xlim=(0, 1))
         axes.yaxis.set_major_formatter(lambda value, _: tick_text(round(value, 15)))
     return figure
 
 
-def _images(shown: list[tuple[Row, Example]]) -> Figure:
+def _images(shown: list[tuple[Row, Example]], reach: float) -> Figure:
     """A block of predictions that opens with the truth, and under it one of differences."""
     side, pitch, across, left = 0.76, 0.83, 4, 0.08
     first = shown[0][1]
     truth = np.reshape(first.truth, first.shape)
     fields = [(row.label, np.reshape(example.prediction, first.shape)) for row, example in shown]
     misses = [(label, field - truth) for label, field in fields]
-    reach = max(float(np.abs(miss).max()) for _, miss in misses) or 1.0
     blocks = [
         ([("Truth", truth), *fields], "viridis", truth.min(), truth.max()),
         # The input fills the truth's place, so that each model keeps its own.

@@ -18,6 +18,10 @@ _HEIGHT = 535
 _CELL_WIDTH = 84
 _NOTE_SIZE = 8
 _NOTE_LINES = 3
+# A layout's size, padding and stacking, from the roomiest.
+_ONE_COLUMN: list[tuple[int, float, bool]] = [(9, 5, False), (9, 3, False), (8, 3, False)]
+_WHOLE_PAGE = [*_ONE_COLUMN, (9, 4, True), (8, 2.5, True), (7, 2, True)]
+_IN_PANELS = (8, 3, True)
 _STYLES = {"best": r"\textbf", "second": r"\underline", "quoted": r"\textit"}
 
 
@@ -49,9 +53,12 @@ class _Layout:
         ]
 
     def _natural_width(self, entry: Entry) -> float:
-        # Of a user's own LaTeX, a command is taken as one letter.
-        text = re.sub(r"[${}^_]", "", re.sub(r"\\\w+", "x", entry.latex or entry.text))
-        text = (text if entry.latex else entry.text) + " [00]" * bool(entry.cite)
+        text = entry.text
+        if entry.latex:
+            # A command is taken as one letter.
+            text = re.sub(r"[${}^_]", "", re.sub(r"\\\w+", "x", entry.latex))
+        if entry.cite:
+            text += " (Author et al., 2000)"
         return text_width(text, self.size, entry.standing == "best" or entry.quoted)
 
     def _text_width(self, entry: Entry) -> float:
@@ -62,7 +69,8 @@ class _Layout:
         return 1 if width <= _CELL_WIDTH else math.ceil(width / (0.75 * _CELL_WIDTH))
 
     def _marks(self, entry: Entry) -> str:
-        return ",".join([*TIE * entry.tied, *(self.table.flag_letters[f] for f in entry.flags)])
+        letters = sorted(self.table.flag_letters[flag] for flag in entry.flags)
+        return ",".join([*TIE * entry.tied, *letters])
 
     def _entry_width(self, entry: Entry) -> float:
         text, marks = self._text_width(entry), self._marks(entry)
@@ -155,17 +163,16 @@ class _Layout:
 
 def latex(table: Table) -> str:
     """One float, followed by continuations if it is taller than a page."""
-    layout = _choose_layout(table)
-    panels = table.panels(layout.fits)
     key = " ".join(f"{mark} {phrase}" for mark, phrase in _key(table))
-    narrow = max(map(layout.width, panels)) <= _COLUMN_WIDTH
-    narrow = narrow and _line_count(key, _NOTE_SIZE, _COLUMN_WIDTH) <= _NOTE_LINES
+    short_key = _line_count(key, _NOTE_SIZE, _COLUMN_WIDTH) <= _NOTE_LINES
+    narrow = _first_within(table, _ONE_COLUMN, _COLUMN_WIDTH) if short_key else None
+    layout = narrow or _first_within(table, _WHOLE_PAGE, _WIDTH) or _Layout(table, *_IN_PANELS)
     # In a document of one column, table* is table.
     kind, width = ("table", _COLUMN_WIDTH) if narrow else ("table*", _WIDTH)
     used: float = 12 * _line_count(table.brief, 10, width) + 25
     blocks = [
         _Block(rf"{block.source}\par\smallskip", block.height)
-        for panel in panels
+        for panel in table.panels(layout.fits)
         for block in layout.blocks(panel, _HEIGHT - used, _HEIGHT - 20)
     ]
     if key:
@@ -220,19 +227,13 @@ def _key(table: Table) -> list[tuple[str, str]]:
     return phrases + [(letter, flag) for flag, letter in table.flag_letters.items()]
 
 
-def _choose_layout(table: Table) -> _Layout:
-    """The roomiest that holds all columns side by side; failing that, one to split in panels."""
-    for size, padding, stacked in (
-        (9, 5, False),
-        (8, 3, False),
-        (9, 4, True),
-        (8, 2.5, True),
-        (7, 2, True),
-    ):
-        layout = _Layout(table, size, padding, stacked)
-        if layout.fits(list(range(len(table.columns)))):
-            return layout
-    return _Layout(table, 8, 3, stacked=True)
+def _first_within(
+    table: Table, choices: list[tuple[int, float, bool]], width: float
+) -> _Layout | None:
+    """The first layout that holds all columns side by side."""
+    layouts = (_Layout(table, *choice) for choice in choices)
+    whole = list(range(len(table.columns)))
+    return next((layout for layout in layouts if layout.width(whole) <= width), None)
 
 
 def _citation(key: str | None) -> str:
@@ -240,7 +241,7 @@ def _citation(key: str | None) -> str:
     if not key:
         return ""
     if re.fullmatch(r"[\w:./+,@-]+", key, flags=re.ASCII):
-        return rf"~\cite{{{key}}}"
+        return rf" \cite{{{key}}}"
     return f" {breakable(f'[{key}]', _CELL_WIDTH / 2)}"
 
 

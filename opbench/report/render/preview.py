@@ -16,7 +16,7 @@ def preview(table_names: Iterable[str], pictures: list[Picture], has_references:
         # A file may hold a table for each of many operators, and they wait for the next page.
         r"\extrafloats{500}",
         "% Quoted rows cite keys of your own bibliography, which is not at hand here.",
-        r"\renewcommand{\cite}[1]{[\texttt{\detokenize{#1}}]}",
+        r"\renewcommand{\cite}[1]{[citation]}",
         r"\begin{document}",
     ]
     lines += [rf"\input{{{name}.tex}}\clearpage" for name in table_names]

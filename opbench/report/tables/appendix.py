@@ -40,9 +40,7 @@ def setup_sections(
         + across(parts, lambda results: [clock_sentence(results, "inference_seconds")]),
         "Models": across(parts, lambda results: filter(None, map(_settings, results.rows))),
         "Notes on the models": across(parts, lambda results: row_remarks(results, results.rows)),
-        "Reading the tables": [
-            " ".join(dict.fromkeys(rule for table in tables for rule in table.explanations))
-        ],
+        "Reading the tables": list(_explanations(tables)),
         "Notes on entries": [*_footnotes(tables), *damage_notes(problems)],
     }
     return {
@@ -71,6 +69,15 @@ def _settings(row: Row) -> str:
     size = " to ".join(f"{count:,}" for count in dict.fromkeys(counts[:1] + counts[-1:]))
     facts = "; ".join(filter(None, [settings, size and f"{size} real parameters"]))
     return facts and f"{row.label}: {facts}."
+
+
+def _explanations(tables: list[Table]) -> Iterator[str]:
+    """Each once, after the title of the first table that needs it."""
+    said: set[str] = set()
+    for table in tables:
+        if new := [each for each in table.explanations if each not in said]:
+            yield f"{table.title}. {' '.join(new)}"
+        said.update(new)
 
 
 def _footnotes(tables: list[Table]) -> Iterator[str]:

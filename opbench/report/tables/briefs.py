@@ -1,11 +1,12 @@
 """Captions for a paper: what the numbers are, and then what would make them mislead."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from ...store.records import Metric
 from ..comparison import Parts, holders
-from ..naming import METRIC_TITLES
+from ..naming import METRIC_TITLES, listed
 from ..results import Results
 from .captions import scored_rows
 from .fairness import size_phrase, tuning_phrase
@@ -37,16 +38,18 @@ def brief_caption(opening: str, parts: Parts, swept: bool = False) -> str:
 
 def _cuts(parts: Parts, swept: bool) -> list[str]:
     common = [cut for cut, names in holders(parts, lambda r: r.protocol.cuts).items() if not names]
+    further: dict[str, list[str]] = defaultdict(list)
+    for name, results in parts.items():
+        for cut in results.protocol.cuts:
+            if cut not in common and not (swept and _is_about(cut, name)):
+                further[cut].append(name)
+    # setup.tex has them all.
+    if len(further) > 3:
+        affected = dict.fromkeys(name for names in further.values() for name in names)
+        further = {"other sizes or settings": list(affected)}
     phrases = [in_field_words(cut).rstrip(".") for cut in common]
-    further = [
-        name
-        for name, results in parts.items()
-        for cut in results.protocol.cuts
-        if cut not in common and not (swept and _is_about(cut, name))
-    ]
-    if further:
-        phrases.append(f"{'also ' * bool(common)}changed for {', '.join(dict.fromkeys(further))}")
-    return [f"not the full protocol: {', '.join(phrases)}"] if phrases else []
+    phrases += [f"{in_field_words(cut)} (for {listed(names)})" for cut, names in further.items()]
+    return [f"not the full protocol: {listed(phrases)}"] if phrases else []
 
 
 def _is_about(cut: str, setting: str) -> bool:

@@ -14,7 +14,7 @@ OWN_RECIPE = "Trained differently."
 UNTUNED = "Not tuned."
 FEWER_TRIALS = "Fewer trials."
 UNMATCHED = "Other size."
-OTHER_CODE = "Code varies."
+VARYING = "Model varies."
 
 
 def key_of(rows: list[list[Entry]]) -> list[str]:
@@ -24,7 +24,7 @@ def key_of(rows: list[list[Entry]]) -> list[str]:
         "Bold: best.": "best" in standings,
         "Underlined: second.": "second" in standings,
         f"{TIE} Ties with the best.": any(entry.tied for entry in entries),
-        f"{DASH} None.": DASH in texts,
+        "Dash: no result.": DASH in texts,
         "n/a: cannot be scored on that grid.": "n/a" in texts,
         "OOM: out of memory.": "OOM" in texts,
     }
@@ -35,7 +35,8 @@ def explanations_of(rows: list[list[Entry]]) -> list[str]:
     entries = [entry for row in rows for entry in row[1:]]
     needed = {
         STANDING_RULE: any(entry.standing for entry in entries),
-        TIE_RULE: any(entry.tied for entry in entries),
+        # Also where there is none, since that too is a finding.
+        TIE_RULE: any(entry.tied or (entry.standing and entry.detail) for entry in entries),
         "A dash: not run, not yet timed alone, or not trained in epochs.": any(
             entry.text == DASH for entry in entries
         ),

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ...store.records import Metric
 from ..comparison import Comparison, across
-from ..merging import code_differs
+from ..merging import code_differs, options_differ
 from ..naming import METRIC_TITLES
-from ..results import Results, Row
+from ..results import Results, Row, varied
 from ..view import Quoted
 from . import marks
 from .briefs import brief_caption, error_clause
@@ -32,7 +32,6 @@ _QUOTED = (
     "Figures in italics are quoted from other papers. They were not measured here, may follow "
     "another protocol or resolution, and are not ranked."
 )
-_OTHER_CODE = "Its code is not the same in all columns."
 
 
 def overview_table(comparison: Comparison, metric: Metric) -> Table:
@@ -49,6 +48,14 @@ def overview_table(comparison: Comparison, metric: Metric) -> Table:
     columns = [(Column("Model"), names + [_quoted_name(row) for row in quoted])]
     for name in comparison.sources:
         columns += _problem_columns(comparison, name, metric, kinds, names, quoted)
+    resolutions = {s for results in parts.values() for s in results.resolutions}
+    at = "at resolution s"
+    if series and kinds == ["error"] and len(resolutions) == 1:
+        at = f"at resolution s={min(resolutions)}"
+        columns[1:] = [
+            (Column(value, comparison.option), entries)
+            for value, (_, entries) in zip(comparison.sources, columns[1:], strict=True)
+        ]
     if ranked:
         columns.append(
             (Column("Mean rank"), _ranks(comparison, metric) + [Entry("")] * len(quoted))
@@ -58,7 +65,7 @@ def overview_table(comparison: Comparison, metric: Metric) -> Table:
     subject = f"against {comparison.option}" if series else "by problem"
     titles = {results.protocol.data.title for results in parts.values()}
     subject = f"on {titles.pop()} {subject}" if series and len(titles) == 1 else subject
-    subject += ", at resolution s"
+    subject += f", {at}"
     opening = error_clause(parts.values(), metric, subject)
     if ranked:
         opening += ", and the mean rank over problems, in which a missing result counts as last"
@@ -98,20 +105,29 @@ def _names(comparison: Comparison) -> list[Entry]:
         pairs = zip(rows, comparison.recorded.values(), strict=True)
         first, *others = (row_flags(row, results) for row, results in pairs if row.cells)
         entry = name_entry(rows[0], tuple(f for f in first if all(f in each for each in others)))
-        if _code_varies(rows):
-            entry = replace(entry, flags=(*entry.flags, marks.OTHER_CODE), footnotes=(_OTHER_CODE,))
+        if notes := _variations(rows, swept=bool(comparison.series)):
+            entry = replace(entry, flags=(*entry.flags, marks.VARYING), footnotes=notes)
         entries.append(entry)
     return entries
 
 
-def _code_varies(rows: tuple[Row, ...]) -> bool:
+def _variations(rows: tuple[Row, ...], swept: bool) -> tuple[str, ...]:
     """Which of two is the newer cannot be told, so neither is out of date."""
     current = (
         [each for each in row.records if each.finished and not each.outdated] for row in rows
     )
     records = [each[0] for each in current if each]
+    pairs = list(combinations(records, 2))
     files = {Path(record.operator.source).name for record in records}
-    return len(files) > 1 or any(code_differs(*pair) for pair in combinations(records, 2))
+    chosen = {name for record in records for name in varied(record.operator)}
+    found = {
+        "Its code is not the same in all columns.": len(files) > 1
+        or any(code_differs(*pair) for pair in pairs),
+        # Problems may well have their own options. A curve is of one model.
+        "Its options are not the same in all columns.": swept
+        and any(options_differ(*pair, apart_from=chosen) for pair in pairs),
+    }
+    return tuple(note for note, holds in found.items() if holds)
 
 
 def _problem_columns(

@@ -20,7 +20,7 @@ def _table(results: Results, name: str) -> Table:
     lines: list[list[Entry]] = []
     rules, remarks = set(), []
     for row in results.rows:
-        record = next((each for each in row.records if each.operator.tuning), row.records[0])
+        record = min(row.records, key=lambda each: (not each.operator.tuning, bool(each.outdated)))
         remarks += [f"{row.label}: {note}." for note in fairness_notes(record, results)]
         if tuning := record.operator.tuning:
             first, *others = _settings(tuning) or [[Entry(DASH)] * 3]
