@@ -111,7 +111,7 @@ class Block(nn.Module):
         """The same map on (points, order, batch, groups), with one product each for A, B and C."""
         lengths = level_lengths(len(hidden), self.coarsest_level)
         # Its products are complex, so they have no lower precision.
-        with torch.autocast(hidden.device.type, enabled=False):
+        with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):
             return self._transformed(hidden.to(self.detail_to_detail.dtype), lengths)
 
     def _transformed(self, hidden: Tensor, lengths: Any) -> Tensor:

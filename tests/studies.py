@@ -77,7 +77,7 @@ TINY = {"data": "waves.npz", "resolutions": [16], "epochs": 3, "test_size": 10, 
 # So that `load` gives the model's own module, and a plain loop gives the same numbers.
 TINY["normalise"] = False
 TINY_WORDS = ["--data", "waves.npz", "--resolutions", "16", "--test-size", "10", "--out", "out"]
-TINY_WORDS += ["--no-normalise"]
+TINY_WORDS.insert(0, "--no-normalise")
 
 
 def built_in(name):

@@ -29,10 +29,11 @@ def test_the_main_job_writes_its_table_and_report_rebuilds_it():
     assert error in result.stdout
     assert error.encode() in written[Path("out/table.tex")]
 
-    shutil.copytree("out/records", "elsewhere/records")
-    assert command("report", "elsewhere").returncode == 0
+    shutil.copytree("out/records", "elsewhere/out/records")
+    shutil.copy("out/study.toml", "elsewhere/out")
+    assert command("report", "elsewhere/out").returncode == 0
     for path, content in written.items():
-        assert Path("elsewhere", path.name).read_bytes() == content
+        assert Path("elsewhere/out", path.name).read_bytes() == content
 
 
 def test_the_example_operator_goes_from_a_matlab_file_to_a_table():

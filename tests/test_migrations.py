@@ -110,7 +110,7 @@ def test_a_record_whose_weights_no_longer_give_its_error_is_trained_again(traine
     assert records()["net.py:Net", 16, 1].resumed_from_epoch == 0
 
 
-FILES = {"epochs": 2, "test_size": None, "resolutions": None, **SMALL}
+FILES = {"epochs": 2, "test_size": None, "resolutions": None, "normalise": None, **SMALL}
 
 
 @pytest.mark.parametrize("name", ["channels.npz", "bench.h5", "frames.npz"])
@@ -131,8 +131,8 @@ def test_a_folder_whose_loss_overflowed_stands_for_no_run(trained):
     options = {"data": "files/vast.npz", **FILES}
     with pytest.raises(opbench.InputError, match="rescaled for float32"):
         trained("mcno", **options, out="files/vast")
-    trained("mcno", **options)
-    assert (only_record("files/vast").status, only_record().status) == ("diverged", "ok")
+    trained("mcno", **options, out="new")
+    assert (only_record("files/vast").status, only_record("new").status) == ("diverged", "ok")
 
 
 def test_the_plan_names_the_default_folder_that_the_same_command_once_had(capsys):

@@ -33,7 +33,7 @@ def perceptron(sizes: Sequence[int], activation: Activation = "relu") -> nn.Sequ
 def as_autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
     """In the precision of --precision, for the in-place products that autocast passes over."""
     kind = tensors[0].device.type
-    if not torch.is_autocast_enabled(kind):
+    if not (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)):
         return tensors
     dtype = torch.get_autocast_dtype(kind)
     return tuple(each.to(dtype) if each.is_floating_point() else each for each in tensors)

@@ -88,7 +88,7 @@ def _resolutions(suite: Suite | None, dataset: Dataset, quick: bool) -> tuple[li
 
 def suite_of(config: Config) -> Suite | None:
     if config.problem.suite is None and config.files.data is None:
-        raise InputError(f"give a study file, --suite ({', '.join(SUITES)}) or --data FILE")
+        raise InputError(f"give --suite ({', '.join(SUITES)}), --data FILE or a study file")
     name, settings = config.problem.suite, config.rows.suite_settings
     if settings and config.files.data:
         raise InputError(

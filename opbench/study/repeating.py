@@ -80,6 +80,12 @@ def document_in(folder: Path) -> Document | None:
     return options_of(config) | _rows(cells_of(records), folder, labels, View())
 
 
+def is_kept(folder: Path) -> bool:
+    """Whether opbench wrote its study file."""
+    path = folder / FILE_NAME
+    return path.is_file() and HEADER.encode() in path.read_bytes()[: len(HEADER) + 3]
+
+
 def labels_in(document: Document | None) -> dict[str, str]:
     return {name: entry["label"] for name, entry in entries_of(document or {}) if "label" in entry}
 

@@ -87,9 +87,8 @@ def rows_of(
                 raise InputError(f"--label gives {row.name} two values")
     for target, values in options.param:
         # A bare option is swept for every row.
-        found, option, values = (
-            _option(target, values, called) if "." in target else (rows, target, values)
-        )
+        named = "." in target or any(each.rpartition(".")[0] in called for each, _ in _readings(target, values))
+        found, option, values = _option(target, values, called) if named else (rows, target, values)
         for row in found:
             if any(
                 option == _option(*each, called)[1] and row in _option(*each, called)[0]

@@ -3,14 +3,16 @@
 import importlib.util
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import psutil
 
 from ..config import Config, flag_word
 from ..errors import InputError, going_on
 from ..report import Summary
+from ..report.view import View
 from ..request import Group, Request, singles_of
 from ..store import work
 from ..store.folder import exclusively, refuse_foreign
@@ -18,9 +20,9 @@ from .executors import slurm
 from .executors.local import Local
 from .plan import Planned
 from .progress import Bars, StudyProgress, duration, outcome, say
-from .repeating import keep_overview, keep_series, options_of, refuse_another_series
+from .repeating import document_in, is_kept, keep_overview, keep_series, options_of, refuse_another_series
 from .study import Machine, Study
-from .summary import rewrite
+from .summary import members_of, rewrite
 from .trials import Trials
 
 BUSY_PERCENT = 40
@@ -65,9 +67,8 @@ class Runner:
             for study in self.studies:
                 study.finish()
             summaries = [study.report() for study in self.studies]
-        if isinstance(self.request, Group):
-            return self._report_on(self.request) if any(summaries) else None
-        return summaries[0]
+        overview = self._overviews(figures=True)
+        return overview if isinstance(self.request, Group) else summaries[0]
 
     def _estimate(self, left: list[Planned]) -> None:
         seconds, retraining = sum(each.cost for each in left), self.config.running.retrain
@@ -104,6 +105,10 @@ class Runner:
             study.keep()
         if isinstance(self.request, Group):
             _keep_root(self.request)
+        # A study that this is only a part of must go on repeating it.
+        for root in _roots_above([study.path for study in self.studies]):
+            if "problems" in (document_in(root) or {}):
+                keep_overview(root, (), View())
 
     def _locked(self, studies: Sequence[Study]) -> ExitStack:
         for study in studies:
@@ -118,6 +123,7 @@ class Runner:
         queue = [(study, planned) for study in studies for planned in study.reconcile()]
         if not isinstance(studies[0], Trials):
             self._keep_studies()
+            self._overviews(figures=False)
         queue.sort(key=lambda each: (each[1].cost, each[1].run.seed))
         if self.config.cluster.slurm:
             self._submit(queue)
@@ -161,6 +167,7 @@ class Runner:
                     study.collect(planned.run)
                 for study in dict.fromkeys(study for study, _ in queue):
                     study.rewrite_tables(wait=math.inf)
+                self._overviews(figures=False)
                 raise
 
     def _submit(self, queue: Queue) -> None:
@@ -188,11 +195,26 @@ class Runner:
                 "to collect them."
             )
 
-    def _report_on(self, group: Group) -> Summary:
-        for member in group.members.values():
-            if isinstance(member, Group) and any(member.root.glob("*/records/*.json")):
-                self._report_on(member)
-        return rewrite(group.root, self.config.measure.metric, figures=True)
+    def _overviews(self, *, figures: bool) -> Summary | None:
+        """Rewrite those that show these folders, and give the outermost."""
+        summary = None
+        for root in _roots_above([study.path for study in self.studies]):
+            if any(each for member in members_of(root) for each in _records_under(member)):
+                summary = rewrite(root, self.config.measure.metric, figures=figures)
+        return summary
+
+
+def _roots_above(folders: Sequence[Path]) -> list[Path]:
+    """The studies and sweeps that these folders are part of, innermost first."""
+    members: dict[Path, list[Path]] = {}
+    for folder in map(Path.resolve, folders):
+        while (root := folder.parent) not in members and is_kept(root) and folder in (found := members_of(root)):
+            members[root], folder = found, root
+    return sorted(members, key=lambda root: -len(root.parts))
+
+
+def _records_under(folder: Path) -> Iterator[Path]:
+    return (each for each in folder.glob("**/records/*.json") if each.parent.parent.name != "tuning" or each.parent.parent == folder)
 
 
 def _keep_root(group: Group) -> None:

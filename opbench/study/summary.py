@@ -14,7 +14,8 @@ from ..report import Summary, write_report, write_tables
 from ..report.view import View
 from ..store.layout import file_name, records_directory, work_path
 from ..store.locks import locked
-from ..store.records import Metric
+from ..store.records import Metric, read_records
+from ..registry import file_stem
 from .repeating import document_in, series_folder, series_of, view_of
 
 
@@ -43,9 +44,11 @@ def report_on(
     latex = {
         name: text for name, text in latex.items() if name not in (chosen or {}).get("labels", ())
     }
-    view = views[-1].model_copy(
-        update={"latex": latex, "highlight": views[-1].highlight} | (chosen or {})
-    )
+    # A study's row may have no result yet.
+    named = [record.operator for each in folders[0].glob("**/records") for record in read_records(each)[0].values()] if figures and views[-1].highlight else []
+    held = {name for info in named for each in (info.name, info.swept_from or "") for name in (each, file_stem(each))}
+    highlight = tuple(name for name in views[-1].highlight if name in held)
+    view = views[-1].model_copy(update={"latex": latex, "highlight": highlight} | (chosen or {}))
     sources, series = _sources(folders, documents)
     if len(folders) > 1 and not out:
         raise InputError("several folders need --out, for the tables that join them")

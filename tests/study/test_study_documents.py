@@ -96,6 +96,10 @@ def test_a_study_is_one_queue_with_a_folder_for_each_problem_and_an_overview(que
     opbench.run(out="out")
     assert len(queues) == 3
 
+    # One of its folders is no way around the overview.
+    opbench.run(out="out/kdv", models="deeponet", seeds=0)
+    assert "DeepONet" in table() and "deeponet" in Path("out/study.toml").read_text()
+
 
 def test_flags_override_the_file_and_choose_among_its_rows():
     plan = opbench.run(write(), models="ours", seeds=5, set="ours.width=7", dry_run=True)
@@ -141,7 +145,7 @@ def test_a_file_saved_on_windows_reads_the_same():
         ("../waves.npz", r"..\new.npz", "data has an escape"),
         ("../waves.npz", r"..\waves.npz", "single quotes"),
         ('suite = "kdv"', 'suite = "kdv"\nset.x = 1', "not valid TOML"),
-        ('suite = "kdv"', "", "kdv: give a study file, --suite"),
+        ('suite = "kdv"', "", "kdv: give --suite"),
     ],
 )
 def test_a_mistake_is_named_before_anything_trains(old, new, message):

@@ -21,7 +21,7 @@ SMALL_SUITE = {"epochs": 1, "train_size": 20, "test_size": 4, "out": "out"}
 @pytest.mark.parametrize("normalise", [False, True])
 @pytest.mark.parametrize("model", ["net.py:build", "mcno", "fno", "linear"])
 def test_loaded_weights_give_the_tables_number(model, normalise):
-    table = opbench.run(models=[model], normalise=normalise, **TINY)
+    table = opbench.run(models=[model], **{**TINY, "normalise": normalise})
     inputs, targets = (torch.tensor(each[-10:, None, ::2]).float() for each in waves().values())
     with torch.no_grad():
         errors = (opbench.load("out")(inputs) - targets).norm(dim=-1) / targets.norm(dim=-1)
@@ -49,12 +49,12 @@ def test_a_lone_epochs_time_is_given_and_marked(patient):
 
 
 def test_the_test_rows_decide_nothing_about_training():
-    opbench.run(models="net.py:build", normalise=True, **TINY)
+    opbench.run(models="net.py:build", **{**TINY, "normalise": True})
     data = waves()
     for array in data.values():
         array[-10:] *= 7
     np.savez("waves.npz", **data)
-    opbench.run(models="net.py:build", normalise=True, **{**TINY, "out": "other"})
+    opbench.run(models="net.py:build", **{**TINY, "normalise": True, "out": "other"})
     assert weights(only_record()) == weights(only_record("other"), "other")
     assert only_record().scores != only_record("other").scores
 

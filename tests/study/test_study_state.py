@@ -167,7 +167,7 @@ def test_fitting_is_given_copies_of_the_rows(normalise):
     errors = []
     for change in ("pass", "inputs *= 3; targets /= targets.max()"):
         write_model(more=f"def fit_training_rows(self, inputs, targets): {change}")
-        opbench.run(**SEVEN, normalise=normalise)
+        opbench.run(**{**SEVEN, "normalise": normalise})
         errors.append(only_record().scores.mean())
     assert errors[0] == errors[1]
 
