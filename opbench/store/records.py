@@ -24,6 +24,11 @@ DISTURBANCES = BUSY_PROCESSOR, BUSY_GPU = (
 )
 
 
+def is_near(parameters: int, wanted: int) -> bool:
+    """Within a tenth, as --match-parameters asks."""
+    return abs(parameters - wanted) <= wanted / 10
+
+
 class Tuning(Frozen):
     """A search on validation rows, whose winner a row was then trained with."""
 
@@ -76,7 +81,7 @@ class OperatorInfo(Frozen):
     def missed_size(self, parameters: int | None) -> str | None:
         """A sentence, if this count is not within a tenth of what --match-parameters asked for."""
         wanted = self.matched_parameters
-        if not (wanted and parameters) or abs(parameters - wanted) <= wanted / 10:
+        if not (wanted and parameters) or is_near(parameters, wanted):
             return None
         why = (
             f"the nearest that its {self.sized_option} gives"

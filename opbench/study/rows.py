@@ -87,7 +87,9 @@ def rows_of(
                 raise InputError(f"--label gives {row.name} two values")
     for target, values in options.param:
         # A bare option is swept for every row.
-        named = "." in target or any(each.rpartition(".")[0] in called for each, _ in _readings(target, values))
+        named = "." in target or any(
+            each.rpartition(".")[0] in called for each, _ in _readings(target, values)
+        )
         found, option, values = _option(target, values, called) if named else (rows, target, values)
         for row in found:
             if any(

@@ -20,7 +20,14 @@ from .executors import slurm
 from .executors.local import Local
 from .plan import Planned
 from .progress import Bars, StudyProgress, duration, outcome, say
-from .repeating import document_in, is_kept, keep_overview, keep_series, options_of, refuse_another_series
+from .repeating import (
+    document_in,
+    is_kept,
+    keep_overview,
+    keep_series,
+    options_of,
+    refuse_another_series,
+)
 from .study import Machine, Study
 from .summary import members_of, rewrite
 from .trials import Trials
@@ -208,13 +215,21 @@ def _roots_above(folders: Sequence[Path]) -> list[Path]:
     """The studies and sweeps that these folders are part of, innermost first."""
     members: dict[Path, list[Path]] = {}
     for folder in map(Path.resolve, folders):
-        while (root := folder.parent) not in members and is_kept(root) and folder in (found := members_of(root)):
+        while (
+            (root := folder.parent) not in members
+            and is_kept(root)
+            and folder in (found := members_of(root))
+        ):
             members[root], folder = found, root
     return sorted(members, key=lambda root: -len(root.parts))
 
 
 def _records_under(folder: Path) -> Iterator[Path]:
-    return (each for each in folder.glob("**/records/*.json") if each.parent.parent.name != "tuning" or each.parent.parent == folder)
+    return (
+        each
+        for each in folder.glob("**/records/*.json")
+        if each.parent.parent.name != "tuning" or each.parent.parent == folder
+    )
 
 
 def _keep_root(group: Group) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,12 @@ from pydantic import TypeAdapter, ValidationError
 from ..documents import Document, entries_of
 from ..errors import InputError
 from ..flags import Assignments, Listed
+from ..registry import file_stem
 from ..report import Summary, write_report, write_tables
 from ..report.view import View
 from ..store.layout import file_name, records_directory, work_path
 from ..store.locks import locked
 from ..store.records import Metric, read_records
-from ..registry import file_stem
 from .repeating import document_in, series_folder, series_of, view_of
 
 
@@ -45,8 +46,21 @@ def report_on(
         name: text for name, text in latex.items() if name not in (chosen or {}).get("labels", ())
     }
     # A study's row may have no result yet.
-    named = [record.operator for each in folders[0].glob("**/records") for record in read_records(each)[0].values()] if figures and views[-1].highlight else []
-    held = {name for info in named for each in (info.name, info.swept_from or "") for name in (each, file_stem(each))}
+    named = (
+        [
+            record.operator
+            for each in folders[0].glob("**/records")
+            for record in read_records(each)[0].values()
+        ]
+        if figures and views[-1].highlight
+        else []
+    )
+    held = {
+        name
+        for info in named
+        for each in (info.name, info.swept_from or "")
+        for name in (each, file_stem(each))
+    }
     highlight = tuple(name for name in views[-1].highlight if name in held)
     view = views[-1].model_copy(update={"latex": latex, "highlight": highlight} | (chosen or {}))
     sources, series = _sources(folders, documents)
@@ -54,8 +68,11 @@ def report_on(
         raise InputError("several folders need --out, for the tables that join them")
     # Not the study's lock, so that a report can be built while the folder is in training.
     lock = work_path(target := out or folders[0], "report", "lock")
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    with locked(lock):
+    with ExitStack() as stack:
+        # Where that cannot be written, the report says what to do.
+        with suppress(PermissionError, NotADirectoryError):
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(lock))
         write = write_report if figures else write_tables
         return write(
             sources, metric=metric, view=View.model_validate(dict(view)), out=target, series=series

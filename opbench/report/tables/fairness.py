@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...store.records import Record
+from ...store.records import Record, is_near
 from ..naming import listed, value_text
 from ..results import Results, Row, own_recipe, varied
 from . import marks
@@ -49,8 +49,9 @@ def fairness_notes(record: Record, results: Results) -> Iterator[str]:
         )
     if _is_untuned(record, results):
         yield "Not tuned, unlike others"
-    if operator.matched_parameters:
-        yield f"Asked to have about {operator.matched_parameters:,} parameters"
+    if operator.matched_parameters and record.train_curve:
+        sized = f"Sized to about {operator.matched_parameters:,} parameters"
+        yield operator.missed_size(record.parameters) or sized
 
 
 def setting_text(value: Any) -> str:
@@ -82,5 +83,5 @@ def _is_unmatched(row: Row, results: Results) -> bool:
     """One resolution within reach is enough, since a row is sized at one."""
     counts = [record.parameters for record in row.records if record.train_curve]
     sizes = _sizes(results)
-    near = (abs((count or 0) / size - 1) <= _TOLERANCE for count in counts for size in sizes)
+    near = (is_near(count or 0, size) for count in counts for size in sizes)
     return bool(sizes and counts) and not any(near)
