@@ -67,6 +67,9 @@ class ModelEntry(Frozen):
     # In place of the problem's.
     resolutions: Listed[PositiveInt] | None = None
     seeds: Seeds | None = None
+    # Zero turns it off for this row.
+    tune: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    match_parameters: Annotated[int, Field(ge=0, le=10**9)] | None = None
 
 
 class RowOptions(Frozen):

@@ -68,3 +68,11 @@ def trained(project, monkeypatch):
 
     monkeypatch.setattr(Local, "train", logged)
     return study
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    """For tests that need no time, and would wait for one while other tests run beside them."""
+    from opbench.study import finishing
+
+    monkeypatch.setattr(finishing, "_time", lambda study: None)

@@ -64,16 +64,15 @@ def describe(row: Row, source: str, protocol: Protocol, suite: str) -> list[Pres
 
 def _sized(row: Row, info: OperatorInfo, code: Code, protocol: Protocol) -> OperatorInfo:
     """What the user has set stays as it is. A run that misses the count says so."""
-    if not row.match:
+    if not (wanted := row.match_parameters):
         return info
-    wanted, resolution = row.match
     info, option = (
         info.model_copy(update={"matched_parameters": wanted}),
         declaration_of(code.build).size_option,
     )
     if not option or option in row.settings or option in info.swept:
         return info
-    builder = Builder(ModelSpec(protocol, info, row.operator, resolution, seed=0), code)
+    builder = Builder(ModelSpec(protocol, info, row.operator, row.sized_at, seed=0), code)
 
     def count_at(size: int) -> int:
         with preserved(code.build):

@@ -25,6 +25,8 @@ class Cell(NamedTuple):
     operator: OperatorInfo
     resolution: int
     seed: int
+    # The trials that its row has, or is to have. None where that makes no difference.
+    tune: int | None
 
 
 def is_series(option: str) -> bool:
@@ -63,12 +65,14 @@ def document_in(folder: Path) -> Document | None:
     if (folder / FILE_NAME).is_file():
         return read_document(folder / FILE_NAME)
     records = list(read_records(layout.records_directory(folder))[0].values())
-    if not (records and records[0].command):
+    # A command that names a study file says no more than that.
+    if not (records and "".join(records[0].command[2:3]).startswith("--")):
         return None
-    words, options = iter(records[0].command[2:]), {}
+    words, options = iter(records[0].command[2:]), dict[str, Any]()
     for word in words:
-        name = word.removeprefix("--").removeprefix("no-").replace("-", "_")
-        options[name] = next(words) if OPTIONS[name].flag.metavar else not word.startswith("--no-")
+        option = OPTIONS[name := word.removeprefix("--").removeprefix("no-").replace("-", "_")]
+        value = next(words) if option.flag.metavar else not word.startswith("--no-")
+        options[name] = [*options.get(name, ()), value] if option.flag.repeatable else value
     config = parse_config(
         {key: each for key, each in options.items() if OPTIONS[key].section != "rows"}
     )
@@ -92,7 +96,19 @@ def labels_in(document: Document | None) -> dict[str, str]:
 
 def cells_of(records: Iterable[Record]) -> list[Cell]:
     ordered = sorted(records, key=lambda record: bool(record.outdated))
-    return [Cell(each.operator, each.resolution, each.seed) for each in ordered]
+    return [
+        Cell(
+            each.operator,
+            each.resolution,
+            each.seed,
+            each.operator.tuning.trials
+            if each.operator.tuning
+            else 0
+            if each.train_curve
+            else None,
+        )
+        for each in ordered
+    ]
 
 
 def options_of(config: Config) -> Document:
@@ -108,7 +124,6 @@ def options_of(config: Config) -> Document:
     return (
         given(config.problem, exclude={"resolutions"})
         | given(config.files)
-        | given(config.rows, include={"tune", "match_parameters"})
         | given(config.measure, include={"metric"})
         | {key: table for key, table in tables.items() if table}
     )
@@ -136,6 +151,8 @@ def refuse_another_series(root: Path, option: str, options: Document) -> None:
         _without(each, option) for each in (relocated(options, Path(), Path()), earlier)
     )
     keys = {*ours, *theirs} - {
+        "tune",
+        "match_parameters",
         "models",
         "seeds",
         "resolutions",
@@ -192,10 +209,12 @@ def _view_keys(view: View) -> Document:
 
 
 def _rows(cells: Sequence[Cell], folder: Path, labels: Mapping[str, str], view: View) -> Document:
-    everywhere = _extent(cells)
     by_name: dict[str, list[Cell]] = defaultdict(list)
     for cell in cells:
         by_name[cell.operator.name].append(cell)
+    # A row that is added later gets the most care that any has had.
+    cares = [_care(own[0]) for own in by_name.values()]
+    everywhere = _extent(cells) | {key: max(each[key] or 0 for each in cares) for key in cares[0]}
     # A sweep's rows share an entry, as far as they agree in all else.
     groups: dict[str, dict[str, Document]] = defaultdict(dict)
     for own in sorted(by_name.values(), key=lambda own: row_order(own[0].operator)):
@@ -204,7 +223,9 @@ def _rows(cells: Sequence[Cell], folder: Path, labels: Mapping[str, str], view: 
             continue
         name = info.swept_from or info.name
         entry = _entry(info, name, folder) | {
-            key: each for key, each in _extent(own).items() if each != everywhere[key]
+            key: each
+            for key, each in (_extent(own) | _care(own[0])).items()
+            if each not in (None, everywhere[key])
         }
         entry |= {
             key: texts[name]
@@ -220,7 +241,11 @@ def _rows(cells: Sequence[Cell], folder: Path, labels: Mapping[str, str], view: 
         name: [*each.values()] if len(each) > 1 else next(iter(each.values()))
         for name, each in groups.items()
     }
-    return everywhere | _view_keys(view) | {"models": models}
+    return (
+        {key: each for key, each in everywhere.items() if each}
+        | _view_keys(view)
+        | {"models": models}
+    )
 
 
 def _extent(cells: Sequence[Cell]) -> Document:
@@ -228,6 +253,10 @@ def _extent(cells: Sequence[Cell]) -> Document:
         "resolutions": sorted({cell.resolution for cell in cells}),
         "seeds": sorted({cell.seed for cell in cells}),
     }
+
+
+def _care(cell: Cell) -> Document:
+    return {"tune": cell.tune, "match_parameters": cell.operator.matched_parameters or 0}
 
 
 def _entry(info: OperatorInfo, name: str, folder: Path) -> Document:

@@ -13,7 +13,7 @@ from .executors.local import Local
 from .executors.workers import Job, WorkerDied
 from .progress import say
 from .run import Fault, ModelSpec
-from .summary import members_of, rewrite
+from .summary import has_results, members_of, rewrite
 
 
 def retime_record(
@@ -53,7 +53,7 @@ def retime_folder(
     path: Path, *, device: str | None, engine: Engine, plain: bool, metric: Metric
 ) -> tuple[Summary, bool]:
     """The new report, and whether every finished run could be timed."""
-    if members := [each for each in members_of(path) if any(each.glob("**/records/*.json"))]:
+    if members := [each for each in members_of(path) if has_results(each)]:
         options: dict[str, Any] = {
             "device": device,
             "engine": engine,

@@ -32,8 +32,10 @@ class Row:
     seeds: tuple[int, ...] | None = None
     # The users' losses and optimisers that it may use, by field and by their names in a recipe.
     recipe_code: dict[tuple[str, str], Operator] = field(default_factory=dict)
-    # The count of parameters to size it to, and the resolution at which they are counted.
-    match: tuple[int, int] | None = None
+    # Its trials, and the count of parameters to size it to at a resolution. Zero for neither.
+    tune: int = 0
+    match_parameters: int = 0
+    sized_at: int = 0
     # By the name of each row of the table that it gives.
     tuned: dict[str, Tuning] = field(default_factory=dict)
     trial: Trial | None = None
@@ -109,7 +111,7 @@ def _named(config: Config, models: Iterable[tuple[str | None, Given]]) -> list[R
     for alias, given in models:
         entries = [entry for name, entry in config.rows.entries if name == given and not alias]
         found = [_defined(config, str(given), entry) for entry in entries] or [
-            _plain(alias, config.find(given))
+            _plain(config, alias, config.find(given))
         ]
         if not entries:
             # Named by its path, a study's row is still that row.
@@ -129,11 +131,19 @@ def _named(config: Config, models: Iterable[tuple[str | None, Given]]) -> list[R
     return rows
 
 
-def _plain(alias: str | None, operator: Operator) -> Row:
-    if alias:
-        return Row(operator, alias, alias)
-    nicknames = frozenset({operator.given, operator.attribute, file_stem(operator.name)})
-    return Row(operator, operator.name, None, nicknames)
+def _plain(config: Config, alias: str | None, operator: Operator) -> Row:
+    nicknames = frozenset(
+        () if alias else {operator.given, operator.attribute, file_stem(operator.name)}
+    )
+    options = config.rows
+    return Row(
+        operator,
+        alias or operator.name,
+        alias,
+        nicknames,
+        tune=options.tune or 0,
+        match_parameters=options.match_parameters or 0,
+    )
 
 
 def _defined(config: Config, name: str, entry: ModelEntry) -> Row:
@@ -141,10 +151,14 @@ def _defined(config: Config, name: str, entry: ModelEntry) -> Row:
         operator = config.find(entry.source or name)
     except InputError as error:
         raise InputError(f"models.{name}{'.source' * bool(entry.source)}: {error}") from error
-    row = _plain(None if PurePath(name).name == operator.name else name, operator)
+    row = _plain(config, None if PurePath(name).name == operator.name else name, operator)
     row.nicknames |= {name}
     row.label, row.settings = entry.label or row.label, dict(entry.set)
     row.resolutions, row.seeds = entry.resolutions, entry.seeds
+    row.tune = row.tune if entry.tune is None else entry.tune
+    row.match_parameters = (
+        row.match_parameters if entry.match_parameters is None else entry.match_parameters
+    )
     row.swept = next(iter(entry.param.items()), None)
     return row
 

@@ -1,35 +1,25 @@
 """Carries out a request: plans every problem, tunes, trains them all as one queue, and reports."""
 
-import importlib.util
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import psutil
 
-from ..config import Config, flag_word
 from ..errors import InputError, going_on
 from ..report import Summary
-from ..report.view import View
 from ..request import Group, Request, singles_of
 from ..store import work
-from ..store.folder import exclusively, refuse_foreign
+from ..store.folder import exclusively
 from .executors import slurm
 from .executors.local import Local
+from .finishing import finish
+from .placement import check_placement
 from .plan import Planned
 from .progress import Bars, StudyProgress, duration, outcome, say
-from .repeating import (
-    document_in,
-    is_kept,
-    keep_overview,
-    keep_series,
-    options_of,
-    refuse_another_series,
-)
+from .roots import Roots, check_roots
 from .study import Machine, Study
-from .summary import members_of, rewrite
 from .trials import Trials
 
 BUSY_PERCENT = 40
@@ -47,8 +37,8 @@ class Runner:
         minutes = config.running.stop_after
         deadline = time.time() + 60 * minutes if minutes else math.inf
         for single in singles:
-            _check_placement(single.config)
-        _check_roots(request)
+            check_placement(single.config)
+        check_roots(request)
         local = Local(config.running.debug)
         names, threads = local.devices(config.measure.device)
         self.machine = Machine(local, names, threads, deadline)
@@ -60,6 +50,7 @@ class Runner:
                 if not single.name:
                     raise
                 raise InputError(f"{single.name}: {error}") from error
+        self.roots = Roots(request, [study.path for study in self.studies])
 
     def run(self) -> Summary | None:
         """The report, unless there is nothing to report yet."""
@@ -72,9 +63,9 @@ class Runner:
         with self._locked(self.studies):
             self._carry_out(self.studies)
             for study in self.studies:
-                study.finish()
+                finish(study)
             summaries = [study.report() for study in self.studies]
-        overview = self._overviews(figures=True)
+        overview = self.roots.rewrite(self.config.measure.metric, figures=True)
         return overview if isinstance(self.request, Group) else summaries[0]
 
     def _estimate(self, left: list[Planned]) -> None:
@@ -91,7 +82,7 @@ class Runner:
 
     def _tune(self) -> bool:
         """Whether every row has its settings. A dry run goes as far as the finished trials do."""
-        every = [Trials(study) for study in self.studies if study.config.rows.tune]
+        every = [Trials(study) for study in self.studies if any(row.tune for row in study.rows)]
         for trials in every:
             trials.introduce()
         if every and not self.config.running.dry_run:
@@ -110,12 +101,7 @@ class Runner:
     def _keep_studies(self) -> None:
         for study in self.studies:
             study.keep()
-        if isinstance(self.request, Group):
-            _keep_root(self.request)
-        # A study that this is only a part of must go on repeating it.
-        for root in _roots_above([study.path for study in self.studies]):
-            if "problems" in (document_in(root) or {}):
-                keep_overview(root, (), View())
+        self.roots.keep()
 
     def _locked(self, studies: Sequence[Study]) -> ExitStack:
         for study in studies:
@@ -130,7 +116,7 @@ class Runner:
         queue = [(study, planned) for study in studies for planned in study.reconcile()]
         if not isinstance(studies[0], Trials):
             self._keep_studies()
-            self._overviews(figures=False)
+            self.roots.rewrite(self.config.measure.metric, figures=False)
         queue.sort(key=lambda each: (each[1].cost, each[1].run.seed))
         if self.config.cluster.slurm:
             self._submit(queue)
@@ -174,7 +160,7 @@ class Runner:
                     study.collect(planned.run)
                 for study in dict.fromkeys(study for study, _ in queue):
                     study.rewrite_tables(wait=math.inf)
-                self._overviews(figures=False)
+                self.roots.rewrite(self.config.measure.metric, figures=False)
                 raise
 
     def _submit(self, queue: Queue) -> None:
@@ -201,84 +187,3 @@ class Runner:
                 f"Run the same command again{', without --retrain,' * self.config.running.retrain} "
                 "to collect them."
             )
-
-    def _overviews(self, *, figures: bool) -> Summary | None:
-        """Rewrite those that show these folders, and give the outermost."""
-        summary = None
-        for root in _roots_above([study.path for study in self.studies]):
-            if any(each for member in members_of(root) for each in _records_under(member)):
-                summary = rewrite(root, self.config.measure.metric, figures=figures)
-        return summary
-
-
-def _roots_above(folders: Sequence[Path]) -> list[Path]:
-    """The studies and sweeps that these folders are part of, innermost first."""
-    members: dict[Path, list[Path]] = {}
-    for folder in map(Path.resolve, folders):
-        while (
-            (root := folder.parent) not in members
-            and is_kept(root)
-            and folder in (found := members_of(root))
-        ):
-            members[root], folder = found, root
-    return sorted(members, key=lambda root: -len(root.parts))
-
-
-def _records_under(folder: Path) -> Iterator[Path]:
-    return (
-        each
-        for each in folder.glob("**/records/*.json")
-        if each.parent.parent.name != "tuning" or each.parent.parent == folder
-    )
-
-
-def _keep_root(group: Group) -> None:
-    for member in group.members.values():
-        if isinstance(member, Group):
-            _keep_root(member)
-    if group.series:
-        keep_series(group.root, group.series, list(group.members))
-    else:
-        keep_overview(group.root, group.members, group.view)
-
-
-def _check_roots(request: Request | None) -> None:
-    if not isinstance(request, Group):
-        return
-    refuse_foreign(request.root)
-    if (request.root / "records").is_dir():
-        raise InputError(f"{request.root} holds the results of one problem; choose another --out")
-    if request.series:
-        refuse_another_series(
-            request.root, request.series, options_of(next(singles_of(request)).config)
-        )
-    for member in request.members.values():
-        _check_roots(member)
-
-
-def _check_placement(config: Config) -> None:
-    running, cluster = config.running, config.cluster
-    if cluster.slurm:
-        if config.measure.device or running.jobs or running.stop_after:
-            raise InputError(
-                "--slurm takes --gpus, --cpus and --time-limit "
-                "in place of --device, --jobs and --stop-after"
-            )
-        if config.on_epoch:
-            raise InputError("on_epoch cannot follow jobs on a cluster; read curves/ instead")
-        slurm.require_slurm()
-    elif given := cluster.model_fields_set - {"slurm"}:
-        raise InputError(f"{flag_word(min(given))} needs --slurm")
-    if running.debug and (cluster.slurm or (running.jobs or len(config.measure.device)) > 1):
-        raise InputError(
-            "--debug runs in this process, so it takes one device, and no --jobs or --slurm"
-        )
-    if config.rows.tune and config.problem.validation:
-        raise InputError("--tune chooses on the rows that --validate would score; give one of them")
-    extras = (
-        (config.rows.tune, "tune", "optuna"),
-        (running.tensorboard, "tensorboard", "tensorboard"),
-    )
-    for wanted, extra, module in extras:
-        if wanted and not importlib.util.find_spec(module):
-            raise InputError(f"--{extra} needs {module}: install opbench with its extra [{extra}]")

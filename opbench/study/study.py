@@ -1,9 +1,7 @@
-"""One problem and its results folder: what to train, what is done, and what is left to measure."""
+"""One problem and its results folder: what is done, and what is left to train."""
 
-import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,25 +11,22 @@ from ..report import Summary
 from ..request import Single
 from ..store import layout, work
 from ..store.folder import Folder, refuse_foreign
-from ..store.records import DISTURBANCES, Record, write_record
+from ..store.records import Record, write_record
 from .announcing import announce_plan, announce_problem
 from .executors import slurm
 from .executors.local import Local
-from .executors.workers import Job, WorkerDied
 from .plan import Planned, Planner
 from .problem import Problem, problem_of
 from .progress import data_progress, outcome, say
 from .reconciling import released_checkpoints, review, upgraded
 from .repeating import Cell, cells_of, document_in, keep_study, labels_in, options_of, series_of
-from .retiming import retime_record
 from .rows import rows_of
-from .run import Fault, Run
+from .run import Run
 from .summary import rewrite
 
 # Between runs, rewriting a large folder's tables may take this share of the time.
 TABLES_SHARE = 0.1
 QUICK_TABLES_SECONDS = 0.3
-DISTURBED_PASSES = 2
 
 
 @dataclass(frozen=True)
@@ -65,11 +60,10 @@ class Study:
         self.labels |= {
             row.name: row.label for row in self.rows if row.label and row.label != row.name
         }
-        if wanted := self.config.rows.match_parameters:
-            # A resolution that is added later must not change the sizes at the others.
-            held = [record.resolution for record in self.folder.current.values()]
-            for row in self.rows:
-                row.match = wanted, min(held or self.problem.resolutions)
+        # A resolution that is added later must not change the sizes at the others.
+        held = [record.resolution for record in self.folder.current.values()]
+        for row in self.rows:
+            row.sized_at = min(held or row.resolutions or self.problem.resolutions)
         self.replan()
 
     def _set_up(self, single: Single, machine: Machine, problem: Problem) -> None:
@@ -104,8 +98,15 @@ class Study:
             options["periodic"] = protocol.data.periodic
             switches = protocol.recipe.model_dump(include={"normalise", "weigh_channels"})
             options["recipe"] = options.get("recipe", {}) | switches
+        rows = {present.info.name: row for row, present in self.plan.described}
         planned = [
-            Cell(each.run.info, each.run.resolution, each.run.seed) for each in self.plan.runs
+            Cell(
+                run.info,
+                run.resolution,
+                run.seed,
+                row.tune if (row := rows.get(run.info.name)) else None,
+            )
+            for run in (each.run for each in self.plan.runs)
         ]
         keep_study(
             self.path,
@@ -114,17 +115,6 @@ class Study:
             self.labels,
             self.view,
         )
-
-    def finish(self) -> None:
-        if not self.config.cluster.slurm:
-            self._score_other_grids()
-            self._time()
-        elif (untimed := self._untimed()) and not self.pending:
-            engine = self.config.measure.engine
-            say(
-                f"Runs without a time from the {engine} engine: {len(untimed)}. On a "
-                f"quiet node, run `opbench time {self.path} --engine {engine}`."
-            )
 
     def report(self) -> Summary | None:
         return (
@@ -234,76 +224,3 @@ class Study:
             del self.pending[run.key]
             return record
         return None
-
-    def _finished(self) -> Iterator[tuple[Run, Record]]:
-        for each in self.plan.runs:
-            record = self.folder.current.get(each.run.cell)
-            if self.machine.is_out_of_time:
-                return
-            if record and record.status == "ok" and not record.outdated:
-                yield each.run, record
-
-    def _score_other_grids(self) -> None:
-        """From the weights, where a finished run lacks a grid that is asked for now."""
-        for run, record in self._finished():
-            assert record.scores
-            weights, transfer = (
-                layout.weights_path(run.folder, record.key),
-                dict(record.scores.transfer),
-            )
-            missing = (
-                sorted({*run.transfer} - {run.resolution, *transfer}) if weights.exists() else []
-            )
-            for size in missing:
-                job = Job(
-                    "study.remeasuring:transfer_from_weights",
-                    run,
-                    record,
-                    weights,
-                    run.dataset,
-                    size,
-                    self.machine.devices[0],
-                )
-                try:
-                    found = self.machine.local.call(job)
-                except WorkerDied as death:
-                    found = f"{death} on that grid"
-                if isinstance(found, Fault):
-                    print(found.traceback, end="", file=sys.stderr)
-                    say(f"{run} could not be scored on other grids: {found.reason}")
-                    break
-                transfer = dict(sorted((transfer | {size: found}).items()))
-                self.folder.show(
-                    record.replaced(scores=record.scores.model_copy(update={"transfer": transfer}))
-                )
-
-    def _untimed(self) -> list[tuple[Run, Record]]:
-        """Finished runs that have no time yet, or have one from the other engine."""
-        eager = self.config.measure.engine == "eager"
-        return [
-            (run, record)
-            for run, record in self._finished()
-            if not (timing := record.timing)
-            or eager != (timing.engine == "eager" and not timing.fallback)
-        ]
-
-    def _time(self) -> None:
-        # Each disturbed pass takes seconds, so on a machine that stays busy few are made.
-        failures: list[str] = []
-        for run, record in self._untimed():
-            if self.machine.is_out_of_time:
-                break
-            if self.config.running.debug:
-                reason = "it was trained under --debug"
-            elif len(failures) >= DISTURBED_PASSES:
-                reason = failures[-1]
-            else:
-                failure = retime_record(
-                    self.folder, record, run, self.machine.devices[0], run.engine
-                )
-                failures = [*failures, failure] if failure and failure in DISTURBANCES else []
-                continue
-            if not record.timing:
-                self.folder.show(record.replaced(untimed=reason))
-        if failures:
-            say(f"For the missing times, run `opbench time {self.path}` on a quiet machine.")

@@ -46,22 +46,9 @@ def report_on(
         name: text for name, text in latex.items() if name not in (chosen or {}).get("labels", ())
     }
     # A study's row may have no result yet.
-    named = (
-        [
-            record.operator
-            for each in folders[0].glob("**/records")
-            for record in read_records(each)[0].values()
-        ]
-        if figures and views[-1].highlight
-        else []
+    highlight = tuple(
+        name for name in views[-1].highlight if figures and name in _rows_in(folders[0])
     )
-    held = {
-        name
-        for info in named
-        for each in (info.name, info.swept_from or "")
-        for name in (each, file_stem(each))
-    }
-    highlight = tuple(name for name in views[-1].highlight if name in held)
     view = views[-1].model_copy(update={"latex": latex, "highlight": highlight} | (chosen or {}))
     sources, series = _sources(folders, documents)
     if len(folders) > 1 and not out:
@@ -124,6 +111,19 @@ def members_of(folder: Path) -> list[Path]:
     if series := series_of(document):
         return [series_folder(folder, series[0], each) for each in series[1]]
     return [folder / file_name(name) for name in document.get("problems", ())]
+
+
+def has_results(folder: Path) -> bool:
+    return any(records_directory(folder).glob("*.json")) or any(
+        map(has_results, members_of(folder))
+    )
+
+
+def _rows_in(folder: Path) -> set[str]:
+    """Under the names that a study file may give them."""
+    infos = [record.operator for record in read_records(records_directory(folder))[0].values()]
+    names = {name for info in infos for name in (info.name, info.swept_from or info.name)}
+    return {*names, *map(file_stem, names)}.union(*map(_rows_in, members_of(folder)))
 
 
 def _is_sweep(document: Document) -> bool:

@@ -14,8 +14,7 @@ from .tuning import Search, write_trials
 class Trials(Study):
     def __init__(self, study: Study) -> None:
         self.study, config = study, study.config
-        assert config.rows.tune
-        self.budget, path = config.rows.tune, study.path / "tuning"
+        path = study.path / "tuning"
         # A resolution that is added later must not change the settings of the others.
         earlier = [record.resolution for record in Folder(path).current.values()]
         problem = {
@@ -33,8 +32,11 @@ class Trials(Study):
         single = Single(study.name, config)
         self._set_up(single, study.machine, problem_of(config, held=study.problem.protocol))
         self.searches = [
-            Search(row, present, self.budget, path) for row, present in study.plan.described
+            Search(row, present, row.tune, path)
+            for row, present in study.plan.described
+            if row.tune
         ]
+        self.budget = " or ".join(map(str, sorted({row.tune for row in study.rows if row.tune})))
         self._round: dict[str, Search] = {}
 
     def introduce(self) -> None:

@@ -12,7 +12,7 @@ import opbench
 from opbench.study.executors.local import Local
 from studies import CHECKOUT, TINY, command, error_of, records, table, waves
 
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = pytest.mark.usefixtures("project", "hurried")
 
 PAPER = """
 seeds = [0, 1]
@@ -264,3 +264,12 @@ def test_report_chooses_rows_and_joins_folders():
     assert sorted(pd.read_csv("both/results.csv").query("model != 'linear'").seed) == [0, 1, 2]
     for bad in (["mine", "theirs"], ["mine", "--columns", "size"], ["mine", "--models", "other"]):
         assert command("report", *bad).returncode == 2
+
+
+def test_a_study_may_stand_in_its_own_results_folder_and_its_records_need_no_file():
+    own = 'out = "."\nmodels = ["linear"]\n[problems.a]\ndata = "waves.npz"\n'
+    Path("study.toml").write_text(own)
+    assert set(opbench.run("study.toml").problem) == {"a"}
+    assert (Path("study.toml").read_text(), Path("table.tex").exists()) == (own, True)
+    shutil.copytree("a/records", "bare/records")
+    assert command("report", "bare").returncode == 0

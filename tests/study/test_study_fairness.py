@@ -15,7 +15,7 @@ from opbench.study.sizing import nearest_size
 from opbench.training.model import build_model
 from studies import TINY, built_in, only_record, records, table, wait_for, waves
 
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = pytest.mark.usefixtures("project", "hurried")
 
 SEARCHED = """
 import opbench, torch
@@ -169,3 +169,19 @@ def test_a_cluster_finds_the_same_winner_for_a_study_of_two_problems():
     for name in "ab":
         pd.testing.assert_frame_equal(trials(f"out/{name}"), trials(f"local/{name}"))
     assert len(pd.read_csv("out/results.csv")) == 2
+
+
+def test_a_folder_remembers_which_rows_were_tuned_and_sized(monkeypatch):
+    quick = {**TUNED, "epochs": 1, "tune": 3}
+    opbench.run(**quick, match_parameters=300)
+    opbench.run(**{**quick, "tune": None, "models": "plain=mine.py:build"})
+    assert "Not tuned, unlike others" in table()
+    before = records()
+    with monkeypatch.context() as patch:
+        patch.setattr(Local, "train", None)
+        opbench.run(out="out")
+    assert {cell: each.key for cell, each in records().items()} == {
+        cell: each.key for cell, each in before.items()
+    }
+    opbench.run(out="out", models="new=mine.py:build")
+    assert records()["new", 16, 0].operator.tuning.trials == 3

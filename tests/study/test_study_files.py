@@ -15,7 +15,7 @@ from opbench.data import holding
 from opbench.training.host import free_memory
 from studies import OPBENCH, TINY, only_record, records, table, waves, weights
 
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = pytest.mark.usefixtures("project", "hurried")
 
 SMALL_FNO = {"fno.width": 8, "fno.modes": 4, "fno.head_width": 8, "fno.learning_rate": 0.02}
 

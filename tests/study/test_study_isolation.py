@@ -14,7 +14,7 @@ import torch
 import opbench
 from studies import NET, TINY, TINY_WORDS, command, error_of, only_record, records, table
 
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = pytest.mark.usefixtures("project", "hurried")
 
 BACKBONE = """
 import torch

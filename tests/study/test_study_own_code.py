@@ -11,7 +11,7 @@ import torch
 import opbench
 from studies import NET, TINY, edit, only_record, records, table, weights
 
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = pytest.mark.usefixtures("project", "hurried")
 
 HEAT = """
 import os

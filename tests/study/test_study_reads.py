@@ -17,6 +17,8 @@ import torch
 import opbench
 from opbench.store.identity import TOLERANCE
 from opbench.study.executors.local import Local
+
+pytestmark = pytest.mark.usefixtures("hurried")
 from studies import TINY, edit, error_of, only_record, records
 
 CONFIGURED = """

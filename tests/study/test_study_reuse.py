@@ -17,6 +17,8 @@ from opbench.sources import syntax_digest
 from opbench.study.executors.local import Local
 from opbench.study.executors.workers import Job
 from opbench.study.runner import Runner
+
+pytestmark = pytest.mark.usefixtures("hurried")
 from studies import NET, TINY, edit, error_of, only_record, records, table, waves, weights
 
 USES_HELPER = """

@@ -15,7 +15,7 @@ from opbench.training.recipe import Recipe
 from opbench.training.schedules import Schedule
 from studies import CHECKPOINT_EVERY_STEP, TINY, error_of, only_record, records, table, waves
 
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = pytest.mark.usefixtures("project", "hurried")
 
 TEMPLATE = """
 import itertools, os, random, types

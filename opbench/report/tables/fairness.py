@@ -8,9 +8,6 @@ from ..naming import listed, value_text
 from ..results import Results, Row, own_recipe, varied
 from . import marks
 
-# How near --match-parameters promises to come.
-_TOLERANCE = 0.1
-
 
 def row_flags(row: Row, results: Results) -> tuple[str, ...]:
     records = row.records
