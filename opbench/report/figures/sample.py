@@ -47,15 +47,20 @@ def sample_figure(scene: Scene) -> Picture | None:
         if any(scores.worst.row == number for scores in row.at(scene.resolution).scores)
     ]
     if worst:
-        subject += f" It is the worst sample of {listed(worst)}."
+        subject += f" It is the worst sample of {_named(worst)}."
     reach = _reach([each for each in shown if each[0].operator.source not in CONTROLS] or shown)
     if reach < _reach(shown):
         subject += " A control's difference runs off the scale."
     drawn = {row.label for row, _ in shown}
     if absent := [row.label for row in scene.finished if row.label not in drawn]:
-        subject += f" Not drawn for {listed(absent)}."
+        subject += f" Not drawn for {_named(absent)}."
     figure = _curves(scene, shown, reach) if curves else _images(shown, reach)
     return picture("sample", scene.caption(subject, scene.finished), figure)
+
+
+def _named(labels: list[str]) -> str:
+    """Many names would push the figure off its page."""
+    return listed(labels) if len(labels) <= 4 else f"{len(labels)} models"
 
 
 def _reach(shown: list[tuple[Row, Example]]) -> float:
