@@ -179,6 +179,8 @@ class Scores(Frozen):
     # The rows of median and of largest relative L2 error.
     median: Example
     worst: Example
+    # The first row, which every operator can be drawn on. None in format 1.
+    first: Example | None = None
     # Mean errors at each other resolution, without retraining, or the reason that there are none.
     transfer: dict[int, dict[Metric, float] | str] = {}
     # Mean relative L2 error of each variant; None where it was not finite.

@@ -77,6 +77,7 @@ def evaluate(model: Model, objective: Objective, rows: Rows) -> Scores:
         target_spectrum=spectrum(powers[1]),
         median=_example(ranked[len(ranked) // 2], rows, drawings),
         worst=_example(ranked[-1], rows, drawings),
+        first=_example(0, rows, drawings),
     )
 
 

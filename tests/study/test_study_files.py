@@ -12,6 +12,7 @@ import torch
 
 import opbench
 from opbench.data import holding
+from opbench.report import write_report
 from opbench.training.host import free_memory
 from studies import OPBENCH, TINY, only_record, records, table, waves, weights
 
@@ -111,10 +112,8 @@ def test_rectangles_and_three_dimensions(grid):
     for name in ("fno", "unet"):
         curve = records()[name, grid[0], 0].train_curve
         assert curve[-1] < 0.8 * curve[0]
-    from opbench.report import write_report
-
     write_report(Path("out"))
-    assert Path("out/figures/predictions.pdf").exists()
+    assert all(Path(f"out/figures/{name}.pdf").exists() for name in ("predictions", "sample"))
 
 
 def test_a_finer_test_file_is_also_scored_on_its_own_grid():

@@ -51,7 +51,7 @@ def method_sentences(recipe: Recipe) -> str:
         sentences.append(f"The rate {rises} over the first {100 * recipe.warmup:g}% of the steps.")
     if recipe.clip is not None:
         sentences.append(f"The gradient's norm is clipped at {recipe.clip:g}.")
-    loss = _LOSSES.get(recipe.loss, f"{recipe.loss}, summed over the batch")
+    loss = _LOSSES.get(recipe.loss, recipe.loss)
     return " ".join(
         filter(None, [*sentences, f"The loss is {loss}.", _PRECISIONS[recipe.precision]])
     )
