@@ -17,9 +17,9 @@ import torch
 import opbench
 from opbench.store.identity import TOLERANCE
 from opbench.study.executors.local import Local
+from studies import TINY, edit, error_of, only_record, records
 
 pytestmark = pytest.mark.usefixtures("hurried")
-from studies import TINY, edit, error_of, only_record, records
 
 CONFIGURED = """
 import functools, json

@@ -17,9 +17,9 @@ from opbench.sources import syntax_digest
 from opbench.study.executors.local import Local
 from opbench.study.executors.workers import Job
 from opbench.study.runner import Runner
+from studies import NET, TINY, edit, error_of, only_record, records, table, waves, weights
 
 pytestmark = pytest.mark.usefixtures("hurried")
-from studies import NET, TINY, edit, error_of, only_record, records, table, waves, weights
 
 USES_HELPER = """
 from torch import nn
