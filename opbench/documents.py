@@ -24,6 +24,11 @@ _PROBLEM_KEYS = [
     "recipe",
 ]
 _TOP_KEYS = [*OPTIONS, *VIEW_KEYS, "recipe", "problems", "quoted"]
+_EXAMPLES = {
+    "set": "{ fno.width = 32 }",
+    "label": '{ fno = "FNO" }',
+    "param": "{ train_size = [100, 1000] }",
+}
 _QUOTED_KEYS = ("label", "cite", "errors")
 
 
@@ -61,6 +66,10 @@ def _check(document: Document) -> None:
         if both := table.keys() & table.get("recipe", {}).keys():
             raise InputError(f"{place}{min(both)} is also given under [{place}recipe]")
         for key in ("set", "label", "param"):
+            if isinstance(text := table.get(key), str):
+                raise InputError(
+                    f"{place}{key} should be a table such as {_EXAMPLES[key]}, not {text!r}"
+                )
             _table(table, key, place)
         for name, entry in entries_of(table, place):
             _check_keys(entry, ModelEntry.model_fields, f"{place}models.{name}.")

@@ -24,7 +24,7 @@ class Flag:
     repeatable: bool = False
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     """A list may also be a single item, and any text in it may hold several, between commas."""
     if isinstance(value, str | int):
         value = [value]
@@ -66,15 +66,15 @@ def values_of(target: str, values: Any) -> list[Any]:
     if isinstance(values, str):
         try:
             # So that a list can be one value, as in [8,16],[4].
-            listed = json.loads(f"[{values}]")
+            items = json.loads(f"[{values}]")
         except ValueError:
             return values.split(",")
-        values = [each if isinstance(each, str) else json.dumps(each) for each in listed]
+        values = [each if isinstance(each, str) else json.dumps(each) for each in items]
     if not (isinstance(values, list) and values):
         raise InputError(f"--param {target} should be a list of values")
     return values
 
 
-Split = BeforeValidator(_listed)
+Split = BeforeValidator(listed)
 Listed = Annotated[tuple[Item, ...], Split, Field(min_length=1)]
 Assignments = Annotated[tuple[tuple[str, Any], ...], BeforeValidator(_assigned)]

@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -56,7 +57,10 @@ def parse_options(
 ) -> dict[str, Any]:
     for name in settings.keys() - parameters.keys():
         choices = ", ".join(parameters) or "(it has none)"
-        raise InputError(f"{owner} has no option {name!r}; choose from {choices}")
+        nearest = "".join(
+            f" (did you mean {each}?)" for each in get_close_matches(name, parameters, 1)
+        )
+        raise InputError(f"{owner} has no option {name!r}; choose from {choices}{nearest}")
     return {
         name: parse_option(parameters[name], value, f"{owner}.{name}")
         for name, value in settings.items()

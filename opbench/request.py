@@ -68,6 +68,10 @@ def request_of(options: Mapping[str, Any], *, sweep: bool = False) -> Request:
     document = read_document(Path(study)) if study else None
     if not (study or "suite" in flags or "data" in flags) and out:
         document, study = document_in(out), out / FILE_NAME
+        if not document:
+            raise InputError(
+                f"give --suite, --data FILE or a study file: {out} holds no study to go on with"
+            )
     if sweep and not (given.rows.param or (document and "param" in document)):
         flags["param"] = N_SWEEP
     if not document:

@@ -43,7 +43,11 @@ def refuse_foreign(path: Path) -> None:
 def results_in(path: Path) -> list[Record]:
     records, _ = read_records(layout.records_directory(path))
     if not records:
-        raise InputError(f"{path} is not a results folder: it has no records")
+        inner = sorted(
+            each.parent.name for each in path.glob("*/records") if each.parent.name != "tuning"
+        )
+        advice = f"; name one of its folders: {', '.join(inner)}" * bool(inner)
+        raise InputError(f"{path} is not a results folder: it has no records{advice}")
     return list(records.values())
 
 

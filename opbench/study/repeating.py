@@ -11,6 +11,7 @@ import tomli_w
 from ..config import OPTIONS, Config, parse_config
 from ..documents import FILE_NAME, VIEW_KEYS, Document, dotted, entries_of, read_document, relocated
 from ..errors import InputError
+from ..flags import listed
 from ..report.naming import row_order
 from ..report.view import View
 from ..store import layout
@@ -54,7 +55,11 @@ def view_of(document: Document) -> View:
         if "latex" in entry
     }
     quoted = [{"label": name, **each} for name, each in document.get("quoted", {}).items()]
-    shown = {key: document[key] for key in VIEW_KEYS if key in document}
+    shown = {
+        key: document[key] if key == "digits" else listed(document[key])
+        for key in VIEW_KEYS
+        if key in document
+    }
     return View.model_validate(
         {"order": list(dict.fromkeys(names)), "latex": latex, "quoted": quoted, **shown}
     )
@@ -133,7 +138,7 @@ def keep_study(
     folder: Path, options: Document, cells: Sequence[Cell], labels: Mapping[str, str], view: View
 ) -> None:
     """`cells` are all that the folder holds or is about to, with each row's present form first."""
-    _write(folder, options | _rows(cells, folder, labels, _merged(folder, view)))
+    _write(folder, options | _rows(cells, folder, labels, view))
 
 
 def keep_series(root: Path, option: str, values: Sequence[str]) -> None:
@@ -164,8 +169,10 @@ def refuse_another_series(root: Path, option: str, options: Document) -> None:
     }
     different = [key for key in sorted(keys) if ours.get(key) != theirs.get(key)]
     if different or (series_of(earlier) or ("",))[0] != option:
-        details = f" (they differ in {', '.join(different)})" * bool(different)
-        raise InputError(f"{root} holds another study{details}; choose another --out")
+        details = (
+            f"they differ in {', '.join(different)}" if different else f"it is no sweep of {option}"
+        )
+        raise InputError(f"{root} holds another study ({details}); choose another --out")
 
 
 def _without(document: Document, option: str) -> Document:
@@ -175,14 +182,9 @@ def _without(document: Document, option: str) -> Document:
 
 
 def keep_overview(root: Path, names: Iterable[str], view: View) -> None:
-    """With the problems of earlier commands too."""
-    earlier = (document_in(root) or {}).get("problems", {})
-    documents = {
-        name: document_in(root / layout.file_name(name))
-        for name in {**earlier, **dict.fromkeys(names)}
-    }
+    documents = {name: document_in(root / layout.file_name(name)) for name in names}
     problems = {name: document for name, document in documents.items() if document}
-    shown = _view_keys(view := _merged(root, view))
+    shown = _view_keys(view)
     for document in problems.values():
         if metric := document.pop("metric", None):
             shown["metric"] = metric
@@ -192,13 +194,6 @@ def keep_overview(root: Path, names: Iterable[str], view: View) -> None:
     for each in quoted.values():
         each["errors"] = {name: error for name, error in each["errors"].items() if name in problems}
     _write(root, shown | {"problems": problems} | ({"quoted": quoted} if quoted else {}))
-
-
-def _merged(folder: Path, view: View) -> View:
-    """What this command leaves unsaid stays as it was."""
-    earlier = view_of(document_in(folder) or {})
-    said = {name: value for name, value in view if value}
-    return earlier.model_copy(update=said | {"latex": earlier.latex | view.latex})
 
 
 def _view_keys(view: View) -> Document:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..report import Summary
-from ..report.view import View
 from ..request import Group, Request, singles_of
 from ..store.folder import refuse_foreign
 from ..store.records import Metric
+from .progress import say
 from .repeating import (
     document_in,
     is_kept,
@@ -16,6 +16,7 @@ from .repeating import (
     keep_series,
     options_of,
     refuse_another_series,
+    view_of,
 )
 from .summary import has_results, members_of, rewrite
 
@@ -31,8 +32,8 @@ class Roots:
         if isinstance(self._request, Group):
             _keep_root(self._request)
         for root in self._all():
-            if "problems" in (document_in(root) or {}):
-                keep_overview(root, (), View())
+            if root != self._own and "problems" in (document := document_in(root) or {}):
+                keep_overview(root, document["problems"], view_of(document))
 
     def rewrite(self, metric: Metric, *, figures: bool) -> Summary | None:
         """Gives the report of the request's own root."""
@@ -65,6 +66,10 @@ def _keep_root(group: Group) -> None:
     if group.series:
         keep_series(group.root, group.series, list(group.members))
     else:
+        for name in (document_in(group.root) or {}).get(
+            "problems", {}
+        ).keys() - group.members.keys():
+            say(f"{name} is no longer in the study, so it leaves the overview. Its folder stays.")
         keep_overview(group.root, group.members, group.view)
 
 

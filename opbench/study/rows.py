@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import PurePath
 from typing import Any
 
 from ..config import Config, ModelEntry
 from ..errors import InputError
 from ..flags import values_of
-from ..registry import Given, Operator, file_stem
+from ..registry import Given, Operator, file_stem, registered
 from ..store.records import OperatorInfo, Tuning
 from ..training.recipe import CODE_FIELDS, is_users
 from .run import Trial
@@ -22,6 +23,7 @@ class Row:
     name: str
     # Where the user chose one, or an alias.
     label: str | None = None
+    is_relabelled: bool = field(default=False, kw_only=True)
     # What --set, --label and --param may call it besides its name.
     nicknames: frozenset[str] = frozenset()
     settings: dict[str, Any] = field(default_factory=dict)
@@ -84,7 +86,7 @@ def rows_of(
             (each for each in _readings(target, text) if each[0] in called), (target, text)
         )
         for row in _rows(name, called):
-            row.label = str(text)
+            row.label, row.is_relabelled = str(text), True
             if texts.setdefault(row.name, row.label) != row.label:
                 raise InputError(f"--label gives {row.name} two values")
     for target, values in options.param:
@@ -108,7 +110,15 @@ def rows_of(
 
 def _named(config: Config, models: Iterable[tuple[str | None, Given]]) -> list[Row]:
     rows: list[Row] = []
+    names = [name for name, _ in config.rows.entries]
     for alias, given in models:
+        if (
+            isinstance(given, str)
+            and given not in (*names, *registered())
+            and ":" not in given
+            and (near := get_close_matches(given, names, 1))
+        ):
+            raise InputError(f"unknown row {given!r}; did you mean {near[0]}?")
         entries = [entry for name, entry in config.rows.entries if name == given and not alias]
         found = [_defined(config, str(given), entry) for entry in entries] or [
             _plain(config, alias, config.find(given))

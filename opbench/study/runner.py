@@ -94,9 +94,10 @@ class Runner:
             else:
                 with self._locked(active):
                     self._carry_out(active)
-            if not all([trials.close_round() for trials in active]):  # noqa: C419 (all must close)
-                break
-        return all([trials.conclude() for trials in every])  # noqa: C419
+            for trials in active:
+                trials.close_round()
+        concluded = [trials.conclude() for trials in every]
+        return all(concluded)
 
     def _keep_studies(self) -> None:
         for study in self.studies:

@@ -19,7 +19,16 @@ from .plan import Planned, Planner
 from .problem import Problem, problem_of
 from .progress import data_progress, outcome, say
 from .reconciling import released_checkpoints, review, upgraded
-from .repeating import Cell, cells_of, document_in, keep_study, labels_in, options_of, series_of
+from .repeating import (
+    Cell,
+    cells_of,
+    document_in,
+    keep_study,
+    labels_in,
+    options_of,
+    series_of,
+    view_of,
+)
 from .rows import rows_of
 from .run import Run
 from .summary import rewrite
@@ -55,11 +64,24 @@ class Study:
         document = document_in(self.path) or {}
         if series_of(document) or "problems" in document:
             raise InputError(f"{self.path} holds a study of several folders; choose another --out")
-        self.labels = labels_in(document)
+        # A study file says all of its rows' names. Flags leave the rest as the folder has it.
+        defined, earlier = dict(self.config.rows.entries), view_of(document)
+        self.labels = {
+            name: text for name, text in labels_in(document).items() if name not in defined
+        }
         self.rows = rows_of(self.config, self.problem.default_models, self.labels)
+        self.labels |= {name: entry.label for name, entry in defined.items() if entry.label}
         self.labels |= {
             row.name: row.label for row in self.rows if row.label and row.label != row.name
         }
+        latex = {
+            name: text for name, text in earlier.latex.items() if name not in defined
+        } | self.view.latex
+        for row in (each for each in self.rows if each.is_relabelled):
+            latex.pop(row.name, None)
+        self.view = (self.view if self.config.directory else earlier).model_copy(
+            update={"latex": latex}
+        )
         # A resolution that is added later must not change the sizes at the others.
         held = [record.resolution for record in self.folder.current.values()]
         for row in self.rows:
@@ -74,6 +96,8 @@ class Study:
         self.folder = self._open_folder()
         # The runs that have yet to end, by their keys. Rows with equal settings share one.
         self.pending: dict[str, list[Planned]] = {}
+        # The rows whose settings are not known until their trials have ended.
+        self.untuned: set[str] = set()
         self._tables_at, self._tables_seconds = 0.0, 0.0
 
     def replan(self) -> None:
@@ -83,6 +107,8 @@ class Study:
             config, self.problem, self.folder, machine.local, machine.devices[0], shared
         )
         self.plan = planner.plan(self.rows)
+        for cell in [each for each in self.plan.present if each[0] in self.untuned]:
+            del self.plan.present[cell]
         # Once jobs are out, the same command is there to collect them.
         submitted = config.cluster.slurm and any(slurm.job_of(each.run) for each in self.plan.runs)
         self.retraining = config.running.retrain and not submitted
@@ -137,7 +163,7 @@ class Study:
         return folder
 
     def _reusable(self, run: Run) -> Record | None:
-        if self.retraining:
+        if self.retraining or run.info.name in self.untuned:
             return None
         return self.folder.reusable(run.protocol, run.present, run.resolution, run.seed)
 
@@ -149,6 +175,8 @@ class Study:
         def state_of(planned: Planned) -> str:
             if planned.settled:
                 return outcome(planned.settled)
+            if planned.run.info.name in self.untuned:
+                return "to tune, and then to train"
             if planned.run.key not in keys:
                 return "done"
             saved = planned.run.work("checkpoint").exists() or planned.run.key in released

@@ -52,7 +52,11 @@ class Trials(Study):
     def plan_round(self) -> bool:
         """Whether there is one."""
         keep = not self.config.running.dry_run
-        searches = [each for each in self.searches if not each.is_over]
+        searches = [
+            each
+            for each in self.searches
+            if not (each.is_over or each.present.info.name in self.study.untuned)
+        ]
         rows = [(row, search) for search in searches for row in search.next_rows(keep=keep)]
         self._round = {row.name: search for row, search in rows}
         self.rows = [row for row, _ in rows]
@@ -65,18 +69,20 @@ class Trials(Study):
         """In place of training, for a dry run."""
         self.pending = {each.run.key: [each] for each in self.left()}
 
-    def close_round(self) -> bool:
-        """Whether all its trials have ended."""
-        if self.pending:
-            return False
+    def close_round(self) -> None:
+        """A search whose trials have not all ended waits for a later command."""
         runs = {each.run.info.name: each for each in self.plan.runs}
+        self.study.untuned |= {
+            search.present.info.name
+            for name, search in self._round.items()
+            if runs[name].run.key in self.pending
+        }
         for name, search in self._round.items():
-            planned = runs[name]
-            record = planned.settled or self._outcome(planned.run)
-            search.trials.append((search.proposed.pop(0), record))
+            if search.present.info.name not in self.study.untuned:
+                record = runs[name].settled or self._outcome(runs[name].run)
+                search.trials.append((search.proposed.pop(0), record))
         if not self.config.running.dry_run:
             write_trials(self.path, self.searches)
-        return True
 
     def _outcome(self, run: Run) -> Record:
         if self.config.running.dry_run and (found := self._reusable(run)):
@@ -86,12 +92,11 @@ class Trials(Study):
         return run.record("failed", reason=failure) if failure else record
 
     def conclude(self) -> bool:
-        """If every search is over, plan the study again with the winners."""
+        """Plan the study again with the winners, and tell whether every search is over."""
         if unfinished := [each for each in self.searches if not each.is_over]:
             counts = (f"{each.present.info.name} {len(each.trials)}" for each in unfinished)
-            say(f"  Trials done, of {self.budget}: {', '.join(counts)}. Their winners will train.")
-            return False
-        for search in self.searches:
+            say(f"  Trials done, of {self.budget}: {', '.join(counts)}.")
+        for search in (each for each in self.searches if each.is_over):
             name = search.present.info.name
             subject = f"{self.name}: " * bool(self.name) + name
             if tuning := search.outcome():
@@ -104,7 +109,7 @@ class Trials(Study):
             elif not search.is_pointless:
                 say(f"  {subject}: no trial finished, so it is not tuned")
         self.study.replan()
-        return True
+        return not unfinished
 
     def _reusable(self, run: Run) -> Record | None:
         """A failed trial is spent like any other, or a search on a cluster might never end."""

@@ -5,6 +5,7 @@ Trials come in rounds, and each round depends only on those before it. So neithe
 nor an interruption changes the winner.
 """
 
+import csv
 import json
 import math
 from collections.abc import Iterator
@@ -160,21 +161,27 @@ class Search:
             if GRACE * epochs <= epoch < epochs
         }
 
+    def fault_of(self, record: Record) -> str | None:
+        """Why a trial cannot win. Missing the size counts, unless every finished trial does."""
+        misses = [
+            each.operator.missed_size(each.parameters) for _, each in self.trials if each.scores
+        ]
+        return record.reason or (
+            None if all(misses) else record.operator.missed_size(record.parameters)
+        )
+
     def outcome(self) -> Tuning | None:
         """None if no trial finished. The row then trains as it is, and shows its own fault."""
-        finished = [(settings, record) for settings, record in self.trials if record.scores]
+        finished = [each for each in self.trials if not self.fault_of(each[1])]
         if self.is_pointless or not finished:
             return None
-        finished = [
-            each for each in finished if not each[1].operator.missed_size(each[1].parameters)
-        ] or finished
         winner, record = min(finished, key=lambda each: _error(each[1]) or 0)
         assert record.scores
         pruned = sum((each.reason or "").startswith(STOPPED_EARLY) for _, each in self.trials)
         return Tuning(
             trials=self.budget,
             pruned=pruned,
-            failed=sum(not each.scores for _, each in self.trials) - pruned,
+            failed=len(self.trials) - len(finished) - pruned,
             choices=self.choices,
             ranges=self.ranges,
             winner=winner,
@@ -186,7 +193,7 @@ class Search:
 
 
 def write_trials(folder: Path, searches: list[Search]) -> None:
-    """Those of rows that this command did not ask for are in their records."""
+    """Beside those of the rows that this command did not ask for."""
     lines = [
         {
             "model": search.present.info.name,
@@ -195,12 +202,21 @@ def write_trials(folder: Path, searches: list[Search]) -> None:
             "validation_rel_l2": _error(record),
             "epochs_trained": len(record.train_curve),
             "parameters": record.parameters,
-            "reason": record.reason,
+            "reason": search.fault_of(record),
         }
         for search in searches
         for number, (settings, record) in enumerate(search.trials, 1)
     ]
-    write_file(folder / "trials.csv", csv_text(pd.DataFrame(lines)))
+    if (path := folder / "trials.csv").exists():
+        names = {search.present.info.name for search in searches}
+        with path.open(encoding="utf-8", newline="") as file:
+            lines[:0] = [
+                each
+                for each in csv.DictReader(file)
+                if each["model"].removeprefix("'") not in names
+            ]
+    if lines:
+        write_file(path, csv_text(pd.DataFrame(lines, dtype=object)))
 
 
 def _error(record: Record) -> float | None:

@@ -1,5 +1,6 @@
 """Study files, and the one that every results folder keeps."""
 
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -273,3 +274,17 @@ def test_a_study_may_stand_in_its_own_results_folder_and_its_records_need_no_fil
     assert (Path("study.toml").read_text(), Path("table.tex").exists()) == (own, True)
     shutil.copytree("a/records", "bare/records")
     assert command("report", "bare").returncode == 0
+
+
+def test_what_is_deleted_from_the_file_or_relabelled_leaves_the_tables():
+    text = PAPER.replace("seeds = [0, 1]", 'highlight = "ours"')
+    opbench.run(write(text), out="out")
+    opbench.run(out="out", label="ours=By flag")
+    assert all("By flag" in Path(each, "tabular.tex").read_text() for each in ("out", "out/kdv"))
+    opbench.run(write(text), out="out")
+    edited = re.sub(r"\[quoted.*|(label|latex) = [^\n]*", "", text, flags=re.S)
+    frame = opbench.run(write(edited.replace("problems.kdv", "problems.renamed")), out="out")
+    assert set(frame.problem) == {"waves", "renamed"}
+    latex = Path("out/tabular.tex").read_text()
+    assert "ours" in latex and not any(each in latex for each in ("gamma", "LSM", "Ours"))
+    assert "another recipe" in Path("out/table.tex").read_text()

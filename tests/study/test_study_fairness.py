@@ -94,7 +94,8 @@ def test_neither_the_test_rows_nor_jobs_nor_interruptions_change_the_choice(caps
         opbench.run(**again, on_epoch=interrupt)
     capsys.readouterr()
     opbench.run(**again, dry_run=True)
-    assert "Trials done, of 9: mine.py:build " in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "Trials done, of 9: mine.py:build " in printed and "to tune, and then" in printed
     opbench.run(**again)
     assert "trial 2 " not in capsys.readouterr().out
     pd.testing.assert_frame_equal(trials("other"), trials())
@@ -171,7 +172,7 @@ def test_a_cluster_finds_the_same_winner_for_a_study_of_two_problems():
     assert len(pd.read_csv("out/results.csv")) == 2
 
 
-def test_a_folder_remembers_which_rows_were_tuned_and_sized(monkeypatch):
+def test_a_folder_remembers_which_rows_were_tuned_and_sized(monkeypatch, capsys):
     quick = {**TUNED, "epochs": 1, "tune": 3}
     opbench.run(**quick, match_parameters=300)
     opbench.run(**{**quick, "tune": None, "models": "plain=mine.py:build"})
@@ -185,3 +186,9 @@ def test_a_folder_remembers_which_rows_were_tuned_and_sized(monkeypatch):
     }
     opbench.run(out="out", models="new=mine.py:build")
     assert records()["new", 16, 0].operator.tuning.trials == 3
+    assert trials().groupby("model").size().to_dict() == {"mine.py:build": 3, "new": 3}
+
+    capsys.readouterr()
+    opbench.run(out="out", tune=3, dry_run=True)
+    printed = capsys.readouterr().out
+    assert "new at s=16: done" in printed and "out of date" not in printed

@@ -37,10 +37,10 @@ def brief_caption(opening: str, parts: Parts, swept: bool = False) -> str:
 
 
 def _cuts(parts: Parts, swept: bool) -> list[str]:
-    common = [cut for cut, names in holders(parts, lambda r: r.protocol.cuts).items() if not names]
+    common = [cut for cut, names in holders(parts, _brief_cuts).items() if not names]
     further: dict[str, list[str]] = defaultdict(list)
     for name, results in parts.items():
-        for cut in results.protocol.cuts:
+        for cut in _brief_cuts(results):
             if cut not in common and not (swept and _is_about(cut, name)):
                 further[cut].append(name)
     # setup.tex has them all.
@@ -50,6 +50,18 @@ def _cuts(parts: Parts, swept: bool) -> list[str]:
     phrases = [in_field_words(cut).rstrip(".") for cut in common]
     phrases += [f"{in_field_words(cut)} (for {listed(names)})" for cut, names in further.items()]
     return [f"not the full protocol: {listed(phrases)}"] if phrases else []
+
+
+def _brief_cuts(results: Results) -> list[str]:
+    """A recipe is a choice, which setup.tex spells out. Epochs count, unless every row has its own."""
+    shared = results.protocol.recipe
+    chosen = tuple(f"{name.replace('_', ' ')} " for name, _ in shared)
+    own_epochs = all(
+        "epochs" in row.operator.swept or row.operator.recipe.epochs != shared.epochs
+        for row in results.rows
+    )
+    cuts = ("another recipe" if cut.startswith(chosen) else cut for cut in results.protocol.cuts)
+    return [cut for cut in dict.fromkeys(cuts) if not (own_epochs and re.match(r"\d+ epoch", cut))]
 
 
 def _is_about(cut: str, setting: str) -> bool:

@@ -4,7 +4,7 @@ from ...store.records import Tuning
 from ..comparison import Parts
 from ..naming import listed
 from ..results import Results
-from .entries import name_entry
+from .entries import name_entry, sentence
 from .fairness import fairness_notes, setting_text
 from .numerals import error_text
 from .table import DASH, Column, Entry, Table
@@ -21,7 +21,7 @@ def _table(results: Results, name: str) -> Table:
     rules, remarks = set(), []
     for row in results.rows:
         record = min(row.records, key=lambda each: (not each.operator.tuning, bool(each.outdated)))
-        remarks += [f"{row.label}: {note}." for note in fairness_notes(record, results)]
+        remarks += [sentence(f"{row.label}: {note}") for note in fairness_notes(record, results)]
         if tuning := record.operator.tuning:
             first, *others = _settings(tuning) or [[Entry(DASH)] * 3]
             errors = [
