@@ -75,4 +75,4 @@ def hurried(monkeypatch):
     """For tests that need no time, and would wait for one while other tests run beside them."""
     from opbench.study import finishing
 
-    monkeypatch.setattr(finishing, "_time", lambda study: None)
+    monkeypatch.setattr(finishing, "retime_record", lambda *_: None)

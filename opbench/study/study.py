@@ -8,6 +8,7 @@ from pathlib import Path
 from ..data.dataset import PARTS
 from ..errors import InputError
 from ..report import Summary
+from ..report.view import View
 from ..request import Single
 from ..store import layout, work
 from ..store.folder import Folder, refuse_foreign
@@ -59,6 +60,8 @@ class Machine:
 class Study:
     """Constructing one checks its whole configuration, and changes no folder."""
 
+    view: View
+
     def __init__(self, single: Single, machine: Machine) -> None:
         self._set_up(single, machine, problem_of(single.config))
         document = document_in(self.path) or {}
@@ -89,11 +92,12 @@ class Study:
         self.replan()
 
     def _set_up(self, single: Single, machine: Machine, problem: Problem) -> None:
-        self.name, self.config, self.view = single.name, single.config, single.view
-        self.machine, self.problem = machine, problem
+        self.name, self.config, self.machine = single.name, single.config, machine
+        self.view = single.view
+        self.problem: Problem = problem
         self.path: Path = problem.folder
         refuse_foreign(self.path)
-        self.folder = self._open_folder()
+        self.folder: Folder = self._open_folder()
         # The runs that have yet to end, by their keys. Rows with equal settings share one.
         self.pending: dict[str, list[Planned]] = {}
         # The rows whose settings are not known until their trials have ended.

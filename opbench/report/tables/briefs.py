@@ -53,7 +53,7 @@ def _cuts(parts: Parts, swept: bool) -> list[str]:
 
 
 def _brief_cuts(results: Results) -> list[str]:
-    """A recipe is a choice, which setup.tex spells out. Epochs count, unless every row has its own."""
+    """A recipe is a choice, which setup.tex spells out. Epochs count, if any row has them."""
     shared = results.protocol.recipe
     chosen = tuple(f"{name.replace('_', ' ')} " for name, _ in shared)
     own_epochs = all(
