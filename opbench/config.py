@@ -141,6 +141,7 @@ class FileOptions(Frozen):
     test_output_key: Annotated[Keys, Flag("LIST", "The test rows' outputs.", True)] = ()
     axes: Annotated[Axes, Flag("LETTERS", "n rows, t time, c channel, x, y, z: as ntx.")] = ()
     output_axes: Annotated[Axes, Flag("LETTERS", "The outputs' axes, if they differ.")] = ()
+    title: Annotated[str | None, Flag("TEXT", "For captions. [default: the file's name]")] = None
     shuffle: Annotated[
         Annotated[int, Field(ge=0, lt=2**32)] | None,
         Flag("SEED", "Shuffle the file's rows before they are split."),

@@ -166,7 +166,7 @@ def _protocol(
     if quick and suite and suite.quick_data and dataset.info.generated:
         cuts.append("data solved on a small grid")
     return Protocol(
-        suite=suite.name if suite else Path(dataset.info.title).stem,
+        suite=suite.name if suite else Path(dataset.info.recipe["train"]["file"]).stem,
         data=dataset.info,
         train_size=dataset.train_size,
         test_size=dataset.test_size,

@@ -51,8 +51,14 @@ def upgraded(record: Record, present: Present) -> Record:
     return record.replaced(fingerprint=fingerprint.model_copy(update={"sources": sources}))
 
 
-def review(folder: Folder, plan: Plan) -> None:
+def retitled(record: Record, title: str) -> Record:
+    data = record.protocol.data.model_copy(update={"title": title})
+    return record.replaced(protocol=record.protocol.model_copy(update={"data": data}))
+
+
+def review(folder: Folder, plan: Plan, title: str) -> None:
     for record in list(folder.current.values()):
+        record = retitled(record, title)
         folder.show(reviewed(record, plan.present.get((record.operator.name, record.resolution))))
 
 

@@ -19,7 +19,7 @@ from .executors.local import Local
 from .plan import Planned, Planner
 from .problem import Problem, problem_of
 from .progress import data_progress, outcome, say
-from .reconciling import released_checkpoints, review, upgraded
+from .reconciling import released_checkpoints, retitled, review, upgraded
 from .repeating import (
     Cell,
     cells_of,
@@ -217,7 +217,7 @@ class Study:
                 self.folder.withdraw(run.protocol, run.present, run.resolution, run.seed)
                 work.clear(run.folder, run.key)
             self.folder = self._open_folder()
-        review(self.folder, self.plan)
+        review(self.folder, self.plan, title := self.problem.protocol.data.title)
         left, uncollected = defaultdict(list), defaultdict(list)
         for each in self.plan.runs:
             run = each.run
@@ -227,7 +227,7 @@ class Study:
             elif self.folder.is_uncollected(record):
                 uncollected[record.key].append(run.present)
             else:
-                self.folder.settle(upgraded(record, run.present), run.present)
+                self.folder.settle(upgraded(retitled(record, title), run.present), run.present)
         for key, rows in uncollected.items():
             self.folder.collect(key, rows)
         runs = [group[0].run for group in left.values()]

@@ -202,3 +202,10 @@ def test_the_plan_of_a_large_suite_gives_its_size_and_needs_the_room(monkeypatch
     monkeypatch.setattr(holding, "free_disk", lambda: 2 * 10**10)
     with pytest.raises(opbench.InputError, match=r"28\.6 GB in .*20\.0 GB is free"):
         opbench.run(**options)
+
+
+def test_a_title_names_the_data_in_captions_and_changes_no_result(trained):
+    trained("linear")
+    assert not trained("linear", title="Waves / 50% slower")
+    assert len(trained("linear", seeds="0,1")) == 1
+    assert table().startswith("Waves / 50% slower") and "waves.npz" not in table()

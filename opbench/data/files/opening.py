@@ -40,6 +40,7 @@ class Usual:
     plain_split: bool = False
     # By an array's key and shape.
     axes: dict[str, str] = field(default_factory=dict)
+    title: str | None = None
 
     @classmethod
     def of(cls, data: DataInfo, published_split: bool) -> "Usual":
@@ -47,7 +48,8 @@ class Usual:
         fields = (data.recipe["train"][side] for side in ("input", "output"))
         axes = re.findall(r"(['\"].*?['\"] \([\d, ]*\)), axes (\w+)", "; ".join(fields))
         plain = data.recipe.get("plain_split", True)
-        return cls(data.periodic, published_split and not plain, plain, dict(axes))
+        title = data.title if data.title != data.recipe["train"]["file"] else None
+        return cls(data.periodic, published_split and not plain, plain, dict(axes), title)
 
 
 def open_files(
@@ -153,7 +155,7 @@ class _Opened:
             uneven=found.key if (found := uneven(self.contents.main, self.train.grid)) else None,
         )
         info = DataInfo(
-            title=self.train.path.name,
+            title=self.options.title or self.usual.title or self.train.path.name,
             generated=False,
             fingerprint=digest(list(self._fingerprint(finer))),
             grid=self.domain.shape,
