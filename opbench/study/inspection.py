@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -75,7 +76,8 @@ def _sized(row: Row, info: OperatorInfo, code: Code, protocol: Protocol) -> Oper
     builder = Builder(ModelSpec(protocol, info, row.operator, row.sized_at, seed=0), code)
 
     def count_at(size: int) -> int:
-        with preserved(code.build):
+        # The sizes on the way may be too small to make sense.
+        with preserved(code.build), warnings.catch_warnings(action="ignore"):
             return builder.model(
                 **parse_options(code.parameters, {option: size}, row.name)
             ).real_parameter_count()
