@@ -3,6 +3,7 @@
 import json
 import resource
 import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -151,7 +152,10 @@ def test_streamed_rows_give_the_same_result_bit_for_bit(monkeypatch, capsys, pro
 
 
 def test_rows_larger_than_ulimits_cap_train():
-    rows, points, cap = 2000, 2**16, 950 * 2**20
+    # torch's own share depends on its build.
+    code = "import psutil, torch._dynamo; print(psutil.Process().memory_info().data)"
+    rows, points, room = 2000, 2**16, 650 * 2**20
+    cap = int(subprocess.check_output([sys.executable, "-c", code])) + room
     with h5py.File("large.h5", "w") as file:
         for key in "au":
             file.create_dataset(key, (rows, points), "f4", fillvalue=1, chunks=(1, 1024))
@@ -175,7 +179,7 @@ def test_rows_larger_than_ulimits_cap_train():
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap)),
     )
-    assert (finished.returncode, 8 * rows * points > cap) == (0, True), finished.stderr
+    assert (finished.returncode, 8 * rows * points > room) == (0, True), finished.stderr
     assert "stream" in finished.stdout
     assert only_record().scores.mean() < 0.01
 
