@@ -8,6 +8,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 
@@ -139,3 +140,20 @@ def test_the_plan_names_the_default_folder_that_the_same_command_once_had(capsys
     shutil.copytree("files/channels", "results/channels-2epochs-16rows-abcdef")
     opbench.run(data="files/channels.npz", models="linear", dry_run=True)
     assert "results/channels-2epochs-16rows-abcdef has this file" in capsys.readouterr().out
+
+
+def test_its_folders_go_on_standardising_a_constant_channel_as_it_did(trained):
+    arrays = dict(np.load("files/channels.npz"))
+    arrays["u"][:, 1] = 7
+    np.savez("constant.npz", **arrays)
+    options = {"data": "constant.npz", **FILES, "normalise": True, "out": "mine"}
+    trained("mcno", **options)
+    # As 0.1.0 would have written it.
+    (path,) = Path("mine/records").glob("*.json")
+    stored = json.loads(path.read_bytes())
+    del stored["protocol"]["data"]["recipe"]["plain_split"]
+    stored["protocol"]["test_size"] = 4
+    path.write_text(json.dumps(stored))
+    trained("mcno", **options, seeds=1)
+    deviations = [opbench.load("mine", seed=seed).target_scale.deviation[1] for seed in (0, 1)]
+    assert deviations == [7, 1]

@@ -66,6 +66,9 @@ class Builder:
             self.code.build, spec.task, arguments, seed=spec.seed, normalise=normalise
         )
         use_standard_settings()
+        data = spec.protocol.data
+        if normalise and not data.generated and data.recipe.get("plain_split", True):
+            model.input_scale.sizes_constants = model.target_scale.sizes_constants = False
         return model
 
     def variants(self, model: Model, rows: Rows) -> dict[str, Model]:

@@ -18,6 +18,8 @@ class Standardiser(nn.Module):
 
     mean: Tensor
     deviation: Tensor
+    # Off for a folder of 0.1.0, whose results were trained with a deviation of 1 there.
+    sizes_constants = True
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -43,7 +45,7 @@ class Standardiser(nn.Module):
             (squares / count - (total / count).square()).sqrt(),
         )
         # A constant channel has no deviation, and its own size keeps the units out of it.
-        size = torch.where(mean != 0, mean.abs(), 1)
+        size = torch.where((mean != 0) & self.sizes_constants, mean.abs(), 1)
         self.mean.copy_(mean)
         self.deviation.copy_(torch.where(deviation > 1e-7 * mean.abs(), deviation, size))
 
