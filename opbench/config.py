@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
 from pydantic.fields import FieldInfo
 
-from .errors import InputError
+from .errors import InputError, complaint
 from .flags import Assignments, Flag, Listed, Split
 from .registry import Given, Operator, find_operator, named_operators, object_name
 from .store.records import Metric
@@ -294,7 +294,7 @@ def parse_config(options: Mapping[str, Any]) -> Config:
         return Config.model_validate(sections)
     except ValidationError as error:
         first = error.errors()[0]
-    problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    problem = complaint(first["msg"])
     if first["type"] == "too_short":
         problem = "should name at least one"
     elif first["type"] == "string_pattern_mismatch":

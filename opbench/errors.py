@@ -34,6 +34,11 @@ def summary_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}".removesuffix(": ")
 
 
+def complaint(message: str) -> str:
+    """pydantic's message about a value, as the end of a sentence that starts with its name."""
+    return message.removeprefix("Value error, ").removeprefix("Input ")
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(
         words in str(error) for words in ("allocate memory", "out of memory")

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from .errors import InputError
+from .errors import InputError, complaint
 
 Parameters = dict[str, inspect.Parameter]
 
@@ -44,7 +44,7 @@ def parse_option(parameter: inspect.Parameter, value: Any, shown_as: str) -> Any
     try:
         return _stored(_validated(parameter, value))
     except ValidationError as error:
-        problem = error.errors()[0]["msg"].removeprefix("Input ").removeprefix("Value error, ")
+        problem = complaint(error.errors()[0]["msg"])
         if problem.endswith(("tuple", "list")):
             problem += ", such as 8,16 or [8]"
     except ValueError:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from .config import OPTIONS, Config, InvalidOption, ModelEntry, parse_config
 from .documents import FILE_NAME, VIEW_KEYS, Document, dotted, entries_of, read_document
-from .errors import InputError
+from .errors import InputError, complaint
 from .flags import values_of
 from .papers.mcno.paper import N_SWEEP
 from .registry import file_stem, named_operators
@@ -131,7 +131,7 @@ class _Study:
         if steps[0] == "quoted":
             steps[1] = quoted[int(steps[1])]
         key = ".".join(each for each in steps if isinstance(each, str))
-        problem = first["msg"].removeprefix("Input ").replace("Field required", "is missing")
+        problem = complaint(first["msg"]).replace("Field required", "is missing")
         return InputError(f"{self.path}: {place}{key} {problem}")
 
     def _problem(self, name: str, table: Document, out: Path) -> Request | None:

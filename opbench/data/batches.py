@@ -57,16 +57,19 @@ def index_device(rows: Rows) -> torch.device:
 
 def take(rows: Rows, numbers: Tensor | slice) -> Batch:
     """A copy of some rows, on the device."""
+    names = rows.pairs._fields if isinstance(rows, Streamed) else rows
+    return {name: take_of(rows, name, numbers) for name in names}
+
+
+def take_of(rows: Rows, name: str, numbers: Tensor | slice) -> Tensor:
+    """The same for one name, which reads nothing of the others."""
     if isinstance(rows, Streamed):
         index = numbers if isinstance(numbers, slice) else numbers.cpu().numpy()
         # Into torch's own memory, since a kernel's rounding may depend on its alignment.
-        return {
-            name: torch.from_numpy(values[index]).to(rows.device, copy=True)
-            for name, values in rows.pairs._asdict().items()
-        }
+        return torch.from_numpy(getattr(rows.pairs, name)[index]).to(rows.device, copy=True)
     if isinstance(numbers, slice):
-        return {name: values[numbers].clone() for name, values in rows.items()}
-    return {name: values.index_select(0, numbers) for name, values in rows.items()}
+        return rows[name][numbers].clone()
+    return rows[name].index_select(0, numbers)
 
 
 def empty_like(rows: Rows, name: str) -> Tensor:

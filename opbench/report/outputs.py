@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 
+from ..store.layout import MANIFEST
 from ..store.storage import digest, write_file
-
-# Names and digests of what was written, which is how our files are told from a user's.
-MANIFEST = ".report.json"
 
 
 def write_outputs(directory: Path, files: Mapping[str, str | bytes], source: str) -> None:

@@ -32,7 +32,7 @@ def refuse_foreign(path: Path) -> None:
     if any(each.is_file() for each in (path, *path.parents)):
         raise InputError(f"{path} cannot be a folder, since a file is in its way")
     found = [name for name in OUTPUTS if (path / name).exists()]
-    ours = layout.records_directory(path).is_dir() or (path / ".report.json").exists()
+    ours = layout.records_directory(path).is_dir() or (path / layout.MANIFEST).exists()
     if found and not ours:
         raise InputError(
             f"{path} is not a results folder, and its {found[0]} would be overwritten; "

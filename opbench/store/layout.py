@@ -6,6 +6,9 @@ from pathlib import Path
 from .records import Record
 from .storage import digest
 
+# Names and digests of a report's files, which is how ours are told from a user's.
+MANIFEST = ".report.json"
+
 
 def records_directory(folder: Path) -> Path:
     return folder / "records"

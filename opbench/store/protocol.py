@@ -33,6 +33,11 @@ class DataInfo(Frozen):
     def domain(self) -> Grid:
         return Grid(self.grid, self.periodic)
 
+    @property
+    def is_read_as_released(self) -> bool:
+        """Whether it is a user's file, in a folder that keeps the reading of release 0.1.0."""
+        return not self.generated and self.recipe.get("plain_split", True)
+
 
 class Protocol(Frozen):
     # A suite's name, or the data file's stem where there is no suite.

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from ..data.files.opening import Usual
 from ..data.files.pairs import FileDataset
 from ..data.holding import cache_folder, fits_in_memory, gigabytes
 from ..store.folder import Folder, protocol_in
@@ -56,7 +55,7 @@ def _earlier_folder(problem: Problem) -> Path | None:
             if (
                 held
                 and held.data.title == problem.protocol.data.title
-                and Usual.of(held.data, True).plain_split
+                and held.data.is_read_as_released
             ):
                 return folder
     return None

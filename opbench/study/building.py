@@ -66,8 +66,7 @@ class Builder:
             self.code.build, spec.task, arguments, seed=spec.seed, normalise=normalise
         )
         use_standard_settings()
-        data = spec.protocol.data
-        if normalise and not data.generated and data.recipe.get("plain_split", True):
+        if normalise and spec.protocol.data.is_read_as_released:
             model.input_scale.sizes_constants = model.target_scale.sizes_constants = False
         return model
 

@@ -123,7 +123,7 @@ class Study:
     def keep(self) -> None:
         """Write the folder's study file."""
         options, protocol = options_of(self.config), self.problem.protocol
-        if not protocol.data.generated and protocol.data.recipe.get("plain_split", True):
+        if protocol.data.is_read_as_released:
             # What the folder has kept from 0.1.0's defaults.
             options["periodic"] = protocol.data.periodic
             switches = protocol.recipe.model_dump(include={"normalise", "weigh_channels"})

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..documents import Document, entries_of
-from ..errors import InputError
+from ..errors import InputError, complaint
 from ..flags import Assignments, Listed
 from ..registry import file_stem
 from ..report import Summary, write_report, write_tables
@@ -78,7 +78,7 @@ def chosen_view(**flags: Any) -> dict[str, Any]:
         view = View.model_validate(chosen | {"labels": dict(chosen.get("labels", ()))})
     except ValidationError as error:
         first = error.errors()[0]
-        problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        problem = complaint(first["msg"])
         raise InputError(f"--{first['loc'][0] if first['loc'] else 'label'} {problem}") from error
     return {name: getattr(view, name) for name in chosen}
 

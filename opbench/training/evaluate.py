@@ -7,7 +7,7 @@ from contextlib import closing
 import torch
 from torch import Tensor
 
-from ..data.batches import Rows, row_count, shape_of, spans, take
+from ..data.batches import Rows, row_count, shape_of, spans, take, take_of
 from ..domain import Grid
 from ..objectives.metrics import channel_errors, power, rounded, row_errors, spectrum
 from ..objectives.objective import Objective
@@ -47,7 +47,7 @@ def _scored(
         for span, predictions in predicted:
             if not predictions.isfinite().all():
                 raise Diverged("its predictions are not finite")
-            targets = take(rows, span)["targets"]
+            targets = take_of(rows, "targets", span)
             scaled = (objective.scaled(each.double()) for each in (predictions, targets))
             yield predictions, targets, row_errors(next(scaled), next(scaled), grid)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..contract import Task
-from ..data.batches import Rows, empty_like, spans, take
+from ..data.batches import Rows, empty_like, spans, take, take_of
 from .precision import widened
 from .randomness import seed_generators
 from .state.saving import Baseline
@@ -95,7 +95,7 @@ class Model(nn.Module):
             {"inputs": self.input_scale, "targets": self.target_scale} if self.normalised else {}
         )
         for name, scale in scales.items():
-            scale.fit(take(rows, span)[name] for span in spans(rows))
+            scale.fit(take_of(rows, name, span) for span in spans(rows))
         if fit := self.declared("fit_training_rows"):
             # Copies, since it may change them in place.
             copies = {name: empty_like(rows, name) for name in ("inputs", "targets")}

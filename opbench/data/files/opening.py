@@ -47,7 +47,7 @@ class Usual:
         """As a results folder has it. Release 0.1.0 knew only the plain split."""
         fields = (data.recipe["train"][side] for side in ("input", "output"))
         axes = re.findall(r"(['\"].*?['\"] \([\d, ]*\)), axes (\w+)", "; ".join(fields))
-        plain = data.recipe.get("plain_split", True)
+        plain = data.is_read_as_released
         title = data.title if data.title != data.recipe["train"]["file"] else None
         return cls(data.periodic, published_split and not plain, plain, dict(axes), title)
 

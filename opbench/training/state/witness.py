@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...data.batches import Rows, spans, take
+from ...data.batches import Rows, spans, take_of
 from ...store.records import Sketch
 from ..randomness import random_state, seed_generators
 from .members import held_values
@@ -43,7 +43,7 @@ def _normal(seed: int, count: int) -> Tensor:
 
 def input_ranges(rows: Rows) -> list[tuple[float, float]]:
     """The least and the greatest input of each channel."""
-    blocks = (take(rows, span)["inputs"].transpose(0, 1).flatten(1) for span in spans(rows))
+    blocks = (take_of(rows, "inputs", span).transpose(0, 1).flatten(1) for span in spans(rows))
     least, greatest = np.array(
         [[part.tolist() for part in each.aminmax(dim=1)] for each in blocks]
     ).swapaxes(0, 1)
