@@ -47,6 +47,7 @@ _CHUNK = 2**21
     citation=CITATION,
     learning_rate=5e-3,
     normalise=True,
+    defaults_for={"published": AUTHORS_SIZES | {"radius": AUTHORS_RADIUS, "learning_rate": 1e-4}},
     search={"width": (16, 32, 64), "nodes": (32, 48, 64), "radius": (0.125, 0.25, 0.5)},
     size_option="width",
 )

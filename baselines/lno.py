@@ -40,6 +40,7 @@ _EXTENT = 2 * math.pi
     citation=CITATION,
     learning_rate=3e-3,
     normalise=True,
+    defaults_for={"published": AUTHORS_SIZES | {"learning_rate": 1e-3}},
     search={"width": (16, 24, 48), "rank": (2, 4, 8), "kernel_width": (48, 96, 192)},
     size_option="width",
 )

@@ -41,6 +41,7 @@ AUTHORS_SIZES = {
     citation=CITATION,
     learning_rate=5e-3,
     normalise=True,
+    defaults_for={"published": AUTHORS_SIZES | {"learning_rate": 1e-4}},
     search={"width": (8, 16, 32), "kernel_width": (16, 32, 64), "cycles": (2, 4, 6)},
     size_option="width",
 )

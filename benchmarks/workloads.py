@@ -62,7 +62,7 @@ def workload(
     pairs = dataset.read("train", resolution)
     build = stock_fno if name == STOCK else _built_in(name)
     declared, tuned = declaration_of(build), not plain and name != STOCK
-    recipe = Recipe(learning_rate=declared.learning_rate or Recipe().learning_rate)
+    recipe = Recipe(learning_rate=declared.recipe.get("learning_rate", Recipe().learning_rate))
     options = {"plain": True} if plain and name != STOCK else {}
     become_worker()
     set_up(
@@ -71,7 +71,7 @@ def workload(
     use_standard_settings()
 
     def built() -> Model:
-        task, normalise = Task((resolution,)), bool(declared.normalise)
+        task, normalise = Task((resolution,)), bool(declared.recipe.get("normalise"))
         return build_model(build, task, options, seed=0, normalise=normalise)
 
     if not tuned:

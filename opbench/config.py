@@ -25,6 +25,7 @@ SUITE_HELP = "burgers, kdv, kdv-nonlinear or darcy, or your own as file.py:name.
 METRIC_HELP = "The error that the tables show."
 ENGINE_HELP = "eager is a plain loop, timed as the paper did."
 DEBUG_HELP = "Run models in this process, so that breakpoint() works."
+SIZES_HELP = "default, quick, published or published-on-gpu. [default: by the preset]"
 SET_HELP = "Set an operator's option or own recipe, or suite.OPTION. Repeatable."
 
 
@@ -54,6 +55,7 @@ class ProblemOptions(Frozen):
 
 
 Seeds = Listed[Annotated[int, Field(ge=0, lt=2**32)]]
+Sizes = Literal["default", "quick", "published", "published-on-gpu"]
 
 
 class ModelEntry(Frozen):
@@ -70,6 +72,7 @@ class ModelEntry(Frozen):
     # Zero turns it off for this row.
     tune: Annotated[int, Field(ge=0, le=10_000)] | None = None
     match_parameters: Annotated[int, Field(ge=0, le=10**9)] | None = None
+    sizes: Sizes | None = None
 
 
 class RowOptions(Frozen):
@@ -105,6 +108,7 @@ class RowOptions(Frozen):
         Annotated[int, Field(ge=1, le=10**9)] | None,
         Flag("N", "Size every row to about N parameters."),
     ] = None
+    sizes: Annotated[Sizes | None, Flag("NAME", SIZES_HELP)] = None
     # From a study file. The options above override these.
     entries: tuple[tuple[str, ModelEntry], ...] = ()
     usual_settings: dict[str, Any] = {}

@@ -25,6 +25,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from .domain import Grid
+from .errors import InputError
+from .training.recipe import declared_recipe
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
@@ -56,16 +58,26 @@ class Declaration:
     version: int = 1
     # One BibTeX entry.
     citation: str | None = None
-    # Departures from the shared recipe; None follows it.
+    # Fields that it keeps whatever the shared recipe is. The next two are short for entries here.
+    recipe: Mapping[str, Any] = field(default_factory=dict)
     learning_rate: float | None = None
     normalise: bool | None = None
-    # Option values that replace the signature's, under a suite's name, "2-D" or "3-D".
+    # Options and recipe fields that replace those above and the signature's. From the weakest key:
+    # "2-D" or the like; a suite's name; "quick" or "published", for --sizes; "quick 2-D" and so on.
     defaults_for: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # The values of each option that --tune tries, and the option that --match-parameters turns.
     search: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     size_option: str | None = None
     # For an operator that is not trained: values of an option that trade accuracy for time.
     variants: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        short = {"learning_rate": self.learning_rate, "normalise": self.normalise}
+        short = {name: value for name, value in short.items() if value is not None}
+        recipe = declared_recipe(self.recipe)
+        if both := [name for name, value in short.items() if recipe.get(name, value) != value]:
+            raise InputError(f"declare gives {both[0]} both by itself and in recipe")
+        object.__setattr__(self, "recipe", recipe | short)
 
 
 def declare(**fields: Any) -> Callable[[Builder], Builder]:

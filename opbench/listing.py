@@ -42,9 +42,12 @@ def _details(parameters: Parameters, declaration: Declaration) -> list[str]:
         others = "|".join(str(each) for each in choices if each != parameter.default)
         options.append(f"{name}={parameter.default}" + (f" (or {others})" if others else ""))
     declared = [
-        f"on {where}: " + ", ".join(f"{name}={value}" for name, value in values.items())
+        f"{'with --sizes' if where.startswith(('quick', 'published')) else 'on'} {where}: "
+        + ", ".join(f"{name}={value}" for name, value in values.items())
         for where, values in declaration.defaults_for.items()
     ]
+    own = ", ".join(f"{name}={value}" for name, value in declaration.recipe.items())
+    declared[:0] = [f"its own recipe: {own}"] * bool(own)
     tried = (f"{name} in {', '.join(map(str, each))}" for name, each in declaration.search.items())
     declared += ["--tune tries " + "; ".join(tried)] * bool(declaration.search)
     return [", ".join(options) or "no options", *declared]

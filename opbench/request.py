@@ -198,7 +198,13 @@ class _Study:
             for name, each in own
         ]
         # Flags hold for every row.
-        overridden = {"seeds", "resolutions", "tune", "match_parameters"} & self.flags.keys()
+        overridden = {
+            "seeds",
+            "resolutions",
+            "tune",
+            "match_parameters",
+            "sizes",
+        } & self.flags.keys()
         entries = []
         for name, entry in listed:
             try:

@@ -63,7 +63,10 @@ class OperatorInfo(Frozen):
     changed_options: dict[str, Any] = {}
     # All that the user set, its own recipe included, and nothing that tuning or sizing chose.
     given_options: dict[str, Any] | None = None
-    # The recipe as this operator was trained, with its own learning rate or normalisation.
+    # Which of its declared sizes it started from, and what those set before any other choice.
+    sizes: str | None = None
+    size_options: dict[str, Any] = {}
+    # The recipe as this operator was trained, with the fields that are its own.
     recipe: Recipe = Recipe()
     # Digests of the bytes of a user's source files. Only format 1 knew an operator by them.
     code: dict[str, str] = {}

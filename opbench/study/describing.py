@@ -4,12 +4,12 @@ import inspect
 from pathlib import PurePath
 from typing import Any
 
-from ..contract import declaration_of
+from ..contract import Declaration, declaration_of
 from ..errors import InputError
 from ..options import Parameters, defaults_of, parse_options
 from ..registry import Code
 from ..store.records import OperatorInfo
-from ..training.recipe import CODE_FIELDS, ROW_FIELDS, Recipe
+from ..training.recipe import CODE_FIELDS, ROW_FIELDS, Recipe, declared_recipe
 from .rows import Row
 
 # Options that every operator has, unless it uses the name for its own.
@@ -35,15 +35,19 @@ def infos_of(
         # A user's file by its name alone, so that a project can move.
         return PurePath(found).name if option in CODE_FIELDS and option not in own else found
 
-    usual = defaults_of(own)
-    for key in (f"{dimensions}-D", suite):
-        usual |= {
-            name: parsed(name, each) for name, each in declaration.defaults_for.get(key, {}).items()
-        }
+    sized = _named_sizes(declaration, row.sizes, dimensions)
+    # Where the quick preset would shrink it, the folder has to remember that it did not.
+    shrinks = _named_sizes(declaration, "quick", dimensions)
+    sizes = row.sizes if sized else "default" if shrinks else None
+    defaults = {
+        name: parsed(name, each)
+        for values in (*map(declaration.defaults_for.get, (f"{dimensions}-D", suite)), sized)
+        for name, each in (values or {}).items()
+    }
+    usual = defaults_of(own) | {name: each for name, each in defaults.items() if name in own}
     declared = {
-        name: value
-        for name in ROW_FIELDS
-        if (value := getattr(declaration, name, None)) is not None
+        **declaration.recipe,
+        **declared_recipe({name: each for name, each in defaults.items() if name not in own}),
     }
     settings = {name: parsed(name, value) for name, value in row.settings.items()}
 
@@ -68,6 +72,8 @@ def infos_of(
             options=options,
             changed_options=changed,
             given_options=settings,
+            sizes=sizes,
+            size_options={name: usual[name] for name in sized if name in own},
             recipe=shared.model_copy(update=recipe),
             citation=declaration.citation,
             swept_from=row.name if swept else None,
@@ -80,6 +86,11 @@ def infos_of(
     option, given = row.swept
     values = {str(value): value for value in (parsed(option, each) for each in given)}
     return [info(f"{row.name}[{option}={text}]", {option: each}) for text, each in values.items()]
+
+
+def _named_sizes(declaration: Declaration, name: str, dimensions: int) -> dict[str, Any]:
+    sets = declaration.defaults_for
+    return {**sets.get(name, {}), **sets.get(f"{name} {dimensions}-D", {})}
 
 
 def search_of(row: Row, code: Code) -> dict[str, list[Any]]:

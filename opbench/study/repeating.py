@@ -262,7 +262,8 @@ def _entry(info: OperatorInfo, name: str, folder: Path) -> Document:
         if option not in info.swept
     }
     source = relocated(info.source, folder, Path(), "source")
-    return ({"source": source} if source != name else {}) | ({"set": settings} if settings else {})
+    entry = {"source": source != name and source, "sizes": info.sizes, "set": settings}
+    return {key: each for key, each in entry.items() if each}
 
 
 def _stated(info: OperatorInfo, option: str, value: Any, folder: Path) -> Any:

@@ -38,6 +38,8 @@ class Row:
     tune: int = 0
     match_parameters: int = 0
     sized_at: int = 0
+    # Which of its operator's declared sizes it starts from.
+    sizes: str = "default"
     # By the name of each row of the table that it gives.
     tuned: dict[str, Tuning] = field(default_factory=dict)
     trial: Trial | None = None
@@ -153,6 +155,7 @@ def _plain(config: Config, alias: str | None, operator: Operator) -> Row:
         nicknames,
         tune=options.tune or 0,
         match_parameters=options.match_parameters or 0,
+        sizes=options.sizes or ("quick" if config.problem.preset == "quick" else "default"),
     )
 
 
@@ -169,6 +172,7 @@ def _defined(config: Config, name: str, entry: ModelEntry) -> Row:
     row.match_parameters = (
         row.match_parameters if entry.match_parameters is None else entry.match_parameters
     )
+    row.sizes = entry.sizes or row.sizes
     row.swept = next(iter(entry.param.items()), None)
     return row
 

@@ -87,8 +87,12 @@ class Study:
         )
         # A resolution that is added later must not change the sizes at the others.
         held = [record.resolution for record in self.folder.current.values()]
+        cluster = self.config.cluster
+        on_gpu = cluster.gpus if cluster.slurm else "cpu" not in machine.devices
         for row in self.rows:
             row.sized_at = min(held or row.resolutions or self.problem.resolutions)
+            if row.sizes == "published-on-gpu":
+                row.sizes = "published" if on_gpu else "default"
         self.replan()
 
     def _set_up(self, single: Single, machine: Machine, problem: Problem) -> None:

@@ -1,11 +1,19 @@
 """How every operator is trained. Importing this needs no torch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
+from ..errors import InputError, complaint
 from ..flags import Flag
 from ..store.storage import Frozen
 
@@ -101,3 +109,29 @@ def phrase(name: str, value: Any) -> str:
 
 # One row may set any but this, which decides how errors are measured.
 ROW_FIELDS = tuple(name for name in Recipe.model_fields if name != "weigh_channels")
+# The epochs are the study's budget, which no operator may raise for itself.
+DECLARABLE_FIELDS = tuple(name for name in ROW_FIELDS if name != "epochs")
+
+
+def declared_recipe(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """An operator's own fields of the recipe, validated."""
+    if not isinstance(fields, Mapping):
+        raise InputError(f'a declared recipe should be such as {{"clip": 0.1}}, not {fields!r}')
+    for name in (each for each in fields if each not in DECLARABLE_FIELDS):
+        raise InputError(
+            f"a declared recipe cannot set {name!r}; choose from {', '.join(DECLARABLE_FIELDS)}"
+        )
+    try:
+        recipe = Recipe.model_validate(dict(fields))
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        raise InputError(
+            f"the declared {name}={fields[name]!r} is not valid: it {complaint(first['msg'])}"
+        ) from error
+    for name, text in recipe.users_code().items():
+        raise InputError(
+            f"a declared {name} is one of {', '.join(CODE_FIELDS[name])}; "
+            f"give your own as --set MODEL.{name}={text}"
+        )
+    return recipe.model_dump(include=set(fields))

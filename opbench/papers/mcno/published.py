@@ -36,6 +36,7 @@ def published_table(results: Results) -> Table | None:
         for row in results.rows
         if row.operator.source in figures
         and not (row.operator.changed_options or row.operator.tuning)
+        and row.operator.sizes != "quick"
         and any(str(s) in figures[row.operator.source]["errors"] for s in row.cells)
     ]
     if not rows:

@@ -105,6 +105,9 @@ def _notes_of(record: Record, results: Results, timed: bool) -> Iterator[str]:
     own = own_recipe(record)
     # The row's heading gives a swept value, its search the winner, and the departures its recipe.
     told = {*varied(operator), *own.keys() - operator.options.keys()}
+    if kept := {k: v for k, v in operator.size_options.items() if operator.options.get(k) == v}:
+        but = "" if kept == operator.size_options else "some of "
+        yield f"Run at {but}its {operator.sizes} sizes ({options_text(kept)})"
     if changed := {k: v for k, v in operator.changed_options.items() if k not in told}:
         yield f"Run with {options_text(changed)}"
     yield from record.departures
