@@ -21,7 +21,7 @@ from .store.records import Metric
 from .store.storage import Frozen
 from .training.recipe import CALLABLE, CODE_FIELDS, Engine, Recipe
 
-SUITE_HELP = "burgers, kdv, kdv-nonlinear or darcy, or your own as file.py:name."
+SUITE_HELP = "One that `opbench list` shows, or your own as file.py:name."
 METRIC_HELP = "The error that the tables show."
 ENGINE_HELP = "eager is a plain loop, timed as the paper did."
 DEBUG_HELP = "Run models in this process, so that breakpoint() works."
@@ -43,6 +43,12 @@ class ProblemOptions(Frozen):
     ] = None
     train_size: Annotated[PositiveInt | None, Flag("N", "Training rows.")] = None
     test_size: Annotated[PositiveInt | None, Flag("N", "Test rows.")] = None
+    history: Annotated[
+        PositiveInt | None, Flag("K", "Roll out: the frames given. [default: the suite's, or 1]")
+    ] = None
+    horizon: Annotated[
+        PositiveInt | None, Flag("T", "Roll out: the frames scored. [default: the suite's, or all]")
+    ] = None
     validation: Annotated[
         bool,
         Field(alias="validate"),
@@ -139,6 +145,7 @@ class FileOptions(Frozen):
     test_data: Annotated[Path | None, Flag("PATH", "The test rows, if in their own file.")] = None
     input_key: Annotated[Keys, Flag("LIST", "The arrays of inputs, such as a,f,nu.", True)] = ()
     output_key: Annotated[Keys, Flag("LIST", "The arrays of outputs.", True)] = ()
+    points_key: Annotated[Keys, Flag("LIST", "The arrays of coordinates, such as x,y.", True)] = ()
     test_input_key: Annotated[
         Keys, Flag("LIST", "The test rows' inputs, if named apart.", True)
     ] = ()

@@ -5,10 +5,18 @@ An operator is a callable `build(task, **options) -> torch.nn.Module`. The modul
 task that it cannot handle and `InputError` for options that do not go together; `forward` raises
 `Unsupported` on a grid that its weights do not fit.
 
+With `declare(points=True)` it is called as `module(inputs, points)`, on (batch, in_channels, n) and
+(batch, dimension, n), and returns (batch, out_channels, n). `in_channels` may then be zero. The
+methods below are given `points` too, as their last argument.
+
+In a rollout, the input channels are the last `task.history` frames, oldest first, and then the
+static fields. The output is the next frame.
+
 The module may also have:
 
 - `fit_training_rows(inputs, targets)`: called once before training, with a copy of all
   training rows as the module will see them; streamed rows are on the CPU, and mapped from disk.
+  Rows that differ in their number of points come as lists of (channels, n).
   A module without trainable parameters is only fitted.
 - `forward_subset(inputs) -> (predictions, indices)`: used in place of `forward` while training,
   to train on some points only. `predictions` is (batch, out_channels, count) and `indices` is
@@ -22,10 +30,10 @@ The module may also have:
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from .domain import Grid
-from .errors import InputError
+from .domain import Grid, Points
+from .errors import InputError, Unsupported
 from .training.recipe import declared_recipe
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
@@ -43,10 +51,40 @@ class Task:
     out_channels: int = 1
     periodic: bool = True
     equation: object | None = None
+    # The frames that a rollout feeds in, or zero.
+    history: int = field(default=0, kw_only=True)
+    # There exactly when coordinates come with the inputs.
+    points: Points | None = field(default=None, kw_only=True)
 
     @property
     def domain(self) -> Grid:
         return Grid(self.grid, self.periodic)
+
+    @property
+    def dimension(self) -> int:
+        return self.points.dimension if self.points else len(self.grid)
+
+    @property
+    def has_grid(self) -> bool:
+        return "grid" in vars(self)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one channel of a training row: the grid, or the number of points."""
+        return (self.points.count,) if self.points and not self.has_grid else self.grid
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScatteredTask(Task):
+    """On points that form no grid."""
+
+    grid: tuple[int, ...] = field(init=False, repr=False, compare=False)
+    periodic: bool = False
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "grid":
+            raise Unsupported("needs a grid, and these points form none")
+        raise AttributeError(name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +94,8 @@ class Declaration:
     label: str | None = None
     # Results of another version are not reused. A built-in is known by this number alone.
     version: int = 1
+    # Whether it is called with points: always, or only where the data has no grid.
+    points: bool | Literal["off-grid"] = False
     # One BibTeX entry.
     citation: str | None = None
     # Fields that it keeps whatever the shared recipe is. The next two are short for entries here.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from .errors import InputError
 
@@ -11,6 +11,11 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 SMALLEST_RESOLUTION = 4
+
+# The least and the greatest coordinate along each axis.
+Bounds = tuple[tuple[float, float], ...]
+# Whether all samples have the same points, or each has its own, or they differ in number too.
+Sharing = Literal["shared", "own", "unequal"]
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,43 @@ class Grid:
                 return (stride, theirs[resolution]) if min(grid.cells) else None
         return None
 
+    def coordinates(self, like: "Tensor") -> "Tensor":
+        """(dimension, points), row by row. Made on the device, so a step can be captured."""
+        import torch
+
+        axes = (
+            torch.arange(size, dtype=like.dtype, device=like.device) / max(count, 1)
+            for size, count in zip(self.shape, self.cells, strict=True)
+        )
+        return torch.stack(torch.meshgrid(*axes, indexing="ij")).flatten(1)
+
     def gradients(self, fields: "Tensor") -> Iterator["Tensor"]:
         """Forward differences of (rows, channels, *shape) along each axis in turn."""
         for axis, count in enumerate(self.cells, start=2):
             steps = fields.roll(-1, axis) - fields if self.periodic else fields.diff(dim=axis)
             yield steps * count
+
+
+@dataclass(frozen=True)
+class Points:
+    """Places that are given by their coordinates. They have no gradients and no spectrum."""
+
+    # Of the training rows. A scored row may lie a little outside.
+    bounds: Bounds
+    # In a training row; about so many, if that varies.
+    count: int
+    sharing: Sharing = "own"
+
+    @property
+    def dimension(self) -> int:
+        return len(self.bounds)
+
+    @property
+    def extent(self) -> float:
+        """The longest side of the bounds."""
+        return max(high - low for low, high in self.bounds) or 1.0
+
+    def in_unit_cube(self) -> "Points":
+        """Moved to the origin and divided by `extent`, which keeps every shape."""
+        bounds = tuple((0.0, (high - low) / self.extent) for low, high in self.bounds)
+        return Points(bounds, self.count, self.sharing)

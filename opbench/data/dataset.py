@@ -7,10 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..domain import Grid
 from ..errors import InputError
 from ..store.protocol import DataInfo
-from .holding import Spilled, fits_in_memory
+from .holding import Ragged, Spilled, fits_in_memory
 
 # Under validation, "test" is the held-out training rows.
 Part = Literal["train", "test"]
@@ -20,13 +19,20 @@ OnProgress = Callable[[int, int], None]
 
 
 class Pairs(NamedTuple):
-    """float32, of shape (rows, channels, *grid): arrays, or `Spilled` rows that index alike."""
+    """float32, of shape (rows, channels, *grid): arrays, or rows that index alike.
+
+    `DataInfo` says where frames and coordinates stand among the channels.
+    """
 
     inputs: Any
     targets: Any
 
     def first(self, count: int | None) -> "Pairs":
-        return self if count is None else Pairs(self.inputs[:count], self.targets[:count])
+        if count is None:
+            return self
+        if isinstance(self.inputs, Ragged):
+            return Pairs(self.inputs.first(count), self.targets.first(count))
+        return Pairs(self.inputs[:count], self.targets[:count])
 
     def strided(self, stride: int) -> "Pairs":
         """Views on a coarser grid."""
@@ -55,17 +61,16 @@ class Dataset(ABC):
 
     def resolutions(self) -> list[int]:
         """All that it can be trained at, ascending."""
-        return list(self.info.domain.strides())
+        return self.info.resolutions()
 
     def check_resolution(self, resolution: int) -> None:
-        self.info.domain.stride_for(resolution)
+        self.info.shape_at(resolution)
 
-    def grid_at(self, resolution: int) -> Grid:
-        return self.info.domain.at(resolution)
+    def shape_at(self, resolution: int) -> tuple[int, ...]:
+        return self.info.shape_at(resolution)
 
     def row_bytes(self, resolution: int) -> int:
-        channels = self.info.in_channels + self.info.out_channels
-        return 4 * channels * math.prod(self.grid_at(resolution).shape)
+        return 4 * sum(self.info.stored_channels) * math.prod(self.shape_at(resolution))
 
     def bytes_to_generate(self) -> int:
         return 0
@@ -76,12 +81,26 @@ class Dataset(ABC):
 
     @abstractmethod
     def blocks(self, part: Part, resolution: int, count: int | None = None) -> Iterator[Block]:
-        """The rows of a part, or its first `count`, a few at a time. They must not be changed."""
+        """The rows of a part, or its first `count`, a few at a time. They must not be changed.
+
+        Rows that differ in their number of points come one at a time.
+        """
 
     def read(self, part: Part, resolution: int, count: int | None = None, jobs: int = 1) -> Pairs:
         """A copy of those rows: in memory if that of `jobs` processes fits, and else on disk."""
         rows = len(range(self.train_size if part == "train" else self.test_size)[:count])
-        return gathered(self.blocks(part, resolution, count), rows, jobs)
+        blocks = self.blocks(part, resolution, count)
+        if self.info.is_unequal:
+            held = fits_in_memory(jobs * rows * self.row_bytes(resolution))
+            return gathered_unequal(blocks, rows, held)
+        return gathered(blocks, rows, jobs)
+
+
+def gathered_unequal(blocks: Iterable[Block], rows: int, held: bool = True) -> Pairs:
+    whole = Pairs(Ragged(rows, held), Ragged(rows, held))
+    for places, pairs in blocks:
+        whole.inputs[places], whole.targets[places] = pairs
+    return whole
 
 
 def gathered(blocks: Iterable[Block], rows: int, jobs: int = 1) -> Pairs:

@@ -6,8 +6,9 @@ import os
 import shutil
 import tempfile
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import platformdirs
@@ -97,20 +98,82 @@ class Spilled:
 
     def __setitem__(self, places: np.ndarray, values: np.ndarray) -> None:
         for place, row in zip(places.tolist(), np.ascontiguousarray(values), strict=True):
-            self._file.seek(place * self._row_bytes)
-            if self._file.write(row) < self._row_bytes:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(cache_folder()))
+            _write(self._file, place * self._row_bytes, row)
 
     def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
-        places = range(len(self))[rows] if isinstance(rows, slice) else rows.tolist()
+        places = _places(rows, len(self))
         values = np.empty((len(places), *self.shape[1:]), np.float32)
         for place, row in zip(places, values, strict=True):
-            self._file.seek(place * self._row_bytes)
-            self._file.readinto(row)  # type: ignore[attr-defined]
+            _read(self._file, place * self._row_bytes, row)
         return values
 
-    def prefetch(self, places: np.ndarray) -> None:
-        """Has the kernel read these rows meanwhile, where it takes such advice."""
-        for place in places.tolist() if hasattr(os, "posix_fadvise") else ():
-            start = place * self._row_bytes
-            os.posix_fadvise(self._file.fileno(), start, self._row_bytes, os.POSIX_FADV_WILLNEED)
+    def channels(self, place: int, channels: range) -> np.ndarray:
+        """Consecutive channels of one row, without reading the others."""
+        values = np.empty((len(channels), *self.shape[2:]), np.float32)
+        return _read(self._file, self._extent(place, channels)[0], values)
+
+    def prefetch(self, place: int, channels: range) -> None:
+        """Has the kernel read these meanwhile, where it takes such advice."""
+        if channels and hasattr(os, "posix_fadvise"):
+            extent = self._extent(place, channels)
+            os.posix_fadvise(self._file.fileno(), *extent, os.POSIX_FADV_WILLNEED)
+
+    def _extent(self, place: int, channels: range) -> tuple[int, int]:
+        size = 4 * math.prod(self.shape[2:])
+        return place * self._row_bytes + channels.start * size, len(channels) * size
+
+
+class Ragged:
+    """float32 rows of (channels, points) that differ in their points, and so are taken singly."""
+
+    def __init__(self, rows: int, held: bool = True) -> None:
+        # Each row itself, or its start in the file and its shape.
+        self._rows: list[Any] = [None] * rows
+        self.file = None if held else scratch_file(0)
+        # With the most points that any row has.
+        self.shape: tuple[int, ...] = (rows, 0, 0)
+        if self.file:
+            weakref.finalize(self, self.file.close)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __setitem__(self, places: np.ndarray, values: np.ndarray) -> None:
+        self.shape = len(self), values.shape[1], max(self.shape[2], values.shape[2])
+        for place, row in zip(places.tolist(), values, strict=True):
+            kept = np.array(row, np.float32, order="C")
+            if self.file:
+                self._rows[place] = self.file.seek(0, os.SEEK_END), row.shape
+                _write(self.file, self._rows[place][0], kept)
+            else:
+                self._rows[place] = kept
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        (place,) = _places(rows, len(self))
+        if not self.file:
+            return self._rows[place][None]
+        start, shape = self._rows[place]
+        return _read(self.file, start, np.empty((1, *shape), np.float32))
+
+    def first(self, count: int) -> "Ragged":
+        """In memory."""
+        found = Ragged(min(count, len(self)))
+        for place in np.arange(len(found))[:, None]:
+            found[place] = self[place]
+        return found
+
+
+def _places(rows: np.ndarray | slice, count: int) -> Sequence[int]:
+    return range(count)[rows] if isinstance(rows, slice) else rows.tolist()
+
+
+def _write(file: IO[bytes], start: int, values: np.ndarray) -> None:
+    file.seek(start)
+    if file.write(values.data) < values.nbytes:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(cache_folder()))
+
+
+def _read(file: IO[bytes], start: int, values: np.ndarray) -> np.ndarray:
+    file.seek(start)
+    file.readinto(values)  # type: ignore[attr-defined]
+    return values

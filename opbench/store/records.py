@@ -1,6 +1,7 @@
 """One run's result, read and written. docs/records.md describes the format."""
 
 import json
+import math
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
@@ -149,7 +150,7 @@ class Timing(Frozen):
     includes_warm_up: bool = False
     # Whether the epochs read their rows from disk, or from the host's memory to a GPU.
     streamed: bool = False
-    # Per sample, in batches of the recipe's size.
+    # Per sample, in batches of the recipe's size. Of a rollout, for its whole horizon.
     inference_seconds: float
     # The same for each of the operator's variants, under names such as "steps=10".
     variant_seconds: dict[str, float] = {}
@@ -158,19 +159,65 @@ class Timing(Frozen):
 
 
 class Example(Frozen):
-    """The first channel of one test row, flattened row by row, on a grid thinned for drawing."""
+    """The first channel of one test row, flattened row by row, on a grid thinned for drawing.
+
+    Of a rollout, it has the last frame that was given and the last that was predicted.
+    """
 
     row: int
+    # Of scattered points, their number alone.
     shape: tuple[int, ...]
+    # Empty if coordinates are the only input.
     input: list[float]
     truth: list[float]
     prediction: list[float]
+    # A list of coordinates for each axis, where the data has them.
+    points: list[list[float]] = []
+    # In a film, the steps whose frames `truth` and `prediction` hold, one after another.
+    steps: list[int] = []
+
+
+class Band(Frozen):
+    """The relative L2 error within some frequencies. None if the targets have nothing there."""
+
+    lowest: int
+    highest: int
+    error: float | None
+
+
+class RolloutScores(Frozen):
+    """How the error grows. Steps count from 1, and the lists end before any blow-up."""
+
+    # The mean relative L2 error of the same frames, each predicted from true ones.
+    one_step: float | None
+    # Means over the rows, at each step. None where no row defines it, as for a frame of zeros.
+    rel_l2: list[float | None]
+    correlation: list[float | None]
+    vrmse: list[float | None]
+    # Low, middle and high frequencies, over the whole trajectory. Only on a uniform grid.
+    bands: list[Band] = []
+    # The first step at which a row blew up, and how many rows did by the last.
+    blow_up: int | None = None
+    rows_blown_up: int = 0
+    # The first row.
+    film: Example | None = None
+
+    @property
+    def mean_vrmse(self) -> float | None:
+        known = [each for each in self.vrmse if each is not None]
+        return fmean(known) if known and not self.blow_up else None
+
+    def correlation_time(self, threshold: float = 0.8) -> int:
+        """The steps before the correlation first falls below the threshold."""
+        fallen = (each is not None and each < threshold for each in self.correlation)
+        return next((step for step, low in enumerate(fallen) if low), len(self.correlation))
 
 
 class Scores(Frozen):
     """The last epoch's errors on the scored rows."""
 
     # Per row. `max_error` is the largest absolute error over the largest absolute target.
+    # `rel_h1` and the spectra need a uniform grid, and are empty without one.
     rel_l2: list[float]
     rel_h1: list[float]
     max_error: list[float]
@@ -190,7 +237,8 @@ class Scores(Frozen):
     variants: dict[str, float | None] = {}
 
     def mean(self, metric: Metric = "rel_l2") -> float:
-        return fmean(getattr(self, metric))
+        """NaN for a metric that the domain does not have."""
+        return fmean(getattr(self, metric) or [math.nan])
 
 
 class Record(Frozen):
@@ -229,6 +277,8 @@ class Record(Frozen):
     weights: Weights | None = None
     # Present exactly when the status is "ok".
     scores: Scores | None = None
+    # Of a rollout, even one that blew up, whose status is "diverged".
+    rollout: RolloutScores | None = None
     # None until the run has been timed alone on a device. Times that it replaced are kept.
     timing: Timing | None = None
     earlier_timings: tuple[Timing, ...] = ()

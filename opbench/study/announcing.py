@@ -82,7 +82,7 @@ def announce_plan(
 ) -> None:
     every_seed = _listed(each.run.seed for each in plan.runs)
     say(f"  seeds: {every_seed}")
-    grids = [problem.dataset.grid_at(size).shape for size in problem.transfer]
+    grids = [problem.dataset.shape_at(size) for size in problem.transfer]
     if len({*problem.transfer, *problem.resolutions}) > 1 and grids:
         shapes = ", ".join(" x ".join(map(str, grid)) for grid in grids)
         say(f"  transfer: each model is also scored on {shapes} points (--transfer)")

@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..contract import Task
+from ..contract import ScatteredTask, Task
 from ..data.dataset import Dataset, Pairs, Part
+from ..domain import Points
 from ..errors import DataError, InputError, Unsupported, blame, traceback_of
 from ..registry import Operator, recorded_operator
 from ..store import layout
@@ -60,8 +61,20 @@ class ModelSpec:
         suite = SUITES.get(self.protocol.suite) if data.generated else None
         usual: Any = suite.equation if suite else None
         equation = usual and replace(usual, **data.recipe.get("equation", {}))
-        grid = data.domain.at(self.resolution).shape
-        return Task(grid, data.in_channels, data.out_channels, data.periodic, equation)
+        shape, geometry = data.shape_at(self.resolution), data.geometry
+        history = self.protocol.rollout.history if self.protocol.rollout else 0
+        shared: dict[str, Any] = {
+            "in_channels": history * data.out_channels + data.in_channels,
+            "out_channels": data.out_channels,
+            "equation": equation,
+            "history": history,
+            "points": geometry and Points(geometry.bounds, math.prod(shape), geometry.sharing),
+        }
+        return (
+            ScatteredTask(**shared)
+            if data.counts
+            else Task(shape, periodic=data.periodic, **shared)
+        )
 
     @property
     def error_scales(self) -> tuple[float, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 from ..data.cache import GeneratedDataset, Generator
 from ..data.dataset import Dataset, held_out_of
 from ..options import arguments_for, defaults_of, parameters_of, parse_options
+from ..store.protocol import RolloutProtocol
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,8 @@ class Suite:
     normalise: bool = False
     train_size: int = 1000
     test_size: int = 100
+    # For a suite of trajectories.
+    rollout: RolloutProtocol | None = None
     # Takes a generator and the suite's options, by keyword, and gives the generator for those.
     adjust: Callable[..., Generator] = lambda generator: generator
     # Phrases for the options that are not at their defaults.

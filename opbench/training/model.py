@@ -1,16 +1,35 @@
 """An operator's module as the harness holds it: seeded, normalised and checked."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..contract import Task
-from ..data.batches import Rows, empty_like, spans, take, take_of
+from ..contract import Task, declaration_of
+from ..data.batches import Lazy, Rows, is_unequal, measured, roomy_tensor, row_count, spans, take
+from ..domain import Points
+from ..errors import InputError
+from .calling import Calling
 from .precision import widened
 from .randomness import seed_generators
 from .state.saving import Baseline
+
+
+def _moments(blocks: Iterable[Tensor]) -> Tensor:
+    """(2, channels): the mean and deviation of blocks of (rows, channels, *grid)."""
+    count, sums = 0, torch.zeros(0)
+    for fields in blocks:
+        variance, mean = torch.var_mean(fields.double(), (0, *range(2, fields.ndim)), correction=0)
+        if not count:
+            # Summed in place: small tensors that outlive a block would splinter the heap.
+            sums = torch.stack([mean, *[torch.zeros_like(mean)] * 2])
+        origin, total, squares = sums
+        count += len(fields)
+        total += len(fields) * (mean - origin)
+        squares += len(fields) * (variance + (mean - origin).square())
+    origin, offset, square = sums[0], sums[1] / count, sums[2] / count
+    return torch.stack([origin + offset, (square - offset.square()).sqrt()])
 
 
 class Standardiser(nn.Module):
@@ -26,28 +45,17 @@ class Standardiser(nn.Module):
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("deviation", torch.ones(channels))
 
-    def fit(self, blocks: Iterable[Tensor]) -> None:
-        """To all rows of (rows, channels, *grid), which come a few at a time."""
-        # Summed in place: small tensors that outlive a block would splinter the heap.
-        count, sums = 0, self.mean.new_zeros(3, len(self.mean), dtype=torch.float64)
-        origin, total, squares = sums
-        for fields in blocks:
-            variance, mean = torch.var_mean(
-                fields.double(), (0, *range(2, fields.ndim)), correction=0
-            )
-            if not count:
-                origin += mean
-            count += len(fields)
-            total += len(fields) * (mean - origin)
-            squares += len(fields) * (variance + (mean - origin).square())
-        mean, deviation = (
-            origin + total / count,
-            (squares / count - (total / count).square()).sqrt(),
-        )
+    def fit(self, rows: Rows, name: str) -> None:
+        mean, deviation = measured(rows, name, _moments)
         # A constant channel has no deviation, and its own size keeps the units out of it.
         size = torch.where((mean != 0) & self.sizes_constants, mean.abs(), 1)
         self.mean.copy_(mean)
         self.deviation.copy_(torch.where(deviation > 1e-7 * mean.abs(), deviation, size))
+
+    def fit_coordinates(self, points: Points) -> None:
+        """The last channels go into the unit cube by one factor, which keeps distances' ratios."""
+        self.mean[-points.dimension :] = self.mean.new_tensor([low for low, _ in points.bounds])
+        self.deviation[-points.dimension :] = points.extent
 
     def encode(self, fields: Tensor) -> Tensor:
         return ((fields.movedim(1, -1) - self.mean) / self.deviation).movedim(-1, 1).contiguous()
@@ -62,10 +70,14 @@ class Model(nn.Module):
     Its methods are not named as the contract's are, since a loaded one may be an operator's module.
     """
 
-    def __init__(self, operator: nn.Module, task: Task, normalise: bool) -> None:
+    def __init__(
+        self, operator: nn.Module, task: Task, normalise: bool, takes_points: bool = False
+    ) -> None:
         super().__init__()
         self.operator = operator
+        # The problem's, whose input channels end with any coordinates.
         self.task = task
+        self.calling = Calling(task, takes_points)
         self.normalised = normalise
         if normalise:
             self.input_scale = Standardiser(task.in_channels)
@@ -75,7 +87,9 @@ class Model(nn.Module):
     @property
     def essential(self) -> nn.Module:
         """What is saved and handed to users: the operator's own module, where that is enough."""
-        return self if self.normalised else self.operator
+        task = self.task
+        wrapped = self.normalised or self.calling.takes_points or task.points or task.history
+        return self if wrapped else self.operator
 
     @property
     def trainable(self) -> list[nn.Parameter]:
@@ -91,28 +105,76 @@ class Model(nn.Module):
     @torch.no_grad()
     def fit_to(self, rows: Rows) -> None:
         """All that is computed from the training rows without gradients."""
-        scales = (
-            {"inputs": self.input_scale, "targets": self.target_scale} if self.normalised else {}
-        )
-        for name, scale in scales.items():
-            scale.fit(take_of(rows, name, span) for span in spans(rows))
+        if self.normalised:
+            self.input_scale.fit(rows, "inputs")
+            self.target_scale.fit(rows, "targets")
+            if self.task.points and self.calling.takes_points:
+                self.input_scale.fit_coordinates(self.task.points)
         if fit := self.declared("fit_training_rows"):
-            # Copies, since it may change them in place.
-            copies = {name: empty_like(rows, name) for name in ("inputs", "targets")}
-            for span in spans(rows):
-                for name, values in take(rows, span).items():
-                    copies[name][span] = scales[name].encode(values) if scales else values
-            fit(copies["inputs"], copies["targets"])
+            fit(*self._copies(rows.for_fitting() if isinstance(rows, Lazy) else rows))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        outputs = self.operator(self._encode(inputs))
-        return self._decode(outputs, (len(inputs), self.task.out_channels, *inputs.shape[2:]))
+    def _copies(self, rows: Rows) -> list[Any]:
+        """All inputs, targets and any points as the operator sees them. It may change them."""
+
+        def blocks() -> Iterator[tuple[slice, tuple[Tensor, ...]]]:
+            for span in spans(rows):
+                batch = take(rows, span)
+                inputs, *points = self.calling.arguments(self._encode(batch["inputs"]))
+                targets = batch["targets"].reshape(len(inputs), -1, *inputs.shape[2:])
+                targets = self.target_scale.encode(targets) if self.normalised else targets
+                yield span, (inputs, targets, *points)
+
+        if is_unequal(rows):
+            single = ([each[0] for each in parts] for _, parts in blocks())
+            return list(map(list, zip(*single, strict=True)))
+        copies: list[Tensor] = []
+        for span, parts in blocks():
+            copies = copies or [
+                roomy_tensor(rows, (row_count(rows), *each.shape[1:])) for each in parts
+            ]
+            for copy, values in zip(copies, parts, strict=True):
+                copy[span] = values
+        return copies
+
+    def forward(self, inputs: Tensor, points: Tensor | None = None) -> Tensor:
+        inputs = self._joined(inputs, points)
+        outputs = self.operator(*self.calling.arguments(self._encode(inputs)))
+        leading = len(inputs), self.task.out_channels
+        outputs = self._decode(outputs, (*leading, *self.calling.shape_for(inputs)))
+        return outputs.unflatten(2, inputs.shape[2:]) if self.calling.takes_points else outputs
+
+    def rollout(self, inputs: Tensor, steps: int, points: Tensor | None = None) -> Tensor:
+        """(batch, steps, out_channels, *grid): the frames that follow those in the inputs."""
+        if not self.task.history:
+            raise InputError("this model was not trained on a rollout; give --history or --horizon")
+        inputs, frames = self._joined(inputs, points), []
+        for _ in range(steps):
+            # The operator may change its inputs in place.
+            frames.append(self(inputs.clone()))
+            inputs = self.advanced(inputs, frames[-1])
+        return torch.stack(frames, 1)
+
+    def advanced(self, inputs: Tensor, frame: Tensor) -> Tensor:
+        """The inputs one step on: without their oldest frame, and with this as the newest."""
+        count, end = self.task.out_channels, self.task.history * self.task.out_channels
+        return torch.cat([inputs[:, count:end], frame, inputs[:, end:]], 1)
 
     def on_subset(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Predictions (batch, out_channels, count) at the flat indices (batch, count)."""
-        outputs, indices = self.declared("forward_subset")(self._encode(inputs))
+        arguments = self.calling.arguments(self._encode(inputs))
+        outputs, indices = self.declared("forward_subset")(*arguments)
         expected = len(inputs), self.task.out_channels, indices.shape[1]
         return self._decode(outputs, expected), indices
+
+    def _joined(self, inputs: Tensor, points: Tensor | None) -> Tensor:
+        if points is not None and not self.task.points:
+            raise InputError("this model was trained on a uniform grid, and takes no points")
+        inputs = inputs if points is None else torch.cat([inputs, points], 1)
+        # Left alone, one channel could broadcast over the statistics of several.
+        if (wanted := self.task.in_channels) != inputs.shape[1]:
+            among = f", of which the last {self.task.dimension} are points" * bool(self.task.points)
+            raise InputError(f"the model takes {wanted} channels{among}, not {inputs.shape[1]}")
+        return inputs
 
     def _encode(self, inputs: Tensor) -> Tensor:
         return self.input_scale.encode(inputs) if self.normalised else inputs
@@ -121,9 +183,8 @@ class Model(nn.Module):
         # Left alone, a wrong shape could broadcast into a plausible but meaningless error.
         found = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
         if found != expected:
-            raise ValueError(
-                f"the model returned {found} where (batch, out_channels, *grid) is {expected}"
-            )
+            layout = f"(batch, out_channels, {'n' if self.calling.takes_points else '*grid'})"
+            raise ValueError(f"the model returned {found} where {layout} is {expected}")
         outputs = widened(outputs)
         return self.target_scale.decode(outputs) if self.normalised else outputs
 
@@ -138,10 +199,11 @@ def build_model(
 ) -> Model:
     """Build on the CPU, so that a seed gives the same start on every device."""
     seed_generators(seed)
-    operator = build(task, **arguments)
+    calling = Calling.of(task, declaration_of(build))
+    operator = build(calling.operators_task(normalise), **arguments)
     if not isinstance(operator, nn.Module):
         raise TypeError(f"the operator returned {type(operator).__name__}, not a torch.nn.Module")
     if any(map(nn.parameter.is_lazy, operator.parameters())):
         with torch.no_grad():
-            operator.eval()(torch.zeros(1, task.in_channels, *task.grid))
-    return Model(operator.train(), task, normalise)
+            operator.eval()(*calling.arguments(torch.zeros(1, task.in_channels, *task.shape)))
+    return Model(operator.train(), task, normalise, calling.takes_points)

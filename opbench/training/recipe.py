@@ -8,6 +8,7 @@ from pydantic import (
     AfterValidator,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -24,6 +25,8 @@ Engine = Literal["tuned", "eager"]
 
 # The fields that may name a user's code, with opbench's own choices.
 CODE_FIELDS = {"optimiser": ("adam", "adamw"), "loss": ("rel_l2", "rel_h1", "mse")}
+# The fields that only a rollout has a use for.
+ROLLOUT_FIELDS = ("unroll", "pushforward", "noise")
 # Starts the name of an object that was passed from Python.
 CALLABLE = "(callable)"
 # These stand in every folder's name and LaTeX label, even at their defaults.
@@ -71,6 +74,15 @@ class Recipe(Frozen):
         Literal["float32", "tf32", "bfloat16"],
         Flag("float32|tf32|bfloat16", "Of training; scoring is in float32. [default: float32]"),
     ] = "float32"
+    unroll: Annotated[
+        PositiveInt, Flag("T", "In a rollout, backpropagate through T predictions. [default: 1]")
+    ] = 1
+    pushforward: Annotated[
+        NonNegativeInt, Flag("M", "Start from up to M of its own predictions, without gradients.")
+    ] = 0
+    noise: Annotated[
+        NonNegativeFloat, Flag("X", "Add noise of X times their deviation to the given frames.")
+    ] = 0.0
     # By each channel's mean and deviation over the training rows.
     normalise: Annotated[bool, Flag("", "Standardise channels. [default: for files]")] = False
     # The loss and the errors divide each output channel by its scale in the training rows.

@@ -5,7 +5,7 @@ from statistics import median
 
 import torch
 
-from ..data.batches import Batch, Streamed, device_of, prefetched, row_count, take
+from ..data.batches import Batch, device_of, is_streamed, prefetched, row_count, take
 from ..objectives.objective import Objective
 from ..store.records import Timing
 from .devices import device_name
@@ -78,7 +78,7 @@ def timing_of(
             epoch_seconds=median(epoch_seconds) if epoch_seconds else None,
             epochs_timed=len(epoch_seconds),
             includes_warm_up=includes_warm_up,
-            streamed=bool(step and isinstance(step.rows, Streamed)),
+            streamed=bool(step and is_streamed(step.rows)),
             inference_seconds=_inference_seconds(model, objective, batch),
             variant_seconds={
                 name: _inference_seconds(variant, objective, batch)

@@ -6,7 +6,6 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...domain import Grid
 from ...errors import InputError
 from ...store.protocol import DataInfo
 from ..dataset import Block, Dataset, OnProgress, Part
@@ -97,10 +96,10 @@ class FileDataset(Dataset):
                 "so its relative error is undefined"
             )
 
-    def grid_at(self, resolution: int) -> Grid:
+    def shape_at(self, resolution: int) -> tuple[int, ...]:
         if resolution in self.finer:
-            return Grid(self.selections["test"].layout.grid, self.info.periodic)
-        return super().grid_at(resolution)
+            return self.selections["test"].layout.grid
+        return super().shape_at(resolution)
 
     def prepare(self, parts: tuple[Part, ...], on_progress: OnProgress) -> None:
         """Opening the files has checked their values already."""

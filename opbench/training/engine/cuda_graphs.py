@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from ...data.batches import Batch, Rows, Streamed, row_count, take
+from ...data.batches import Batch, Rows, is_resident, row_count, take
 from ...errors import summary_of
 from ...objectives.objective import Objective
 from ..model import Model
@@ -66,7 +66,7 @@ class GraphStep(Step):
         self._capture = capture
         # A graph reads fixed memory, so streamed rows pass through that of one batch.
         self._stage: Batch | None = None
-        if isinstance(rows, Streamed):
+        if not is_resident(rows):
             self.resident = self._stage = take(rows, slice(recipe.batch_size))
         # For each batch size: the buffer of row numbers that the graph reads, and its replay.
         self._graphs: dict[int, tuple[Tensor, Action]] = {}
