@@ -11,7 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 from pydantic.fields import FieldInfo
 
 from .errors import InputError, complaint
@@ -133,6 +140,12 @@ def _one_or_more(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _times(times: tuple[int, ...]) -> tuple[int, ...]:
+    if len(times) not in (2, 3) or min(times[2:], default=1) < 1:
+        raise ValueError("should be FIRST,LAST or FIRST,LAST,STRIDE, with a stride of 1 or more")
+    return times
+
+
 Keys = Annotated[tuple[str, ...], BeforeValidator(_one_or_more)]
 Axes = Annotated[tuple[str, ...], Split]
 
@@ -158,8 +171,8 @@ class FileOptions(Frozen):
         Flag("SEED", "Shuffle the file's rows before they are split."),
     ] = None
     times: Annotated[
-        Annotated[tuple[int, int], Split] | None,
-        Flag("FIRST,LAST", "A trajectory's times. [default: 0,-1]"),
+        Annotated[tuple[int, ...], Split, AfterValidator(_times)] | None,
+        Flag("FIRST,LAST[,STRIDE]", "A trajectory's times. [default: 0,-1]"),
     ] = None
     periodic: Annotated[
         bool | None, Flag("", "Whether the grid wraps. [default: as the rows show]")

@@ -91,7 +91,16 @@ def noise(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
-def opened(path, *, train_size=None, test_size=None, validation=False, resolutions=None, **options):
+def opened(
+    path,
+    *,
+    train_size=None,
+    test_size=None,
+    validation=False,
+    resolutions=None,
+    trajectories=False,
+    **options,
+):
     return open_files(
         FileOptions(data=path, **options),
         Usual(),
@@ -99,6 +108,7 @@ def opened(path, *, train_size=None, test_size=None, validation=False, resolutio
         test_size=test_size,
         validation=validation,
         resolutions=resolutions,
+        trajectories=trajectories,
     )
 
 

@@ -42,6 +42,8 @@ class Array:
     use: Literal["input", "output", "both"] | None = None
     # Of a stack: its members, by what tells their keys apart.
     members: Mapping[str, "Array"] = field(default_factory=dict)
+    # Of times that each file of a folder keeps for itself: those of every row's own file.
+    by_row: "Array | None" = None
 
     def __str__(self) -> str:
         return f"{self.key!r} {self.shape}"
@@ -137,12 +139,12 @@ def joined(arrays: Sequence[Array], path: Path, key: str) -> Array:
         )
 
     def fetch(index: Index) -> np.ndarray:
-        start, stop, _ = index[0].indices(starts[-1])
+        start, stop, step = index[0].indices(starts[-1])
         numbers = range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
         spans = ((arrays[each], starts[each]) for each in numbers)
         return np.concatenate(
             [array.read((slice(max(start - at, 0), stop - at), *index[1:])) for array, at in spans]
-        )
+        )[::step]
 
     shape = starts[-1], *first.shape[1:]
     return replace(first, path=path, key=key, shape=shape, fetch=fetch, fault=fault)

@@ -130,7 +130,8 @@ def infer_trajectory(array: Array, known: Coordinates) -> str:
     if sum(size > 1 for size in array.shape[1:]) < 2:
         raise InputError(
             f"{array.path.name}: {array} has no time axis, so it cannot be both the input and "
-            "the output; name two arrays with --input-key and --output-key"
+            "the output; name two arrays with --input-key and --output-key. If it is a single "
+            "trajectory, cut it into rows, since training and testing need separate ones"
         )
     possible = _placed(_readings(array, _TRAJECTORIES), str, array, known)
     readings = [axes for axes in possible if size_of("c", axes, array.shape) <= MOST_CHANNELS]

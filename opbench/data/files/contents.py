@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from ...errors import InputError
-from .arrays import Array, Index, joined
+from .arrays import Array, Index, joined, with_rows
 from .known import Collection, recognise
 from .names import names_places, names_times, natural_order, part_of, without_part
 from .readers import LISTERS, list_arrays
@@ -131,20 +131,28 @@ def _chunks_joined(path: Path, files: dict[PurePosixPath, Contents]) -> Contents
     """The files of a public set, with the rows of each array one file after another."""
     (first_name, first), *_ = files.items()
     chunks: dict[str, list[Array]] = defaultdict(list)
+    rows: dict[str, list[int]] = defaultdict(list)
     for name, contents in files.items():
+        count = next(iter(contents.arrays.values())).shape[0]
         if contents.collection != first.collection:
             raise InputError(
                 f"{path} holds several data sets, such as {first_name} and {name}; name one"
             )
         for key, array in contents.arrays.items():
             chunks[str(name.parent / key)].append(array)
+            rows[str(name.parent / key)].append(count)
     arrays = {}
     for key, parts in chunks.items():
         # The others are coordinates, or scalars whose layout is not known.
         has_rows = (parts[0].axes or "").startswith("n") or len({each.shape for each in parts}) > 1
         is_shared = (names_places(key) or names_times(key)) and not has_rows
         if is_shared or not all(each.shape for each in parts):
-            arrays[key] = replace(parts[0], key=key, path=path)
+            spread = [
+                each if each.shape[1:] and each.shape[0] == count else with_rows(each, count)
+                for each, count in zip(parts, rows[key], strict=True)
+            ]
+            by_row = joined(spread, path, key) if names_times(key) else None
+            arrays[key] = replace(parts[0], key=key, path=path, by_row=by_row)
         else:
             arrays[key] = joined(parts, path, key)
     return Contents(path, arrays, first.collection)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..holding import BLOCK_VALUES, fits_in_memory
 from .arrays import Array
 from .axes import grid_of, size_of
 from .contents import Contents
+from .names import base_name
 from .stacks import chained
 
 # Rows that are not wanted are read all the same, where they hold fewer values than this.
@@ -23,30 +24,46 @@ FAINTEST = 1e-5
 
 @dataclass(frozen=True)
 class Field:
-    """An array at one time. It is spread over the rows, or the grid, if it lacks their axes."""
+    """An array at one time, or at several. It is spread over the rows or the grid that it lacks."""
 
     key: str
     shape: tuple[int, ...]
     axes: str
-    # Counted from zero. None where the array has no time axis.
+    # Counted from zero. Both are None where the array has no time axis.
     time: int | None = None
+    frames: range | None = None
 
     def __str__(self) -> str:
-        time = "" if self.time is None else f", time {self.time} of 0 to {self.size('t') - 1}"
-        return f"{self.key!r} {self.shape}, axes {self.axes}{time}"
+        return f"{self.key!r} {self.shape}, axes {self.axes}{self._choice()}"
+
+    def _choice(self) -> str:
+        every = f"of 0 to {self.size('t') - 1}"
+        if self.frames:
+            stride = f" in steps of {self.frames.step}" * (self.frames.step > 1)
+            return f", times {self.frames[0]} to {self.frames[-1]}{stride} {every}"
+        return "" if self.time is None else f", time {self.time} {every}"
 
     def size(self, letter: str) -> int:
         return size_of(letter, self.axes, self.shape)
 
+    def values(self, array: Array, rows: slice) -> np.ndarray:
+        """(rows, times, channels, x, y, z), in the stored type."""
+        times = self.frames or range(self.time or 0, (self.time or 0) + 1)
+        return self._taken(array, n=rows, t=slice(times[0], times[-1] + 1, times.step))
+
+    def _taken(self, array: Array, **slices: slice) -> np.ndarray:
+        index = (slices.get(each) if self.size(each) > 1 else None for each in self.axes)
+        values = array.read(tuple(each or slice(None) for each in index))
+        # The other axes have length one, so reshaping drops them wherever they stand.
+        order = sorted(range(values.ndim), key=lambda axis: "ntcxyz".find(self.axes[axis]))
+        shape = [size_of(letter, self.axes, values.shape) for letter in "ntcxyz"]
+        return values.transpose(order).reshape(shape)
+
     def read(self, array: Array, rows: slice, into: np.ndarray, *, is_input: bool) -> None:
-        time = self.time or 0
-        slices = {"n": rows if self.size("n") > 1 else slice(None), "t": slice(time, time + 1)}
-        values = array.read(tuple(slices.get(letter, slice(None)) for letter in self.axes))
-        # The other axes have length one by now, so reshaping drops them wherever they stand.
-        order = sorted(range(values.ndim), key=lambda axis: "ncxyz".find(self.axes[axis]))
-        shape = [size_of(letter, self.axes, values.shape) for letter in "ncxyz"[: into.ndim]]
+        """`into` is (rows, times, channels, *grid)."""
+        values = self.values(array, rows)
         with np.errstate(all="ignore"):  # The survey names the row.
-            into[...] = values.transpose(order).reshape(shape)
+            into[...] = values.reshape(values.shape[: into.ndim])
         if values.dtype.itemsize > 4 and not into[0].any() and not into.any() and values.any():
             raise InputError(
                 f"{array.path.name}: {self.key!r} is too small for float32; rescale it"
@@ -54,8 +71,8 @@ class Field:
         if (
             is_input
             and values.dtype.itemsize > 4
-            and values.size > len(into) > 1
-            and _is_flat(into[:2])
+            and values.size > len(into) * into.shape[1] > 1
+            and _is_flat(into[:2, :2])
             and _is_flat(into)
             and np.ptp(values) > 1e-12 * abs(values.flat[0])
         ):
@@ -65,6 +82,24 @@ class Field:
             )
 
 
+@dataclass(frozen=True)
+class Step(Field):
+    """Each row's time between its frames, from an array of times."""
+
+    def _choice(self) -> str:
+        return ", as each row's time step"
+
+    def times(self, array: Array, rows: slice) -> np.ndarray:
+        """(rows, frames)."""
+        assert self.frames
+        times, first = slice(self.frames[0], self.frames[-1] + 1, self.frames.step), slice(1)
+        values = self._taken(array.by_row or array, n=rows, t=times, x=first, y=first, z=first)
+        return values[:, :, 0, 0, 0, 0].astype(float)
+
+    def values(self, array: Array, rows: slice) -> np.ndarray:
+        return np.diff(self.times(array, rows)).mean(1).reshape(-1, 1, 1, 1, 1, 1)
+
+
 def _is_flat(values: np.ndarray) -> bool:
     with np.errstate(all="ignore"):
         return bool(np.ptp(values) < FAINTEST * abs(values.flat[0]))
@@ -72,7 +107,10 @@ def _is_flat(values: np.ndarray) -> bool:
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a file or folder keeps its pairs. Each side's fields are its channels, in turn."""
+    """Where a file or folder keeps its rows. Each side's fields are its channels, in turn.
+
+    The targets of trajectories are all their frames, each with every field's channels.
+    """
 
     path: Path
     inputs: tuple[Field, ...]
@@ -90,8 +128,28 @@ class Layout:
 
     @property
     def grid(self) -> tuple[int, ...]:
-        dimensions = max(len(grid_of(field.axes, field.shape)) for field in self.fields)
-        return tuple(max(each.size(axis) for each in self.fields) for axis in "xyz"[:dimensions])
+        fields = [field for field in self.fields if not isinstance(field, Step)]
+        dimensions = max(len(grid_of(field.axes, field.shape)) for field in fields)
+        return tuple(max(each.size(axis) for each in fields) for axis in "xyz"[:dimensions])
+
+    @property
+    def frames(self) -> int:
+        """Zero for pairs."""
+        return len(self.targets[0].frames or ())
+
+    @property
+    def step(self) -> Field | None:
+        """The input that tells each row's time step."""
+        steps = (
+            each for each in self.inputs if isinstance(each, Step) or base_name(each.key) == "dt"
+        )
+        return next(steps, None) if self.frames else None
+
+    def thinned(self, most: int) -> "Layout":
+        """With at most so many frames, spread over the trajectory."""
+        kept = slice(None, None, math.ceil(self.frames / most))
+        targets = (replace(each, frames=each.frames and each.frames[kept]) for each in self.targets)
+        return replace(self, targets=tuple(targets))
 
     @property
     def channels(self) -> tuple[int, ...]:
@@ -99,11 +157,19 @@ class Layout:
 
     @property
     def row_values(self) -> int:
-        return sum(self.channels) * math.prod(self.grid)
+        inputs, targets = self.channels
+        return (inputs + targets * (self.frames or 1)) * math.prod(self.grid)
 
     def field_at(self, side: int, channel: int) -> Field:
+        """Of a trajectory, at that channel's own time."""
+        frame, channel = divmod(channel, self.channels[side])
         fields = (self.inputs, self.targets)[side]
-        return [field for field in fields for _ in range(field.size("c"))][channel]
+        field = [field for field in fields for _ in range(field.size("c"))][channel]
+        return replace(field, time=field.frames[frame]) if side and field.frames else field
+
+    def arranged(self, contents: Contents) -> Contents:
+        """With its stacks as these fields know them."""
+        return replace(contents, arrays=chained(contents.arrays)) if self.is_chained else contents
 
     def changed(self) -> InputError:
         name = self.path.name
@@ -123,11 +189,10 @@ class Layout:
             yield Block(where, pairs)
 
     def _arrays(self, contents: Contents) -> dict[Field, Array]:
-        if self.is_chained:
-            contents = Contents(contents.path, chained(contents.arrays))
-        arrays = {}
+        contents, arrays = self.arranged(contents), {}
         for field in self.fields:
-            if not (array := contents.exactly(field.key)) or array.shape != field.shape:
+            array = contents.exactly(field.key)
+            if not array or field.shape not in (array.shape, (array.by_row or array).shape):
                 raise self.changed()
             arrays[field] = array
         return arrays
@@ -147,16 +212,17 @@ class Layout:
     def _read(self, arrays: dict[Field, Array], start: int, stop: int) -> Pairs:
         sides: list[np.ndarray] = []
         for fields, channels in zip((self.inputs, self.targets), self.channels, strict=True):
-            values, done = np.empty((stop - start, channels, *self.grid), np.float32), 0
+            frames = self.frames if sides and self.frames else 1
+            values, done = np.empty((stop - start, frames, channels, *self.grid), np.float32), 0
             for field in fields:
                 field.read(
                     arrays[field],
                     slice(start, stop),
-                    values[:, done:][:, : field.size("c")],
-                    is_input=not sides,
+                    values[:, :, done : done + field.size("c")],
+                    is_input=not sides or frames > 1,
                 )
                 done += field.size("c")
             with np.errstate(invalid="ignore"):
                 values += 0  # Turns -0.0 into 0.0, which integer types cannot tell apart.
-            sides.append(values)
+            sides.append(values.reshape(stop - start, frames * channels, *self.grid))
         return Pairs(*sides)

@@ -22,7 +22,10 @@ Pair = tuple[Array, Array]
 
 
 def choose_arrays(
-    contents: Contents, input_keys: Sequence[str], output_keys: Sequence[str]
+    contents: Contents,
+    input_keys: Sequence[str],
+    output_keys: Sequence[str],
+    trajectories: bool = False,
 ) -> tuple[list[Array], list[Array]]:
     """The inputs and the outputs. No outputs stand for those inputs that are trajectories."""
     inputs, outputs = (find_all(contents, keys) for keys in (input_keys, output_keys))
@@ -42,7 +45,7 @@ def choose_arrays(
     if len(pairs) == 1:
         return inputs or [pairs[0][0]], outputs or [pairs[0][1]]
     fields = [array for array in contents.main if _is_field(array)]
-    if not pairs and len(fields) == 1 and len(fields[0].shape) > 2:
+    if not pairs and len(fields) == 1 and (len(fields[0].shape) > 2 or trajectories):
         return fields, fields
     raise InputError(
         f"cannot tell the input and the output: {contents}; "

@@ -1,7 +1,8 @@
-"""From a file's contents and the user's options to the layout of its training and test pairs."""
+"""From a file's contents and the user's options to the layout of its training rows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from ...config import FileOptions
@@ -20,34 +21,45 @@ from .axes import (
 from .contents import Contents
 from .coordinates import Coordinates, refuse_scattered
 from .fields import Field, Layout
-from .keys import choose_arrays, find_all, test_array_of
+from .keys import choose_arrays
 from .names import names_one_axis, names_places
 from .stacks import FEWEST_MEMBERS, chained
+from .trajectories import time_index, trajectory_layout
 
 Axes = dict[Array, str]
 
 
-def layout_of(contents: Contents, options: FileOptions, earlier: Mapping[str, str]) -> Layout:
+def layout_of(
+    contents: Contents, options: FileOptions, earlier: Mapping[str, str], trajectories: bool
+) -> Layout:
     """`earlier` has the axes with which a results folder read arrays, by their keys and shapes."""
     is_chained = any(each.lower().startswith("nn") for each in options.axes + options.output_axes)
     if is_chained:
         contents = replace(contents, arrays=chained(contents.arrays))
-    inputs, outputs = choose_arrays(contents, options.input_key, options.output_key)
+    inputs, outputs = choose_arrays(contents, options.input_key, options.output_key, trajectories)
     for array in (*inputs, *outputs):
         array.require_real()
         if 0 in array.shape:
             raise InputError(f"{array.path.name}: {array} is not rows of values on a grid")
     given = _given(inputs, outputs or inputs, options, earlier)
     _refuse_misaligned(contents, [*inputs, *outputs], given)
+    told = bool(given)
     others = [array for array in contents.main if array not in (*inputs, *outputs)]
-    axes = _axes(inputs, outputs or inputs, given, Coordinates(others), bool(options.times))
+    known, timed = Coordinates(others), trajectories or bool(options.times)
+    if trajectories:
+        given = _alike_in_time(inputs, outputs, given, known)
+    axes = _axes(inputs, outputs or inputs, given, known, timed)
     outputs = outputs or [array for array in inputs if "t" in axes[array]] or inputs
-    layout = replace(_timed(contents, inputs, outputs, axes, options.times), is_chained=is_chained)
+    if trajectories:
+        layout = trajectory_layout(contents, inputs, outputs, axes, options)
+    else:
+        layout = _timed(contents, inputs, outputs, axes, options.times)
+    layout = replace(layout, is_chained=is_chained)
     # A chosen x or y is data, whatever its values.
     suspects = others + [
         array for array in inputs if names_places(array.key) and not names_one_axis(array.key)
     ]
-    refuse_scattered(suspects, layout.rows, layout.grid, told=bool(given))
+    refuse_scattered(suspects, layout.rows, layout.grid, told=told)
     return layout
 
 
@@ -98,6 +110,18 @@ def _refuse_misaligned(contents: Contents, arrays: list[Array], given: Axes) -> 
             )
 
 
+def _alike_in_time(
+    inputs: list[Array], outputs: list[Array], given: Axes, known: Coordinates
+) -> Axes:
+    """An input of an output's shape would make that seem a grid, or channels, of a pair."""
+    given = dict(given)
+    for output in (each for each in outputs if each not in given and each not in inputs):
+        if alike := [each for each in inputs if each.shape == output.shape and each not in given]:
+            with suppress(InputError):
+                given |= dict.fromkeys([output, *alike], infer_trajectory(output, known))
+    return given
+
+
 def _axes(
     inputs: list[Array], outputs: list[Array], given: Axes, known: Coordinates, timed: bool
 ) -> Axes:
@@ -139,9 +163,11 @@ def _timed(
     inputs: list[Array],
     outputs: list[Array],
     axes: Axes,
-    times: tuple[int, int] | None,
+    times: tuple[int, ...] | None,
 ) -> Layout:
-    name, (first, last), output = contents.path.name, times or (0, -1), outputs[0]
+    name, (first, last, *stride), output = contents.path.name, times or (0, -1), outputs[0]
+    if stride:
+        raise InputError("a stride in --times is for rollouts; add --history or --horizon")
     if times and not any("t" in each for each in axes.values()):
         raise InputError(
             f"--times needs a time axis, and {inputs[0]} and {output} in {name} were read as "
@@ -172,104 +198,6 @@ def _timed(
 
 
 def _field(array: Array, axes: str, time: int) -> Field:
-    count = size_of("t", axes, array.shape)
-    if "t" in axes and not -count <= time < count:
-        raise InputError(
-            f"--times: {array} in {array.path.name} has times 0 to {count - 1}, and no time {time}"
-        )
-    return Field(array.key, array.shape, axes, time % count if "t" in axes else None)
-
-
-def test_layout_of(
-    contents: Contents, options: FileOptions, train: Layout, *, by_name: bool
-) -> Layout | None:
-    """The test pairs in `contents`: a test file, or the training file, which may hold none.
-
-    `by_name` lets `f_test` stand for `f_train`.
-    """
-    own_file = options.test_data is not None
-    if train.is_chained:
-        contents = replace(contents, arrays=chained(contents.arrays))
-    sides = [
-        find_all(contents, keys) or _counterparts(contents, fields, by_name, own_file)
-        for keys, fields in (
-            (options.test_input_key, train.inputs),
-            (options.test_output_key, train.targets),
-        )
-    ]
-    if all(sides) and (test := _read_alike(contents, sides[0], sides[1], train)):
-        return test
-    if not (own_file or any(sides)):
-        return None
-    if not (own_file or all(sides)):
-        raise InputError(
-            f"only some of the arrays have test rows beside them: {contents}; "
-            "name them with --test-input-key and --test-output-key"
-        )
-    keys = [
-        tuple(array.key for array in arrays) or given
-        for arrays, given in zip(sides, (options.input_key, options.output_key), strict=True)
-    ]
-    options = options.model_copy(update={"input_key": keys[0], "output_key": keys[1]})
-    test = layout_of(contents, options, {})
-    for what, one, other in (
-        ("number of dimensions", len(train.grid), len(test.grid)),
-        ("number of input channels", train.channels[0], test.channels[0]),
-        ("number of output channels", train.channels[1], test.channels[1]),
-        *(
-            ("time chosen (--times)", a.time, b.time)
-            for a, b in zip(train.fields, test.fields, strict=False)
-        ),
-    ):
-        if one != other:
-            raise InputError(
-                f"the {what} is {one} for the training rows in {train.path.name}, "
-                f"but {other} for the test rows in {test.path.name}"
-            )
-    return test
-
-
-def _counterparts(
-    contents: Contents, fields: Sequence[Field], by_name: bool, own_file: bool
-) -> list[Array]:
-    """For all of these fields, or for none."""
-    named = [test_array_of(field.key, contents) if by_name else None for field in fields]
-    named = [
-        None if each is None or (each.key == field.key and not own_file) else each
-        for each, field in zip(named, fields, strict=True)
-    ]
-    if not (own_file or any(named)):
-        return []
-    arrays = [
-        array or (contents.exactly(field.key) if own_file or "n" not in field.axes else None)
-        for array, field in zip(named, fields, strict=True)
-    ]
-    return [array for array in arrays if array] if all(arrays) else []
-
-
-def _read_alike(
-    contents: Contents, inputs: list[Array], outputs: list[Array], train: Layout
-) -> Layout | None:
-    """With the training pairs' axes, if the shapes allow: a test file may lack their signs."""
-    if (len(inputs), len(outputs)) != (len(train.inputs), len(train.targets)):
-        return None
-    fields = []
-    for array, field in zip(inputs + outputs, train.fields, strict=True):
-        sizes = zip(field.axes, array.shape, field.shape, strict=False)
-        if len(array.shape) != len(field.shape) or not all(
-            size > 0 if letter in "nxyz" and usual > 1 else size == usual
-            for letter, size, usual in sizes
-        ):
-            return None
-        array.require_real()
-        fields.append(replace(field, key=array.key, shape=array.shape))
-    test = Layout(
-        contents.path, tuple(fields[: len(inputs)]), tuple(fields[len(inputs) :]), train.is_chained
+    return Field(
+        array.key, array.shape, axes, time_index(array, axes, time) if "t" in axes else None
     )
-    whole = dict(zip("nxyz", (test.rows, *test.grid), strict=False))
-    agree = all(
-        ours.size(letter) == (size if theirs.size(letter) > 1 else 1)
-        for ours, theirs in zip(fields, train.fields, strict=True)
-        for letter, size in whole.items()
-    )
-    return test if agree else None

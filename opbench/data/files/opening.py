@@ -15,10 +15,12 @@ from ...store.protocol import DataInfo
 from ...store.storage import digest
 from ..dataset import Pairs, Part, held_out_of
 from ..holding import BLOCK_VALUES, require_room
+from .clocks import clocked
 from .contents import Contents, open_contents
 from .coordinates import uneven
+from .counterparts import test_layout_of
 from .fields import Layout
-from .layouts import layout_of, test_layout_of
+from .layouts import layout_of
 from .pairs import FileDataset, Selection
 from .printout import Remarks, drift, printout, recipe_of, spelled
 from .signs import is_periodic
@@ -27,6 +29,7 @@ from .survey import Survey, scales_of, survey
 
 # Training rows that show whether the grid is periodic.
 JUDGED_ROWS = 256
+JUDGED_FRAMES = 8
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ def open_files(
     test_size: int | None,
     validation: bool = False,
     resolutions: Sequence[int] | None = None,
+    trajectories: bool = False,
 ) -> FileDataset:
     """Under `validation`, the fingerprint and the checks cover the training rows alone.
 
@@ -72,11 +76,12 @@ def open_files(
         test_contents = contents
         if options.test_data:
             test_contents = stack.enter_context(open_contents(_absolute(options.test_data)))
-        train = layout_of(contents, options, usual.axes)
+        train = layout_of(contents, options, usual.axes, trajectories)
         test = test_layout_of(test_contents, options, train, by_name=not usual.plain_split)
         if test and test.path.samefile(train.path) and test.fields == train.fields:
             # One set of rows, which the two parts must share out.
             test, test_size = None, test_size or train.rows
+        train, test, time_step = clocked((contents, test_contents), train, test)
         numbers = split_rows(
             Pool(train.path.name, train.rows),
             Pool(test.path.name, test.rows) if test else None,
@@ -91,7 +96,7 @@ def open_files(
         opened = _Opened(
             options, usual, (contents, test_contents), train, test, numbers, validation
         )
-        dataset = opened.dataset()
+        dataset = opened.dataset(time_step)
     for resolution in resolutions or dataset.info.grid[:1]:
         dataset.check_resolution(resolution)
     return dataset
@@ -126,26 +131,32 @@ class _Opened:
         self.strides = _shared_strides(train, test or train, periodic)
         self.domain = Grid(train.grid, periodic).strided(self.strides[0])
         coarser = self.domain.strides().values()
+        marked = min(train.frames, (train if validation else test or train).frames)
         parts = zip((train, test or train), contents, numbers, self.strides, strict=True)
         self.selections: list[Selection] = []
         self.surveys: list[Survey] = []
         for layout, source, rows, stride in list(parts)[: 1 if validation else 2]:
-            self.surveys.append(found := survey(layout, source, rows, stride, coarser))
-            self.selections.append(Selection(layout, rows, found.checksums, stride))
+            self.surveys.append(found := survey(layout, source, rows, stride, coarser, marked))
+            self.selections.append(Selection(layout, rows, found.checksums, stride, found.zeros))
 
     def _judge_periodic(self) -> bool:
-        count = min(self.trained, JUDGED_ROWS, max(2, 8 * BLOCK_VALUES // self.train.row_values))
-        blocks = [each.pairs for each in self.train.blocks(self.contents, self.numbers[0][:count])]
+        layout = self.train.thinned(JUDGED_FRAMES)
+        count = min(self.trained, JUDGED_ROWS, max(2, 8 * BLOCK_VALUES // layout.row_values))
+        blocks = [each.pairs for each in layout.blocks(self.contents, self.numbers[0][:count])]
+        inputs, targets = map(np.concatenate, zip(*blocks, strict=True))
+        # Each frame counts as a row.
+        frames = targets.reshape(-1, layout.channels[1], *layout.grid)
         with np.errstate(all="ignore"):  # The survey names a row that is not finite.
-            return is_periodic(Pairs(*map(np.concatenate, zip(*blocks, strict=True))))
+            return is_periodic(Pairs(inputs, frames))
 
-    def dataset(self) -> FileDataset:
+    def dataset(self, time_step: float | None) -> FileDataset:
         scored, repeats = self._scored()
         finer = self.strides[1] > 1 and not (self.held_out or self.usual.plain_split)
         remarks = Remarks(
             train=self.train,
             test=self.test,
             domain=self.domain,
+            time_step=time_step,
             finer=finer,
             scored="validation" if self.held_out else "test",
             repeats=repeats,
@@ -162,6 +173,8 @@ class _Opened:
             in_channels=self.train.channels[0],
             out_channels=self.train.channels[1],
             periodic=self.domain.periodic,
+            frames=self.train.frames,
+            time_step=time_step,
             target_scales=scales_of(self.train, self.surveys[0], self.trained),
             recipe={
                 "train": recipe_of(self.train, self.numbers[0]),
@@ -183,7 +196,6 @@ class _Opened:
             description=info,
             printout=tuple(printout(self.contents, remarks, self.numbers, self.judged)),
             selections=selections,
-            zero_rows=self.surveys[-1].zero_rows | self.surveys[0].zero_rows,
             finer=scored.layout.grid[:1] if finer else (),
         )
 
@@ -205,6 +217,8 @@ class _Opened:
     def _fingerprint(self, finer: bool) -> Iterator[object]:
         yield from (self.domain.shape, *self.train.channels)
         yield [each.digests for each in self.surveys]
+        if self.train.frames:
+            yield {"frames": [each.layout.frames for each in self.selections]}
         if self.options.shuffle is not None:
             yield [digest(np.argsort(each.numbers).tolist()) for each in self.selections]
         if finer:

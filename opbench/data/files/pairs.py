@@ -1,18 +1,18 @@
 """Rows of a user's files as a dataset."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from ...errors import InputError
-from ...store.protocol import DataInfo
+from ...store.protocol import DataInfo, RolloutProtocol
 from ..dataset import Block, Dataset, OnProgress, Part
 from ..holding import BLOCK_VALUES
 from .contents import open_contents
 from .fields import Layout
-from .survey import checksums_of
+from .survey import checksums_of, name_row
 
 # The fewest points along an axis at a default resolution, by the number of dimensions.
 COARSEST_DEFAULT = {1: 32, 2: 16, 3: 16}
@@ -29,9 +29,24 @@ class Selection:
     checksums: np.ndarray
     # From the file's grid to the one that the training and the test rows share.
     stride: int
+    # As the survey has them.
+    zeros: dict[int, np.ndarray]
 
     def only(self, places: np.ndarray | slice) -> "Selection":
-        return Selection(self.layout, self.numbers[places], self.checksums[places], self.stride)
+        zeros = {stride: each[places] for stride, each in self.zeros.items()}
+        return replace(
+            self, numbers=self.numbers[places], checksums=self.checksums[places], zeros=zeros
+        )
+
+    def zero_rows(self, frames: slice) -> dict[int, str]:
+        """By stride, a row in which all these frames are zero at every point."""
+        found = {}
+        for stride, zeros in self.zeros.items():
+            if (rows := self.numbers[zeros[:, frames].all(1)]).size:
+                first = (frames.start or 0) * self.layout.channels[1]
+                rest = ", with all its later scored times," * (zeros[:, frames].shape[1] > 1)
+                found[stride] = name_row(self.layout, 1, first, rows.min()) + rest
+        return found
 
     def blocks(self, count: int | None) -> Iterator[Block]:
         """On the file's own grid."""
@@ -58,10 +73,22 @@ class FileDataset(Dataset):
     # How the files were read, with the option that changes each choice.
     printout: tuple[str, ...]
     selections: dict[Part, Selection]
-    # By stride, a row whose target is zero there.
-    zero_rows: dict[int, str]
     # The test file's own resolution, if that is finer than the training file's.
     finer: tuple[int, ...] = ()
+    # Of trajectories: which frames will be scored, once that is known.
+    rollout: RolloutProtocol | None = None
+
+    @cached_property
+    def zero_rows(self) -> dict[int, str]:
+        """By stride, a row whose target is zero there."""
+        # The first frame is always given, and a system may well start from rest.
+        trained = scored = slice(1 if self.info.frames else 0, None)
+        if self.rollout:
+            trained = slice(self.rollout.history, None)
+            scored = slice(trained.start, trained.start + self.rollout.horizon)
+        return self.selections["test"].zero_rows(scored) | self.selections["train"].zero_rows(
+            trained
+        )
 
     @property
     def info(self) -> DataInfo:

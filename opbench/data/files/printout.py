@@ -21,6 +21,7 @@ class Remarks:
     train: Layout
     test: Layout | None
     domain: Grid
+    time_step: float | None
     # Whether the test rows are also scored on their own, finer grid.
     finer: bool
     # "test" or "validation".
@@ -46,6 +47,8 @@ class Remarks:
                 f"{self.repeats} of the {self.scored} rows repeat training rows. This folder's "
                 "protocol scores them, which flatters every model; a new folder would not."
             )
+        if self.train.step:
+            yield f"Each row's own time step is an input, from {self.train.step.key!r}."
         if self.uneven:
             yield f"The points of {self.uneven!r} are not evenly spaced, but are treated so."
         if self.shuffle is not None:
@@ -87,8 +90,9 @@ def printout(
         yield f"Layout: that of {collection.name}" + f"; {unused_rows} rows are in neither part" * (
             unused_rows > 0 and not test
         )
-    yield f"Input: {_listed(train.inputs)} (--input-key, --axes)"
-    yield f"Output: {_listed(train.targets)} (--output-key, --output-axes)"
+    sides = ("Static input", "Trajectory") if train.frames else ("Input", "Output")
+    yield f"{sides[0]}: {_listed(train.inputs) or 'none'} (--input-key, --axes)"
+    yield f"{sides[1]}: {_listed(train.targets)} (--output-key, --output-axes)"
     used = {field.key for layout in (train, test or train) for field in layout.fields}
     unused = [str(array) for array in _per_row(contents, train) if array.key not in used]
     if unused:
@@ -98,7 +102,12 @@ def printout(
     if remarks.repeats and not remarks.repeats_scored:
         yield f"Not scored: {remarks.repeats} {remarks.scored} rows that repeat training rows"
     yield f"Grid: {len(domain.shape)}-D, {spelled(domain.shape)} points (--axes, --resolutions)"
-    yield "Channels: {} in, {} out (--axes, --output-axes)".format(*train.channels)
+    channels = "{} static, {} in a frame" if train.frames else "{} in, {} out"
+    yield f"Channels: {channels.format(*train.channels)} (--axes, --output-axes)"
+    if train.frames:
+        others = f" ({test.frames} in a test row)" if test and test.frames != train.frames else ""
+        apart = f", {remarks.time_step:g} apart" if remarks.time_step else ""
+        yield f"Frames: {train.frames}{others}{apart} (--times FIRST,LAST,STRIDE)"
     if any(field.time is not None for field in train.fields):
         first, last = (
             next(

@@ -53,7 +53,8 @@ def wraps(fields: np.ndarray, axis: int) -> bool | None:
 
 def is_periodic(pairs: Pairs) -> bool:
     """Where the values show nothing, a line is taken as periodic, and any other grid as not."""
-    axes = [[wraps(fields, axis) for fields in pairs] for axis in range(2, pairs.inputs.ndim)]
+    sides = [fields for fields in pairs if fields.size]
+    axes = [[wraps(fields, axis) for fields in sides] for axis in range(2, pairs.inputs.ndim)]
     return all(False not in found and (True in found or len(axes) == 1) for found in axes)
 
 

@@ -1,9 +1,11 @@
 """One pass over the chosen rows, which checks their values and notes what is needed of each."""
 
 import hashlib
+import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,11 +28,11 @@ class Survey:
     marks: np.ndarray
     # Of the inputs and of the targets, in the file's order.
     digests: list[str]
-    # Of the inputs and of the targets: (rows, channels).
+    # Of the inputs and of the targets: (rows, channels), over all frames.
     mean_squares: list[np.ndarray]
     features: np.ndarray
-    # By stride, a row whose target is zero at every point.
-    zero_rows: dict[int, str]
+    # By stride: (rows, frames), true where a target is zero at every point. A pair has one frame.
+    zeros: dict[int, np.ndarray]
 
 
 def checksums_of(pairs: Pairs) -> np.ndarray:
@@ -39,34 +41,57 @@ def checksums_of(pairs: Pairs) -> np.ndarray:
 
 
 def survey(
-    layout: Layout, contents: Contents, numbers: np.ndarray, stride: int, strides: Iterable[int]
+    layout: Layout,
+    contents: Contents,
+    numbers: np.ndarray,
+    stride: int,
+    strides: Collection[int],
+    marked: int,
 ) -> Survey:
-    """`stride` leads to the shared grid, and `strides` from there to the coarser ones."""
+    """`stride` leads to the shared grid, and `strides` from there to the coarser ones.
+
+    Trajectories count as equal if their first `marked` frames are, which all parts have.
+    """
     hashes = [hashlib.sha256(), hashlib.sha256()]
-    zero_rows: dict[int, str] = {}
-    found = []
+    found, channels = [], layout.channels[1]
     for places, own in layout.blocks(contents, numbers):
         for side, values in enumerate(own):
             _refuse_infinite(layout, side, values, numbers[places])
         pairs = Pairs(*map(np.ascontiguousarray, own.strided(stride)))
         squares = []
         for values, digest in zip(pairs, hashes, strict=True):
-            digest.update(values.data)
-            flat = values.reshape(*values.shape[:2], -1)
+            digest.update(values.ravel().data)
+            flat = _flat(values)
             squares.append(np.einsum("rcp,rcp->rc", flat, flat, dtype=float) / flat.shape[2])
-        for each in set(strides) - zero_rows.keys():
-            targets = pairs.strided(each).targets
-            # Every coarser grid has the first point, which is seldom zero.
-            suspects = np.flatnonzero(~targets[:, 0, *[0] * len(layout.grid)].astype(bool))
-            if zero := [row for row in suspects if not targets[row].any()]:
-                zero_rows[each] = _name_row(layout, 1, 0, numbers[places[zero[0]]])
-        checksums = checksums_of(own)
-        marks = checksums if stride == 1 else checksums_of(pairs)
-        found.append((places, checksums, marks, row_features(pairs), *squares))
+        squares[1] = squares[1].reshape(len(places), -1, channels).mean(1)
+        zeros = [_zero_frames(pairs.strided(each).targets, channels) for each in strides]
+        marks = checksums = checksums_of(own)
+        if stride > 1 or marked < layout.frames:
+            marks = checksums_of(Pairs(pairs.inputs, pairs.targets[:, : max(marked, 1) * channels]))
+        if layout.frames:
+            first = np.concatenate([pairs.targets[:, :channels], pairs.inputs], 1)
+            pairs = Pairs(first, pairs.targets[:, (marked - 1) * channels : marked * channels])
+        found.append((places, checksums, marks, row_features(pairs), *squares, *zeros))
     places, *columns = map(np.concatenate, zip(*found, strict=True))
-    checksums, marks, features, *squares = (each[np.argsort(places)] for each in columns)
+    checksums, marks, features, *rest = (each[np.argsort(places)] for each in columns)
     digests = [each.hexdigest() for each in hashes]
-    return Survey(checksums, marks, digests, squares, features, zero_rows)
+    return Survey(
+        checksums, marks, digests, rest[:2], features, dict(zip(strides, rest[2:], strict=True))
+    )
+
+
+def _flat(values: np.ndarray) -> np.ndarray:
+    """(rows, channels, points), even of no channels."""
+    return values.reshape(*values.shape[:2], math.prod(values.shape[2:]))
+
+
+def _zero_frames(targets: np.ndarray, channels: int) -> np.ndarray:
+    # Every coarser grid has the first point, which is seldom zero.
+    corner: Any = (..., *[0] * (targets.ndim - 2))
+    zeros = targets[corner][:, ::channels] == 0
+    for row, frame in np.argwhere(zeros):
+        zeros[row, frame] = not targets[row, frame * channels : (frame + 1) * channels].any()
+    return zeros
 
 
 def scales_of(layout: Layout, found: Survey, rows: int) -> tuple[float, ...]:
@@ -85,15 +110,15 @@ def scales_of(layout: Layout, found: Survey, rows: int) -> tuple[float, ...]:
 
 
 def _refuse_infinite(layout: Layout, side: int, values: np.ndarray, numbers: np.ndarray) -> None:
-    finite = np.isfinite(values).reshape(*values.shape[:2], -1).all(axis=2)
+    finite = _flat(np.isfinite(values)).all(axis=2)
     if not finite.all():
         row, channel = np.argwhere(~finite)[0]
         is_nan = np.isnan(values[row, channel]).any()
         found = "NaN or a fill value" if is_nan else "infinity or a value beyond float32"
-        raise InputError(f"{_name_row(layout, side, channel, numbers[row])} holds {found}")
+        raise InputError(f"{name_row(layout, side, channel, numbers[row])} holds {found}")
 
 
-def _name_row(layout: Layout, side: int, channel: int, number: int) -> str:
+def name_row(layout: Layout, side: int, channel: int, number: int) -> str:
     field = layout.field_at(side, channel)
     time = "" if field.time is None else f" at time {field.time}"
     return f"{layout.path.name}: row {number} (counting from 0) of {field.key!r}{time}"
