@@ -16,7 +16,6 @@ from .training.recipe import Engine
 
 if TYPE_CHECKING:
     import pandas as pd
-    from torch import Tensor
 
 
 def run(suite: Any = None, **options: Any) -> "pd.DataFrame":
@@ -38,15 +37,14 @@ def sweep(suite: Any = None, **options: Any) -> "pd.DataFrame":
     return carry_out({"suite": suite, **options}, sweep=True)[0]
 
 
-def test_rows(
-    folder: str | os.PathLike, resolution: int | None = None
-) -> tuple["Tensor", "Tensor"]:
+def test_rows(folder: str | os.PathLike, resolution: int | None = None) -> tuple[Any, ...]:
     """The inputs and targets that a folder's runs were scored on: (rows, channels, *grid) each.
 
+    A rollout's targets are (rows, horizon, channels, *grid). Where the data has coordinates, the
+    points come third; and where rows differ in their number, each of the three is a list of rows.
     `resolution` may be left out where the folder has only one.
     """
-    import torch
-
+    from .data.scored import scored_tensors
     from .request import Single, request_of
     from .store.folder import Folder, results_in
     from .study.problem import problem_of
@@ -58,8 +56,7 @@ def test_rows(
     assert isinstance(request, Single)
     problem = problem_of(request.config)
     Folder(Path(folder)).require(problem.protocol)
-    inputs, targets = problem.dataset.read("test", resolution or sizes[0])
-    return torch.from_numpy(inputs[:]), torch.from_numpy(targets[:])
+    return scored_tensors(problem.dataset.read("test", resolution or sizes[0]), problem.protocol)
 
 
 # Or pytest would collect it from a user's test that imports it.

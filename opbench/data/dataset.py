@@ -59,6 +59,11 @@ class Dataset(ABC):
     def info(self) -> DataInfo:
         """Known without generating anything, though `prepare` may add checks to its recipe."""
 
+    @property
+    def scored_frames(self) -> int:
+        """In a scored trajectory, which may be longer than those trained on."""
+        return self.info.frames
+
     def resolutions(self) -> list[int]:
         """All that it can be trained at, ascending."""
         return self.info.resolutions()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from ..data.batches import Batch
+from ..data.batches import Batch, Streamed
 from ..errors import Unsupported
 from ..training.model import Model
 from .losses import mean_square, per_row, relative_h1, relative_l2, users_loss
@@ -25,10 +25,19 @@ class Direct:
     def is_additive(self, model: Model) -> bool:
         return isinstance(self._loss, str) and not model.declared("extra_loss")
 
+    def training_rows(self, stored: Batch | Streamed) -> Batch | Streamed:
+        return stored
+
+    scored_rows = training_rows
+
     def losses(self, model: Model, batch: Batch) -> Tensor:
+        return self.attempt(model, batch)[1]
+
+    def attempt(self, model: Model, batch: Batch, whole: bool = False) -> tuple[Tensor, Tensor]:
+        """Predictions and losses. They may be at some points only, unless `whole`."""
         # The model may change its inputs in place.
         inputs = batch["inputs"] if isinstance(self._loss, str) else batch["inputs"].clone()
-        if model.declared("forward_subset"):
+        if model.declared("forward_subset") and not whole:
             predictions, indices = model.on_subset(batch["inputs"])
             targets = batch["targets"].flatten(2).take_along_dim(indices[:, None], dim=2)
             if not isinstance(self._loss, str):
@@ -43,7 +52,7 @@ class Direct:
             losses = losses + per_row(term, len(losses), "extra_loss") * (
                 len(losses) if shared else 1
             )
-        return losses
+        return predictions, losses
 
     def _compared(
         self, model: Model, predictions: Tensor, targets: Tensor, inputs: Tensor
@@ -63,6 +72,12 @@ class Direct:
 
     def predictions(self, model: Model, batch: Batch) -> Tensor:
         return model(batch["inputs"])
+
+    def infer(self, model: Model, inputs: Tensor) -> Tensor:
+        return model(inputs)
+
+    def fault(self, batch: Batch, predictions: Tensor) -> tuple[int, str] | None:
+        return None if predictions.isfinite().all() else (1, "its predictions are not finite")
 
     def scaled(self, fields: Tensor) -> Tensor:
         if not self._scales:

@@ -4,19 +4,27 @@ from typing import Protocol
 
 from torch import Tensor
 
-from ..data.batches import Batch
+from ..data.batches import Batch, Rows, Streamed
 from ..training.model import Model
 
 
 class Objective(Protocol):
     """How a model meets a batch. It may change the batch's tensors, so it is given copies."""
 
-    # Whether a batch's loss is the mean of its rows'. A sum weakens weight decay beside it.
-    averaged: bool
+    @property
+    def averaged(self) -> bool:
+        """Whether a batch's loss is the mean of its rows'. A sum weakens weight decay beside it."""
+        ...
 
     def is_additive(self, model: Model) -> bool:
         """Whether a row's loss is sure to be the same in any part of its batch."""
         ...
+
+    def training_rows(self, stored: Batch | Streamed) -> Rows:
+        """What an epoch passes over, from a dataset's rows."""
+        ...
+
+    def scored_rows(self, stored: Batch | Streamed) -> Rows: ...
 
     def losses(self, model: Model, batch: Batch) -> Tensor:
         """(rows,)"""
@@ -24,6 +32,14 @@ class Objective(Protocol):
 
     def predictions(self, model: Model, batch: Batch) -> Tensor:
         """What is scored against the batch's "targets", in their shape."""
+        ...
+
+    def infer(self, model: Model, inputs: Tensor) -> Tensor:
+        """All that is predicted for a scored row, which is what inference is timed on."""
+        ...
+
+    def fault(self, batch: Batch, predictions: Tensor) -> tuple[int, str] | None:
+        """Why these cannot be scored, and from which step."""
         ...
 
     def scaled(self, fields: Tensor) -> Tensor:

@@ -33,6 +33,9 @@ def load(
 ) -> nn.Module:
     """A trained module in evaluation mode, on (batch, channels, *grid) in the data's own units.
 
+    Where the data has coordinates, it is called as `module(inputs, points)`. A model of a rollout
+    also has `module.rollout(inputs, steps)`.
+
     `model`, `resolution` and `seed` may be left out where the folder has only one. `build` gives
     the operator's code where the record cannot find it, or where it was edited since.
     """
@@ -71,7 +74,7 @@ def unwrap(model: nn.Module) -> nn.Module:
 
 
 def _chosen(path: Path, model: str | None, resolution: int | None, seed: int | None) -> Record:
-    records = [record for record in results_in(path) if record.status == "ok"]
+    records = [record for record in results_in(path) if record.status == "ok" or record.weights]
     if not records:
         raise InputError(f"{path} has no finished run")
     records.sort(key=lambda record: (record.resolution, record.seed))

@@ -99,6 +99,10 @@ class RolloutProtocol(Frozen):
     history: int
     horizon: int
 
+    def windows(self, frames: int, recipe: Recipe) -> int:
+        """Those that training takes from a trajectory of so many frames."""
+        return frames - self.history - recipe.reach + 1
+
 
 class Protocol(Frozen):
     # A suite's name, or the data file's stem where there is no suite.

@@ -42,7 +42,7 @@ def write_weights(path: Path, model: Model, training: Rows) -> Weights:
     if rest:
         write_file(state_path(path), rest)
     ranges, outputs = input_ranges(training), None
-    inputs = made_up_fields(ranges, model.task.grid, WITNESS_ROWS).to(device)
+    inputs = made_up_fields(ranges, model.task.shape, WITNESS_ROWS).to(device)
     with suppress(*FAULTS):  # It may refuse made-up inputs.
         found, drew = witness(model, inputs, training=False)
         outputs = None if drew else found
@@ -103,8 +103,8 @@ def _made_up_rows(model: Model, record: Record, device: torch.device) -> Batch:
     task, count = model.task, record.protocol.train_size
     ranges = record.weights.input_ranges if record.weights else [(0.5, 1.5)] * task.in_channels
     return {
-        "inputs": made_up_fields(ranges, task.grid, count).to(device),
-        "targets": made_up_fields([(0.5, 1.5)] * task.out_channels, task.grid, count).to(device),
+        "inputs": made_up_fields(ranges, task.shape, count).to(device),
+        "targets": made_up_fields([(0.5, 1.5)] * task.out_channels, task.shape, count).to(device),
     }
 
 
@@ -113,12 +113,12 @@ def _reproduces(model: Model, record: Record, device: torch.device) -> bool:
     if record.weights:
         if record.weights.outputs is None:
             return True
-        inputs = made_up_fields(record.weights.input_ranges, task.grid, WITNESS_ROWS)
+        inputs = made_up_fields(record.weights.input_ranges, task.shape, WITNESS_ROWS)
         return close(record.weights.outputs, witness(model, inputs.to(device), training=False)[0])
     # Format 1 has only a row for drawing, which on a small grid is a whole one.
     example = record.scores.median if record.scores else None
-    if not example or (example.shape, task.in_channels, task.out_channels) != (task.grid, 1, 1):
+    if not example or (example.shape, task.in_channels, task.out_channels) != (task.shape, 1, 1):
         return True
-    inputs = torch.tensor(example.input, device=device).view(1, 1, *task.grid)
+    inputs = torch.tensor(example.input, device=device).view(1, 1, *task.shape)
     outputs, drew = witness(model, inputs, training=False)
     return drew or close(sketch([torch.tensor(example.prediction)]), outputs, 1e-3)

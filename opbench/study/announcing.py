@@ -27,6 +27,12 @@ def announce_problem(name: str, problem: Problem, jobs: int) -> None:
         f"{protocol.test_size} {scored} rows, epochs: {protocol.recipe.epochs}. "
         f"Results go to {problem.folder}"
     )
+    if rollout := protocol.rollout:
+        windows = protocol.train_size * rollout.windows(protocol.data.frames, protocol.recipe)
+        say(
+            f"  Rollout: {rollout.history} frames given (--history) and {rollout.horizon} scored "
+            f"(--horizon). An epoch has {windows:,} windows"
+        )
     if isinstance(problem.dataset, FileDataset):
         normalised = protocol.recipe.normalise
         for line in problem.dataset.printout:
@@ -41,7 +47,7 @@ def announce_problem(name: str, problem: Problem, jobs: int) -> None:
         if earlier := _earlier_folder(problem):
             say(f"  {earlier} has this file under 0.1.0's defaults; to add to it, give it as --out")
         say(f"  Resolutions: {_listed(problem.resolutions)} (--resolutions)")
-    if not all(map(protocol.data.domain.keeps_ends, problem.resolutions)):
+    if not (protocol.data.counts or all(map(protocol.data.domain.keeps_ends, problem.resolutions))):
         say("  Coarser grids take every k-th point from the first, and so leave out the last")
     for line in _large_sizes(problem, jobs):
         say(f"  {line}")

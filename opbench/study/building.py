@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import cycle
+from operator import truediv
 from typing import Any
 
 import torch
 
 from ..contract import declaration_of
-from ..data.batches import Rows
+from ..data.batches import Rows, rows_on
+from ..data.dataset import Pairs
 from ..objectives.direct import Direct
 from ..objectives.objective import Objective
+from ..objectives.rollout import Rollout
 from ..options import arguments_for
 from ..registry import Code, Operator
 from ..sources import bytes_digest
@@ -51,7 +55,22 @@ class Builder:
     @cached_property
     def objective(self) -> Objective:
         own = self.recipe_code.get("loss")
-        return Direct(self.spec.error_scales, own.build if own else self.spec.info.recipe.loss)
+        data, scales, recipe = (
+            self.spec.protocol.data,
+            self.spec.error_scales,
+            self.spec.info.recipe,
+        )
+        direct = Direct(scales, own.build if own else recipe.loss)
+        if not (rollout := self.spec.protocol.rollout):
+            return direct
+        sizes = map(truediv, data.target_scales, cycle(scales or [1]))
+        return Rollout(direct, rollout, recipe, data.out_channels, max(sizes, default=0))
+
+    def training_rows(self, pairs: Pairs, device: torch.device) -> Rows:
+        return self.objective.training_rows(rows_on(pairs, device))
+
+    def scored_rows(self, pairs: Pairs, device: torch.device) -> Rows:
+        return self.objective.scored_rows(rows_on(pairs, device))
 
     @property
     def make_optimiser(self) -> Maker | None:

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from ..data.batches import Rows, rows_on, take
+from ..data.batches import Rows, spans, take_of
 from ..data.dataset import PARTS, Pairs
-from ..errors import FAULTS, InputError
+from ..errors import FAULTS, DataError, InputError
 from ..objectives.metrics import rounded
 from ..objectives.objective import Objective
 from ..store import work
@@ -116,7 +116,12 @@ class _Execution:
             _refuse_edit(edited_sources(planned.sources, loaded, builder.code.home))
         device = device_for(model, self.device)
         self.found["environment"] = environment(device, run.info.recipe.precision)
-        training, scored = (rows_on(each, device) for each in pairs)
+        training, scored = (
+            builder.training_rows(pairs[0], device),
+            builder.scored_rows(pairs[1], device),
+        )
+        if run.protocol.rollout:
+            _refuse_blank(scored)
         step = first_step(
             model, objective, training, run.info.recipe, run.engine, traits, builder.make_optimiser
         )
@@ -131,8 +136,13 @@ class _Execution:
             timers, scores = (
                 self._train(builder, step, traits, scored)
                 if step
-                else ([], evaluate(model, objective, scored))
+                else ([], self._evaluate(model, objective, scored))
             )
+        except Diverged:
+            # It did train, and its owner will want to look at why it blows up.
+            if "rollout" in self.found and not run.trial:
+                self.found["weights"] = write_weights(run.work("safetensors"), model, training)
+            raise
         finally:
             self._note_sources(builder)
         if run.trial:
@@ -165,6 +175,9 @@ class _Execution:
             if isinstance(outcome, str) and device.type == "cuda":
                 break
         return keep()
+
+    def _evaluate(self, model: Model, objective: Objective, scored: Rows) -> Scores:
+        return evaluate(model, objective, scored, lambda found: self.found.update(rollout=found))
 
     def _train(
         self, builder: Builder, step: Step, traits: Traits, scored: Rows
@@ -210,7 +223,7 @@ class _Execution:
                 if position.epoch < epochs:
                     log.epoch_ended()
                     self._stop_if_poor()
-            scores = evaluate(step.model, step.objective, scored)
+            scores = self._evaluate(step.model, step.objective, scored)
             position.test_curve[epochs] = rounded(scores.mean())
             log.epoch_ended()
         return timers, scores
@@ -243,13 +256,24 @@ class _Execution:
                 self.found["timing"] = timing_of(
                     model,
                     objective,
-                    take(rows, slice(self.run.info.recipe.batch_size)),
+                    rows,
+                    self.run.info.recipe.batch_size,
                     step,
                     undisturbed(timers if lone else timers[1:]),
                     engine=self.run.engine,
                     variants=variants,
                     includes_warm_up=lone,
                 )
+
+
+def _refuse_blank(scored: Rows) -> None:
+    """The data's own checks cover whole trajectories, and not the frames that a horizon picks."""
+    for span in spans(scored):
+        if blank := (~take_of(scored, "targets", span).flatten(1).any(1)).nonzero().tolist():
+            raise DataError(
+                f"scored trajectory {span.start + blank[0][0]} is zero throughout the horizon, so "
+                "its relative error is undefined; change --history, --horizon or --times"
+            )
 
 
 def _refuse_edit(change: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from ..contract import declaration_of
-from ..data.batches import CPU, Batch, rows_on, take
+from ..data.batches import CPU, Batch, sample_batch
 from ..data.dataset import Pairs
 from ..errors import FAULTS, InputError, blame
 from ..objectives.objective import Objective
@@ -26,13 +26,16 @@ from ..training.engine.step import Step
 from ..training.fit import fit_without_gradients
 from ..training.model import Model
 from ..training.probe import probe, probe_optimiser, shapes_of
+from ..training.recipe import ROLLOUT_FIELDS
 from ..training.rehearsal import Traits, rehearse
 from ..training.state.snapshot import preserved
 from .building import Builder, builder_of, imported
 from .describing import infos_of, search_of
 from .executors.workers import isolated
+from .horizons import require_usable
+from .made_up import made_up_pairs
 from .rows import Row
-from .run import PROBE_ROWS, Fault, Inspection, ModelSpec
+from .run import Fault, Inspection, ModelSpec
 from .sizing import nearest_size
 
 # Rows in a probe's batch.
@@ -47,11 +50,11 @@ def describe(row: Row, source: str, protocol: Protocol, suite: str) -> list[Pres
     """The row as its code defines it now, or each row of its sweep."""
     try:
         with imported(row.operator) as code:
-            dimensions = len(protocol.data.grid)
+            dimensions = protocol.data.dimension
             infos = infos_of(row, code, source, protocol.recipe, suite=suite, dimensions=dimensions)
             return [
                 Present(
-                    _sized(row, info, code, protocol),
+                    _sized(row, _suited(info, protocol), code, protocol),
                     defaults_of(code.parameters),
                     search=search_of(row, code),
                 )
@@ -61,6 +64,15 @@ def describe(row: Row, source: str, protocol: Protocol, suite: str) -> list[Pres
         raise
     except FAULTS as error:
         return Fault.of(row.name, error)
+
+
+def _suited(info: OperatorInfo, protocol: Protocol) -> OperatorInfo:
+    """What an operator declares for rollouts lapses elsewhere. What the user set does not."""
+    given = {*info.changed_options} - {*info.options}
+    lapsed = set() if protocol.rollout else {*ROLLOUT_FIELDS} - given
+    recipe = info.recipe.model_copy(update=protocol.recipe.model_dump(include=lapsed))
+    require_usable(recipe, protocol, info.swept_from or info.name)
+    return info.model_copy(update={"recipe": recipe})
 
 
 def _sized(row: Row, info: OperatorInfo, code: Code, protocol: Protocol) -> OperatorInfo:
@@ -141,7 +153,7 @@ def rehearsed(
     """Its traits and, if `probed`, what it is known by now. Call it before any model has run."""
 
     def traits_of(model: Model, objective: Objective, rows: Batch) -> Traits:
-        return rehearse(model, objective, rows, spec.info.recipe, spec.protocol.train_size)
+        return rehearse(model, objective, rows, spec.info.recipe, spec.epoch_rows)
 
     def job() -> tuple[Traits, Present | None]:
         present, traits = None, None
@@ -202,8 +214,8 @@ def _on_a_spare(
 
     It may need the run's device, a whole batch, or more rows to be fitted to.
     """
-    whole, fits = builder.spec.info.recipe.batch_size, False
-    attempts = (CPU, SMALL_BATCH, PROBE_ROWS), (device, whole, PROBE_ROWS), (device, whole, None)
+    whole, few, fits = builder.spec.info.recipe.batch_size, builder.spec.probed_rows, False
+    attempts = (CPU, SMALL_BATCH, few), (device, whole, few), (device, whole, None)
     for place, size, count in attempts:
         if count is None and not fits:
             break
@@ -212,10 +224,10 @@ def _on_a_spare(
             set_up(place, tuned=False)
         try:
             with preserved(builder.code.build):
-                model, rows = builder.model(), rows_on(pairs, place)
+                model, rows = builder.model(), builder.training_rows(pairs, place)
                 fits = bool(model.declared("fit_training_rows"))
                 fit_without_gradients(model, builder.objective, rows)
-                return action(model, builder.objective, take(rows, slice(size)))
+                return action(model, builder.objective, sample_batch(rows, size))
         except FAULTS as error:
             blame(error)
     return None
@@ -224,12 +236,10 @@ def _on_a_spare(
 def _cost(builder: Builder) -> dict[str, Any]:
     """From one small forward and backward pass. A fault here is left for the run to report."""
     model, seconds = builder.model(), 0.0
-    task = model.task
-    count = max(2, min(20, 2**12 // math.prod(task.grid)))
-    rows = {
-        "inputs": torch.rand(count, task.in_channels, *task.grid),
-        "targets": torch.rand(count, task.out_channels, *task.grid),
-    }
+    spec = builder.spec
+    count = max(2, min(20, 2**12 // math.prod(spec.task.shape)))
+    pairs = made_up_pairs(spec, math.ceil(count / spec.windows))
+    rows = sample_batch(builder.training_rows(pairs, CPU), count)
     with suppress(Exception):
         for _ in range(2 if model.trainable else 0):
             began = time.perf_counter()

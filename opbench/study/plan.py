@@ -126,12 +126,12 @@ class Planner:
                 found = self._inspect(spec, seeds, timed=trial is None, row=row)
             if not fault:
                 plan.present[info.name, resolution] = found.present
-            points = math.prod(spec.task.grid)
+            points = math.prod(spec.task.shape)
             trial = trial or ((found, points) if found.seconds_per_row else None)
             cost = 0.0
             if trial and not found.fault:
                 growth = points / trial[1] if trial[0].on_whole_grid else 1
-                cost = trial[0].seconds_per_row * growth * protocol.train_size * info.recipe.epochs
+                cost = trial[0].seconds_per_row * growth * spec.epoch_rows * info.recipe.epochs
             self._show(found.fault)
             for seed in seeds:
                 run = self._run(replace(spec, seed=seed), found.present, row.trial)
@@ -171,7 +171,7 @@ class Planner:
         row: Row | None = None,
     ) -> Inspection:
         """`seeds` and `row` are those that were asked for, if any were."""
-        rows = None if spec.is_built_in else FirstRows(self.problem.dataset, spec.resolution)
+        rows = None if spec.is_built_in else FirstRows(self.problem.dataset, spec)
 
         def once(timed: bool) -> Inspection:
             found = self._call(

@@ -16,6 +16,7 @@ from ..store.protocol import Protocol
 from ..store.storage import digest
 from ..suites import SUITES, Suite
 from ..training.recipe import Recipe, is_users, phrase
+from .horizons import require_usable, rollout_cuts, rollout_of, rolls_out
 from .user_suites import user_suite
 
 # Where there is no suite to say.
@@ -52,6 +53,7 @@ def problem_of(config: Config, held: Protocol | None = None) -> Problem:
     held = held if held and not held.data.generated else None
     dataset = _dataset(config, suite, quick, held)
     protocol = _protocol(config, suite, dataset, quick, held)
+    require_usable(protocol.recipe, protocol)
 
     offered, default = _resolutions(suite, dataset, quick)
     asked = config.problem.resolutions or (
@@ -105,6 +107,7 @@ def suite_of(config: Config) -> Suite | None:
 def _dataset(config: Config, suite: Suite | None, quick: bool, held: Protocol | None) -> Dataset:
     train_size, test_size = config.problem.train_size, config.problem.test_size
     files, validation = config.files, config.problem.validation
+    trajectories = rolls_out(config, suite)
     if suite:
         sizes = suite.quick if quick else suite
         train_size, test_size = train_size or sizes.train_size, test_size or sizes.test_size
@@ -122,6 +125,7 @@ def _dataset(config: Config, suite: Suite | None, quick: bool, held: Protocol | 
         test_size=test_size,
         validation=validation,
         resolutions=config.problem.resolutions,
+        trajectories=trajectories,
     )
     if suite:
         expected = len(suite.dataset(train_size=1, test_size=1).info.grid)
@@ -155,7 +159,8 @@ def _protocol(
         for what, used, usual in counts
         if used != usual
     ]
-    cuts += suite.changes if suite else ()
+    rollout = rollout_of(config, suite, dataset)
+    cuts += [*(suite.changes if suite else ()), *rollout_cuts(rollout, suite)]
     changed = {name: value for name, value in recipe if value != getattr(full, name)}
     cuts += [phrases[changed[name]] for name, phrases in _SWITCHES.items() if name in changed]
     cuts += [
@@ -171,6 +176,7 @@ def _protocol(
         train_size=dataset.train_size,
         test_size=dataset.test_size,
         validation=config.problem.validation,
+        rollout=rollout,
         recipe=recipe,
         cuts=tuple(cuts),
     )
@@ -185,6 +191,7 @@ def _default_folder(config: Config, suite: Suite | None, protocol: Protocol) -> 
         or (suite and suite.changes)
         or config.problem.train_size
         or config.problem.test_size
+        or rollout_cuts(protocol.rollout, suite)
     )
     if plain and config.problem.preset == "quick" and not adjusted:
         parts.append("quick")

@@ -2,17 +2,14 @@
 
 import math
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from ..data.batches import rows_on, take
-from ..data.dataset import PARTS, Block, Dataset, Pairs, gathered
-from ..data.holding import BLOCK_VALUES
+from ..data.batches import rows_on
+from ..data.dataset import PARTS, Dataset
 from ..errors import FAULTS, InputError, Unsupported, blame, is_out_of_memory, traceback_of
 from ..objectives.objective import Objective
 from ..store.records import Metric, Record, Timing
@@ -27,6 +24,7 @@ from ..training.recipe import Engine
 from ..training.timing import Disturbed, time_epochs, timing_of
 from .building import builder_of, device_for
 from .inspection import rehearsed
+from .made_up import made_up_pairs
 from .run import Fault, ModelSpec, read_rows
 
 # Of the free memory. The rest is left to other runs, and to the machine.
@@ -37,7 +35,7 @@ def time_alone(
     spec: ModelSpec, record: Record, device_name: str, engine: Engine, *, plain: bool
 ) -> Timing | Fault:
     """Whole epochs on made-up rows of the data's shape, so that the data need not be here."""
-    device, pairs = torch.device(device_name), gathered(_made_up(spec), spec.protocol.train_size)
+    device, pairs = torch.device(device_name), made_up_pairs(spec, spec.protocol.train_size)
     if plain and "plain" in spec.info.options:
         options = spec.info.options | {"plain": True}
         spec = replace(spec, info=spec.info.model_copy(update={"options": options}))
@@ -48,7 +46,7 @@ def time_alone(
             if changed := builder.edits_since(record):
                 raise InputError(f"{changed} since it was trained")
             model = builder.model()
-            rows = rows_on(pairs, device_for(model, device))
+            rows = builder.training_rows(pairs, device_for(model, device))
             step = first_step(
                 model,
                 builder.objective,
@@ -64,7 +62,8 @@ def time_alone(
             return timing_of(
                 model,
                 builder.objective,
-                take(rows, slice(spec.info.recipe.batch_size)),
+                rows,
+                spec.info.recipe.batch_size,
                 step,
                 time_epochs(step) if step else [],
                 engine=engine,
@@ -76,19 +75,6 @@ def time_alone(
         return Fault.of(f"Timing {spec}", error)
 
 
-def _made_up(spec: ModelSpec) -> Iterator[Block]:
-    """Positive, as the coefficient of an elliptic problem has to be, and of the targets' size."""
-    task, generator = spec.task, np.random.default_rng(0)
-    scales = np.array(spec.error_scales or 1, np.float32).reshape(-1, *[1] * len(task.grid))
-    count = max(1, BLOCK_VALUES // math.prod(task.grid))
-    for places in np.split(np.arange(size := spec.protocol.train_size), range(count, size, count)):
-        inputs, targets = (
-            generator.random((len(places), channels, *task.grid), np.float32) + 0.5
-            for channels in (task.in_channels, task.out_channels)
-        )
-        yield Block(places, Pairs(inputs, targets * scales))
-
-
 def transfer_errors(
     model: Model, objective: Objective, dataset: Dataset, resolution: int, device: torch.device
 ) -> dict[Metric, float] | str:
@@ -96,7 +82,7 @@ def transfer_errors(
     if device.type == "cpu":
         limit_memory(TRANSFER_MEMORY)
     try:
-        rows = rows_on(read_rows(dataset, "test", resolution), device)
+        rows = objective.scored_rows(rows_on(read_rows(dataset, "test", resolution), device))
         return mean_errors(model, objective, rows)
     except FAULTS as error:
         reason = blame(error)

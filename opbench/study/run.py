@@ -18,7 +18,6 @@ from ..store.records import OperatorInfo, Record, Status
 from ..suites import SUITES
 from ..training.recipe import TRAINING_VERSION, Engine
 
-# The first training rows are the fixed rows of a probe.
 PROBE_ROWS = 32
 STOPPED_EARLY = "it was stopped early"
 # Targets within this power of two of 1 need no scaling for their squares' sake.
@@ -77,6 +76,21 @@ class ModelSpec:
         )
 
     @property
+    def windows(self) -> int:
+        """What an epoch makes of each training row: its windows, or itself."""
+        rollout = self.protocol.rollout
+        return rollout.windows(self.protocol.data.frames, self.info.recipe) if rollout else 1
+
+    @property
+    def epoch_rows(self) -> int:
+        return self.protocol.train_size * self.windows
+
+    @property
+    def probed_rows(self) -> int:
+        """The first training rows, which a probe is fitted to. A trajectory stands for many."""
+        return max(2, math.ceil(PROBE_ROWS / self.windows))
+
+    @property
     def error_scales(self) -> tuple[float, ...]:
         """What the output channels are divided by before an error is taken. Empty for nothing."""
         scales = self.protocol.data.target_scales
@@ -103,9 +117,9 @@ def read_rows(
 class FirstRows:
     """Reads a probe's rows. The first are read once, by the command, and travel with this."""
 
-    def __init__(self, dataset: Dataset, resolution: int) -> None:
-        self._read = partial(read_rows, dataset, "train", resolution)
-        self._held = self._read(PROBE_ROWS).first(PROBE_ROWS)
+    def __init__(self, dataset: Dataset, spec: ModelSpec) -> None:
+        self._read = partial(read_rows, dataset, "train", spec.resolution)
+        self._held = self._read(spec.probed_rows).first(spec.probed_rows)
 
     def __call__(self, count: int | None) -> Pairs:
         return self._held.first(count) if count else self._read()

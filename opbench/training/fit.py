@@ -9,7 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.batches import Rows, device_of, index_device, prefetched, row_count, take
+from ..data.batches import (
+    Rows,
+    device_of,
+    index_device,
+    is_unequal,
+    prefetched,
+    row_count,
+    sample_batch,
+    taken_in_parts,
+)
 from ..objectives.metrics import rounded
 from ..objectives.objective import Objective
 from .batch_norm import refresh_statistics
@@ -62,14 +71,15 @@ def first_step(
     if not model.trainable:
         return None
     if device_of(rows).type == "cuda" and engine == "tuned":
-        if traits.restorable and not make_optimiser:
+        obstacles = {
+            "a user's optimiser is not captured": make_optimiser,
+            "it keeps state that a trial could not undo": not traits.restorable,
+            "the rows differ in their number of points": is_unequal(rows),
+        }
+        if not any(obstacles.values()):
             return GraphStep(model, objective, rows, recipe)
         step = Step(model, objective, rows, recipe, "eager", make_optimiser=make_optimiser)
-        step.fallback = (
-            "a user's optimiser is not captured"
-            if make_optimiser
-            else "it keeps state that a trial could not undo"
-        )
+        step.fallback = next(reason for reason, holds in obstacles.items() if holds)
         return step
     micro_batch = traits.micro_batch if engine == "tuned" else None
     return Step(
@@ -88,7 +98,7 @@ def fit_without_gradients(model: Model, objective: Objective, rows: Rows, shown:
     model.to(device_of(rows)).fit_to(rows)
     if shown:
         with torch.no_grad():
-            objective.losses(model, take(rows, slice(shown)))
+            objective.losses(model, sample_batch(rows, shown))
         model.to(device_of(rows))
 
 
@@ -167,7 +177,11 @@ def _close_epoch(
     position.idle = sorted(still_idle(model, idle))
 
     left = step.recipe.epochs - position.epoch
-    training_rows = (take(step.rows, batch) for batch in prefetched(step.rows, batches))
+    training_rows = (
+        part
+        for batch in prefetched(step.rows, batches)
+        for part in taken_in_parts(step.rows, batch)
+    )
     if not left:
         refresh_statistics(model, step.objective, training_rows)
     elif scored and left % every == 0:

@@ -90,6 +90,11 @@ class Recipe(Frozen):
         bool, Flag("", "Let each output channel count alike. [default: for files]")
     ] = False
 
+    @property
+    def reach(self) -> int:
+        """The frames that a window holds beyond those that are given."""
+        return self.pushforward + self.unroll
+
     def identity(self) -> dict[str, Any]:
         """A new field stays out while it is at its default, so it moves no key, name or label."""
         return self.model_dump(include=_ALWAYS_NAMED) | self.model_dump(exclude_defaults=True)

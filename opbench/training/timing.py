@@ -5,7 +5,16 @@ from statistics import median
 
 import torch
 
-from ..data.batches import Batch, device_of, is_streamed, prefetched, row_count, take
+from ..data.batches import (
+    Batch,
+    Rows,
+    device_of,
+    first_batches,
+    index_device,
+    is_streamed,
+    prefetched,
+    row_count,
+)
 from ..objectives.objective import Objective
 from ..store.records import Timing
 from .devices import device_name
@@ -59,7 +68,8 @@ def time_epochs(step: Step) -> list[float]:
 def timing_of(
     model: Model,
     objective: Objective,
-    batch: Batch,
+    rows: Rows,
+    batch_size: int,
     step: Step | None,
     epoch_seconds: Sequence[float],
     *,
@@ -67,7 +77,7 @@ def timing_of(
     variants: Mapping[str, Model],
     includes_warm_up: bool = False,
 ) -> Timing:
-    device = device_of(batch)
+    device, batch = device_of(rows), first_batches(rows, batch_size)
     untrained = "graph" if engine == "tuned" and device.type == "cuda" else engine
     with preserved(model):
         return Timing(
@@ -108,30 +118,34 @@ def _repeated(
 
 
 @torch.no_grad()
-def _inference_seconds(model: Model, objective: Objective, batch: Batch) -> float:
+def _inference_seconds(model: Model, objective: Objective, batch: list[Batch]) -> float:
+    """`batch` is in as many parts as its rows need."""
+
     def forward(timer: Timer) -> None:
-        copy = take(batch, slice(None))
+        copies = [each["inputs"].clone() for each in batch]
         with timer.running():
-            objective.predictions(model, copy)
+            for inputs in copies:
+                objective.infer(model, inputs)
 
     model.eval()
     # To warm up.
-    forward(Timer(device_of(batch)))
-    seconds = _repeated(forward, device_of(batch), INFERENCE_REPEATS, INFERENCE_SECONDS)
-    return median(seconds) / row_count(batch)
+    forward(Timer(device := device_of(batch[0])))
+    seconds = _repeated(forward, device, INFERENCE_REPEATS, INFERENCE_SECONDS)
+    return median(seconds) / sum(map(row_count, batch))
 
 
-def _peak_memory(model: Model, objective: Objective, batch: Batch, step: Step | None) -> int:
+def _peak_memory(model: Model, objective: Objective, batch: list[Batch], step: Step | None) -> int:
     """Counted tensor by tensor, so that the data is not in it."""
     tensors = (*model.parameters(), *model.buffers())
     held = sum(held_values(each).nbytes for each in tensors)
     if step is None:
-        copy = take(batch, slice(None))
+        inputs = batch[0]["inputs"].clone()
         with torch.no_grad(), OperationCounter() as counter:
-            objective.predictions(model, copy)
-        return held + copy["inputs"].nbytes + counter.peak_bytes
+            objective.infer(model, inputs)
+        return held + inputs.nbytes + counter.peak_bytes
     model.train()
     with OperationCounter() as counter:
-        step.compute_gradients(torch.arange(row_count(batch), device=step.device))
+        count = sum(map(row_count, batch))
+        step.compute_gradients(torch.arange(count, device=index_device(step.resident)))
     moments = sum(each.nbytes for each in step.optimiser.tensors().values())
     return held + moments + counter.peak_bytes

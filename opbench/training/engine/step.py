@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ...data.batches import Rows, device_of, take
+from ...data.batches import Rows, device_of, taken_in_parts
 from ...objectives.objective import Objective
 from ..model import Model
 from ..optimisers import Adam, Maker, users_optimiser
@@ -59,8 +59,8 @@ class Step:
     def compute_gradients(self, batch: Tensor) -> None:
         self.optimiser.clear_gradients()
         with tensor_cores(self.recipe, self.device):
-            for rows in batch.split(self.micro_batch):
+            for part in taken_in_parts(self.resident, batch, self.micro_batch):
                 with mixed(self.recipe, self.device):
-                    loss = self.objective.losses(self.model, take(self.resident, rows)).sum()
+                    loss = self.objective.losses(self.model, part).sum()
                 (loss / len(batch) if self.objective.averaged else loss).backward()
                 self.loss_total += loss.detach()

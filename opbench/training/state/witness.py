@@ -1,14 +1,14 @@
 """A few numbers that show what a model computes, to compare it with itself in another process."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...data.batches import Rows, spans, take_of
+from ...data.batches import Rows, measured
 from ...store.records import Sketch
 from ..randomness import random_state, seed_generators
 from .members import held_values
@@ -43,11 +43,16 @@ def _normal(seed: int, count: int) -> Tensor:
 
 def input_ranges(rows: Rows) -> list[tuple[float, float]]:
     """The least and the greatest input of each channel."""
-    blocks = (take_of(rows, "inputs", span).transpose(0, 1).flatten(1) for span in spans(rows))
-    least, greatest = np.array(
-        [[part.tolist() for part in each.aminmax(dim=1)] for each in blocks]
-    ).swapaxes(0, 1)
-    return list(zip(least.min(0).tolist(), greatest.max(0).tolist(), strict=True))
+
+    def extremes(blocks: Iterator[Tensor]) -> Tensor:
+        # As lists, since small tensors that outlive a block would splinter the heap.
+        found = (each.transpose(0, 1).flatten(1).aminmax(dim=1) for each in blocks)
+        ends = torch.tensor(
+            [[part.tolist() for part in each] for each in found], dtype=torch.double
+        )
+        return torch.stack([ends[:, 0].amin(0), ends[:, 1].amax(0)])
+
+    return list(zip(*measured(rows, "inputs", extremes).tolist(), strict=True))
 
 
 def made_up_fields(ranges: Sequence[tuple[float, float]], grid: Sequence[int], rows: int) -> Tensor:
