@@ -1,40 +1,46 @@
 """`opbench check`: the contract's tests, for any operator."""
 
-import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from .contract import Task
-from .data.batches import CPU, Batch, take
+from .contract import declaration_of
+from .data.batches import CPU, take
+from .domain import Points
 from .errors import FAULTS, InputError, Unsupported, blame, summary_of, traceback_of
 from .findings import Finding, Outcome
-from .objectives.direct import Direct
-from .options import arguments_for
 from .registry import Code
 from .store.weights import restore_or_refit
 from .study.building import imported
-from .study.describing import infos_of, search_of
 from .study.rows import Row
-from .suites import SUITES
-from .training.devices import set_up, use_standard_settings
+from .subject import (
+    BATCH,
+    OBJECTIVE,
+    ROWS,
+    STEPS,
+    NotTrained,
+    Place,
+    Subject,
+    coordinates_of,
+    outputs_of,
+    scattered,
+    smooth_fields,
+    spelled,
+)
+from .training.devices import set_up
 from .training.engine.counter import OperationCounter
-from .training.engine.step import Step
-from .training.evaluate import Diverged, predict
-from .training.fit import Position, first_step, fit, fit_without_gradients
-from .training.model import Model, build_model
-from .training.recipe import Recipe
-from .training.rehearsal import Traits, idle_parameters, rehearse
+from .training.evaluate import Diverged
+from .training.fit import Position, fit
+from .training.rehearsal import idle_parameters
 from .training.state.saving import state_of
-from .training.state.snapshot import Snapshot, preserved
+from .training.state.snapshot import preserved
 
-OBJECTIVE = Direct()
-GRIDS = [(64,), (16, 16)]
-ROWS, BATCH, STEPS = 32, 4, 200
-RECIPE = Recipe(epochs=STEPS * BATCH // ROWS, batch_size=BATCH, stages=1)
+GRIDS: list[Place] = [(64,), (16, 16)]
+CLOUDS: list[Place] = [scattered(2), scattered(1), scattered(3)]
 
 
 class Fault(Exception):
@@ -43,84 +49,6 @@ class Fault(Exception):
 
 class Remark(Exception):
     """What a check found that is worth knowing, and no fault."""
-
-
-class Subject:
-    """An operator on a small task whose target is a smooth pointwise function of its input."""
-
-    def __init__(self, row: Row, code: Code, grid: tuple[int, ...]) -> None:
-        self.code, self._untouched = code, Snapshot(code.build)
-        periodic = len(grid) == 1
-        equation = SUITES["burgers"].equation if periodic else None
-        self.task = Task(grid, periodic=periodic, equation=equation)
-        shared = RECIPE.model_copy(update={"normalise": not periodic})
-        (info,) = infos_of(row, code, "", shared, suite="", dimensions=len(grid))
-        # The checks are of the operator, so they keep their own small recipe.
-        own = info.recipe.model_dump(include={"learning_rate", "normalise"})
-        self.info = info.model_copy(update={"recipe": shared.model_copy(update=own)})
-        search_of(row, code)
-        self.inputs = smooth_fields(grid)
-        self.rows: Batch = {
-            "inputs": self.inputs,
-            "targets": self.inputs + 0.5 * torch.sin(2 * self.inputs),
-        }
-        self.traits = Traits()
-
-    def rehearse(self) -> None:
-        model = self.built()
-        fit_without_gradients(model, OBJECTIVE, self.rows)
-        self.traits = rehearse(
-            model, OBJECTIVE, take(self.rows, slice(BATCH)), self.info.recipe, ROWS
-        )
-
-    def built(self, seed: int = 0) -> Model:
-        """Each as if in a process of its own, as in a run. One model is in use at a time."""
-        self.reset()
-        arguments = arguments_for(self.code.parameters, self.info.options)
-        normalise = self.info.recipe.normalise
-        model = build_model(self.code.build, self.task, arguments, seed=seed, normalise=normalise)
-        use_standard_settings()
-        return model
-
-    def reset(self) -> None:
-        self._untouched.restore()
-
-    def started(self) -> tuple[Model, Step | None]:
-        model = self.built()
-        return model, first_step(
-            model, OBJECTIVE, self.rows, self.info.recipe, "eager", self.traits
-        )
-
-    def step(self) -> Step:
-        if not (step := self.started()[1]):
-            raise NotTrained
-        return step
-
-    def trained(self) -> Model:
-        """An epoch opens up any layer that starts at zero."""
-        model, step = self.started()
-        if step:
-            next(fit(step, Position(), seed=0))
-        return model
-
-
-class NotTrained(Exception):
-    """The check needs gradients."""
-
-
-def outputs_of(model: Model, inputs: Tensor) -> Tensor:
-    return predict(model, OBJECTIVE, {"inputs": inputs})
-
-
-def smooth_fields(grid: tuple[int, ...]) -> Tensor:
-    """(ROWS, 1, *grid): the same few waves on any grid."""
-    generator = torch.Generator().manual_seed(0)
-    fields = torch.zeros(ROWS, 1, *grid)
-    for place in torch.meshgrid(*(torch.arange(size) / size for size in grid), indexing="ij"):
-        for frequency in (1, 2, 3):
-            size, phase = torch.randn(2, ROWS, 1, *[1] * len(grid), generator=generator)
-            fields += size / (2 * frequency) * torch.sin(2 * math.pi * (frequency * place + phase))
-    return fields
 
 
 def output_shape(subject: Subject) -> str:
@@ -134,7 +62,7 @@ def output_shape(subject: Subject) -> str:
                 f"the output should be finite float32; it is {outputs.dtype}, from "
                 f"{outputs.abs().min():.3g} to {outputs.abs().max():.3g} in size"
             )
-    return f"(batch, 1, {', '.join(map(str, subject.task.grid))}) in, and the same out"
+    return f"(batch, 1, {', '.join(map(str, subject.task.shape))}) in, and the same out"
 
 
 def gradients(subject: Subject) -> str:
@@ -165,13 +93,12 @@ def gradients(subject: Subject) -> str:
 
 
 def distant_input(subject: Subject) -> str:
-    model, size = subject.trained(), subject.task.grid[0]
-    inputs = subject.inputs[:BATCH]
-    moved = inputs.clone()
-    moved[:, :, size // 4 : size // 2] += 1
+    model, inputs = subject.trained(), subject.inputs[:BATCH]
+    along, moved = coordinates_of(subject.place)[:BATCH, :1], inputs.clone()
+    moved[:, :1] += (along >= 1 / 4) & (along < 1 / 2)
     # At least an eighth of the domain away from every moved point.
-    far = torch.cat([torch.arange(size // 8), torch.arange(5 * size // 8, size)])
-    before, after = (outputs_of(model, each)[:, :, far] for each in (inputs, moved))
+    far = (along < 1 / 8) | (along >= 5 / 8)
+    before, after = (outputs_of(model, each)[far] for each in (inputs, moved))
     change = float((after - before).abs().max() / before.abs().max())
     if not change > 1e-6:
         raise Fault(
@@ -183,14 +110,30 @@ def distant_input(subject: Subject) -> str:
 
 def independent_samples(subject: Subject) -> str:
     model, inputs = subject.trained(), subject.inputs[:BATCH]
-    among_others = torch.cat([inputs[:1], 3 * inputs[1:] + 1])
-    first = outputs_of(model, inputs)[0]
-    if not _close(first, outputs_of(model, among_others)[0]):
+    among_others = subject.inputs[BATCH : 2 * BATCH].clone()
+    among_others[:, 0] = 3 * among_others[:, 0] + 1
+    # Not the first, whose points a model may be using for the whole batch.
+    among_others[1] = inputs[1]
+    if not _close(outputs_of(model, inputs)[1], outputs_of(model, among_others)[1]):
         raise Fault(
             "in evaluation mode, a sample's output depends on the rest of its batch: "
             "look for a mean, a norm or a reshape over axis 0"
         )
     return "in evaluation mode, the rest of the batch changes nothing"
+
+
+def order_of_points(subject: Subject) -> str:
+    model, inputs = subject.trained(), subject.inputs[:BATCH]
+    order = torch.randperm(inputs.shape[2], generator=torch.Generator().manual_seed(0))
+    # Sums over the points round differently in another order.
+    if not _close(
+        outputs_of(model, inputs)[..., order], outputs_of(model, inputs[..., order]), 1e-4
+    ):
+        raise Fault(
+            "shuffling the points changes the output at them: look for a convolution, a transform "
+            "or an index along the points' axis"
+        )
+    return "shuffling them changes nothing"
 
 
 def same_seed(subject: Subject) -> str:
@@ -235,12 +178,19 @@ def learning(subject: Subject) -> str:
 
 
 def other_grid(subject: Subject) -> str:
-    grid = subject.task.domain.refined(2).shape
+    place: Place = (
+        replace(subject.place, count=2 * subject.place.count)
+        if isinstance(subject.place, Points)
+        else subject.task.domain.refined(2).shape
+    )
     try:
-        outputs_of(subject.started()[0], smooth_fields(grid)[:2])
+        outputs_of(subject.started()[0], smooth_fields(place)[:2])
     except Exception as error:
-        return f"does not run on {grid}, so its transfer cells read n/a ({summary_of(error)})"
-    return f"runs on {grid} too"
+        return (
+            f"does not run on {spelled(place)}, so its transfer cells read n/a "
+            f"({summary_of(error)})"
+        )
+    return f"runs on {spelled(place)} too"
 
 
 def host_reads(subject: Subject) -> str:
@@ -254,12 +204,13 @@ def host_reads(subject: Subject) -> str:
     return "none found in its step"
 
 
-def _close(first: Tensor, second: Tensor) -> bool:
-    return bool((first - second).abs().max() <= 1e-5 * first.abs().max())
+def _close(first: Tensor, second: Tensor, tolerance: float = 1e-5) -> bool:
+    return bool((first - second).abs().max() <= tolerance * first.abs().max())
 
 
 # After the output's shape: each check's name, its test, and the outcome if that returns.
-CHECKS: list[tuple[str, Callable[[Subject], str], Outcome]] = [
+Check = tuple[str, Callable[[Subject], str], Outcome]
+CHECKS: list[Check] = [
     ("gradients", gradients, "pass"),
     ("distant input", distant_input, "pass"),
     ("independent samples", independent_samples, "pass"),
@@ -269,24 +220,34 @@ CHECKS: list[tuple[str, Callable[[Subject], str], Outcome]] = [
     ("other grid", other_grid, "note"),
     ("host reads", host_reads, "note"),
 ]
+POINTS_CHECKS: list[Check] = [("order of points", order_of_points, "pass"), *CHECKS]
 
 
 def findings_for(row: Row, grid: tuple[int, ...] | None) -> list[Finding]:
-    """A job. Without a grid, it takes the first of `GRIDS` on which the operator runs."""
+    """A job. Without a grid, it takes the first of `GRIDS` or `CLOUDS` that the operator does."""
     set_up(CPU, tuned=False)
     try:
         with imported(row.operator) as code:
-            return list(_findings(row, code, [grid] if grid else GRIDS))
+            points = declaration_of(code.build).points
+            places = [grid] if grid else CLOUDS if points is True else GRIDS
+            found = list(_findings(row, code, places))
+            if points == "off-grid" and not grid:
+                found += [
+                    replace(each, name=f"points: {each.name}")
+                    for each in _findings(row, code, CLOUDS)
+                ]
+            return found
     except InputError:
         raise
     except FAULTS as error:
         return [_raised("build", "FAIL", error)]
 
 
-def _findings(row: Row, code: Code, grids: Sequence[tuple[int, ...]]) -> Iterator[Finding]:
-    failures: dict[tuple[int, ...], tuple[str, BaseException]] = {}
-    for grid in grids:
-        subject, stage = Subject(row, code, grid), "build"
+def _findings(row: Row, code: Code, places: Sequence[Place]) -> Iterator[Finding]:
+    failures: dict[Place, tuple[str, BaseException]] = {}
+    checks = POINTS_CHECKS if isinstance(places[0], Points) else CHECKS
+    for place in places:
+        subject, stage = Subject(row, code, place), "build"
         try:
             subject.built()
             stage = "output shape"
@@ -295,24 +256,31 @@ def _findings(row: Row, code: Code, grids: Sequence[tuple[int, ...]]) -> Iterato
             raise
         except FAULTS as error:
             subject.reset()
-            failures[grid] = stage, error
+            failures[place] = stage, error
         else:
             count = subject.started()[0].real_parameter_count()
-            yield Finding("parameters", "note", f"{count:,} on {' x '.join(map(str, grid))} points")
+            where = (
+                spelled(place)
+                if isinstance(place, Points)
+                else f"{' x '.join(map(str, place))} points"
+            )
+            yield Finding("parameters", "note", f"{count:,} on {where}")
             for other, (_, refusal) in failures.items():
                 if not isinstance(refusal, Unsupported):
-                    yield Finding("dimensions", "note", f"fails on {other} ({blame(refusal)})")
-            yield from (_finding(subject, *check) for check in CHECKS)
+                    yield Finding(
+                        "dimensions", "note", f"fails on {spelled(other)} ({blame(refusal)})"
+                    )
+            yield from (_finding(subject, *check) for check in checks)
             return
     faults = [each for each in failures.values() if not isinstance(each[1], Unsupported)]
     if not faults:
-        raise InputError(f"{row.name}: {failures[grids[-1]][1]}; choose a --grid that it takes")
+        raise InputError(f"{row.name}: {failures[places[-1]][1]}; choose a --grid that it takes")
     # The one that got furthest, since a planar model may not even build in one dimension.
     stage, fault = max(faults, key=lambda each: each[0] != "build")
     yield _raised(stage, "FAIL", fault)
     if stage != "build":
         yield from (
-            Finding(name, "skip", "needs an output of the right shape") for name, *_ in CHECKS
+            Finding(name, "skip", "needs an output of the right shape") for name, *_ in checks
         )
 
 

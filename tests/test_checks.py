@@ -83,6 +83,32 @@ def test_a_planted_fault_fails_its_own_checks_and_no_other(fault, failing):
     assert ("uses item" in found["host reads"].detail) == (fault == "reads")
 
 
+@opbench.declare(points=True)
+class PlantedOnPoints(nn.Module):
+    def __init__(self, task, *, fault: str = "none"):
+        super().__init__()
+        if task.dimension != 3:
+            raise opbench.Unsupported("only for solids")
+        self.fault = fault
+        self.lift, self.head = nn.Conv1d(task.in_channels + 3, 32, 1), nn.Conv1d(32, 1, 1)
+
+    def forward(self, inputs, points):
+        points = points[:1].expand_as(points) if self.fault == "first geometry" else points
+        hidden = self.lift(torch.cat([inputs, points], 1))
+        around = hidden.roll(1, 2) if self.fault == "order" else hidden.mean(2, keepdim=True)
+        return self.head(hidden + 0.1 * around)
+
+
+@pytest.mark.parametrize(
+    ("fault", "failing"),
+    [("none", []), ("order", ["order of points"]), ("first geometry", ["independent samples"])],
+)
+def test_a_points_operator_is_checked_on_scattered_points(fault, failing):
+    found = outcomes(PlantedOnPoints, set={"PlantedOnPoints.fault": fault})
+    assert [name for name, each in found.items() if each.outcome == "FAIL"] == failing
+    assert found["other grid"].detail == "runs on 256 scattered points in 3-D too"
+
+
 def test_a_spare_vector_is_noted():
     found = outcomes(Planted, set={"Planted.fault": "spare"})["gradients"]
     assert (found.outcome, "placeholder" in found.detail) == ("note", True)
