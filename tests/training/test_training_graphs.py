@@ -16,6 +16,8 @@ from opbench import Task
 from opbench.data.batches import CPU, Streamed
 from opbench.data.dataset import Pairs
 from opbench.objectives.direct import Direct
+from opbench.objectives.rollout import Rollout
+from opbench.store.protocol import RolloutProtocol
 from opbench.training.checkpoint import load_checkpoint, save_checkpoint
 from opbench.training.engine.cuda_graphs import GraphStep
 from opbench.training.engine.step import Step
@@ -157,3 +159,18 @@ def test_streamed_rows_reach_a_graph_through_fixed_memory():
     for step, position in zip((held, streamed), positions, strict=True):
         finish(step, position)
     assert (streamed.engine, positions[1].train_curve) == ("graph", positions[0].train_curve)
+
+
+@pytest.mark.parametrize("mode", [{"unroll": 2}, {"pushforward": 2, "noise": 0.1}])
+def test_a_rollout_is_captured_and_trains_as_it_does_eagerly(mode):
+    recipe = RECIPE.model_copy(update={"epochs": 2, **mode})
+    objective = Rollout(Direct(), RolloutProtocol(history=2, horizon=3), recipe, 1)
+    frames = torch.randn(3, 6, 32, generator=torch.Generator().manual_seed(0))
+    rows = objective.training_rows({"inputs": frames[:, :1].abs(), "targets": frames})
+    curves = []
+    for kind, last in ((GraphStep, record), (Step, "eager")):
+        task = Task((32,), 3, history=2)
+        model = build_model(built_in("fno"), task, {"width": 4}, seed=0, normalise=True)
+        curves.append(finish(step := kind(model, objective, rows, recipe, last)))
+        assert step.fallback is None
+    assert curves[0] == pytest.approx(curves[1], rel=1e-4)

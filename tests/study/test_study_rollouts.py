@@ -1,0 +1,128 @@
+"""Rollouts of a user's file, through the whole command."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import opbench
+from opbench.data import holding
+from studies import CHECKPOINT_EVERY_STEP, NET, only_record, records, table, weights
+
+FLOW = {"data": "flow.npz", "axes": "ntx", "history": 2, "horizon": 4, "test_size": 3, "out": "out"}
+FLOW |= {"resolutions": [16], "epochs": 2, "batch_size": 8}
+
+GROWING = """
+from torch import nn
+import opbench
+
+@opbench.declare(normalise=False)
+class Growing(nn.Module):
+    def __init__(self, task):
+        super().__init__()
+
+    def forward(self, inputs):
+        return 6 * inputs[:, -1:]
+"""
+
+
+def travelling(rows=12, frames=8):
+    """Around 300, so that the data's units are not the model's."""
+    generator = np.random.default_rng(0)
+    places = (np.arange(32) - 2 * np.arange(frames)[:, None]) / 32 + generator.random((rows, 1, 1))
+    return 300 + generator.uniform(50, 150, (rows, 1, 1)) * np.sin(2 * np.pi * places)
+
+
+@pytest.fixture(autouse=True)
+def flow(project, hurried):
+    np.savez("flow.npz", u=travelling())
+
+
+def test_a_loaded_model_rolls_out_to_the_tables_number_and_a_blow_up_spoils_nothing():
+    Path("growing.py").write_text(GROWING)
+    frame = opbench.run(models="net.py:build,growing.py:Growing,linear", unroll=2, **FLOW)
+    by_name = {name: each for (name, *_), each in records().items()}
+    inputs, targets = opbench.test_rows("out")
+    assert np.allclose(inputs, travelling()[-3:, :2, ::2])
+    assert np.allclose(targets[:, :, 0], travelling()[-3:, 2:6, ::2])
+    with torch.no_grad():
+        misses = opbench.load("out", "net").rollout(inputs, 4) - targets
+        grown = opbench.load("out", "growing").rollout(inputs, 4)
+    error = (misses.flatten(1).norm(dim=1) / targets.flatten(1).norm(dim=1)).mean()
+    assert frame.set_index("model").test_rel_l2["net.py:build"] == pytest.approx(float(error), rel=1e-5)
+    assert by_name["linear"].scores.mean() < 1e-4
+    assert by_name["linear"].scores.transfer[32]["rel_l2"] < 1e-4
+
+    blown = by_name["growing.py:Growing"]
+    assert (blown.status, blown.rollout.blow_up, len(blown.rollout.rel_l2)) == ("diverged", 3, 2)
+    assert "step 3" in table()
+    torch.testing.assert_close(grown[:, 3], 6**4 * inputs[:, -1:])
+
+
+def test_streamed_trajectories_give_the_same_result_bit_for_bit(monkeypatch):
+    options = FLOW | {"models": "net.py:build", "pushforward": 1, "noise": 0.01, "debug": True}
+    opbench.run(**options | {"out": "held"})
+    monkeypatch.setattr(holding, "BLOCK_VALUES", 1)
+    monkeypatch.setattr(holding, "HELD_SHARE", 0)
+    opbench.run(**options)
+    held, streamed = only_record("held"), only_record()
+    assert (streamed.status, streamed.scores, streamed.rollout) == ("ok", held.scores, held.rollout)
+    assert weights(streamed) == weights(held, "held")
+
+
+def test_an_interrupted_rollout_resumes_to_the_same_weights(monkeypatch):
+    Path("net.py").write_text(NET + CHECKPOINT_EVERY_STEP)
+    options = FLOW | {"models": "net.py:build", "pushforward": 1, "noise": 0.01}
+    opbench.run(**options | {"out": "whole"})
+    monkeypatch.setenv("STOP_AT", "17")
+    with pytest.raises(KeyboardInterrupt):
+        opbench.run(**options)
+    monkeypatch.delenv("STOP_AT")
+    opbench.run(**options)
+    assert only_record().resumed_from_epoch
+    assert weights(only_record()) == weights(only_record("whole"), "whole")
+
+
+def test_a_folder_keeps_its_history_and_horizon_and_times_them_again():
+    opbench.run(models="linear", **FLOW)
+    with pytest.raises(opbench.InputError, match="horizon"):
+        opbench.run(models="linear", **FLOW | {"horizon": 3})
+    opbench.run("out/study.toml", out="again")
+    assert only_record("again").scores == only_record().scores
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"horizon": 7}, "2 frames given and 7 scored need 9, and the scored trajectories have 8"),
+        ({"history": 8, "horizon": None}, "8 frames given and 1 scored need 9"),
+        ({"unroll": 5, "pushforward": 2}, "need 9, and the training trajectories have 8"),
+        ({"set": {"fno.unroll": 7}}, "lower --history, fno.unroll"),
+        ({"history": None, "horizon": None, "unroll": 2}, "--unroll is for rollouts"),
+        (
+            {"history": None, "horizon": None, "set": {"fno.noise": 0.1}},
+            "fno.noise is for rollouts",
+        ),
+        ({"data": None, "axes": None, "suite": "burgers"}, "no trajectories"),
+    ],
+)
+def test_what_cannot_be_rolled_out_is_refused_before_any_training(options, message):
+    with pytest.raises(opbench.InputError, match=message):
+        opbench.run(models="fno", **FLOW | options)
+    assert not list(Path("out").glob("records/*"))
+
+
+def test_a_horizon_of_zeros_is_refused():
+    values = travelling()
+    values[-1, 2:6] = 0
+    np.savez("flow.npz", u=values)
+    with pytest.raises(opbench.InputError, match="zero"):
+        opbench.run(models="linear", **FLOW)
+
+
+def test_what_an_operator_declares_for_rollouts_lapses_on_a_pair_of_times():
+    declared = "import opbench\nbuild = opbench.declare(recipe={'noise': 0.1})(build)\n"
+    Path("net.py").write_text(NET + declared)
+    opbench.run(models="net.py:build", **FLOW | {"history": None, "horizon": None, "epochs": 1})
+    assert (only_record().status, only_record().operator.recipe.noise) == ("ok", 0)
