@@ -50,7 +50,9 @@ def test_a_loaded_model_rolls_out_to_the_tables_number_and_a_blow_up_spoils_noth
         misses = opbench.load("out", "net").rollout(inputs, 4) - targets
         grown = opbench.load("out", "growing").rollout(inputs, 4)
     error = (misses.flatten(1).norm(dim=1) / targets.flatten(1).norm(dim=1)).mean()
-    assert frame.set_index("model").test_rel_l2["net.py:build"] == pytest.approx(float(error), rel=1e-5)
+    assert frame.set_index("model").test_rel_l2["net.py:build"] == pytest.approx(
+        float(error), rel=1e-5
+    )
     assert by_name["linear"].scores.mean() < 1e-4
     assert by_name["linear"].scores.transfer[32]["rel_l2"] < 1e-4
 
