@@ -158,7 +158,9 @@ class FileOptions(Frozen):
     test_data: Annotated[Path | None, Flag("PATH", "The test rows, if in their own file.")] = None
     input_key: Annotated[Keys, Flag("LIST", "The arrays of inputs, such as a,f,nu.", True)] = ()
     output_key: Annotated[Keys, Flag("LIST", "The arrays of outputs.", True)] = ()
-    points_key: Annotated[Keys, Flag("LIST", "The arrays of coordinates, such as x,y.", True)] = ()
+    points_key: Annotated[
+        Keys, Flag("LIST", "The coordinates, such as xy or x,y; or none.", True)
+    ] = ()
     test_input_key: Annotated[
         Keys, Flag("LIST", "The test rows' inputs, if named apart.", True)
     ] = ()

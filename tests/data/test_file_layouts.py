@@ -212,13 +212,13 @@ def test_rectangles_and_cubes_need_no_option(tmp_path, grid):
 def test_scattered_points_are_never_a_grid(tmp_path, shapes):
     places = {key: noise(*shape, seed=len(key)) for key, shape in shapes.items()}
     path = save(tmp_path, a=noise(30, 972, 2), u=noise(30, 972, 2, seed=1), **places)
-    with pytest.raises(InputError, match="972 points at scattered coordinates"):
-        opened(path)
     if "where" in shapes or shapes == {"x": (30, 972)}:
-        assert opened(path, axes="nxc").info.grid == (972,)
+        with pytest.raises(InputError, match=r"972 points at scattered coordinates.*--points-key"):
+            opened(path)
+        assert not opened(path, axes="nxc").info.geometry
+        assert opened(path, points_key=min(shapes)).info.counts == {972: 972}
     else:
-        with pytest.raises(InputError, match="scattered"):
-            opened(path, axes="nxc")
+        assert opened(path).info.dimension == opened(path, axes="nxc").info.dimension == 2
 
 
 def test_unused_arrays_are_named_and_can_be_channels(tmp_path):
@@ -319,11 +319,6 @@ def test_what_may_be_no_line_of_points_asks(tmp_path, shape, others, message):
     with pytest.raises(InputError, match=message):
         opened(path)
     assert opened(path, axes="nx").info.grid == shape[1:]
-
-
-def test_uneven_points_are_noted(tmp_path):
-    path = save(tmp_path, a=noise(20, 16), u=noise(20, 16, seed=1), x=np.arange(16.0) ** 2)
-    assert "not evenly spaced" in opened(path).info.notes[0]
 
 
 def test_an_input_that_float32_would_flatten(tmp_path):

@@ -135,7 +135,8 @@ def joined(arrays: Sequence[Array], path: Path, key: str) -> Array:
     if odd := next((each for each in arrays if each.shape[1:] != first.shape[1:]), None):
         fault = (
             f"has rows of unequal shapes: {first.shape[1:]} in {first.key!r} of {first.path.name}, "
-            f"and {odd.shape[1:]} in {odd.key!r} of {odd.path.name}"
+            f"and {odd.shape[1:]} in {odd.key!r} of {odd.path.name}. Only scattered points "
+            "may differ in number, and --points-key names their coordinates"
         )
 
     def fetch(index: Index) -> np.ndarray:

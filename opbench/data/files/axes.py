@@ -71,11 +71,13 @@ def starts_with(outputs: Array, output_axes: str, inputs: Array, input_axes: str
     return np.array_equal(first, second) and bool(first.min() < first.max())
 
 
-def has_grid(array: Array) -> bool:
+def has_grid(array: Array, known: Coordinates) -> bool:
+    if known.grid:
+        return bool(_placed(_readings(array, _PATTERNS), str, array, known))
     return bool(_readings(array, _PATTERNS, last=False))
 
 
-def _spread(pattern: str, shape: Sequence[int]) -> str | None:
+def spread(pattern: str, shape: Sequence[int]) -> str | None:
     """The pattern over the long axes, with those of length one put back."""
     if len(pattern) != sum(size > 1 for size in shape):
         return None
@@ -90,7 +92,7 @@ def _readings(array: Array, patterns: Sequence[str], last: bool = True) -> list[
         form.format(axes)
         for form, rest in ends
         for each in patterns
-        if (axes := _spread(each, rest))
+        if (axes := spread(each, rest))
     )
     return [axes for axes in readings if min(grid_of(axes, array.shape)) >= SMALLEST_RESOLUTION]
 
@@ -100,6 +102,13 @@ def _placed(
 ) -> list[Reading]:
     """Those that the file's coordinates allow. Rows come first unless those forbid it."""
     grids = {each: grid_of(axes_of(each), array.shape) for each in readings}
+    if known.grid:
+        readings = [
+            each
+            for each in readings
+            if grids[each] == known.grid
+            and known.rows in (None, size_of("n", axes_of(each), array.shape))
+        ]
     # All the axes at once, or else each length, which may also be that of the cells' edges.
     agreeing = [
         each
@@ -150,7 +159,9 @@ def infer_trajectory(array: Array, known: Coordinates) -> str:
         readings = [axes for axes in readings if wraps(rows, axes.index("x") + 1)] or readings
         readings = readings[:1] if clocked else readings
     # Times, points and channels look just like a rectangular grid with a few times.
-    if len(readings) == 1 and (clocked or "y" in readings[0] or "c" not in readings[0]):
+    if len(readings) == 1 and (
+        clocked or known.grid or "y" in readings[0] or "c" not in readings[0]
+    ):
         return readings[0]
     raise _unclear(array, f"{array}", readings + possible)
 
@@ -273,7 +284,7 @@ def _beside(array: Array, sizes: dict[str, int]) -> Iterator[str]:
     inner = dict.fromkeys(form.format(grid) for form in forms for grid in (space, ""))
     ends = ("n{}", "{}n", "{}")
     for pattern in dict.fromkeys(end.format(each) for each in inner for end in ends):
-        if (axes := _spread(pattern, array.shape)) and ("n" in axes or "x" in axes):
+        if (axes := spread(pattern, array.shape)) and ("n" in axes or "x" in axes):
             channels = size_of("c", axes, array.shape)
             most = MOST_CHANNELS if "x" in axes else MOST_PARAMETERS
             if channels == 1 or (channels <= most and channels not in sizes.values()):

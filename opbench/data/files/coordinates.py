@@ -1,4 +1,4 @@
-"""What the coordinates in a file say about its other arrays. They are never taken for data."""
+"""What the coordinates in a file say about its other arrays."""
 
 import math
 from collections import Counter
@@ -13,6 +13,8 @@ from .names import names_one_axis, names_places, names_times
 # Values along each axis that are enough to tell a mesh from data.
 SAMPLED = 16
 MOST_COMPONENTS = 3
+# The steps of a uniform grid differ by less than this share of their mean.
+UNEVEN = 0.05
 
 
 def is_coordinate(array: Array) -> bool:
@@ -52,7 +54,7 @@ def uneven(arrays: Iterable[Array], grid: Sequence[int]) -> Array | None:
             and array.long_shape in [(size,) for size in grid]
         ):
             steps = np.diff(array.read().astype(float).ravel())
-            if np.ptp(steps) > 0.05 * np.abs(steps).mean():
+            if np.ptp(steps) > UNEVEN * np.abs(steps).mean():
                 return array
     return None
 
@@ -64,12 +66,16 @@ def _one_way(steps: np.ndarray, axis: int) -> bool:
 class Coordinates:
     """Those among the arrays that were not chosen as data."""
 
-    def __init__(self, others: Iterable[Array]) -> None:
+    def __init__(
+        self, others: Iterable[Array], grid: tuple[int, ...] = (), rows: int | None = None
+    ) -> None:
+        # Of the points that the values must lie on, if those are known.
+        self.grid, self.rows = grid, rows
         usable = [array for array in others if not array.fault and array.long_shape]
         self.clocks = [array for array in usable if names_times(array.key)]
         places = [array for array in usable if names_places(array.key)]
         # Of the grid's axes.
-        self.lengths = [size for array in places for size in _lengths(array)]
+        self.lengths = list(grid) or [size for array in places for size in _lengths(array)]
 
     def cover(self, grid: Sequence[int]) -> bool:
         """Whether every axis of this grid has its coordinates."""
@@ -120,10 +126,18 @@ def refuse_scattered(arrays: Sequence[Array], rows: int, grid: Sequence[int], to
             if not _one_way(np.diff(values, axis=long[0]), long[0]):
                 raise InputError(
                     f"{array.path.name}: {array} places the {points} points at scattered "
-                    "coordinates, or on a flattened grid; opbench reads grids only, with an axis "
-                    "for each dimension"
+                    "coordinates, or on a flattened grid; name them all with --points-key"
                     + ("" if plain else ". If it holds no coordinates, give --axes")
                 )
+
+
+def _is_cloud(array: Array, points: int) -> bool:
+    """Whether it has an axis of components, and another number of points."""
+    return (
+        len(array.long_shape) > 1
+        and min(array.long_shape) <= MOST_COMPONENTS < max(array.long_shape)
+        and points not in array.shape
+    )
 
 
 def _refuse_doubtful(arrays: Sequence[Array], rows: int, grid: Sequence[int]) -> None:
@@ -136,11 +150,15 @@ def _refuse_doubtful(arrays: Sequence[Array], rows: int, grid: Sequence[int]) ->
     if sum(math.prod(each.shape) // rows for each in along_rows) > 1:
         array = along_rows[0]
         problem = (
-            f"{array} may place {rows} points at scattered coordinates, and not be of {rows} rows"
+            f"{array} may place {rows} points at scattered coordinates, and not be of {rows} rows; "
+            "if so, name them with --points-key"
         )
     elif len(lengths) > 1 and tuple(grid) == (math.prod(lengths),):
         array, sides = places[0] if places else arrays[0], " x ".join(map(str, lengths))
         problem = f"the {grid[0]} points seem a flattened grid of {sides}; reshape them"
+    elif len(grid) == 1 and (clouds := [each for each in places if _is_cloud(each, grid[0])]):
+        array = clouds[0]
+        problem = f"{array} seems coordinates, and does not match the values' {grid[0]} points"
     else:
         return
     raise InputError(f"{array.path.name}: {problem}. If not, give --axes")

@@ -9,7 +9,8 @@ from .arrays import Array
 from .contents import Contents
 from .fields import Field, Layout
 from .keys import find_all, test_array_of
-from .layouts import layout_of
+from .layouts import Asked
+from .locating import NO_POINTS, layout_of
 from .trajectories import frames_of
 
 
@@ -32,12 +33,22 @@ def test_layout_of(
         arrays or _counterparts(contents, fields, by_name, own_file)
         for arrays, fields in zip(named, (train.inputs, train.targets), strict=True)
     ]
-    if not (own_file or any(sides)):
+    points = _counterparts(contents, train.points, by_name, own_file)
+    if options.test_input_key and len(named[0]) == len(train.sides[0]) > len(train.inputs):
+        sides[0], points = named[0][: len(train.inputs)], named[0][len(train.inputs) :]
+    if not (own_file or any(sides) or points):
         return None
+    if not any("n" in field.axes for field in train.points):
+        points = points or _counterparts(contents, train.points, by_name, True)
+    if train.points and not points:
+        raise InputError(
+            f"the test rows need coordinates, as {train.points[0].key!r} gives for the training "
+            f"rows: {contents}; name them last in --test-input-key"
+        )
     if not any("n" in field.axes for field in train.inputs):
         sides[0] = sides[0] or _counterparts(contents, train.inputs, by_name, True)
     whole = bool(sides[1] and (sides[0] or not train.inputs))
-    if whole and (test := _read_alike(contents, sides[0], sides[1], train, options)):
+    if whole and (test := _read_alike(contents, sides[0] + points, sides[1], train, options)):
         return test
     if not (own_file or whole):
         raise InputError(
@@ -50,10 +61,12 @@ def test_layout_of(
         tuple(array.key for array in arrays) or given
         for arrays, given in zip(sides, (options.input_key, options.output_key), strict=True)
     ]
-    options = options.model_copy(update={"input_key": keys[0], "output_key": keys[1]})
-    test = layout_of(listed, options, {}, bool(train.frames))
+    keys.append(tuple(array.key for array in points) or NO_POINTS)
+    update = dict(zip(("input_key", "output_key", "points_key"), keys, strict=True))
+    test = layout_of(listed, Asked(options.model_copy(update=update), {}, bool(train.frames)))
     for what, one, other in (
         ("number of dimensions", len(train.grid), len(test.grid)),
+        ("number of coordinates", train.components, test.components),
         ("number of input channels", train.channels[0], test.channels[0]),
         ("number of output channels", train.channels[1], test.channels[1]),
         *(
@@ -95,7 +108,7 @@ def _read_alike(
     options: FileOptions,
 ) -> Layout | None:
     """With the training rows' axes, if the shapes allow: a test file may lack their signs."""
-    if (len(inputs), len(outputs)) != (len(train.inputs), len(train.targets)):
+    if (len(inputs), len(outputs)) != tuple(map(len, train.sides)):
         return None
     fields, free = [], "nxyz" + "t" * bool(train.frames)
     for array, field in zip(inputs + outputs, train.fields, strict=True):
@@ -111,7 +124,8 @@ def _read_alike(
     test = replace(
         train,
         path=contents.path,
-        inputs=tuple(fields[: len(inputs)]),
+        inputs=tuple(fields[: len(train.inputs)]),
+        points=tuple(fields[len(train.inputs) : len(inputs)]),
         targets=tuple(fields[len(inputs) :]),
     )
     whole = dict(zip("nxyz", (test.rows, *test.grid), strict=False))

@@ -14,7 +14,7 @@ from .arrays import Array
 from .axes import grid_of, size_of
 from .contents import Contents
 from .names import base_name
-from .stacks import chained
+from .stacks import chained, is_ragged, ragged
 
 # Rows that are not wanted are read all the same, where they hold fewer values than this.
 SKIPPED_VALUES = 2**16
@@ -117,10 +117,25 @@ class Layout:
     targets: tuple[Field, ...]
     # Whether each member of a stack holds several rows.
     is_chained: bool = False
+    # The coordinates, which follow the inputs as channels.
+    points: tuple[Field, ...] = ()
+
+    @property
+    def sides(self) -> tuple[tuple[Field, ...], tuple[Field, ...]]:
+        return self.inputs + self.points, self.targets
+
+    @property
+    def components(self) -> int:
+        """Of a point."""
+        return sum(field.size("c") for field in self.points)
+
+    @property
+    def is_scattered(self) -> bool:
+        return bool(self.points) and len(self.grid) == 1
 
     @property
     def fields(self) -> tuple[Field, ...]:
-        return self.inputs + self.targets
+        return self.inputs + self.points + self.targets
 
     @property
     def rows(self) -> int:
@@ -153,7 +168,7 @@ class Layout:
 
     @property
     def channels(self) -> tuple[int, ...]:
-        return tuple(sum(each.size("c") for each in side) for side in (self.inputs, self.targets))
+        return tuple(sum(each.size("c") for each in side) for side in self.sides)
 
     @property
     def row_values(self) -> int:
@@ -163,13 +178,39 @@ class Layout:
     def field_at(self, side: int, channel: int) -> Field:
         """Of a trajectory, at that channel's own time."""
         frame, channel = divmod(channel, self.channels[side])
-        fields = (self.inputs, self.targets)[side]
+        fields = self.sides[side]
         field = [field for field in fields for _ in range(field.size("c"))][channel]
         return replace(field, time=field.frames[frame]) if side and field.frames else field
 
     def arranged(self, contents: Contents) -> Contents:
         """With its stacks as these fields know them."""
-        return replace(contents, arrays=chained(contents.arrays)) if self.is_chained else contents
+        arrays = chained(contents.arrays) if self.is_chained else contents.arrays
+        return replace(contents, arrays=ragged(arrays) if self.points else arrays)
+
+    def counts(self, contents: Contents) -> np.ndarray | None:
+        """The points in each row, where that varies. Refuses arrays that disagree in it."""
+        arrays = self._arrays(contents)
+        if not any(map(is_ragged, arrays.values())):
+            return None
+        counts = {}
+        for field, array in arrays.items():
+            shapes = [(1, *each.shape) for each in array.members.values()] or [array.shape]
+            own = [size_of("x", field.axes, shape) for shape in shapes]
+            if is_ragged(array) and (len(self.grid) > 1 or len(set(own)) == 1 or min(own) < 2):
+                raise InputError(
+                    f"{self.path.name}: the rows of {field.key!r} differ in shape. They may only "
+                    "differ in their number of scattered points, which must be two or more"
+                )
+            if "x" in field.axes and not isinstance(field, Step):
+                counts[field.key] = np.broadcast_to(own, self.rows)
+        usual = counts[self.points[0].key]
+        for key, own_counts in counts.items():
+            for row in np.flatnonzero(own_counts != usual):
+                raise InputError(
+                    f"{self.path.name}: in row {row} (counting from 0), the {usual[row]} points of "
+                    f"{self.points[0].key!r} do not match the {own_counts[row]} values of {key!r}"
+                )
+        return usual
 
     def changed(self) -> InputError:
         name = self.path.name
@@ -179,11 +220,13 @@ class Layout:
         """The rows of these numbers, in the file's order, each with its place among them."""
         arrays = self._arrays(contents)
         places = np.argsort(numbers)
-        ordered, length = numbers[places], self._block_rows(arrays)
+        counts = self.counts(contents) if self.points else None
+        ordered, length = numbers[places], self._block_rows(arrays) if counts is None else 1
         gap = max(1, SKIPPED_VALUES // self.row_values, self._chunk_rows(arrays))
         ends = np.flatnonzero((np.diff(ordered) > gap) | (np.diff(ordered // length) > 0)) + 1
         for wanted, where in zip(np.split(ordered, ends), np.split(places, ends), strict=True):
-            pairs = self._read(arrays, int(wanted[0]), int(wanted[-1]) + 1)
+            grid = self.grid if counts is None else (int(counts[wanted[0]]),)
+            pairs = self._read(arrays, int(wanted[0]), int(wanted[-1]) + 1, grid)
             if len(pairs.inputs) > len(wanted):
                 pairs = Pairs(*(values[wanted - wanted[0]] for values in pairs))
             yield Block(where, pairs)
@@ -209,11 +252,13 @@ class Layout:
             chunk = math.ceil(chunk / 2)
         return chunk * max(1, usual // chunk)
 
-    def _read(self, arrays: dict[Field, Array], start: int, stop: int) -> Pairs:
+    def _read(
+        self, arrays: dict[Field, Array], start: int, stop: int, grid: tuple[int, ...]
+    ) -> Pairs:
         sides: list[np.ndarray] = []
-        for fields, channels in zip((self.inputs, self.targets), self.channels, strict=True):
+        for fields, channels in zip(self.sides, self.channels, strict=True):
             frames = self.frames if sides and self.frames else 1
-            values, done = np.empty((stop - start, frames, channels, *self.grid), np.float32), 0
+            values, done = np.empty((stop - start, frames, channels, *grid), np.float32), 0
             for field in fields:
                 field.read(
                     arrays[field],
@@ -224,5 +269,5 @@ class Layout:
                 done += field.size("c")
             with np.errstate(invalid="ignore"):
                 values += 0  # Turns -0.0 into 0.0, which integer types cannot tell apart.
-            sides.append(values.reshape(stop - start, frames * channels, *self.grid))
+            sides.append(values.reshape(stop - start, frames * channels, *grid))
         return Pairs(*sides)

@@ -49,7 +49,7 @@ def choose_arrays(
         return fields, fields
     raise InputError(
         f"cannot tell the input and the output: {contents}; "
-        "name them with --input-key and --output-key"
+        "name them with --input-key and --output-key, and any coordinates with --points-key"
     )
 
 

@@ -23,6 +23,9 @@ class Collection:
     split: Published | None = None
 
 
+# The Elasticity files, whose shapes would pass for 972 rows of 2000 points.
+_ROWS_LAST = {"Random_UnitCell_XY_10": "xcn", "Random_UnitCell_sigma_10": "xn"}
+
 Known = tuple[Collection, Arrays] | None
 
 
@@ -34,6 +37,8 @@ def recognise(arrays: Arrays, path: Path) -> tuple[Collection | None, Arrays]:
             if all(len(each.axes or "") == len(each.shape) for each in described.values()):
                 others = {key: each for key, each in arrays.items() if key not in described}
                 return collection, described | others
+    if (axes := _ROWS_LAST.get(path.stem)) and len(axes) == len(arrays[min(arrays)].shape):
+        return None, arrays | _described(arrays, path.stem, axes, None)
     return None, arrays
 
 
@@ -139,6 +144,39 @@ def _poseidon(arrays: Arrays, path: Path) -> Known:
     return Collection("Poseidon", _unnumbered(path), split), described
 
 
+def _rigno(arrays: Arrays, path: Path) -> Known:
+    """All have the axes (rows, times, points, channels), with length one where they do not vary."""
+    u, x = arrays.get("u"), arrays.get("x")
+    if not (u and x and len(u.shape) == len(x.shape) == 4 and x.shape[3] <= 3):
+        return None
+    if x.shape[:3] not in ((1, 1, u.shape[2]), (u.shape[0], 1, u.shape[2])) or u.shape[2] == 1:
+        return None
+    described: Arrays = {}
+    for key, use in {"u": "both" if u.shape[1] > 1 else "output", "c": "input", "x": None}.items():
+        if (array := arrays.get(key)) and len(array.shape) == 4:
+            array = _without_repeats(array) if key == "c" else array
+            sizes = zip("ntxc", array.shape, strict=True)
+            axes = "".join(letter if size > 1 else "1" for letter, size in sizes)
+            described |= _described({key: array}, key, axes, use)
+    return Collection("RIGNO", path.stem), described
+
+
+def _without_repeats(array: Array) -> Array:
+    """At its first time alone, if rows from all over the file have it the same at every time."""
+    rows, times, *rest = array.shape
+    if times == 1 or array.fault or not rows:
+        return array
+    for row in range(0, rows, max(1, rows // 8)):
+        values = array.read((slice(row, row + 1),))
+        if (values != values[:, :1]).any():
+            return array
+    return replace(
+        array,
+        shape=(rows, 1, *rest),
+        fetch=lambda index: array.read((index[0], slice(1), *index[2:])),
+    )
+
+
 _LAYOUTS: tuple[Callable[[Arrays, Path], Known], ...] = (
     _pdebench,
     _pdebench_grouped,
@@ -146,4 +184,5 @@ _LAYOUTS: tuple[Callable[[Arrays, Path], Known], ...] = (
     _the_well,
     _pdearena,
     _poseidon,
+    _rigno,
 )

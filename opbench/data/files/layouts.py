@@ -1,9 +1,9 @@
-"""From a file's contents and the user's options to the layout of its training rows."""
+"""From a file's contents and the user's options to the layout of the values in its rows."""
 
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass
 
 from ...config import FileOptions
 from ...errors import InputError
@@ -23,44 +23,55 @@ from .coordinates import Coordinates, refuse_scattered
 from .fields import Field, Layout
 from .keys import choose_arrays
 from .names import names_one_axis, names_places
-from .stacks import FEWEST_MEMBERS, chained
+from .stacks import FEWEST_MEMBERS
 from .trajectories import time_index, trajectory_layout
 
 Axes = dict[Array, str]
 
 
-def layout_of(
-    contents: Contents, options: FileOptions, earlier: Mapping[str, str], trajectories: bool
-) -> Layout:
-    """`earlier` has the axes with which a results folder read arrays, by their keys and shapes."""
-    is_chained = any(each.lower().startswith("nn") for each in options.axes + options.output_axes)
-    if is_chained:
-        contents = replace(contents, arrays=chained(contents.arrays))
-    inputs, outputs = choose_arrays(contents, options.input_key, options.output_key, trajectories)
-    for array in (*inputs, *outputs):
-        array.require_real()
-        if 0 in array.shape:
-            raise InputError(f"{array.path.name}: {array} is not rows of values on a grid")
-    given = _given(inputs, outputs or inputs, options, earlier)
-    _refuse_misaligned(contents, [*inputs, *outputs], given)
-    told = bool(given)
+@dataclass(frozen=True)
+class Asked:
+    options: FileOptions
+    # The axes with which a results folder read arrays, by their keys and shapes.
+    earlier: Mapping[str, str]
+    trajectories: bool
+
+    @property
+    def is_timed(self) -> bool:
+        return self.trajectories or bool(self.options.times)
+
+
+def grid_layout(contents: Contents, asked: Asked) -> Layout:
+    options = asked.options
+    inputs, outputs = choose_arrays(
+        contents, options.input_key, options.output_key, asked.trajectories
+    )
     others = [array for array in contents.main if array not in (*inputs, *outputs)]
-    known, timed = Coordinates(others), trajectories or bool(options.times)
-    if trajectories:
-        given = _alike_in_time(inputs, outputs, given, known)
-    axes = _axes(inputs, outputs or inputs, given, known, timed)
-    outputs = outputs or [array for array in inputs if "t" in axes[array]] or inputs
-    if trajectories:
-        layout = trajectory_layout(contents, inputs, outputs, axes, options)
-    else:
-        layout = _timed(contents, inputs, outputs, axes, options.times)
-    layout = replace(layout, is_chained=is_chained)
+    layout = values_layout(contents, inputs, outputs, asked, Coordinates(others))
     # A chosen x or y is data, whatever its values.
     suspects = others + [
         array for array in inputs if names_places(array.key) and not names_one_axis(array.key)
     ]
-    refuse_scattered(suspects, layout.rows, layout.grid, told=told)
+    told = bool(_given(inputs, outputs or inputs, options, asked.earlier))
+    refuse_scattered(suspects, layout.rows, layout.grid, told)
     return layout
+
+
+def values_layout(
+    contents: Contents, inputs: list[Array], outputs: list[Array], asked: Asked, known: Coordinates
+) -> Layout:
+    """Without any coordinates. No outputs stand for those inputs that are trajectories."""
+    for array in (*inputs, *outputs):
+        array.require_real()
+        if 0 in array.shape:
+            raise InputError(f"{array.path.name}: {array} is not rows of values on a grid")
+    given = _given(inputs, outputs or inputs, asked.options, asked.earlier)
+    _refuse_misaligned(contents, [*inputs, *outputs], given)
+    axes = _axes(inputs, outputs or inputs, given, known, asked)
+    outputs = outputs or [array for array in inputs if "t" in axes[array]] or inputs
+    if asked.trajectories:
+        return trajectory_layout(contents, inputs, outputs, axes, asked.options)
+    return _timed(contents, inputs, outputs, axes, asked.options.times)
 
 
 def _given(
@@ -110,20 +121,8 @@ def _refuse_misaligned(contents: Contents, arrays: list[Array], given: Axes) -> 
             )
 
 
-def _alike_in_time(
-    inputs: list[Array], outputs: list[Array], given: Axes, known: Coordinates
-) -> Axes:
-    """An input of an output's shape would make that seem a grid, or channels, of a pair."""
-    given = dict(given)
-    for output in (each for each in outputs if each not in given and each not in inputs):
-        if alike := [each for each in inputs if each.shape == output.shape and each not in given]:
-            with suppress(InputError):
-                given |= dict.fromkeys([output, *alike], infer_trajectory(output, known))
-    return given
-
-
 def _axes(
-    inputs: list[Array], outputs: list[Array], given: Axes, known: Coordinates, timed: bool
+    inputs: list[Array], outputs: list[Array], given: Axes, known: Coordinates, asked: Asked
 ) -> Axes:
     """The largest array of each side settles the rows and the grid, and the others follow."""
 
@@ -132,7 +131,7 @@ def _axes(
 
     shared = [array for array in outputs if array in inputs]
     second = largest(shared or outputs)
-    first = second if shared else largest(inputs)
+    first = second if shared else largest(inputs or outputs)
     if len(second.shape) < 2:
         raise InputError(f"{second.path.name}: {second} is not rows of values on a grid")
     if second in given and not set("nx") <= set(given[second]):
@@ -141,10 +140,9 @@ def _axes(
         axes = {second: given.get(second) or infer_trajectory(second, known)}
     else:
         # The inputs may be nothing but numbers for each row.
-        spatial = set("nx") <= set(given[first]) if first in given else has_grid(first)
+        spatial = set("nx") <= set(given[first]) if first in given else has_grid(first, known)
         first = first if spatial and max(first.long_shape[1:], default=0) > 1 else second
-        pair = infer_pair(first, second, (given.get(first), given.get(second)), known, timed)
-        axes = {first: pair[0], second: pair[1]}
+        axes = _pair_axes(first, second, given, known, asked)
     sizes = {
         letter: size_of(letter, letters, array.shape)
         for array, letters in axes.items()
@@ -153,9 +151,31 @@ def _axes(
     }
     for array in (each for each in inputs + outputs if each not in axes):
         leads = (first, second) if array in inputs else (second, first)
-        alike = next((axes[lead] for lead in leads if lead.shape == array.shape), None)
+        alike = next(
+            (axes[lead] for lead in leads if lead in axes and lead.shape == array.shape), None
+        )
         axes[array] = infer_beside(array, given.get(array, alike), sizes)
     return axes
+
+
+def _pair_axes(first: Array, second: Array, given: Axes, known: Coordinates, asked: Asked) -> Axes:
+    """In a rollout, the output may be known for a trajectory without the input's help."""
+    alone: Axes = {}
+    if asked.trajectories and second not in given:
+        with suppress(InputError):
+            alone = {second: infer_trajectory(second, known)}
+    # Two arrays of one shape would seem a grid with a further axis, or channels.
+    if alone and first.shape == second.shape and first not in given:
+        return alone
+    try:
+        pair = infer_pair(
+            first, second, (given.get(first), given.get(second)), known, asked.is_timed
+        )
+    except InputError:
+        if alone:
+            return alone
+        raise
+    return {first: pair[0], second: pair[1]}
 
 
 def _timed(
@@ -166,18 +186,19 @@ def _timed(
     times: tuple[int, ...] | None,
 ) -> Layout:
     name, (first, last, *stride), output = contents.path.name, times or (0, -1), outputs[0]
+    lead = (inputs or outputs)[0]
     if stride:
         raise InputError("a stride in --times is for rollouts; add --history or --horizon")
     if times and not any("t" in each for each in axes.values()):
         raise InputError(
-            f"--times needs a time axis, and {inputs[0]} and {output} in {name} were read as "
-            f"{axes[inputs[0]]} and {axes[output]}; name one with --axes or --output-axes"
+            f"--times needs a time axis, and {lead} and {output} in {name} were read as "
+            f"{axes[lead]} and {axes[output]}; name one with --axes or --output-axes"
         )
     if times and not any("t" in axes[array] for array in inputs):
         starts = [each for each in inputs if starts_with(output, axes[output], each, axes[each])]
         if not starts and first != 0:
             raise InputError(
-                f"{name}: {inputs[0]} has no time {first}; to take both times "
+                f"{name}: {lead} has no time {first}; to take both times "
                 f"from {output}, add --input-key {output.key}"
             )
         inputs = [output if array in starts else array for array in inputs]

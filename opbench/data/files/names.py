@@ -59,6 +59,12 @@ def names_one_axis(key: str) -> bool:
     return base_name(key) in _AXES
 
 
+def axis_named(key: str) -> str:
+    """The `x` of `x_grid`. Empty for a name such as `xy`, or `grid`."""
+    axes = _words(key) & _AXES
+    return axes.pop() if len(axes) == 1 else ""
+
+
 def natural_order(name: str) -> list[str | int]:
     return [int(each) if each.isdecimal() else each for each in re.split(r"(\d+)", name)]
 

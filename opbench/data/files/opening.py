@@ -20,7 +20,9 @@ from .contents import Contents, open_contents
 from .coordinates import uneven
 from .counterparts import test_layout_of
 from .fields import Layout
-from .layouts import layout_of
+from .geometry import geometry_of
+from .layouts import Asked
+from .locating import NO_POINTS, layout_of
 from .pairs import FileDataset, Selection
 from .printout import Remarks, drift, printout, recipe_of, spelled
 from .signs import is_periodic
@@ -44,15 +46,19 @@ class Usual:
     # By an array's key and shape.
     axes: dict[str, str] = field(default_factory=dict)
     title: str | None = None
+    # The keys of the coordinates. Empty if they are to be looked for.
+    points: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, data: DataInfo, published_split: bool) -> "Usual":
         """As a results folder has it. Release 0.1.0 knew only the plain split."""
-        fields = (data.recipe["train"][side] for side in ("input", "output"))
+        read = data.recipe["train"]
+        fields = (read.get(side, "") for side in ("input", "points", "output"))
         axes = re.findall(r"(['\"].*?['\"] \([\d, ]*\)), axes (\w+)", "; ".join(fields))
         plain = data.is_read_as_released
-        title = data.title if data.title != data.recipe["train"]["file"] else None
-        return cls(data.periodic, published_split and not plain, plain, dict(axes), title)
+        title = data.title if data.title != read["file"] else None
+        points = tuple(read.get("points_key", NO_POINTS))
+        return cls(data.periodic, published_split and not plain, plain, dict(axes), title, points)
 
 
 def open_files(
@@ -76,7 +82,8 @@ def open_files(
         test_contents = contents
         if options.test_data:
             test_contents = stack.enter_context(open_contents(_absolute(options.test_data)))
-        train = layout_of(contents, options, usual.axes, trajectories)
+        options = options.model_copy(update={"points_key": options.points_key or usual.points})
+        train = layout_of(contents, Asked(options, usual.axes, trajectories))
         test = test_layout_of(test_contents, options, train, by_name=not usual.plain_split)
         if test and test.path.samefile(train.path) and test.fields == train.fields:
             # One set of rows, which the two parts must share out.
@@ -126,16 +133,27 @@ class _Opened:
         self.held_out = held_out_of(len(numbers[0]), validation)
         self.trained = len(numbers[0]) - self.held_out
         given = usual.periodic if options.periodic is None else options.periodic
+        if train.points:
+            if options.periodic:
+                raise InputError(
+                    f"--periodic needs a uniform grid, and {train.points[0].key!r} places the "
+                    f"points of {train.path.name}; to take them as one, give --points-key none"
+                )
+            given = False
         self.judged = given is None
         periodic = self._judge_periodic() if given is None else given
         self.strides = _shared_strides(train, test or train, periodic)
         self.domain = Grid(train.grid, periodic).strided(self.strides[0])
-        coarser = self.domain.strides().values()
+        coarser = [1] if train.is_scattered else self.domain.strides().values()
         marked = min(train.frames, (train if validation else test or train).frames)
         parts = zip((train, test or train), contents, numbers, self.strides, strict=True)
         self.selections: list[Selection] = []
         self.surveys: list[Survey] = []
+        # Of the points in each part's rows, where they differ.
+        self.counts: list[np.ndarray | None] = []
         for layout, source, rows, stride in list(parts)[: 1 if validation else 2]:
+            counts = layout.counts(source)
+            self.counts.append(None if counts is None else counts[rows])
             self.surveys.append(found := survey(layout, source, rows, stride, coarser, marked))
             self.selections.append(Selection(layout, rows, found.checksums, stride, found.zeros))
 
@@ -152,7 +170,10 @@ class _Opened:
     def dataset(self, time_step: float | None) -> FileDataset:
         scored, repeats = self._scored()
         finer = self.strides[1] > 1 and not (self.held_out or self.usual.plain_split)
+        geometry = geometry_of(self.train, self.surveys, self.counts, self.trained)
+        irregular = None if geometry else uneven(self.contents.main, self.train.grid)
         remarks = Remarks(
+            geometry=geometry,
             train=self.train,
             test=self.test,
             domain=self.domain,
@@ -163,7 +184,7 @@ class _Opened:
             repeats_scored=self.usual.plain_split,
             shuffle=self.options.shuffle,
             drift=self._drift(),
-            uneven=found.key if (found := uneven(self.contents.main, self.train.grid)) else None,
+            uneven=irregular.key if irregular else None,
         )
         info = DataInfo(
             title=self.options.title or self.usual.title or self.train.path.name,
@@ -173,6 +194,7 @@ class _Opened:
             in_channels=self.train.channels[0],
             out_channels=self.train.channels[1],
             periodic=self.domain.periodic,
+            geometry=geometry,
             frames=self.train.frames,
             time_step=time_step,
             target_scales=scales_of(self.train, self.surveys[0], self.trained),
@@ -219,6 +241,9 @@ class _Opened:
         yield [each.digests for each in self.surveys]
         if self.train.frames:
             yield {"frames": [each.layout.frames for each in self.selections]}
+        if self.train.points:
+            counts = [each if each is None else each.tolist() for each in self.counts]
+            yield {"components": self.train.components, "counts": counts}
         if self.options.shuffle is not None:
             yield [digest(np.argsort(each.numbers).tolist()) for each in self.selections]
         if finer:
@@ -239,11 +264,11 @@ def _shared_strides(train: Layout, test: Layout, periodic: bool) -> tuple[int, i
     def strides(periodic: bool) -> tuple[int, int] | None:
         return Grid(train.grid, periodic).shared_strides(Grid(test.grid, periodic))
 
-    if shared := (1, 1) if train.grid == test.grid else strides(periodic):
+    if shared := (1, 1) if train.grid == test.grid or train.is_scattered else strides(periodic):
         return shared
     other = "--no-periodic if they hold both ends" if periodic else "--periodic if they wrap"
     raise InputError(
         f"{train.path.name} has {spelled(train.grid)} points and {test.path.name} has "
         f"{spelled(test.grid)}, and striding gives no grid from both; use files on one grid"
-        + (f", or {other}" if strides(not periodic) else "")
+        + (f", or {other}" if strides(not periodic) and not train.points else "")
     )

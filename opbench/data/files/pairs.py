@@ -96,8 +96,13 @@ class FileDataset(Dataset):
 
     def resolutions(self) -> list[int]:
         """Without those at which a target vanishes."""
-        strides = self.info.domain.strides()
-        return [size for size, stride in strides.items() if stride not in self.zero_rows]
+        return [
+            size for size in self.info.resolutions() if self._stride(size) not in self.zero_rows
+        ]
+
+    def _stride(self, resolution: int) -> int:
+        self.info.shape_at(resolution)
+        return 1 if self.info.counts else self.info.domain.stride_for(resolution)
 
     def default_resolutions(self) -> tuple[int, ...]:
         """The data's own resolution and some coarser ones, ascending."""
@@ -117,7 +122,7 @@ class FileDataset(Dataset):
 
     def check_resolution(self, resolution: int) -> None:
         """Refuse a resolution that striding cannot give, or at which a target vanishes."""
-        if row := self.zero_rows.get(self.info.domain.stride_for(resolution)):
+        if row := self.zero_rows.get(self._stride(resolution)):
             raise InputError(
                 f"{row} has zero norm at resolution {resolution}, "
                 "so its relative error is undefined"
@@ -135,7 +140,7 @@ class FileDataset(Dataset):
         selection, stride = self.selections[part], 1
         if resolution not in self.finer:
             self.check_resolution(resolution)
-            stride = selection.stride * self.info.domain.stride_for(resolution)
+            stride = selection.stride * self._stride(resolution)
         small = len(selection.numbers[:count]) * selection.layout.row_values <= KEPT_VALUES
         keep = small and (part == "test" or count is not None)
         for places, pairs in _kept(selection, count) if keep else selection.blocks(count):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...domain import Grid
+from ...store.protocol import Geometry
 from .arrays import Array
 from .contents import Contents
 from .coordinates import has_row_values
@@ -22,6 +23,7 @@ class Remarks:
     test: Layout | None
     domain: Grid
     time_step: float | None
+    geometry: Geometry | None
     # Whether the test rows are also scored on their own, finer grid.
     finer: bool
     # "test" or "validation".
@@ -34,7 +36,13 @@ class Remarks:
     uneven: str | None
 
     def notes(self) -> Iterator[str]:
-        if self.test and self.test.grid != self.train.grid:
+        if self.test and self.test.grid != self.train.grid and self.train.is_scattered:
+            most = "up to " * bool(self.geometry and self.geometry.sharing == "unequal")
+            yield (
+                f"The training rows have {most}{self.train.grid[0]} points, "
+                f"and the test rows {most}{self.test.grid[0]}."
+            )
+        elif self.test and self.test.grid != self.train.grid:
             yield (
                 f"The training and test rows have {spelled(self.train.grid)} and "
                 f"{spelled(self.test.grid)} points; both are read at {spelled(self.domain.shape)}, "
@@ -101,7 +109,14 @@ def printout(
     yield f"Test rows: {rows(numbers[1], test or train)} (--test-size, --test-data)"
     if remarks.repeats and not remarks.repeats_scored:
         yield f"Not scored: {remarks.repeats} {remarks.scored} rows that repeat training rows"
-    yield f"Grid: {len(domain.shape)}-D, {spelled(domain.shape)} points (--axes, --resolutions)"
+    if geometry := remarks.geometry:
+        yield f"Coordinates: {_listed(train.points)} (--points-key)"
+        kind = "scattered points" if train.is_scattered else "nodes of a structured mesh"
+        most = "up to " * (geometry.sharing == "unequal")
+        sharing = "the same in every row" if geometry.sharing == "shared" else "each row's own"
+        yield f"Points: {train.components}-D, {most}{spelled(domain.shape)} {kind}, {sharing}"
+    else:
+        yield f"Grid: {len(domain.shape)}-D, {spelled(domain.shape)} points (--axes, --resolutions)"
     channels = "{} static, {} in a frame" if train.frames else "{} in, {} out"
     yield f"Channels: {channels.format(*train.channels)} (--axes, --output-axes)"
     if train.frames:
@@ -113,25 +128,26 @@ def printout(
             next(
                 (f"index {each.time}" for each in side if each.time is not None), repr(side[0].key)
             )
-            for side in (train.inputs, train.targets)
+            for side in train.sides
         )
         yield f"Times: from {first} to {last} (--times FIRST,LAST)"
     basis = ", judged from the training rows" * judged
-    yield (
-        f"Periodic: yes, with the right end left out{basis} (--no-periodic)"
-        if domain.periodic
-        else f"Periodic: no, the grid holds both ends{basis} (--periodic)"
-    )
+    if domain.periodic:
+        yield f"Periodic: yes, with the right end left out{basis} (--no-periodic)"
+    elif not geometry:
+        yield f"Periodic: no, the grid holds both ends{basis} (--periodic)"
     for note in remarks.notes():
         yield note + " To mix them, give --shuffle 0." * note.startswith(remarks.drift or "\0")
 
 
 def recipe_of(layout: Layout, numbers: np.ndarray) -> dict[str, object]:
+    points = {"points": _listed(layout.points), "points_key": [each.key for each in layout.points]}
     return {
         "file": layout.path.name,
         "rows": [int(numbers.min()), int(numbers.max())],
         "input": _listed(layout.inputs),
         "output": _listed(layout.targets),
+        **(points if layout.points else {}),
     }
 
 

@@ -4,9 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from .arrays import Array, joined, with_rows
+import numpy as np
+
+from .arrays import Array, Index, joined, with_rows
 from .names import natural_order
 
 # Fewer arrays that are named alike are more likely the components of a field, or whole sets,
@@ -59,3 +62,30 @@ def chained(arrays: dict[str, Array]) -> dict[str, Array]:
         else array
         for key, array in arrays.items()
     }
+
+
+def is_ragged(array: Array) -> bool:
+    return len({member.shape for member in array.members.values()}) > 1
+
+
+def ragged(arrays: dict[str, Array]) -> dict[str, Array]:
+    """With stacks whose members differ in the length of one axis, as long as the longest.
+
+    One row is read at its own length. Several are cut to the shortest, which serves as a sample.
+    """
+
+    def fetch(members: list[Array], index: Index) -> np.ndarray:
+        rows = [member.read(index[1:]) for member in members[index[0]]]
+        least = tuple(map(slice, np.min([row.shape for row in rows], axis=0)))
+        return np.stack([row[least] for row in rows])
+
+    found = dict(arrays)
+    for key, array in arrays.items():
+        members = list(array.members.values())
+        shapes = {member.shape for member in members}
+        if len(set(map(len, shapes))) == 1 and not any(member.fault for member in members):
+            lengths = [set(sizes) for sizes in zip(*shapes, strict=True)]
+            if sum(len(sizes) > 1 for sizes in lengths) == 1:
+                shape = len(members), *map(max, lengths)
+                found[key] = replace(array, shape=shape, fetch=partial(fetch, members), fault=None)
+    return found

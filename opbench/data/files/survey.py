@@ -33,6 +33,9 @@ class Survey:
     features: np.ndarray
     # By stride: (rows, frames), true where a target is zero at every point. A pair has one frame.
     zeros: dict[int, np.ndarray]
+    # Of each row's coordinates: (rows, components, 2) from least to greatest, and a checksum.
+    bounds: np.ndarray
+    placings: np.ndarray
 
 
 def checksums_of(pairs: Pairs) -> np.ndarray:
@@ -65,19 +68,25 @@ def survey(
             squares.append(np.einsum("rcp,rcp->rc", flat, flat, dtype=float) / flat.shape[2])
         squares[1] = squares[1].reshape(len(places), -1, channels).mean(1)
         zeros = [_zero_frames(pairs.strided(each).targets, channels) for each in strides]
+        points = _flat(pairs.inputs[:, layout.channels[0] - layout.components :])
+        bounds = np.stack([points.min(2), points.max(2)], 2)
+        placings = np.array([zlib.crc32(row) for row in points])
         marks = checksums = checksums_of(own)
         if stride > 1 or marked < layout.frames:
             marks = checksums_of(Pairs(pairs.inputs, pairs.targets[:, : max(marked, 1) * channels]))
         if layout.frames:
             first = np.concatenate([pairs.targets[:, :channels], pairs.inputs], 1)
             pairs = Pairs(first, pairs.targets[:, (marked - 1) * channels : marked * channels])
-        found.append((places, checksums, marks, row_features(pairs), *squares, *zeros))
+        found.append(
+            (places, checksums, marks, row_features(pairs), bounds, placings, *squares, *zeros)
+        )
     places, *columns = map(np.concatenate, zip(*found, strict=True))
-    checksums, marks, features, *rest = (each[np.argsort(places)] for each in columns)
-    digests = [each.hexdigest() for each in hashes]
-    return Survey(
-        checksums, marks, digests, rest[:2], features, dict(zip(strides, rest[2:], strict=True))
+    checksums, marks, features, bounds, placings, *rest = (
+        each[np.argsort(places)] for each in columns
     )
+    digests = [each.hexdigest() for each in hashes]
+    by_stride = dict(zip(strides, rest[2:], strict=True))
+    return Survey(checksums, marks, digests, rest[:2], features, by_stride, bounds, placings)
 
 
 def _flat(values: np.ndarray) -> np.ndarray:

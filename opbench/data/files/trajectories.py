@@ -27,7 +27,7 @@ def trajectory_layout(
 ) -> Layout:
     path = contents.path
     timed = [array for array in inputs if "t" in axes[array]]
-    if not options.output_key and set(outputs) <= set(timed):
+    if options.input_key and not options.output_key and set(outputs) <= set(timed):
         outputs = timed
     for array in (each for each in outputs if "t" not in axes[each]):
         raise InputError(

@@ -1,0 +1,263 @@
+"""Files of scattered points and structured meshes."""
+
+import numpy as np
+import pytest
+import scipy.io
+import torch
+from saved_files import (
+    ONE_OF_EACH,
+    assert_holds,
+    noise,
+    opened,
+    printed,
+    save,
+    save_netcdf,
+    tensors,
+)
+
+from opbench.config import FileOptions
+from opbench.data.files.opening import Usual, open_files
+from opbench.errors import InputError
+
+ROWS, POINTS = 10, 37
+A, U, XY = noise(ROWS, 1, POINTS), noise(ROWS, 1, POINTS, seed=1), noise(ROWS, 2, POINTS)
+SHARED = np.broadcast_to(XY[:1], XY.shape)
+
+
+def beside(*parts):
+    return np.concatenate(parts, 1)
+
+
+def bent(rows, *grid):
+    """(rows, dimension, *grid): a mesh that each row bends in its own way."""
+    nodes = np.stack(np.meshgrid(*(np.linspace(0, 1, size) for size in grid), indexing="ij"))
+    sizes = np.linspace(0.02, 0.1, rows).reshape(-1, *[1] * nodes.ndim)
+    return nodes + sizes * np.sin(5 * nodes[::-1])
+
+
+def again(path, info, **options):
+    return open_files(
+        FileOptions(data=path, **options), Usual.of(info, True), train_size=None, test_size=None
+    )
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_every_format_gives_the_same_points(tmp_path, name):
+    dataset = opened(save(tmp_path, name, a=A[:, 0], u=U[:, 0], xy=XY.transpose(0, 2, 1)))
+    assert_holds(dataset, beside(A, XY), U)
+    info, trained = dataset.info, XY[:8]
+    assert (info.in_channels, info.dimension, info.periodic) == (3, 2, False)
+    assert (info.geometry.sharing, info.counts) == ("own", {POINTS: POINTS})
+    assert dataset.resolutions() == list(dataset.default_resolutions()) == [POINTS]
+    assert info.geometry.bounds == tuple(zip(trained.min((0, 2)), trained.max((0, 2)), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("places", "expected"),
+    [
+        ({"coords": XY}, XY),
+        ({"points": XY[0].T}, SHARED),
+        ({"nodes": XY[0]}, SHARED),
+        ({"x": XY[0].T}, SHARED),
+        ({"pos": SHARED}, SHARED),
+        ({"x": XY[0, 0], "y": XY[0, 1]}, SHARED),
+        ({"x": XY[0, 0]}, SHARED[:, :1]),
+        ({"x": np.sort(XY[:, 0])}, np.sort(XY[:, :1])),
+        ({"xyz": beside(XY, A**2)}, beside(XY, A**2)),
+    ],
+    ids=lambda each: str({key: each[key].shape for key in each}) if isinstance(each, dict) else "",
+)
+def test_coordinates_are_found_by_their_names(tmp_path, places, expected):
+    dataset = opened(path := save(tmp_path, a=A[:, 0], u=U[:, 0], **places))
+    assert_holds(dataset, beside(A, expected), U)
+    assert (dataset.info.geometry.sharing == "shared") == (expected == expected[0]).all()
+    assert again(path, dataset.info).info == dataset.info
+
+
+def test_coordinates_of_any_name_and_as_the_only_input(tmp_path):
+    triangles = np.ones((ROWS, 50, 3), int)
+    path = save(tmp_path, p=XY[:, 0], q=XY[:, 1], stress=beside(U, A), triangles=triangles)
+    assert_holds(dataset := opened(path, points_key="p,q"), XY, beside(U, A))
+    assert again(path, dataset.info).info == dataset.info
+    path = save(tmp_path, xy=XY, stress=U[:, 0])
+    for options in ({}, {"output_key": "stress"}, {"input_key": "xy", "output_key": "stress"}):
+        assert_holds(opened(path, **options), XY, U)
+
+
+def test_rows_last(tmp_path):
+    xy = XY[:1] + XY / 20
+    path = save(tmp_path, xy=xy.T, stress=U[:, 0].T)
+    with pytest.raises(InputError, match="--axes ncx or --axes xcn"):
+        opened(path)
+    assert_holds(dataset := opened(path, axes="xcn"), xy, U)
+    assert again(path, dataset.info).info == dataset.info
+    named = {"Random_UnitCell_XY_10": XY.T, "Random_UnitCell_sigma_10": U[:, 0].T}
+    assert_holds(opened(save(tmp_path, "folder", **named)), XY, U)
+    path = save(tmp_path, xy=XY[0].T, a=A[:, 0].T, u=U[:, 0].T)
+    assert_holds(opened(path, points_key="xy"), beside(A, SHARED), U)
+
+
+COUNTS = [9, 30, 12, 30, 17, 8, 21, 11, 37, 14]
+
+
+def samples():
+    return [
+        {"xy": XY[row, :, :count].T, "a": A[row, 0, :count], "u": U[row, 0, :count]}
+        for row, count in enumerate(COUNTS)
+    ]
+
+
+def save_unequal(folder, form, rows):
+    if form == "groups":
+        arrays = {f"s{at}/{key}": each for at, row in enumerate(rows) for key, each in row.items()}
+        return save(folder, "plain.h5", **arrays)
+    if form == "files":
+        for at, row in enumerate(rows):
+            np.savez(folder / f"case{at}.npz", **row)
+        return folder
+    if form == "cells":
+        cells = {key: np.array([*(row[key] for row in rows), None], object)[:-1] for key in rows[0]}
+        scipy.io.savemat(folder / "cells.mat", cells)
+        return folder / "cells.mat"
+    listed = [tensors(row) for row in rows]
+    lists = {key: [row[key] for row in listed] for key in rows[0]}
+    torch.save(listed if form == "dictionaries" else lists, folder / "rows.pt")
+    return folder / "rows.pt"
+
+
+@pytest.mark.parametrize("form", ["groups", "files", "cells", "dictionaries", "lists"])
+def test_rows_that_differ_in_their_number_of_points(tmp_path, form):
+    dataset = opened(save_unequal(tmp_path, form, samples()))
+    assert (dataset.info.geometry.sharing, dataset.info.counts) == ("unequal", {37: 17})
+    for part, numbers in {"train": range(8), "test": range(8, 10)}.items():
+        pairs = dataset.read(part, 37)
+        for place, row in enumerate(numbers):
+            for found, expected in zip(pairs, (beside(A, XY), U), strict=True):
+                np.testing.assert_array_equal(
+                    found[place : place + 1], expected[row : row + 1, :, : COUNTS[row]]
+                )
+
+
+def test_counts_must_match(tmp_path):
+    rows = samples()
+    rows[3]["u"] = rows[3]["u"][:-1]
+    with pytest.raises(InputError, match=r"row 3 .* 30 points .* do not match the 29 values"):
+        opened(save_unequal(tmp_path, "groups", rows))
+    for xy in (XY[0, :, 1:].T, XY[..., 1:]):
+        path = save(tmp_path, a=A[:, 0], u=U[:, 0], xy=xy)
+        for options in ({}, {"points_key": "xy"}):
+            with pytest.raises(InputError, match="does not match"):
+                opened(path, **options)
+    with pytest.raises(InputError, match="does not match"):
+        opened(save(tmp_path, a=A[:, 0], u=U[:, 0], xy=XY[1:]), points_key="xy")
+
+
+@pytest.mark.parametrize(
+    ("xy", "message"),
+    [
+        (np.where(np.arange(ROWS)[:, None, None] == 6, np.nan, XY), r"row 6 .* 'xy' holds NaN"),
+        (np.where(np.arange(POINTS) == 6, np.nan, XY[0]), "'xy' holds NaN"),
+        (XY.astype("f8") * 50 + [[5e5], [5e6]], "subtract that offset"),
+        (XY.astype("f8") / 1000 + [[0], [5e6]], "subtract that offset"),
+    ],
+    ids=["row", "shared", "coarse", "collapsed"],
+)
+def test_coordinates_that_cannot_serve(tmp_path, xy, message):
+    with pytest.raises(InputError, match=message):
+        opened(save(tmp_path, a=A[:, 0], u=U[:, 0], xy=xy))
+
+
+def test_two_sets_of_coordinates_ask(tmp_path):
+    path = save(tmp_path, a=A[:, 0], u=U[:, 0], xy=XY, mesh_nodes=SHARED)
+    with pytest.raises(InputError, match="name the coordinates with --points-key"):
+        opened(path)
+    assert_holds(opened(path, points_key="xy"), beside(A, XY), U)
+
+
+def test_test_rows_on_other_points(tmp_path):
+    a, u, xy = A[:4, 0, :20], U[:4, 0, :20], 9 * XY[1, :, :20]
+    path = save(tmp_path, a=A[:, 0], u=U[:, 0], xy=XY[0])
+    parts = {"a_train": A[:, 0], "u_train": U[:, 0], "xy_train": XY[0]}
+    for dataset in (
+        opened(path, test_data=save(tmp_path / "other", a=a, u=u, xy=xy)),
+        opened(save(tmp_path / "one", **parts, a_test=a, u_test=u, xy_test=xy)),
+    ):
+        inputs = dataset.read("test", POINTS).inputs
+        np.testing.assert_array_equal(inputs, beside(a[:, None], np.tile(xy, (4, 1, 1))))
+        geometry = dataset.info.geometry
+        assert (geometry.sharing, geometry.bounds[0][1]) == ("own", XY[0, 0].max())
+    with pytest.raises(InputError, match="test rows need coordinates"):
+        opened(path, test_data=save(tmp_path / "other", a=a, u=u))
+    split = {"a_train": A[:6, 0], "u_train": U[:6, 0], "a_test": A[6:, 0], "u_test": U[6:, 0]}
+    assert_holds(opened(save(tmp_path, **split, xy=XY[0])), beside(A, SHARED), U)
+
+
+@pytest.mark.parametrize("grid", [(9, 13), (9, 9), (7, 7, 9)])
+def test_a_structured_mesh_keeps_its_grid(tmp_path, grid):
+    nodes, a, u = bent(ROWS, *grid), noise(ROWS, 1, *grid), noise(ROWS, 1, *grid, seed=1)
+    axes = dict(zip("XYZ", nodes.swapaxes(0, 1), strict=False))
+    dataset = opened(save(tmp_path, Q=u[:, 0], **axes), points_key=",".join(axes))
+    assert_holds(dataset, nodes, u)
+    coarse = (..., *[slice(None, None, 2)] * len(grid))
+    assert_holds(dataset, nodes[coarse], u[coarse], resolution=grid[0] // 2 + 1)
+    assert (dataset.info.counts, dataset.info.periodic) == ({}, False)
+    shared = {key: each[3] for key, each in axes.items()}
+    for places in (shared, {"mesh": np.moveaxis(nodes[3], 0, -1)}):
+        dataset = opened(save(tmp_path, a=a[:, 0], u=u[:, 0], **places))
+        assert_holds(dataset, beside(a, nodes[[3] * ROWS]), u)
+
+
+@pytest.mark.parametrize("order", ["xy", "yx"])
+def test_a_grid_with_uneven_axes_is_a_structured_mesh(tmp_path, order):
+    axes = {"x": np.linspace(0, 1, 9), "y": np.linspace(0, 1, 13) ** 2}
+    nodes = dict(zip(order, np.meshgrid(*map(axes.get, order), indexing="ij"), strict=True))
+    a, u = (noise(ROWS, 1, *nodes["x"].shape, seed=seed) for seed in range(2))
+    dataset = opened(save(tmp_path, a=a[:, 0], u=u[:, 0], **axes))
+    assert_holds(dataset, beside(a, np.tile([nodes["x"], nodes["y"]], (ROWS, 1, 1, 1))), u)
+    assert "structured mesh, the same in every row" in printed(dataset)
+
+
+def test_uniform_coordinates_and_unused_fields_leave_a_grid_a_grid(tmp_path):
+    lengths = np.linspace(60, 70, ROWS)[:, None]
+    for x in (lengths * np.arange(POINTS), (100 + np.arange(POINTS) / 8192).astype("f4")):
+        assert not opened(save(tmp_path, a=A[:, 0], u=U[:, 0], x=x)).info.geometry
+    a, u, x, y = (noise(ROWS, 8, 8, seed=seed) for seed in range(4))
+    dataset = opened(save(tmp_path, a=a, u=u, x=x, y=y), input_key="a", output_key="u")
+    assert not dataset.info.geometry
+
+
+def test_an_uneven_line_is_points_except_in_an_older_folder(tmp_path):
+    path = save(tmp_path, a=A[:, 0], u=U[:, 0], x=np.arange(POINTS) ** 2.0)
+    assert opened(path).info.counts == {POINTS: POINTS}
+    older = opened(path, points_key="none").info
+    assert older.fingerprint == opened(save(tmp_path / "b", a=A[:, 0], u=U[:, 0])).info.fingerprint
+    assert again(path, older).info == older and "not evenly spaced" in older.notes[0]
+    with pytest.raises(InputError, match="--points-key none"):
+        opened(path, periodic=True)
+
+
+@pytest.mark.parametrize("rows", [1, ROWS])
+def test_rigno(tmp_path, rows):
+    u, xy = noise(ROWS, 5, POINTS, 2), XY if rows > 1 else SHARED
+    x, c = XY[:rows, None].swapaxes(2, 3), A[..., None]
+    frames = u.swapaxes(2, 3)
+    save_netcdf(path := tmp_path / "wave.nc", {"u": u, "c": np.repeat(c, 5, 1), "x": x})
+    assert_holds(opened(path), beside(frames[:, 0], A, xy), frames[:, -1])
+    assert_holds(opened(path, trajectories=True), beside(A, xy), frames.reshape(ROWS, 10, POINTS))
+    save_netcdf(path := tmp_path / "steady.nc", {"u": u[:, :1], "c": c, "x": x})
+    assert_holds(opened(path), beside(A, xy), frames[:, 0])
+    save_netcdf(path := tmp_path / "forced.nc", {"u": u, "c": u[..., :1] ** 2, "x": x})
+    with pytest.raises(InputError, match="varies in time"):
+        opened(path, trajectories=True)
+
+
+def test_trajectories_on_points(tmp_path):
+    u, nu = noise(ROWS, 20, POINTS), noise(ROWS)
+    path = save(tmp_path, u=u, nu=nu, xy=XY)
+    assert_holds(opened(path, trajectories=True), XY, u)
+    numbers = nu[:, None, None] * np.ones(POINTS)
+    assert_holds(opened(path, trajectories=True, input_key="u,nu"), beside(numbers, XY), u)
+    assert_holds(opened(path), beside(u[:, :1], XY), u[:, -1:])
+    rows = [{"xy": each["xy"], "u": u[at, :, : COUNTS[at]]} for at, each in enumerate(samples())]
+    dataset = opened(save_unequal(tmp_path, "groups", rows), trajectories=True)
+    np.testing.assert_array_equal(dataset.read("train", 37).targets[2:3], u[2:3, :, :12])
