@@ -1,6 +1,6 @@
 """From the configuration to the data, protocol, resolutions and folder that all its runs share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..config import Config, flag_word
@@ -21,6 +21,7 @@ from .user_suites import user_suite
 
 # Where there is no suite to say.
 FILE_MODELS = ("mcno", "fno", "linear")
+POINTS_MODELS = ("mcno", "transolver", "linear")
 FILE_QUICK_EPOCHS = 20
 # The recipe's fields whose default depends on the data, as the caption has them off and on.
 _SWITCHES = {
@@ -54,6 +55,8 @@ def problem_of(config: Config, held: Protocol | None = None) -> Problem:
     dataset = _dataset(config, suite, quick, held)
     protocol = _protocol(config, suite, dataset, quick, held)
     require_usable(protocol.recipe, protocol)
+    if isinstance(dataset, FileDataset):
+        dataset = replace(dataset, rollout=protocol.rollout)
 
     offered, default = _resolutions(suite, dataset, quick)
     asked = config.problem.resolutions or (
@@ -71,10 +74,15 @@ def problem_of(config: Config, held: Protocol | None = None) -> Problem:
         protocol=protocol,
         resolutions=tuple(sorted(set(asked))),
         transfer=tuple(sorted(set(transfer))),
-        default_models=(suite.quick if quick else suite).models if suite else FILE_MODELS,
+        default_models=(suite.quick if quick else suite).models if suite else _models(protocol),
         folder=config.running.out or _default_folder(config, suite, protocol),
         suite=suite.name if suite else "",
     )
+
+
+def _models(protocol: Protocol) -> tuple[str, ...]:
+    usual = POINTS_MODELS if protocol.data.counts else FILE_MODELS
+    return (*usual, "persistence") if protocol.rollout else usual
 
 
 def _resolutions(suite: Suite | None, dataset: Dataset, quick: bool) -> tuple[list[int], list[int]]:
@@ -128,11 +136,11 @@ def _dataset(config: Config, suite: Suite | None, quick: bool, held: Protocol | 
         trajectories=trajectories,
     )
     if suite:
-        expected = len(suite.dataset(train_size=1, test_size=1).info.grid)
-        if len(dataset.info.grid) != expected:
+        expected = suite.dataset(train_size=1, test_size=1).info.dimension
+        if dataset.info.dimension != expected:
             raise InputError(
                 f"the suite {suite.name} is {expected}-D, and {dataset.info.title} was read as "
-                f"{len(dataset.info.grid)}-D; give --axes, or leave out --suite"
+                f"{dataset.info.dimension}-D; give --axes, or leave out --suite"
             )
     return dataset
 

@@ -94,6 +94,10 @@ class FileDataset(Dataset):
     def info(self) -> DataInfo:
         return self.description
 
+    @property
+    def scored_frames(self) -> int:
+        return self.selections["test"].layout.frames
+
     def resolutions(self) -> list[int]:
         """Without those at which a target vanishes."""
         return [
