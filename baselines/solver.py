@@ -3,14 +3,17 @@
 Burgers is solved by ETDRK4 like the others, and not by Cole-Hopf, which made its data.
 """
 
+from typing import Annotated, Any
+
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from opbench import Task, Unsupported, declare
 from opbench.suites import kdv, kdv_nonlinear
 from opbench.suites.darcy import Darcy
+from opbench.suites.kuramoto import KuramotoSivashinsky
 from opbench.suites.numerics.elliptic import solve_diffusion
 from opbench.suites.numerics.integrators import (
     ConvectionEquation,
@@ -18,6 +21,7 @@ from opbench.suites.numerics.integrators import (
     etdrk4_factors,
     etdrk4_step,
 )
+from opbench.suites.numerics.vorticity import Flow, NavierStokes, flow_factors, stable_steps
 
 from .layers.network import constant
 
@@ -45,9 +49,35 @@ CAVEATS: dict[ConvectionEquation, str] = {
     ),
 }
 
+DEFAULT_STEPS = 16
+FEWEST_POINTS = 8
+STEP_VARIANTS = {"steps": (4, 8, 16, 32, 64, 256)}
+CHAOTIC_VARIANTS = {"steps": (1, 2, 4, 8, 16), "refinement": (0.375, 0.5, 0.75)}
+# Stability sets the flow's step, so only its grid can be traded.
+FLOW_VARIANTS = {"refinement": (0.25, 0.5, 0.75, 1.0, 1.5)}
+
 
 def step_factors(equation: ConvectionEquation, points: int, steps: int) -> Tensor:
     return torch.from_numpy(etdrk4_factors(equation, points, steps, dealias=True))
+
+
+def factors_of_flow(equation: NavierStokes, points: int, steps: int) -> Tensor:
+    return torch.from_numpy(flow_factors(equation, points, steps))
+
+
+def resampled(fields: Tensor, size: int) -> Tensor:
+    """(batch, 1, *grid) on `size` points a side, with the waves that both grids resolve."""
+    if size == fields.shape[-1]:
+        return fields
+    kept = (min(size, fields.shape[-1]) + 1) // 2
+    for axis in range(2, fields.ndim):
+        spectrum = torch.fft.rfft(fields, dim=axis, norm="forward").narrow(axis, 0, kept)
+        fields = torch.fft.irfft(spectrum, size, dim=axis, norm="forward")
+    return fields
+
+
+def counted(steps: int) -> str:
+    return "one step" if steps == 1 else f"{steps} steps"
 
 
 class SpectralSolver(nn.Module):
@@ -57,8 +87,7 @@ class SpectralSolver(nn.Module):
         super().__init__()
         self.equation = equation
         self.steps = steps
-        count = "one step" if steps == 1 else f"{steps} steps"
-        self.table_notes = [f"Dealiased ETDRK4 with {count}, on the run's own grid."]
+        self.table_notes = [f"Dealiased ETDRK4 with {counted(steps)}, on the run's own grid."]
         if equation in CAVEATS:
             self.table_notes.append(CAVEATS[equation])
 
@@ -75,6 +104,40 @@ class SpectralSolver(nn.Module):
         for _ in range(self.steps):
             spectrum = etdrk4_step(spectrum, factors, square)
         return torch.fft.irfft(spectrum, points)
+
+
+class FlowSolver(nn.Module):
+    """Dealiased ETDRK4 for the vorticity. Modes above the two-thirds cut are dropped."""
+
+    def __init__(self, equation: NavierStokes, steps: int | None) -> None:
+        super().__init__()
+        self.equation = equation
+        self.steps = steps
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        points = inputs.shape[-1]
+        steps = self.steps or stable_steps(self.equation, points, self.equation.top_speed)
+        flow = Flow(constant(factors_of_flow, self.equation, points, steps, like=inputs), torch.fft)
+        return flow.field(flow.advance(flow.mask * flow.spectrum(inputs), steps))
+
+
+class FrameStepper(nn.Module):
+    """The next frame from the newest alone, solved on a multiple of the grid that it is given."""
+
+    def __init__(self, solver: nn.Module, refinement: float, steps: str, targets: str) -> None:
+        super().__init__()
+        self.solver = solver
+        self.refinement = refinement
+        grid = "the run's own grid" if refinement == 1 else f"{refinement:g} times the run's grid"
+        self.table_notes = [
+            f"Dealiased ETDRK4 from the newest frame alone, with {steps} a frame, on {grid}.",
+            f"The targets were made by the solver's own scheme, {targets}.",
+        ]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        points = inputs.shape[-1]
+        size = max(round(self.refinement * points), min(points, FEWEST_POINTS))
+        return resampled(self.solver(resampled(inputs[:, -1:], size)), points)
 
 
 class FiniteDifferenceSolver(nn.Module):
@@ -98,21 +161,50 @@ class FiniteDifferenceSolver(nn.Module):
         return torch.from_numpy(np.stack(solutions)[:, None]).to(inputs)
 
 
+def variants_for(task: Task) -> dict[str, Any]:
+    if isinstance(task.equation, NavierStokes):
+        return FLOW_VARIANTS
+    return CHAOTIC_VARIANTS if isinstance(task.equation, KuramotoSivashinsky) else STEP_VARIANTS
+
+
 @declare(
     label="Solver",
     citation=CITATION,
     normalise=False,
-    defaults_for={"kdv": {"steps": 1}, "kdv-nonlinear": {"steps": 256}},
-    variants={"steps": (4, 8, 16, 32, 64, 256)},
+    defaults_for={
+        "kdv": {"steps": 1},
+        "kdv-nonlinear": {"steps": 256},
+        "navier-stokes": {"steps": None},
+    },
+    variants=variants_for,
 )
-def build(task: Task, *, steps: PositiveInt = 16) -> nn.Module:
-    """A classical method: ETDRK4 in 1-D, finite differences for Darcy (which ignores `steps`)."""
-    if task.equation is None:
+def build(
+    task: Task,
+    *,
+    steps: PositiveInt | None = DEFAULT_STEPS,
+    refinement: Annotated[float, Field(gt=0, le=8)] = 1.0,
+) -> nn.Module:
+    """A classical method: ETDRK4 on periodic grids, and finite differences for Darcy.
+
+    In a rollout `steps` are those of one frame, and `refinement` multiplies the solver's grid.
+    """
+    equation = task.equation
+    if equation is None:
         raise Unsupported("needs a suite's equation")
-    scalar = task.in_channels == task.out_channels == 1
-    layout = (len(task.grid), task.periodic)
-    if isinstance(task.equation, ConvectionEquation) and scalar and layout == (1, True):
-        return SpectralSolver(task.equation, steps)
-    if isinstance(task.equation, Darcy) and scalar and layout == (2, False):
-        return FiniteDifferenceSolver(task.equation)
+    if refinement != 1 and not task.history:
+        raise Unsupported("has the option refinement only in a rollout")
+    scalar = task.in_channels == (task.history or 1) and task.out_channels == 1
+    layout = (len(task.grid), task.periodic) if scalar else None
+    if isinstance(equation, ConvectionEquation) and layout == (1, True):
+        solver = SpectralSolver(equation, steps or DEFAULT_STEPS)
+        if not task.history:
+            return solver
+        targets = "on the data's finest grid, with short steps and in double precision"
+        return FrameStepper(solver, refinement, counted(solver.steps), targets)
+    if isinstance(equation, NavierStokes) and layout == (2, True) and task.history:
+        count = counted(steps) if steps else "as many steps as stability needs"
+        targets = "on a grid that is finer wherever the viscosity needs one"
+        return FrameStepper(FlowSolver(equation, steps), refinement, count, targets)
+    if isinstance(equation, Darcy) and layout == (2, False):
+        return FiniteDifferenceSolver(equation)
     raise Unsupported("has no method for this equation on this grid")

@@ -37,6 +37,7 @@ from .errors import InputError, Unsupported
 from .training.recipe import declared_recipe
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
+Variants = Mapping[str, Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ class Declaration:
     search: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     size_option: str | None = None
     # For an operator that is not trained: values of an option that trade accuracy for time.
-    variants: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    # Or a function from the task to those.
+    variants: Variants | Callable[[Task], Variants] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         short = {"learning_rate": self.learning_rate, "normalise": self.normalise}

@@ -15,8 +15,10 @@ def outcomes(model, **options):
 @pytest.mark.parametrize("name", registered())
 def test_every_registered_operator_keeps_the_contract(name):
     found = outcomes(name)
+    if name == "persistence":  # It is local on purpose.
+        assert found.pop("distant input").outcome == "FAIL"
     assert [str(each) for each in found.values() if each.outcome == "FAIL"] == []
-    untrained = name in ("linear", "solver")
+    untrained = name in ("linear", "persistence", "solver")
     assert found["learning"].outcome == ("skip" if untrained else "pass")
     assert untrained or found["host reads"].detail == "none found in its step"
 

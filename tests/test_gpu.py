@@ -23,7 +23,7 @@ from studies import TINY, built_in, only_record, records, waves
 
 pytestmark = pytest.mark.gpu
 DEVICE = torch.device("cuda:0")
-TRAINED = [name for name in registered() if name not in ("linear", "solver")]
+TRAINED = [name for name in registered() if name not in ("linear", "persistence", "solver")]
 PLANAR = ["mcno", "mcno-plus", "fno", "fno-modern", "linear", "deeponet", "unet", "galerkin"]
 
 

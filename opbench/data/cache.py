@@ -3,30 +3,26 @@
 import dataclasses
 import hashlib
 import json
-import math
-import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
+from ..domain import Grid
 from ..errors import InputError
-from ..store.locks import locked
 from ..store.protocol import DataInfo
 from ..store.storage import digest, write_file
+from .chunks import Chunk, writing
 from .dataset import PARTS, Block, Dataset, OnProgress, Pairs, Part
+from .filling import fill
 from .holding import cache_folder
 
 # NumPy promises that this class's streams never change, which it does not for `default_rng`.
 Stream = np.random.RandomState
-
-STORED = np.dtype("<f4")
-CHECKSUM_BYTES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +49,22 @@ class Generator(ABC):
 
     @property
     def channels(self) -> tuple[int, int]:
+        """Of the inputs and the targets. Of trajectories, the static fields and one frame."""
         return 1, 1
+
+    @property
+    def frame_count(self) -> int:
+        """Zero for pairs."""
+        return 0
+
+    @property
+    def time_step(self) -> float | None:
+        return None
+
+    @property
+    def stays_in_process(self) -> bool:
+        """Whether it must not be handed to workers."""
+        return False
 
     @property
     def is_periodic(self) -> bool:
@@ -69,6 +80,29 @@ class Generator(ABC):
     def measure(self, streams: Sequence[Stream]) -> dict[str, float]:
         """Checks of the solution's accuracy on these rows, to be stored with the recipe."""
         return {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrajectoryGenerator(Generator):
+    """Makes the frames of one field, with nothing static beside them."""
+
+    frames: int
+
+    @property
+    def channels(self) -> tuple[int, int]:
+        return 0, 1
+
+    @property
+    def frame_count(self) -> int:
+        return self.frames
+
+    @abstractmethod
+    def trajectories(self, streams: Sequence[Stream]) -> np.ndarray:
+        """(rows, frames, *grid)."""
+
+    def generate(self, streams: Sequence[Stream]) -> tuple[np.ndarray, np.ndarray]:
+        frames = self.trajectories(streams)
+        return frames[:, :0], frames
 
 
 def row_streams(suite: str, part: Part, rows: range) -> list[Stream]:
@@ -114,6 +148,8 @@ class GeneratedDataset(Dataset):
             in_channels=self.generator.channels[0],
             out_channels=self.generator.channels[1],
             periodic=self.generator.is_periodic,
+            frames=self.generator.frame_count,
+            time_step=self.generator.time_step,
             target_scales=self._target_scales,
             recipe=self._stored_recipe() or self.recipe,
             notes=self.notes,
@@ -125,35 +161,44 @@ class GeneratedDataset(Dataset):
         """Over the first chunk's training rows, so that a plan need not wait for the rest."""
         if not self.generator.has_own_units:
             return ()
-        targets = self._chunk("train", 0)[: self.train_size, self.generator.channels[0] :]
-        squares = np.square(targets, dtype=float).swapaxes(0, 1).reshape(targets.shape[1], -1)
-        return tuple(float(f"{each:.5g}") for each in np.sqrt(squares.mean(1)))
+        rows, channels = min(self.train_size, self.generator.chunk_rows), self.generator.channels[1]
+        squares = [
+            np.square(pairs.targets, dtype=float).reshape(-1, channels, pairs.targets[0, 0].size)
+            for _, pairs in self.blocks("train", self._needed("train")[0], rows)
+        ]
+        means = np.concatenate([each.mean(2) for each in squares]).mean(0)
+        return tuple(float(f"{each:.5g}") for each in np.sqrt(means))
 
     def bytes_to_generate(self) -> int:
-        chunks = {self._path(*each) for part in PARTS for each in self._chunks(part)}
-        values = (
-            sum(self.generator.channels)
-            * self.generator.chunk_rows
-            * math.prod(self.generator.grid)
-        )
-        return STORED.itemsize * values * sum(not path.exists() for path in chunks)
+        sizes = {
+            chunk.path: self._chunk_bytes(resolution)
+            for part in PARTS
+            for resolution in self._needed(part)
+            for chunk, _ in self._chunks(part, resolution)
+        }
+        return sum(size for path, size in sizes.items() if not path.exists())
 
     def prepare(self, parts: tuple[Part, ...], on_progress: OnProgress) -> None:
-        done, total = 0, sum(len(self._rows(part)) for part in parts)
-        on_progress(done, total)
+        needed = [(part, resolution) for part in parts for resolution in self._needed(part)]
+        chunks = [(chunk, len(rows)) for each in needed for chunk, rows in self._chunks(*each)]
+        largest = max(self._chunk_bytes(resolution) for _, resolution in needed)
         self._store_recipe()
-        for part in parts:
-            for block in self.blocks(part, self.generator.points):
-                on_progress(done := done + len(block.places), total)
+        fill(chunks, largest, on_progress, alone=self.generator.stays_in_process)
 
     def blocks(self, part: Part, resolution: int, count: int | None = None) -> Iterator[Block]:
-        rows, stride = self._rows(part)[:count], self.info.domain.stride_for(resolution)
-        for stored, start in self._chunks(part, count):
-            chunk = self._chunk(stored, start)[max(rows.start - start, 0) : rows.stop - start]
-            places = max(start - rows.start, 0) + np.arange(len(chunk))
-            yield Block(
-                places, Pairs(*np.split(chunk, self.generator.channels[:1], axis=1)).strided(stride)
-            )
+        first, size = self._rows(part).start, self.generator.chunk_rows
+        for chunk, rows in self._chunks(part, resolution, count):
+            if not chunk.path.exists():
+                self._store_recipe()
+            place, within = rows.start - first, slice(rows[0] % size, rows[-1] % size + 1)
+            for values in self._unpacked(chunk, resolution, within):
+                pairs = Pairs(*np.split(values, self.generator.channels[:1], axis=1))
+                yield Block(place + np.arange(len(values)), pairs)
+                place += len(values)
+
+    def _needed(self, part: Part) -> tuple[int, ...]:
+        """The resolutions to store it at."""
+        return (self.generator.points,)
 
     def _rows(self, part: Part) -> range:
         if part == "train":
@@ -161,14 +206,44 @@ class GeneratedDataset(Dataset):
         first = self.train_size if self.held_out else 0
         return range(first, first + self.test_size)
 
-    def _chunks(self, part: Part, count: int | None = None) -> list[tuple[Part, int]]:
-        """Those that hold a part's rows: each one's own part, and its first row."""
+    def _chunks(
+        self, part: Part, resolution: int, count: int | None = None
+    ) -> Iterator[tuple[Chunk, range]]:
+        """Those that hold a part's rows, each with the rows that it gives."""
         rows, size = self._rows(part)[:count], self.generator.chunk_rows
-        starts = range(rows.start - rows.start % size, rows.stop, size)
-        return [("train" if self.held_out else part, start) for start in starts]
+        stored, folder = "train" if self.held_out else part, self.folder
+        for start in range(rows.start - rows.start % size, rows.stop, size):
+            name, make = self._source(stored, range(start, start + size), resolution)
+            path = folder / f"{name}-{start:06}-{start + size - 1:06}.chunk"
+            if given := range(max(start, rows.start), min(start + size, rows.stop)):
+                yield Chunk(path, make), given
 
-    def _path(self, part: Part, start: int) -> Path:
-        return self.folder / f"{part}-{start:06}-{start + self.generator.chunk_rows - 1:06}.chunk"
+    def _source(
+        self, part: Part, rows: range, resolution: int
+    ) -> tuple[str, Callable[[], np.ndarray]]:
+        """How a chunk's name begins, and what makes its values."""
+        return part, partial(self._generate, part, rows)
+
+    def _chunk_bytes(self, resolution: int) -> int:
+        return self.generator.chunk_rows * self.row_bytes(resolution)
+
+    def _generate(self, part: Part, rows: range) -> np.ndarray:
+        """(rows, channels, *grid): inputs, then targets."""
+        fields = self.generator.generate(row_streams(self.suite, part, rows))
+        values = np.concatenate([each.reshape(len(rows), each[0].size) for each in fields], axis=1)
+        return self._finite(values, part, rows)
+
+    def _finite(self, values: np.ndarray, part: Part, rows: range) -> np.ndarray:
+        if not np.isfinite(values).all():
+            raise FloatingPointError(f"{self.suite} diverged in {part} rows {rows[0]}-{rows[-1]}")
+        return values
+
+    def _unpacked(self, chunk: Chunk, resolution: int, rows: slice) -> Iterator[np.ndarray]:
+        """Blocks of (rows, channels, *grid)."""
+        grid = self.generator.grid
+        stride = Grid(grid, self.generator.is_periodic).stride_for(resolution)
+        values = chunk.values().reshape(self.generator.chunk_rows, -1, *grid)
+        yield values[rows, :, *[slice(None, None, stride)] * len(grid)]
 
     def _stored_recipe(self) -> dict[str, Any] | None:
         """The recipe with its measured checks, or None if it is absent or damaged."""
@@ -181,7 +256,7 @@ class GeneratedDataset(Dataset):
     def _store_recipe(self) -> None:
         if self._stored_recipe():
             return
-        with self._writing():
+        with writing(self.folder / "recipe.json"):
             if self._stored_recipe():
                 return
             recipe = self.recipe
@@ -190,58 +265,3 @@ class GeneratedDataset(Dataset):
                 recipe["checks"] = {"training_rows": rows, **checks}
             stored = {"recipe": recipe, "digest": digest(recipe)}
             write_file(self.folder / "recipe.json", json.dumps(stored, indent=2) + "\n")
-
-    def _chunk(self, part: Part, start: int) -> np.ndarray:
-        """(chunk rows, channels, *grid): inputs, then targets. Made unless the cache has them."""
-        rows = range(start, start + self.generator.chunk_rows)
-        path = self._path(part, start)
-        values = _load(path)
-        if values is None:
-            self._store_recipe()
-            with self._writing():
-                # Another process may have made it while this one waited.
-                values = _load(path)
-                if values is None:
-                    values = self._generate(part, rows)
-                    write_file(path, _checksum(path, values) + values)
-        return np.frombuffer(values, STORED).reshape(len(rows), -1, *self.generator.grid)
-
-    def _generate(self, part: Part, rows: range) -> memoryview:
-        fields = self.generator.generate(row_streams(self.suite, part, rows))
-        pairs = np.concatenate(
-            [each.reshape(len(rows), -1, *self.generator.grid) for each in fields], axis=1
-        )
-        if not np.isfinite(pairs).all():
-            raise FloatingPointError(f"{self.suite} diverged in {part} rows {rows[0]}-{rows[-1]}")
-        return memoryview(pairs.astype(STORED).tobytes())
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with locked(self.folder / ".lock"):
-                # Only the lock's holder writes, so these were left by a process that was killed.
-                for leftover in self.folder.glob(".*.partial"):
-                    leftover.unlink(missing_ok=True)
-                yield
-        except OSError as error:
-            raise InputError(
-                f"cannot write the data cache {self.folder} ({error.strerror or error}); "
-                "set OPBENCH_CACHE to another folder"
-            ) from error
-
-
-def _checksum(path: Path, values: memoryview) -> bytes:
-    """Covers the name too, so that a chunk cannot pass for other rows or another recipe."""
-    name = f"{path.parent.name}/{path.name}".encode()
-    return zlib.crc32(values, zlib.crc32(name)).to_bytes(CHECKSUM_BYTES, "little")
-
-
-def _load(path: Path) -> memoryview | None:
-    """A chunk's values, or None if it is absent or damaged."""
-    try:
-        content = memoryview(path.read_bytes())
-    except OSError:
-        return None
-    values = content[CHECKSUM_BYTES:]
-    return values if content[:CHECKSUM_BYTES] == _checksum(path, values) else None

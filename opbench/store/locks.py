@@ -13,24 +13,29 @@ _NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """By flock or, on the network file systems that lack it, by a lease."""
+def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """By flock or, on the network file systems that lack it, by a lease.
+
+    Without `wait`, a lock that another holds raises `Timeout`.
+    """
     try:
-        lock = _acquired(FileLock(path, fallback_to_soft=False))
+        lock = _acquired(FileLock(path, fallback_to_soft=False), wait)
     except OSError as error:
         if error.errno not in _NO_FLOCK:
             raise
-        lock = _acquired(SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS))
+        lock = _acquired(SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS), wait)
     try:
         yield
     finally:
         lock.release()
 
 
-def _acquired(lock: BaseFileLock) -> BaseFileLock:
+def _acquired(lock: BaseFileLock, wait: bool) -> BaseFileLock:
     try:
-        lock.acquire(timeout=1)
+        lock.acquire(timeout=1 if wait else 0)
     except Timeout:
+        if not wait:
+            raise
         print(f"Waiting for another opbench process, which holds {lock.lock_file} ...", flush=True)
         lock.acquire()
     return lock

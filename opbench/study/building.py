@@ -92,6 +92,7 @@ class Builder:
     def variants(self, model: Model, rows: Rows) -> dict[str, Model]:
         """An untrained operator, fitted, at each declared setting, under names like "steps=10"."""
         declared = {} if model.trainable else declaration_of(self.code.build).variants
+        declared = declared(self.spec.task) if callable(declared) else declared
         variants = {
             f"{option}={value}": self.model(**{option: value})
             for option, values in declared.items()

@@ -14,3 +14,10 @@ GUPTA_2021 = """@inproceedings{gupta2021multiwavelet,
   booktitle = {Advances in Neural Information Processing Systems},
   year = {2021}
 }"""
+
+BRANDSTETTER_2022 = """@inproceedings{brandstetter2022lie,
+  title = {{L}ie Point Symmetry Data Augmentation for Neural {PDE} Solvers},
+  author = {Brandstetter, Johannes and Welling, Max and Worrall, Daniel E.},
+  booktitle = {International Conference on Machine Learning},
+  year = {2022}
+}"""

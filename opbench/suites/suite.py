@@ -70,7 +70,15 @@ class Suite:
             return replace(data, generator=generator, notes=(*data.notes, note))
 
         quick_data = self.quick_data and changed(self.quick_data)
-        return replace(self, data=changed(self.data), quick_data=quick_data, changes=changes)
+        data, rollout = changed(self.data), self.rollout
+        if rollout:
+            # A horizon that ran to the last frame still does, and any other keeps within them.
+            before, after = (
+                each.generator.frame_count - rollout.history for each in (self.data, data)
+            )
+            horizon = after if rollout.horizon == before else min(rollout.horizon, after)
+            rollout = RolloutProtocol(history=rollout.history, horizon=horizon)
+        return replace(self, data=data, quick_data=quick_data, rollout=rollout, changes=changes)
 
     def dataset(
         self, *, train_size: int, test_size: int, quick: bool = False, validation: bool = False

@@ -1,11 +1,12 @@
-"""This machine and this process: the processor's name, and the memory that a run may take."""
+"""This machine and this process: the processor's name, and the memory and cores to be had."""
 
 import ctypes
+import math
 import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
@@ -46,15 +47,42 @@ def free_memory() -> int:
     return max(min(free), 0)
 
 
-def _allotted_room() -> Iterator[int]:
+def usable_cores() -> int:
+    """Within the affinity, a container's quota and OMP_NUM_THREADS."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    counts = [len(allowed) or os.cpu_count() or 1]
+    with suppress(ValueError):
+        counts.append(int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0]))
+    for group in _control_groups("cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):
+                quota, period = " ".join((group / name).read_text() for name in names).split()
+                counts.append(math.ceil(int(quota) / int(period)))
+    return min(count for count in counts if count > 0)
+
+
+def one_thread() -> AbstractContextManager[object]:
+    """For NumPy's and SciPy's linear algebra."""
+    if os.environ.get("OMP_NUM_THREADS") == "1":
+        return nullcontext()
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """This process's, and those above it."""
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)
-            if controllers in ("", "memory"):
+            if not controllers or controller in controllers.split(","):
                 top = Path("/sys/fs/cgroup", controllers)
                 parts = Path(group).parts[1:]
-                folders = (top.joinpath(*parts[:depth]) for depth in range(len(parts) + 1))
-                yield from (room for folder in folders if (room := _room_in(folder)) is not None)
+                yield from (top.joinpath(*parts[:depth]) for depth in range(len(parts) + 1))
+
+
+def _allotted_room() -> Iterator[int]:
+    yield from (room for each in _control_groups("memory") if (room := _room_in(each)) is not None)
     # Where SLURM has no control groups, it watches a job's memory and kills it.
     node, core, cores = (
         int(os.environ.get(f"SLURM_{name}") or 0)

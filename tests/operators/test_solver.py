@@ -9,23 +9,27 @@ from opbench.contract import declaration_of
 from opbench.data.cache import row_streams
 from opbench.suites import SUITES, burgers, kdv
 from opbench.suites.numerics.integrators import integrate
-from opbench_baselines.solver import build
+from opbench_baselines.solver import build, resampled
 
 
 @cache
-def rows(name):
-    fields = SUITES[name].data.generator.generate(row_streams(name, "train", range(1)))
+def rows(name, quick=False):
+    data = SUITES[name].quick_data if quick else SUITES[name].data
+    fields = data.generator.generate(row_streams(name, "train", range(1)))
     return [torch.from_numpy(field[:, None]).float() for field in fields]
 
 
-def solver(name, resolution):
+def solver(name, resolution, **options):
     suite = SUITES[name]
+    history = suite.rollout.history if suite.rollout else 0
     task = Task(
         (resolution,) * suite.data.generator.dimensions,
         periodic=suite.periodic,
         equation=suite.equation,
+        in_channels=history or 1,
+        history=history,
     )
-    return build(task, **declaration_of(build).defaults_for.get(name, {}))
+    return build(task, **declaration_of(build).defaults_for.get(name, {}) | options)
 
 
 @pytest.mark.parametrize(
@@ -41,6 +45,44 @@ def test_the_default_solves_each_suite_at_every_resolution(name, bound):
         outputs = solver(name, resolution)(inputs)
         assert (outputs.dtype, outputs.shape) == (torch.float32, targets.shape)
         assert (outputs - targets).norm() / targets.norm() < bound
+
+
+def rollout_error(name, resolution, **options):
+    history, horizon = SUITES[name].rollout.history, SUITES[name].rollout.horizon
+    frames = rows(name, quick=name == "navier-stokes")[1][:, 0]
+    strided = [slice(None, None, frames.shape[-1] // resolution)] * (frames.ndim - 2)
+    frames = frames[:, : history + horizon, *strided]
+    model, made = solver(name, resolution, **options), frames[:, :history]
+    for _ in range(horizon):
+        made = torch.cat([made, model(made[:, -history:])], 1)
+    return ((made - frames).norm() / frames[:, history:].norm()).item()
+
+
+@pytest.mark.parametrize(
+    ("name", "resolution", "bound"),
+    [
+        ("kuramoto", 128, 0.02),
+        ("kuramoto", 256, 0.02),
+        ("navier-stokes", 32, 0.25),
+        ("navier-stokes", 64, 0.12),
+    ],
+)
+def test_the_default_rolls_out_at_every_resolution(name, resolution, bound):
+    assert rollout_error(name, resolution) < bound
+
+
+def test_a_finer_grid_buys_accuracy():
+    errors = [rollout_error("navier-stokes", 32, refinement=each) for each in (0.25, 0.5, 1, 1.5)]
+    assert errors == sorted(set(errors), reverse=True)
+
+
+@pytest.mark.parametrize("size", [7, 12, 27])
+def test_resampling_keeps_the_waves_that_both_grids_hold(size):
+    def waves(points):
+        x = 2 * torch.pi * torch.arange(points, dtype=torch.float64) / points
+        return (1 + torch.sin(3 * x[:, None] - 2 * x) + torch.cos(x))[None, None]
+
+    torch.testing.assert_close(resampled(waves(16), size), waves(size))
 
 
 @pytest.mark.parametrize("points", [45, 48])
@@ -75,7 +117,7 @@ def test_it_says_when_the_targets_favour_it(name, phrase):
     assert phrase in " ".join(solver(name, 16).table_notes)
 
 
-@pytest.mark.parametrize("name", SUITES)
+@pytest.mark.parametrize("name", ["burgers", "kdv", "darcy", "kuramoto", "navier-stokes"])
 def test_it_has_no_weights_and_only_darcy_needs_the_cpu(name):
     model = solver(name, 16)
     assert not model.state_dict()

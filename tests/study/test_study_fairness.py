@@ -135,7 +135,7 @@ def test_trials_are_sized_too():
     assert "width" not in only_record().operator.tuning.choices
 
 
-@pytest.mark.parametrize("name", sorted(set(registered()) - {"linear", "solver"}))
+@pytest.mark.parametrize("name", sorted(set(registered()) - {"linear", "persistence", "solver"}))
 def test_every_built_in_declares_a_space_that_builds_and_a_size_that_turns(name):
     build, task = built_in(name), opbench.Task((256,))
     declared = declaration_of(build)

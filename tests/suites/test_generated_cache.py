@@ -1,12 +1,19 @@
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import wraps
+from time import sleep
 
 import numpy as np
+import psutil
 import pytest
 
 from opbench import InputError
+from opbench.data import filling
 from opbench.data.cache import GeneratedDataset, Generator, row_streams
+from opbench.data.chunks import writing
+from opbench.training import host
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +46,7 @@ def generated(monkeypatch):
     calls = []
     original = GeneratedDataset._generate
 
+    @wraps(original)
     def recording(self, part, rows):
         calls.append((part, rows[0]))
         return original(self, part, rows)
@@ -165,3 +173,89 @@ def test_an_unusable_cache_folder_is_explained(dataset, tmp_path, monkeypatch):
 def test_too_many_rows_are_refused(dataset, size):
     with pytest.raises(InputError, match="limit is 100000"):
         replace(dataset, **{size: 10**9})
+
+
+@pytest.fixture
+def spread(monkeypatch):
+    """Workers from the first chunk on."""
+    monkeypatch.setattr(filling, "ALONE_SECONDS", 0)
+    monkeypatch.setattr(filling, "usable_cores", lambda: 3)
+
+
+def chunks_of(dataset):
+    return {path.name: path.read_bytes() for path in dataset.folder.glob("*.chunk")}
+
+
+def test_workers_write_the_bytes_of_one_process(dataset, generated, spread):
+    progress = []
+    dataset.prepare(("train", "test"), lambda done, total: progress.append(done))
+    assert (generated, progress[-1], progress) == ([], 13, sorted(progress))
+    together = chunks_of(dataset)
+    shutil.rmtree(dataset.folder)
+    for part in ("train", "test"):
+        dataset.read(part, 16)
+    assert (chunks_of(dataset), len(generated)) == (together, 4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Troubled(Noise):
+    """In workers it dies, or says who it is and hangs."""
+
+    command: int
+    folder: str | None = None
+
+    def generate(self, streams):
+        if os.getpid() != self.command:
+            if self.folder:
+                os.mkdir(f"{self.folder}/worker-{os.getpid()}")  # noqa: PTH102
+                sleep(100)
+            os._exit(1)
+        return super().generate(streams)
+
+
+def test_the_command_makes_what_its_workers_could_not(dataset, generated, spread, capsys):
+    dataset = replace(dataset, generator=Troubled(version=1, points=16, command=os.getpid()))
+    dataset.prepare(("train",), ignore)
+    assert len(generated) == len(chunks_of(dataset)) == 3
+    assert capsys.readouterr().out.count("ended with status 1") == 1
+
+
+def test_an_interruption_ends_the_workers_and_frees_their_chunks(dataset, spread, tmp_path):
+    generator = Troubled(version=1, points=16, command=os.getpid(), folder=str(tmp_path))
+    dataset = replace(dataset, generator=generator)
+
+    def interrupt(done, total):
+        if len(list(tmp_path.glob("worker-*"))) == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        dataset.prepare(("train",), interrupt)
+    numbers = [int(path.name.removeprefix("worker-")) for path in tmp_path.glob("worker-*")]
+    assert not any(map(psutil.pid_exists, numbers))
+    assert len(dataset.read("train", 16).inputs) == 10
+
+
+def test_a_chunk_that_another_command_is_making_is_left_to_it(dataset, generated):
+    chunks = [chunk for chunk, _ in dataset._chunks("train", 16)]
+    with writing(chunks[1].path):
+        filling.claim_all(chunks)
+    assert generated == [("train", 0), ("train", 8)]
+
+
+@pytest.mark.parametrize(
+    ("threads", "files", "cores"),
+    [
+        ("", {"cpu.max": "max 100000"}, 8),
+        ("2,1", {}, 2),
+        ("64", {"cpu.max": "250000 100000"}, 3),
+        ("", {"cpu.cfs_quota_us": "-1", "cpu.cfs_period_us": "100000"}, 8),
+        ("", {"cpu.cfs_quota_us": "400000", "cpu.cfs_period_us": "100000"}, 4),
+    ],
+)
+def test_the_cores_are_those_that_every_limit_allows(tmp_path, monkeypatch, threads, files, cores):
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(host, "_control_groups", lambda _: [tmp_path])
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    assert host.usable_cores() == cores

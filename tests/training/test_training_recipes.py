@@ -202,7 +202,7 @@ def test_stopping_after_every_step_changes_no_bit(tmp_path, fields, make):
     assert torch.equal(flat(step.model), flat(straight.model))
 
 
-@pytest.mark.parametrize("name", sorted(set(registered()) - {"linear", "solver"}))
+@pytest.mark.parametrize("name", sorted(set(registered()) - {"linear", "persistence", "solver"}))
 def test_every_operator_takes_bfloat16_and_keeps_its_gradients(name):
     found = []
     for precision in ("float32", "bfloat16"):

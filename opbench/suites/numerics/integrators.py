@@ -47,6 +47,17 @@ def dealiasing_mask(points: int) -> np.ndarray:
     return 3 * np.arange(points // 2 + 1) < points
 
 
+def etdrk4_weights(z: np.ndarray) -> list[np.ndarray]:
+    """Of the nonlinear term, per unit of the step: in a stage, and at the start, middle and end."""
+    first, second, third = (phi(order, z) for order in (1, 2, 3))
+    return [
+        phi(1, z / 2) / 2,
+        first - 3 * second + 4 * third,
+        2 * second - 4 * third,
+        4 * third - second,
+    ]
+
+
 def etdrk4_factors(
     equation: ConvectionEquation, points: int, steps: int, dealias: bool
 ) -> np.ndarray:
@@ -56,25 +67,19 @@ def etdrk4_factors(
     convection = -step / 2 * equation.derivative(points)
     if dealias:
         convection *= dealiasing_mask(points)
-    first, second, third = (phi(order, z) for order in (1, 2, 3))
-    weights = [
-        phi(1, z / 2) / 2,
-        first - 3 * second + 4 * third,
-        2 * second - 4 * third,
-        4 * third - second,
-    ]
-    return np.stack([np.exp(z), np.exp(z / 2), *(weight * convection for weight in weights)])
+    weights = (weight * convection for weight in etdrk4_weights(z))
+    return np.stack([np.exp(z), np.exp(z / 2), *weights])
 
 
-def etdrk4_step(spectrum: Any, factors: Any, square: Callable[[Any], Any]) -> Any:
-    """Advance (..., bins) by a step, in NumPy or torch. `square` maps u's spectrum to u²'s."""
+def etdrk4_step(spectrum: Any, factors: Any, term: Callable[[Any], Any]) -> Any:
+    """Advance a spectrum by a step, in NumPy or torch. `term` gives what the weights act on."""
     whole, half, stage, start_weight, middle_weight, end_weight = factors
     drifted = half * spectrum
-    start = square(spectrum)
+    start = term(spectrum)
     midpoint = drifted + stage * start
-    middle = square(midpoint)
-    corrected = square(drifted + stage * middle)
-    end = square(half * midpoint + stage * (2 * corrected - start))
+    middle = term(midpoint)
+    corrected = term(drifted + stage * middle)
+    end = term(half * midpoint + stage * (2 * corrected - start))
     return (
         whole * spectrum
         + start_weight * start

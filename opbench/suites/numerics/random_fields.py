@@ -56,3 +56,29 @@ class CosineSeries:
         cosines[:, 1:] *= np.sqrt(2)
         normals = (stream.standard_normal(amplitudes.shape) for stream in streams)
         return np.stack([cosines @ (amplitudes * normal) @ cosines.T for normal in normals])
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlaneWaves:
+    """Re Σ √2 σ (4π²|k|² + τ²)^(−γ/2) (pₖ + i qₖ) exp(2πi k·x) on the periodic unit square.
+
+    p and q are each standard normal, and k ≠ 0 are the waves of a grid of `modes` points a side.
+    """
+
+    sigma: float
+    tau: float
+    gamma: float
+    modes: int
+
+    def draw(self, streams: Sequence[Stream], points: int) -> np.ndarray:
+        """(rows, points, points). A coarser grid has the same field, less its shortest waves."""
+        waves = np.fft.fftfreq(self.modes, 1 / self.modes).round().astype(int)
+        eigenvalues = 4 * np.pi**2 * (waves[:, None] ** 2 + waves**2) + self.tau**2
+        amplitudes = np.sqrt(2) * self.sigma * eigenvalues ** (-self.gamma / 2)
+        amplitudes[0, 0] = 0
+        held = (-points <= 2 * waves) & (2 * waves < points)
+        spectra = np.zeros((len(streams), points, points), complex)
+        for spectrum, stream in zip(spectra, streams, strict=True):
+            real, imaginary = amplitudes * stream.standard_normal((2, *amplitudes.shape))
+            spectrum[np.ix_(waves[held], waves[held])] = (real + 1j * imaginary)[np.ix_(held, held)]
+        return np.fft.ifft2(spectra, norm="forward").real

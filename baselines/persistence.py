@@ -1,0 +1,23 @@
+"""The control that predicts no change. An operator that does not beat it has learnt nothing."""
+
+from torch import Tensor, nn
+
+from opbench import Task, Unsupported, declare
+
+
+class Persistence(nn.Module):
+    def __init__(self, channels: slice) -> None:
+        super().__init__()
+        self.channels = channels
+
+    def forward(self, inputs: Tensor, points: Tensor | None = None) -> Tensor:
+        return inputs[:, self.channels].clone()
+
+
+@declare(label="Persistence", normalise=False, points="off-grid")
+def build(task: Task) -> nn.Module:
+    """Repeats the newest frame of a rollout, or the input of a pair."""
+    if not task.history and task.in_channels != task.out_channels:
+        raise Unsupported("needs a rollout, or as many input channels as output channels")
+    end = (task.history or 1) * task.out_channels
+    return Persistence(slice(end - task.out_channels, end))
