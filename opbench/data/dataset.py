@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -76,6 +76,10 @@ class Dataset(ABC):
 
     def row_bytes(self, resolution: int) -> int:
         return 4 * sum(self.info.stored_channels) * math.prod(self.shape_at(resolution))
+
+    def needed_at(self, trained: Sequence[int], scored: Sequence[int]) -> "Dataset":
+        """The same data, for which `prepare` need make no other resolutions than these."""
+        return self
 
     def bytes_to_generate(self) -> int:
         return 0

@@ -66,6 +66,7 @@ def problem_of(config: Config, held: Protocol | None = None) -> Problem:
     transfer = (*offered, *finer) if config.problem.transfer is None else config.problem.transfer
     for resolution in {*asked, *({*transfer} - {*finer})}:
         dataset.check_resolution(resolution)
+    dataset = dataset.needed_at(asked, transfer)
     rows = dataset.train_size + dataset.test_size
     require_room(protocol.suite, rows, dataset.row_bytes(max(asked)), dataset.bytes_to_generate())
 

@@ -21,3 +21,13 @@ BRANDSTETTER_2022 = """@inproceedings{brandstetter2022lie,
   booktitle = {International Conference on Machine Learning},
   year = {2022}
 }"""
+
+GUSTAFSSON_2020 = """@article{gustafsson2020scikit,
+  title = {scikit-fem: A {P}ython package for finite element assembly},
+  author = {Gustafsson, Tom and McBain, G. D.},
+  journal = {Journal of Open Source Software},
+  volume = {5},
+  number = {52},
+  pages = {2369},
+  year = {2020}
+}"""

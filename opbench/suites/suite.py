@@ -6,6 +6,7 @@ from typing import Any
 
 from ..data.cache import GeneratedDataset, Generator
 from ..data.dataset import Dataset, held_out_of
+from ..data.meshes import MeshDataset, MeshGenerator
 from ..options import arguments_for, defaults_of, parameters_of, parse_options
 from ..store.protocol import RolloutProtocol
 
@@ -85,7 +86,8 @@ class Suite:
     ) -> Dataset:
         held_out = held_out_of(train_size, validation)
         data = self.quick_data if quick and self.quick_data else self.data
-        return GeneratedDataset(
+        kind: Any = MeshDataset if isinstance(data.generator, MeshGenerator) else GeneratedDataset
+        return kind(
             suite=self.name,
             title=self.title,
             generator=data.generator,
