@@ -1,8 +1,8 @@
 """The wavelet neural operator: Kv = inverse transform of R · (wavelet transform of v).
 
-R gives each coefficient of the two coarsest bands its own width × width matrix. The authors'
-version 1 keeps the finer details as they are, and version 2 zeroes them. Unlike theirs, the
-gradient here is exact near the ends of the grid.
+R gives each coefficient of the coarsest bands, two in 1-D and four in 2-D, its own width × width
+matrix. The authors' version 1 keeps the finer details as they are, and version 2 zeroes them.
+Unlike theirs, the gradient here is exact near the ends of the grid.
 """
 
 import math
@@ -12,12 +12,22 @@ import pywt
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
-from torch.nn import functional
 
 import opbench
 
-from .layers.factored import FactoredNetwork, Factors, with_ones
-from .layers.network import Activation, KernelNetwork, Shape, constant, require_one_dimension
+from .layers.factored import FactoredNetwork, Factors, apply_head, apply_layers, with_ones
+from .layers.network import (
+    Activation,
+    KernelNetwork,
+    Shape,
+    constant,
+    require_dimensions,
+    to_fields,
+    to_points,
+    with_coordinates,
+)
+from .layers.separable import along, cropped_to, padded_to
+from .layers.wavelets import analysis_matrix, band_lengths, merge, split, synthesis_matrix
 
 CITATION = """@article{tripura2023wavelet,
   title = {Wavelet Neural Operator for solving parametric partial differential equations in
@@ -33,6 +43,10 @@ CITATION = """@article{tripura2023wavelet,
 @opbench.declare(
     label="WNO",
     citation=CITATION,
+    defaults_for={
+        "2-D": {"wavelet": "db4", "level": 4, "head_width": 192},
+        "quick 2-D": {"width": 32, "head_width": 64},
+    },
     search={"width": (32, 64, 128), "level": (3, 5, 8), "wavelet": ("db4", "db6", "sym8")},
     size_option="width",
 )
@@ -53,9 +67,9 @@ def build(
         raise opbench.InputError(
             f"wavelet must be one of PyWavelets' discrete wavelets, such as db6; got {wavelet!r}"
         )
-    require_one_dimension(task)
+    require_dimensions(task, 2)
     kernels = [
-        WaveletKernel(task.grid[0], width, wavelet, level, keeps_details=fine_details == "keep")
+        WaveletKernel(even(task.grid), width, wavelet, level, keeps_details=fine_details == "keep")
         for _ in range(layers)
     ]
     return (PlainWNO if plain else WNO)(
@@ -68,44 +82,94 @@ def build(
     )
 
 
+def even(grid: Shape) -> Shape:
+    """In 2-D, an odd axis gets one zero at its far end, after the lift."""
+    return grid if len(grid) == 1 else tuple(size + size % 2 for size in grid)
+
+
 class PlainWNO(KernelNetwork):
-    fast_form = None
+    fast_form: str | None = None
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        grid, trained = tuple(inputs.shape[2:]), self.task.grid
+        if grid != trained and (even(grid), even(trained)) != (grid, trained):
+            raise no_match(trained, grid)
+        features = with_coordinates(inputs, self.task).unflatten(1, grid)
+        return to_fields(self.on_features(features, grid), grid)
+
+    def on_features(self, features: Tensor, grid: Shape) -> Tensor:
+        """(batch, *grid, features) to (batch, points, out_channels)."""
+        hidden = padded_to(self.lift(features), even(grid)).flatten(1, -2)
+        hidden = self.through_kernels(hidden, even(grid)).unflatten(1, even(grid))
+        return self.head(cropped_to(hidden, grid).flatten(1, -2))
 
 
-class WNO(FactoredNetwork):
+class WNO(PlainWNO, FactoredNetwork):
+    """Each line of the grid passes through the fast loop as a sample of its own."""
+
     fast_form = "precomputed wavelet matrices"
+
+    def on_features(self, features: Tensor, grid: Shape) -> Tensor:
+        padded, bias = even(grid), self.lift.bias[:, None]
+        lift = [self.lift.weight, bias]
+        if padded != grid:
+            # The lift's bias gets a channel of its own, which is zero in the padding.
+            features = padded_to(with_ones(features), padded)
+            lift.append(torch.zeros_like(bias))
+        layers = self.layers_on(padded, features)
+        hidden = apply_layers(features.flatten(0, -3), torch.cat(lift, dim=1), layers)
+        if len(grid) > 1:
+            hidden = cropped_to(hidden.unflatten(0, (-1, *padded[:-1])), grid).flatten(1, -2)
+        return apply_head(hidden, *self.head)
 
 
 class WaveletKernel(nn.Module):
-    """`weight` is (coefficient, input, output): the approximation band, then the detail band."""
+    """`weight` is (coefficient, input, output). Along each axis the low band comes first."""
 
     def __init__(
-        self, size: int, width: int, wavelet: str, level: int, *, keeps_details: bool
+        self, grid: Shape, width: int, wavelet: str, level: int, *, keeps_details: bool
     ) -> None:
         super().__init__()
-        self.size = size
+        self.grid = grid
         self.wavelet = wavelet
         self.level = level
         self.keeps_details = keeps_details
-        count = 2 * band_lengths(size, wavelet, level)[-1]
+        count = math.prod(self.bands_of(grid, level))
         self.weight = nn.Parameter(torch.rand(count, width, width) / width**2)
 
     def forward(self, hidden: Tensor, grid: Shape) -> Tensor:
         """K level by level, on (batch, points, width)."""
-        (size,) = grid
-        bands = decompose(hidden.mT, self.wavelet, self.level_on(size))
-        coarsest = self.mix(torch.cat(bands[:2], dim=-1).mT).mT.chunk(2, dim=-1)
-        finer = bands[2:] if self.keeps_details else [torch.zeros_like(band) for band in bands[2:]]
-        return reconstruct([*coarsest, *finer], self.wavelet, size).mT
+        return to_points(self.transformed(to_fields(hidden, grid), self.level_on(grid)))
+
+    def transformed(self, fields: Tensor, level: int) -> Tensor:
+        """K with so many levels to go, on (batch, width, *grid)."""
+        bands = split(fields, self.wavelet)
+        if level == 1:
+            result = to_fields(self.mix(to_points(bands)), bands.shape[2:])
+        else:
+            low = [slice(size // 2) for size in bands.shape[2:]]
+            result = bands.clone() if self.keeps_details else torch.zeros_like(bands)
+            result[:, :, *low] = self.transformed(bands[:, :, *low], level - 1)
+        return merge(result, self.wavelet, fields.shape[2:])
 
     def factors(self, grid: Shape, like: Tensor) -> Factors:
-        (size,) = grid
-        transform = (size, self.wavelet, self.level_on(size))
+        """The coarsest bands are the product of each axis's own."""
+        *leading, last = [(size, self.wavelet, self.level_on(grid)) for size in grid]
+
+        def change(bands: Tensor) -> Tensor:
+            # Keeping the details is keeping all of v, less the bands that are replaced.
+            return self.mix(bands) - bands if self.keeps_details else self.mix(bands)
+
+        def change_lines(lines: Tensor) -> Tensor:
+            rows = lines.unflatten(0, (-1, grid[0]))
+            bands = along(constant(analysis_matrix, *leading[0], like=like), rows, 1)
+            bands = change(bands.flatten(1, 2)).view(bands.shape)
+            return along(constant(synthesis_matrix, *leading[0], like=like), bands, 1).flatten(0, 1)
+
         return Factors(
-            analysis=constant(analysis_matrix, *transform, like=like),
-            # Keeping the details is keeping all of v, less the two bands that are replaced.
-            mix=(lambda bands: self.mix(bands) - bands) if self.keeps_details else self.mix,
-            synthesis=constant(synthesis_matrix, *transform, like=like),
+            analysis=constant(analysis_matrix, *last, like=like),
+            mix=change_lines if leading else change,
+            synthesis=constant(_synthesis, *last, like=like),
             passes_through=self.keeps_details,
         )
 
@@ -113,94 +177,29 @@ class WaveletKernel(nn.Module):
         """R, on (batch, coefficient, width)."""
         return torch.bmm(coefficients.transpose(0, 1), self.weight).transpose(0, 1)
 
-    def level_on(self, size: int) -> int:
+    def bands_of(self, grid: Shape, level: int) -> Shape:
+        return tuple(2 * band_lengths(size, self.wavelet, level)[-1] for size in grid)
+
+    def level_on(self, grid: Shape) -> int:
         """The depth at which the coarsest bands cover the same scales as in training."""
-        doublings = math.log2(size / self.size)
+        doublings, *others = {
+            math.log2(new / old) for new, old in zip(grid, self.grid, strict=True)
+        }
         level = self.level + round(doublings)
         if (
-            not doublings.is_integer()
+            others
+            or not doublings.is_integer()
             or level < 1
-            or 2 * band_lengths(size, self.wavelet, level)[-1] != len(self.weight)
+            or self.bands_of(grid, level) != self.bands_of(self.grid, self.level)
         ):
-            raise opbench.Unsupported(
-                f"the wavelet bands learned on {self.size} points have no match on {size}"
-            )
+            raise no_match(self.grid, grid)
         return level
 
 
-def band_lengths(size: int, wavelet: str, level: int) -> list[int]:
-    """The number of coefficients in a band at each level, finest first."""
-    taps = pywt.Wavelet(wavelet).dec_len
-    return [size := (size + taps - 1) // 2 for _ in range(level)]
+def no_match(trained: Shape, grid: Shape) -> opbench.Unsupported:
+    then, now = (" x ".join(map(str, each)) for each in (trained, grid))
+    return opbench.Unsupported(f"the wavelet bands learned on {then} points have no match on {now}")
 
 
-def decompose(signals: Tensor, wavelet: str, level: int) -> list[Tensor]:
-    """PyWavelets' `wavedec` with symmetric extension, on (batch, channels, points).
-
-    Returns the approximation band, then the detail bands from coarse to fine.
-    """
-    channels = signals.shape[1]
-    filters = constant(_analysis_filters, wavelet, channels, like=signals)
-    details = []
-    for _ in range(level):
-        mirror = constant(_mirror, signals.shape[-1], filters.shape[-1], like=signals)
-        extended = signals.gather(-1, mirror.expand(len(signals), channels, -1))
-        both = functional.conv1d(extended, filters, stride=2, groups=channels)
-        signals, detail = both.unflatten(1, (channels, 2)).unbind(2)
-        details.append(detail)
-    return [signals, *reversed(details)]
-
-
-def reconstruct(bands: list[Tensor], wavelet: str, size: int) -> Tensor:
-    """The inverse of `decompose`: (batch, channels, size)."""
-    signals, *details = bands
-    channels = signals.shape[1]
-    filters = constant(_synthesis_filters, wavelet, channels, like=signals)
-    for detail in details:
-        both = torch.stack([signals[..., : detail.shape[-1]], detail], dim=2).flatten(1, 2)
-        signals = functional.conv_transpose1d(
-            both, filters, stride=2, padding=filters.shape[-1] - 2, groups=channels
-        )
-    return signals[..., :size]
-
-
-def analysis_matrix(size: int, wavelet: str, level: int) -> Tensor:
-    """From the points to the two coarsest bands: (coefficients, size)."""
-    count = 2 * band_lengths(size, wavelet, level)[-1]
-    # Each row is a gradient. Transforming the identity instead would take size² numbers.
-    with torch.enable_grad():
-        signals = torch.zeros(count, 1, size, dtype=torch.float64, requires_grad=True)
-        coarsest = torch.cat(decompose(signals, wavelet, level)[:2], dim=-1)
-        (rows,) = torch.autograd.grad(coarsest[:, 0].trace(), signals)
-    return _without_specks(rows[:, 0])
-
-
-def synthesis_matrix(size: int, wavelet: str, level: int) -> Tensor:
-    """From the two coarsest bands to the points, then ones: (size, coefficients + 1)."""
-    *finer, length = band_lengths(size, wavelet, level)
-    units = torch.eye(2 * length, dtype=torch.float64)[:, None]
-    zeros = [units.new_zeros(len(units), 1, count) for count in reversed(finer)]
-    columns = reconstruct([*units.chunk(2, dim=-1), *zeros], wavelet, size)
-    return with_ones(_without_specks(columns[:, 0].T))
-
-
-def _without_specks(matrix: Tensor) -> Tensor:
-    """Zero what is far below rounding: its products are subnormal in float32, and so very slow."""
-    return matrix.where(matrix.abs() > 1e-18, 0.0)
-
-
-def _mirror(size: int, taps: int) -> Tensor:
-    """Indices that extend a signal by reflection, repeating the edge sample."""
-    places = torch.arange(2 - taps, size + taps - 1) % (2 * size)
-    return torch.minimum(places, 2 * size - 1 - places)
-
-
-def _analysis_filters(wavelet: str, channels: int) -> Tensor:
-    filters = torch.tensor(pywt.Wavelet(wavelet).filter_bank[:2], dtype=torch.float64)
-    # Flipped, because conv1d correlates.
-    return filters.flip(-1).repeat(channels, 1)[:, None]
-
-
-def _synthesis_filters(wavelet: str, channels: int) -> Tensor:
-    filters = torch.tensor(pywt.Wavelet(wavelet).filter_bank[2:], dtype=torch.float64)
-    return filters.repeat(channels, 1)[:, None]
+def _synthesis(size: int, wavelet: str, level: int) -> Tensor:
+    return with_ones(synthesis_matrix(size, wavelet, level))

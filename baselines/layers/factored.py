@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .network import KernelNetwork, as_autocast, to_fields, with_coordinates
+from .network import KernelNetwork, Shape, as_autocast, to_fields, with_coordinates
 
 
 class Factors(NamedTuple):
@@ -70,16 +70,20 @@ class FactoredNetwork(KernelNetwork):
 
     def forward(self, inputs: Tensor) -> Tensor:
         grid = tuple(inputs.shape[2:])
+        lift = torch.cat([self.lift.weight, self.lift.bias[:, None]], dim=1)
+        layers = self.layers_on(grid, inputs)
+        hidden = apply_layers(with_coordinates(inputs, self.task), lift, layers)
+        return to_fields(apply_head(hidden, *self.head), grid)
+
+    def layers_on(self, grid: Shape, like: Tensor) -> list[Layer]:
         parts: list[Any] = list(zip(self.kernels, self.pointwise, strict=True))
         layers = [
-            Layer(kernel.factors(grid, inputs), pointwise.weight, pointwise.bias, self.activation)
+            Layer(kernel.factors(grid, like), pointwise.weight, pointwise.bias, self.activation)
             for kernel, pointwise in parts
         ]
         if not self.activate_last:
             layers[-1] = layers[-1]._replace(activation=None)
-        lift = torch.cat([self.lift.weight, self.lift.bias[:, None]], dim=1)
-        hidden = apply_layers(with_coordinates(inputs, self.task), lift, layers)
-        return to_fields(apply_head(hidden, *self.head), grid)
+        return layers
 
 
 def _activate(fresh: Tensor, activation: nn.Module | None) -> Tensor:

@@ -11,7 +11,7 @@ from opbench import Task
 
 from .factored import Factors, with_ones
 from .network import Shape, constant
-from .spectra import inverse_real_fft
+from .spectra import angles, inverse_real_fft, real_analysis, real_synthesis
 
 
 def library_modes(task: Task, modes: int) -> tuple[int, ...]:
@@ -26,23 +26,27 @@ class MendedSpectralConv(SpectralConv):
     imaginary mean, which CUDA does not ignore.
     """
 
-    def forward(self, x: Tensor, output_shape: None = None) -> Tensor:
+    def forward(self, x: Tensor, output_shape: Shape | None = None) -> Tensor:
         grid = tuple(x.shape[2:])
-        weight = self._kept_weight(grid)
+        return inverse_real_fft(self.mixed_spectrum(x, grid), grid) + self.bias
+
+    def mixed_spectrum(self, x: Tensor, target: Shape) -> Tensor:
+        """R · FFT(x), laid out as the spectrum of a `target` grid, but short in its last axis."""
+        grid = tuple(x.shape[2:])
+        weight = self._kept_weight(tuple(map(min, grid, target)))
         spectrum = torch.fft.rfftn(x, dim=tuple(range(2, x.ndim)), norm="forward")
         spectrum = spectrum[..., : weight.shape[-1]]
-        leading = list(enumerate(grid[:-1], start=2))
-        rows = [
-            constant(_signed_frequencies, weight.shape[axis], size, like=x)
-            for axis, size in leading
-        ]
-        for (axis, _), kept in zip(leading, rows, strict=True):
-            spectrum = spectrum.index_select(axis, kept)
+
+        def rows(axis: int, size: int) -> Tensor:
+            return constant(_signed_frequencies, weight.shape[axis], size, like=x)
+
+        for axis, size in enumerate(grid[:-1], start=2):
+            spectrum = spectrum.index_select(axis, rows(axis, size))
         mixed = torch.einsum("bi...,io...->bo...", spectrum, weight)
-        for (axis, size), kept in zip(leading, rows, strict=True):
+        for axis, size in enumerate(target[:-1], start=2):
             shape = (*mixed.shape[:axis], size, *mixed.shape[axis + 1 :])
-            mixed = mixed.new_zeros(shape).index_copy(axis, kept, mixed)
-        return inverse_real_fft(mixed, grid) + self.bias
+            mixed = mixed.new_zeros(shape).index_copy(axis, rows(axis, size), mixed)
+        return mixed
 
     def factors(self, grid: Shape, like: Tensor) -> Factors:
         """The layer without its bias, as truncated DFT matrices along the last axis.
@@ -51,7 +55,7 @@ class MendedSpectralConv(SpectralConv):
         """
         count = min(self.weight.shape[-1], grid[-1] // 2 + 1)
         return Factors(
-            constant(_analysis, count, grid[-1], like=like),
+            constant(real_analysis, count, grid[-1], like=like),
             partial(self._mix, grid),
             constant(_synthesis, count, grid[-1], like=like),
         )
@@ -78,7 +82,7 @@ class MendedSpectralConv(SpectralConv):
 
     def _kept_weight(self, grid: Shape) -> Tensor:
         """The weights (in, out, *frequencies) of the frequencies that this grid can hold."""
-        weight = self.weight.tensor
+        weight = self.weight.to_tensor()
         if weight.shape[-1] > grid[-1] // 2 + 1:
             weight = weight[..., : grid[-1] // 2 + 1]
         for axis, size in enumerate(grid[:-1], start=2):
@@ -99,20 +103,9 @@ def _signed_frequencies(count: int, size: int) -> Tensor:
     return (torch.arange(count) - count // 2) % size
 
 
-def _angles(frequencies: Tensor, size: int) -> Tensor:
-    return torch.outer(frequencies, torch.arange(size)).double() * (2 * math.pi / size)
-
-
 def _row_waves(count: int, size: int) -> Tensor:
-    return torch.exp(-1j * _angles(_signed_frequencies(count, size), size))
-
-
-def _analysis(count: int, size: int) -> Tensor:
-    angles = _angles(torch.arange(count), size)
-    return torch.stack([angles.cos(), -angles.sin()], dim=1).flatten(0, 1) / size
+    return torch.exp(-1j * angles(_signed_frequencies(count, size), size))
 
 
 def _synthesis(count: int, size: int) -> Tensor:
-    # Every frequency but zero and Nyquist stands for its negative too.
-    copies = torch.where(2 * torch.arange(count) % size == 0, 1, 2).repeat_interleave(2)
-    return with_ones(_analysis(count, size).T * copies * size)
+    return with_ones(real_synthesis(count, size))

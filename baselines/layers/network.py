@@ -44,6 +44,11 @@ def require_one_dimension(task: Task) -> None:
         raise Unsupported("1-D only")
 
 
+def require_dimensions(task: Task, most: int) -> None:
+    if len(task.grid) > most:
+        raise Unsupported(f"1-D to {most}-D only")
+
+
 def constant(make: Callable[..., Tensor], *arguments: Hashable, like: Tensor) -> Tensor:
     """`make(*arguments)`, computed once, on the device and in the precision of `like`.
 
@@ -130,8 +135,11 @@ class KernelNetwork(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         grid = tuple(inputs.shape[2:])
         hidden = self.lift(with_coordinates(inputs, self.task))
+        return to_fields(self.head(self.through_kernels(hidden, grid)), grid)
+
+    def through_kernels(self, hidden: Tensor, grid: Shape) -> Tensor:
         for index, (kernel, pointwise) in enumerate(zip(self.kernels, self.pointwise, strict=True)):
             hidden = pointwise(hidden) + kernel(hidden, grid)
             if self.activate_last or index < len(self.kernels) - 1:
                 hidden = self.activation(hidden)
-        return to_fields(self.head(hidden), grid)
+        return hidden

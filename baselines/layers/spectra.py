@@ -1,4 +1,6 @@
-"""An inverse real FFT that gives the same answer on every device."""
+"""The real DFT as thin matrices, and an inverse FFT that gives one answer on every device."""
+
+import math
 
 import torch
 from torch import Tensor
@@ -9,15 +11,35 @@ from .network import Shape, constant
 def inverse_real_fft(spectrum: Tensor, grid: Shape) -> Tensor:
     """(..., *frequencies) to (..., *grid), scaled as the inverse of `norm="forward"`.
 
-    The last axis is padded with zeros or cut to fit. A real signal has no imaginary part at the
-    zero and Nyquist frequencies. The CPU ignores one, but cuFFT turns it into a sawtooth at
+    Each axis is padded with zeros or cut at its end to fit. A real signal has no imaginary part at
+    the zero and Nyquist frequencies. The CPU ignores one, but cuFFT turns it into a sawtooth at
     lengths 8192 and 16384 (PyTorch issue 154496), so it is removed first.
     """
     if len(grid) > 1:
-        spectrum = torch.fft.ifftn(spectrum, dim=tuple(range(-len(grid), -1)), norm="forward")
+        spectrum = torch.fft.ifftn(
+            spectrum, grid[:-1], dim=tuple(range(-len(grid), -1)), norm="forward"
+        )
     keep = constant(_has_imaginary_part, spectrum.shape[-1], grid[-1], like=spectrum)
     spectrum = torch.complex(spectrum.real, spectrum.imag * keep)
     return torch.fft.irfft(spectrum, n=grid[-1], norm="forward")
+
+
+def angles(frequencies: Tensor, size: int) -> Tensor:
+    """(frequencies, size)."""
+    return torch.outer(frequencies, torch.arange(size)).double() * (2 * math.pi / size)
+
+
+def real_analysis(count: int, size: int) -> Tensor:
+    """To the lowest frequencies' real and imaginary parts, in turn: (2 · count, size)."""
+    phases = angles(torch.arange(count), size)
+    return torch.stack([phases.cos(), -phases.sin()], dim=1).flatten(0, 1) / size
+
+
+def real_synthesis(count: int, size: int) -> Tensor:
+    """The way back: (size, 2 · count)."""
+    # Every frequency but zero and Nyquist stands for its negative too.
+    copies = torch.where(2 * torch.arange(count) % size == 0, 1, 2).repeat_interleave(2)
+    return real_analysis(count, size).T * copies * size
 
 
 def _has_imaginary_part(count: int, size: int) -> Tensor:

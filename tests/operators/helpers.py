@@ -63,6 +63,21 @@ def assert_fast_equals_plain(build, task, **options):
     torch.testing.assert_close(*results, rtol=1e-9, atol=1e-9)
 
 
+def wave(frequencies, grid):
+    axes = torch.meshgrid(*(torch.arange(size) / size for size in grid), indexing="ij")
+    phase = sum(frequency * axis for frequency, axis in zip(frequencies, axes, strict=True))
+    return torch.cos(2 * torch.pi * phase + 0.3)
+
+
+def assert_same_outputs_and_gradients(first, second, inputs):
+    results = []
+    for model in (first, second):
+        outputs = model(inputs)
+        results.append([outputs, *torch.autograd.grad(outputs.square().sum(), model.parameters())])
+    for one, other in zip(*results, strict=True):
+        assert (one - other).norm() <= 1e-4 * other.norm()
+
+
 def assert_step_needs_no_values(model, task):
     """The meta device holds shapes only, so a read-back or a data-dependent shape raises."""
     model.to("meta")

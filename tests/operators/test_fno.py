@@ -1,5 +1,6 @@
 import pytest
 import torch
+from helpers import assert_same_outputs_and_gradients, wave
 from neuralop.models import FNO
 from torch.nn import functional
 
@@ -15,21 +16,6 @@ def strengthened(model):
         for conv in model.fno_blocks.convs:
             conv.weight.tensor.normal_(0, 0.3)
     return model
-
-
-def wave(frequencies, grid):
-    axes = torch.meshgrid(*(torch.arange(size) / size for size in grid), indexing="ij")
-    phase = sum(frequency * axis for frequency, axis in zip(frequencies, axes, strict=True))
-    return torch.cos(2 * torch.pi * phase + 0.3)
-
-
-def assert_same_outputs_and_gradients(first, second, inputs):
-    results = []
-    for model in (first, second):
-        outputs = model(inputs)
-        results.append([outputs, *torch.autograd.grad(outputs.square().sum(), model.parameters())])
-    for one, other in zip(*results, strict=True):
-        assert (one - other).norm() <= 1e-4 * other.norm()
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,9 @@ from helpers import (
 from numpy.polynomial import legendre
 
 from opbench import Task, Unsupported
+from opbench.contract import declaration_of
 from opbench_baselines import mwt
+from opbench_baselines.layers.multiwavelets import filter_bank
 
 SMALL = {"order": 3, "groups": 2, "modes": 4, "head_width": 5}
 CONVOLUTIONS = {"A": "detail_to_detail", "B": "smooth_to_detail", "C": "detail_to_smooth"}
@@ -34,16 +36,33 @@ def test_reproduces_the_authors_outputs(shared, plain):
     assert_matches(model(arrays["a"][:, None])[:, 0], arrays["output"], 1e-7)
 
 
+@pytest.mark.parametrize("plain", [False, True])
+def test_reproduces_the_authors_planar_outputs(shared, plain):
+    arrays = golden(shared, "mwt2d")
+    state = affine(arrays, "lift", "lift") | affines(arrays, "head", "head", 2)
+    names = {"T": "coarsest", "B.conv": "stencils.0", "C.conv": "stencils.1"}
+    names |= {f"{letter}.out": f"after.{index}" for index, letter in enumerate("ABC")}
+    for block in range(2):
+        for theirs, ours in names.items():
+            state |= affine(arrays, f"block{block}.{theirs}", f"blocks.{block}.{ours}")
+        corners = torch.stack([arrays[f"block{block}.A.{each}"] for each in "PQ"])
+        state[f"blocks.{block}.fourier.weight"] = torch.view_as_real(corners.permute(0, 3, 4, 1, 2))
+    sizes = {"order": 3, "groups": 2, "modes": 3, "head_width": 16}
+    model = mwt.build(Task((16, 16)), plain=plain, **sizes).double()
+    model.load_state_dict(state)
+    assert_matches(model.on_features(arrays["a"].movedim(1, -1)).movedim(-1, 1), arrays["output"])
+
+
 @pytest.mark.parametrize("order", [1, 2, 4, 6, 12])
 def test_filters_are_orthogonal(order):
-    filters = mwt.filter_bank(order)
+    filters = filter_bank(order)
     assert_matches(filters @ filters.T, torch.eye(2 * order), 1e-13)
 
 
 def test_filters_have_their_known_values():
-    assert_matches(mwt.filter_bank(1), torch.tensor([[1, 1], [1, -1]]).double() / 2**0.5)
+    assert_matches(filter_bank(1), torch.tensor([[1, 1], [1, -1]]).double() / 2**0.5)
     row = [0.265165, 0.459279, 0.461165, -0.077951, -0.265165, 0.459279, -0.461165, -0.077951]
-    assert_matches(mwt.filter_bank(4)[4], torch.tensor(row), 2e-6)
+    assert_matches(filter_bank(4)[4], torch.tensor(row), 2e-6)
 
 
 def test_details_vanish_for_low_degrees_only():
@@ -51,12 +70,14 @@ def test_details_vanish_for_low_degrees_only():
     basis = legendre.legvander(roots, 3) * weights[:, None] * [1, 3**0.5, 5**0.5, 7**0.5]
     for degree in range(5):
         halves = [torch.from_numpy((roots + centre) ** degree @ basis) for centre in (1, 3)]
-        details = mwt.filter_bank(4)[4:] @ torch.cat(halves)
+        details = filter_bank(4)[4:] @ torch.cat(halves)
         assert (details.abs().max() < 1e-11) == (degree < 4)
 
 
 def test_identity_weights_give_the_identity_block():
-    block = mwt.Block(order=3, groups=2, modes=9, coarsest_level=0).double().requires_grad_(False)
+    block = (
+        mwt.LineBlock(order=3, groups=2, modes=9, coarsest_level=0).double().requires_grad_(False)
+    )
     for parameter in block.parameters():
         parameter.zero_()
     block.detail_to_detail[..., 0] = torch.eye(6)
@@ -72,6 +93,9 @@ def test_identity_weights_give_the_identity_block():
         (Task((16,), 2, 3, periodic=False), {"blocks": 3}),
         (Task((64,)), {"coarsest_level": 2}),
         (Task((16,)), {"order": 1, "groups": 1, "modes": 1}),
+        (Task((2, 2)), {"groups": 1}),
+        (Task((16, 16), 2, 3, periodic=False), {"order": 2}),
+        (Task((32, 32)), {"order": 1, "modes": 12, "coarsest_level": 1}),
     ],
 )
 def test_fast_equals_plain(task, options):
@@ -87,11 +111,15 @@ def test_weights_serve_any_power_of_two():
 
 def test_default_is_the_authors_size():
     assert parameter_count(mwt.build(Task((256,)))) == 500_137
+    planar = declaration_of(mwt.build).defaults_for["2-D"]
+    with torch.device("meta"):
+        assert parameter_count(mwt.build(Task((64, 64)), **planar)) == 9_807_873
 
 
 @pytest.mark.parametrize("plain", [False, True])
-def test_step_needs_no_values(plain):
-    assert_step_needs_no_values(mwt.build(Task((16,)), plain=plain, **SMALL), Task((16,)))
+@pytest.mark.parametrize("task", [Task((16,)), Task((4, 4))])
+def test_step_needs_no_values(task, plain):
+    assert_step_needs_no_values(mwt.build(task, plain=plain, **SMALL), task)
 
 
 @pytest.mark.parametrize("plain", [False, True])
@@ -102,5 +130,9 @@ def test_refuses_other_grids(plain):
         mwt.build(Task((16,)), plain=plain, **SMALL)(torch.zeros(1, 1, 24))
     with pytest.raises(Unsupported, match="more than 16"):
         mwt.build(Task((16,)), coarsest_level=4, plain=plain)
-    with pytest.raises(Unsupported, match="1-D only"):
-        mwt.build(Task((16, 16)), plain=plain)
+    with pytest.raises(Unsupported, match="2-D only"):
+        mwt.build(Task((16, 16, 16)), plain=plain)
+    with pytest.raises(Unsupported, match="power of two, not 85 x 85"):
+        mwt.build(Task((85, 85)), plain=plain)
+    with pytest.raises(Unsupported, match="square grid"):
+        mwt.build(Task((8, 8)), plain=plain, **SMALL)(torch.zeros(1, 1, 8, 16))

@@ -189,11 +189,11 @@ def test_planar_operators_run_on_the_real_darcy_files_and_the_others_are_skipped
     table = opbench.run(
         data=shared / "samples/darcy_train_16.pt",
         test_data=shared / "samples/darcy_test_16.pt",
-        models="fno,mcno,linear,deeponet,unet,wno",
+        models="fno,mcno,linear,deeponet,unet,mgno",
         **{**SMALL_SUITE, "train_size": 60},
     ).set_index("model")
-    assert list(table.index[table.status != "ok"]) == ["wno"]
-    assert records()["wno", 16, 0].reason == "1-D only"
+    assert list(table.index[table.status != "ok"]) == ["mgno"]
+    assert records()["mgno", 16, 0].reason == "1-D only"
     assert records()["fno", 16, 0].operator.recipe.normalise
     assert table.test_rel_l2["linear"] < 0.4
 

@@ -1,0 +1,45 @@
+"""The tensorised FNO: `neuraloperator`'s modern FNO, with Tucker-factorised spectral weights."""
+
+from typing import Annotated
+
+from neuralop.models import TFNO
+from pydantic import Field, PositiveInt
+from torch import nn
+
+import opbench
+
+from .layers.fourier import MendedSpectralConv
+
+CITATION = """@article{kossaifi2024multigrid,
+  title = {Multi-Grid Tensorized {F}ourier Neural Operator for High-Resolution {PDEs}},
+  author = {Kossaifi, Jean and Kovachki, Nikola and Azizzadenesheli, Kamyar and Anandkumar, Anima},
+  journal = {Transactions on Machine Learning Research},
+  year = {2024}
+}"""
+
+
+@opbench.declare(
+    label="TFNO",
+    citation=CITATION,
+    search={"width": (32, 64, 128), "n_modes": (16, 24, 32), "rank": (0.05, 0.1, 0.4)},
+    size_option="width",
+)
+def build(
+    task: opbench.Task,
+    *,
+    width: PositiveInt = 32,
+    n_modes: PositiveInt = 16,
+    layers: PositiveInt = 4,
+    rank: Annotated[float, Field(gt=0, le=1)] = 0.1,
+) -> nn.Module:
+    """`n_modes` is the library's, which counts frequencies of both signs."""
+    return TFNO(
+        n_modes=(n_modes,) * len(task.grid),
+        in_channels=task.in_channels,
+        out_channels=task.out_channels,
+        hidden_channels=width,
+        n_layers=layers,
+        # The library takes a whole number for the rank itself, not for a share of the weights.
+        rank=float(rank),
+        conv_module=MendedSpectralConv,
+    )
