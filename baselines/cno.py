@@ -47,8 +47,8 @@ def build(
     plain: bool = False,
 ) -> nn.Module:
     """The simplified convolutional neural operator of Raonić et al."""
-    if width % 2:
-        raise opbench.InputError(f"width should be even, since the finest level has half: {width}")
+    if width < 2:
+        raise opbench.InputError(f"width should be at least 2, since the finest level has half")
     require_dimensions(task, 2)
     if min(task.grid) < 2**levels:
         raise opbench.Unsupported(

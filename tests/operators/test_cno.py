@@ -77,5 +77,5 @@ def test_refuses_what_it_cannot_take():
         cno.build(Task((16, 16, 16)))
     with pytest.raises(Unsupported, match="training grid of 8 x 8 points"):
         cno.build(Task((8, 8)), **SMALL)(torch.zeros(1, 1, 16, 16))
-    with pytest.raises(InputError, match="even"):
-        cno.build(Task((16,)), width=3)
+    with pytest.raises(InputError, match="at least 2"):
+        cno.build(Task((16,)), width=1)
