@@ -104,7 +104,8 @@ class Declaration:
     learning_rate: float | None = None
     normalise: bool | None = None
     # Options and recipe fields that replace those above and the signature's. From the weakest key:
-    # "2-D" or the like; a suite's name; "quick" or "published", for --sizes; "quick 2-D" and so on.
+    # "2-D" or the like; "points", for scattered ones; a suite's name; "quick" or "published", for
+    # --sizes; "quick 2-D", "quick points" and so on.
     defaults_for: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # The values of each option that --tune tries, and the option that --match-parameters turns.
     search: Mapping[str, Sequence[Any]] = field(default_factory=dict)

@@ -48,7 +48,15 @@ class Subject:
         self.code, self.place, self._untouched = code, place, Snapshot(code.build)
         self.task = _task_on(place)
         shared = RECIPE.model_copy(update={"normalise": not self.task.periodic})
-        (info,) = infos_of(row, code, "", shared, suite="", dimensions=self.task.dimension)
+        (info,) = infos_of(
+            row,
+            code,
+            "",
+            shared,
+            suite="",
+            dimensions=self.task.dimension,
+            scattered=not self.task.has_grid,
+        )
         # The checks are of the operator, so they keep their own small recipe.
         own = info.recipe.model_dump(include={"learning_rate", "normalise"})
         self.info = info.model_copy(update={"recipe": shared.model_copy(update=own)})

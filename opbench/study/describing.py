@@ -24,7 +24,14 @@ _RECIPE_OPTIONS: Parameters = {
 
 
 def infos_of(
-    row: Row, code: Code, source: str, shared: Recipe, *, suite: str, dimensions: int
+    row: Row,
+    code: Code,
+    source: str,
+    shared: Recipe,
+    *,
+    suite: str,
+    dimensions: int,
+    scattered: bool = False,
 ) -> list[OperatorInfo]:
     """One, or one for each value of a sweep."""
     declaration, own = declaration_of(code.build), code.parameters
@@ -35,13 +42,14 @@ def infos_of(
         # A user's file by its name alone, so that a project can move.
         return PurePath(found).name if option in CODE_FIELDS and option not in own else found
 
-    sized = _named_sizes(declaration, row.sizes, dimensions)
+    kinds = [f"{dimensions}-D", *["points"] * scattered]
+    sized = _named_sizes(declaration, row.sizes, kinds)
     # Where the quick preset would shrink it, the folder has to remember that it did not.
-    shrinks = _named_sizes(declaration, "quick", dimensions)
+    shrinks = _named_sizes(declaration, "quick", kinds)
     sizes = row.sizes if sized else "default" if shrinks else None
     defaults = {
         name: parsed(name, each)
-        for values in (*map(declaration.defaults_for.get, (f"{dimensions}-D", suite)), sized)
+        for values in (*map(declaration.defaults_for.get, (*kinds, suite)), sized)
         for name, each in (values or {}).items()
     }
     usual = defaults_of(own) | {name: each for name, each in defaults.items() if name in own}
@@ -88,9 +96,9 @@ def infos_of(
     return [info(f"{row.name}[{option}={text}]", {option: each}) for text, each in values.items()]
 
 
-def _named_sizes(declaration: Declaration, name: str, dimensions: int) -> dict[str, Any]:
-    sets = declaration.defaults_for
-    return {**sets.get(name, {}), **sets.get(f"{name} {dimensions}-D", {})}
+def _named_sizes(declaration: Declaration, name: str, kinds: list[str]) -> dict[str, Any]:
+    keys = [name, *(f"{name} {kind}" for kind in kinds)]
+    return dict(each for key in keys for each in declaration.defaults_for.get(key, {}).items())
 
 
 def search_of(row: Row, code: Code) -> dict[str, list[Any]]:

@@ -50,8 +50,16 @@ def describe(row: Row, source: str, protocol: Protocol, suite: str) -> list[Pres
     """The row as its code defines it now, or each row of its sweep."""
     try:
         with imported(row.operator) as code:
-            dimensions = protocol.data.dimension
-            infos = infos_of(row, code, source, protocol.recipe, suite=suite, dimensions=dimensions)
+            dimensions, scattered = protocol.data.dimension, bool(protocol.data.counts)
+            infos = infos_of(
+                row,
+                code,
+                source,
+                protocol.recipe,
+                suite=suite,
+                dimensions=dimensions,
+                scattered=scattered,
+            )
             return [
                 Present(
                     _sized(row, _suited(info, protocol), code, protocol),
