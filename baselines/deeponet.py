@@ -2,6 +2,9 @@
 
 In POD-DeepONet the trunk is the principal components of the training targets. Neither is the
 low-rank neural operator, `lno`.
+
+On scattered points the sensors are the nodes of a lattice, and read the mean of the points around
+them and how much of that place is domain.
 """
 
 from math import prod
@@ -15,6 +18,7 @@ from opbench.domain import Grid
 
 from .layers.network import Activation, Shape, constant, perceptron
 from .layers.phases import phases
+from .layers.scattered import Rows, lattice_for, lattice_readings, unit_places
 
 CITATION = r"""@article{lu2021deeponet,
   title = {Learning Nonlinear Operators via {DeepONet} Based on the Universal Approximation
@@ -40,8 +44,12 @@ def sensor_indices(grid: Shape, sensors: int, periodic: bool) -> Tensor:
 
 def trunk_features(grid: Shape, harmonics: int, periodic: bool) -> Tensor:
     """(points, 2 · harmonics · dimensions)."""
-    angles = (phases(grid, periodic)[..., None] * torch.arange(1, harmonics + 1)).flatten(1)
-    return torch.cat([angles.cos(), angles.sin()], dim=1)
+    return _waves(phases(grid, periodic), harmonics)
+
+
+def _waves(angles: Tensor, harmonics: int) -> Tensor:
+    angles = (angles[..., None] * torch.arange(1, harmonics + 1, device=angles.device)).flatten(-2)
+    return torch.cat([angles.cos(), angles.sin()], dim=-1)
 
 
 def network(sizes: list[int], activation: Activation) -> nn.Sequential:
@@ -54,6 +62,13 @@ def network(sizes: list[int], activation: Activation) -> nn.Sequential:
     return layers
 
 
+def trunk_network(
+    task: Task, harmonics: int, sizes: list[int], activation: Activation
+) -> nn.Sequential:
+    *hidden, rank = sizes
+    return network([2 * harmonics * task.dimension, *hidden, task.out_channels * rank], activation)
+
+
 class LearnedTrunk(nn.Module):
     """A network of the position, scaled by the targets' deviation at each point."""
 
@@ -64,10 +79,7 @@ class LearnedTrunk(nn.Module):
     ) -> None:
         super().__init__()
         self.features = (task.grid, harmonics, task.periodic)
-        *hidden, rank = sizes
-        self.network = network(
-            [2 * harmonics * len(task.grid), *hidden, task.out_channels * rank], activation
-        )
+        self.network = trunk_network(task, harmonics, sizes, activation)
         self.bias = nn.Parameter(torch.zeros(task.out_channels, 1))
         self.register_buffer("deviation", torch.ones(task.out_channels, prod(task.grid)))
 
@@ -140,9 +152,58 @@ class DeepONet(nn.Module):
         return (self.mean + self.trunk(coefficients)).unflatten(2, grid)
 
 
+class ScatteredDeepONet(nn.Module):
+    """The branch's readings are centred, and the outputs scaled, by the training rows."""
+
+    usual: Tensor
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(
+        self, task: Task, sensors: int, harmonics: int, sizes: list[int], activation: Activation
+    ) -> None:
+        super().__init__()
+        assert task.points
+        self.domain, self.harmonics = task.points, harmonics
+        self.lattice = lattice_for(task.points, 4, sensors)
+        self.register_buffer("usual", torch.zeros((task.in_channels + 1) * prod(self.lattice)))
+        self.register_buffer("mean", torch.zeros(task.out_channels, 1))
+        self.register_buffer("deviation", torch.ones(task.out_channels, 1))
+        self.branch = network([len(self.usual), *sizes], activation)
+        self.trunk = trunk_network(task, harmonics, sizes, activation)
+        self.bias = nn.Parameter(torch.zeros(task.out_channels, 1))
+        self.table_notes = [
+            "Its branch reads local means of the points, and how much of each place is domain, "
+            f"on a lattice of {' × '.join(map(str, self.lattice))} sensors."
+        ]
+
+    @torch.no_grad()
+    def fit_training_rows(self, inputs: Rows, targets: Rows, points: Rows) -> None:
+        self.usual.zero_()
+        for given, where in zip(inputs, points, strict=True):
+            places = unit_places(where[None].to(self.usual), self.domain)
+            self.usual += self._readings(given[None].to(self.usual), places)[0] / len(inputs)
+        moments = [torch.var_mean(row, 1, correction=0, keepdim=True) for row in targets]
+        variances, means = map(torch.stack, zip(*moments, strict=True))
+        self.mean.copy_(means.mean(0))
+        self.deviation.copy_((variances.mean(0) + means.var(0, correction=0)).sqrt())
+
+    def forward(self, inputs: Tensor, points: Tensor) -> Tensor:
+        places = unit_places(points, self.domain)
+        coefficients = self.branch(self._readings(inputs, places) - self.usual)
+        rank = coefficients.shape[1]
+        basis = self.trunk(_waves(torch.pi * places, self.harmonics)).unflatten(2, (-1, rank))
+        values = torch.einsum("bk,bpck->bcp", coefficients, basis)
+        return self.mean + (values / rank**0.5 + self.bias) * self.deviation
+
+    def _readings(self, inputs: Tensor, places: Tensor) -> Tensor:
+        return lattice_readings(inputs, places, self.domain, self.lattice).flatten(1)
+
+
 @declare(
     label="DeepONet",
     citation=CITATION,
+    points="off-grid",
     defaults_for={"2-D": {"sensors": 43}},
     search={"width": (128, 256, 512), "rank": (32, 64, 128), "layers": (2, 3, 5)},
     size_option="width",
@@ -159,10 +220,14 @@ def build(
     pod: bool = False,
 ) -> nn.Module:
     """DeepONet, or POD-DeepONet with `pod`: a branch network weights the functions of a trunk."""
+    sizes = [width] * layers + [rank]
+    if task.points:
+        if pod:
+            raise Unsupported("its POD basis needs a grid")
+        return ScatteredDeepONet(task, sensors, harmonics, sizes, activation)
     # Adam moves every weight at the same rate, so a branch that read all of a fine grid would take
     # steps that grow with the resolution.
     readings = task.in_channels * prod(min(sensors, size) for size in task.grid)
-    sizes = [width] * layers + [rank]
     branch = network([readings, *sizes], activation)
     trunk = PrincipalTrunk(task, rank) if pod else LearnedTrunk(task, harmonics, sizes, activation)
     return DeepONet(task, sensors, branch, trunk)

@@ -2,6 +2,7 @@
 
 There is no softmax, so the cost is linear in s. Cao's Galerkin Transformer ends in Fourier layers;
 this operator has none, so that its row measures the attention. Positions enter by rotating Q and K.
+On scattered points, each counts in the mean by the volume that it stands for.
 """
 
 from itertools import product
@@ -15,6 +16,7 @@ from opbench import InputError, Task, declare
 
 from .layers.network import Activation, Shape, constant, perceptron, to_fields, with_coordinates
 from .layers.phases import phases
+from .layers.scattered import unit_places, volumes_of
 
 CITATION = r"""@inproceedings{cao2021transformer,
   title = {Choose a Transformer: {F}ourier or {G}alerkin},
@@ -34,8 +36,11 @@ def lowest_wavevectors(count: int, dimensions: int) -> list[tuple[int, ...]]:
 
 def rotations(grid: Shape, periodic: bool, count: int) -> Tensor:
     """exp(i k·θ) for the lowest k, at each point's phase θ: (points, count)."""
-    wavevectors = torch.tensor(lowest_wavevectors(count, len(grid)), dtype=torch.float64)
-    return torch.exp(1j * (phases(grid, periodic) @ wavevectors.T))
+    return torch.exp(1j * (phases(grid, periodic) @ _wavevectors(count, len(grid))))
+
+
+def _wavevectors(count: int, dimensions: int) -> Tensor:
+    return torch.tensor(lowest_wavevectors(count, dimensions), dtype=torch.float64).T
 
 
 def rotate(values: Tensor, turns: Tensor) -> Tensor:
@@ -52,14 +57,19 @@ class GalerkinAttention(nn.Module):
         self.key_norm = nn.LayerNorm(width // heads)
         self.value_norm = nn.LayerNorm(width // heads)
 
-    def forward(self, hidden: Tensor, turns: Tensor) -> Tensor:
-        """(batch, points, width) to the same. `turns` is (points, width / heads / 2)."""
+    def forward(self, hidden: Tensor, turns: Tensor, weights: Tensor | None = None) -> Tensor:
+        """(batch, points, width) to the same. `turns` is ([batch,] points, width / heads / 2).
+
+        The points' `weights` in the mean are (batch, points, 1), and average one.
+        """
         query, key, value = (
             projection(hidden).unflatten(2, (self.heads, -1))
             for projection in (self.query, self.key, self.value)
         )
-        query = rotate(query, turns[:, None])
-        key = rotate(self.key_norm(key), turns[:, None])
+        query = rotate(query, turns[..., None, :])
+        key = rotate(
+            self.key_norm(key), (turns if weights is None else turns * weights)[..., None, :]
+        )
         moments = torch.einsum("bphk,bphv->bhkv", key, self.value_norm(value)) / hidden.shape[1]
         return self.output(torch.einsum("bphk,bhkv->bphv", query, moments).flatten(2))
 
@@ -76,19 +86,28 @@ class GalerkinOperator(nn.Module):
         super().__init__()
         self.task = task
         self.pairs = width // heads // 2
-        self.lift = nn.Linear(task.in_channels + len(task.grid), width)
+        self.lift = nn.Linear(task.in_channels + task.dimension, width)
         self.attention = nn.ModuleList(GalerkinAttention(width, heads) for _ in range(layers))
         self.feedforward = nn.ModuleList(
             perceptron([width, width, width], activation) for _ in range(layers)
         )
         self.head = perceptron([width, 2 * width, task.out_channels], activation)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        grid = tuple(inputs.shape[2:])
-        turns = constant(rotations, grid, self.task.periodic, self.pairs, like=inputs)
-        hidden = self.lift(with_coordinates(inputs, self.task))
+    def forward(self, inputs: Tensor, points: Tensor | None = None) -> Tensor:
+        grid, domain, weights = tuple(inputs.shape[2:]), self.task.points, None
+        if domain and points is not None:
+            places = unit_places(points, domain)
+            wavevectors = constant(_wavevectors, self.pairs, domain.dimension, like=places)
+            # Not a matrix product, which --precision would round.
+            turns = torch.exp(1j * torch.pi * (places[..., None] * wavevectors).sum(2))
+            volumes = volumes_of(places, domain)
+            weights = volumes / volumes.mean(1, keepdim=True)
+            hidden = self.lift(torch.cat([inputs.mT, places], 2))
+        else:
+            turns = constant(rotations, grid, self.task.periodic, self.pairs, like=inputs)
+            hidden = self.lift(with_coordinates(inputs, self.task))
         for attention, feedforward in zip(self.attention, self.feedforward, strict=True):
-            hidden = hidden + attention(hidden, turns)
+            hidden = hidden + attention(hidden, turns, weights)
             hidden = hidden + feedforward(hidden)
         return to_fields(self.head(hidden), grid)
 
@@ -96,6 +115,7 @@ class GalerkinOperator(nn.Module):
 @declare(
     label="Galerkin",
     citation=CITATION,
+    points="off-grid",
     defaults_for={"2-D": {"width": 32, "heads": 1}},
     search={"width": (32, 64, 128), "heads": (1, 2, 4), "layers": (3, 4, 6)},
     size_option="width",

@@ -1,7 +1,8 @@
 """The graph neural operator: one graph convolution, applied several times with ReLU in between.
 
-A graph is a sample of the grid's points, each linked to itself and to all within a radius, without
-periodic wrap. Training draws a graph for each sample; evaluation covers the grid with graphs.
+A graph is a sample of the points, each linked to itself and to all within a radius, without
+periodic wrap. Training draws a graph for each sample; evaluation covers the points with graphs.
+Both count the points along a space-filling curve, which on a 1-D grid is the grid itself.
 """
 
 import math
@@ -14,7 +15,8 @@ from torch import Tensor, nn
 import opbench
 
 from .layers.graphs import FAST_FORM, OFFSETS_NOTE, Convolve, GraphConvolution
-from .layers.network import constant, perceptron, require_one_dimension, with_coordinates
+from .layers.network import constant, perceptron, to_fields, with_coordinates
+from .layers.scattered import curve_order, unit_places
 from .layers.sizes import size_notes
 
 CITATION = """@article{li2020graph,
@@ -45,6 +47,7 @@ _CHUNK = 2**21
 @opbench.declare(
     label="GNO",
     citation=CITATION,
+    points="off-grid",
     learning_rate=5e-3,
     normalise=True,
     defaults_for={"published": AUTHORS_SIZES | {"radius": AUTHORS_RADIUS, "learning_rate": 1e-4}},
@@ -65,7 +68,6 @@ def build(
     plain: bool = False,
 ) -> nn.Module:
     """The graph neural operator of Li et al., at a reduced size."""
-    require_one_dimension(task)
     model = GNO(
         task,
         width,
@@ -121,38 +123,60 @@ class GNO(nn.Module):
         self.radius = radius
         self.sampling = sampling
         self.fast_form = None if plain else FAST_FORM
-        features = task.in_channels + 1
+        features = task.in_channels + task.dimension
         self.lift = nn.Linear(features, width)
         hidden_sizes = [math.ceil(kernel_width / 2), kernel_width]
         reach = radius if offsets else None
-        self.convolution = GraphConvolution(features, hidden_sizes, width, reach)
+        self.convolution = GraphConvolution(features, hidden_sizes, width, reach, task.dimension)
         self.head = perceptron([width, head_width, task.out_channels])
 
-    def forward_subset(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def forward_subset(self, inputs: Tensor, points: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Predictions (batch, channels, nodes) on one new graph for each sample, and its points."""
-        batch, _, size = inputs.shape
+        features, order = self._along_curve(inputs, points)
+        batch, size, _ = features.shape
         count = min(self.nodes, size)
         if self.sampling == "even":
             starts = torch.randint(size, (batch, 1), device=inputs.device)
-            points = spaced_points(size, count, starts)
+            drawn = spaced_points(size, count, starts)
         else:
-            points = torch.rand(batch, size, device=inputs.device).topk(count).indices
-        features = with_coordinates(inputs, self.task).take_along_dim(points[..., None], dim=1)
-        return self.on_graphs(features).mT, points
+            drawn = torch.rand(batch, size, device=inputs.device).topk(count).indices
+        outputs = self.on_graphs(features.take_along_dim(drawn[..., None], dim=1))
+        return outputs.mT, drawn if order is None else order.gather(1, drawn)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """Every point, from a covering by graphs that depends on the grid's size alone."""
-        batch, _, size = inputs.shape
+    def forward(self, inputs: Tensor, points: Tensor | None = None) -> Tensor:
+        """Every point, from a covering by graphs that depends on their number alone."""
+        features, order = self._along_curve(inputs, points)
+        batch, size, _ = features.shape
         count = min(self.nodes, size)
-        points = constant(covering, size, count, self.sampling, like=inputs)
-        graphs = with_coordinates(inputs, self.task).index_select(1, points)
-        graphs = graphs.unflatten(1, (-1, count)).flatten(0, 1)
+        covered, firsts = self._covering(size, count, inputs)
+        graphs = features.index_select(1, covered).unflatten(1, (-1, count)).flatten(0, 1)
         terms, width, _ = self.convolution.matrices.shape
         largest = count * max(count, width) * max(terms, 1 if self.fast_form else width**2)
         chunks = [self.on_graphs(chunk) for chunk in graphs.split(max(_CHUNK // largest, 1))]
-        outputs = torch.cat(chunks).view(batch, len(points), -1)
-        places = constant(_first_places, size, count, self.sampling, like=inputs)
-        return outputs.index_select(1, places).mT
+        outputs = torch.cat(chunks).view(batch, len(covered), -1).index_select(1, firsts)
+        if order is not None:
+            sources = torch.empty_like(order).scatter(1, order, _first_copies(features))
+            outputs = outputs.take_along_dim(sources[..., None], dim=1)
+        return to_fields(outputs, tuple(inputs.shape[2:]))
+
+    def _along_curve(self, inputs: Tensor, points: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Features (batch, points, channels + dimension), and where each stood if they moved."""
+        if self.task.points and points is not None:
+            places = unit_places(points, self.task.points)
+            features, order = torch.cat([inputs.mT, places], 2), curve_order(places, inputs.mT)
+        else:
+            features = with_coordinates(inputs, self.task)
+            if self.task.dimension == 1:
+                return features, None
+            order = curve_order(features[:1, :, -self.task.dimension :]).expand(len(inputs), -1)
+        return features.take_along_dim(order[..., None], dim=1), order
+
+    def _covering(self, size: int, count: int, like: Tensor) -> list[Tensor]:
+        makers, arguments = (covering, _first_places), (size, count, self.sampling)
+        if self.task.points and self.task.points.sharing == "unequal":
+            # Constants are kept for good, and here each row would bring its own.
+            return [make(*arguments).to(like.device) for make in makers]
+        return [constant(make, *arguments, like=like) for make in makers]
 
     def on_graphs(self, features: Tensor) -> Tensor:
         """(graphs, nodes, features) to (graphs, nodes, out_channels)."""
@@ -163,9 +187,9 @@ class GNO(nn.Module):
         return self.head(hidden)
 
     def convolution_on(self, features: Tensor) -> Convolve:
-        """C on (graphs, nodes, width). The last of the features is the coordinate."""
-        places = features[..., -1]
-        linked = (places[:, :, None] - places[:, None]).abs() <= self.radius + _SLACK
+        """C on (graphs, nodes, width). The last of the features are the coordinates."""
+        places = features[..., -self.task.dimension :]
+        linked = (places[:, :, None] - places[:, None]).norm(dim=3) <= self.radius + _SLACK
         if self.fast_form:
             return self.convolution.on_tiles(features, linked.to(features.dtype), lambda own: own)
 
@@ -177,6 +201,15 @@ class GNO(nn.Module):
         first = graph * features.shape[1]
         convolve = self.convolution.on_edges(joined(features), first + senders, first + receivers)
         return lambda hidden: convolve(joined(hidden)).view_as(hidden)
+
+
+def _first_copies(features: Tensor) -> Tensor:
+    """For sorted points, the first that equals each: (batch, points).
+
+    Copies of a point fall in different graphs, and their order must not decide which gets what.
+    """
+    differs = (features != features.roll(1, 1)).any(2)
+    return (differs * torch.arange(features.shape[1], device=features.device)).cummax(1).values
 
 
 def spaced_points(size: int, count: int, starts: Tensor) -> Tensor:

@@ -6,12 +6,15 @@ Each layer draws N points y once, and keeps them:
 
 The index o counts knots spread over the domain, and Kv is M interpolated linearly from them to
 the grid. So K is quadratic in v.
+
+The form on scattered points is opbench's. There yₙ is a place in the domain, where no point need
+lie, so v(yₙ) is the mean of v around it.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import product
+from typing import Any
 
 import torch
 from pydantic import PositiveInt
@@ -19,7 +22,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import opbench
-from opbench.domain import Grid
+from opbench.domain import Grid, Points
 from opbench.papers.mcno.paper import CITATION
 
 from .layers.factored import FactoredNetwork, Factors, with_ones
@@ -33,6 +36,14 @@ from .layers.network import (
     training_positions,
 )
 from .layers.sampling import Sampling, draw_by_importance, draw_points
+from .layers.scattered import (
+    Interpolation,
+    cells_of,
+    lattice_for,
+    means_from,
+    unit_places,
+    volumes_of,
+)
 
 SEARCH = {"width": (32, 64, 128), "samples": (50, 100, 200), "layers": (3, 4, 6)}
 
@@ -60,8 +71,7 @@ class MonteCarloKernel(nn.Module):
         indices = draw_points(sampling, samples, task.grid)
         self.register_buffer("points", indices / _cells(task.grid, task.periodic).float())
         self.register_buffer("importance", torch.ones(samples))
-        phi = torch.empty(samples, width, knots ** len(task.grid)).uniform_(-1, 1)
-        self.phi = nn.Parameter(phi / phi.norm(dim=0))
+        self.phi = _initial_phi(samples, width, knots ** len(task.grid))
 
     def redraw_by_importance(self, inputs: Tensor) -> None:
         indices, weights = draw_by_importance(len(self.points), inputs)
@@ -85,12 +95,8 @@ class MonteCarloKernel(nn.Module):
         return Factors(indices, partial(self._mix, shares), self._synthesis(grid, like))
 
     def _mix(self, shares: Tensor | None, picked: Tensor) -> Tensor:
-        sampled = _blend(picked, shares)
-        kernel = torch.bmm(sampled.transpose(0, 1), self.phi)
-        if self.weighted:
-            kernel = kernel * self.importance[:, None, None]
-        # In this order, every product of the backward pass finds its rows contiguous.
-        return torch.bmm(sampled.mT, kernel.transpose(0, 1)).mT / len(self.phi)
+        importance = self.importance if self.weighted else None
+        return _at_knots(_blend(picked, shares), self.phi, importance)
 
     def _synthesis(self, grid: Shape, like: Tensor) -> Tensor:
         return constant(
@@ -119,6 +125,20 @@ class MonteCarloKernel(nn.Module):
             indices.append(_flat_index((below + step) % below.new_tensor(grid), grid))
             shares.append(torch.where(step == 1, fraction, 1 - fraction).prod(1, keepdim=True))
         return torch.cat(indices), torch.stack(shares)
+
+
+def _initial_phi(samples: int, width: int, knots: int) -> nn.Parameter:
+    phi = torch.empty(samples, width, knots).uniform_(-1, 1)
+    return nn.Parameter(phi / phi.norm(dim=0))
+
+
+def _at_knots(sampled: Tensor, phi: Tensor, importance: Tensor | None = None) -> Tensor:
+    """M: (batch, samples, width) to (batch, knots, width)."""
+    kernel = torch.bmm(sampled.transpose(0, 1), phi)
+    if importance is not None:
+        kernel = kernel * importance[:, None, None]
+    # In this order, every product of the backward pass finds its rows contiguous.
+    return torch.bmm(sampled.mT, kernel.transpose(0, 1)).mT / len(phi)
 
 
 def _cells(grid: Shape, periodic: bool) -> Tensor:
@@ -166,9 +186,56 @@ class FactoredMCNO(MCNO, FactoredNetwork):
     fast_form = "a fixed interpolation matrix and fused layers"
 
 
+class ScatteredKernel(nn.Module):
+    points: Tensor
+
+    def __init__(
+        self, domain: Points, *, width: int, samples: int, knots: int, sampling: Sampling
+    ) -> None:
+        super().__init__()
+        # A sample reads as far as the next lies, so that together they miss no part of the domain.
+        self.spacing = lattice_for(domain, max(domain.count / samples, 2))
+        fine = 2**20
+        self.register_buffer(
+            "points", draw_points(sampling, samples, (fine,) * domain.dimension) / fine
+        )
+        self.phi = _initial_phi(samples, width, knots**domain.dimension)
+
+    def forward(self, hidden: Tensor, places: Tensor, volumes: Tensor) -> Tensor:
+        """(batch, points, width) to M, (batch, knots, width)."""
+        cells = cells_of(self.spacing, places)
+        # (batch, samples, points): about each sample, a tent whose integral is one.
+        weights = volumes.mT * cells.prod()
+        for sample, place in zip((self.points * cells).T, (places * cells).unbind(2), strict=True):
+            weights = weights * (1 - (sample[:, None] - place[:, None]).abs()).relu()
+        sampled = means_from(weights @ hidden, weights.sum(2, keepdim=True))
+        return _at_knots(sampled, self.phi)
+
+
+class ScatteredMCNO(KernelNetwork):
+    table_notes = (
+        "Its form on points is opbench's, not the paper's: each sample is a place in the domain, "
+        "and reads the mean of the points around it.",
+    )
+    knots: Shape
+
+    def forward(self, inputs: Tensor, points: Tensor) -> Tensor:  # type: ignore[override]
+        assert self.task.points
+        places = unit_places(points, self.task.points)
+        hidden = self.lift(torch.cat([inputs.mT, places], 2))
+        places = places.clamp(0, 1)
+        volumes = volumes_of(places, self.task.points)
+        synthesis = Interpolation(places, self.knots).matrix()
+        for kernel, pointwise in zip(self.kernels, self.pointwise, strict=True):
+            at_knots = kernel(hidden, places, volumes)
+            hidden = self.activation(torch.baddbmm(pointwise(hidden), synthesis, at_knots))
+        return self.head(hidden).mT
+
+
 @opbench.declare(
     label="MCNO",
     citation=CITATION,
+    points="off-grid",
     defaults_for={"kdv": {"samples": 75}},
     search=SEARCH,
     size_option="width",
@@ -187,6 +254,26 @@ def build(
     plain: bool = False,
 ) -> nn.Module:
     """`knots` counts along each axis. By default there are about `width` in all."""
+    knots = knots or int(width ** (1 / task.dimension) + 1e-9)
+    ends: dict[str, Any] = {
+        "width": width,
+        "head_width": head_width,
+        "activation": activation,
+        "head_activation": activation,
+        "activate_last": True,
+    }
+    if task.points:
+        if sampling == "importance":
+            raise opbench.Unsupported("importance sampling needs a grid")
+        knots = max(knots, 2)
+        sizes = {"width": width, "samples": samples, "knots": knots}
+        model = ScatteredMCNO(
+            task,
+            [ScatteredKernel(task.points, sampling=sampling, **sizes) for _ in range(layers)],
+            **ends,
+        )
+        model.knots = (knots,) * task.dimension
+        return model
     if len(task.grid) > 2:
         raise opbench.Unsupported("1-D and 2-D only")
     kernels = [
@@ -194,18 +281,10 @@ def build(
             task,
             width=width,
             samples=samples,
-            knots=knots or (width if len(task.grid) == 1 else math.isqrt(width)),
+            knots=knots,
             sampling=sampling,
             periodic_knots=periodic_knots,
         )
         for _ in range(layers)
     ]
-    return (MCNO if plain else FactoredMCNO)(
-        task,
-        kernels,
-        width=width,
-        head_width=head_width,
-        activation=activation,
-        head_activation=activation,
-        activate_last=True,
-    )
+    return (MCNO if plain else FactoredMCNO)(task, kernels, **ends)

@@ -13,6 +13,7 @@ PLANAR_SIZES = {"2-D": {"samples": 100, "knots": 8}}
 build = opbench.declare(
     label="MCNO+",
     citation=CITATION,
+    points="off-grid",
     defaults_for=PLANAR_SIZES,
     search={**mcno.SEARCH, "samples": (24, 48, 96)},
     size_option="width",

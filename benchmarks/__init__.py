@@ -19,4 +19,6 @@ OPERATORS = [
     "deeponet",
     "unet",
     "galerkin",
+    "transolver",
+    "gino",
 ]

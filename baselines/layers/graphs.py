@@ -22,16 +22,21 @@ OFFSETS_NOTE = "The kernel reads an edge's scaled offset in place of the sender'
 class GraphConvolution(nn.Module):
     """`matrices` is κ's last layer, (hidden + 1, input, output), with its bias last.
 
-    A node's last feature is its coordinate. Given `reach`, the length of the longest edge, κ reads
-    (xⱼ − xᵢ) / reach in place of xⱼ. It can express the same functions either way, but from two
-    nearly equal coordinates a narrow κ is very slow to learn left from right.
+    A node's last `dimension` features are its coordinates. Given `reach`, the length of the longest
+    edge, κ reads (xⱼ − xᵢ) / reach in place of xⱼ. It can express the same functions either way,
+    but from two nearly equal coordinates a narrow κ is very slow to learn left from right.
     """
 
     def __init__(
-        self, features: int, hidden_sizes: Sequence[int], width: int, reach: float | None
+        self,
+        features: int,
+        hidden_sizes: Sequence[int],
+        width: int,
+        reach: float | None,
+        dimension: int = 1,
     ) -> None:
         super().__init__()
-        self.reach = reach
+        self.reach, self.dimension = reach, dimension
         self.pointwise = nn.Linear(width, width)
         self.hidden = perceptron([2 * features, *hidden_sizes]).append(nn.ReLU())
         for layer in self.hidden:
@@ -45,10 +50,10 @@ class GraphConvolution(nn.Module):
     def basis(self, sending: Tensor, receiving: Tensor) -> Tensor:
         """κ's last hidden vector, (pairs, hidden), from the features at the two ends."""
         sending, receiving = torch.broadcast_tensors(sending, receiving)
-        place = sending[..., -1:]
+        values, place = sending[..., : -self.dimension], sending[..., -self.dimension :]
         if self.reach is not None:
-            place = (place - receiving[..., -1:]) / self.reach
-        return self.hidden(torch.cat([sending[..., :-1], place, receiving], dim=-1).flatten(0, -2))
+            place = (place - receiving[..., -self.dimension :]) / self.reach
+        return self.hidden(torch.cat([values, place, receiving], dim=-1).flatten(0, -2))
 
     def on_edges(self, features: Tensor, senders: Tensor, receivers: Tensor) -> Convolve:
         """C on (nodes, batch, width), with a matrix for each edge.

@@ -127,7 +127,7 @@ class KernelNetwork(nn.Module):
         self.task = task
         self.activation = activation_layer(activation)
         self.activate_last = activate_last
-        self.lift = nn.Linear(task.in_channels + len(task.grid), width)
+        self.lift = nn.Linear(task.in_channels + task.dimension, width)
         self.kernels = nn.ModuleList(kernels)
         self.pointwise = nn.ModuleList(nn.Linear(width, width) for _ in self.kernels)
         self.head = perceptron([width, head_width, task.out_channels], head_activation)

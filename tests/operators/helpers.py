@@ -3,6 +3,9 @@
 import numpy as np
 import torch
 
+from opbench.contract import ScatteredTask, Task
+from opbench.domain import Points
+
 
 def golden(shared, name):
     with np.load(shared / "reference" / f"{name}.npz") as arrays:
@@ -107,3 +110,14 @@ def fold_offsets(convolution, reach):
     weight = convolution.hidden[0].weight.data
     weight[:, 1] /= reach
     weight[:, 3] -= weight[:, 1]
+
+
+def points_task(dimension, in_channels=1, out_channels=1, count=60, sharing="own", grid=None):
+    """The task of an operator that is called with points in the unit cube."""
+    points = Points(((0.0, 1.0),) * dimension, count, sharing)
+    fields = {"in_channels": in_channels, "out_channels": out_channels, "points": points}
+    return Task(grid, **fields) if grid else ScatteredTask(**fields)
+
+
+def uniform(*shape, seed=0):
+    return torch.rand(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))

@@ -10,12 +10,14 @@ from helpers import (
     graph_lift_and_head,
     noise,
     parameter_count,
+    points_task,
     scrambled,
+    uniform,
 )
 
-from opbench import Task, Unsupported
+from opbench import Task
 from opbench_baselines import gno
-from opbench_baselines.layers.network import with_coordinates
+from opbench_baselines.layers.network import coordinates, with_coordinates
 
 SMALL = {"width": 3, "kernel_width": 7, "head_width": 8, "layers": 3, "nodes": 8, "radius": 0.3}
 
@@ -129,6 +131,21 @@ def test_step_needs_no_values(sampling):
     assert_step_needs_no_values(gno.build(Task((16,)), sampling=sampling, **SMALL), Task((16,)))
 
 
-def test_refuses_two_dimensions():
-    with pytest.raises(Unsupported, match="1-D only"):
-        gno.build(Task((16, 16)))
+@pytest.mark.parametrize("grid", [(5, 6), (3, 4, 3)])
+def test_a_grid_and_its_points_in_any_order_give_the_same(grid):
+    task, sizes = Task(grid, 3, 2, periodic=False), {"width": 4, "nodes": 7, "radius": 0.6}
+    assert_fast_equals_plain(gno.build, task, **sizes)
+    on_grid = scrambled(gno.build(task, **sizes))
+    scattered = scrambled(gno.build(points_task(len(grid), 3, 2), **sizes))
+    inputs = noise(2, 3, *grid)
+    points = coordinates(grid, grid, False).T.expand(2, -1, -1)
+    order = torch.randperm(points.shape[2])
+    outputs = scattered(inputs.flatten(2)[..., order], points[..., order])
+    assert_matches(outputs, on_grid(inputs).flatten(2)[..., order])
+
+
+def test_a_subset_of_scattered_points_names_the_points_that_it_predicts():
+    model = scrambled(gno.build(points_task(2), width=4, nodes=20))
+    inputs, points = noise(2, 1, 20), uniform(2, 2, 20)
+    outputs, indices = model.forward_subset(inputs, points)
+    assert_matches(outputs, model(inputs, points).take_along_dim(indices[:, None], 2))

@@ -1,7 +1,8 @@
 import pytest
 import torch
+from helpers import noise, points_task, uniform
 
-from opbench import Task
+from opbench import Task, Unsupported
 from opbench.suites import SUITES
 from opbench_baselines import linear
 
@@ -45,3 +46,62 @@ def test_scores_as_expected_on_the_papers_suites(suite, low, high):
     model = fitted(Task((256,)), *map(torch.from_numpy, source.read("train", 256)))
     inputs, targets = map(torch.from_numpy, source.read("test", 256))
     assert low < ((model(inputs) - targets).norm(dim=-1) / targets.norm(dim=-1)).mean() < high
+
+
+def rolled_out(frames, history, trained_frames, periodic):
+    """The error over all later frames of the last rows of (rows, frames, points)."""
+    windows = frames[:-4, :trained_frames].unfold(1, history + 1, 1).flatten(0, 1).mT
+    task = Task(frames.shape[2:], history, 1, periodic, history=history)
+    model, found = fitted(task, windows[:, :-1], windows[:, -1:]), frames[-4:, :history]
+    while found.shape[1] < frames.shape[1]:
+        found = torch.cat([found, model(found[:, -history:])], 1)
+    return (found - frames[-4:]).norm() / frames[-4:].norm()
+
+
+@pytest.mark.parametrize("periodic", [True, False])
+@pytest.mark.parametrize(("history", "rate"), [(1, -1), (10, -1), (4, 3)])
+def test_rolls_out_a_forced_linear_flow_even_if_it_grows(periodic, history, rate):
+    x, t = torch.arange(32) / 32, torch.arange(100)[:, None] / 100
+    sizes, shifts = noise(2, 24, 3, 1, 1).float()
+    waves = sizes * (2 * torch.pi * torch.arange(1, 4)[:, None, None] * (x - t) + shifts).sin()
+    frames = waves.sum(1) * (rate * t).exp() + (2 * torch.pi * x).cos().exp()
+    assert rolled_out(frames, history, 30, periodic) < 2e-3
+
+
+@pytest.mark.parametrize("periodic", [True, False])
+def test_a_long_history_of_a_nonlinear_flow_does_not_blow_up(periodic, monkeypatch):
+    x, t = torch.arange(32) / 32, torch.arange(110)[:, None] / 20
+    speeds, shifts = noise(2, 24, 1, 1).float()
+    frames = (2 * (2 * torch.pi * x + speeds * t).sin() + (shifts * t).cos()).tanh()
+    assert rolled_out(frames, 10, 12, periodic) < 2
+    monkeypatch.setattr(linear, "TRIAL_STEPS", 0)
+    assert not rolled_out(frames, 10, 12, periodic) < 10
+
+
+@pytest.mark.parametrize("channels", [0, 2])
+def test_on_shared_points_it_is_the_ridge_in_any_order_and_on_no_others(channels):
+    inputs, points = noise(40, channels, 9).float(), uniform(1, 2, 9).float().repeat(40, 1, 1)
+    targets = inputs.sum(1, keepdim=True).cumsum(2) + points[:, :1]
+    model = linear.build(points_task(2, channels, count=9, sharing="shared"))
+    model.fit_training_rows(inputs[:30].clone(), targets[:30].clone(), points[:30])
+    order = torch.randperm(9)
+    outputs = model(inputs[30:, :, order], points[30:, :, order])
+    torch.testing.assert_close(outputs, targets[30:, :, order], atol=1e-3, rtol=0)
+    for others in (points[..., :8], points + 0.01):
+        with pytest.raises(Unsupported, match="training points"):
+            model(inputs[..., : others.shape[2]], others)
+
+
+@pytest.mark.parametrize("dimension", [1, 2, 3])
+def test_on_unequal_rows_it_recovers_a_linear_map_that_is_not_local(dimension):
+    def row(seed, count):
+        points, (level, slope) = uniform(dimension, count, seed=seed), noise(2, seed=seed)
+        inputs = level + slope * (points[:1] - 0.5)
+        return inputs.float(), (slope + level * points[-1:]).float(), points.float()
+
+    task = points_task(dimension, count=200, sharing="unequal")
+    model, fresh = linear.build(task), linear.build(task)
+    model.fit_training_rows(*map(list, zip(*(row(n, 150 + n) for n in range(100)), strict=True)))
+    fresh.load_state_dict(model.state_dict())
+    inputs, targets, points = map(torch.stack, zip(*(row(n, 300) for n in (100, 101)), strict=True))
+    assert (fresh(inputs, points) - targets).norm() < 0.1 * targets.norm()
