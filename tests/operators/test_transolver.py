@@ -13,6 +13,7 @@ from helpers import (
 
 from opbench import InputError, Unsupported
 from opbench.contract import declaration_of
+from opbench.training.recipe import Recipe
 from opbench_baselines.transolver import build
 
 SMALL = {"width": 12, "heads": 3, "slices": 5, "ratio": 2, "layers": 2}
@@ -68,8 +69,8 @@ def test_matches_the_authors_code(shared, name, grid, variant):
     ],
 )
 def test_defaults_have_the_authors_parameter_counts(suite, task, count):
-    with torch.device("meta"):
-        model = build(task, **declaration_of(build).defaults_for.get(suite, {}))
+    declared = declaration_of(build).defaults_for[suite]
+    model = build(task, **{name: declared[name] for name in declared.keys() - Recipe.model_fields})
     assert parameter_count(model) == count
     assert not any("size" in note for note in model.table_notes)
 
