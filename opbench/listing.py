@@ -27,6 +27,11 @@ def listing() -> str:
             f"  {suite.name}: {suite.title}",
             _wrapped(f"resolutions {', '.join(map(str, suite.resolutions))}"),
             _wrapped(f"models {', '.join(suite.models)}"),
+            *(
+                [_wrapped(f"needs {suite.standard.needs}")]
+                if suite.standard and not suite.data
+                else []
+            ),
             *map(_wrapped, _details(parameters_of(suite.adjust), Declaration())),
         ]
     lines += [f"  {name}: {target}" for name, target in registered("suite").items()]

@@ -126,17 +126,16 @@ def _dataset(config: Config, suite: Suite | None, quick: bool, held: Protocol | 
             return suite.dataset(
                 train_size=train_size, test_size=test_size, quick=quick, validation=validation
             )
-    usual = Usual(suite.periodic, published_split=False) if suite else Usual()
     dataset = open_files(
         files,
-        Usual.of(held.data, usual.published_split) if held else usual,
+        _usual(suite, held),
         train_size=train_size,
         test_size=test_size,
         validation=validation,
         resolutions=config.problem.resolutions,
         trajectories=trajectories,
     )
-    if suite:
+    if suite and suite.data:
         expected = suite.dataset(train_size=1, test_size=1).info.dimension
         if dataset.info.dimension != expected:
             raise InputError(
@@ -146,11 +145,26 @@ def _dataset(config: Config, suite: Suite | None, quick: bool, held: Protocol | 
     return dataset
 
 
+def _usual(suite: Suite | None, held: Protocol | None) -> Usual:
+    if not suite:
+        return Usual.of(held.data, published_split=True) if held else Usual()
+    usual = Usual.of(held.data, published_split=False) if held else Usual(suite.periodic, False)
+    if not suite.data:
+        notes, citations = suite.file_notes, suite.file_citations
+        usual = replace(usual, title=usual.title or suite.title, notes=notes, citations=citations)
+    elif held and not held.data.recipe.get("standard_split"):
+        return usual
+    return replace(usual, standard=suite.standard)
+
+
 def _protocol(
     config: Config, suite: Suite | None, dataset: Dataset, quick: bool, held: Protocol | None
 ) -> Protocol:
     weighable = len(dataset.info.target_scales) > 1
-    full = Recipe(normalise=suite.normalise if suite else True, weigh_channels=weighable)
+    full = Recipe(
+        normalise=suite.normalise if suite else True,
+        weigh_channels=weighable and (not suite or suite.weigh_channels),
+    )
     quick_epochs = suite.quick.epochs if suite else FILE_QUICK_EPOCHS
     recipe = full.model_copy(
         update=(held.recipe.model_dump(include={*_SWITCHES}) if held else {})

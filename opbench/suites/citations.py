@@ -31,3 +31,10 @@ GUSTAFSSON_2020 = """@article{gustafsson2020scikit,
   pages = {2369},
   year = {2020}
 }"""
+
+LI_2023 = """@article{li2023geofno,
+  title = {{F}ourier Neural Operator with Learned Deformations for {PDE}s on General Geometries},
+  author = {Li, Zongyi and Huang, Daniel Zhengyu and Liu, Burigede and Anandkumar, Anima},
+  journal = {Journal of Machine Learning Research},
+  year = {2023}
+}"""

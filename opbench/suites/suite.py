@@ -7,6 +7,8 @@ from typing import Any
 from ..data.cache import GeneratedDataset, Generator
 from ..data.dataset import Dataset, held_out_of
 from ..data.meshes import MeshDataset, MeshGenerator
+from ..data.standards import STANDARDS, Standard
+from ..errors import InputError
 from ..options import arguments_for, defaults_of, parameters_of, parse_options
 from ..store.protocol import RolloutProtocol
 
@@ -42,10 +44,15 @@ class Suite:
     # The rows of the default table.
     models: tuple[str, ...]
     quick: Preset
-    data: Data
+    # None for a suite that has only its published files. A table then says this of them.
+    data: Data | None = None
+    file_notes: tuple[str, ...] = ()
+    file_citations: tuple[str, ...] = ()
     # Replaces `data` under the quick preset, where that would take too long to generate.
     quick_data: Data | None = None
     normalise: bool = False
+    # Where the data has several output channels.
+    weigh_channels: bool = True
     train_size: int = 1000
     test_size: int = 100
     # For a suite of trajectories.
@@ -57,12 +64,17 @@ class Suite:
 
     @property
     def periodic(self) -> bool:
-        return self.data.generator.is_periodic
+        return bool(self.data and self.data.generator.is_periodic)
+
+    @property
+    def standard(self) -> Standard | None:
+        """Its published files."""
+        return STANDARDS.get(self.name)
 
     def adjusted(self, settings: Mapping[str, Any]) -> "Suite":
         parameters = parameters_of(self.adjust)
         options = parse_options(parameters, settings, "suite")
-        if not (changes := changes_of(defaults_of(parameters), options)):
+        if not (changes := changes_of(defaults_of(parameters), options)) or not self.data:
             return self
 
         def changed(data: Data) -> Data:
@@ -86,6 +98,9 @@ class Suite:
     ) -> Dataset:
         held_out = held_out_of(train_size, validation)
         data = self.quick_data if quick and self.quick_data else self.data
+        if not data:
+            needs = STANDARDS[self.name].needs
+            raise InputError(f"the suite {self.name} generates no data; run it with {needs}")
         kind: Any = MeshDataset if isinstance(data.generator, MeshGenerator) else GeneratedDataset
         return kind(
             suite=self.name,

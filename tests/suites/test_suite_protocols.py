@@ -29,7 +29,7 @@ def test_a_fingerprint_stands_for_fixed_values(name, quick, fingerprint, values)
 
 
 @pytest.mark.parametrize("quick", [False, True])
-@pytest.mark.parametrize("name", SUITES)
+@pytest.mark.parametrize("name", [name for name, suite in SUITES.items() if suite.data])
 def test_the_data_can_give_what_the_suite_asks_for(name, quick):
     suite = SUITES[name]
     protocol = suite.quick if quick else suite

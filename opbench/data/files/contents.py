@@ -26,6 +26,8 @@ class Contents:
     path: Path
     arrays: dict[str, Array]
     collection: Collection | None = None
+    # Of a folder: the files that were opened, if not all were.
+    only: tuple[str, ...] = ()
 
     @cached_property
     def main(self) -> list[Array]:
@@ -49,10 +51,12 @@ class Contents:
 
 
 @contextmanager
-def open_contents(path: Path) -> Iterator[Contents]:
+def open_contents(path: Path, only: tuple[str, ...] = ()) -> Iterator[Contents]:
     """No values are read yet."""
     with ExitStack() as stack:
-        yield _folder(path, stack) if path.is_dir() else _file(path, stack)
+        yield (
+            replace(_folder(path, only, stack), only=only) if path.is_dir() else _file(path, stack)
+        )
 
 
 def _file(path: Path, stack: ExitStack) -> Contents:
@@ -91,10 +95,11 @@ class _OpenFiles:
             self._held.popitem(last=False)[1][1].close()
 
 
-def _folder(path: Path, stack: ExitStack) -> Contents:
+def _folder(path: Path, only: tuple[str, ...], stack: ExitStack) -> Contents:
     files = _OpenFiles()
     stack.callback(files.close)
-    listed = {name: files.listed(path / name) for name in _data_files(path)}
+    names = list(map(PurePosixPath, only)) or _data_files(path)
+    listed = {name: files.listed(path / name) for name in names}
     if all(each.collection for each in listed.values()):
         return _chunks_joined(path, listed)
     arrays: dict[str, Array] = {}

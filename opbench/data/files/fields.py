@@ -32,6 +32,8 @@ class Field:
     # Counted from zero. Both are None where the array has no time axis.
     time: int | None = None
     frames: range | None = None
+    # The one that is read, if not all are.
+    channel: int | None = None
 
     def __str__(self) -> str:
         return f"{self.key!r} {self.shape}, axes {self.axes}{self._choice()}"
@@ -41,18 +43,23 @@ class Field:
         if self.frames:
             stride = f" in steps of {self.frames.step}" * (self.frames.step > 1)
             return f", times {self.frames[0]} to {self.frames[-1]}{stride} {every}"
+        if self.channel is not None:
+            return f", channel {self.channel}"
         return "" if self.time is None else f", time {self.time} {every}"
 
     def size(self, letter: str) -> int:
-        return size_of(letter, self.axes, self.shape)
+        picked = letter == "c" and self.channel is not None
+        return 1 if picked else size_of(letter, self.axes, self.shape)
 
     def values(self, array: Array, rows: slice) -> np.ndarray:
         """(rows, times, channels, x, y, z), in the stored type."""
         times = self.frames or range(self.time or 0, (self.time or 0) + 1)
-        return self._taken(array, n=rows, t=slice(times[0], times[-1] + 1, times.step))
+        channels = slice(None) if self.channel is None else slice(self.channel, self.channel + 1)
+        return self._taken(array, n=rows, t=slice(times[0], times[-1] + 1, times.step), c=channels)
 
     def _taken(self, array: Array, **slices: slice) -> np.ndarray:
-        index = (slices.get(each) if self.size(each) > 1 else None for each in self.axes)
+        lengths = zip(self.axes, self.shape, strict=True)
+        index = (slices.get(letter) if size > 1 else None for letter, size in lengths)
         values = array.read(tuple(each or slice(None) for each in index))
         # The other axes have length one, so reshaping drops them wherever they stand.
         order = sorted(range(values.ndim), key=lambda axis: "ntcxyz".find(self.axes[axis]))
@@ -119,6 +126,8 @@ class Layout:
     is_chained: bool = False
     # The coordinates, which follow the inputs as channels.
     points: tuple[Field, ...] = ()
+    # Of a folder: the files to open, if not all.
+    only: tuple[str, ...] = ()
 
     @property
     def sides(self) -> tuple[tuple[Field, ...], tuple[Field, ...]]:

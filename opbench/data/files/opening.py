@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from ...store.protocol import DataInfo
 from ...store.storage import digest
 from ..dataset import Pairs, Part, held_out_of
 from ..holding import BLOCK_VALUES, require_room
+from ..standards import Standard
 from .clocks import clocked
 from .contents import Contents, open_contents
 from .coordinates import uneven
@@ -24,6 +25,13 @@ from .geometry import geometry_of
 from .layouts import Asked
 from .locating import NO_POINTS, layout_of
 from .pairs import FileDataset, Selection
+from .prescribed import (
+    has_published_arrays,
+    is_published_split,
+    is_standard,
+    located,
+    prescribed_layout,
+)
 from .printout import Remarks, drift, printout, recipe_of, spelled
 from .signs import is_periodic
 from .split import Pool, split_rows
@@ -48,6 +56,10 @@ class Usual:
     title: str | None = None
     # The keys of the coordinates. Empty if they are to be looked for.
     points: tuple[str, ...] = ()
+    # The benchmark whose published files these may be, and what a table says of them.
+    standard: Standard | None = None
+    notes: tuple[str, ...] = ()
+    citations: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, data: DataInfo, published_split: bool) -> "Usual":
@@ -76,19 +88,25 @@ def open_files(
     `resolutions` are those that will be trained, the data's own by default: there must be room for
     the rows at each, and no target may vanish there.
     """
+    options, only = located(usual.standard, options) if usual.standard else (options, ())
     assert options.data
     with ExitStack() as stack:
-        contents = stack.enter_context(open_contents(_absolute(options.data)))
+        contents = stack.enter_context(open_contents(_absolute(options.data), only))
         test_contents = contents
         if options.test_data:
             test_contents = stack.enter_context(open_contents(_absolute(options.test_data)))
         options = options.model_copy(update={"points_key": options.points_key or usual.points})
-        train = layout_of(contents, Asked(options, usual.axes, trajectories))
-        test = test_layout_of(test_contents, options, train, by_name=not usual.plain_split)
+        if usual.standard and usual.standard.is_fixed:
+            train, test = prescribed_layout(usual.standard, contents), None
+        else:
+            train = layout_of(contents, Asked(options, usual.axes, trajectories))
+            test = test_layout_of(test_contents, options, train, by_name=not usual.plain_split)
         if test and test.path.samefile(train.path) and test.fields == train.fields:
             # One set of rows, which the two parts must share out.
             test, test_size = None, test_size or train.rows
         train, test, time_step = clocked((contents, test_contents), train, test)
+        if usual.standard and not is_standard(usual.standard, train, test):
+            usual = replace(usual, standard=None)
         numbers = split_rows(
             Pool(train.path.name, train.rows),
             Pool(test.path.name, test.rows) if test else None,
@@ -96,6 +114,7 @@ def open_files(
             train_size,
             test_size,
             options.shuffle,
+            usual.standard.test_start if usual.standard else None,
         )
         share = min(1, max(resolutions or train.grid[:1]) / train.grid[0]) ** len(train.grid)
         require_room(train.path.name, sum(map(len, numbers)), int(4 * train.row_values * share))
@@ -130,6 +149,8 @@ class _Opened:
     ) -> None:
         self.options, self.usual, self.contents = options, usual, contents[0]
         self.train, self.test, self.numbers = train, test, numbers
+        # As the folder or the benchmark always has.
+        self.scores_repeats = usual.plain_split or bool(usual.standard)
         self.held_out = held_out_of(len(numbers[0]), validation)
         self.trained = len(numbers[0]) - self.held_out
         given = usual.periodic if options.periodic is None else options.periodic
@@ -181,7 +202,9 @@ class _Opened:
             finer=finer,
             scored="validation" if self.held_out else "test",
             repeats=repeats,
-            repeats_scored=self.usual.plain_split,
+            repeats_scored=self.scores_repeats,
+            is_standard=bool(self.usual.standard),
+            is_unlike_standard=not self._has_published_arrays(),
             shuffle=self.options.shuffle,
             drift=self._drift(),
             uneven=irregular.key if irregular else None,
@@ -203,9 +226,11 @@ class _Opened:
                 "test": recipe_of(self.test or self.train, self.numbers[1]),
                 "shuffle": self.options.shuffle,
                 "plain_split": self.usual.plain_split,
-                "repeats_left_out": 0 if self.usual.plain_split else repeats,
+                "repeats_left_out": 0 if self.scores_repeats else repeats,
+                **self._standing(),
             },
-            notes=tuple(remarks.notes()),
+            notes=(*self.usual.notes, *remarks.notes()),
+            citations=self.usual.citations,
         )
         selections: dict[Part, Selection] = {
             "train": self.selections[0].only(slice(self.trained)),
@@ -221,12 +246,25 @@ class _Opened:
             finer=scored.layout.grid[:1] if finer else (),
         )
 
+    def _has_published_arrays(self) -> bool:
+        standard, layouts = self.usual.standard, (self.train, self.test or self.train)
+        return bool(standard and all(has_published_arrays(standard, each) for each in layouts))
+
+    def _standing(self) -> dict[str, bool]:
+        """For the recipe. A report quotes published errors beside those on the published data."""
+        if not (standard := self.usual.standard):
+            return {}
+        alike = self._has_published_arrays() and is_published_split(standard, self.numbers)
+        return {"standard_split": True} | (
+            {"published": True} if alike and not self.held_out else {}
+        )
+
     def _scored(self) -> tuple[Selection, int]:
         """The rows to score, and how many of those set aside for it repeat training rows."""
         aside = slice(self.trained if self.held_out else 0, None)
         selection = self.selections[-1].only(aside)
         repeated = np.isin(self.surveys[-1].marks[aside], self.surveys[0].marks[: self.trained])
-        if self.usual.plain_split:
+        if self.scores_repeats:
             return selection, int(repeated.sum())
         if repeated.all():
             raise InputError(

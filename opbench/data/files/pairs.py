@@ -50,7 +50,7 @@ class Selection:
 
     def blocks(self, count: int | None) -> Iterator[Block]:
         """On the file's own grid."""
-        with open_contents(self.layout.path) as contents:
+        with open_contents(self.layout.path, self.layout.only) as contents:
             for block in self.layout.blocks(contents, self.numbers[:count]):
                 if not np.array_equal(checksums_of(block.pairs), self.checksums[block.places]):
                     raise self.layout.changed()

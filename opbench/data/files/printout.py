@@ -30,6 +30,9 @@ class Remarks:
     scored: str
     repeats: int
     repeats_scored: bool
+    # Whether a standard benchmark's split applies, and whether the arrays differ from its own.
+    is_standard: bool
+    is_unlike_standard: bool
     shuffle: int | None
     drift: str | None
     # The key of coordinates that are not evenly spaced.
@@ -50,7 +53,11 @@ class Remarks:
                 + " The test rows' own grid is scored as a transfer."
                 * self.finer
             )
-        if self.repeats and self.repeats_scored:
+        if self.is_standard and self.is_unlike_standard:
+            yield "The arrays that were read are not those of the published benchmark in shape."
+        if self.repeats and self.is_standard:
+            yield f"{self.repeats} of the {self.scored} rows repeat training rows, and are scored."
+        elif self.repeats and self.repeats_scored:
             yield (
                 f"{self.repeats} of the {self.scored} rows repeat training rows. This folder's "
                 "protocol scores them, which flatters every model; a new folder would not."
@@ -89,7 +96,9 @@ def printout(
     train, test, domain = remarks.train, remarks.test, remarks.domain
 
     def rows(numbers: np.ndarray, layout: Layout) -> str:
-        span = f"rows {numbers[0]} to {numbers[-1]}" if remarks.shuffle is None else "drawn out"
+        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1)[:1] + 1)
+        span = "rows " + " and ".join(f"{each[0]} to {each[-1]}" for each in runs)
+        span = span if remarks.shuffle is None else "drawn out"
         own = f" under {layout.targets[0].key!r}" * (layout is test and test.path == train.path)
         return f"{len(numbers)}, {span} of the {layout.rows} in {layout.path.name}{own}"
 

@@ -40,8 +40,12 @@ def split_rows(
     train_size: int | None,
     test_size: int | None,
     shuffle: int | None,
+    test_from: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of the training and the test rows: by default, the first and the last."""
+    """The numbers of the training and the test rows: by default, the first and the last.
+
+    `test_from` is the first test row instead, if enough follow it.
+    """
     for option, size in (("--train-size", train_size), ("--test-size", test_size)):
         if size is not None and size < 1:
             raise InputError(f"{option} must be at least 1, not {size}")
@@ -68,7 +72,7 @@ def split_rows(
                 f"{train.name} has {train.rows} rows, too few for {train_size} training and "
                 f"{test_size} test rows without overlap; lower --train-size or --test-size"
             )
-    test = test or train
+    is_apart, test = bool(test), test or train
     largest = max(train_size, test_size) if shuffle is None else max(train.rows, test.rows)
     if largest > MOST_ROWS:
         raise InputError(
@@ -78,7 +82,10 @@ def split_rows(
     start, test_start = 0, test.rows - test_size
     if own and published and published.first:
         start, test_start = min(max(own[1], test_size), train.rows - train_size), 0
+    test_start = test_start if test_from is None else min(test_from, test_start)
     numbers = np.arange(start, start + train_size), np.arange(test_start, test_start + test_size)
+    if test_from is not None and not is_apart:
+        numbers[0][test_start:] += test_size
     if shuffle is None:
         return numbers
     # NumPy promises that this generator's stream never changes.
