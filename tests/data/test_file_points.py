@@ -143,13 +143,11 @@ def test_counts_must_match(tmp_path):
     rows[3]["u"] = rows[3]["u"][:-1]
     with pytest.raises(InputError, match=r"row 3 .* 30 points .* do not match the 29 values"):
         opened(save_unequal(tmp_path, "groups", rows))
-    for xy in (XY[0, :, 1:].T, XY[..., 1:]):
+    for xy in (XY[0, :, 1:].T, XY[..., 1:], XY[1:]):
         path = save(tmp_path, a=A[:, 0], u=U[:, 0], xy=xy)
         for options in ({}, {"points_key": "xy"}):
             with pytest.raises(InputError, match="does not match"):
                 opened(path, **options)
-    with pytest.raises(InputError, match="does not match"):
-        opened(save(tmp_path, a=A[:, 0], u=U[:, 0], xy=XY[1:]), points_key="xy")
 
 
 @pytest.mark.parametrize(
@@ -219,7 +217,8 @@ def test_a_grid_with_uneven_axes_is_a_structured_mesh(tmp_path, order):
 
 def test_uniform_coordinates_and_unused_fields_leave_a_grid_a_grid(tmp_path):
     lengths = np.linspace(60, 70, ROWS)[:, None]
-    for x in (lengths * np.arange(POINTS), (100 + np.arange(POINTS) / 8192).astype("f4")):
+    line = np.linspace(0, 1, POINTS)
+    for x in (lengths * line, (100 + line / 400).astype("f4"), line.round(2)):
         assert not opened(save(tmp_path, a=A[:, 0], u=U[:, 0], x=x)).info.geometry
     a, u, x, y = (noise(ROWS, 8, 8, seed=seed) for seed in range(4))
     dataset = opened(save(tmp_path, a=a, u=u, x=x, y=y), input_key="a", output_key="u")

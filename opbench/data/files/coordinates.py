@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import InputError
 from .arrays import Array
-from .names import names_one_axis, names_places, names_times
+from .names import names_one_axis, names_only_places, names_places, names_times
 
 # Values along each axis that are enough to tell a mesh from data.
 SAMPLED = 16
@@ -131,12 +131,15 @@ def refuse_scattered(arrays: Sequence[Array], rows: int, grid: Sequence[int], to
                 )
 
 
-def _is_cloud(array: Array, points: int) -> bool:
-    """Whether it has an axis of components, and another number of points."""
+def _is_other_cloud(array: Array, rows: int, points: int) -> bool:
+    """Whether it is plainly a list of points, and of another number of them or of rows."""
+    long = sorted(size for size in array.long_shape if size > MOST_COMPONENTS)
     return (
-        len(array.long_shape) > 1
-        and min(array.long_shape) <= MOST_COMPONENTS < max(array.long_shape)
-        and points not in array.shape
+        names_only_places(array.key)
+        and len(long) in (1, 2)
+        and len(array.long_shape) == len(long) + 1
+        and long not in ([points], sorted([rows, points]))
+        and len(_lengths(array)) < 2
     )
 
 
@@ -156,9 +159,11 @@ def _refuse_doubtful(arrays: Sequence[Array], rows: int, grid: Sequence[int]) ->
     elif len(lengths) > 1 and tuple(grid) == (math.prod(lengths),):
         array, sides = places[0] if places else arrays[0], " x ".join(map(str, lengths))
         problem = f"the {grid[0]} points seem a flattened grid of {sides}; reshape them"
-    elif len(grid) == 1 and (clouds := [each for each in places if _is_cloud(each, grid[0])]):
+    elif len(grid) == 1 and (
+        clouds := [each for each in places if _is_other_cloud(each, rows, grid[0])]
+    ):
         array = clouds[0]
-        problem = f"{array} seems coordinates, and does not match the values' {grid[0]} points"
+        problem = f"{array} seems coordinates, and does not match the {rows} rows of {grid[0]}"
     else:
         return
     raise InputError(f"{array.path.name}: {problem}. If not, give --axes")

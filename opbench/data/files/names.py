@@ -50,8 +50,12 @@ def names_times(key: str) -> bool:
 
 
 def names_places(key: str) -> bool:
-    words = _words(key)
-    return not names_times(key) and (words <= _AXES | _GRIDS | _POINTS or bool(words & _POINTS))
+    return not names_times(key) and (names_only_places(key) or bool(_words(key) & _POINTS))
+
+
+def names_only_places(key: str) -> bool:
+    """As `mesh_pos`, unlike `sensor_pos`."""
+    return _words(key) <= _AXES | _GRIDS | _POINTS
 
 
 def names_one_axis(key: str) -> bool:

@@ -72,8 +72,7 @@ class Positions:
     @property
     def is_even(self) -> bool:
         """Whether each row's points are a uniform grid."""
-        precision = np.finfo(np.result_type(self._stored[0], np.float32)).eps
-        rounding = 4 * precision * np.abs(self._sample).max()
+        rounding = max(map(_rounding, self._stored))
         for steps in self._steps:
             sizes = np.abs(steps).mean(2)
             slack = UNEVEN * sizes + np.minimum(rounding, sizes.max() / 2)
@@ -97,6 +96,19 @@ class Positions:
     def scatter(self) -> float:
         """How far a point moves from row to row. It is small where rows bend one mesh."""
         return float(np.abs(np.diff(self._sample, axis=0)).mean())
+
+
+def _rounding(values: np.ndarray) -> float:
+    """What a step may be off by, in their type or by the few decimals that they were written to."""
+    precision = np.finfo(values.dtype if values.dtype.kind == "f" else float).eps
+    error = 4 * float(precision) * float(np.abs(values).max())
+    exact = (
+        each
+        for each in range(8)
+        if np.abs(values.astype(float).round(each) - values).max() <= error
+    )
+    # Fewer than two are more likely chosen than rounded.
+    return error + (10.0**-digits if (digits := next(exact, 0)) > 1 else 0)
 
 
 def readings(arrays: Sequence[Array]) -> list[Positions]:
