@@ -138,7 +138,17 @@ def test_rows_that_differ_in_their_number_of_points(tmp_path, form):
                 )
 
 
+def test_a_file_for_each_sample_with_a_vector_for_each_axis(tmp_path):
+    rows = [{"x": each["xy"][:, 0], "y": each["xy"][:, 1], "u": each["u"]} for each in samples()]
+    folder = save_unequal(tmp_path, "files", rows)
+    for options in ({}, {"points_key": "x,y", "output_key": "u"}):
+        inputs = opened(folder, **options).read("train", 37).inputs
+        np.testing.assert_array_equal(inputs[1:2], XY[1:2, :, :30])
+
+
 def test_counts_must_match(tmp_path):
+    with pytest.raises(InputError, match="does not match"):
+        opened(save(tmp_path, stress=U[:, 0, 1:], xy=XY))
     rows = samples()
     rows[3]["u"] = rows[3]["u"][:-1]
     with pytest.raises(InputError, match=r"row 3 .* 30 points .* do not match the 29 values"):
@@ -194,8 +204,7 @@ def test_test_rows_on_other_points(tmp_path):
 def test_a_structured_mesh_keeps_its_grid(tmp_path, grid):
     nodes, a, u = bent(ROWS, *grid), noise(ROWS, 1, *grid), noise(ROWS, 1, *grid, seed=1)
     axes = dict(zip("XYZ", nodes.swapaxes(0, 1), strict=False))
-    dataset = opened(save(tmp_path, Q=u[:, 0], **axes), points_key=",".join(axes))
-    assert_holds(dataset, nodes, u)
+    assert_holds(dataset := opened(save(tmp_path, Q=u[:, 0], **axes)), nodes, u)
     coarse = (..., *[slice(None, None, 2)] * len(grid))
     assert_holds(dataset, nodes[coarse], u[coarse], resolution=grid[0] // 2 + 1)
     assert (dataset.info.counts, dataset.info.periodic) == ({}, False)
@@ -256,7 +265,12 @@ def test_trajectories_on_points(tmp_path):
     assert_holds(opened(path, trajectories=True), XY, u)
     numbers = nu[:, None, None] * np.ones(POINTS)
     assert_holds(opened(path, trajectories=True, input_key="u,nu"), beside(numbers, XY), u)
-    assert_holds(opened(path), beside(u[:, :1], XY), u[:, -1:])
+    with pytest.raises(InputError, match="--axes ncx or --axes ntx"):
+        opened(path, points_key="xy")
+    assert_holds(opened(path, output_axes="ntx"), beside(u[:, :1], XY), u[:, -1:])
+    moving = save(tmp_path, u=u[:, :6], xy=noise(ROWS, 6, POINTS, 2))
+    with pytest.raises(InputError, match="does not match"):
+        opened(moving, trajectories=True)
     rows = [{"xy": each["xy"], "u": u[at, :, : COUNTS[at]]} for at, each in enumerate(samples())]
     dataset = opened(save_unequal(tmp_path, "groups", rows), trajectories=True)
     np.testing.assert_array_equal(dataset.read("train", 37).targets[2:3], u[2:3, :, :12])

@@ -42,6 +42,8 @@ class Array:
     use: Literal["input", "output", "both"] | None = None
     # Of a stack: its members, by what tells their keys apart.
     members: Mapping[str, "Array"] = field(default_factory=dict)
+    # In a folder, its key in its own file, where it goes by that file's name.
+    alias: str = ""
     # Of times that each file of a folder keeps for itself: those of every row's own file.
     by_row: "Array | None" = None
 

@@ -114,7 +114,7 @@ def _folder(path: Path, only: tuple[str, ...], stack: ExitStack) -> Contents:
             key = stem if len(keys) == 1 or (is_lone and own in data) else f"{stem}/{own}"
             if key in arrays:
                 raise InputError(f"{arrays[key].path} and {array.path} are both {key!r}; keep one")
-            arrays[key] = replace(array, key=key, use=None)
+            arrays[key] = replace(array, key=key, use=None, alias=own)
     return Contents(path, stacked(arrays, path))
 
 

@@ -136,7 +136,7 @@ def _is_other_cloud(array: Array, rows: int, points: int) -> bool:
     long = sorted(size for size in array.long_shape if size > MOST_COMPONENTS)
     return (
         names_only_places(array.key)
-        and len(long) in (1, 2)
+        and len(long) in (1, 2, 3)
         and len(array.long_shape) == len(long) + 1
         and long not in ([points], sorted([rows, points]))
         and len(_lengths(array)) < 2

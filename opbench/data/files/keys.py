@@ -68,9 +68,13 @@ def _find(contents: Contents, key: str) -> Array:
     plain = without_part(key)
     among = contents.arrays.values() if part_of(key) else contents.main
     alike = [array for array in among if part_of(key) in (None, part_of(array.key))]
-    matches = [array for array in alike if without_part(array.key) == plain] or [
-        array for array in alike if array.key.endswith(f"/{key}") or base_name(array.key) == key
-    ]
+    matches = (
+        [array for array in alike if without_part(array.key) == plain]
+        or [
+            array for array in alike if array.key.endswith(f"/{key}") or base_name(array.key) == key
+        ]
+        or [array for array in alike if array.alias == key]
+    )
     if len(matches) == 1:
         return matches[0]
     problem = f"several arrays match {key!r}" if matches else f"there is no array {key!r}"

@@ -10,12 +10,12 @@ import numpy as np
 
 from ...errors import InputError
 from .arrays import Array
-from .contents import Contents
+from .contents import MOST_LISTED, Contents
 from .coordinates import Coordinates, is_coordinate
 from .fields import Layout
 from .keys import choose_arrays, find_all
 from .layouts import Asked, grid_layout, values_layout
-from .names import names_one_axis
+from .names import names_one_axis, names_only_places
 from .positions import Positions, named_as_coordinates, readings
 from .stacks import chained, is_ragged, ragged
 
@@ -36,12 +36,17 @@ def layout_of(contents: Contents, asked: Asked) -> Layout:
     is_chained = any(each.lower().startswith("nn") for each in options.axes + options.output_axes)
     if is_chained:
         contents = replace(contents, arrays=chained(contents.arrays))
-    layout = None
-    if options.points_key != NO_POINTS:
-        loose = replace(contents, arrays=ragged(contents.arrays))
-        with np.errstate(all="ignore"):  # The survey names a row that is not finite.
-            layout = _named(loose, asked) if options.points_key else _found(loose, asked)
-    return replace(layout or grid_layout(contents, asked), is_chained=is_chained)
+    if options.points_key == NO_POINTS:
+        return replace(grid_layout(contents, asked), is_chained=is_chained)
+    loose = replace(contents, arrays=ragged(contents.arrays))
+    with np.errstate(all="ignore"):  # The survey names a row that is not finite.
+        layout = _named(loose, asked) if options.points_key else _found(loose, asked)
+        try:
+            return replace(layout or grid_layout(contents, asked), is_chained=is_chained)
+        except InputError:
+            if not (options.input_key or options.output_key):
+                _refuse_unmatched(loose, asked)
+            raise
 
 
 def _named(contents: Contents, asked: Asked) -> Layout:
@@ -59,28 +64,45 @@ def _named(contents: Contents, asked: Asked) -> Layout:
             f"{contents.path.name}: {named} cannot be coordinates, which are one array with an "
             "axis of up to three components, or up to three arrays for as many points"
         )
-    others = ", ".join(str(each) for each in contents.main[:12] if each not in arrays)
-    raise InputError(
-        f"{contents.path.name}: the number of points or rows in {named} does not match that of "
-        f"the values ({others})"
+    raise _unmatched(contents, arrays)
+
+
+def _unmatched(contents: Contents, arrays: Sequence[Array]) -> InputError:
+    others = ", ".join(str(each) for each in contents.main[:MOST_LISTED] if each not in arrays)
+    return InputError(
+        f"{contents.path.name}: the number of points or rows in {' and '.join(map(str, arrays))} "
+        f"does not match that of the values ({others}). Points may not move in time, and a "
+        "structured mesh has an axis for each of its dimensions"
     )
+
+
+def _refuse_unmatched(contents: Contents, asked: Asked) -> None:
+    """Where no grid could be read, a list of points that fits nothing is the likelier cause."""
+    for array in (each for each in contents.main if names_only_places(each.key) and not each.fault):
+        if any("c" in each.axes[0] and len(each.grid) == 1 for each in readings([array])):
+            faults: list[InputError] = []
+            if not names_one_axis(array.key) and not (
+                _fits(contents, [array], asked, faults) or faults
+            ):
+                raise _unmatched(contents, [array])
 
 
 def _found(contents: Contents, asked: Asked) -> Layout | None:
     """By the arrays' names, if their values agree and are no uniform grid."""
-    options, data = asked.options, []
+    options, data, guessed = asked.options, [], []
     with suppress(InputError):
         inputs, outputs = choose_arrays(contents, options.input_key, options.output_key)
-        # A chosen x or y is data, whatever its values. No grid differs from row to row in size.
-        data = outputs + [each for each in inputs if names_one_axis(each.key)]
-        if not (options.input_key or options.output_key) and any(map(is_ragged, data)):
-            data = []
+        # A chosen x or y is data, whatever its values, unless only its name made it so.
+        named = find_all(contents, options.input_key + options.output_key)
+        chosen = outputs + [each for each in inputs if names_one_axis(each.key)]
+        guessed = [each for each in chosen if each not in named and names_one_axis(each.key)]
+        data = [each for each in chosen if each not in guessed]
     usable = (each for each in contents.main if each not in data and not each.fault)
     for rank in named_as_coordinates(usable):
         found = []
         for arrays in rank:
             fits = _fits(contents, arrays, asked, [])
-            if fits and _is_plain(fits[0], asked):
+            if fits and _is_plain(fits[0], asked, any(each in guessed for each in arrays)):
                 found.append(fits)
         if len(found) > 1:
             raise InputError(
@@ -92,11 +114,13 @@ def _found(contents: Contents, asked: Asked) -> Layout | None:
     return None
 
 
-def _is_plain(fit: _Fit, asked: Asked) -> bool:
+def _is_plain(fit: _Fit, asked: Asked, may_be_data: bool) -> bool:
     """Whether these can be nothing but coordinates, and place no uniform grid."""
     positions, first = fit.positions, fit.positions.arrays[0]
     if is_ragged(first):
         return True
+    if may_be_data and len(positions.grid) == 1:
+        return False
     if positions.is_even or len(positions.grid) > 1 or positions.is_ordered:
         return positions.is_ordered and not positions.is_even
     if positions.rows:
@@ -179,6 +203,8 @@ def _layout_on(contents: Contents, positions: Positions, asked: Asked) -> Layout
             inputs, outputs = choose_arrays(contents, (), ())
     else:
         inputs, outputs = choose_arrays(contents, options.input_key, options.output_key)
+    if not outputs and len(fields) == 1 and fields[0] not in inputs:
+        outputs = fields
     if not all(map(suits, outputs or [max(inputs, key=lambda each: len(each.shape))])):
         return None
     others = [each for each in contents.main if each not in (*inputs, *outputs)]
@@ -190,6 +216,9 @@ def _layout_on(contents: Contents, positions: Positions, asked: Asked) -> Layout
         except InputError as error:
             faults.append(error)
             continue
+        # Without a sign, a longer axis of one array may be channels as well as time.
+        if faults and not _has_time(outputs[0], layout.targets[0].axes.replace("t", "c"), known):
+            break
         if chosen == inputs or not _has_time(outputs[0], layout.targets[0].axes, known):
             agree = layout.grid == positions.grid and positions.rows in (None, layout.rows)
             return replace(layout, points=positions.fields) if agree else None
