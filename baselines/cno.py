@@ -48,7 +48,7 @@ def build(
 ) -> nn.Module:
     """The simplified convolutional neural operator of Raonić et al."""
     if width < 2:
-        raise opbench.InputError(f"width should be at least 2, since the finest level has half")
+        raise opbench.InputError("width should be at least 2, since the finest level has half")
     require_dimensions(task, 2)
     if min(task.grid) < 2**levels:
         raise opbench.Unsupported(
