@@ -9,12 +9,10 @@ from torch import Tensor
 from ..data.batches import Batch, Streamed, shape_of
 from ..data.windows import Windows
 from ..store.protocol import RolloutProtocol
+from ..store.records import BLOW_UP_FACTOR
 from ..training.model import Model
 from ..training.recipe import Recipe
 from .direct import Direct
-
-# A prediction has blown up once it is this many times the largest true value, or is not finite.
-BLOW_UP_FACTOR = 100
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from .results import Results
 _OPENING = re.compile(r"@\w+\s*\{\s*([^,\s{}]+)\s*,")
 
 
-def bibliography(parts: Collection[Results], quotes_paper: bool) -> str:
+def bibliography(parts: Collection[Results], quoted: Collection[str], quotes_paper: bool) -> str:
+    """`quoted` come first, so that they keep the keys that tables cite."""
     operators = (row.operator for results in parts for row in results.rows)
-    citations = [operator.citation for operator in operators if operator.citation]
+    citations = [*quoted, *(operator.citation for operator in operators if operator.citation)]
     citations += [citation for results in parts for citation in results.protocol.data.citations]
     if quotes_paper and not any(PAPER["arxiv"] in citation for citation in citations):
         citations.append(CITATION)

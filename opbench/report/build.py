@@ -14,7 +14,7 @@ from ..store.storage import digest
 from .anchors import place_of
 from .bibliography import bibliography
 from .comparison import Comparison, Parts, compare, named_after_folders
-from .frame import comparison_frame, csv_text, results_frame
+from .frame import csv_text, runs_frame, runs_text, steps_frame
 from .merging import by_protocol, read_source
 from .naming import METRIC_TITLES, listed
 from .outputs import write_outputs
@@ -24,6 +24,7 @@ from .results import Results, arrange
 from .tables.appendix import setup_sections
 from .tables.measured import cost_table, main_table, sweep_tables, transfer_table
 from .tables.overview import overview_table
+from .tables.rollout_table import in_short, rollout_tables
 from .tables.searches import tuning_tables
 from .tables.table import Table
 from .view import AS_RECORDED, View
@@ -36,7 +37,7 @@ Folders = Folder | Sequence[Folder] | Mapping[str, Folder]
 class Summary:
     # results.csv, with users' text as they gave it.
     frame: pd.DataFrame
-    # The main table, or a sweep's, for the terminal.
+    # The main table, or a sweep's, and a rollout's scores, for the terminal.
     text: str
     # A line about each damaged record, which was left out.
     problems: list[str]
@@ -85,21 +86,26 @@ def _write(
     subject = _subject(given, view, place_of(directory), series)
     if isinstance(subject, Results):
         parts: Parts = {"": subject}
-        tables, frame = _tables(subject, metric), results_frame(subject)
+        tables = _tables(subject, metric)
     else:
         parts = subject.parts
-        tables, frame = {"table": [overview_table(subject, metric)]}, comparison_frame(subject)
+        tables = {"table": [overview_table(subject, metric)]}
     if searches := tuning_tables(parts):
         tables["table-tuning"] = searches
 
     every_table = (table for group in tables.values() for table in group)
     setup = setup_sections(parts, metric, every_table, subject.problems)
+    frame, steps = runs_frame(subject), steps_frame(subject)
     texts = {
-        "results.csv": csv_text(frame),
-        "references.bib": bibliography(parts.values(), quotes_paper="table-published" in tables),
+        "results.csv": runs_text(frame),
+        "references.bib": bibliography(
+            parts.values(), tables["table"][0].citations, quotes_paper="table-published" in tables
+        ),
         "tabular.tex": tabular(tables["table"][0]),
         "setup.tex": setup_section(setup, subject.anchor.label("setup")),
     }
+    if not steps.empty:
+        texts["rollout.csv"] = csv_text(steps)
     twin = {}
     if series:
         # Under its own label, so that a paper may input both files.
@@ -117,6 +123,7 @@ def _write(
     if isinstance(subject, Results) and subject.sweeps:
         all_swept = sum(len(sweep.rows) for sweep in subject.sweeps) == len(subject.rows)
         shown = ([] if all_swept else shown) + tables["table-sweep"]
+    shown = shown + [in_short(table) for table in tables.get("table-rollout", ())]
     return Summary(frame, "\n\n".join(map(terminal, shown)), subject.problems)
 
 
@@ -156,6 +163,7 @@ def _tables(results: Results, metric: Metric) -> dict[str, list[Table]]:
     published, transfer = published_table(results), transfer_table(results, metric)
     tables = {
         "table": [main_table(results, metric)],
+        "table-rollout": rollout_tables(results),
         "table-sweep": sweep_tables(results, metric),
         "table-published": [published] if published else [],
         "table-costs": [cost_table(results)],

@@ -140,12 +140,30 @@ def examples_of(scores: Scores) -> list[Example]:
 
 def _is_whole(record: Record) -> bool:
     """What the record's types leave open, and one bad record must not stop the rest."""
+    if (rollout := record.rollout) and not (
+        len(rollout.rel_l2) == len(rollout.correlation) == len(rollout.vrmse)
+        and (not rollout.film or _fills_shape(rollout.film, len(rollout.film.steps)))
+    ):
+        return False
     if not (scores := record.scores):
         return True
-    return len(scores.rel_l2) == len(scores.rel_h1) == len(scores.max_error) > 0 and all(
-        len(values) == math.prod(example.shape) and min(example.shape, default=0) > 0
-        for example in examples_of(scores)
-        for values in (example.input, example.truth, example.prediction)
+    rows = len(scores.rel_l2)
+    return (
+        rows == len(scores.max_error) > 0
+        and (
+            len(scores.rel_h1) == rows or bool(record.protocol.data.geometry and not scores.rel_h1)
+        )
+        and all(map(_fills_shape, examples_of(scores)))
+    )
+
+
+def _fills_shape(example: Example, frames: int = 1) -> bool:
+    size = math.prod(example.shape)
+    return (
+        min(example.shape, default=0) > 0
+        and len(example.truth) == len(example.prediction) == frames * size
+        and len(example.input) in (0, size)
+        and all(len(axis) == size for axis in example.points)
     )
 
 
@@ -181,7 +199,10 @@ def _each_run_once(records: dict[Path, Record]) -> dict[Path, Record]:
 
 
 def _same_result(first: Record, second: Record) -> bool:
-    ours, theirs = ((r.status, r.scores and r.scores.rel_l2) for r in (first, second))
+    ours, theirs = (
+        (r.status, r.scores and r.scores.rel_l2, r.rollout and r.rollout.rel_l2)
+        for r in (first, second)
+    )
     return ours == theirs and not _row_difference(first, second, apart=True)
 
 

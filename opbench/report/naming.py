@@ -10,7 +10,7 @@ from ..papers.mcno.paper import SYMBOLS, TABLE_ORDER
 from ..store.records import Metric, OperatorInfo
 from .render.characters import printable
 
-CONTROLS = ("linear", "solver")
+CONTROLS = ("persistence", "linear", "solver")
 
 METRIC_TITLES: dict[Metric, str] = {
     "rel_l2": "Relative L² error",
@@ -47,6 +47,10 @@ def listed(values: Iterable[object]) -> str:
 def counted(noun: str, values: list[int]) -> str:
     """As in "seed 0" and "seeds 0, 1"."""
     return f"{noun}{'s' if len(values) > 1 else ''} {listed(values)}"
+
+
+def so_many(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def slug(text: str) -> str:

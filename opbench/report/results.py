@@ -11,7 +11,7 @@ from statistics import median
 from typing import Any
 
 from ..store.protocol import Protocol, differences
-from ..store.records import Metric, OperatorInfo, Record, Scores, Timing
+from ..store.records import Metric, OperatorInfo, Record, RolloutScores, Scores, Timing
 from ..store.storage import digest
 from .anchors import Anchor, anchor_of, place_of
 from .choosing import Heading, headings_of
@@ -62,7 +62,14 @@ class Cell:
         return scores if len(scores) == len(self.records) else []
 
     def errors(self, metric: Metric) -> list[float]:
-        return [scores.mean(metric) for scores in self.scores]
+        """Also empty for a metric that the domain does not have."""
+        return [scores.mean(metric) for scores in self.scores if getattr(scores, metric)]
+
+    @property
+    def rollouts(self) -> list[RolloutScores]:
+        """Empty unless every seed was rolled out, to the end or until it blew up."""
+        rollouts = [record.rollout for record in self.records if record.rollout]
+        return rollouts if len(rollouts) == len(self.records) else []
 
     def times(self, field: str, preferred: Clock | None) -> Times | None:
         """A field of `Timing` over the seeds that share a clock, the preferred one if any do."""
@@ -190,6 +197,15 @@ def _fixed(row: Row) -> dict[str, Any]:
 def varied(operator: OperatorInfo) -> set[str]:
     """The settings that a sweep or a search chose."""
     return {*operator.swept, *(operator.tuning.winner if operator.tuning else ())}
+
+
+def blow_up_step(record: Record) -> int | None:
+    return record.rollout.blow_up if record.rollout else None
+
+
+def status_of(record: Record) -> str:
+    """A rollout that blew up is recorded as diverged, though its training did not."""
+    return "blew up" if blow_up_step(record) else record.status
 
 
 def own_recipe(record: Record) -> dict[str, Any]:

@@ -18,6 +18,8 @@ Status = Literal["ok", "diverged", "failed", "skipped"]
 Metric = Literal["rel_l2", "rel_h1", "max_error"]
 # Many numbers in a few: their norm, then fixed random projections. Empty if any is not finite.
 Sketch = tuple[float, ...]
+# A prediction has blown up once it is this many times the largest true value, or is not finite.
+BLOW_UP_FACTOR = 100
 # Why a time is not to be trusted.
 DISTURBANCES = BUSY_PROCESSOR, BUSY_GPU = (
     "other programs were using the processor",

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+from shapes import airfoil, mesh_study, plate, rollout_study
 from synthetic import (
     AWKWARD,
     BURGERS,
@@ -34,6 +35,15 @@ STUDIES = {
     "darcy": darcy_study,
     "marked": marked_study,
     "sweep": lambda: [swept(n, seed=seed, error=1 / n) for n in (25, 50, 200) for seed in (0, 1)],
+    "rollout": lambda: rollout_study(nodes=plate(12)),
+    "waves": rollout_study,
+    "airfoil": lambda: mesh_study(
+        airfoil(),
+        grid=(221, 51),
+        suite="airfoil",
+        generated=False,
+        data={"recipe": {"published": True}},
+    ),
     "failed": lambda: [record(error=None, status="failed", reason="/a/long/path" * 40)],
 }
 
@@ -79,7 +89,7 @@ def pasted(directory):
 
 
 @pytest.mark.parametrize("options", ["10pt", "12pt", "twocolumn"])
-@pytest.mark.parametrize("study", ["paper", "awkward", "marked", "darcy"])
+@pytest.mark.parametrize("study", ["paper", "awkward", "marked", "darcy", "waves", "airfoil"])
 def test_tables_and_setup_need_only_booktabs(tmp_path, study, options):
     write_tables(save(tmp_path, STUDIES[study]()))
     compile_with_booktabs(tmp_path, pasted(tmp_path), options)
@@ -188,5 +198,41 @@ def test_the_page_in_chromium(tmp_path):
         page.set_viewport_size({"width": 400, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
         assert [url for url in requests if not url.startswith("data:")] == [address]
+        assert not errors
+        browser.close()
+
+
+@pytest.mark.parametrize("motion", ["no-preference", "reduce"])
+def test_the_film_plays_pauses_and_scrubs(tmp_path, motion):
+    from playwright.sync_api import sync_playwright
+
+    write_report(save(tmp_path, rollout_study((64, 64))[:3]))
+    with sync_playwright() as playwright:
+        chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_context(offline=True, reduced_motion=motion).new_page()
+        errors = []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda message: errors.append(message.text))
+        page.clock.install(time=0)
+        page.clock.pause_at(1)
+        page.goto((tmp_path / "report.html").as_uri())
+        button, slider, step = (
+            page.locator(f".film {tag}") for tag in ("button", "input", "output")
+        )
+
+        page.clock.run_for(700)
+        assert step.text_content() == ("Step 8" if motion == "reduce" else "Step 2")
+        before = page.locator(".frames").first.screenshot()
+        slider.fill("4")
+        page.clock.run_for(700)
+        assert (button.text_content(), step.text_content()) == ("Play", "Step 5")
+        assert page.locator(".frames").first.screenshot() != before
+        button.click()
+        page.clock.run_for(400)
+        assert (button.text_content(), step.text_content()) == ("Pause", "Step 6")
+
+        page.set_viewport_size({"width": 400, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
         assert not errors
         browser.close()

@@ -13,9 +13,9 @@ from typing import Any, Literal
 import matplotlib.style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
-from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
 from ..render.characters import code_point, printable
@@ -133,7 +133,15 @@ def place(figure: Figure, left: float, top: float, width: float, height: float) 
     )
 
 
-def colour_bar(figure: Figure, image: AxesImage, left: float, top: float, width: float) -> None:
+def write(figure: Figure, left: float, top: float, text: str, **style: Any) -> None:
+    """At a position in inches from the top left corner."""
+    across, down = figure.get_size_inches()
+    figure.text(left / across, 1 - top / down, text, **style)
+
+
+def colour_bar(
+    figure: Figure, image: ScalarMappable, left: float, top: float, width: float
+) -> None:
     """A level one, with its ends and its middle marked."""
     low, high = image.get_clim()
     axes = place(figure, left, top, width, 0.05)

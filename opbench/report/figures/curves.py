@@ -5,15 +5,16 @@ import math
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from ..results import status_of
 from ..tables.captions import scored_rows
 from .canvas import Picture, log_axis, picture, plots
-from .scene import Scene, draw_band
+from .scene import CEILING, Scene, draw_band
 from .styles import Style
 
 
 def resolution_figure(scene: Scene) -> Picture | None:
     results = scene.results
-    rows = [row for row in results.rows if any(cell.scores for cell in row.cells.values())]
+    rows = [row for row in results.rows if any(row.at(s).errors(scene.metric) for s in row.cells)]
     if not rows:
         return None
     figure, (axes,) = plots(1, scene.legend(rows))
@@ -43,12 +44,14 @@ def learning_figure(scene: Scene) -> Picture | None:
     if not runs:
         return None
     rows = list({row.label: row for row, _ in runs}.values())
+    rollout = scene.results.protocol.rollout
     panels = {"Training loss": [dict(enumerate(record.train_curve, 1)) for _, record in runs]}
     if any(record.test_curve for _, record in runs):
         panels[scene.error_title("rel_l2")] = [record.test_curve for _, record in runs]
     figure, all_axes = plots(len(panels), scene.legend(rows), height=1.4)
     last = max(len(record.train_curve) for _, record in runs)
     for axes, (title, curves) in zip(all_axes, panels.items(), strict=True):
+        top = CEILING if rollout and axes is not all_axes[0] else math.inf
         for number, ((row, record), curve) in enumerate(zip(runs, curves, strict=True)):
             epochs = sorted(curve)
             every = max(len(epochs) // 4, 1)
@@ -56,8 +59,8 @@ def learning_figure(scene: Scene) -> Picture | None:
             values = [curve[epoch] for epoch in epochs]
             axes.plot(epochs, values, markevery=(number % every, every), **line)
             if record.status != "ok" and epochs:
-                axes.annotate(record.status, (epochs[-1], values[-1]), fontsize=6)
-        log_axis(axes, "y", (value for curve in curves for value in curve.values()))
+                axes.annotate(status_of(record), (epochs[-1], min(values[-1], top)), fontsize=6)
+        log_axis(axes, "y", (min(value, top) for curve in curves for value in curve.values()))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         axes.set(xlabel="Epoch", ylabel=title, xlim=(0, 1.03 * last + 0.1))
     subject = f"learning curves at s={scene.resolution}, a line for each seed."

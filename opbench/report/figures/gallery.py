@@ -5,6 +5,8 @@ from ..comparison import Comparison
 from ..results import Results
 from .canvas import Picture, house_style
 from .curves import learning_figure, resolution_figure, spectrum_figure
+from .films import film_figures
+from .horizon import step_figure
 from .predictions import prediction_figures
 from .sample import sample_figure
 from .scene import Scene
@@ -17,13 +19,13 @@ def draw_figures(results: Results | Comparison, metric: Metric) -> list[Picture]
     if isinstance(results, Comparison):
         with house_style():
             return list(series_figures(results, metric)) if results.series else []
-    current = results.up_to_date()
-    if not current.rows:
+    if not (scene := Scene.of(results, metric)):
         return []
-    scene = Scene(current, metric, omits=len(current.records) < len(results.records))
     with house_style():
         pictures = [
             *sweep_figures(scene),
+            step_figure(scene),
+            *film_figures(scene),
             resolution_figure(scene),
             training_figure(scene),
             inference_figure(scene),

@@ -12,32 +12,43 @@ from ...store.records import Example, Scores
 from ..results import Row
 from ..tables.captions import scored_rows
 from ..tables.numerals import error_text
-from .canvas import WIDTH, Picture, colour_bar, drawable, picture, place, tick_text
+from .canvas import WIDTH, Picture, colour_bar, drawable, picture, place, tick_text, write
+from .panels import (
+    Tiling,
+    difference_scale,
+    draw_field,
+    draw_input,
+    field_scale,
+    largest,
+    view_sentences,
+)
+from .raster import along, is_curve, raster_of
 from .scene import Scene
 from .styles import Style
 
 TRUTH = Style("#BBBBBB", "").line(linewidth=2.5)
+_SIDE = 0.72
 _ERROR = Style("#000000", "").line(linewidth=0.4)
 
 
 def prediction_figures(scene: Scene) -> Iterator[Picture]:
-    # A sweep's two ends stand for it.
-    inner = set()
-    for sweep in scene.results.sweeps:
-        inner |= set([row.label for row in sweep.rows if row.at(scene.resolution).scores][1:-1])
-    rows = [row for row in scene.finished if row.label not in inner]
-    dimensions = len(scene.results.protocol.data.grid)
-    curves = dimensions == 1
-    draw, per_figure = (_curves, 6) if curves else (_images, 3)
+    if not (rows := [row for row in scene.finished if row not in scene.inner]):
+        return
+    scores = [row.at(scene.resolution).scores[0] for row in rows]
+    curves = is_curve(scores[0].median)
+    wide = not curves and Tiling.of([scores[0].median], _SIDE).across < 4
+    draw, per_figure = (_curves, 6) if curves else (_images, 2 if wide else 3)
     subject = (
         f"prediction against truth at s={scene.resolution}, on the {scored_rows(scene.results)} "
-        "samples of each operator's median and largest relative L² error (first channel, "
-        f"{'middle of the first axis, ' * (dimensions == 3)}lowest seed). "
+        "samples of each operator's median and largest relative L² error"
+        f"{' over the trajectory' * bool(scene.frame)} (first channel, {scene.frame}{scene.plane}"
+        "lowest seed). "
     ) + (
         "The difference is magnified by the factor shown."
         if curves
         else "Truth and prediction share a colour scale; each difference has its own."
     )
+    subject += view_sentences([scores[0].median])
     for number, start in enumerate(range(0, len(rows), per_figure), 1):
         name = "predictions" if number == 1 else f"predictions-{number}"
         yield picture(name, scene.caption(subject), draw(scene, rows[start : start + per_figure]))
@@ -81,12 +92,13 @@ def _curves(scene: Scene, rows: list[Row]) -> Figure:
 
 def _draw_curves(axes: Axes, example: Example, colour: str) -> float:
     """Returns the power of ten by which the difference is magnified."""
-    truth, prediction = np.array(example.truth), np.array(example.prediction)
+    places, order = along(example)
+    truth, prediction = np.array(example.truth)[order], np.array(example.prediction)[order]
     size, miss = np.abs(truth).max(), np.abs(prediction - truth).max()
     factor = 10.0 ** max(math.floor(math.log10(size / miss)), 0) if size and miss else 1.0
-    axes.plot(factor * (prediction - truth), **_ERROR)
-    axes.plot(truth, **TRUTH)
-    axes.plot(prediction, color=colour, linestyle="--")
+    axes.plot(places, factor * (prediction - truth), **_ERROR)
+    axes.plot(places, truth, **TRUTH)
+    axes.plot(places, prediction, color=colour, linestyle="--")
     axes.set_xticks([])
     axes.locator_params(axis="y", nbins=3)
     axes.yaxis.set_major_formatter(lambda value, _: tick_text(value))
@@ -95,48 +107,41 @@ def _draw_curves(axes: Axes, example: Example, colour: str) -> float:
     return factor
 
 
-def draw_field(
-    axes: Axes, field: np.ndarray, name: str, colours: str, low: float | None, high: float | None
-) -> AxesImage:
-    axes.set_axis_off()
-    axes.set_title(name, fontsize=6, pad=2)
-    return axes.imshow(field, colours, vmin=low, vmax=high, interpolation="none")
-
-
 def _images(scene: Scene, rows: list[Row]) -> Figure:
-    side, pitch = 0.72, 0.79
-    line_height = side + 0.36
-    step = 2 * line_height + 0.2
+    examples = [_examples(row.at(scene.resolution).scores[0]) for row in rows]
+    tiling = Tiling.of([examples[0][0][0]], _SIDE)
+    block = 4 // tiling.across * (tiling.height + 0.36)
+    step = 2 * block + 0.2
     figure = Figure(figsize=(WIDTH, step * len(rows) + 0.05))
     for number, row in enumerate(rows):
         _heading(figure, number * step + 0.05, row)
-        for line, (example, title) in enumerate(_examples(row.at(scene.resolution).scores[0])):
-            top = number * step + 0.34 + line * line_height
-            given, truth, prediction = (
-                np.reshape(values, example.shape)
-                for values in (example.input, example.truth, example.prediction)
-            )
-            miss = float(np.abs(prediction - truth).max())
-            shared = ("viridis", truth.min(), truth.max())
-            panels = {
-                "Input": (given, "gray", None, None),
-                "Truth": (truth, *shared),
-                "Prediction": (prediction, *shared),
-                "Difference": (prediction - truth, "RdBu_r", -miss, miss),
-            }
-            for column, (name, (field, colours, low, high)) in enumerate(panels.items()):
-                axes = place(figure, 0.26 + column * pitch, top, side, side)
-                image = draw_field(axes, field, name, colours, low, high)
-                if name != "Prediction":
-                    width = side + pitch * (name == "Truth")
-                    colour_bar(figure, image, 0.26 + column * pitch, top + side + 0.03, width)
-            figure.text(
-                0.13 / WIDTH,
-                1 - (top + side / 2) / figure.get_figheight(),
-                title.replace(": ", "\n"),
-                fontsize=6,
-                rotation=90,
-                ha="center",
-                va="center",
-            )
+        for line, (example, title) in enumerate(examples[number]):
+            top = number * step + 0.34 + line * block
+            _draw_images(figure, tiling, top, example, scene.input_name)
+            middle, text = top + (block - 0.36) / 2, title.replace(": ", "\n")
+            write(figure, 0.13, middle, text, fontsize=6, rotation=90, ha="center", va="center")
     return figure
+
+
+def _draw_images(figure: Figure, tiling: Tiling, top: float, example: Example, given: str) -> None:
+    raster = raster_of(example)
+    truth, prediction = raster.image(example.truth), raster.image(example.prediction)
+    panels = {
+        "Truth": (truth, field_scale(truth)),
+        "Prediction": (prediction, field_scale(truth)),
+        "Difference": (prediction - truth, difference_scale(largest(prediction - truth))),
+    }
+    # Truth and prediction stay side by side, over one colour bar.
+    names = [given, *panels] if tiling.across == 4 else ["Truth", "Prediction", given, "Difference"]
+    for number, name in enumerate(names):
+        line, column = divmod(number, tiling.across)
+        left, above = 0.26 + column * tiling.pitch, top + line * (tiling.height + 0.36)
+        axes = place(figure, left, above, tiling.width, tiling.height)
+        if name in panels:
+            field, scale = panels[name]
+            image: AxesImage | None = draw_field(axes, raster, field, name, scale)
+        else:
+            image = draw_input(axes, example, name)
+        if image and name != "Prediction":
+            width = tiling.width + tiling.pitch * (name == "Truth")
+            colour_bar(figure, image, left, above + tiling.height + 0.03, width)

@@ -57,6 +57,13 @@ _BUILT_IN = {
     "deeponet": Style("#999933", "<", "-."),
     "unet": Style("#AA4499", ">", "-."),
     "galerkin": Style("#117733", "d", "-."),
+    "transolver": Style("#661100", "h", "--"),
+    "ffno": Style("#6699CC", "H", "-."),
+    "cno": Style("#CC6677", "8", "--"),
+    "tfno": Style("#004488", "1", "-."),
+    "uno": Style("#997700", "2", "--"),
+    "gino": Style("#225555", "3", "-."),
+    "persistence": Style("#A08C78", "|", ":"),
     "linear": Style("#777777", "x", ":"),
     "solver": Style("#000000", "+", ":"),
 }

@@ -101,7 +101,8 @@ def _pictures(
     suffix: str = "",
 ) -> Iterator[Picture]:
     scored = " or ".join(sorted(set(map(scored_rows, parts))))
-    title = f"{METRIC_TITLES[metric]} ({scored})"
+    whole = "\nof the trajectory" * all(part.protocol.rollout for part in parts)
+    title = f"{METRIC_TITLES[metric]}{whole} ({scored})"
     if figure := _draw(curves, lambda cell: cell.errors(metric), option, title):
         subject = (
             f"error against {option}. Points are means and bands span the seeds; a point is left "

@@ -1,7 +1,7 @@
 """Figures of error against time, for training and for inference."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from statistics import fmean, median
 
@@ -29,6 +29,8 @@ class Point:
     # Timed on the table's clock, without warming up.
     comparable: bool
     variant: str = ""
+    # Where it was run and scored, if that is not the figure's resolution.
+    elsewhere: int | None = None
 
 
 def pareto_front(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -44,7 +46,9 @@ def training_figure(scene: Scene) -> Picture | None:
     points, levels = [], []
     for row in scene.finished:
         cell = row.at(scene.resolution)
-        error = fmean(cell.errors(scene.metric))
+        if not (errors := cell.errors(scene.metric)):
+            continue
+        error = fmean(errors)
         if times := cell.times("epoch_seconds", scene.results.clock):
             fair = times.clock == scene.results.clock and not times.timings[0].includes_warm_up
             points.append(Point(row, times.median, error, fair))
@@ -57,7 +61,11 @@ def training_figure(scene: Scene) -> Picture | None:
     if levels:
         subject += "A level line is a method that is not trained in epochs. "
     shown = [point.row for point in points] + [row for row, _ in levels]
-    return picture("error-time", scene.caption(subject + _clocks(scene, points), shown), figure)
+    return picture(
+        "error-time",
+        scene.caption(subject + _clocks(scene, points, "epoch_seconds"), shown),
+        figure,
+    )
 
 
 def inference_figure(scene: Scene) -> Picture | None:
@@ -72,6 +80,8 @@ def inference_figure(scene: Scene) -> Picture | None:
             if not any(math.isclose(variant.error, error, rel_tol=1e-6) for variant in variants):
                 points.append(Point(row, times.median, error, fair))
             points += variants
+    coarser = list(_coarser_solvers(scene))
+    points += coarser
     if not points:
         return None
     figure = _draw(
@@ -80,9 +90,26 @@ def inference_figure(scene: Scene) -> Picture | None:
     subject = f"error against inference time at s={scene.resolution}, with the Pareto front. "
     if any(point.variant for point in points):
         subject += "A line joins one method's settings, without those whose error is above 1. "
+    if coarser:
+        subject += (
+            "A hollow point is the solver at a coarser resolution, scored on that grid, and takes "
+            "no part in the front. "
+        )
     shown = [point.row for point in points]
-    caption = scene.caption(subject + _clocks(scene, points), shown)
+    caption = scene.caption(subject + _clocks(scene, points, "inference_seconds"), shown)
     return picture("error-inference", caption, figure)
+
+
+def _coarser_solvers(scene: Scene) -> Iterator[Point]:
+    """In a rollout, a coarse grid is how a classical method buys speed."""
+    for row in scene.results.rows:
+        if row.operator.source != "solver" or not scene.results.protocol.rollout:
+            continue
+        for s, cell in row.cells.items():
+            times = cell.times("inference_seconds", scene.results.clock)
+            if s < scene.resolution and cell.scores and times:
+                fair = times.clock == scene.results.clock
+                yield Point(row, times.median, fmean(cell.errors("rel_l2")), fair, elsewhere=s)
 
 
 def _variants(row: Row, cell: Cell, times: Times, comparable: bool) -> list[Point]:
@@ -96,8 +123,8 @@ def _variants(row: Row, cell: Cell, times: Times, comparable: bool) -> list[Poin
     return sorted(points, key=lambda point: point.seconds)
 
 
-def _clocks(scene: Scene, points: list[Point]) -> str:
-    text = clock_sentence(scene.results)
+def _clocks(scene: Scene, points: list[Point], field: str) -> str:
+    text = clock_sentence(scene.results, field)
     if not all(point.comparable for point in points):
         text += (
             " A ringed point was timed on another device or engine, or includes warming up, and "
@@ -111,7 +138,8 @@ def _draw(
 ) -> Figure:
     rows = list({point.row.label: point.row for point in points}.values())
     ring = Style("#000000", "o", "").line(markersize=9, fillstyle="none", markeredgewidth=0.5)
-    front = pareto_front((point.seconds, point.error) for point in points if point.comparable)
+    rivals = (point for point in points if point.comparable and not point.elsewhere)
+    front = pareto_front((point.seconds, point.error) for point in rivals)
     legend: list[tuple[Artist, str]] = [
         (scene.style(row).handle(linestyle=""), row.label) for row in rows
     ]
@@ -144,7 +172,11 @@ def _draw(
                 verticalalignment="center",
             )
     for point in points:
-        axes.plot(point.seconds, point.error, **scene.style(point.row).line(markersize=5))
+        hollow = {"marker": "o", "fillstyle": "none"} if point.elsewhere else {}
+        axes.plot(point.seconds, point.error, **scene.style(point.row).line(markersize=5, **hollow))
+        if point.elsewhere:
+            place = point.seconds, point.error
+            axes.annotate(f"s={point.elsewhere}", place, (4, 3), textcoords="offset points", size=6)
         if not point.comparable:
             axes.plot(point.seconds, point.error, **ring)
     axes.set(xlabel=across, ylabel=up)

@@ -12,10 +12,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ...store.records import Record
 from ..comparison import Comparison, across
 from ..figures.canvas import Picture
+from ..figures.scene import Scene
 from ..naming import options_text, value_text
 from ..results import Results
+from ..tables.appendix import channels_phrase
 from ..tables.captions import protocol_sentences, row_notes
+from ..tables.places import domain_phrase
 from ..tables.table import Table
+from .animation import animation_of
 from .characters import printable
 from .latex import latex
 
@@ -34,6 +38,7 @@ def page(
         results, parts, links = None, dict(subject.parts), _links(subject, directory)
         title = f"Sweep over {subject.option}" if subject.series else "Overview"
     records = [record for part in parts.values() for record in part.records]
+    scene = Scene.of(results, "rel_l2") if results else None
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -44,6 +49,8 @@ def page(
     )
     environment.filters |= {
         "base64": lambda content: b64encode(content).decode(),
+        "channels": channels_phrase,
+        "domain": domain_phrase,
         "latex": latex,
         "options": lambda options: printable(options_text(options)),
         "printable": printable,
@@ -58,6 +65,7 @@ def page(
         links=links,
         tables=[table for group in tables.values() for table in group],
         pictures=pictures,
+        animation=scene and animation_of(scene),
         texts=texts,
         row_notes=row_notes,
         commands=sorted({shlex.join(record.command) for record in records} - {""}),

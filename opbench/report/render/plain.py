@@ -60,7 +60,9 @@ def terminal(table: Table) -> str:
         panels = [_panel(table, panel, stacked=True) for panel in table.panels(fits)]
     notes = [f"({mark}) {note}" for note, mark in table.letters.items()]
     notes += [
-        note.replace("Bold:", "* marks").replace("Underlined:", "+ marks")
+        note.replace("Bold:", "* marks")
+        .replace("Underlined:", "+ marks")
+        .replace("Figures in italics are quoted", "The figures in quoted rows are")
         for note in table.explanations
     ]
     notes += table.remarks

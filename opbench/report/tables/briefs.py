@@ -2,14 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from ...store.records import Metric
 from ..comparison import Parts, holders
-from ..naming import METRIC_TITLES, listed
+from ..naming import listed
 from ..results import Results
-from .captions import scored_rows
+from .captions import error_name, scored_rows
 from .fairness import size_phrase, tuning_phrase
+from .places import periodicity_phrase, resolution_phrase
+from .training_modes import rollout_phrases
 
 _ROWS = re.compile(r"\b([Tt]he|its|training|test|validation|standardised|on \d+) row(s?)\b")
 
@@ -20,17 +22,30 @@ def in_field_words(text: str) -> str:
 
 
 def error_clause(parts: Collection[Results], metric: Metric, subject: str) -> str:
+    return f"{error_name(parts, metric)} {subject} ({samples_clause(parts)})"
+
+
+def samples_clause(parts: Collection[Results]) -> str:
     scored = " or ".join(sorted({scored_rows(results) for results in parts}))
     sizes = {results.protocol.test_size for results in parts}
     samples = f"{sizes.pop()} {scored} samples" if len(sizes) == 1 else f"{scored} samples"
     fewest, *_, most = sorted([len(results.seeds) for results in parts] * 2)
     seeds = f"mean ± standard deviation over {'up to ' * (fewest < most)}{most} seeds"
-    return f"{METRIC_TITLES[metric]} {subject} ({samples}; {seeds if most > 1 else 'one seed'})"
+    return f"{samples}; {seeds if most > 1 else 'one seed'}"
 
 
-def brief_caption(opening: str, parts: Parts, swept: bool = False) -> str:
-    """With `swept`, the parts are named "option=value", and that value is no cut to repeat."""
-    found = holders(parts, _caveats)
+def brief_caption(
+    opening: str,
+    parts: Parts,
+    swept: bool = False,
+    more: Callable[[Results], Iterable[str]] = lambda _: (),
+    transfer: bool = False,
+) -> str:
+    """With `swept`, the parts are named "option=value", and that value is no cut to repeat.
+
+    `more` gives caveats that only this table needs.
+    """
+    found = holders(parts, lambda each: filter(None, [*_caveats(each, transfer), *more(each)]))
     phrases = [f"{text} (for {names})" if names else text for text, names in found.items()]
     second = "; ".join([*_cuts(parts, swept), *phrases])
     return f"{opening}. {second[0].upper()}{second[1:]}." if second else f"{opening}."
@@ -69,16 +84,17 @@ def _is_about(cut: str, setting: str) -> bool:
     return value in cut.split() or option.replace("_", " ") in cut.replace("_", " ")
 
 
-def _caveats(results: Results) -> Iterator[str]:
+def _caveats(results: Results, transfer: bool) -> Iterator[str]:
     protocol = results.protocol
     if protocol.validation:
         yield "errors are on validation samples, not test samples"
-    if not protocol.data.generated:
-        yield f"the grid is taken as {'' if protocol.data.periodic else 'not '}periodic"
+    yield from rollout_phrases(results)
+    yield resolution_phrase(results, transfer)
+    yield periodicity_phrase(protocol.data)
     if repeats := protocol.data.recipe.get("repeats_left_out"):
         subject = "sample that repeats" if repeats == 1 else "samples that repeat"
         verb = "is" if repeats == 1 else "are"
         yield f"{repeats} {scored_rows(results)} {subject} a training sample {verb} left out"
-    yield from filter(None, [tuning_phrase(results), size_phrase(results)])
+    yield from (tuning_phrase(results), size_phrase(results))
     if damaged := len(results.problems):
         yield f"{damaged} damaged record{' is' if damaged == 1 else 's are'} left out"

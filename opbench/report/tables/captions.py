@@ -1,18 +1,33 @@
 """In full, what a table says about the protocol and about its rows."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from ...store.records import Metric, Record
+from ...training.recipe import ROLLOUT_FIELDS
 from ..naming import METRIC_TITLES, counted, listed, option_title, options_text
 from ..results import Results, Row, own_recipe, varied
 from .entries import clock_text, sentence
 from .fairness import fairness_notes, tuning_phrase
 from .methods import is_usual, method_sentences, training_sentence
+from .places import periodicity_phrase, resolution_phrase
+from .training_modes import EPOCH, inference_phrase, mode_note, rollout_phrases
 
 
 def scored_rows(results: Results) -> str:
     return "validation" if results.protocol.validation else "test"
+
+
+def error_name(parts: Collection[Results], metric: Metric) -> str:
+    rollouts = [bool(results.protocol.rollout) for results in parts]
+    whole = "of the whole predicted trajectory"
+    scope = f" {whole}" if all(rollouts) else f" (in a rollout, {whole})" if any(rollouts) else ""
+    return METRIC_TITLES[metric] + scope
+
+
+def as_sentences(phrases: Iterable[str]) -> str:
+    """Each after a space."""
+    return "".join(f" {sentence(each[0].upper() + each[1:])}" for each in phrases if each)
 
 
 def error_sentence(results: Results, metric: Metric) -> str:
@@ -27,28 +42,34 @@ def error_sentence(results: Results, metric: Metric) -> str:
     seeds = counted("seed", results.seeds)
     if len(results.seeds) > 1:
         seeds = f"mean ± standard deviation over {seeds}"
-    return f"{METRIC_TITLES[metric]} after the last epoch on {rows}; {seeds}."
+    return f"{error_name([results], metric)} after the last epoch on {rows}; {seeds}."
 
 
-def protocol_sentences(results: Results, complete: bool = False) -> str:
+def protocol_sentences(results: Results, complete: bool = False, transfer: bool = False) -> str:
     """Unless `complete`, the usual optimiser, loss and precision go without saying."""
     protocol, recipe = results.protocol, results.protocol.recipe
-    text = training_sentence(recipe, protocol.train_size)
+    text = training_sentence(recipe, protocol.train_size, windows=bool(protocol.rollout))
     if complete or not is_usual(recipe):
         text += f" {method_sentences(recipe)}"
-    if tuned := tuning_phrase(results):
-        text += f" {sentence(tuned[0].upper() + tuned[1:])}"
-    if not protocol.data.generated:
-        text += f" The grid is taken as {'' if protocol.data.periodic else 'not '}periodic."
+    text += as_sentences([*rollout_phrases(results), tuning_phrase(results)])
+    text += as_sentences([resolution_phrase(results, transfer), periodicity_phrase(protocol.data)])
     if protocol.cuts:
         text += f" Not the full protocol: {sentence('; '.join(protocol.cuts))}"
     return text
 
 
+def time_phrases(results: Results, field: str = "epoch_seconds") -> list[str]:
+    """What this field of the timings is the time of, in a rollout."""
+    if not results.protocol.rollout:
+        return []
+    return [EPOCH if field == "epoch_seconds" else inference_phrase(results)]
+
+
 def clock_sentence(results: Results, field: str = "epoch_seconds") -> str:
     """For a table that shows this field of the timings."""
     if results.clock and any(getattr(record.timing, field, None) for record in results.records):
-        return f"Times are medians, on {clock_text(results.clock)}."
+        measured = as_sentences(time_phrases(results, field))
+        return f"Times are medians, on {clock_text(results.clock)}.{measured}"
     devices = sorted({record.environment.get("device", "") for record in results.records} - {""})
     return f"Run on {listed(devices)}; not timed." if devices else "Not timed."
 
@@ -72,7 +93,7 @@ def row_notes(results: Results, row: Row, timed: bool = True) -> dict[str, str]:
     for record in row.records:
         for note in _notes_of(record, results, timed):
             resolutions[sentence(note)].add(record.resolution)
-    finished = {record.resolution for record in row.records if record.status == "ok"}
+    finished = {record.resolution for record in row.records if record.scores or record.rollout}
     return {
         note: "" if where >= finished else f" at s={listed(sorted(where))}"
         for note, where in resolutions.items()
@@ -110,9 +131,12 @@ def _notes_of(record: Record, results: Results, timed: bool) -> Iterator[str]:
         yield f"Run at {but}its {operator.sizes} sizes ({options_text(kept)})"
     if changed := {k: v for k, v in operator.changed_options.items() if k not in told}:
         yield f"Run with {options_text(changed)}"
-    yield from record.departures
+    # A rollout's training mode is told as a whole.
+    yield from (each for each in record.departures if not each.lower().startswith(ROLLOUT_FIELDS))
+    own = {name: value for name, value in own.items() if name not in ROLLOUT_FIELDS}
     if not record.departures and own:
         yield f"Departs from the shared recipe with {options_text(own)}"
+    yield from filter(None, [mode_note(record, results)])
     yield from fairness_notes(record, results)
     yield from record.notes
     if timed and record.timing:

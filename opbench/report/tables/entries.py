@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import fmean, stdev
 
-from ...store.records import Metric
+from ...store.records import Metric, Record
 from ..naming import counted
-from ..results import Cell, Clock, Results, Row
+from ..results import Cell, Clock, Results, Row, blow_up_step, status_of
 from . import marks
 from .numerals import error_text, seconds_text
 from .ranking import with_standings
@@ -64,12 +65,20 @@ def name_entry(row: Row, flags: tuple[str, ...] = ()) -> Entry:
 
 
 def mean_entry(errors: list[float], cell: Cell, results: Results) -> Entry:
-    mean, decimals = fmean(errors), results.view.digits
-    deviation = stdev(errors) if len(errors) > 1 else 0
+    decimals = results.view.digits
+    return spread_entry(errors, cell, results, partial(error_text, decimals=decimals))
+
+
+def spread_entry(
+    values: list[float], cell: Cell, results: Results, text: Callable[[float, int], str]
+) -> Entry:
+    """The seeds' mean and deviation. `text` is given a value and the least digits that it needs."""
+    mean = fmean(values)
+    deviation = stdev(values) if len(values) > 1 else 0
     # Less than this is float32's rounding, in a method that draws no random numbers.
-    detail = f"± {error_text(deviation, 1, decimals)}" if deviation > 1e-6 * mean else ""
+    detail = f"± {text(deviation, 1)}" if deviation > 1e-6 * mean else ""
     found = (*_version_marks(cell), *_seed_marks(cell, results))
-    return _marked(error_text(mean, decimals=decimals), detail, *found)
+    return _marked(text(mean, 2), detail, *found)
 
 
 def error_entry(cell: Cell, results: Results, metric: Metric) -> Entry:
@@ -77,14 +86,22 @@ def error_entry(cell: Cell, results: Results, metric: Metric) -> Entry:
         return Entry(DASH)
     if errors := cell.errors(metric):
         return mean_entry(errors, cell, results)
-    return _unfinished_entry(cell, metric)
+    return marks.NEEDS_GRID if cell.scores else _unfinished_entry(cell, metric)
+
+
+def _reason(record: Record) -> str:
+    if not (record.rollout and (step := record.rollout.blow_up)):
+        return record.reason or "no reason was recorded"
+    count, rows = record.rollout.rows_blown_up, record.protocol.test_size
+    how_many = f", and {count} of the {rows} had by the last step" * (count > 1)
+    return f"{'the first' if count > 1 else 'a'} rollout did so at step {step}{how_many}"
 
 
 def _unfinished_entry(cell: Cell, metric: Metric) -> Entry:
     seeds: dict[tuple[str, str], list[int]] = defaultdict(list)
     for record in cell.records:
         if record.status != "ok":
-            seeds[record.status, record.reason or "no reason was recorded"].append(record.seed)
+            seeds[status_of(record), _reason(record)].append(record.seed)
     footnotes = []
     for (status, reason), affected in seeds.items():
         which = "" if len(affected) == len(cell.records) else f" ({counted('seed', affected)})"
@@ -92,14 +109,17 @@ def _unfinished_entry(cell: Cell, metric: Metric) -> Entry:
     finished = [
         f"seed {record.seed} gave {error_text(record.scores.mean(metric))}"
         for record in cell.records
-        if record.scores
+        if record.scores and getattr(record.scores, metric)
     ]
     if finished:
         footnotes[-1] += f" No mean is taken; {', '.join(finished)}."
-    total = len(cell.records)
+    total, ended = len(cell.records), sum(map(len, seeds.values()))
+    steps = sorted(set(filter(None, map(blow_up_step, cell.records))))
+    span = " to ".join(map(str, dict.fromkeys(steps[:1] + steps[-1:])))
+    when = span and f"at step{'s' * (len(steps) > 1)} {span}"
     return _marked(
         "/".join(sorted({_status_text(status, reason) for status, reason in seeds})),
-        f"({total - len(finished)} of {total})" if finished else "",
+        " ".join(filter(None, [when, f"({ended} of {total})" * (ended < total)])),
         *_version_marks(cell),
         # The entry's own text is mark enough.
         *((footnote, "") for footnote in footnotes),

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...store.records import Record, is_near
+from ...training.recipe import ROLLOUT_FIELDS
 from ..naming import listed, value_text
 from ..results import Results, Row, own_recipe, varied
 from . import marks
+from .training_modes import mode_flags
 
 
 def row_flags(row: Row, results: Results) -> tuple[str, ...]:
@@ -18,7 +20,7 @@ def row_flags(row: Row, results: Results) -> tuple[str, ...]:
         marks.FEWER_TRIALS: any(each and each.trials < results.budgets[-1] for each in tunings),
         marks.UNMATCHED: _is_unmatched(row, results),
     }
-    return tuple(flag for flag, raised in needed.items() if raised)
+    return (*(flag for flag, raised in needed.items() if raised), *mode_flags(row, results))
 
 
 def tuning_phrase(results: Results) -> str:
@@ -66,9 +68,12 @@ def _is_untuned(record: Record, results: Results) -> bool:
 
 
 def _departs(record: Record) -> bool:
-    """A swept or tuned field is no departure: the table is about it, or its caption says so."""
+    """A swept or tuned field is no departure: the table is about it, or its caption says so.
+
+    A rollout's training mode has a flag of its own.
+    """
     if own := own_recipe(record):
-        return bool(own.keys() - varied(record.operator))
+        return bool(own.keys() - varied(record.operator) - {*ROLLOUT_FIELDS})
     return bool(record.departures and record.train_curve)
 
 

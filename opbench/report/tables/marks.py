@@ -16,16 +16,24 @@ FEWER_TRIALS = "Fewer trials."
 UNMATCHED = "Other size."
 VARYING = "Model varies."
 
+NEEDS_GRID = Entry("n/a", footnotes=("Needs a uniform grid.",))
+UNDEFINED = Entry("n/a", footnotes=("Not defined: the true frames give nothing to divide by.",))
 
-def key_of(rows: list[list[Entry]]) -> list[str]:
+
+def key_of(rows: list[list[Entry]], place: str = "grid") -> list[str]:
     entries = [entry for row in rows for entry in row[1:]]
     standings, texts = {entry.standing for entry in entries}, {entry.text for entry in entries}
+    absent = {entry.footnotes for entry in entries if entry.text == "n/a"}
     needed = {
         "Bold: best.": "best" in standings,
         "Underlined: second.": "second" in standings,
         f"{TIE} Ties with the best.": any(entry.tied for entry in entries),
         "Dash: no result.": DASH in texts,
-        "n/a: cannot be scored on that grid.": "n/a" in texts,
+        f"n/a: cannot be scored on that {place}.": bool(
+            absent - {NEEDS_GRID.footnotes, UNDEFINED.footnotes}
+        ),
+        "n/a: needs a uniform grid.": NEEDS_GRID.footnotes in absent,
+        "n/a: not defined.": UNDEFINED.footnotes in absent,
         "OOM: out of memory.": "OOM" in texts,
     }
     return [phrase for phrase, shown in needed.items() if shown]

@@ -1,6 +1,7 @@
 """The tables of one protocol: errors, sweeps, transfer between resolutions, and costs."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -9,7 +10,14 @@ from ..choosing import Heading
 from ..naming import CONTROLS, METRIC_TITLES, option_title, value_text
 from ..results import Cell, Results, Row
 from .briefs import brief_caption, error_clause
-from .captions import clock_sentence, error_sentence, protocol_sentences, remarks
+from .captions import (
+    as_sentences,
+    clock_sentence,
+    error_sentence,
+    protocol_sentences,
+    remarks,
+    time_phrases,
+)
 from .entries import (
     error_column,
     error_entry,
@@ -20,9 +28,12 @@ from .entries import (
     time_entry,
 )
 from .fairness import row_flags
-from .marks import explanations_of, key_of
+from .marks import NEEDS_GRID, explanations_of, key_of
 from .numerals import milliseconds_text, significant
+from .places import place_word
+from .quoting import NO_QUOTATIONS, Quotations, quotations
 from .table import DASH, Column, Entry, Table
+from .training_modes import mode_flags, rollout_phrases
 
 # A column with its entries.
 Filled = tuple[Column, list[Entry]]
@@ -33,8 +44,11 @@ def main_table(results: Results, metric: Metric) -> Table:
     rows = results.rows
     names = Column("Model"), [name_entry(row, row_flags(row, results)) for row in rows]
     kinds = results.view.columns or ("time", "error")
-    table = _table(results, rows, metric, names, kinds, "at resolution s")
-    return replace(table, label=results.anchor.label("errors", metric), rules=control_rule(rows))
+    quoted = quotations(results.view, {"": results}, (), metric)
+    quoted = quoted if "error" in kinds else NO_QUOTATIONS
+    table = _table(results, rows, metric, names, kinds, "at resolution s", quoted)
+    rules = control_rule(rows) | ({len(rows)} if quoted.rows else set())
+    return replace(table, label=results.anchor.label("errors", metric), rules=rules)
 
 
 def sweep_tables(results: Results, metric: Metric) -> list[Table]:
@@ -80,14 +94,16 @@ def transfer_table(results: Results, metric: Metric) -> Table | None:
         title="Resolution transfer",
         label=results.anchor.label("transfer", metric),
         caption=f"{results.title}, {subject}. {error_sentence(results, metric)} "
-        f"{protocol_sentences(results)}",
-        brief=_brief(results, metric, f"of models {subject}"),
+        f"{protocol_sentences(results, transfer=True)}",
+        brief=brief_caption(
+            _opening(results, metric, f"of models {subject}"), {"": results}, transfer=True
+        ),
         columns=[
             Column("Model, trained at" if several else "Model"),
             *(Column(f"s={s}", "Scored at") for s in scored_at),
         ],
         rows=lines,
-        key=key_of(lines),
+        key=key_of(lines, place_word(results.protocol.data)),
         remarks=remarks(results, rows, timed=False),
         rules=frozenset(accumulate(counts[:-1]) if min(counts) > 1 else ()),
     )
@@ -98,7 +114,7 @@ def cost_table(results: Results) -> Table:
     groups = ("Parameters", "Inference per sample", "Peak memory")
     lines = [
         [
-            name_entry(row),
+            name_entry(row, tuple(mode_flags(row, results))),
             *(size_entry(row.at(s)) for s in ends),
             *(time_entry(row.at(s), results, "inference_seconds", milliseconds_text) for s in ends),
             *(time_entry(row.at(s), results, "peak_memory_bytes", _megabytes) for s in ends),
@@ -110,12 +126,13 @@ def cost_table(results: Results) -> Table:
         "weight counts twice), inference time per sample in batches, and the most memory held in "
         "tensors during a step"
     )
+    phrases = [*time_phrases(results, "inference_seconds"), *rollout_phrases(results)]
     return Table(
         title="Costs",
         label=results.anchor.label("costs"),
         caption=f"{subject}. {clock_sentence(results, 'inference_seconds')} "
         f"{protocol_sentences(results)}",
-        brief=f"{subject}.",
+        brief=f"{subject}.{as_sentences(['; '.join(phrases)])}",
         columns=[Column("Model"), *(Column(f"s={s}", group) for group in groups for s in ends)],
         rows=lines,
         key=key_of(lines),
@@ -128,7 +145,7 @@ def measured_columns(results: Results, rows: list[Row], metric: Metric, kind: st
     if kind == "error":
         return [
             (Column(f"s={s}", METRIC_TITLES[metric]), error_column(rows, s, results, metric))
-            for s in sorted({s for row in rows for s in row.cells})
+            for s in _resolutions(rows)
         ]
     if kind == "time":
         return [
@@ -141,6 +158,17 @@ def measured_columns(results: Results, rows: list[Row], metric: Metric, kind: st
     title = f"s={resolutions.pop()}" if len(resolutions) == 1 else "at lowest s"
     sizes = [size_entry(row.at(s or 0)) for row, s in zip(rows, coarsest, strict=True)]
     return [(Column(title, "Parameters"), sizes)]
+
+
+def with_quoted(
+    columns: list[Filled], rows: list[Row], kind: str, quoted: Quotations, problem: str
+) -> list[Filled]:
+    """The columns that `measured_columns` gave, with the quoted rows' entries below."""
+    below = [quoted.blank] * len(columns)
+    if kind == "error":
+        resolutions = _resolutions(rows)
+        below = [quoted.under(problem, s, first=s == resolutions[0]) for s in resolutions]
+    return [(column, own + more) for (column, own), more in zip(columns, below, strict=True)]
 
 
 def lines_of(columns: Sequence[Filled]) -> list[list[Entry]]:
@@ -161,35 +189,45 @@ def _table(
     first: Filled,
     kinds: Sequence[str],
     subject: str,
+    quoted: Quotations = NO_QUOTATIONS,
 ) -> Table:
-    columns = [first]
+    def caveats(_: Results) -> Iterator[str]:
+        yield from time_phrases(results) * ("time" in kinds)
+        yield from quoted.brief_caveats(results)
+
+    columns = [(first[0], first[1] + quoted.names)]
     for kind in dict.fromkeys(kinds):
-        columns += measured_columns(results, rows, metric, kind)
+        columns += with_quoted(
+            measured_columns(results, rows, metric, kind), rows, kind, quoted, ""
+        )
     lines = lines_of(columns)
     costs = f"Costs on {results.protocol.data.title} {subject}"
+    opening = _opening(results, metric, subject) if "error" in kinds else costs
     return Table(
         title="Errors and times",
         label="",
         caption=f"{results.title} {subject}. {error_sentence(results, metric)} "
         f"{protocol_sentences(results)} {clock_sentence(results)}",
-        brief=_brief(results, metric, subject)
-        if "error" in kinds
-        else brief_caption(costs, {"": results}),
+        brief=brief_caption(opening, {"": results}, more=caveats),
         columns=[column for column, _ in columns],
         rows=lines,
-        key=key_of(lines),
-        explanations=explanations_of(lines),
+        key=key_of(lines) + quoted.key,
+        explanations=explanations_of(lines) + quoted.explanations + quoted.caveats({"": results}),
         remarks=remarks(results, rows),
+        citations=quoted.citations,
     )
 
 
-def _brief(results: Results, metric: Metric, subject: str) -> str:
-    opening = error_clause([results], metric, f"on {results.protocol.data.title} {subject}")
-    return brief_caption(opening, {"": results})
+def _opening(results: Results, metric: Metric, subject: str) -> str:
+    return error_clause([results], metric, f"on {results.protocol.data.title} {subject}")
+
+
+def _resolutions(rows: list[Row]) -> list[int]:
+    return sorted({resolution for row in rows for resolution in row.cells})
 
 
 def _ends(rows: list[Row]) -> list[int]:
-    resolutions = [resolution for row in rows for resolution in row.cells]
+    resolutions = _resolutions(rows)
     return sorted({min(resolutions), max(resolutions)})
 
 
@@ -204,7 +242,11 @@ def _transfer_entry(
         return error_entry(cell, results, metric)
     outcomes = [scores.transfer.get(scored, {}) for scores in cell.scores]
     if reasons := [sentence(f"Not scored: {why}") for why in outcomes if isinstance(why, str)]:
-        return Entry("n/a", footnotes=tuple(dict.fromkeys(reasons)))
+        steps = [int(step) for why in reasons for step in re.findall(r"blew up at step (\d+)", why)]
+        text, detail = ("blew up", f"at step {min(steps)}") if steps else ("n/a", "")
+        return Entry(text, detail, footnotes=tuple(dict.fromkeys(reasons)))
+    if all(outcomes) and not cell.errors(metric):
+        return NEEDS_GRID
     errors = [means[metric] for means in outcomes if isinstance(means, dict) and metric in means]
     return mean_entry(errors, cell, results) if len(errors) == len(outcomes) else Entry(DASH)
 

@@ -25,11 +25,12 @@ _PRECISIONS = {
 }
 
 
-def training_sentence(recipe: Recipe, size: int) -> str:
+def training_sentence(recipe: Recipe, size: int, windows: bool = False) -> str:
     one_stage = recipe.schedule == "step" and recipe.stages == 1
     schedule = _SCHEDULES["constant" if one_stage else recipe.schedule]
+    rows = f"{size} {'standardised ' * recipe.normalise}{'trajectories' if windows else 'rows'}"
     return (
-        f"Trained on {size} {'standardised ' if recipe.normalise else ''}rows for "
+        f"Trained on {'the windows of ' * windows}{rows} for "
         f"{recipe.epochs} epoch{'s' if recipe.epochs != 1 else ''} in batches of "
         f"{recipe.batch_size}, by {_OPTIMISERS.get(recipe.optimiser, recipe.optimiser)} "
         f"{schedule.format(rate=recipe.learning_rate, stages=recipe.stages)}, with weight decay "

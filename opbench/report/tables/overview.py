@@ -7,45 +7,37 @@ from pathlib import Path
 from ...store.records import Metric
 from ..comparison import Comparison, across
 from ..merging import code_differs, options_differ
-from ..naming import METRIC_TITLES
 from ..results import Results, Row, varied
-from ..view import Quoted
 from . import marks
 from .briefs import brief_caption, error_clause
 from .captions import (
     clock_sentence,
     damage_notes,
     data_notes,
+    error_name,
     error_sentence,
     protocol_sentences,
     row_remarks,
+    time_phrases,
 )
 from .entries import name_entry, ranked_errors
 from .fairness import row_flags
-from .measured import Filled, control_rule, lines_of, measured_columns
-from .numerals import error_text
+from .measured import Filled, control_rule, lines_of, measured_columns, with_quoted
+from .quoting import NO_QUOTATIONS, Quotations, quotations
 from .ranking import RANK_RULE, mean_ranks, with_standings
 from .table import DASH, Column, Entry, Table
 
 _WORDS = {"error": "Error", "time": "Epoch", "parameters": "Parameters"}
-_QUOTED = (
-    "Figures in italics are quoted from other papers. They were not measured here, may follow "
-    "another protocol or resolution, and are not ranked."
-)
 
 
 def overview_table(comparison: Comparison, metric: Metric) -> Table:
     parts, series = comparison.parts, comparison.series
     kinds = list(dict.fromkeys(comparison.view.columns or ["error"]))
     ranked = "error" in kinds and not series
-    # Papers quote the relative L² error.
-    quoted = [
-        row
-        for row in comparison.view.quoted
-        if ranked and metric == "rel_l2" and row.errors.keys() & comparison.sources.keys()
-    ]
+    quoted = quotations(comparison.view, parts, comparison.sources, metric)
+    quoted = quoted if ranked else NO_QUOTATIONS
     names = _names(comparison)
-    columns = [(Column("Model"), names + [_quoted_name(row) for row in quoted])]
+    columns = [(Column("Model"), names + quoted.names)]
     for name in comparison.sources:
         columns += _problem_columns(comparison, name, metric, kinds, names, quoted)
     resolutions = {s for results in parts.values() for s in results.resolutions}
@@ -57,9 +49,7 @@ def overview_table(comparison: Comparison, metric: Metric) -> Table:
             for value, (_, entries) in zip(comparison.sources, columns[1:], strict=True)
         ]
     if ranked:
-        columns.append(
-            (Column("Mean rank"), _ranks(comparison, metric) + [Entry("")] * len(quoted))
-        )
+        columns.append((Column("Mean rank"), _ranks(comparison, metric) + quoted.blank))
     lines = lines_of(columns)
 
     subject = f"against {comparison.option}" if series else "by problem"
@@ -69,21 +59,29 @@ def overview_table(comparison: Comparison, metric: Metric) -> Table:
     opening = error_clause(parts.values(), metric, subject)
     if ranked:
         opening += ", and the mean rank over problems, in which a missing result counts as last"
-    shown = METRIC_TITLES[metric] if "error" in kinds else "Costs"
+    shown = error_name(parts.values(), metric) if "error" in kinds else "Costs"
+
+    def caveats(results: Results) -> list[str]:
+        return [*time_phrases(results) * ("time" in kinds), *quoted.brief_caveats(results)]
+
     return Table(
         title=f"Errors against {comparison.option}" if series else "Overview",
         label=comparison.anchor.label("errors", metric),
         caption=f"{shown} {subject}.",
         brief=brief_caption(
-            opening if "error" in kinds else f"Costs {subject}", parts, swept=bool(series)
+            opening if "error" in kinds else f"Costs {subject}", parts, bool(series), caveats
         ),
         columns=[column for column, _ in columns],
         rows=lines,
-        key=marks.key_of(lines) + ["Italics: quoted, not ranked."] * bool(quoted),
-        explanations=marks.explanations_of(lines) + [RANK_RULE] * ranked + [_QUOTED] * bool(quoted),
+        key=marks.key_of(lines) + quoted.key,
+        explanations=marks.explanations_of(lines)
+        + [RANK_RULE] * ranked
+        + quoted.explanations
+        + quoted.caveats(parts),
         remarks=across(parts, lambda results: _remarks(results, metric, "time" in kinds))
         + damage_notes(comparison.problems),
-        rules=control_rule(comparison.headings) | ({len(names)} if quoted else set()),
+        rules=control_rule(comparison.headings) | ({len(names)} if quoted.rows else set()),
+        citations=quoted.citations,
     )
 
 
@@ -136,27 +134,28 @@ def _problem_columns(
     metric: Metric,
     kinds: list[str],
     names: list[Entry],
-    quoted: list[Quoted],
+    quoted: Quotations,
 ) -> list[Filled]:
     group, rows = comparison.title(name), comparison.rows_in(name)
-    figures = [_quoted_entry(row, name, comparison.view.digits) for row in quoted]
     if not (results := comparison.parts.get(group)):
-        return [(Column("", group), [Entry(DASH)] * len(rows) + figures)]
+        return [
+            (Column("", group), [Entry(DASH)] * len(rows) + quoted.under(name, None, first=True))
+        ]
     flags = [
         tuple(flag for flag in row_flags(row, results) if flag not in entry.flags)
         for row, entry in zip(rows, names, strict=True)
     ]
     columns = []
     for kind in kinds:
-        for number, (column, entries) in enumerate(measured_columns(results, rows, metric, kind)):
+        measured = []
+        for column, entries in measured_columns(results, rows, metric, kind):
             title = column.title if kinds == ["error"] else f"{_WORDS[kind]}, {column.title}"
             entries = [
                 entry if entry.text == DASH else replace(entry, flags=entry.flags + more)
                 for entry, more in zip(entries, flags, strict=True)
             ]
-            # A quoted figure names no resolution, so it stands once, in the first column.
-            below = figures if (kind, number) == ("error", 0) else [Entry("")] * len(quoted)
-            columns.append((Column(title, group), entries + below))
+            measured.append((Column(title, group), entries))
+        columns += with_quoted(measured, rows, kind, quoted, name)
     return columns
 
 
@@ -169,16 +168,3 @@ def _ranks(comparison: Comparison, metric: Metric) -> list[Entry]:
     )
     column = [[ranks[row]] if row in ranks else [] for row in range(len(comparison.headings))]
     return with_standings([Entry(f"{rank[0]:.2f}" if rank else DASH) for rank in column], column)
-
-
-def _quoted_name(row: Quoted) -> Entry:
-    return Entry(f"{row.label} (quoted)", cite=row.cite)
-
-
-def _quoted_entry(row: Quoted, problem: str, decimals: int | None) -> Entry:
-    if (error := row.errors.get(problem)) is None:
-        return Entry(DASH)
-    # Zeros added to it would be digits that its source never gave.
-    shown = error_text(error, decimals=decimals)
-    given = f"{error:.12g}"
-    return Entry(shown if decimals and float(shown) != error else given, quoted=True)

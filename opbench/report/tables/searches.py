@@ -4,10 +4,12 @@ from ...store.records import Tuning
 from ..comparison import Parts
 from ..naming import listed
 from ..results import Results
+from .captions import as_sentences
 from .entries import name_entry, sentence
 from .fairness import fairness_notes, setting_text
 from .numerals import error_text
 from .table import DASH, Column, Entry, Table
+from .training_modes import mode_flags, mode_note, rollout_phrases
 
 _LOGARITHMIC = "Ranges are searched in their logarithm."
 
@@ -22,6 +24,7 @@ def _table(results: Results, name: str) -> Table:
     for row in results.rows:
         record = min(row.records, key=lambda each: (not each.operator.tuning, bool(each.outdated)))
         remarks += [sentence(f"{row.label}: {note}") for note in fairness_notes(record, results)]
+        remarks += [f"{row.label}: {note}" for note in [mode_note(record, results)] if note]
         if tuning := record.operator.tuning:
             first, *others = _settings(tuning) or [[Entry(DASH)] * 3]
             errors = [
@@ -29,14 +32,15 @@ def _table(results: Results, name: str) -> Table:
                 for error in (tuning.default_error, tuning.error)
             ]
             rules.add(len(lines))
-            lines.append([name_entry(row), *first, Entry(str(tuning.trials)), *errors])
+            model = name_entry(row, tuple(mode_flags(row, results)))
+            lines.append([model, *first, Entry(str(tuning.trials)), *errors])
             lines += [[Entry(""), *setting, *[Entry("")] * 3] for setting in others]
     title = results.protocol.data.title
     caption = (
         f"Hyperparameter search on {f'{name} ({title})' if name else title}. Each model's first "
         "trial has its default settings, and the trial of lowest validation error is retrained on "
         "all training samples for each seed."
-    )
+    ) + as_sentences(rollout_phrases(results))
     return Table(
         title=f"Tuning: {name}" if name else "Tuning",
         label=results.anchor.label("tuning"),

@@ -33,7 +33,8 @@ class Entry:
 
     @property
     def cited(self) -> str:
-        return f"{self.text} [{self.cite}]" if self.cite else self.text
+        """A footnote, where there is one, gives the source in place of the key."""
+        return f"{self.text} [{self.cite}]" if self.cite and not self.footnotes else self.text
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Table:
     remarks: list[str] = field(default_factory=list)
     # The rows that have a rule above them.
     rules: frozenset[int] = frozenset()
+    # BibTeX entries for the figures that it quotes.
+    citations: list[str] = field(default_factory=list)
 
     @cached_property
     def letters(self) -> dict[str, str]:
