@@ -20,7 +20,7 @@ from opbench.errors import InputError
 from opbench.report import View, write_report, write_tables
 from opbench.report.render.characters import escape_latex
 from opbench.store.storage import digest
-from opbench.training.recipe import Recipe
+from opbench.training.recipe import ROLLOUT_FIELDS, Recipe
 
 
 def written(directory, records, name="table.tex", **view):
@@ -148,7 +148,7 @@ def test_the_recipe_is_described_as_it_is(tmp_path, fields, phrases):
         assert all(phrase in text for phrase in phrases)
         assert ("halved" in text) == (recipe.schedule == "step")
         assert ("added to the gradient" in text) == (recipe.optimiser == "adam")
-    assert set(Recipe.model_fields) < set(frame)
+    assert set(Recipe.model_fields) - set(frame) == set(ROLLOUT_FIELDS)
     assert all(frame[name][0] == value for name, value in fields.items())
 
 

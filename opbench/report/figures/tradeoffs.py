@@ -1,6 +1,7 @@
 """Figures of error against time, for training and for inference."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -156,9 +157,12 @@ def _draw(
         axes.plot(*zip(*front, strict=True), **_FRONT)
     for row, error in levels:
         axes.axhline(error, **scene.style(row).line(clip_on=False))
-    for row in rows:
-        variants = [point for point in points if point.row is row and point.variant]
-        line = scene.style(row).line(marker="")
+    # A line for each option that was varied, as a solver's steps and its grid.
+    families: dict[tuple[str, str], list[Point]] = defaultdict(list)
+    for point in (point for point in points if point.variant):
+        families[point.row.label, point.variant.partition("=")[0]].append(point)
+    for variants in families.values():
+        line = scene.style(variants[0].row).line(marker="")
         axes.plot([point.seconds for point in variants], [p.error for p in variants], **line)
         for point, side in zip(variants[:1] + variants[1:][-1:], ("left", "right"), strict=False):
             axes.annotate(
