@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .contract import Task, declare
-from .custom_suite import suite
 from .errors import InputError, Unsupported
 
 if TYPE_CHECKING:
     from .api import check, retime, run, sweep, test_rows
+    from .contract import Task, declare
+    from .custom_suite import suite
     from .store.load import load, unwrap
 
 __all__ = [
@@ -26,13 +26,21 @@ __all__ = [
     "unwrap",
 ]
 
-# So that a model's file, which needs only the names above, imports little else.
-_LAZY = dict.fromkeys(("load", "unwrap"), ".store.load") | dict.fromkeys(
-    ("check", "retime", "run", "sweep", "test_rows"), ".api"
-)
+# So that a model's file imports little, and a command can start its workers' server at once.
+_MODULES = {
+    ".api": ("check", "retime", "run", "sweep", "test_rows"),
+    ".contract": ("Task", "declare"),
+    ".custom_suite": ("suite",),
+    ".store.load": ("load", "unwrap"),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'opbench' has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name], __name__), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(module, __name__), name)
+    raise AttributeError(f"module 'opbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,25 +1,25 @@
 """`opbench list`."""
 
 import textwrap
+from contextlib import suppress
 from typing import Literal, get_args, get_origin
 
 from .contract import Declaration, declaration_of
 from .errors import FAULTS, summary_of
 from .options import Parameters, parameters_of
 from .registry import find_operator, registered
+from .stand_ins import libraries_stood_in_for
 from .suites import SUITES
 
 
 def listing() -> str:
     lines = ["Operators (--models), with their options (--set NAME.OPTION=VALUE):"]
+    at_once = _built_in_entries()
     for name in registered():
         try:
-            with find_operator(name).imported() as code:
-                declaration = declaration_of(code.build)
-                label, details = declaration.label, _details(code.parameters, declaration)
+            lines += at_once.get(name) or _entry(name)
         except FAULTS as error:
-            label, details = None, [f"cannot be imported: {summary_of(error)}"]
-        lines += [f"  {name}: {label or name}", *map(_wrapped, details)]
+            lines += [f"  {name}: {name}", _wrapped(f"cannot be imported: {summary_of(error)}")]
     lines += ["  Every operator also takes the recipe's fields, such as learning_rate.", ""]
     lines += ["Suites (--suite), with their options (--set suite.OPTION=VALUE):"]
     for suite in SUITES.values():
@@ -36,6 +36,24 @@ def listing() -> str:
         ]
     lines += [f"  {name}: {target}" for name, target in registered("suite").items()]
     return "\n".join(lines)
+
+
+def _built_in_entries() -> dict[str, list[str]]:
+    """Those that can be read without their libraries. Others' code gets the real ones."""
+    entries = {}
+    with libraries_stood_in_for():
+        for name in registered():
+            with suppress(*FAULTS):
+                if find_operator(name).built_in:
+                    entries[name] = _entry(name)
+    return entries
+
+
+def _entry(name: str) -> list[str]:
+    with find_operator(name).imported() as code:
+        declaration = declaration_of(code.build)
+        details = _details(code.parameters, declaration)
+    return [f"  {name}: {declaration.label or name}", *map(_wrapped, details)]
 
 
 def _details(parameters: Parameters, declaration: Declaration) -> list[str]:

@@ -141,6 +141,15 @@ def inspect(spec: ModelSpec, read: Reader | None, device_name: str, *, timed: bo
         return replace(found, fault=Fault.of(spec, error))
 
 
+def inspect_each(specs: dict[int, ModelSpec], device_name: str) -> dict[int, Inspection]:
+    """Without probes, and with a guess at the cost of the first that gives one."""
+    found: dict[int, Inspection] = {}
+    for resolution, spec in specs.items():
+        timed = not any(each.seconds_per_row for each in found.values())
+        found[resolution] = inspect(spec, None, device_name, timed=timed)
+    return found
+
+
 def _present(builder: Builder, probed: Probe | None = None, **fields: Any) -> Present:
     spec, code = builder.spec, builder.code
     fingerprint = Fingerprint(sources=builder.sources(), probe=probed)

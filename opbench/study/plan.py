@@ -114,15 +114,18 @@ class Planner:
         protocol, info = self.problem.protocol, described.info
         trial: tuple[Inspection, int] | None = None
         seeds = list(dict.fromkeys(row.seeds or self.config.rows.seeds))
-        for resolution in sorted(
-            {*row.resolutions} if row.resolutions else self.problem.resolutions
-        ):
+        specs, unknown = {}, {}
+        for resolution in sorted({*(row.resolutions or self.problem.resolutions)}):
             self.problem.dataset.check_resolution(resolution)
-            spec = ModelSpec(
+            spec = specs[resolution] = ModelSpec(
                 protocol, info, row.operator, resolution, seed=0, recipe_code=row.code_of(info)
             )
-            found = Inspection(described, fault)
             if not fault and not (spec.is_built_in and self._is_done(described, resolution, seeds)):
+                unknown[resolution] = spec
+        together = self._inspect_built_in(unknown, row)
+        for resolution, spec in specs.items():
+            found = together.get(resolution) or Inspection(described, fault)
+            if resolution in unknown.keys() - together.keys():
                 found = self._inspect(spec, seeds, timed=trial is None, row=row)
             if not fault:
                 plan.present[info.name, resolution] = found.present
@@ -161,6 +164,16 @@ class Planner:
         return not self.config.running.retrain and all(
             record and not (present.fingerprint and not record.fingerprint) for record in found
         )
+
+    def _inspect_built_in(self, specs: dict[int, ModelSpec], row: Row) -> dict[int, Inspection]:
+        """It keeps nothing outside its model, so one worker serves all its resolutions.
+
+        Should that worker fail, each gets its own, to show which is to blame.
+        """
+        if not (specs and all(spec.is_built_in for spec in specs.values())):
+            return {}
+        found = self._call(Job("study.inspection:inspect_each", specs, self.device), row)
+        return {} if isinstance(found, Fault) else found
 
     def _inspect(
         self,

@@ -17,12 +17,13 @@ from ..report.view import View
 from ..store.layout import file_name, records_directory, work_path
 from ..store.locks import locked
 from ..store.records import Metric, read_records
+from .redrawing import Drawing
 from .repeating import document_in, series_folder, series_of, view_of
 
 
 def rewrite(folder: Path, metric: Metric, *, figures: bool) -> Summary:
-    """As its study file has it."""
-    return report_on([folder], metric, figures=figures)
+    """As its study file has it. Figures that would come out the same are left."""
+    return report_on([folder], metric, figures=figures, redraw=False)
 
 
 def report_on(
@@ -30,6 +31,7 @@ def report_on(
     metric: Metric,
     *,
     figures: bool = True,
+    redraw: bool = True,
     out: Path | None = None,
     chosen: dict[str, Any] | None = None,
 ) -> Summary:
@@ -60,10 +62,22 @@ def report_on(
         with suppress(PermissionError, NotADirectoryError):
             lock.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(locked(lock))
-        write = write_report if figures else write_tables
-        return write(
-            sources, metric=metric, view=View.model_validate(dict(view)), out=target, series=series
-        )
+        view = View.model_validate(dict(view))
+        options: dict[str, Any] = {"metric": metric, "view": view, "out": target, "series": series}
+        if not figures:
+            return write_tables(sources, **options)
+        if redraw:
+            return write_report(sources, **options)
+        members = sources.values() if isinstance(sources, dict) else folders
+        drawing = Drawing(target, members, metric, series, view.model_dump_json())
+        # Asked again, since tables that come out otherwise take the old figures with them.
+        if drawing.is_current:
+            summary = write_tables(sources, **options)
+            if drawing.is_current:
+                return summary
+        summary = write_report(sources, **options)
+        drawing.note()
+        return summary
 
 
 def chosen_view(**flags: Any) -> dict[str, Any]:

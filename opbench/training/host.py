@@ -4,13 +4,13 @@ import ctypes
 import math
 import os
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
-import cpuinfo
 import psutil
 
 _is_worker = False
@@ -28,6 +28,13 @@ def in_callers_process() -> bool:
 
 @cache
 def processor() -> str:
+    # py-cpuinfo gives the same name from this file, after a second spent measuring the clock.
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if named := re.match(r"model name\s*:\s*(.*\S)", line):
+                return named[1]
+    import cpuinfo
+
     return cpuinfo.get_cpu_info().get("brand_raw", platform.machine())
 
 

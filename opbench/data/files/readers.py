@@ -10,7 +10,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-import scipy.io
+import scipy  # It imports scipy.io, which is slow, on first use.
 
 from ...errors import InputError
 from .arrays import TEXT, Array, Index, loaded_whole, reading, type_fault

@@ -1,7 +1,6 @@
 """What the values show of themselves: whether a grid wraps around, and whether rows are sorted."""
 
 import numpy as np
-import pandas as pd
 
 from ..dataset import Pairs
 
@@ -79,6 +78,8 @@ def has_trend(numbers: np.ndarray, features: np.ndarray) -> bool:
     if len(numbers) < FEWEST_ROWS:
         return False
     spread = np.ptp(features, axis=0) > 1e-4 * np.abs(features).max(0)
+    import pandas as pd  # Workers import this module, and need no pandas.
+
     ranks = pd.DataFrame(np.column_stack([numbers, features[:, spread]])).rank().to_numpy()
     ranks = ranks - ranks.mean(0)
     ranks /= np.linalg.norm(ranks, axis=0)

@@ -1,6 +1,7 @@
 """A process that has imported torch and the harness, and nothing of a user's, to fork workers from.
 
-multiprocessing's own server would import the caller's script in every worker.
+multiprocessing's own server would import the caller's script in every worker. This one starts with
+torch alone, and each request names what else to import first, so a plan waits for what it uses.
 """
 
 import atexit
@@ -12,10 +13,10 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 
 from ...errors import InputError
 
@@ -25,7 +26,7 @@ _START = (
     "sys.path[:] = json.loads(sys.argv[2]); "
     f"import {__name__} as server; server.serve(int(sys.argv[1]))"
 )
-_HARNESS = ("checks", "study.execution", "study.inspection", "study.remeasuring")
+_LONGEST_REQUEST = 2**16
 
 
 @cache
@@ -65,19 +66,25 @@ def start() -> socket.socket:
     return _server(os.getpid())[1]
 
 
-def request_worker(descriptors: Sequence[int]) -> None:
-    socket.send_fds(start(), [b"w"], descriptors)
+def request_worker(descriptors: Sequence[int], modules: Iterable[str]) -> None:
+    request = json.dumps([str(Path.cwd()), sorted(modules)])
+    socket.send_fds(start(), [request.encode()], descriptors)
 
 
 def serve(descriptor: int) -> None:
+    _preload(["torch", f"{__package__}.workers"])
     from .workers import supervise
 
-    _preload()
     # Their supervisors report how workers end, so nothing waits for those.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     with socket.socket(fileno=descriptor) as requests:
-        while descriptors := socket.recv_fds(requests, 1, 2)[1]:
+        while (request := socket.recv_fds(requests, _LONGEST_REQUEST, 2))[1]:
+            (directory, modules), descriptors = json.loads(request[0]), request[1]
+            # Some imports ask for the current folder, and the one it started in may be gone.
+            with suppress(OSError):
+                os.chdir(directory)
+            _preload(modules)
             forked(partial(supervise, descriptors[0], descriptors[1], unneeded=[requests]))
             for each in descriptors:
                 os.close(each)
@@ -96,22 +103,18 @@ def forked(action: Callable[[], object]) -> int:
         os._exit(status)
 
 
-def _preload() -> None:
+def _preload(modules: Iterable[str]) -> None:
     """Imports alone. A fork cannot use thread pools or a GPU that its parent has started."""
-    from ...registry import find_operator, registered
-    from ...sources import users_modules
-    from ...training.host import processor
-
-    # It waits a second for another process.
-    naming = threading.Thread(target=processor)
-    naming.start()
-    operators = (find_operator(name) for name in registered())
-    # Any optimiser imports this.
-    names = ["torch._dynamo", *(f"opbench.{name}" for name in _HARNESS)]
-    for name in names + [operator.module for operator in operators if operator.built_in]:
+    if not (missing := [name for name in modules if name not in sys.modules]):
+        return
+    # Importing makes many objects and little garbage.
+    gc.disable()
+    for name in missing:
         with suppress(Exception):  # The run that needs it will say why.
             importlib.import_module(name)
+    from ...sources import users_modules
+
     users_modules()
-    naming.join()
     # Or each worker's collector would touch, and so copy, every page.
     gc.freeze()
+    gc.enable()

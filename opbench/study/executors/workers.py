@@ -27,6 +27,12 @@ import psutil
 from ...errors import InputError
 from ...training.host import become_worker, in_callers_process
 from . import fork_server
+from .preloading import OPTIMISERS, pickled, worth_preloading
+
+# The modules whose jobs make an optimiser.
+_TRAINING = ("checks", "study.execution", "study.remeasuring")
+# What workers have imported, which the server is to hold for later ones.
+_imported: set[str] = set()
 
 
 class WorkerDied(Exception):
@@ -42,6 +48,11 @@ class Job:
     def __call__(self, **options: Any) -> Any:
         function = pkgutil.resolve_name(f"opbench.{self.function}")
         return function(*self.arguments, **self.options, **options)
+
+    @property
+    def modules(self) -> set[str]:
+        module = self.function.partition(":")[0]
+        return {f"opbench.{module}", *[OPTIMISERS] * (module in _TRAINING)}
 
 
 @dataclass(frozen=True)
@@ -82,15 +93,14 @@ class Worker:
         self._on_progress = on_progress
         self._outcome: tuple[str, Any] | None = None
         self._supervisor: int | None = None
-        message = (
-            pickle.dumps((Surroundings.here(threads), job, bool(on_progress)))
-            if in_callers_process()
-            else b""
-        )
+        message, modules = b"", set[str]()
+        if in_callers_process():
+            message, modules = pickled((Surroundings.here(threads), job, bool(on_progress)))
+            modules |= _imported | (job.modules if isinstance(job, Job) else set())
         (self._channel, channel), (self._lifeline, lifeline) = Pipe(), Pipe()
         with channel, lifeline:
             if message:
-                fork_server.request_worker([channel.fileno(), lifeline.fileno()])
+                fork_server.request_worker([channel.fileno(), lifeline.fileno()], modules)
             else:
                 ends = channel.fileno(), lifeline.fileno()
                 self._supervisor = fork_server.forked(
@@ -116,6 +126,8 @@ class Worker:
                 print(content, end="", file=getattr(sys, kind), flush=True)
             elif kind == "progress" and self._on_progress:
                 self._on_progress(content)
+            elif kind == "imported":
+                _imported.update(content)
             else:
                 self._outcome = kind, content
         if ended:
@@ -226,6 +238,7 @@ def _work(channel: Connection, job: Callable[..., Any] | None) -> None:
         outcome = "raise", RuntimeError(f"a worker raised:\n{traceback.format_exc()}")
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
+    send("imported", worth_preloading())
     send(*outcome)
 
 
