@@ -1,7 +1,6 @@
 """Six models as researchers write them, with no thought for opbench's engine."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -111,7 +110,9 @@ class ModulatedField(nn.Module):
         self.encode = nn.Sequential(
             nn.Linear(task.in_channels + task.dimension, width), nn.Tanh(), nn.Linear(width, width)
         )
-        self.layers = nn.ModuleList(nn.Linear(size, width) for size in (task.dimension, *[width] * 3))
+        self.layers = nn.ModuleList(
+            nn.Linear(size, width) for size in (task.dimension, *[width] * 3)
+        )
         self.films = nn.ModuleList(nn.Linear(width, 2 * width) for _ in self.layers)
         self.head = nn.Linear(width, task.out_channels)
 
@@ -123,17 +124,11 @@ class ModulatedField(nn.Module):
         return self.head(hidden).mT
 
 
-class Case(NamedTuple):
-    build: Callable[..., nn.Module]
-    # A small one and a large one, as `workloads.task_of` reads them.
-    places: tuple[str, str]
-
-
-MODELS = {
-    "library-fno": Case(library_fno, ("256", "4096")),
-    "dilated": Case(dilated, ("256", "4096")),
-    "planar-fourier": Case(PlanarFourier, ("32x32", "128x128")),
-    "normed-unet": Case(NormedUNet, ("32x32", "128x128")),
-    "slice-attention": Case(SliceAttention, ("256 points", "4096 points")),
-    "modulated-field": Case(ModulatedField, ("256 points", "4096 points")),
+MODELS: dict[str, Callable[..., nn.Module]] = {
+    "library-fno": library_fno,
+    "dilated": dilated,
+    "planar-fourier": PlanarFourier,
+    "normed-unet": NormedUNet,
+    "slice-attention": SliceAttention,
+    "modulated-field": ModulatedField,
 }

@@ -3,16 +3,24 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from opbench import Task
-from opbench.contract import declaration_of
+from opbench.contract import ScatteredTask, declaration_of
 from opbench.data.batches import Rows, device_of, row_count, rows_on, take
+from opbench.data.dataset import Pairs
+from opbench.domain import Points
 from opbench.objectives.direct import Direct
+from opbench.objectives.objective import Objective
+from opbench.objectives.rollout import Rollout
+from opbench.options import arguments_for, parameters_of
 from opbench.registry import find_operator
+from opbench.store.protocol import RolloutProtocol
 from opbench.suites import SUITES
 from opbench.training.devices import set_up, use_standard_settings
+from opbench.training.engine.pacing import settle_pace
 from opbench.training.fit import first_step, fit_without_gradients
 from opbench.training.host import become_worker
 from opbench.training.model import Model, build_model
@@ -20,9 +28,11 @@ from opbench.training.recipe import Recipe
 from opbench.training.rehearsal import rehearse
 
 from . import STOCK
+from .users_models import MODELS
 
 BATCH = Recipe().batch_size
 OBJECTIVE = Direct()
+HISTORY, UNROLL = 10, 2
 
 
 class Workload(NamedTuple):
@@ -51,36 +61,74 @@ def stock_fno(task: Task) -> nn.Module:
     )
 
 
-def workload(
-    name: str, resolution: int, *, rows: int = BATCH, plain: bool = False, device: str = "cpu"
-) -> Workload:
-    """An operator on Burgers' training rows. The stock FNO and plain forms get the plain loop.
+def task_of(place: str) -> Task:
+    """From "256", "64x64", "64x64 rollout" (of ten frames) or "1024 points" (in a plane)."""
+    sizes, _, kind = place.partition(" ")
+    shape = tuple(map(int, sizes.split("x")))
+    if kind == "points":
+        return ScatteredTask(in_channels=3, points=Points(((0.0, 1.0),) * 2, shape[0]))
+    return Task(shape, HISTORY, history=HISTORY) if kind == "rollout" else Task(shape)
 
-    It sets the process up as a worker would be, for good.
+
+def _pairs(task: Task, rows: int) -> Pairs:
+    """Burgers' training rows on a line, and made-up ones elsewhere."""
+    if task == Task(task.shape[:1]):
+        return SUITES["burgers"].dataset(train_size=rows, test_size=1).read("train", task.grid[0])
+    channels = (0, task.history + UNROLL) if task.history else (task.in_channels, 1)
+    generator = np.random.default_rng(0)
+    return Pairs(*(generator.random((rows, each, *task.shape), np.float32) for each in channels))
+
+
+def workload(
+    name: str,
+    place: int | str,
+    *,
+    rows: int = BATCH,
+    plain: bool = False,
+    device: str = "cpu",
+    steps: int = 0,
+) -> Workload:
+    """An operator on a task. The stock FNO, and any with `plain`, gets the plain loop.
+
+    Its pace is that of a run of so many `steps`. It sets the process up as a worker would be, for
+    good.
     """
-    dataset = SUITES["burgers"].dataset(train_size=rows, test_size=1)
-    pairs = dataset.read("train", resolution)
-    build = stock_fno if name == STOCK else _built_in(name)
-    declared, tuned = declaration_of(build), not plain and name != STOCK
-    recipe = Recipe(learning_rate=declared.recipe.get("learning_rate", Recipe().learning_rate))
-    options = {"plain": True} if plain and name != STOCK else {}
+    task, tuned = task_of(str(place)), not plain and name != STOCK
+    build = stock_fno if name == STOCK else MODELS.get(name) or _built_in(name)
+    declared, own = declaration_of(build), parameters_of(build)
+    kinds = (f"{task.dimension}-D", "" if task.has_grid else "points")
+    settings = {
+        key: each for kind in kinds for key, each in declared.defaults_for.get(kind, {}).items()
+    }
+    options = {key: each for key, each in (settings | {"plain": plain}).items() if key in own}
+    recipe = Recipe(
+        learning_rate=declared.recipe.get("learning_rate", Recipe().learning_rate),
+        unroll=UNROLL if task.history else 1,
+    )
+    protocol = RolloutProtocol(history=task.history, horizon=UNROLL)
+    objective: Objective = Rollout(OBJECTIVE, protocol, recipe, 1) if task.history else OBJECTIVE
+    pairs = _pairs(task, rows)
     become_worker()
     set_up(
-        place := torch.device(device, 0) if device == "cuda" else torch.device(device), tuned=tuned
+        where := torch.device(device, 0) if device == "cuda" else torch.device(device), tuned=tuned
     )
     use_standard_settings()
+    data = objective.training_rows(rows_on(pairs, where))
 
     def built() -> Model:
-        task, normalise = Task((resolution,)), bool(declared.recipe.get("normalise"))
-        return build_model(build, task, options, seed=0, normalise=normalise)
+        normalise = bool(declared.recipe.get("normalise"))
+        return build_model(build, task, arguments_for(own, options), seed=0, normalise=normalise)
 
     if not tuned:
-        fit_without_gradients(model := built(), OBJECTIVE, data := rows_on(pairs, place))
-        return Workload(model, data, _plain_loop(model, data, recipe))
-    fit_without_gradients(spare := built(), OBJECTIVE, data := rows_on(pairs))
-    traits = rehearse(spare, OBJECTIVE, take(data, slice(2)), recipe, rows)
-    step = first_step(built(), OBJECTIVE, rows_on(pairs, place), recipe, "tuned", traits)
+        fit_without_gradients(model := built(), objective, data)
+        return Workload(model, data, _plain_loop(model, objective, data, recipe))
+    fit_without_gradients(
+        spare := built(), objective, held := objective.training_rows(rows_on(pairs))
+    )
+    traits = rehearse(spare, objective, take(held, slice(2)), recipe, rows)
+    step = first_step(built(), objective, data, recipe, "tuned", traits)
     assert step
+    settle_pace(step, traits, steps, None)
     step.prepare()
     return Workload(step.model, step.rows, step)
 
@@ -90,14 +138,16 @@ def _built_in(name: str) -> Callable[..., nn.Module]:
         return code.build
 
 
-def _plain_loop(model: Model, rows: Rows, recipe: Recipe) -> Callable[[Tensor], None]:
+def _plain_loop(
+    model: Model, objective: Objective, rows: Rows, recipe: Recipe
+) -> Callable[[Tensor], None]:
     adam = torch.optim.Adam(
         model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay
     )
 
     def step(batch: Tensor) -> None:
         adam.zero_grad()
-        OBJECTIVE.losses(model, take(rows, batch)).sum().backward()
+        objective.losses(model, take(rows, batch)).sum().backward()
         adam.step()
 
     return step

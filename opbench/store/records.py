@@ -143,6 +143,8 @@ class Timing(Frozen):
     engine: Literal["eager", "tuned", "graph"]
     # Why the step ran eagerly although a graph was asked for.
     fallback: str | None = None
+    # How the CPU's default engine took a step: "micro-batches of 5, compiled".
+    pace: str | None = None
     # The operator's specialised kernel, if one was in use.
     fast_form: str | None = None
     # The median over `epochs_timed` epochs; None for an operator that is not trained by gradient.

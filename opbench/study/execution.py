@@ -21,6 +21,7 @@ from ..store.storage import digest
 from ..store.weights import serialised, write_weights
 from ..training.checkpoint import CannotResume, load_checkpoint, save_checkpoint
 from ..training.devices import environment, set_up
+from ..training.engine.pacing import settle_pace
 from ..training.engine.step import Step
 from ..training.evaluate import Diverged, evaluate, mean_error
 from ..training.fit import CURVE_POINTS, Position, Stopped, first_step, fit
@@ -214,6 +215,7 @@ class _Execution:
         self.found["resumed_from_epoch"] = self.position.epoch or int(self.position.batch > 0)
         observers: dict[str, Any] = {"scored": scored, "save": save} if traits.restorable else {}
         run, position, timers = self.run, self.position, []
+        settle_pace(step, traits, run.steps, run.key)
         epochs = run.info.recipe.epochs
         every = math.ceil(epochs / CURVE_POINTS) if run.trial else None
         with Log(run, position, self.on_progress).opened() as log:

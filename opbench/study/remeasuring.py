@@ -15,6 +15,7 @@ from ..objectives.objective import Objective
 from ..store.records import Metric, Record, Timing
 from ..store.weights import read_weights
 from ..training.devices import set_up
+from ..training.engine.pacing import settle_pace
 from ..training.evaluate import Diverged, mean_errors
 from ..training.fit import first_step, fit_without_gradients
 from ..training.host import in_callers_process, limit_memory
@@ -58,6 +59,9 @@ def time_alone(
             )
             if step and not plain and model.real_parameter_count() != record.parameters:
                 raise InputError("its number of parameters has changed since it was trained")
+            if step:
+                # Afresh, since the run's own pace may have been chosen on a busy machine.
+                settle_pace(step, traits, spec.steps, None)
             varies = record.scores and record.scores.variants
             return timing_of(
                 model,

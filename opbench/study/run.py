@@ -86,6 +86,10 @@ class ModelSpec:
         return self.protocol.train_size * self.windows
 
     @property
+    def steps(self) -> int:
+        return self.info.recipe.epochs * math.ceil(self.epoch_rows / self.info.recipe.batch_size)
+
+    @property
     def probed_rows(self) -> int:
         """The first training rows, which a probe is fitted to. A trajectory stands for many."""
         return max(2, math.ceil(PROBE_ROWS / self.windows))

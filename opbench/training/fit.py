@@ -23,6 +23,7 @@ from ..objectives.metrics import rounded
 from ..objectives.objective import Objective
 from .batch_norm import refresh_statistics
 from .engine.cuda_graphs import GraphStep
+from .engine.micro_batches import usual_size
 from .engine.step import Step
 from .evaluate import Diverged, mean_error
 from .model import Model
@@ -81,7 +82,8 @@ def first_step(
         step = Step(model, objective, rows, recipe, "eager", make_optimiser=make_optimiser)
         step.fallback = next(reason for reason, holds in obstacles.items() if holds)
         return step
-    micro_batch = traits.micro_batch if engine == "tuned" else None
+    size, counted = min(recipe.batch_size, row_count(rows)), traits.micro_batch
+    micro_batch = usual_size(counted, size) if counted and engine == "tuned" else size
     return Step(
         model,
         objective,

@@ -30,6 +30,7 @@ class Traits:
     makes_layers: bool = False
     # Whether a snapshot holds all its state. If not, nothing but training may run it until the end.
     restorable: bool = True
+    # The rows that fit in the cache, or a whole batch if it may not be split.
     micro_batch: int | None = None
     # The parameters that got no gradient, by name. None if that is unknown.
     idle: frozenset[str] | None = None

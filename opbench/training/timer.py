@@ -1,7 +1,7 @@
 """Times work on a device, and notes whether it had the device to itself."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -34,3 +34,10 @@ class Timer:
             yield
             self.seconds += time.perf_counter() - began
         self.disturbance = self.disturbance or disturbance(before, reading(), self.device)
+
+
+def own_seconds(action: Callable[[], object]) -> float:
+    """For choices and estimates on a CPU. One thread's wait for a busy core is left out."""
+    wall, used = time.perf_counter(), time.process_time()
+    action()
+    return min(time.perf_counter() - wall, time.process_time() - used)

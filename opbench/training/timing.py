@@ -79,11 +79,13 @@ def timing_of(
 ) -> Timing:
     device, batch = device_of(rows), first_batches(rows, batch_size)
     untrained = "graph" if engine == "tuned" and device.type == "cuda" else engine
+    paced = engine == "tuned" and device.type == "cpu"
     with preserved(model):
         return Timing(
             device=device_name(device),
             engine=step.engine if step else untrained,
             fallback=step.fallback if step else None,
+            pace=step.pace.phrase(sum(map(row_count, batch))) if step and paced else None,
             fast_form=model.declared("fast_form"),
             epoch_seconds=median(epoch_seconds) if epoch_seconds else None,
             epochs_timed=len(epoch_seconds),

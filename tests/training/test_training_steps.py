@@ -61,7 +61,7 @@ def test_training_equals_a_plain_loop_of_the_standard_recipe(always_worth_splitt
     start = weights_of(model)
     traits = rehearse(model_of(built_in(name), width=4), Direct(), rows, recipe, 30)
     step = first_step(model, Direct(), rows, recipe, engine, traits)
-    assert step.micro_batch == (1 if engine == "tuned" else 20)
+    assert step.pace.micro_batch == (5 if engine == "tuned" else 20)
     list(fit(step, Position(), seed=3, scored=rows))
 
     adam = torch.optim.Adam(plain.parameters(), lr=1e-3, weight_decay=0.05)

@@ -1,8 +1,7 @@
-"""Chooses how many samples of a batch the CPU takes at a time.
+"""Counts how many samples of a batch fit in the CPU's cache, and shows that a batch may be split.
 
 The loss is a sum over samples, so gradients accumulated over micro-batches are exact, and one that
-fits in the cache is much faster. The choice rests on counts and never on a clock, so that a resumed
-run repeats it.
+fits in the cache can be much faster. Whether it is, `pacing` measures.
 """
 
 import math
@@ -21,6 +20,8 @@ MICRO_BATCH_BYTES = 48 * 2**20
 CALL_BYTES = 16 * 2**10
 # The work that each micro-batch repeats may be at most this share of its work on samples.
 OVERHEAD = 0.15
+# Times the counted size, at which a call's own cost has not been seen to slow any model.
+SAFE_FACTOR = 5
 
 
 def micro_batch_size(model: Model, objective: Objective, rows: Batch, batch_size: int) -> int:
@@ -32,6 +33,23 @@ def micro_batch_size(model: Model, objective: Objective, rows: Batch, batch_size
     except Exception:  # such as batch norm refusing one sample; a real fault recurs in training
         size = batch_size
     model.zero_grad()
+    return _evened(size, batch_size)
+
+
+def usual_size(counted: int, batch_size: int) -> int:
+    """For a run that is too short to be measured."""
+    return _evened(SAFE_FACTOR * counted, batch_size)
+
+
+def sizes_to_try(counted: int, batch_size: int) -> tuple[list[int], list[int]]:
+    """Those below the usual size and those above it, each from the nearest."""
+    usual = usual_size(counted, batch_size)
+    factors = 1, 2, 2 * SAFE_FACTOR, 4 * SAFE_FACTOR
+    sizes = sorted({_evened(factor * counted, batch_size) for factor in factors})
+    return [each for each in sizes[::-1] if each < usual], [each for each in sizes if each > usual]
+
+
+def _evened(size: int, batch_size: int) -> int:
     return math.ceil(batch_size / math.ceil(batch_size / size))
 
 
@@ -55,14 +73,14 @@ def _trial(model: Model, objective: Objective, rows: Batch, batch_size: int) -> 
         if warm.changed():
             return None
     with preserved(model):
-        if not _agree(gradients(slice(0, 1), slice(1, 2)), together):
+        if not agree(gradients(slice(0, 1), slice(1, 2)), together):
             return None
     per_sample = max(two.allocated_bytes - one.allocated_bytes, 1)
     repeated = one.allocated_bytes - per_sample + one.calls * CALL_BYTES
     return max(1, round(max(MICRO_BATCH_BYTES, repeated / OVERHEAD) / per_sample))
 
 
-def _agree(first: list[Tensor], second: list[Tensor]) -> bool:
+def agree(first: list[Tensor], second: list[Tensor]) -> bool:
     noise = 1e-7 * max(float(each.norm()) for each in second)
     return all(
         (one - other).norm() <= 1e-3 * other.norm() + noise

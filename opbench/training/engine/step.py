@@ -5,12 +5,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ...data.batches import Rows, device_of, taken_in_parts
+from ...data.batches import Rows, device_of, row_count, taken_in_parts
 from ...objectives.objective import Objective
 from ..model import Model
 from ..optimisers import Adam, Maker, users_optimiser
 from ..precision import mixed, tensor_cores
 from ..recipe import Engine, Recipe
+from .pace import Pace, onednn_products
 
 
 class Step:
@@ -37,7 +38,9 @@ class Step:
         self.device = device_of(rows)
         self.engine: Literal["eager", "tuned", "graph"] = engine
         self.fallback: str | None = None
-        self.micro_batch = micro_batch or recipe.batch_size
+        self.pace = Pace(micro_batch or recipe.batch_size)
+        # What a compiled pace runs in the model's place.
+        self.compiled: Model | None = None
         self.optimiser = (
             users_optimiser(make_optimiser, model.operator, recipe)
             if make_optimiser
@@ -50,6 +53,7 @@ class Step:
 
     def release(self) -> None:
         """Called after the last step, to free whatever only stepping needs."""
+        self.compiled = None
 
     def __call__(self, batch: Tensor) -> None:
         """`batch` holds row numbers."""
@@ -58,9 +62,13 @@ class Step:
 
     def compute_gradients(self, batch: Tensor) -> None:
         self.optimiser.clear_gradients()
-        with tensor_cores(self.recipe, self.device):
-            for part in taken_in_parts(self.resident, batch, self.micro_batch):
+        pace = self.pace
+        whole = len(batch) == min(self.recipe.batch_size, row_count(self.rows))
+        # A short last batch would have to be compiled for itself.
+        model = self.compiled if self.compiled and pace.compiled and whole else self.model
+        with tensor_cores(self.recipe, self.device), onednn_products(pace.onednn):
+            for part in taken_in_parts(self.resident, batch, pace.micro_batch):
                 with mixed(self.recipe, self.device):
-                    loss = self.objective.losses(self.model, part).sum()
+                    loss = self.objective.losses(model, part).sum()
                 (loss / len(batch) if self.objective.averaged else loss).backward()
                 self.loss_total += loss.detach()
