@@ -132,7 +132,7 @@ def time(
 @command()
 def data(
     suite: Annotated[str, text("NAME", SUITE_HELP)],
-    out: Annotated[Path, text("FILE.npz", "Gets the arrays input and output, test rows last.")],
+    out: Annotated[Path, text("FILE.npz", "Gets the rows, test rows last.")],
     train_size: Annotated[Count, Option(min=1, metavar="N", help="Training rows.")] = None,
     test_size: Annotated[Count, Option(min=1, metavar="N", help="Test rows.")] = None,
     settings: Annotated[Texts, text("suite.OPTION=VALUE", "Repeatable.", "--set")] = None,

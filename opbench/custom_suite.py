@@ -17,17 +17,26 @@ class SuiteDeclaration:
     train_size: int = 1000
     test_size: int = 100
     normalise: bool = True
-    models: Sequence[str] = ("mcno", "fno", "linear")
+    # Either makes it a suite of trajectories. By default 1 frame is given, and the rest scored.
+    history: int | None = None
+    horizon: int | None = None
+    # By default mcno, fno and linear, and for trajectories persistence too.
+    models: Sequence[str] | None = None
     # One BibTeX entry.
     citation: str | None = None
     # Raise it when its rows change in a way that neither its code nor its first rows show.
     version: int = 1
+
+    @property
+    def rolls_out(self) -> bool:
+        return self.history is not None or self.horizon is not None
 
 
 def suite(**fields: Any) -> Callable[[Maker], Maker]:
     """Decorate `make(rng, points, **options) -> (input, output)` with a `SuiteDeclaration`.
 
     It makes one row on the finest grid: two arrays, each (*grid) or (channels, *grid).
+    With `history` or `horizon` it returns a stack of such frames, or `(static, frames)`.
     """
     declaration = SuiteDeclaration(**fields)
 

@@ -12,6 +12,7 @@ from ..domain import Grid
 from ..errors import InputError
 from ..registry import Operator
 from ..store.layout import file_name
+from ..store.protocol import RolloutProtocol
 from ..store.storage import digest
 from ..suites import SUITES
 from ..suites.suite import Data, Preset, Suite, changes_of
@@ -20,6 +21,7 @@ from .executors.local import Local
 from .executors.workers import Job, Worker, WorkerDied
 
 QUICK_EPOCHS, QUICK_TRAIN_SIZE = 10, 200
+MODELS = ("mcno", "fno", "linear")
 
 
 class Described(NamedTuple):
@@ -27,7 +29,7 @@ class Described(NamedTuple):
     # Its options' defaults, and their values here.
     usual: dict[str, Any]
     options: dict[str, Any]
-    # Of an input and of a target: (channels, *grid).
+    # Of an input and of a target: (channels, *grid). Trajectories have frames before those.
     shapes: tuple[tuple[int, ...], tuple[int, ...]]
     # A digest of the syntax of each of its files, and the sizes of its rows from fixed seeds.
     syntax: dict[str, str]
@@ -69,11 +71,30 @@ class UserGenerator(Generator):
         return _call(job, self.maker, self.debug)
 
 
+@dataclass(frozen=True, kw_only=True)
+class UserTrajectories(UserGenerator):
+    chunk_rows = 10
+
+    @property
+    def channels(self) -> tuple[int, int]:
+        return self.described.shapes[0][0], self.described.shapes[1][1]
+
+    @property
+    def frame_count(self) -> int:
+        return self.described.shapes[1][0]
+
+    @property
+    def time_step(self) -> float | None:
+        """An option and not a declaration, so that it cannot differ from the one in use."""
+        step = self.described.options.get("time_step")
+        return step if isinstance(step, int | float) and step > 0 else None
+
+
 def user_suite(maker: Operator, settings: Mapping[str, Any], debug: bool) -> Suite:
     known: Described = _call(Job("study.user_rows:describe", maker, settings), maker, debug)
     declared = known.declaration
     resolutions = tuple(sorted(declared.resolutions))
-    generator = UserGenerator(
+    generator = (UserTrajectories if declared.rolls_out else UserGenerator)(
         version=declared.version, points=resolutions[-1], maker=maker, described=known, debug=debug
     )
     if odd := set(resolutions) - Grid(generator.grid, declared.periodic).strides().keys():
@@ -82,7 +103,9 @@ def user_suite(maker: Operator, settings: Mapping[str, Any], debug: bool) -> Sui
             f"which striding {resolutions[-1]} points does not give"
         )
     name = maker.given if ":" not in maker.given and not maker.packed else maker.attribute
-    models = tuple(declared.models)
+    models = tuple(declared.models or MODELS + ("persistence",) * declared.rolls_out)
+    history = declared.history or 1
+    horizon = declared.horizon or generator.frame_count - history
     return Suite(
         # A built-in's name would bring its equation, and its published figures.
         name=file_name(name) + "-own" * (name in SUITES),
@@ -101,6 +124,7 @@ def user_suite(maker: Operator, settings: Mapping[str, Any], debug: bool) -> Sui
         normalise=declared.normalise,
         train_size=declared.train_size,
         test_size=declared.test_size,
+        rollout=RolloutProtocol(history=history, horizon=horizon) if declared.rolls_out else None,
         changes=changes_of(known.usual, known.options),
     )
 

@@ -9,6 +9,9 @@ import pytest
 import torch
 
 import opbench
+from opbench.config import parse_config
+from opbench.data.export import export_suite
+from opbench.study.problem import suite_of
 from studies import NET, TINY, edit, only_record, records, table, weights
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
@@ -82,6 +85,55 @@ def test_an_object_with_channels_on_a_rectangle_and_a_global_generator():
     assert (record.protocol.data.grid, record.protocol.recipe.weigh_channels) == ((9, 5), True)
     small, large = record.scores.channel_rel_l2
     assert large > 0.3 > small
+
+
+WAVE = """
+import numpy as np
+import opbench
+
+@opbench.suite(resolutions=(16, 32), periodic=True, history=2)
+def wave(rng, points, *, time_step: float = 0.25):
+    x = 2 * np.pi * (np.arange(points) / points + rng.random())
+    frames = np.sin(x - time_step * np.arange(7)[:, None])
+    return frames
+"""
+WAVES = {"train_size": 12, "test_size": 3, "resolutions": 32, "transfer": "none", "debug": True}
+
+
+@pytest.mark.parametrize(
+    ("returned", "channels"),
+    [("frames", (0, 1)), ("np.cos(x), np.stack([frames, 9 * frames], 1)", (1, 2))],
+)
+def test_a_suite_of_trajectories_rolls_out_and_so_does_its_export(returned, channels):
+    Path("wave.py").write_text(WAVE.replace("return frames", f"return {returned}"))
+    options = {**WAVES, "models": "persistence"}
+    [error] = opbench.run(
+        "wave.py:wave", **options, set="suite.time_step=0.5", out="out"
+    ).test_rel_l2
+    assert error == pytest.approx(np.sqrt(np.mean(2 - 2 * np.cos(0.5 * np.arange(1, 6)))))
+    data = only_record().protocol.data
+    assert (data.in_channels, data.out_channels, data.time_step) == (*channels, 0.5)
+    suite = suite_of(parse_config({"suite": "wave.py:wave", "set": "suite.time_step=0.5"}))
+    export_suite(suite, Path("rows.npz"), train_size=12, test_size=3)
+    opbench.run(data="rows.npz", history=2, **options, out="file")
+    assert all(map(torch.equal, opbench.test_rows("out"), opbench.test_rows("file")))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (", history=2", "", "give @opbench.suite a history"),
+        ("history=2", "history=0", "history of 1 or more"),
+        ("history=2", "history=7", "history of 7, and returned 7"),
+        ("history=2", "horizon=7", "need 8, and the scored trajectories have 7"),
+        ("return frames", "return frames.T", r"returned \(32, 7\)"),
+        ("return frames", "return x[1:], frames", r"returned \(31,\) and \(7, 32\)"),
+    ],
+)
+def test_a_fault_in_a_suite_of_trajectories_is_named(old, new, message):
+    Path("wave.py").write_text(WAVE.replace(old, new))
+    with pytest.raises(opbench.InputError, match=message):
+        opbench.run("wave.py:wave", **WAVES)
 
 
 def test_an_entry_point_names_a_suite(monkeypatch):

@@ -1,10 +1,14 @@
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from opbench import InputError
+from opbench.config import parse_config
 from opbench.data.cache import row_streams
+from opbench.data.export import export_suite
+from opbench.study.problem import problem_of
 from opbench.suites import SUITES, plate
 from opbench.suites.numerics.triangles import Hole, Mesh, is_sound, mesh_around, solve_poisson
 
@@ -109,6 +113,16 @@ def test_only_what_a_study_needs_is_generated(dataset, tmp_path):
 def test_validation_scores_the_last_training_rows(dataset):
     held = SUITES["plate"].dataset(train_size=12, test_size=3, validation=True).read("test", 16)
     np.testing.assert_array_equal(held.targets[:1], dataset.read("train", 16).targets[11:])
+
+
+def test_an_export_is_read_back_as_the_same_rows(dataset, tmp_path):
+    file = tmp_path / "rows.npz"
+    export_suite(replace(plate.SUITE, resolutions=(16,)), file, train_size=12, test_size=3)
+    read = problem_of(parse_config({"data": file, "test_size": 3})).dataset
+    for found, made in zip(
+        read.read("test", *read.resolutions()), dataset.read("test", 16), strict=True
+    ):
+        np.testing.assert_array_equal(found[2:], made[2:])
 
 
 def test_a_missing_extra_is_named(dataset, monkeypatch):
