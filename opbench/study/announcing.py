@@ -10,6 +10,7 @@ from ..store.folder import Folder, protocol_in
 from ..store.identity import UNREPEATABLE
 from ..store.layout import file_name
 from ..training.host import free_memory
+from .horizons import frames_given
 from .plan import Plan, Planned
 from .problem import Problem
 from .progress import say
@@ -30,7 +31,7 @@ def announce_problem(name: str, problem: Problem, jobs: int) -> None:
     if rollout := protocol.rollout:
         windows = protocol.train_size * rollout.windows(protocol.data.frames, protocol.recipe)
         say(
-            f"  Rollout: {rollout.history} frames given (--history) and {rollout.horizon} scored "
+            f"  Rollout: {frames_given(rollout.history)} (--history) and {rollout.horizon} scored "
             f"(--horizon). An epoch has {windows:,} windows"
         )
     if isinstance(problem.dataset, FileDataset):

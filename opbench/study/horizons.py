@@ -8,6 +8,10 @@ from ..suites import Suite
 from ..training.recipe import ROLLOUT_FIELDS, Recipe
 
 
+def frames_given(history: int) -> str:
+    return f"{history} frame{'s' * (history > 1)} given"
+
+
 def rolls_out(config: Config, suite: Suite | None) -> bool:
     asked = config.problem.history or config.problem.horizon
     if asked and suite and not suite.rollout:
@@ -28,7 +32,7 @@ def rollout_of(config: Config, suite: Suite | None, dataset: Dataset) -> Rollout
     horizon = config.problem.horizon or (usual.horizon if usual and kept else frames - history)
     if history + max(horizon, 1) > frames:
         raise InputError(
-            f"{dataset.info.title}: {history} frames given and {max(horizon, 1)} scored need "
+            f"{dataset.info.title}: {frames_given(history)} and {max(horizon, 1)} scored need "
             f"{history + max(horizon, 1)}, and the scored trajectories have {frames}; "
             "lower --history or --horizon"
         )
@@ -62,7 +66,7 @@ def require_usable(recipe: Recipe, protocol: Protocol, row: str = "") -> None:
         )
     if rollout and rollout.windows(data.frames, recipe) < 1:
         raise InputError(
-            f"{data.title}: {rollout.history} frames given and {recipe.reach} trained on need "
+            f"{data.title}: {frames_given(rollout.history)} and {recipe.reach} trained on need "
             f"{rollout.history + recipe.reach}, and the training trajectories have "
             f"{data.frames}; lower --history, {word('unroll')} or {word('pushforward')}"
         )
