@@ -1,30 +1,22 @@
 """What one training step does, in figures that no machine's noise can move."""
 
-import math
-from typing import Any
-
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from opbench.data.batches import take
 from opbench.training.engine.counter import OperationCounter
 from opbench.training.evaluate import mean_error
+from opbench.training.flops import FlopCounter
 
 from .workloads import BATCH, OBJECTIVE, Workload, workload
 
 ERROR_STEPS = 20
 
 
-def _accumulated_product(total: Any, left: Any, right: Any, *_: Any, **__: Any) -> int:
-    return 2 * math.prod(left) * right[-1]
-
-
 def flops(work: Workload) -> int:
     """Of the matrix products and convolutions in a step. FFTs are not counted."""
-    in_place = dict.fromkeys([torch.ops.aten.addmm_, torch.ops.aten.baddbmm_], _accumulated_product)
-    with FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+    with FlopCounter() as counter:
         work.step(work.batches()[0])
-    return counter.get_total_flops()
+    return counter.products
 
 
 def operator_calls(work: Workload) -> int:

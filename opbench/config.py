@@ -195,7 +195,9 @@ class RunningOptions(Frozen):
     out: Annotated[Path | None, Flag("DIR", "[default: under results/, by protocol]")] = None
     jobs: Annotated[
         Annotated[int, Field(ge=1, le=256)] | None,
-        Flag("N", "Runs to train side by side. [default: one a device]"),
+        Flag(
+            "N", "Runs to train side by side. [default: one a GPU; on a CPU, by cores and memory]"
+        ),
     ] = None
     retrain: Annotated[bool, Flag("", "Train these runs again, though they are done.")] = False
     stop_after: Annotated[

@@ -22,6 +22,7 @@ _REALS = (
     "test_max_error",
     "epoch_seconds",
     "inference_seconds",
+    "plain_epoch_seconds",
     "clip",
     "one_step_rel_l2",
     "correlation_time",
@@ -31,6 +32,7 @@ _REALS = (
 _COUNTS = (
     "parameters",
     "peak_memory_bytes",
+    "flops",
     "epochs_timed",
     "tuning_trials",
     "matched_parameters",
@@ -147,6 +149,9 @@ def _line(record: Record, label: str) -> dict[str, Any]:
         **operator.recipe.model_dump(exclude=None if protocol.rollout else {*ROLLOUT_FIELDS}),
         "tuning_trials": operator.tuning.trials if operator.tuning else None,
         "matched_parameters": operator.matched_parameters,
+        "flops": timing.get("flops"),
+        "plain_epoch_seconds": timing.get("plain_epoch_seconds"),
+        "pace": timing.get("pace"),
     }
     if protocol.data.counts:
         line["points"] = protocol.data.counts.get(record.resolution)

@@ -160,6 +160,10 @@ class Timing(Frozen):
     variant_seconds: dict[str, float] = {}
     # Most bytes held in tensors during a step: weights, optimiser state and activations.
     peak_memory_bytes: int
+    # Of a trained operator without any specialised kernel: the operations that predict one row,
+    # and an epoch in a plain loop, from a few steps.
+    flops: int | None = None
+    plain_epoch_seconds: float | None = None
 
 
 class Example(Frozen):

@@ -102,6 +102,13 @@ class Builder:
             fit_without_gradients(variant, self.objective, rows)
         return variants
 
+    def plain_form(self, model: Model, rows: Rows) -> Model:
+        """The model itself, or a fitted one without its specialised kernel."""
+        if not (model.declared("fast_form") and "plain" in self.spec.info.options):
+            return model
+        fit_without_gradients(plain := self.model(plain=True), self.objective, rows)
+        return plain
+
     def sources(self) -> dict[str, SourceFile]:
         return sources_of(self.spec.operator, self.code) | {
             f"{field}: {name}": source

@@ -167,7 +167,7 @@ class _Execution:
 
         keep()
         if device.type in self.alone:
-            self._time(model, objective, step, timers, training, variants)
+            self._time(builder, model, step, timers, training, variants)
         for resolution in (each for each in run.transfer if each != run.resolution):
             keep()
             outcome = transfer_errors(model, objective, run.dataset, resolution, device)
@@ -243,8 +243,8 @@ class _Execution:
 
     def _time(
         self,
+        builder: Builder,
         model: Model,
-        objective: Objective,
         step: Step | None,
         timers: list[Timer],
         rows: Rows,
@@ -257,13 +257,14 @@ class _Execution:
             with suppress(Disturbed, *FAULTS):
                 self.found["timing"] = timing_of(
                     model,
-                    objective,
+                    builder.objective,
                     rows,
                     self.run.info.recipe.batch_size,
                     step,
                     undisturbed(timers if lone else timers[1:]),
                     engine=self.run.engine,
                     variants=variants,
+                    plain_form=builder.plain_form,
                     includes_warm_up=lone,
                 )
 

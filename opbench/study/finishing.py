@@ -4,10 +4,10 @@ import sys
 from collections.abc import Iterator
 
 from ..store import layout
-from ..store.records import DISTURBANCES, Record
+from ..store.records import DISTURBANCES, Record, Timing
 from .executors.workers import Job, WorkerDied
 from .progress import say
-from .retiming import retime_record
+from .retiming import keep_timing, retime_record
 from .run import Fault, Run
 from .study import Study
 
@@ -82,9 +82,14 @@ def _untimed(study: Study) -> list[tuple[Run, Record]]:
 def _time(study: Study) -> None:
     # Each disturbed pass takes seconds, so on a machine that stays busy few are made.
     failures: list[str] = []
+    # A pass is made on made-up rows, so one serves all the seeds of a cell.
+    passes: dict[tuple[str, int], Timing] = {}
     for run, record in _untimed(study):
         if study.machine.is_out_of_time:
             break
+        if timing := passes.get(cell := (run.info.name, run.resolution)):
+            keep_timing(study.folder, record, timing)
+            continue
         if study.config.running.debug:
             reason = "it was trained under --debug"
         elif len(failures) >= DISTURBED_PASSES:
@@ -92,6 +97,8 @@ def _time(study: Study) -> None:
         else:
             failure = retime_record(study.folder, record, run, study.machine.devices[0], run.engine)
             failures = [*failures, failure] if failure and failure in DISTURBANCES else []
+            if not failure and (timing := study.folder.current[run.cell].timing):
+                passes[cell] = timing
             continue
         if not record.timing:
             study.folder.show(record.replaced(untimed=reason))

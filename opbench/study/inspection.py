@@ -1,7 +1,6 @@
 """Jobs that look at an operator before it trains: its options, its fingerprint and its traits."""
 
 import math
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +21,7 @@ from ..store.protocol import Protocol
 from ..store.records import Fingerprint, OperatorInfo, Probe
 from ..store.storage import digest
 from ..training.devices import set_up
+from ..training.engine.counter import OperationCounter
 from ..training.engine.step import Step
 from ..training.fit import fit_without_gradients
 from ..training.model import Model
@@ -29,6 +29,7 @@ from ..training.probe import probe, probe_optimiser, shapes_of
 from ..training.recipe import ROLLOUT_FIELDS
 from ..training.rehearsal import Traits, rehearse
 from ..training.state.snapshot import preserved
+from ..training.timer import own_seconds
 from .building import Builder, builder_of, imported
 from .describing import infos_of, search_of
 from .executors.workers import isolated
@@ -257,12 +258,18 @@ def _cost(builder: Builder) -> dict[str, Any]:
     count = max(2, min(20, 2**12 // math.prod(spec.task.shape)))
     pairs = made_up_pairs(spec, math.ceil(count / spec.windows))
     rows = sample_batch(builder.training_rows(pairs, CPU), count)
-    with suppress(Exception):
-        for _ in range(2 if model.trainable else 0):
-            began = time.perf_counter()
-            builder.objective.losses(model, rows).sum().backward()
-            seconds = time.perf_counter() - began
+    counter = OperationCounter()
+
+    def step() -> None:
+        builder.objective.losses(model, rows).sum().backward()
+
+    if model.trainable:
+        with suppress(Exception), one_thread():
+            with counter:
+                step()
+            seconds = own_seconds(step)
     return {
         "seconds_per_row": seconds / count,
+        "bytes_per_row": counter.peak_bytes / count,
         "on_whole_grid": not model.declared("forward_subset"),
     }

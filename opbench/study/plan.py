@@ -18,16 +18,20 @@ from .problem import Problem
 from .rows import Row
 from .run import Fault, FirstRows, Inspection, ModelSpec, Run, Trial
 
+WORKER_BYTES = 400e6
+
 
 @dataclass(frozen=True)
 class Planned:
     run: Run
-    # A rough guess at its seconds on this CPU, for ordering runs and showing progress.
+    # A rough guess at its seconds on one core, for ordering runs and showing progress.
     cost: float
     # The record of a run that is known not to train: it is skipped, or its model does not build.
     settled: Record | None
     # None for an operator that is only fitted.
     parameters: int | None = None
+    # A rough guess at the bytes that it needs, its rows apart.
+    memory: float = WORKER_BYTES
 
 
 @dataclass
@@ -131,15 +135,17 @@ class Planner:
                 plan.present[info.name, resolution] = found.present
             points = math.prod(spec.task.shape)
             trial = trial or ((found, points) if found.seconds_per_row else None)
-            cost = 0.0
+            # A weight has a gradient and two moments.
+            cost, memory = 0.0, WORKER_BYTES + 16.0 * (found.parameters or 0)
             if trial and not found.fault:
                 growth = points / trial[1] if trial[0].on_whole_grid else 1
                 cost = trial[0].seconds_per_row * growth * spec.epoch_rows * info.recipe.epochs
+                memory += trial[0].bytes_per_row * growth * info.recipe.batch_size
             self._show(found.fault)
             for seed in seeds:
                 run = self._run(replace(spec, seed=seed), found.present, row.trial)
                 settled = found.fault and run.record(found.fault.status, reason=found.fault.reason)
-                yield Planned(run, cost, settled, found.parameters)
+                yield Planned(run, cost, settled, found.parameters, memory)
 
     def _run(self, spec: ModelSpec, present: Present, trial: Trial | None) -> Run:
         cell = spec.resolution, spec.seed

@@ -72,6 +72,7 @@ def time_alone(
                 time_epochs(step) if step else [],
                 engine=engine,
                 variants=builder.variants(model, rows) if varies else {},
+                plain_form=builder.plain_form,
             )
     except Disturbed as reason:
         return Fault("failed", str(reason))

@@ -37,6 +37,13 @@ def retime_record(
         if not record.timing:
             folder.show(record.replaced(untimed=timing.reason))
         return timing.reason
+    keep_timing(folder, record, timing)
+    seconds = f"{timing.epoch_seconds:.3g} s an epoch" if timing.epoch_seconds else "not trained"
+    say(f"Timed {spec}: {seconds}")
+    return None
+
+
+def keep_timing(folder: Folder, record: Record, timing: Timing) -> None:
     kind = timing.device, timing.engine, timing.fast_form
     earlier = tuple(
         each
@@ -44,9 +51,6 @@ def retime_record(
         if each and (each.device, each.engine, each.fast_form) != kind
     )
     folder.show(record.replaced(timing=timing, earlier_timings=earlier, untimed=None))
-    seconds = f"{timing.epoch_seconds:.3g} s an epoch" if timing.epoch_seconds else "not trained"
-    say(f"Timed {spec}: {seconds}")
-    return None
 
 
 def retime_folder(

@@ -149,8 +149,9 @@ class Inspection:
 
     present: Present
     fault: Fault | None = None
-    # Of a small forward and backward pass, and whether that grows with the grid.
+    # Of a small forward and backward pass on one thread, and whether these grow with the grid.
     seconds_per_row: float = 0
+    bytes_per_row: float = 0
     on_whole_grid: bool = True
     parameters: int | None = None
 

@@ -13,12 +13,13 @@ from ..request import Group, Request, singles_of
 from ..store import work
 from ..store.folder import exclusively
 from .executors import slurm
-from .executors.local import Local
+from .executors.local import Ended, Local
 from .finishing import finish
 from .placement import check_placement
 from .plan import Planned
 from .progress import Bars, StudyProgress, duration, outcome, say
 from .roots import Roots, check_roots
+from .sharing import expected_seconds, shifts_of
 from .study import Machine, Study
 from .trials import Trials
 
@@ -69,7 +70,8 @@ class Runner:
         return overview if isinstance(self.request, Group) else summaries[0]
 
     def _estimate(self, left: list[Planned]) -> None:
-        seconds, retraining = sum(each.cost for each in left), self.config.running.retrain
+        running = self.config.running
+        seconds, retraining = expected_seconds(left, self.machine, running.jobs), running.retrain
         if len(self.studies) > 1:
             say(f"In all: {len(left)} runs to train, in one queue.")
         if seconds > 60 and self.machine.devices[0] == "cpu" and not self.config.cluster.slurm:
@@ -137,13 +139,10 @@ class Runner:
             # Whatever failed before is tried again.
             if (earlier := work.result(run.folder, run.key)) and not earlier.finished:
                 run.work("json").unlink()
-        jobs = running.jobs or len(machine.devices)
         costs = {place: planned.cost for place, (_, planned) in owners.items()}
         with Bars(animated=not running.debug).shown() as bars:
             progress = StudyProgress(bars, costs, self.config.on_epoch)
-            ended = machine.local.train(
-                runs, machine.devices, jobs, machine.threads, progress.advance
-            )
+            ended = self._ended([planned for _, planned in queue], progress)
             try:
                 with closing(ended):
                     for run, death in ended:
@@ -163,6 +162,16 @@ class Runner:
                     study.rewrite_tables(wait=math.inf)
                 self.roots.rewrite(self.config.measure.metric, figures=False)
                 raise
+
+    def _ended(self, queue: list[Planned], progress: StudyProgress) -> Ended:
+        machine, jobs = self.machine, self.config.running.jobs
+        for shift in shifts_of(queue, machine, jobs):
+            runs = [planned.run for planned in shift.runs]
+            if machine.devices == ["cpu"] and min(shift.jobs, len(runs)) > 1 and not runs[0].trial:
+                say(f"Training {len(runs)} runs, {shift.jobs} at a time, and timing them after.")
+            yield from machine.local.train(
+                runs, machine.devices, shift.jobs, shift.threads, progress.advance
+            )
 
     def _submit(self, queue: Queue) -> None:
         # The queue is read first, so that a job which ends in between is not taken for lost.

@@ -22,6 +22,8 @@ from ..store.storage import Frozen
 TRAINING_VERSION = 1
 
 Engine = Literal["tuned", "eager"]
+# A timing pass takes this many epochs, or fewer once they have taken this long.
+PASS_EPOCHS, PASS_SECONDS = 5, 5.0
 
 # The fields that may name a user's code, with opbench's own choices.
 CODE_FIELDS = {"optimiser": ("adam", "adamw"), "loss": ("rel_l2", "rel_h1", "mse")}

@@ -1,7 +1,10 @@
 """The figures of a record's `Timing`, from training or from a short pass of their own."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from statistics import median
+from typing import Any
 
 import torch
 
@@ -15,21 +18,23 @@ from ..data.batches import (
     prefetched,
     row_count,
 )
+from ..errors import FAULTS
 from ..objectives.objective import Objective
 from ..store.records import Timing
 from .devices import device_name
 from .engine.counter import OperationCounter
 from .engine.step import Step
 from .fit import batches_of
+from .flops import FlopCounter, unfused_attention
 from .model import Model
-from .recipe import Engine
+from .recipe import PASS_EPOCHS, PASS_SECONDS, Engine
 from .state.members import held_values
 from .state.snapshot import preserved
 from .timer import Timer
 
-# A short pass times this many epochs, or fewer once they have taken this long.
-PASS_EPOCHS, PASS_SECONDS = 5, 5.0
 INFERENCE_REPEATS, INFERENCE_SECONDS = 9, 0.5
+# A plain form is timed on as much of a batch as these bytes hold.
+PLAIN_REPEATS, PLAIN_SECONDS, PLAIN_BYTES = 5, 0.3, 2**30
 # Disturbed repeats are tried again for this long.
 PATIENCE_SECONDS = 5.0
 # Training's own times are kept if this many of its epochs were undisturbed, or all were.
@@ -75,6 +80,7 @@ def timing_of(
     *,
     engine: Engine,
     variants: Mapping[str, Model],
+    plain_form: Callable[[Model, Rows], Model],
     includes_warm_up: bool = False,
 ) -> Timing:
     device, batch = device_of(rows), first_batches(rows, batch_size)
@@ -97,6 +103,7 @@ def timing_of(
                 for name, variant in variants.items()
             },
             peak_memory_bytes=_peak_memory(model, objective, batch, step),
+            **(_plain_costs(step, plain_form) if step else {}),
         )
 
 
@@ -134,6 +141,55 @@ def _inference_seconds(model: Model, objective: Objective, batch: list[Batch]) -
     forward(Timer(device := device_of(batch[0])))
     seconds = _repeated(forward, device, INFERENCE_REPEATS, INFERENCE_SECONDS)
     return median(seconds) / sum(map(row_count, batch))
+
+
+def _plain_costs(step: Step, plain_form: Callable[[Model, Rows], Model]) -> dict[str, Any]:
+    """What only the plain form cannot do, such as fit in memory, costs no other figure."""
+    costs: dict[str, Any] = {}
+    try:
+        plain = plain_form(step.model, step.rows)
+        costs["flops"] = _flops(plain, step.objective, step.rows)
+        eager = Step(plain, step.objective, step.rows, step.recipe, "eager")
+        costs["plain_epoch_seconds"] = _plain_epoch_seconds(eager)
+    except Disturbed:
+        raise
+    except FAULTS:
+        pass
+    return costs
+
+
+@torch.no_grad()
+def _flops(model: Model, objective: Objective, rows: Rows) -> int:
+    """Of all that is predicted for one row."""
+    inputs = first_batches(rows, 1)[0]["inputs"]
+    model.eval()
+    # A first pass may fill a cache.
+    objective.infer(model, inputs.clone())
+    with unfused_attention(), FlopCounter() as counter:
+        objective.infer(model, inputs)
+    return counter.total
+
+
+def _plain_epoch_seconds(step: Step) -> float:
+    """From a few steps, which train the model."""
+    rows, size = row_count(step.rows), min(step.recipe.batch_size, row_count(step.rows))
+    numbers = torch.arange(size, device=index_device(step.rows))
+    step.model.train()
+    with OperationCounter() as counter:
+        step(first := numbers[:2])
+    fitting = numbers[: max(PLAIN_BYTES * len(first) // max(counter.peak_bytes, 1), 2)]
+
+    def seconds(action: Callable[[], None]) -> float:
+        def timed(timer: Timer) -> None:
+            with timer.running():
+                action()
+
+        return median(_repeated(timed, step.device, PLAIN_REPEATS, PLAIN_SECONDS))
+
+    if len(fitting) > len(first):
+        step(fitting)
+    gradients = seconds(partial(step.compute_gradients, fitting))
+    return gradients * rows / len(fitting) + seconds(step.optimiser.step) * math.ceil(rows / size)
 
 
 def _peak_memory(model: Model, objective: Objective, batch: list[Batch], step: Step | None) -> int:

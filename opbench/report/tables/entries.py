@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 
 from ...store.records import Metric, Record
 from ..naming import counted
 from ..results import Cell, Clock, Results, Row, blow_up_step, status_of
 from . import marks
-from .numerals import error_text, seconds_text
+from .numerals import error_text, prefixed, seconds_text
 from .ranking import with_standings
 from .table import DASH, Entry
 
@@ -154,6 +154,13 @@ def time_entry(
         footnotes.append("The time of a lone epoch, which includes warming up.")
     found = ((footnote, marks.TIMED_OTHERWISE) for footnote in footnotes)
     return _marked(text(times.median), "", *_version_marks(cell), *found)
+
+
+def flops_entry(cell: Cell) -> Entry:
+    counts = [each.timing.flops for each in cell.records if each.timing and each.timing.flops]
+    if not counts:
+        return Entry(DASH)
+    return _marked(prefixed(median(counts)), "", *_version_marks(cell))
 
 
 def size_entry(cell: Cell) -> Entry:

@@ -21,6 +21,7 @@ from .captions import (
 from .entries import (
     error_column,
     error_entry,
+    flops_entry,
     mean_entry,
     name_entry,
     sentence,
@@ -111,22 +112,35 @@ def transfer_table(results: Results, metric: Metric) -> Table | None:
 
 def cost_table(results: Results) -> Table:
     ends = _ends(results.rows)
-    groups = ("Parameters", "Inference per sample", "Peak memory")
+    groups = (
+        "Parameters",
+        "Inference per sample",
+        "Peak memory",
+        "FLOPs per sample",
+        "Plain epoch",
+    )
     lines = [
         [
             name_entry(row, tuple(mode_flags(row, results))),
             *(size_entry(row.at(s)) for s in ends),
             *(time_entry(row.at(s), results, "inference_seconds", milliseconds_text) for s in ends),
             *(time_entry(row.at(s), results, "peak_memory_bytes", _megabytes) for s in ends),
+            *(flops_entry(row.at(s)) for s in ends),
+            *(time_entry(row.at(s), results, "plain_epoch_seconds") for s in ends),
         ]
         for row in results.rows
     ]
     subject = (
         f"Costs on {results.protocol.data.title} at resolution s: real parameters (a complex "
-        "weight counts twice), inference time per sample in batches, and the most memory held in "
-        "tensors during a step"
+        "weight counts twice), inference time per sample in batches, the most memory held in "
+        "tensors during a step and, with no specialised kernel, the floating-point operations of "
+        "one prediction and the time of an epoch in a plain loop"
     )
-    phrases = [*time_phrases(results, "inference_seconds"), *rollout_phrases(results)]
+    phrases = [
+        *time_phrases(results, "inference_seconds"),
+        *time_phrases(results),
+        *rollout_phrases(results),
+    ]
     return Table(
         title="Costs",
         label=results.anchor.label("costs"),

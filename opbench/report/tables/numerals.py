@@ -39,6 +39,12 @@ def error_text(value: float, digits: int = 2, decimals: int | None = None) -> st
     return f"{value:.{2 if exponent > 0 else max(4, digits - 1 - exponent)}f}"
 
 
+def prefixed(count: float) -> str:
+    """As in "12.3 M"."""
+    thousands = min(_exponent(count, 3) // 3, 5)
+    return f"{significant(count / 1000**thousands)} {' kMGTP'[thousands]}".strip()
+
+
 def seconds_text(seconds: float) -> str:
     return f"{significant(seconds)} s"
 

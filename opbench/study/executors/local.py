@@ -52,10 +52,13 @@ class Local:
         runs: Sequence[Run],
         devices: Sequence[str],
         jobs: int,
-        threads: int,
+        threads: int | None,
         on_progress: Callable[[Run, Update], None],
     ) -> Ended:
-        """Yield each run once its record waits to be collected, or it has died or stopped."""
+        """Yield each run once its record waits to be collected, or it has died or stopped.
+
+        Each has so many `threads`, or else all.
+        """
         if self.debug:
             for run in (each for each in runs if time.time() < each.deadline):
                 job = Job("study.execution:execute", run, devices[0], alone=())
@@ -63,8 +66,6 @@ class Local:
                 yield run, None
             return
         slots = [devices[index % len(devices)] for index in range(min(jobs, len(runs)))]
-        # By `jobs` and not by the runs left, since a resumed run must round as it did before.
-        share = max(1, threads // jobs) if jobs > 1 else None
         waiting, active = deque(runs), dict[int, tuple[Run, Worker]]()
         try:
             while waiting or active:
@@ -74,12 +75,12 @@ class Local:
                 for slot, device in enumerate(slots):
                     if slot not in active and waiting:
                         # With only some of the cores, a CPU's times are not the machine's.
-                        alone = ["cpu"] * (jobs == 1) + ["cuda"] * (slots.count(device) == 1)
+                        alone = ["cpu"] * (threads is None) + ["cuda"] * (slots.count(device) == 1)
                         on_progress(run := waiting.popleft(), Update(0))
                         job = Job(
                             "study.execution:execute", run, device, alone=alone, jobs=len(slots)
                         )
-                        worker = Worker(job, threads=share, on_progress=partial(on_progress, run))
+                        worker = Worker(job, threads=threads, on_progress=partial(on_progress, run))
                         active[slot] = run, worker
                 wait([each for _, worker in active.values() for each in worker.connections])
                 for slot, (run, worker) in list(active.items()):

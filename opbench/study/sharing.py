@@ -1,0 +1,108 @@
+"""Decides which runs share the CPU's cores, and with how many threads each. Needs no torch.
+
+A small step gains little from a second thread, so small runs do better side by side. Their times
+must then be taken in passes of their own, which is counted against that.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
+
+from ..store import choices
+from ..training.host import free_memory
+from ..training.recipe import PASS_EPOCHS, PASS_SECONDS
+from .plan import Planned
+from .study import Machine
+
+# What threads do not speed up: of a run, of a step, and as a share of the rest of a step.
+RUN_SECONDS, STEP_SECONDS, SERIAL_SHARE = 0.3, 0.006, 0.05
+# Guesses at memory are rough, so runs side by side are given this share of what is free.
+MEMORY_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Runs that go through `jobs` workers. With no number of `threads`, each has them all."""
+
+    runs: list[Planned]
+    jobs: int
+    threads: int | None
+
+
+def shifts_of(queue: Sequence[Planned], machine: Machine, jobs: int | None) -> list[Shift]:
+    """In the order in which to run them. `queue` is cheapest first; `jobs` is the user's number."""
+    cores = machine.threads
+    if jobs or machine.devices != ["cpu"] or machine.local.debug or cores == 1:
+        return [_even_shift(queue, machine, jobs)]
+    if not choices.can_store():
+        return [Shift(list(queue), 1, None)]
+    count, threads, _ = _best_split(queue, cores)
+    groups, memory = defaultdict(list), free_memory()
+    for index, each in enumerate(queue):
+        # Rounding varies with the threads, so a run keeps the number that it was first given.
+        name = ["threads", each.run.key, machine.names["cpu"]]
+        groups[choices.stored(name, threads if index < count else cores)].append(each)
+    return [
+        Shift(
+            runs,
+            min(cores // threads, _fitting(runs, memory)),
+            threads if threads < cores else None,
+        )
+        for threads, runs in sorted(groups.items())
+    ]
+
+
+def expected_seconds(queue: Sequence[Planned], machine: Machine, jobs: int | None) -> float:
+    """On a CPU, roughly."""
+    queue = sorted(queue, key=lambda each: each.cost)
+    if not jobs:
+        return _best_split(queue, machine.threads)[2]
+    threads = max(1, machine.threads // jobs)
+    return sum(_seconds(each, threads) for each in queue[:: -min(jobs, machine.threads)])
+
+
+def _even_shift(queue: Sequence[Planned], machine: Machine, jobs: int | None) -> Shift:
+    jobs = jobs or len(machine.devices)
+    # By `jobs` and not by the runs left, since a resumed run must round as it did before.
+    return Shift(list(queue), jobs, max(1, machine.threads // jobs) if jobs > 1 else None)
+
+
+def _best_split(queue: Sequence[Planned], cores: int) -> tuple[int, int, float]:
+    """How many of the cheapest go side by side, their threads, and the seconds of all."""
+
+    @cache
+    def seconds(threads: int) -> list[float]:
+        return [_seconds(each, threads) for each in queue]
+
+    before = [0.0, *accumulate(seconds(cores))]
+    best, passes, room = (0, cores, before[-1]), dict[object, float](), cores
+    memory = free_memory()
+    for count, each in enumerate(queue, start=1):
+        run = each.run
+        # A trial is never timed, and one pass serves all the seeds of a cell.
+        if not run.trial:
+            passes[run.folder, run.info.name, run.resolution] = _pass_seconds(each, cores)
+        room = min(room, _fitting([each], memory))
+        if (jobs := min(count, room)) > 1:
+            # Runs start in order of cost, so they fall to the workers in turn.
+            longest = sum(seconds(cores // jobs)[count - 1 :: -jobs])
+            total = longest + sum(passes.values()) + before[-1] - before[count]
+            best = min(best, (count, cores // jobs, total), key=lambda split: split[2])
+    return best
+
+
+def _seconds(planned: Planned, threads: int) -> float:
+    serial = min(planned.cost, STEP_SECONDS * planned.run.steps + SERIAL_SHARE * planned.cost)
+    return RUN_SECONDS + serial + (planned.cost - serial) / threads
+
+
+def _pass_seconds(planned: Planned, threads: int) -> float:
+    epoch = (_seconds(planned, threads) - RUN_SECONDS) / planned.run.info.recipe.epochs
+    return RUN_SECONDS + min(PASS_EPOCHS * epoch, PASS_SECONDS + epoch)
+
+
+def _fitting(runs: Sequence[Planned], memory: int) -> int:
+    """How many such runs the memory holds at once."""
+    return max(1, int(MEMORY_SHARE * memory / max(each.memory for each in runs)))

@@ -1,0 +1,69 @@
+"""FLOPs against counts by hand, and the plain form's figures in a record."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import opbench
+from opbench.training.flops import FlopCounter, unfused_attention
+from studies import NEVER_DISTURBED, TINY, only_record
+
+ones = torch.ones
+
+
+def counted(action):
+    with torch.no_grad(), unfused_attention(), FlopCounter() as counter:
+        action()
+    return counter
+
+
+@pytest.mark.parametrize(
+    ("action", "expected"),
+    [
+        (lambda: functional.linear(ones(7, 3), ones(5, 3)).tanh(), 2 * 7 * 3 * 5 + 7 * 5),
+        (lambda: torch.einsum("bij,bjk->bik", ones(2, 3, 4), ones(2, 4, 5)), 2 * 2 * 3 * 4 * 5),
+        (lambda: ones(3, 5).addmm_(ones(3, 4), ones(4, 5)), 2 * 3 * 4 * 5),
+        (lambda: ones(3, 4) @ ones(4), 2 * 3 * 4),
+        (lambda: ones(3, 4).cfloat() @ ones(4, 5).cfloat(), 8 * 3 * 4 * 5),
+        (lambda: (ones(3, 4, 1) * ones(4, 5)).sum(1), 2 * 3 * 4 * 5),
+        (lambda: functional.conv1d(ones(1, 2, 10), ones(6, 2, 3)), 2 * 8 * 6 * 2 * 3),
+        (lambda: torch.fft.irfft(torch.fft.rfft(ones(3, 16))), 2 * 3 * 2.5 * 16 * 4),
+        (lambda: torch.fft.fft2(ones(4, 8).cfloat()), 5 * 32 * 5),
+        (lambda: functional.scaled_dot_product_attention(*ones(3, 1, 2, 9, 8)), 4 * 2 * 81 * 8),
+        (lambda: torch.sparse.mm(torch.eye(9).to_sparse(), ones(9, 4)), 2 * 9 * 4),
+    ],
+)
+def test_flops_are_those_counted_by_hand(action, expected):
+    assert counted(action).total == expected
+
+
+def test_torchs_own_attention_layer_hides_nothing():
+    layer, tokens = nn.MultiheadAttention(8, 2, batch_first=True).eval(), ones(1, 9, 8)
+    found = counted(lambda: layer(tokens, tokens, tokens)).products
+    assert found == 4 * 2 * 9 * 8 * 8 + 2 * 2 * 9 * 9 * 8
+
+
+TWO_FORMS = """
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self, task, plain: bool = False):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(task.grid[0]))
+        self.fast_form = None if plain else "a diagonal"
+
+    def forward(self, inputs):
+        return inputs * self.weight if self.fast_form else inputs @ self.weight.diag()
+"""
+
+
+def test_the_costs_table_has_the_plain_forms_figures_and_they_change_no_error(project):
+    (project / "forms.py").write_text(TWO_FORMS + NEVER_DISTURBED)
+    options = {**TINY, "models": "forms.py:Net"}
+    table = opbench.run(**options)
+    timing = only_record().timing
+    assert (timing.fast_form, timing.flops, table.flops[0]) == ("a diagonal", 2 * 16 * 16, 512)
+    assert table.plain_epoch_seconds[0] == timing.plain_epoch_seconds > 0
+    assert " 512 |" in (project / "out" / "table-costs.md").read_text()
+    assert only_record().scores.mean() == pytest.approx(only_record().test_curve[3], rel=1e-5)
