@@ -31,6 +31,10 @@ CITATION = r"""@inproceedings{li2021fourier,
 # The sizes that FNO's authors use in two dimensions, and in three.
 SIZES = {"2-D": {"width": 32, "modes": 12}, "3-D": {"width": 20, "modes": 8}}
 SEARCH = {"width": (32, 64, 128), "modes": (8, 16, 32), "layers": (3, 4, 6)}
+SEARCH_FOR = {
+    "2-D": {"width": (16, 32, 64), "modes": (8, 12, 24)},
+    "3-D": {"width": (12, 20, 32), "modes": (4, 8, 12)},
+}
 
 
 class FactoredFNO(FNO):
@@ -63,7 +67,12 @@ def _library_coordinates(grid: Shape) -> Tensor:
 
 
 @opbench.declare(
-    label="FNO", citation=CITATION, defaults_for=SIZES, search=SEARCH, size_option="width"
+    label="FNO",
+    citation=CITATION,
+    defaults_for=SIZES,
+    search=SEARCH,
+    search_for=SEARCH_FOR,
+    size_option="width",
 )
 def build(
     task: opbench.Task,

@@ -6,12 +6,17 @@ from torch import nn
 
 import opbench
 
-from .fno import CITATION, SEARCH, SIZES
+from .fno import CITATION, SEARCH, SEARCH_FOR, SIZES
 from .layers.fourier import MendedSpectralConv, library_modes
 
 
 @opbench.declare(
-    label="FNO (modern)", citation=CITATION, defaults_for=SIZES, search=SEARCH, size_option="width"
+    label="FNO (modern)",
+    citation=CITATION,
+    defaults_for=SIZES,
+    search=SEARCH,
+    search_for=SEARCH_FOR,
+    size_option="width",
 )
 def build(
     task: opbench.Task,

@@ -40,6 +40,7 @@ Mapped = tuple[Tensor, list[tuple[Tensor, Tensor]]]
         "quick 2-D": {"groups": 2, "modes": 6},
     },
     search={"groups": (8, 16, 32), "modes": (5, 10, 20), "blocks": (2, 3, 4)},
+    search_for={"2-D": {"groups": (2, 4, 8), "modes": (6, 12, 16)}},
     size_option="groups",
 )
 def build(

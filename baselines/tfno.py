@@ -22,6 +22,7 @@ CITATION = """@article{kossaifi2024multigrid,
     label="TFNO",
     citation=CITATION,
     search={"width": (32, 64, 128), "n_modes": (16, 24, 32), "rank": (0.05, 0.1, 0.4)},
+    search_for={"3-D": {"width": (16, 32, 64), "n_modes": (8, 12, 16)}},
     size_option="width",
 )
 def build(

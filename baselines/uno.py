@@ -34,6 +34,7 @@ SCALINGS = (1, 0.5, 1, 2, 1)
     citation=CITATION,
     defaults_for={"3-D": {"width": 32, "n_modes": 8}, "quick": {"width": 32, "head_width": 64}},
     search={"width": (32, 64, 96), "n_modes": (8, 16, 32), "head_width": (64, 128, 256)},
+    search_for={"3-D": {"width": (16, 32, 48), "n_modes": (4, 8, 16)}},
     size_option="width",
 )
 def build(

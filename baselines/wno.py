@@ -48,6 +48,7 @@ CITATION = """@article{tripura2023wavelet,
         "quick 2-D": {"width": 32, "head_width": 64},
     },
     search={"width": (32, 64, 128), "level": (3, 5, 8), "wavelet": ("db4", "db6", "sym8")},
+    search_for={"2-D": {"width": (32, 64, 96), "level": (3, 4, 5)}},
     size_option="width",
 )
 def build(

@@ -110,6 +110,8 @@ class Declaration:
     # The values of each option that --tune tries, and the option that --match-parameters turns.
     search: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     size_option: str | None = None
+    # Entries that replace those of `search`, under "2-D" or the like.
+    search_for: Mapping[str, Variants] = field(default_factory=dict)
     # For an operator that is not trained: values of an option that trade accuracy for time.
     # Or a function from the task to those.
     variants: Variants | Callable[[Task], Variants] = field(default_factory=dict)

@@ -71,8 +71,10 @@ def _details(parameters: Parameters, declaration: Declaration) -> list[str]:
     ]
     own = ", ".join(f"{name}={value}" for name, value in declaration.recipe.items())
     declared[:0] = [f"its own recipe: {own}"] * bool(own)
-    tried = (f"{name} in {', '.join(map(str, each))}" for name, each in declaration.search.items())
-    declared += ["--tune tries " + "; ".join(tried)] * bool(declaration.search)
+    searches = {f"on {where}, ": each for where, each in declaration.search_for.items()}
+    for where, search in ({"": declaration.search} | searches).items():
+        tried = (f"{name} in {', '.join(map(str, each))}" for name, each in search.items())
+        declared += [f"{where}--tune tries " + "; ".join(tried)] * bool(search)
     return [", ".join(options) or "no options", *declared]
 
 

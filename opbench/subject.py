@@ -60,7 +60,7 @@ class Subject:
         # The checks are of the operator, so they keep their own small recipe.
         own = info.recipe.model_dump(include={"learning_rate", "normalise"})
         self.info = info.model_copy(update={"recipe": shared.model_copy(update=own)})
-        search_of(row, code)
+        search_of(row, code, self.task.dimension)
         self.inputs = smooth_fields(place)
         values = self.inputs[:, :1]
         self.rows: Batch = {"inputs": self.inputs, "targets": values + 0.5 * torch.sin(2 * values)}

@@ -101,10 +101,12 @@ def _named_sizes(declaration: Declaration, name: str, kinds: list[str]) -> dict[
     return dict(each for key in keys for each in declaration.defaults_for.get(key, {}).items())
 
 
-def search_of(row: Row, code: Code) -> dict[str, list[Any]]:
+def search_of(row: Row, code: Code, dimensions: int) -> dict[str, list[Any]]:
+    declaration = declaration_of(code.build)
+    search = {**declaration.search, **declaration.search_for.get(f"{dimensions}-D", {})}
     return {
         option: [
             parse_options(code.parameters, {option: each}, row.name)[option] for each in values
         ]
-        for option, values in declaration_of(code.build).search.items()
+        for option, values in search.items()
     }

@@ -65,7 +65,7 @@ def describe(row: Row, source: str, protocol: Protocol, suite: str) -> list[Pres
                 Present(
                     _sized(row, _suited(info, protocol), code, protocol),
                     defaults_of(code.parameters),
-                    search=search_of(row, code),
+                    search=search_of(row, code, dimensions),
                 )
                 for info in infos
             ]

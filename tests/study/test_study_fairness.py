@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import opbench
 from opbench.contract import declaration_of
-from opbench.registry import registered
+from opbench.registry import find_operator, registered
+from opbench.study.describing import search_of
 from opbench.study.executors.local import Local
+from opbench.study.rows import Row
 from opbench.study.sizing import nearest_size
 from opbench.training.model import build_model
 from studies import TINY, built_in, only_record, records, table, wait_for, waves
@@ -149,6 +152,20 @@ def test_every_built_in_declares_a_space_that_builds_and_a_size_that_turns(name)
     )
     size = nearest_size(lambda size: count(**{declared.size_option: size}), 300_000)
     assert count(**{declared.size_option: size}) == pytest.approx(300_000, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "grid"),
+    [(name, (64, 64)) for name in ("fno", "fno-modern", "mwt", "uno", "wno")]
+    + [(name, (32, 32, 32)) for name in ("fno", "fno-modern", "uno")],
+)
+def test_the_largest_trial_fits_in_memory_beyond_one_dimension(name, grid):
+    row = Row(name=name, operator=find_operator(name))
+    with row.operator.imported() as code, torch.device("meta"):
+        largest = {option: max(each) for option, each in search_of(row, code, len(grid)).items()}
+        model = build_model(code.build, opbench.Task(grid), largest, seed=0, normalise=False)
+    # With its gradient and Adam's moments, 2.4 GB.
+    assert model.real_parameter_count() < 150_000_000
 
 
 @pytest.mark.external
