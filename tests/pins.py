@@ -19,6 +19,7 @@ BUILT_INS = [
 ]
 # Two full batches and a short one, at three rates.
 SMALL = {"preset": "quick", "epochs": 3, "train_size": 45, "test_size": 5}
+USUAL = {"batch_size": 20, "learning_rate": 1e-3, "schedule": "step"}
 GRIDS = {"burgers": 256, "darcy": 15}
 
 
@@ -27,7 +28,7 @@ def short_results(model, folder):
     results = {}
     for suite, resolution in GRIDS.items():
         out = Path(folder, suite)
-        opbench.run(suite, models=model, resolutions=resolution, out=out, **SMALL)
+        opbench.run(suite, models=model, resolutions=resolution, out=out, **SMALL, **USUAL)
         (path,) = out.glob("records/*.json")
         record = json.loads(path.read_bytes())
         if record["status"] != "skipped":

@@ -165,10 +165,12 @@ def _protocol(
         normalise=suite.normalise if suite else True,
         weigh_channels=weighable and (not suite or suite.weigh_channels),
     )
-    quick_epochs = suite.quick.epochs if suite else FILE_QUICK_EPOCHS
+    preset = {"epochs": FILE_QUICK_EPOCHS}
+    if suite:
+        preset = {"epochs": suite.quick.epochs, **suite.quick.recipe}
     recipe = full.model_copy(
         update=(held.recipe.model_dump(include={*_SWITCHES}) if held else {})
-        | ({"epochs": quick_epochs} if quick else {})
+        | (preset if quick else {})
         | config.recipe.without_folders().model_dump(include=config.recipe.model_fields_set)
         | ({} if weighable else {"weigh_channels": False})
     )

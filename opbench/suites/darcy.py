@@ -75,15 +75,20 @@ SUITE = Suite(
     title="Darcy flow",
     equation=EQUATION,
     resolutions=(43, 85, 141, 211),
-    models=("mcno", "fno", "deeponet", "unet", "galerkin", "linear", "solver"),
+    # Not MWT: none of these grids is a power of two.
+    models=(
+        *("mcno", "fno", "tfno", "ffno", "uno", "wno", "cno"),
+        *("deeponet", "unet", "galerkin", "transolver", "linear", "solver"),
+    ),
     normalise=True,
     adjust=adjust,
     quick=Preset(
-        epochs=10,
+        epochs=20,
         train_size=400,
         test_size=100,
-        resolutions=(29, 43),
-        models=("mcno", "fno", "deeponet", "unet", "linear", "solver"),
+        resolutions=(15, 22),
+        models=("mcno", "fno", "wno", "cno", "deeponet", "unet", "linear", "solver"),
+        recipe={"batch_size": 10, "learning_rate": 5e-3, "schedule": "one-cycle"},
     ),
     data=Data(generator=GENERATOR, notes=(ORIGIN,), citations=(LI_2021,)),
     quick_data=Data(

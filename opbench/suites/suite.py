@@ -1,7 +1,7 @@
 """A problem together with the protocol that it is run under."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..data.cache import GeneratedDataset, Generator
@@ -22,6 +22,8 @@ class Preset:
     test_size: int
     resolutions: tuple[int, ...]
     models: tuple[str, ...]
+    # Fields of the shared recipe, where the usual ones get nowhere in so few epochs.
+    recipe: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

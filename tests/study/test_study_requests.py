@@ -111,6 +111,15 @@ def test_a_new_recipe_field_moves_no_name_while_it_is_at_its_default():
     assert Later(noise=1).identity() == Recipe().identity() | {"noise": 1}
 
 
+def test_a_presets_recipe_is_told_and_yields_to_the_users():
+    protocol = problem_of(
+        parse_config({"suite": "darcy", "preset": "quick", "batch_size": 7})
+    ).protocol
+    assert (protocol.recipe.batch_size, protocol.recipe.schedule) == (7, "one-cycle")
+    assert "schedule one-cycle instead of step" in protocol.cuts
+    assert problem_of(parse_config({"suite": "darcy"})).protocol.cuts == ()
+
+
 def test_a_folder_keeps_the_name_that_the_release_gave_it():
     config = parse_config({"suite": "kdv", "epochs": 3, "train_size": 25, "test_size": 3})
     assert problem_of(config).folder == Path("results/kdv-3epochs-25rows-0c88d6")
