@@ -11,7 +11,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from ..data.batches import take
+from ..data.batches import is_unequal, take
 from ..errors import FAULTS
 from ..store.identity import close
 from ..store.storage import digest, write_file
@@ -110,11 +110,15 @@ def _checksum(tensors: dict[str, Tensor], text: str) -> str:
     return digest([{name: tensor_digest(value) for name, value in tensors.items()}, text])
 
 
+def _witness_rows(step: Step) -> slice:
+    return slice(1 if is_unequal(step.rows) else WITNESS_ROWS)
+
+
 def _witnesses(step: Step) -> dict[str, Any]:
     """In both modes. One that draws random numbers holds only on its own type of device."""
     found = {}
     for mode in ("training", "evaluation"):
-        inputs = take(step.rows, slice(WITNESS_ROWS))["inputs"]
+        inputs = take(step.rows, _witness_rows(step))["inputs"]
         with suppress(*FAULTS):  # It may need a whole batch.
             outputs, drew = witness(step.model, inputs, training=mode == "training")
             found[f"{mode} on {step.device.type}" if drew else mode] = outputs
@@ -131,7 +135,7 @@ def _weights_suffice(step: Step) -> bool:
     model = step.model
     with preserved(model):
         for _ in range(3):
-            step.objective.losses(model, take(step.rows, slice(WITNESS_ROWS)))
+            step.objective.losses(model, take(step.rows, _witness_rows(step)))
         weights, expected = weights_of(model.essential), _witnesses(step)
     with preserved(model):
         restore(model.essential, State(weights), step.device)
