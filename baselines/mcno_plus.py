@@ -7,14 +7,14 @@ from opbench.papers.mcno.paper import CITATION
 
 from . import mcno
 
-# The sizes were chosen in 1-D, so in 2-D it keeps those of `mcno`.
-PLANAR_SIZES = {"2-D": {"samples": 100, "knots": 8}}
+# The sizes were chosen in 1-D, so beyond that it keeps those of `mcno`.
+OTHER_SIZES = {"2-D": {"samples": 100, "knots": 8}, "3-D": {"samples": 100, "knots": 4}}
 
 build = opbench.declare(
     label="MCNO+",
     citation=CITATION,
     points="off-grid",
-    defaults_for=PLANAR_SIZES,
+    defaults_for=OTHER_SIZES,
     search={**mcno.SEARCH, "samples": (24, 48, 96)},
     size_option="width",
 )(
