@@ -102,7 +102,7 @@ SUITE = Suite(
     rollout=RolloutProtocol(history=1, horizon=100),
     adjust=adjust,
     quick=Preset(
-        epochs=10,
+        epochs=15,
         train_size=64,
         test_size=32,
         resolutions=(128,),
