@@ -130,7 +130,7 @@ class FrameStepper(nn.Module):
         self.refinement = refinement
         grid = "the run's own grid" if refinement == 1 else f"{refinement:g} times the run's grid"
         self.table_notes = [
-            f"Dealiased ETDRK4 from the newest frame alone, with {steps} a frame, on {grid}.",
+            f"Dealiased ETDRK4 from the newest frame alone, with {steps}, on {grid}.",
             f"The targets were made by the solver's own scheme, {targets}.",
         ]
 
@@ -200,9 +200,9 @@ def build(
         if not task.history:
             return solver
         targets = "on the data's finest grid, with short steps and in double precision"
-        return FrameStepper(solver, refinement, counted(solver.steps), targets)
+        return FrameStepper(solver, refinement, f"{counted(solver.steps)} a frame", targets)
     if isinstance(equation, NavierStokes) and layout == (2, True) and task.history:
-        count = counted(steps) if steps else "as many steps as stability needs"
+        count = f"{counted(steps)} a frame" if steps else "as many steps as stability needs"
         targets = "on a grid that is finer wherever the viscosity needs one"
         return FrameStepper(FlowSolver(equation, steps), refinement, count, targets)
     if isinstance(equation, Darcy) and layout == (2, False):
