@@ -1,4 +1,4 @@
-"""asv benchmarks. Modules import torch late, since asv starts a process for every figure."""
+"""asv benchmarks, and the cases that they share."""
 
 STOCK = "stock-fno"
 OPERATORS = [
@@ -22,3 +22,22 @@ OPERATORS = [
     "transolver",
     "gino",
 ]
+
+# Models by the place that `workloads.task_of` reads. `users_models` has those not built in.
+_PLACES = {
+    "256": "library-fno dilated",
+    "32x32": "mcno fno ffno tfno uno cno wno mwt deeponet unet galerkin transolver "
+    "planar-fourier normed-unet",
+    "32x32 rollout": "mcno fno unet",
+    "256 points": "mcno gno deeponet galerkin transolver gino slice-attention modulated-field",
+}
+CASES = [
+    *OPERATORS,
+    *(f"{name} on {place}" for place, names in _PLACES.items() for name in names.split()),
+]
+
+
+def model_and_place(case: str) -> tuple[str, str]:
+    """A name alone is on Burgers at s=256."""
+    name, _, place = case.partition(" on ")
+    return name, place or "256"

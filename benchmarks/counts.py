@@ -7,9 +7,12 @@ from opbench.training.engine.counter import OperationCounter
 from opbench.training.evaluate import mean_error
 from opbench.training.flops import FlopCounter
 
-from .workloads import BATCH, OBJECTIVE, Workload, workload
+from . import OPERATORS, model_and_place
+from .workloads import BATCH, Workload, workload
 
 ERROR_STEPS = 20
+# The batch of a case without an error, whose counts need no more.
+FEW_ROWS = 4
 
 
 def flops(work: Workload) -> int:
@@ -37,21 +40,19 @@ def saved_bytes(work: Workload) -> int:
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        OBJECTIVE.losses(work.model, take(work.rows, slice(BATCH)))
+        work.objective.losses(work.model, take(work.rows, slice(BATCH)))
     return sum(sizes.values())
 
 
-def steady_figures(name: str) -> dict[str, float]:
-    work = workload(name, 256, rows=5 * BATCH)
-    batches = work.batches()
-    for index in range(ERROR_STEPS):
+def steady_figures(case: str) -> dict[str, float]:
+    learns = case in OPERATORS
+    work = workload(*model_and_place(case), rows=5 * BATCH if learns else FEW_ROWS)
+    batches, figures = work.batches(), {}
+    # A first step makes Adam's state, and fills caches.
+    for index in range(ERROR_STEPS if learns else 1):
         work.step(batches[index % len(batches)])
-    error = mean_error(work.model, OBJECTIVE, work.rows)
-    if error is None:
-        raise RuntimeError(f"{name} diverged")
-    return {
-        "error": error,
-        "flops": flops(work),
-        "operator_calls": operator_calls(work),
-        "saved_bytes": saved_bytes(work),
-    }
+    if learns:
+        if (error := mean_error(work.model, work.objective, work.rows)) is None:
+            raise RuntimeError(f"{case} diverged")
+        figures["error"] = error
+    return figures | {each.__name__: each(work) for each in (flops, operator_calls, saved_bytes)}

@@ -1,31 +1,32 @@
-"""The figures that `benchmarks.gate` holds to steady.json: one step at s=256, batch 20."""
+"""The figures of a step that `benchmarks.gate` holds to steady.json."""
 
-from . import OPERATORS
+import torch
+
+from . import CASES, OPERATORS
+from .counts import steady_figures
 
 Figures = dict[str, dict[str, float]]
 
 
 class Steady:
-    params = OPERATORS
-    param_names = ("operator",)
+    params = CASES
+    param_names = ("case",)
 
     def setup_cache(self) -> Figures:
-        import torch
-
-        from .counts import steady_figures
-
         torch.set_num_threads(1)
-        return {name: steady_figures(name) for name in OPERATORS}
+        return {case: steady_figures(case) for case in CASES}
 
-    def track_flops(self, figures: Figures, name: str) -> float:
-        return figures[name]["flops"]
+    def track_flops(self, figures: Figures, case: str) -> float:
+        return figures[case]["flops"]
 
-    def track_operator_calls(self, figures: Figures, name: str) -> float:
-        return figures[name]["operator_calls"]
+    def track_operator_calls(self, figures: Figures, case: str) -> float:
+        return figures[case]["operator_calls"]
 
-    def track_saved_bytes(self, figures: Figures, name: str) -> float:
-        return figures[name]["saved_bytes"]
+    def track_saved_bytes(self, figures: Figures, case: str) -> float:
+        return figures[case]["saved_bytes"]
 
-    def track_error(self, figures: Figures, name: str) -> float:
-        """On the 100 training rows, after 20 steps."""
-        return figures[name]["error"]
+    def track_error(self, figures: Figures, case: str) -> float:
+        """On 100 training rows of Burgers, after 20 steps."""
+        return figures[case]["error"]
+
+    track_error.params = OPERATORS  # type: ignore[attr-defined]

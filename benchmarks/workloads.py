@@ -37,6 +37,7 @@ HISTORY, UNROLL = 10, 2
 
 class Workload(NamedTuple):
     model: Model
+    objective: Objective
     rows: Rows
     # One step on these row numbers.
     step: Callable[[Tensor], None]
@@ -121,7 +122,7 @@ def workload(
 
     if not tuned:
         fit_without_gradients(model := built(), objective, data)
-        return Workload(model, data, _plain_loop(model, objective, data, recipe))
+        return Workload(model, objective, data, _plain_loop(model, objective, data, recipe))
     fit_without_gradients(
         spare := built(), objective, held := objective.training_rows(rows_on(pairs))
     )
@@ -130,7 +131,7 @@ def workload(
     assert step
     settle_pace(step, traits, steps, None)
     step.prepare()
-    return Workload(step.model, step.rows, step)
+    return Workload(step.model, objective, step.rows, step)
 
 
 def _built_in(name: str) -> Callable[..., nn.Module]:

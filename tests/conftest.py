@@ -1,3 +1,4 @@
+import compileall
 import os
 from pathlib import Path
 
@@ -9,6 +10,12 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure():
+    # Or, where Python is told to write no bytecode, every command would compile it all again.
+    for package in ("opbench", "baselines"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=2)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,8 +1,11 @@
 import json
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from benchmarks.gate import read_figures, regressions
+from benchmarks.history import export
 
 COMMITTED = {"fno flops": 100, "fno error": 0.5}
 
@@ -32,3 +35,27 @@ def test_it_reads_asvs_results(tmp_path):
     path = tmp_path / "results.json"
     path.write_text(json.dumps({"result_columns": ["result", "params"], "results": results}))
     assert read_figures(path) == {"fno flops": 1, "mcno flops": 2}
+
+
+def test_each_commit_of_the_figures_is_a_result_of_asvs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def git(*words):
+        author = "-c", "user.name=test", "-c", "user.email=test@example.org"
+        return subprocess.check_output(["git", *author, *words], text=True).strip()
+
+    git("init")
+    Path("benchmarks").mkdir()
+    committed = {}
+    for figures in (COMMITTED, COMMITTED | {"fno flops": 90, "fno on 32x32 flops": 7}):
+        Path("benchmarks/steady.json").write_text(json.dumps({"torch": "2", "figures": figures}))
+        git("add", ".")
+        git("commit", "-m", "Accept figures")
+        committed[git("rev-parse", "HEAD")] = figures
+    git("commit", "--allow-empty", "-m", "Change nothing")
+    export(Path("results"))
+    found = {
+        json.loads(path.read_text())["commit_hash"]: read_figures(path)
+        for path in Path("results").glob("*/*-steady.json")
+    }
+    assert found == committed
