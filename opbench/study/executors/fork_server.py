@@ -30,8 +30,11 @@ _LONGEST_REQUEST = 2**16
 
 
 @cache
-def _server(owner: int) -> tuple[subprocess.Popen, socket.socket]:
-    """One for each process that asks, since a fork of it could not wait for this one."""
+def _server(owner: int) -> tuple[subprocess.Popen, socket.socket, set[str]]:
+    """With the modules that it has been told of.
+
+    One for each process that asks, since a fork of it could not wait for this one.
+    """
     if not hasattr(os, "fork"):
         raise InputError("workers need a system that can fork: use WSL, or else --debug")
     ours, theirs = socket.socketpair()
@@ -52,7 +55,7 @@ def _server(owner: int) -> tuple[subprocess.Popen, socket.socket]:
             process.wait()
             ours.close()
 
-    return process, ours
+    return process, ours, set()
 
 
 def absolute_path() -> list[str]:
@@ -66,9 +69,12 @@ def start() -> socket.socket:
     return _server(os.getpid())[1]
 
 
-def request_worker(descriptors: Sequence[int], modules: Iterable[str]) -> None:
-    request = json.dumps([str(Path.cwd()), sorted(modules)])
-    socket.send_fds(start(), [request.encode()], descriptors)
+def request_worker(descriptors: Sequence[int], modules: set[str]) -> None:
+    requests, told = start(), _server(os.getpid())[2]
+    # Only the new ones, since a long request could arrive in pieces.
+    request = json.dumps([str(Path.cwd()), sorted(modules - told)])
+    socket.send_fds(requests, [request.encode()], descriptors)
+    told.update(modules)
 
 
 def serve(descriptor: int) -> None:
@@ -109,9 +115,12 @@ def _preload(modules: Iterable[str]) -> None:
         return
     # Importing makes many objects and little garbage.
     gc.disable()
+    # neuraloperator spends half its import on wandb, if it finds it, for a trainer of its own.
+    sys.modules["wandb"] = None  # type: ignore[assignment]
     for name in missing:
         with suppress(Exception):  # The run that needs it will say why.
             importlib.import_module(name)
+    del sys.modules["wandb"]
     from ...sources import users_modules
 
     users_modules()
