@@ -21,7 +21,7 @@ from ..store.protocol import Protocol
 from ..store.records import Fingerprint, OperatorInfo, Probe
 from ..store.storage import digest
 from ..training.devices import set_up
-from ..training.engine.counter import OperationCounter
+from ..training.engine.counter import quick_counter
 from ..training.engine.step import Step
 from ..training.fit import fit_without_gradients
 from ..training.model import Model
@@ -258,7 +258,7 @@ def _cost(builder: Builder) -> dict[str, Any]:
     count = max(2, min(20, 2**12 // math.prod(spec.task.shape)))
     pairs = made_up_pairs(spec, math.ceil(count / spec.windows))
     rows = sample_batch(builder.training_rows(pairs, CPU), count)
-    counter = OperationCounter()
+    counter = quick_counter()
 
     def step() -> None:
         builder.objective.losses(model, rows).sum().backward()

@@ -1,5 +1,7 @@
 """Counts what some torch code does. Unlike times, the counts are the same on every run."""
 
+import inspect
+import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
@@ -55,6 +57,21 @@ class OperationCounter(TorchDispatchMode):
 
     def _release(self, size: int) -> None:
         self._live_bytes -= size
+
+
+class _BareCounter(OperationCounter):
+    """torch hides a mode from its compiler, and takes a second to import that for the purpose."""
+
+    __torch_dispatch__ = inspect.unwrap(OperationCounter.__torch_dispatch__)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def quick_counter() -> OperationCounter:
+    """For a plan, which may have no other use for torch's compiler."""
+    return OperationCounter() if "torch._dynamo" in sys.modules else _BareCounter()
 
 
 def _tensors(tree: Any) -> list[Tensor]:
