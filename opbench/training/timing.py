@@ -137,9 +137,10 @@ def _inference_seconds(model: Model, objective: Objective, batch: list[Batch]) -
                 objective.infer(model, inputs)
 
     model.eval()
-    # To warm up.
-    forward(Timer(device := device_of(batch[0])))
-    seconds = _repeated(forward, device, INFERENCE_REPEATS, INFERENCE_SECONDS)
+    # To warm up, which takes only one step of a rollout.
+    for each in batch:
+        model(each["inputs"].clone())
+    seconds = _repeated(forward, device_of(batch[0]), INFERENCE_REPEATS, INFERENCE_SECONDS)
     return median(seconds) / sum(map(row_count, batch))
 
 
