@@ -193,7 +193,8 @@ class ScatteredDeepONet(nn.Module):
         coefficients = self.branch(self._readings(inputs, places) - self.usual)
         rank = coefficients.shape[1]
         basis = self.trunk(_waves(torch.pi * places, self.harmonics)).unflatten(2, (-1, rank))
-        values = torch.einsum("bk,bpck->bcp", coefficients, basis)
+        # Not as a product, whose gradient would be a `bmm` of inner size 1.
+        values = (basis * coefficients[:, None, None]).sum(3).mT
         return self.mean + (values / rank**0.5 + self.bias) * self.deviation
 
     def _readings(self, inputs: Tensor, places: Tensor) -> Tensor:

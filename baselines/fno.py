@@ -17,7 +17,7 @@ from torch.nn import functional
 import opbench
 
 from .layers.factored import Layer, apply_head, apply_layers
-from .layers.fourier import MendedSpectralConv, library_modes
+from .layers.fourier import MendedSpectralConv, MovableGrid, library_modes
 from .layers.network import Shape, constant, to_fields, to_points
 
 CITATION = r"""@inproceedings{li2021fourier,
@@ -96,6 +96,7 @@ def build(
         fno_skip="linear",
         non_linearity=functional.relu,
         conv_module=MendedSpectralConv,
+        positional_embedding=MovableGrid(task),
     )
     for conv in model.fno_blocks.convs:
         # The original's start, which halves the final error of the library's Gaussian one.

@@ -7,7 +7,7 @@ from torch import nn
 import opbench
 
 from .fno import CITATION, SEARCH, SEARCH_FOR, SIZES
-from .layers.fourier import MendedSpectralConv, library_modes
+from .layers.fourier import MendedSpectralConv, MovableGrid, library_modes
 
 
 @opbench.declare(
@@ -32,4 +32,5 @@ def build(
         hidden_channels=width,
         n_layers=layers,
         conv_module=MendedSpectralConv,
+        positional_embedding=MovableGrid(task),
     )

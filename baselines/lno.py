@@ -118,7 +118,9 @@ class LowRankKernel(nn.Module):
 
         phi_basis = self.phi[:-1](rows).view(batch, points, -1)
         phi_weight = self.phi[-1].weight.view(width, -1, phi_basis.shape[-1])
-        constants = means @ self.phi[-1].bias.view(width, -1, 1)
+        bias = self.phi[-1].bias.view(width, -1, 1)
+        # The product's gradient is a `bmm` of inner size 1, which a GPU would hand to Triton.
+        constants = means @ bias if means.is_cpu else (means * bias.mT).sum(2, keepdim=True)
         slopes = (means @ phi_weight).permute(1, 2, 0)
         return torch.baddbmm(constants.permute(1, 2, 0), phi_basis, slopes.contiguous())
 

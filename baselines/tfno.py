@@ -8,7 +8,7 @@ from torch import nn
 
 import opbench
 
-from .layers.fourier import MendedSpectralConv
+from .layers.fourier import MendedSpectralConv, MovableGrid
 
 CITATION = """@article{kossaifi2024multigrid,
   title = {Multi-Grid Tensorized {F}ourier Neural Operator for High-Resolution {PDEs}},
@@ -43,4 +43,5 @@ def build(
         # The library takes a whole number for the rank itself, not for a share of the weights.
         rank=float(rank),
         conv_module=MendedSpectralConv,
+        positional_embedding=MovableGrid(task),
     )

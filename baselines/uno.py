@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 import opbench
 
-from .layers.fourier import MendedSpectralConv
+from .layers.fourier import MendedSpectralConv, MovableGrid
 from .layers.network import Shape
 from .layers.spectra import inverse_real_fft
 
@@ -63,6 +63,7 @@ def build(
             uno_out_channels=[width // 2, width, width, width, width // 2],
             uno_n_modes=[[n_modes] * dimensions for _ in SCALINGS],
             uno_scalings=[[scaling] * dimensions for scaling in SCALINGS],
+            positional_embedding=MovableGrid(task),
             channel_mlp_skip="linear",
             operator_block=partial(FNOBlocks, conv_module=convolution),
         )

@@ -32,7 +32,7 @@ from .subject import (
     spelled,
 )
 from .training.devices import set_up
-from .training.engine.counter import OperationCounter
+from .training.engine.meta_device import obstacles_to_capture, verdict_on
 from .training.evaluate import Diverged
 from .training.fit import Position, fit
 from .training.rehearsal import idle_parameters
@@ -194,14 +194,14 @@ def other_grid(subject: Subject) -> str:
 
 
 def host_reads(subject: Subject) -> str:
-    step = subject.step()
-    # The first step may fill caches, as a capture's warm-up does.
-    step(torch.arange(BATCH))
-    with OperationCounter() as counter:
-        step.compute_gradients(torch.arange(BATCH))
-    if reads := ", ".join(sorted(counter.host_reads)):
-        return f"its step uses {reads}, so a GPU will run it eagerly"
-    return "none found in its step"
+    subject.step()
+    try:
+        found = obstacles_to_capture(subject.built(), OBJECTIVE, subject.rows, subject.info.recipe)
+    except FAULTS as error:
+        return f"unknown, since its step does not run on torch's meta device ({blame(error)})"
+    finally:
+        subject.reset()
+    return verdict_on(found) or "none found in its step"
 
 
 def _close(first: Tensor, second: Tensor, tolerance: float = 1e-5) -> bool:

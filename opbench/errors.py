@@ -22,6 +22,13 @@ class Unsupported(ValueError):
     """An operator cannot handle this task or grid. The message is the reason shown in tables."""
 
 
+class CaptureFailed(BaseException):
+    """A CUDA graph's capture broke off, for this reason, and has spoilt the process.
+
+    It is no operator's fault, so it passes every handler of `FAULTS`. Its job starts again.
+    """
+
+
 def going_on(retraining: bool) -> str:
     return f"the same command{' without --retrain' * retraining} goes on from where it stopped"
 

@@ -1,5 +1,7 @@
 """`opbench check` passes every built-in, and each of its checks can fail."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
@@ -82,7 +84,8 @@ class Planted(nn.Module):
 def test_a_planted_fault_fails_its_own_checks_and_no_other(fault, failing):
     found = outcomes(Planted, set={"Planted.fault": fault})
     assert [name for name, each in found.items() if each.outcome == "FAIL"] == failing
-    assert ("uses item" in found["host reads"].detail) == (fault == "reads")
+    said = re.fullmatch(r"test_checks.py:\d+ reads values .* eagerly", found["host reads"].detail)
+    assert bool(said) == (fault == "reads")
 
 
 @opbench.declare(points=True)

@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 import torch
+from neuralop.layers.embeddings import GridEmbeddingND, regular_grid_nd
 from neuralop.layers.spectral_convolution import SpectralConv
 from torch import Tensor
 
@@ -17,6 +18,21 @@ from .spectra import angles, inverse_real_fft, real_analysis, real_synthesis
 def library_modes(task: Task, modes: int) -> tuple[int, ...]:
     """The `n_modes` that really keeps `modes` frequencies: the library halves its last entry."""
     return (2 * modes,) * (len(task.grid) - 1) + (2 * modes - 2,)
+
+
+class MovableGrid(GridEmbeddingND):
+    """The library's coordinates, which it would keep on the device of its first call."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task.in_channels, len(task.grid), [[0.0, 1.0]] * len(task.grid))
+
+    def forward(self, data: Tensor) -> Tensor:
+        places = constant(_library_grid, tuple(data.shape[2:]), like=data)
+        return torch.cat([data, places.expand(len(data), *places.shape)], 1)
+
+
+def _library_grid(grid: Shape) -> Tensor:
+    return torch.stack(regular_grid_nd(grid, [[0.0, 1.0]] * len(grid)))
 
 
 class MendedSpectralConv(SpectralConv):

@@ -15,6 +15,8 @@ def along(matrix: Tensor, values: Tensor, axis: int) -> Tensor:
     if not after:
         return values @ matrix.T
     lines = values.reshape(math.prod(before), values.shape[axis], -1)
+    if 1 in matrix.shape:  # A `bmm`, or its gradient, would have inner size 1.
+        return (matrix[..., None] * lines[:, None]).sum(2).view(*before, len(matrix), *after)
     return torch.bmm(matrix.expand(len(lines), -1, -1), lines).view(*before, len(matrix), *after)
 
 

@@ -4,7 +4,7 @@ import json
 import math
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 
@@ -221,6 +221,14 @@ class RolloutScores(Frozen):
         return next((step for step, low in enumerate(fallen) if low), len(self.correlation))
 
 
+class Transfer(NamedTuple):
+    """What scoring a model on another grid has found."""
+
+    # The means, or why there are none.
+    errors: dict[Metric, float] | str
+    fft_difference: float | None = None
+
+
 class Scores(Frozen):
     """The last epoch's errors on the scored rows."""
 
@@ -241,12 +249,23 @@ class Scores(Frozen):
     first: Example | None = None
     # Mean errors at each other resolution, without retraining, or the reason that there are none.
     transfer: dict[int, dict[Metric, float] | str] = {}
+    # At each resolution where a GPU's FFT changed a row's prediction: by what share of its norm.
+    fft_differences: dict[int, float] = {}
     # Mean relative L2 error of each variant; None where it was not finite.
     variants: dict[str, float | None] = {}
 
     def mean(self, metric: Metric = "rel_l2") -> float:
         """NaN for a metric that the domain does not have."""
         return fmean(getattr(self, metric) or [math.nan])
+
+    def with_transfer(self, resolution: int, found: Transfer) -> "Scores":
+        transfer = dict(sorted((self.transfer | {resolution: found.errors}).items()))
+        scores = self.model_copy(update={"transfer": transfer})
+        return scores.with_fft_difference(resolution, found.fft_difference)
+
+    def with_fft_difference(self, resolution: int, difference: float | None) -> "Scores":
+        differences = self.fft_differences | ({resolution: difference} if difference else {})
+        return self.model_copy(update={"fft_differences": differences})
 
 
 class Record(Frozen):

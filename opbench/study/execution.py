@@ -20,11 +20,12 @@ from ..store.records import Record, Scores, SourceFile, write_record
 from ..store.storage import digest
 from ..store.weights import serialised, write_weights
 from ..training.checkpoint import CannotResume, load_checkpoint, save_checkpoint
-from ..training.devices import environment, set_up
+from ..training.devices import environment, is_usable, set_up
 from ..training.engine.pacing import settle_pace
 from ..training.engine.step import Step
 from ..training.evaluate import Diverged, evaluate, mean_error
 from ..training.fit import CURVE_POINTS, Position, Stopped, first_step, fit
+from ..training.host_transforms import fft_difference
 from ..training.model import Model
 from ..training.rehearsal import Traits
 from ..training.state.encoding import NotPlain, stored
@@ -156,12 +157,12 @@ class _Execution:
         if len(set(errors.values())) < 2:
             variants, errors = {}, {}
         scores = scores.model_copy(update={"variants": errors})
-        transfer: dict[int, Any] = {}
+        scores = scores.with_fft_difference(run.resolution, fft_difference(model, scored))
 
         def keep() -> Record:
             """Nothing that follows may cost the finished run, not even the death of the process."""
             self._note_sources(builder)
-            record = self._record("ok", scores=scores.model_copy(update={"transfer": transfer}))
+            record = self._record("ok", scores=scores)
             write_record(run.work("scored"), record)
             return record
 
@@ -171,9 +172,9 @@ class _Execution:
         for resolution in (each for each in run.transfer if each != run.resolution):
             keep()
             outcome = transfer_errors(model, objective, run.dataset, resolution, device)
-            transfer[resolution] = outcome
+            scores = scores.with_transfer(resolution, outcome)
             # A fault may have disabled the GPU for this process, so others score the rest.
-            if isinstance(outcome, str) and device.type == "cuda":
+            if not is_usable(device):
                 break
         return keep()
 

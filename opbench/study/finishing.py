@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 
 from ..store import layout
-from ..store.records import DISTURBANCES, Record, Timing
+from ..store.records import DISTURBANCES, Record, Timing, Transfer
 from .executors.workers import Job, WorkerDied
 from .progress import say
 from .retiming import keep_timing, retime_record
@@ -38,13 +38,10 @@ def _finished(study: Study) -> Iterator[tuple[Run, Record]]:
 def _score_other_grids(study: Study) -> None:
     """From the weights, where a finished run lacks a grid that is asked for now."""
     for run, record in _finished(study):
-        assert record.scores
-        weights, transfer = (
-            layout.weights_path(run.folder, record.key),
-            dict(record.scores.transfer),
-        )
-        missing = sorted({*run.transfer} - {run.resolution, *transfer}) if weights.exists() else []
-        for size in missing:
+        scores, weights = record.scores, layout.weights_path(run.folder, record.key)
+        assert scores
+        missing = {*run.transfer} - {run.resolution, *scores.transfer}
+        for size in sorted(missing) if weights.exists() else []:
             job = Job(
                 "study.remeasuring:transfer_from_weights",
                 run,
@@ -57,15 +54,13 @@ def _score_other_grids(study: Study) -> None:
             try:
                 found = study.machine.local.call(job)
             except WorkerDied as death:
-                found = f"{death} on that grid"
+                found = Transfer(f"{death} on that grid")
             if isinstance(found, Fault):
                 print(found.traceback, end="", file=sys.stderr)
                 say(f"{run} could not be scored on other grids: {found.reason}")
                 break
-            transfer = dict(sorted((transfer | {size: found}).items()))
-            study.folder.show(
-                record.replaced(scores=record.scores.model_copy(update={"transfer": transfer}))
-            )
+            scores = scores.with_transfer(size, found)
+            study.folder.show(record.replaced(scores=scores))
 
 
 def _untimed(study: Study) -> list[tuple[Run, Record]]:

@@ -12,13 +12,15 @@ from ..data.batches import rows_on
 from ..data.dataset import PARTS, Dataset
 from ..errors import FAULTS, InputError, Unsupported, blame, is_out_of_memory, traceback_of
 from ..objectives.objective import Objective
-from ..store.records import Metric, Record, Timing
+from ..store.records import Record, Timing, Transfer
 from ..store.weights import read_weights
+from ..training.devices import device_name as name_of
 from ..training.devices import set_up
 from ..training.engine.pacing import settle_pace
 from ..training.evaluate import Diverged, mean_errors
 from ..training.fit import first_step, fit_without_gradients
 from ..training.host import in_callers_process, limit_memory
+from ..training.host_transforms import fft_difference
 from ..training.model import Model
 from ..training.randomness import seed_generators
 from ..training.recipe import Engine
@@ -82,24 +84,28 @@ def time_alone(
 
 def transfer_errors(
     model: Model, objective: Objective, dataset: Dataset, resolution: int, device: torch.device
-) -> dict[Metric, float] | str:
+) -> Transfer:
     """Its mean errors on another grid, or why it has none. A fault in the data is raised."""
     if device.type == "cpu":
         limit_memory(TRANSFER_MEMORY)
     try:
         rows = objective.scored_rows(rows_on(read_rows(dataset, "test", resolution), device))
-        return mean_errors(model, objective, rows)
+        return Transfer(mean_errors(model, objective, rows), fft_difference(model, rows))
     except FAULTS as error:
-        reason = blame(error)
-        if isinstance(error, Diverged):
-            return str(error)
-        if is_out_of_memory(error):
-            return "it would not fit in memory on that grid"
-        if in_callers_process():
-            print(traceback_of(f"At s={resolution}, the model", error), end="", file=sys.stderr)
-        # Most models that are tied to a grid just fail on another.
-        own = isinstance(error, Unsupported | InputError)
-        return reason if own else f"the model raises {type(error).__name__} on that grid"
+        return Transfer(_why_unscored(error, resolution))
+
+
+def _why_unscored(error: BaseException, resolution: int) -> str:
+    reason = blame(error)
+    if isinstance(error, Diverged):
+        return str(error)
+    if is_out_of_memory(error):
+        return "it would not fit in memory on that grid"
+    if in_callers_process():
+        print(traceback_of(f"At s={resolution}, the model", error), end="", file=sys.stderr)
+    # Most models that are tied to a grid just fail on another.
+    own = isinstance(error, Unsupported | InputError)
+    return reason if own else f"the model raises {type(error).__name__} on that grid"
 
 
 def transfer_from_weights(
@@ -109,15 +115,20 @@ def transfer_from_weights(
     dataset: Dataset,
     resolution: int,
     device_name: str,
-) -> dict[Metric, float] | str | Fault:
+) -> Transfer | Fault:
+    """A `Fault` leaves the cell open, for a later command."""
     set_up(device := torch.device(device_name), tuned=False)
     try:
         with builder_of(spec) as builder:
             model = builder.model()
             device = device_for(model, device)
-            if not read_weights(weights, model, record, device):
-                return "its saved weights do not give the trained model back"
-            return transfer_errors(model, builder.objective, dataset, resolution, device)
+            if read_weights(weights, model, record, device):
+                return transfer_errors(model, builder.objective, dataset, resolution, device)
+            reason = "its saved weights do not give the trained model back"
+            # It may run on CUDA alone.
+            if (home := record.environment.get("device")) not in (None, name_of(device)):
+                return Fault("failed", f"{reason} on this device; it was trained on {home}")
+            return Transfer(reason)
     except FAULTS as error:
         return Fault.of(spec, error)
 

@@ -2,6 +2,8 @@
 
 import platform
 import re
+import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -14,16 +16,52 @@ from ..errors import InputError
 from .host import in_callers_process, keep_freed_memory, limit_memory, processor
 from .randomness import random_state, set_random_state
 
+# Each has a `fp32_precision`, which it inherits from an earlier one while its own is "none".
+_PRECISION_OWNERS: list[Any] = [
+    torch.backends,
+    torch.backends.cudnn,
+    torch.backends.cuda.matmul,
+    *(getattr(torch.backends.cudnn, name) for name in ("conv", "rnn")),
+    *(getattr(torch.backends.mkldnn, name) for name in ("matmul", "conv", "rnn")),
+]
+
 
 def parse_devices(names: Sequence[str]) -> list[torch.device]:
-    """With no name: the first GPU if there is one, and else the CPU."""
-    valid = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    """With no name: the first GPU if one can be used, and else the CPU."""
+    # Asking starts the driver, after which a process cannot fork.
+    count, trouble = (0, "") if set(names) == {"cpu"} else _usable_gpus()
+    if trouble and any(name.startswith("cuda") for name in names):
+        raise InputError(f"{trouble}; mend that, or choose --device cpu")
+    if trouble and not names:
+        print(f"Using the CPU: {trouble}.", file=sys.stderr)
+    valid = ["cpu", *(f"cuda:{index}" for index in range(count))]
     chosen = ["cuda:0" if name == "cuda" else name for name in names] or valid[:2][-1:]
     for name, given in zip(chosen, names, strict=False):
         if name not in valid:
             problem = "no such GPU" if re.fullmatch(r"cuda:\d+", name) else "unknown device"
             raise InputError(f"{problem}: {given!r}; choose from {', '.join(valid)}")
     return [torch.device(name) for name in dict.fromkeys(chosen)]
+
+
+def _usable_gpus() -> tuple[int, str]:
+    """How many, and why none is. The count alone includes those whose driver is too old."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        count = torch.cuda.device_count()
+        if not count or torch.cuda.is_available():
+            return count, ""
+    reasons = (str(each.message).partition(". ")[0] for each in caught or ())
+    reason = next(reasons, "its driver may be too old for this build of torch")
+    return 0, f"there is a GPU, but torch cannot use it ({reason})"
+
+
+def is_usable(device: torch.device) -> bool:
+    """After some faults, such as a bad index, a GPU refuses all further work of the process."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    except RuntimeError:
+        return False
+    return True
 
 
 def describe_devices(names: Sequence[str]) -> tuple[dict[str, str], int]:
@@ -51,9 +89,10 @@ def environment(device: torch.device, precision: str) -> dict[str, str]:
 
 def use_standard_settings() -> None:
     """Float32 with TF32 off, whatever a caller or an imported library has set."""
-    # cuDNN's convolutions default to TF32, which would favour models built on Conv1d.
-    torch.backends.fp32_precision = "none"  # type: ignore[attr-defined]
+    for owner in _PRECISION_OWNERS:
+        owner.fp32_precision = "none"
     torch.set_float32_matmul_precision("highest")
+    # cuDNN's convolutions default to TF32, which would favour models built on Conv1d.
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = False
     torch.set_default_dtype(torch.float32)
@@ -73,13 +112,23 @@ def set_up(device: torch.device, *, tuned: bool) -> None:
         limit_memory()
         if tuned:
             keep_freed_memory()
+    elif native := getattr(torch.backends, "python_native", None):
+        # From 2.13 torch gives a `bmm` of inner size 1 to Triton, which fails without a C compiler.
+        # A last batch of one row makes such products in many a model.
+        native.disable_operations("bmm")
 
 
 @contextmanager
 def callers_state_kept() -> Iterator[None]:
     """Put back the generators and switches that a user's code, or the harness, may change."""
     cudnn = torch.backends.cudnn
+
+    def attribute(owner: Any, name: str) -> tuple[Any, Any]:
+        return partial(setattr, owner, name), partial(getattr, owner, name)
+
+    # Put back from the last to the first, since the older precision switches set the newer ones.
     switches: list[tuple[Any, Any]] = [
+        *(attribute(owner, "fp32_precision") for owner in reversed(_PRECISION_OWNERS)),
         (set_random_state, random_state),
         (torch.set_default_dtype, torch.get_default_dtype),
         (torch.set_grad_enabled, torch.is_grad_enabled),
@@ -87,15 +136,7 @@ def callers_state_kept() -> Iterator[None]:
         (torch.set_num_threads, torch.get_num_threads),
         (torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode),
         (torch.set_float32_matmul_precision, torch.get_float32_matmul_precision),
-        *(
-            (partial(setattr, owner, name), partial(getattr, owner, name))
-            for owner, name in [
-                (cudnn, "allow_tf32"),
-                (cudnn, "benchmark"),
-                (cudnn, "deterministic"),
-                (torch.backends, "fp32_precision"),
-            ]
-        ),
+        *(attribute(cudnn, name) for name in ("allow_tf32", "benchmark", "deterministic")),
     ]
     with ExitStack() as stack:
         for write, read in switches:

@@ -103,12 +103,16 @@ class Adam(Optimiser):
         inner = (torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam)(
             self.views,
             lr=number(recipe.learning_rate),
-            betas=(number(0.9), number(0.999)) if cycled else (0.9, 0.999),
             weight_decay=recipe.weight_decay,
             fused=(fused and not cycled and all(each.is_contiguous() for each in self.views))
             or None,
-            capturable=replayed and device.type == "cuda",
+            # Its kernels for lists of tensors would read that momentum back to the host.
+            foreach=False if cycled else None,
+            capturable=replayed and device.type != "cpu",
         )
+        if cycled:
+            # Only now, as Adam wants two of a kind at first. It would read a second tensor back.
+            inner.param_groups[0]["betas"] = number(0.9), 0.999
         super().__init__(module, recipe, inner)
         self._peaks = [recipe.learning_rate]
 

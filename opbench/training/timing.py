@@ -84,13 +84,14 @@ def timing_of(
     includes_warm_up: bool = False,
 ) -> Timing:
     device, batch = device_of(rows), first_batches(rows, batch_size)
-    untrained = "graph" if engine == "tuned" and device.type == "cuda" else engine
+    # Only a training step is ever captured.
+    no_graph = "it has no training step" if engine == "tuned" and device.type == "cuda" else None
     paced = engine == "tuned" and device.type == "cpu"
     with preserved(model):
         return Timing(
             device=device_name(device),
-            engine=step.engine if step else untrained,
-            fallback=step.fallback if step else None,
+            engine=step.engine if step else "eager" if no_graph else engine,
+            fallback=step.fallback if step else no_graph,
             pace=step.pace.phrase(sum(map(row_count, batch))) if step and paced else None,
             fast_form=model.declared("fast_form"),
             epoch_seconds=median(epoch_seconds) if epoch_seconds else None,
@@ -128,7 +129,7 @@ def _repeated(
 
 @torch.no_grad()
 def _inference_seconds(model: Model, objective: Objective, batch: list[Batch]) -> float:
-    """`batch` is in as many parts as its rows need."""
+    """Eager on every device. `batch` is in as many parts as its rows need."""
 
     def forward(timer: Timer) -> None:
         copies = [each["inputs"].clone() for each in batch]

@@ -5,6 +5,9 @@ Python when replayed, freezes every Python number, and keeps the tensors that it
 """
 
 import random
+import sys
+import warnings
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -28,6 +31,7 @@ from opbench.training.state.saving import weights_of
 from studies import built_in
 
 RECIPE = Recipe(epochs=5, batch_size=4)
+CYCLED = {"epochs": 3, "batch_size": 4, "schedule": "one-cycle", "learning_rate": 0.01}
 
 
 class Recording(TorchDispatchMode):
@@ -86,6 +90,28 @@ def test_replays_follow_eager_training_across_rate_drops(name):
         curves.append(finish(step))
     assert (graph.engine, graph.fallback) == ("graph", None)
     assert curves[0] == pytest.approx(curves[1], rel=1e-3)
+
+
+@pytest.mark.parametrize("optimiser", ["adam", "adamw"])
+def test_replays_follow_a_cycling_momentum(monkeypatch, optimiser):
+    """With the arithmetic that Adam has on a GPU."""
+    monkeypatch.setattr(sys.modules[__name__], "RECIPE", Recipe(**CYCLED, optimiser=optimiser))
+    adam = sys.modules["torch.optim.adam"]
+    monkeypatch.setattr(adam, "_get_capturable_supported_devices", lambda: ["cpu"])
+    graph, eager = steps_of(built_in("fno"), width=4)
+    graph.optimiser.inner.param_groups[0]["capturable"] = True
+    assert finish(graph) == pytest.approx(finish(eager), rel=1e-4)
+    assert (graph.engine, graph.fallback) == ("graph", None)
+
+
+def test_adam_does_not_warn_of_the_steps_before_a_capture(monkeypatch):
+    graph, _ = steps_of(built_in("fno"), width=4)
+    graph.optimiser.inner.param_groups[0]["capturable"] = True
+    stream = SimpleNamespace(is_capturing=lambda: False)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    monkeypatch.setattr(torch.accelerator, "current_stream", lambda: stream)
+    with warnings.catch_warnings(action="error"):
+        graph(torch.arange(4))
 
 
 def test_capturing_after_a_resume_keeps_weights_and_moments(tmp_path):

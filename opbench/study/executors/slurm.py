@@ -17,7 +17,7 @@ from ...store.storage import write_file
 from ...training.host import become_worker
 from ..run import Run
 from .fork_server import absolute_path
-from .workers import Job
+from .workers import Job, isolated
 
 # Each requeue goes on from the checkpoint, so a long run may pass many time limits.
 MOST_REQUEUES = 100
@@ -26,10 +26,10 @@ ARRAY_SIZE = 1000
 
 
 class ClusterJob:
-    """A job's process is as fresh as a worker, and is the run's own."""
+    """A job's process is as fresh as a worker. On a CPU it is the run's own."""
 
     def __init__(self, run: Run, device: str) -> None:
-        self.path = absolute_path()
+        self.path, self.on_gpu = absolute_path(), device != "cpu"
         # SLURM gives a job its GPU to itself, but its cores share caches and memory with others.
         self.job = Job("study.execution:execute", run, device, alone=["cuda"])
 
@@ -37,7 +37,11 @@ class ClusterJob:
         sys.path += [each for each in self.path if each not in sys.path]
         become_worker()
         _leave_at_once_when_requeued()
-        self.job()
+        if self.on_gpu:
+            # A failed capture needs a new process, which one that has used the GPU cannot fork.
+            isolated(self.job)
+        else:
+            self.job()
 
     def checkpoint(self) -> Any:
         """Called by submitit at a pre-emption or the time limit. The state is on disk already."""

@@ -24,7 +24,7 @@ from typing import Any
 
 import psutil
 
-from ...errors import InputError
+from ...errors import CaptureFailed, InputError
 from ...training.host import become_worker, in_callers_process
 from . import fork_server
 from .preloading import OPTIMISERS, pickled, worth_preloading
@@ -80,7 +80,10 @@ class Surroundings:
 
 
 class Worker:
-    """Inside a worker it is forked from that one, which must not have run any model yet."""
+    """Inside a worker it is forked from that one, which must not have run any model yet.
+
+    A job whose capture of a CUDA graph fails starts again in another process, and captures nothing.
+    """
 
     def __init__(
         self,
@@ -89,13 +92,17 @@ class Worker:
         threads: int | None = None,
         on_progress: Callable[[Any], None] | None = None,
     ) -> None:
+        self._job, self._threads, self._on_progress = job, threads, on_progress
+        self._start(job)
+
+    def _start(self, job: Callable[..., Any]) -> None:
         self.done = False
-        self._on_progress = on_progress
         self._outcome: tuple[str, Any] | None = None
         self._supervisor: int | None = None
         message, modules = b"", set[str]()
         if in_callers_process():
-            message, modules = pickled((Surroundings.here(threads), job, bool(on_progress)))
+            surroundings = Surroundings.here(self._threads)
+            message, modules = pickled((surroundings, job, bool(self._on_progress)))
             modules |= _imported | (job.modules if isinstance(job, Job) else set())
         (self._channel, channel), (self._lifeline, lifeline) = Pipe(), Pipe()
         with channel, lifeline:
@@ -133,6 +140,9 @@ class Worker:
         if ended:
             self._outcome = self._outcome or ("raise", WorkerDied(_ending(self._status())))
             self.stop()
+            if isinstance(failure := self._outcome[1], CaptureFailed):
+                again = "training.engine.cuda_graphs:without_capture"
+                self._start(Job(again, self._job, str(failure)))
 
     def _status(self) -> int | None:
         try:
@@ -232,7 +242,7 @@ def _work(channel: Connection, job: Callable[..., Any] | None) -> None:
             surroundings.adopt()
             job = partial(job, on_progress=partial(send, "progress")) if reports else job
         outcome = "return", job()
-    except (InputError, OSError, KeyboardInterrupt, WorkerDied) as error:
+    except (InputError, OSError, KeyboardInterrupt, WorkerDied, CaptureFailed) as error:
         outcome = "raise", error
     except BaseException:
         outcome = "raise", RuntimeError(f"a worker raised:\n{traceback.format_exc()}")

@@ -12,39 +12,20 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-# Their results, or their results' shapes, depend on values that the host must wait for.
-HOST_READS = {
-    "_local_scalar_dense",
-    "_unique2",
-    "bincount",
-    "equal",
-    "item",
-    "masked_select",
-    "nonzero",
-    "unique_consecutive",
-    "unique_dim",
-}
-
 
 class OperationCounter(TorchDispatchMode):
-    """While entered: operator calls, bytes of new tensors in all and at most, and host reads."""
+    """While entered: operator calls, and the bytes of new tensors, in all and at most."""
 
     def __init__(self) -> None:
         super().__init__()
         self.calls = 0
         self.allocated_bytes = 0
         self.peak_bytes = 0
-        self.host_reads: set[str] = set()
         self._live_bytes = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         self.calls += 1
-        name = func.overloadpacket.__name__
-        if name in HOST_READS:
-            self.host_reads.add("item" if name == "_local_scalar_dense" else name)
-        elif name == "index" and any(each.dtype == torch.bool for each in _tensors(args[1])):
-            self.host_reads.add("indexing by a mask")
         given = {storage.data_ptr() for storage in _storages((args, kwargs))}
         for storage in _storages(result):
             if storage.data_ptr() not in given:
@@ -74,12 +55,12 @@ def quick_counter() -> OperationCounter:
     return OperationCounter() if "torch._dynamo" in sys.modules else _BareCounter()
 
 
-def _tensors(tree: Any) -> list[Tensor]:
+def tensors_in(tree: Any) -> list[Tensor]:
     return [each for each in tree_leaves(tree) if isinstance(each, Tensor)]
 
 
 def _storages(tree: Any) -> Iterator[torch.UntypedStorage]:
-    for tensor in _tensors(tree):
+    for tensor in tensors_in(tree):
         # Sparse tensors and those of torch.func have no memory of their own to point at.
         with suppress(RuntimeError):
             storage = tensor.untyped_storage()

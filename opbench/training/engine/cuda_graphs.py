@@ -3,13 +3,16 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...data.batches import Batch, Rows, is_resident, row_count, take
-from ...errors import summary_of
+from ...errors import CaptureFailed, summary_of
 from ...objectives.objective import Objective
+from ..host import in_callers_process
 from ..model import Model
 from ..randomness import random_state
 from ..recipe import Recipe
@@ -17,6 +20,19 @@ from ..state.snapshot import Snapshot, preserved
 from .step import Step
 
 Action = Callable[[], None]
+
+_earlier_failure: ContextVar[str | None] = ContextVar("earlier_failure", default=None)
+
+
+def without_capture(job: Callable[..., Any], reason: str, **options: Any) -> Any:
+    """A job: another one again, in a new worker, after its capture failed for this reason."""
+    _earlier_failure.set(reason)
+    return job(**options)
+
+
+def _chain(error: BaseException | None) -> list[BaseException]:
+    """It and those during whose handling it was raised, the earliest first."""
+    return [*_chain(error.__context__), error] if error else []
 
 
 @contextmanager
@@ -46,8 +62,12 @@ def capture_cuda_graph(action: Action) -> Action:
     finally:
         torch.cuda.set_sync_debug_mode("default")
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-        action()
+    try:
+        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+            action()
+    except Exception as error:
+        # Ending a broken capture raises too, and says only that something went wrong before.
+        raise CaptureFailed(f"its capture failed: {summary_of(_chain(error)[0])}") from error
     return graph.replay
 
 
@@ -64,6 +84,8 @@ class GraphStep(Step):
     ) -> None:
         super().__init__(model, objective, rows, recipe, "tuned", replayed=True)
         self._capture = capture
+        # Adam warns of any step outside a capture, and every capture needs some.
+        vars(self.optimiser.inner)["_warned_capturable_if_run_uncaptured"] = True
         # A graph reads fixed memory, so streamed rows pass through that of one batch.
         self._stage: Batch | None = None
         if not is_resident(rows):
@@ -74,6 +96,9 @@ class GraphStep(Step):
         self._caches: list[Snapshot] = []
 
     def prepare(self) -> None:
+        if reason := _earlier_failure.get():
+            self.engine, self.fallback = "eager", reason
+            return
         everything = torch.arange(row_count(self.rows), device=self.device)
         # A short last batch has its own graph, since padding would change the loss.
         sizes = sorted({len(batch) for batch in everything.split(self.recipe.batch_size)})
@@ -81,9 +106,14 @@ class GraphStep(Step):
             with _on_side_stream(self.device):
                 for size in sizes:
                     self._add_graph([everything.roll(shift * size)[:size] for shift in range(4)])
-        except RuntimeError as error:
+        except (RuntimeError, CaptureFailed) as error:
+            # On torch 2.11 a failed capture leaves the generator and the allocator broken, so that
+            # undoing the trial may have raised in its turn.
+            failure = next((each for each in _chain(error) if type(each) is CaptureFailed), None)
+            if failure and not in_callers_process():
+                raise CaptureFailed(*failure.args) from error
             self.release()
-            self.engine, self.fallback = "eager", summary_of(error)
+            self.engine, self.fallback = "eager", str(failure or summary_of(error))
         else:
             self.engine = "graph"
 

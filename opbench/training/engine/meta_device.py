@@ -1,0 +1,255 @@
+"""Finds what would keep a step out of a CUDA graph, without a GPU.
+
+Tensors on the `meta` device have shapes and no values. As on a GPU, whatever passes between them
+and the host has to be copied, so a step that runs there shows each such copy.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from ...data.batches import Batch, row_count, take
+from ...objectives.objective import Objective
+from ...sources import is_users_module
+from ..model import Model
+from ..randomness import random_state
+from ..recipe import Recipe
+from ..state.members import assign, owners
+from ..state.snapshot import Snapshot
+from .counter import tensors_in
+from .step import Step
+
+META = torch.device("meta")
+
+READS = "reads values back to the host"
+SHAPES = "makes a tensor whose shape depends on values"
+COPIES = "copies a tensor from the host"
+LITERAL = "makes a tensor from Python or NumPy values"
+LIST_INDEX = "indexes with a list"
+DRAWS = "draws random numbers on the host"
+COUNTS = "changes values in Python"
+MIXES = "uses a tensor that is still on the host"
+STRIDES = "gives fused Adam a gradient that is not laid out as its weight is"
+OUTER_PRODUCT = "has a bmm of inner size 1"
+_CONSEQUENCES = {
+    MIXES: "so it will fail on a GPU: keep that tensor in register_buffer",
+    STRIDES: "so it will fail on a GPU, except under --engine eager",
+    OUTER_PRODUCT: "for which torch 2.13 on a GPU needs a C compiler, except in opbench's workers",
+}
+SHOWN = 5
+
+# On a GPU these wait for a status, to raise if the matrix is unfit.
+_CHECKED = {"_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_lstsq"}
+_PUTS = {"index_put", "index_put_", "_index_put_impl_"}
+_FROM_VALUES = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor}
+
+
+class Obstacle(NamedTuple):
+    what: str
+    # Such as "net.py:12". Empty if no one line is to blame.
+    line: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.line or 'its step'} {self.what}"
+
+
+def obstacles_to_capture(
+    model: Model, objective: Objective, stored: Batch, recipe: Recipe
+) -> list[Obstacle]:
+    """In the order met. `model` is new and is used up, and `stored` are a dataset's rows."""
+    _fit_and_move(model, objective, stored)
+    rows = objective.training_rows({name: each.to(META) for name, each in stored.items()})
+    batch = torch.arange(min(recipe.batch_size, row_count(rows)), device=META)
+    watch = _Watch()
+    with _taken_for_a_gpu(), _Functions(watch), _Kernels(watch):
+        # This makes any late layers.
+        with torch.no_grad():
+            objective.losses(model, take(rows, batch))
+        step = Step(model.to(META), objective, rows, recipe, "tuned", replayed=True)
+        # The first step may fill caches, as a capture's warm-up does.
+        step(batch)
+        warm, before = Snapshot(model), random_state()
+        watch.found.clear()
+        step(batch)
+        found = list(watch.found)
+    found += [Obstacle(DRAWS)] * (random_state() != before)
+    return found + [Obstacle(COUNTS)] * warm.changed_in_python()
+
+
+def verdict_on(found: list[Obstacle]) -> str:
+    """The first few of each consequence, and that consequence."""
+    groups: dict[str, list[str]] = defaultdict(list)
+    for each in found:
+        groups[_CONSEQUENCES.get(each.what, "so a GPU will run it eagerly")].append(str(each))
+    return ". ".join(
+        f"{'; '.join(listed[:SHOWN])}{' and more' * (len(listed) > SHOWN)}, {consequence}"
+        for consequence, listed in groups.items()
+    )
+
+
+def _fit_and_move(model: Model, objective: Objective, stored: Batch) -> None:
+    """Fitting needs values. What it keeps would be on the rows' device, so that is moved too."""
+    built = [each for owner in owners(model) for each in owner.members.values()]
+    model.fit_to(objective.training_rows(stored))
+    known = set(map(id, built))
+    for owner in list(owners(model.to(META))):
+        for key, value in owner.members.items():
+            fitted = isinstance(value, Tensor) and id(value) not in known and not value.is_meta
+            if fitted and not isinstance(owner.value, tuple):
+                assign(owner.value, key, value.to(META))
+
+
+@contextmanager
+def _taken_for_a_gpu() -> Iterator[None]:
+    """Adam takes the paths that it takes there. Autocast is accepted, and casts nothing."""
+    autocast = torch.autocast.__init__
+
+    def on_any_device(self: Any, device_type: str, *arguments: Any, **options: Any) -> None:
+        autocast(self, device_type.replace("meta", "cpu"), *arguments, **options)
+
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(torch.autocast, "__init__", on_any_device))
+        for module, name in [
+            ("optim.optimizer", "_get_fused_kernels_supported_devices"),
+            ("optim.optimizer", "_get_foreach_kernels_supported_devices"),
+            ("optim.adam", "_get_capturable_supported_devices"),
+        ]:
+            stack.enter_context(
+                patch.object(sys.modules[f"torch.{module}"], name, lambda **_: ["meta"])
+            )
+        yield
+
+
+class _Watch:
+    def __init__(self) -> None:
+        self.found: dict[Obstacle, None] = {}
+        # The line that made each node of autograd's graph, by the node's number.
+        self._lines: dict[int, str] = {}
+
+    def remember_line(self) -> None:
+        """In a kernel's call, autograd has just numbered its node."""
+        if (number := torch.autograd._get_sequence_nr() - 1) not in self._lines:
+            self._lines[number] = _calling_line()
+
+    def note(self, what: str) -> None:
+        node = torch._C._current_autograd_node()
+        line = self._lines.get(node._sequence_nr()) if node else None
+        self.found[Obstacle(what, f"the gradient of {line}" if line else _calling_line())] = None
+
+
+def _calling_line() -> str:
+    """The innermost line of a user's, or else of any code but torch's, inside the step."""
+    frames: list[FrameType] = []
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code is not obstacles_to_capture.__code__:
+        module = frame.f_globals.get("__name__", "")
+        if module != __name__ and module.partition(".")[0] != "torch":
+            frames.append(frame)
+        frame = frame.f_back
+    users = (each for each in frames if is_users_module(each.f_globals.get("__name__")))
+    chosen = next(users, frames[0] if frames else None)
+    return f"{Path(chosen.f_code.co_filename).name}:{chosen.f_lineno}" if chosen else ""
+
+
+class _Functions(TorchFunctionMode):
+    """Sees the values that go to the `meta` device without a kernel, since it has no memory."""
+
+    def __init__(self, watch: _Watch) -> None:
+        super().__init__()
+        self._watch = watch
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in (Tensor.__getitem__, Tensor.__setitem__) and args[0].is_meta:
+            indices = args[1] if isinstance(args[1], tuple) else (args[1],)
+            if any(isinstance(each, list | tuple | range | np.ndarray) for each in indices):
+                self._watch.note(LIST_INDEX)
+        result = func(*args, **kwargs)
+        if func in _FROM_VALUES and result.is_meta:
+            given = args[func is Tensor.new_tensor :]
+            if not (given and isinstance(given[0], Tensor)):
+                self._watch.note(LITERAL)
+        return result
+
+
+class _Kernels(TorchDispatchMode):
+    """Sees every kernel, in the backward pass too. Where one needs values, it is given ones."""
+
+    def __init__(self, watch: _Watch) -> None:
+        super().__init__()
+        self._watch = watch
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, func.overloadpacket.__name__
+        tensors = tensors_in((args, kwargs))
+        target = kwargs.get("device") or (args[0].device if name == "copy_" else None)
+        if not any(each.is_meta for each in tensors):
+            if name == "_to_copy" and target == META:
+                self._watch.note(COPIES)
+            return func(*args, **kwargs)
+        self._watch.remember_line()
+        if name in ("_to_copy", "copy_") and target and target != META:
+            self._watch.note(READS)
+            return _with_ones(func, args, kwargs)
+        if torch.Tag.data_dependent_output in func.tags:
+            self._watch.note(READS)
+            return _with_ones(func, args, kwargs)
+        # A GPU's kernel takes a lone number from the host as an argument.
+        if any(not each.is_meta and (each.ndim or name == "copy_") for each in tensors):
+            copied = name in {"copy_", "index", *_PUTS} and args[0].is_meta
+            self._watch.note(COPIES if copied else MIXES)
+            args, kwargs = tree_map_only(Tensor, lambda each: each.to(META), (args, kwargs))
+        if what := _obstacle_in(name, args):
+            self._watch.note(what)
+        if name.startswith("_fused_adam"):
+            return None
+        try:
+            return func(*args, **kwargs)
+        except RuntimeError:  # It needs values for its shape, or has no kernel here.
+            result = _with_ones(func, args, kwargs)
+        if torch.Tag.dynamic_output_shape in func.tags:
+            self._watch.note(SHAPES)
+        if func._schema.is_mutable:
+            return None if result is None else args[0]
+        return tree_map_only(Tensor, lambda each: each.to(META), result)
+
+
+def _obstacle_in(name: str, args: Any) -> str | None:
+    if name in _CHECKED:
+        return READS
+    if name in _PUTS and args[2].numel() > 1:
+        return SHAPES if any(each.dtype == torch.bool for each in tensors_in(args[1])) else None
+    if name == "bmm" and args[0].shape[2] == 1 and not args[0].is_complex():
+        return OUTER_PRODUCT
+    if name.startswith("_fused_adam"):
+        # Weights, gradients and the two moments.
+        for group in zip(*args[:4], strict=True):
+            if len({_layout(each) for each in group}) > 1:
+                return STRIDES
+    return None
+
+
+def _layout(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
+
+
+def _with_ones(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Its result on the host, so that the step goes on to show what else is in the way."""
+
+    def on_host(tensor: Tensor) -> Tensor:
+        return torch.ones_like(tensor, device="cpu") if tensor.is_meta else tensor
+
+    args, kwargs = tree_map_only(Tensor, on_host, (args, kwargs))
+    return func(*args, **kwargs)

@@ -1,0 +1,121 @@
+"""Choosing and setting up a GPU, and doubting its FFT, with stand-ins for the GPU."""
+
+import warnings
+
+import pytest
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from opbench import InputError, Task
+from opbench.training import devices, host_transforms
+from opbench.training.devices import callers_state_kept, parse_devices, use_standard_settings
+from opbench.training.host_transforms import fft_difference
+from opbench.training.model import build_model
+from studies import built_in
+
+
+@pytest.fixture
+def old_driver(monkeypatch):
+    def is_available():
+        warnings.warn("The NVIDIA driver on your system is too old. Please update", stacklevel=1)
+        return False
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", is_available)
+
+
+def test_a_gpu_that_cannot_be_used_is_passed_over_with_the_reason(old_driver, capsys):
+    assert list(devices.describe_devices([])[0]) == ["cpu"]
+    assert capsys.readouterr().err == (
+        "Using the CPU: there is a GPU, but torch cannot use it "
+        "(The NVIDIA driver on your system is too old).\n"
+    )
+
+
+def test_it_is_refused_if_it_was_asked_for_and_not_mentioned_if_the_cpu_was(old_driver, capsys):
+    with pytest.raises(InputError, match=r"too old.*--device cpu"):
+        parse_devices(["cuda"])
+    assert (parse_devices(["cpu"]), capsys.readouterr().err) == ([torch.device("cpu")], "")
+
+
+def test_the_first_usable_gpu_is_the_default(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert parse_devices([]) == [torch.device("cuda:0")]
+    with pytest.raises(InputError, match="no such GPU"):
+        parse_devices(["cuda:2"])
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "python_native"), reason="it has no such kernels")
+def test_a_worker_on_a_gpu_keeps_products_away_from_triton(monkeypatch):
+    for name in ("set_device", "init"):
+        monkeypatch.setattr(torch.cuda, name, lambda *_: None)
+    monkeypatch.setattr(torch, "set_flush_denormal", lambda _: None)
+    monkeypatch.setattr(devices, "in_callers_process", lambda: False)
+    native = torch.backends.python_native
+    assert not native.is_operation_disabled("bmm")
+    devices.set_up(torch.device("cuda:0"), tuned=True)
+    assert native.is_operation_disabled("bmm")
+    native.enable_operations("bmm")
+
+
+BACKENDS = torch.backends
+KERNELS = [
+    BACKENDS.cuda.matmul,
+    BACKENDS.cudnn.conv,
+    BACKENDS.cudnn.rnn,
+    BACKENDS.mkldnn.matmul,
+    BACKENDS.mkldnn.conv,
+    BACKENDS.mkldnn.rnn,
+]
+
+
+@pytest.mark.parametrize("owner", [BACKENDS, BACKENDS.cudnn, *KERNELS])
+def test_tf32_is_off_however_it_was_turned_on_and_the_caller_gets_it_back(owner):
+    def precisions():
+        return [each.fp32_precision for each in KERNELS]
+
+    with callers_state_kept():
+        use_standard_settings()
+        owner.fp32_precision = "tf32"
+        callers = precisions()
+        with callers_state_kept():
+            use_standard_settings()
+            assert set(precisions()) <= {"none", "ieee"}
+            assert not BACKENDS.cudnn.allow_tf32
+        assert precisions() == callers
+        use_standard_settings()
+
+
+class Sawtooth(TorchDispatchMode):
+    """An inverse FFT in single precision that does not ignore an imaginary mean."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        if func is torch.ops.aten._fft_c2r.default and result.dtype == torch.float32:
+            result += args[0][..., :1].imag * (-1) ** torch.arange(result.shape[-1])
+        return result
+
+
+class Spectral(nn.Module):
+    def __init__(self, task):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(4, dtype=torch.cfloat))
+
+    def forward(self, inputs):
+        spectrum = torch.fft.rfft(inputs + 0.1 * torch.rand_like(inputs))[..., :4]
+        return torch.fft.irfft(spectrum * self.weight, inputs.shape[-1])
+
+
+def test_a_sawtooth_is_found_and_rounding_is_not(monkeypatch):
+    monkeypatch.setattr(host_transforms, "TRUSTED_DEVICES", set())
+    rows = {"inputs": torch.rand(2, 1, 64)}
+    usual, mended = (
+        build_model(build, Task((64,)), {}, seed=0, normalise=False)
+        for build in (Spectral, built_in("fno-modern"))
+    )
+    assert fft_difference(usual, rows) is None
+    with Sawtooth():
+        assert fft_difference(usual, rows) > 0.1
+        assert fft_difference(mended, rows) is None

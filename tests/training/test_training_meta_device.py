@@ -1,0 +1,206 @@
+"""Every built-in's step could be captured, as far as the `meta` device shows; and it does show."""
+
+import inspect
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from opbench import Task, Unsupported, declare
+from opbench.contract import ScatteredTask, declaration_of
+from opbench.domain import Points
+from opbench.objectives.direct import Direct
+from opbench.objectives.rollout import Rollout
+from opbench.registry import registered
+from opbench.store.protocol import RolloutProtocol
+from opbench.training.engine import meta_device as meta
+from opbench.training.engine.meta_device import META, Obstacle, obstacles_to_capture
+from opbench.training.model import build_model
+from opbench.training.recipe import Recipe
+from studies import built_in
+
+PLACES = {
+    "1-D": Task((32,)),
+    "2-D": Task((16, 16), periodic=False),
+    "3-D": Task((8, 8, 8)),
+    "mesh": Task((16, 16), 3, periodic=False, points=Points(((0.0, 1.0),) * 2, 256)),
+    "points": ScatteredTask(in_channels=3, points=Points(((0.0, 1.0),) * 2, 64)),
+}
+ROLLOUT = {"unroll": 2, "pushforward": 1, "noise": 0.1}
+# Wherever an operator has such an option. More would run the same lines, and cost time.
+SMALL = {"layers": 2, "width": 16, "modes": 4, "n_modes": 4}
+UNTRAINED = {"linear", "solver", "persistence"}
+TRAINED = [name for name in registered() if name not in UNTRAINED]
+
+
+def model_of(build, task, **options):
+    small = {key: SMALL[key] for key in SMALL if key in inspect.signature(build).parameters}
+    return build_model(build, task, small | options, seed=0, normalise=True)
+
+
+def obstacles(build, task=PLACES["1-D"], options=None, **fields):
+    recipe = Recipe(batch_size=3, **fields)
+    objective, frames = Direct((2.0,), recipe.loss), 1
+    inputs = torch.rand(3, task.in_channels, *task.shape)
+    if fields.keys() & ROLLOUT.keys():
+        objective, frames = Rollout(objective, RolloutProtocol(history=1, horizon=3), recipe, 1), 4
+        inputs, task = inputs[:, 1:], type(task)(**vars(task) | {"history": 1})
+    stored = {"inputs": inputs, "targets": torch.rand(3, frames, *task.shape)}
+    return obstacles_to_capture(model_of(build, task, **options or {}), objective, stored, recipe)
+
+
+def places_of(name):
+    """Those that it claims. Only an operator on points has code of its own for a mesh."""
+    build, taken = built_in(name), {}
+    for place, task in PLACES.items():
+        if place != "mesh" or declaration_of(build).points is True:
+            try:
+                model_of(build, task)
+            except Unsupported:
+                continue
+            taken[place] = task
+    assert taken
+    return taken
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_built_in_has_no_obstacle_anywhere_nor_in_a_rollout(name):
+    build, places = built_in(name), places_of(name)
+    found = {place: obstacles(build, task, clip=1.0) for place, task in places.items()}
+    found["rollout"] = obstacles(build, next(iter(places.values())), **ROLLOUT)
+    assert {place: list(map(str, each)) for place, each in found.items() if each} == {}
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_built_in_can_be_called_and_then_moved(name):
+    task = next(iter(places_of(name).values()))
+    model, inputs = model_of(built_in(name), task), torch.rand(2, task.in_channels, *task.shape)
+    with torch.no_grad():
+        model(inputs)
+        assert model.to(META)(inputs.to(META)).is_meta
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"optimiser": "adamw", "schedule": "cosine", "warmup": 0.2},
+        {"schedule": "one-cycle"},
+        {"optimiser": "adamw", "schedule": "one-cycle", "clip": 0.1},
+        {"schedule": "constant", "weight_decay": 0.0, "loss": "rel_h1"},
+        {"loss": "mse", "precision": "tf32"},
+        {"precision": "bfloat16"},
+        {"loss": "rel_h1", **ROLLOUT},
+    ],
+    ids=str,
+)
+def test_no_part_of_the_recipe_is_an_obstacle(fields):
+    for place in ("1-D", "2-D"):
+        assert obstacles(built_in("fno"), PLACES[place], {"layers": 1}, **fields) == []
+
+
+def test_a_rollout_on_points_is_no_obstacle():
+    assert obstacles(Pointwise, PLACES["points"], **ROLLOUT) == []
+
+
+def test_a_list_of_edges_cannot_be_captured():
+    """Its length depends on the draw, which is why the fast form has dense tiles."""
+    found = obstacles(built_in("gno"), options={"plain": True})
+    assert meta.SHAPES in {each.what for each in found}
+
+
+@declare(points=True)
+class Pointwise(nn.Conv1d):
+    def __init__(self, task):
+        super().__init__(task.in_channels + task.dimension, 1, 1)
+
+    def forward(self, inputs, points):
+        return super().forward(torch.cat([inputs, points], 1))
+
+
+HABITS = [
+    (meta.COPIES, lambda x, net: x * torch.linspace(0, 1, 32).to(x.device)),
+    (meta.COPIES, lambda x, net: x * torch.from_numpy(np.ones(32, "float32")).to(x)),
+    (meta.COPIES, lambda x, net: x * torch.randn(()).mul(0).type_as(x)),
+    (meta.COPIES, lambda x, net: x[..., torch.arange(32)]),
+    (meta.COPIES, lambda x, net: x * torch.empty_like(x).copy_(net.loose)),
+    (meta.LITERAL, lambda x, net: x * torch.tensor([2.0], device=x.device)),
+    (meta.LITERAL, lambda x, net: x * x.new_tensor(2.0)),
+    (meta.LITERAL, lambda x, net: x * torch.as_tensor(np.float32(2), device=x.device)),
+    (meta.LIST_INDEX, lambda x, net: x[:, [0]]),
+    (meta.READS, lambda x, net: x * x.max().item()),
+    (meta.READS, lambda x, net: x * len(x.flatten().tolist())),
+    (meta.READS, lambda x, net: x * len(x.cpu())),
+    (meta.READS, lambda x, net: x if x.sum() > 0 else -x),
+    (meta.READS, lambda x, net: x @ torch.linalg.inv(torch.eye(32, device=x.device))),
+    (meta.SHAPES, lambda x, net: x * x[x > 0].mean()),
+    (meta.SHAPES, lambda x, net: x * len(x.nonzero())),
+    (meta.SHAPES, lambda x, net: x * x.detach().unique().mean()),
+    (meta.MIXES, lambda x, net: x * net.loose),
+    (meta.OUTER_PRODUCT, lambda x, net: (x.mT @ x).mean(1, keepdim=True)),
+    (None, lambda x, net: x * torch.linspace(0, 1, 32, device=x.device)),
+    (None, lambda x, net: x * torch.tensor(2.0) * torch.as_tensor(x)),
+    (None, lambda x, net: x * net.cached(x)),
+    (None, lambda x, net: x * net.fitted),
+    (None, lambda x, net: x[..., torch.arange(32, device=x.device)] + torch.randn_like(x)),
+    (None, lambda x, net: torch.where(x > 0, x, 0)),
+]
+
+
+class Habitual(nn.Conv1d):
+    def __init__(self, task, *, habit):
+        super().__init__(1, 1, 1)
+        self.habit, self.loose, self.cache = habit, torch.ones(32), None
+
+    def fit_training_rows(self, inputs, targets):
+        self.fitted = inputs.mean(0)
+
+    def cached(self, x):
+        if self.cache is None:
+            self.cache = torch.tensor([x.max().item()]).to(x.device)
+        return self.cache
+
+    def forward(self, inputs):
+        return self.habit(super().forward(inputs), self)
+
+
+@pytest.mark.parametrize(("what", "habit"), HABITS)
+def test_a_habit_is_found_at_its_line(what, habit):
+    line = f"test_training_meta_device.py:{habit.__code__.co_firstlineno}"
+    found = obstacles(Habitual, options={"habit": habit})
+    assert found[:1] == ([Obstacle(what, line)] if what else [])
+
+
+def test_a_product_in_the_backward_pass_is_traced_to_its_forward_line():
+    def habit(x, net):
+        return x * (x @ x.mT)
+
+    line = f"the gradient of test_training_meta_device.py:{habit.__code__.co_firstlineno + 1}"
+    assert obstacles(Habitual, options={"habit": habit}) == [Obstacle(meta.OUTER_PRODUCT, line)]
+
+
+@pytest.mark.parametrize(
+    ("what", "habit"),
+    [
+        (meta.DRAWS, lambda x, net: x * random.random()),
+        (meta.COUNTS, lambda x, net: setattr(net, "calls", getattr(net, "calls", 0) + 1) or x),
+    ],
+)
+def test_what_a_replay_would_leave_out_is_found(what, habit):
+    assert obstacles(Habitual, options={"habit": habit}) == [Obstacle(what)]
+
+
+def test_a_gradient_that_fused_adam_would_refuse_is_found():
+    def build(task):
+        def transpose(weight):
+            weight.grad = weight.grad.mT.contiguous().mT
+
+        class Transposing(nn.Linear):
+            def forward(self, inputs):
+                self.weight.register_post_accumulate_grad_hook(transpose)
+                return super().forward(inputs)
+
+        return Transposing(32, 32)
+
+    assert [each.what for each in obstacles(build)] == [meta.STRIDES]
