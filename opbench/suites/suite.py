@@ -86,6 +86,9 @@ class Suite:
 
         quick_data = self.quick_data and changed(self.quick_data)
         data, rollout = changed(self.data), self.rollout
+        if quick_data and quick_data.generator == data.generator:
+            # Or its notes would call a converged grid too small.
+            quick_data = None
         if rollout:
             # A horizon that ran to the last frame still does, and any other keeps within them.
             before, after = (

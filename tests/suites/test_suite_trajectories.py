@@ -97,7 +97,9 @@ def test_a_frame_that_blows_up_is_solved_again_with_half_the_step(monkeypatch):
 def test_the_grid_and_the_horizon_follow_the_options(settings, points, quick_points, horizon):
     suite = SUITES["navier-stokes"].adjusted(settings)
     assert suite.data.generator.solver_points == points
-    assert suite.quick_data.generator.solver_points == quick_points
+    quick = suite.dataset(train_size=1, test_size=1, quick=True)
+    assert quick.generator.solver_points == quick_points
+    assert ("small grid" in " ".join(quick.notes)) == (quick_points < points)
     assert (suite.rollout.history, suite.rollout.horizon) == (10, horizon)
 
 
