@@ -70,6 +70,16 @@ def test_a_fit_in_closed_form_is_not_said_to_be_unrolled(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("parameters", [0, 136])
+def test_only_a_row_with_parameters_can_be_trained_differently(tmp_path, parameters):
+    shared = in_time(recipe=Recipe(normalise=True))
+    control = rolled(
+        "control", shared, parameters=parameters, operator={"recipe": Recipe()}, **UNTRAINED
+    )
+    write_tables(save(tmp_path, [rolled("fno", shared), control]))
+    assert ("Trained differently" in (tmp_path / "table.tex").read_text()) == bool(parameters)
+
+
 def test_the_overview_gives_each_problems_mode_and_ranks_a_blow_up_last(tmp_path, folder):
     unrolled = in_time(recipe=Recipe(unroll=8))
     folders = {

@@ -70,8 +70,10 @@ def _is_untuned(record: Record, results: Results) -> bool:
 def _departs(record: Record) -> bool:
     """A swept or tuned field is no departure: the table is about it, or its caption says so.
 
-    A rollout's training mode has a flag of its own.
+    A rollout's training mode has a flag of its own, and a row without parameters has no training.
     """
+    if record.parameters == 0:
+        return False
     if own := own_recipe(record):
         return bool(own.keys() - varied(record.operator) - {*ROLLOUT_FIELDS})
     return bool(record.departures and record.train_curve)
