@@ -8,7 +8,7 @@ The index o counts knots spread over the domain, and Kv is M interpolated linear
 the grid. So K is quadratic in v.
 
 The form on scattered points is opbench's. There yₙ is a place in the domain, where no point need
-lie, so v(yₙ) is the mean of v around it.
+lie, so v(yₙ) is the mean of v around it; and φ is √N times the weights that are trained.
 """
 
 from collections.abc import Callable
@@ -209,13 +209,15 @@ class ScatteredKernel(nn.Module):
         for sample, place in zip((self.points * cells).T, (places * cells).unbind(2), strict=True):
             weights = weights * (1 - (sample[:, None] - place[:, None]).abs()).relu()
         sampled = means_from(weights @ hidden, weights.sum(2, keepdim=True))
-        return _at_knots(sampled, self.phi)
+        # A geometry shows in few of the samples, and without the factor Adam is slow to find it.
+        return _at_knots(sampled, self.phi) * len(self.phi) ** 0.5
 
 
 class ScatteredMCNO(KernelNetwork):
     table_notes = (
         "Its form on points is opbench's, not the paper's: each sample is a place in the domain, "
-        "and reads the mean of the points around it.",
+        "and reads the mean of the points around it. Its defaults there were chosen on validation "
+        "rows.",
     )
     knots: Shape
 
@@ -236,7 +238,10 @@ class ScatteredMCNO(KernelNetwork):
     label="MCNO",
     citation=CITATION,
     points="off-grid",
-    defaults_for={"kdv": {"samples": 75}},
+    defaults_for={
+        "kdv": {"samples": 75},
+        "points": {"sampling": "stratified", "activation": "gelu"},
+    },
     search=SEARCH,
     size_option="width",
 )
