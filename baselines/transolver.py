@@ -150,6 +150,8 @@ class Transolver(nn.Module):
         "navier-stokes": AUTHORS_FLOW_SIZES | {"distances": 8, "batch_size": 2, "clip": None},
         "elasticity": {"batch_size": 1, "schedule": "cosine"},
         "plasticity": {"batch_size": 8},
+        # Ours, by validation error: from bare coordinates it is slow to learn the plate at all.
+        "plate": {"distances": 8},
         "pipe": {"ratio": 2, "batch_size": 8},
         "quick": {"width": 32, "layers": 3, "heads": 4, "slices": 16},
     },
