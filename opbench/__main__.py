@@ -16,9 +16,6 @@ def main() -> None:
     if _WITH_WORKERS & {*sys.argv[1:2]} and not {"--debug", "--help", "-h"} & {*sys.argv}:
         with suppress(InputError, OSError):  # The command will meet it again.
             fork_server.start()
-    # Importing and drawing make many objects and little garbage. A model's may hold tensors.
-    if "--debug" not in sys.argv:
-        gc.set_threshold(100_000)
     # Or Python would search all that was imported for garbage, as it leaves.
     atexit.register(gc.freeze)
     from . import cli

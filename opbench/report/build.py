@@ -1,7 +1,9 @@
 """From folders' records to a report's files."""
 
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -172,6 +174,18 @@ def _tables(results: Results, metric: Metric) -> dict[str, list[Table]]:
     return {name: group for name, group in tables.items() if group}
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Drawing makes many objects, and searching them for garbage took a sixth of its time."""
+    resume = gc.enable if gc.isenabled() else gc.disable
+    gc.disable()
+    try:
+        yield
+    finally:
+        resume()
+
+
+@_collector_paused()
 def _illustrations(
     subject: Results | Comparison,
     metric: Metric,
