@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
+from ..papers.mcno import published
 from ..papers.mcno.paper import CITATION
-from ..papers.mcno.published import PAPER
 from ..store.storage import digest
 from .render.characters import escape_latex
 from .results import Results
@@ -17,7 +17,7 @@ def bibliography(parts: Collection[Results], quoted: Collection[str], quotes_pap
     operators = (row.operator for results in parts for row in results.rows)
     citations = [*quoted, *(operator.citation for operator in operators if operator.citation)]
     citations += [citation for results in parts for citation in results.protocol.data.citations]
-    if quotes_paper and not any(PAPER["arxiv"] in citation for citation in citations):
+    if quotes_paper and not any(published.PAPER["arxiv"] in citation for citation in citations):
         citations.append(CITATION)
     entries: dict[str, str] = {}
     for entry in map(_entry, citations):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..errors import InputError
-from ..papers.mcno.published import published_table
+from ..papers.mcno import published
 from ..store.records import Metric
 from ..store.storage import digest
 from .anchors import place_of
@@ -162,12 +162,12 @@ def _subject(
 
 def _tables(results: Results, metric: Metric) -> dict[str, list[Table]]:
     """The tables that apply, under the stems of their files."""
-    published, transfer = published_table(results), transfer_table(results, metric)
+    beside_paper, transfer = published.published_table(results), transfer_table(results, metric)
     tables = {
         "table": [main_table(results, metric)],
         "table-rollout": rollout_tables(results),
         "table-sweep": sweep_tables(results, metric),
-        "table-published": [published] if published else [],
+        "table-published": [beside_paper] if beside_paper else [],
         "table-costs": [cost_table(results)],
         "table-transfer": [transfer] if transfer else [],
     }
