@@ -153,6 +153,8 @@ def _line(record: Record, label: str) -> dict[str, Any]:
         "plain_epoch_seconds": timing.get("plain_epoch_seconds"),
         "pace": timing.get("pace"),
     }
+    if scores and record.resolution in scores.fft_differences:
+        line["fft_difference"] = scores.fft_differences[record.resolution]
     if protocol.data.counts:
         line["points"] = protocol.data.counts.get(record.resolution)
     return line | _rollout_fields(record)

@@ -24,6 +24,11 @@ from .view import AS_RECORDED, View
 Clock = tuple[str, str]
 
 
+def clock_for(field: str, clock: Clock) -> Clock:
+    """Only training steps are captured, so every other field of `Timing` is measured eagerly."""
+    return (clock[0], "eager") if clock[1] == "graph" and field != "epoch_seconds" else clock
+
+
 @dataclass(frozen=True)
 class Times:
     """One cell's times by seed, all taken on one clock."""
@@ -31,6 +36,8 @@ class Times:
     seconds: list[float]
     timings: list[Timing]
     clock: Clock
+    # Whether that is the report's own clock.
+    comparable: bool
 
     @property
     def median(self) -> float:
@@ -76,13 +83,15 @@ class Cell:
         timings = [
             timing for timing in _timings(self.records) if getattr(timing, field) is not None
         ]
-        clocks = [_clock_of(timing) for timing in timings]
+        clocks = [clock_for(field, _clock_of(timing)) for timing in timings]
+        preferred = preferred and clock_for(field, preferred)
         clock = preferred if preferred in clocks else _commonest(clocks)
         if clock is None:
             return None
-        timings = [timing for timing in timings if _clock_of(timing) == clock]
+        timings = list(compress(timings, (each == clock for each in clocks)))
         timings = [timing for timing in timings if not timing.includes_warm_up] or timings
-        return Times([getattr(timing, field) for timing in timings], timings, clock)
+        seconds = [getattr(timing, field) for timing in timings]
+        return Times(seconds, timings, clock, clock == preferred)
 
 
 @dataclass(frozen=True)

@@ -174,6 +174,7 @@ def marked_study():
         record("gno", error=0.001, outdated="net.py changed"),
         record("lno", error=None, status="failed", reason="out of memory"),
         record("linear", error=0.3, timing=timing(None), train_curve=[], test_curve={}),
+        record("unet", error=0.4, scored={"fft_differences": {256: 0.2}}),
     ]
 
 

@@ -124,7 +124,7 @@ def test_every_mark_at_once_takes_three_lines(tmp_path, columns, options):
     write_tables(folders, out=tmp_path, view=view)
     source = (tmp_path / "table.tex").read_text()
     key = source.splitlines()[-2]
-    assert key.count("superscript") == 8 + len(columns)
+    assert key.count("superscript") == 9 + len(columns)
     counted = key.replace(r"\par}", r"\par\edef\lines{\the\prevgraf}\typeout{lines: \lines}}")
     (tmp_path / "table.tex").write_text(source.replace(key, counted))
     compile_with_booktabs(tmp_path, [tmp_path / "table.tex"], options)

@@ -77,8 +77,9 @@ def test_each_doubtful_row_or_cell_is_marked_in_the_pasted_table(tmp_path):
             "Fewer seeds",
         },
         "FNO": set(),
-        "MCNO": {"Fewer trials", "Same initial weights"},
+        "MCNO": {"Fewer trials", "Same start"},
         "LINEAR": {"Fewer seeds"},
+        "UNET": {"FFT differs", "Fewer seeds", "Not tuned"},
     }
     assert "& OOM" in source
     assert "nly some trained models were tuned, with unequal budgets of 10 to 20 trials" in source

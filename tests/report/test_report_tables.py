@@ -165,6 +165,37 @@ def test_times_that_cannot_be_compared_are_marked_and_never_mixed(tmp_path):
     assert "LNO: Ran eagerly, not as a CUDA graph (it reads a scalar)." in text
 
 
+def test_inference_is_eager_whether_or_not_training_was_captured(tmp_path):
+    graph = timing(device="H100", engine="graph")
+    eager = timing(device="H100", engine="eager", fallback="it reads a scalar")
+    records = [record("fno", timing=graph), record("mwt", timing=graph), record(timing=eager)]
+    _, costs = table_of(tmp_path, records, "table-costs")
+    assert "on H100 with a plain eager loop; only training steps run as a CUDA graph." in costs
+    assert "not comparable" not in costs
+    errors = (tmp_path / "table.md").read_text("utf-8")
+    assert "on H100 with a CUDA graph." in errors
+    assert "not comparable" in errors
+
+
+def test_an_error_that_a_gpus_fft_changed_is_marked_on_that_grid_alone(tmp_path):
+    def scored_at(other):
+        return {"transfer": {other: {"rel_l2": 0.5}}, "fft_differences": {8192: 0.25}}
+
+    records = [
+        record("fno", 256, scored=scored_at(8192)),
+        record("fno", 8192, scored=scored_at(256)),
+    ]
+    rows, text = table_of(tmp_path, records, "table-transfer")
+    assert [["<sup>" in entry for entry in row] for row in rows.values()][-2:] == [
+        [False, True]
+    ] * 2
+    assert "FFT changed a prediction by 0.25 of its norm" in text
+    assert ["<sup>" in each for each in cells(tmp_path / "table.md")["FNO"][-2:]] == [False, True]
+    assert "FFT differs." in (tmp_path / "table.tex").read_text("utf-8")
+    with (tmp_path / "results.csv").open() as file:
+        assert [line["fft_difference"] for line in csv.DictReader(file)] == ["", "0.25"]
+
+
 def test_notes_are_grouped_and_say_where_they_hold(tmp_path):
     shared = protocol(data={"notes": ("Almost linear.",)}, cuts=("20 epochs instead of 500",))
     fast = timing(fast_form="dense DFT")

@@ -125,7 +125,7 @@ def _pictures(
 
 def _seconds(cell: Cell, clock: Clock | None) -> list[float]:
     times = cell.times("epoch_seconds", clock)
-    return times.seconds if times and times.clock == clock else []
+    return times.seconds if times and times.comparable else []
 
 
 def _draw(

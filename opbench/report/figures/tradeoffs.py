@@ -51,7 +51,7 @@ def training_figure(scene: Scene) -> Picture | None:
             continue
         error = fmean(errors)
         if times := cell.times("epoch_seconds", scene.results.clock):
-            fair = times.clock == scene.results.clock and not times.timings[0].includes_warm_up
+            fair = times.comparable and not times.timings[0].includes_warm_up
             points.append(Point(row, times.median, error, fair))
         elif not cell.records[0].train_curve:
             levels.append((row, error))
@@ -75,7 +75,7 @@ def inference_figure(scene: Scene) -> Picture | None:
     for row in scene.finished:
         cell = row.at(scene.resolution)
         if times := cell.times("inference_seconds", scene.results.clock):
-            fair = times.clock == scene.results.clock
+            fair = times.comparable
             error, variants = fmean(cell.errors("rel_l2")), _variants(row, cell, times, fair)
             # The row's own setting is usually among them, and two timings of it would read as two.
             if not any(math.isclose(variant.error, error, rel_tol=1e-6) for variant in variants):
@@ -109,7 +109,7 @@ def _coarser_solvers(scene: Scene) -> Iterator[Point]:
         for s, cell in row.cells.items():
             times = cell.times("inference_seconds", scene.results.clock)
             if s < scene.resolution and cell.scores and times:
-                fair = times.clock == scene.results.clock
+                fair = times.comparable
                 yield Point(row, times.median, fmean(cell.errors("rel_l2")), fair, elsewhere=s)
 
 

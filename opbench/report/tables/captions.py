@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from ...store.records import Metric, Record
 from ...training.recipe import ROLLOUT_FIELDS
 from ..naming import METRIC_TITLES, counted, listed, option_title, options_text
-from ..results import Results, Row, own_recipe, varied
+from ..results import Results, Row, clock_for, own_recipe, varied
 from .entries import clock_text, sentence
 from .fairness import fairness_notes, tuning_phrase
 from .methods import is_usual, method_sentences, training_sentence
@@ -69,7 +69,9 @@ def clock_sentence(results: Results, field: str = "epoch_seconds") -> str:
     """For a table that shows this field of the timings."""
     if results.clock and any(getattr(record.timing, field, None) for record in results.records):
         measured = as_sentences(time_phrases(results, field))
-        return f"Times are medians, on {clock_text(results.clock)}.{measured}"
+        clock = clock_for(field, results.clock)
+        but = "; only training steps run as a CUDA graph" * (clock != results.clock)
+        return f"Times are medians, on {clock_text(clock)}{but}.{measured}"
     devices = sorted({record.environment.get("device", "") for record in results.records} - {""})
     return f"Run on {listed(devices)}; not timed." if devices else "Not timed."
 

@@ -60,24 +60,41 @@ def _seed_marks(cell: Cell, results: Results) -> Iterator[Mark]:
         )
 
 
+def _fft_marks(cell: Cell, scored_at: int | None) -> Iterator[Mark]:
+    resolution = scored_at or cell.records[0].resolution
+    if difference := max((s.fft_differences.get(resolution, 0) for s in cell.scores), default=0):
+        yield (
+            f"The GPU's FFT changed a prediction by {difference:g} of its norm, against the CPU's. "
+            "Make the zero and Nyquist frequencies real before an inverse real FFT.",
+            marks.OTHER_FFT,
+        )
+
+
 def name_entry(row: Row, flags: tuple[str, ...] = ()) -> Entry:
     return Entry(row.label, latex=row.latex, flags=flags)
 
 
-def mean_entry(errors: list[float], cell: Cell, results: Results) -> Entry:
-    decimals = results.view.digits
-    return spread_entry(errors, cell, results, partial(error_text, decimals=decimals))
+def mean_entry(
+    errors: list[float], cell: Cell, results: Results, scored_at: int | None = None
+) -> Entry:
+    """`scored_at` is the errors' resolution, if it is not the cell's own."""
+    text = partial(error_text, decimals=results.view.digits)
+    return spread_entry(errors, cell, results, text, scored_at)
 
 
 def spread_entry(
-    values: list[float], cell: Cell, results: Results, text: Callable[[float, int], str]
+    values: list[float],
+    cell: Cell,
+    results: Results,
+    text: Callable[[float, int], str],
+    scored_at: int | None = None,
 ) -> Entry:
     """The seeds' mean and deviation. `text` is given a value and the least digits that it needs."""
     mean = fmean(values)
     deviation = stdev(values) if len(values) > 1 else 0
     # Less than this is float32's rounding, in a method that draws no random numbers.
     detail = f"± {text(deviation, 1)}" if deviation > 1e-6 * mean else ""
-    found = (*_version_marks(cell), *_seed_marks(cell, results))
+    found = (*_version_marks(cell), *_seed_marks(cell, results), *_fft_marks(cell, scored_at))
     return _marked(text(mean, 2), detail, *found)
 
 
@@ -148,7 +165,7 @@ def time_entry(
         notes = (sentence(f"No time: {each.untimed}") for each in cell.records if each.untimed)
         return Entry(DASH, footnotes=tuple(dict.fromkeys(notes)))
     footnotes = []
-    if times.clock != results.clock:
+    if not times.comparable:
         footnotes.append(f"Timed on {clock_text(times.clock)}: not comparable with unmarked times.")
     if field == "epoch_seconds" and times.timings[0].includes_warm_up:
         footnotes.append("The time of a lone epoch, which includes warming up.")

@@ -8,8 +8,9 @@ from .table import DASH, TIE, Entry
 
 FEWER_SEEDS = "Fewer seeds."
 OUT_OF_DATE = "Out of date."
-SAME_START = "Same initial weights."
+SAME_START = "Same start."
 TIMED_OTHERWISE = "Time not comparable."
+OTHER_FFT = "FFT differs."
 OWN_RECIPE = "Trained differently."
 UNTUNED = "Not tuned."
 FEWER_TRIALS = "Fewer trials."

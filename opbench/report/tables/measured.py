@@ -262,7 +262,8 @@ def _transfer_entry(
     if all(outcomes) and not cell.errors(metric):
         return NEEDS_GRID
     errors = [means[metric] for means in outcomes if isinstance(means, dict) and metric in means]
-    return mean_entry(errors, cell, results) if len(errors) == len(outcomes) else Entry(DASH)
+    whole = len(errors) == len(outcomes)
+    return mean_entry(errors, cell, results, scored) if whole else Entry(DASH)
 
 
 def _megabytes(size: float) -> str:
