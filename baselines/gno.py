@@ -41,7 +41,8 @@ Sampling = Literal["random", "even"]
 # Points exactly a radius apart are linked, whichever way their distance rounds.
 _SLACK = 1e-6
 # Evaluation takes as many graphs at a time as keep its largest tensor near this many numbers.
-_CHUNK = 2**21
+# A CPU wants them in its cache, and a GPU wants few calls.
+_CPU_CHUNK, _GPU_CHUNK = 2**21, 2**26
 
 
 @opbench.declare(
@@ -152,7 +153,8 @@ class GNO(nn.Module):
         graphs = features.index_select(1, covered).unflatten(1, (-1, count)).flatten(0, 1)
         terms, width, _ = self.convolution.matrices.shape
         largest = count * max(count, width) * max(terms, 1 if self.fast_form else width**2)
-        chunks = [self.on_graphs(chunk) for chunk in graphs.split(max(_CHUNK // largest, 1))]
+        room = _CPU_CHUNK if inputs.is_cpu else _GPU_CHUNK
+        chunks = [self.on_graphs(chunk) for chunk in graphs.split(max(room // largest, 1))]
         outputs = torch.cat(chunks).view(batch, len(covered), -1).index_select(1, firsts)
         if order is not None:
             sources = torch.empty_like(order).scatter(1, order, _first_copies(features))

@@ -92,7 +92,7 @@ def test_training_graphs_are_seeded_distinct_and_unbiased(size, sampling):
 @both_samplings
 @pytest.mark.parametrize("size", [5, 9, 16, 21, 47])
 def test_evaluation_gives_each_point_its_value_in_a_full_graph(size, sampling, monkeypatch):
-    monkeypatch.setattr(gno, "_CHUNK", 1500)
+    monkeypatch.setattr(gno, "_CPU_CHUNK", 1500)
     model, inputs = small(16, sampling=sampling), noise(2, 1, size)
     count = min(8, size)
     expected = torch.full_like(inputs, torch.nan)
