@@ -1,30 +1,40 @@
-"""`pytest -m gpu`: all that only a CUDA device can show. Without one, these fail."""
+"""`pytest -m gpu`: all that only a CUDA device can show. Without one, these fail.
+
+With OPBENCH_TEST_DEVICE=cpu they are rehearsed on the CPU, which tests only the tests.
+"""
 
 import copy
+import os
 import time
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
+from places import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
 
 import opbench
-from opbench import Task
-from opbench.data.batches import CPU, rows_on
+from opbench import Task, Unsupported
+from opbench.data.batches import CPU, rows_on, take
 from opbench.objectives.direct import Direct
 from opbench.registry import registered
 from opbench.suites import SUITES
 from opbench.training.checkpoint import load_checkpoint, save_checkpoint
 from opbench.training.devices import callers_state_kept, set_up, use_standard_settings
 from opbench.training.fit import Position, first_step, fit
+from opbench.training.host_transforms import TOLERANCE, fft_difference
 from opbench.training.model import build_model
 from opbench.training.recipe import Recipe
 from opbench.training.rehearsal import Traits
+from opbench.training.state.snapshot import preserved
 from opbench.training.timer import Timer
 from studies import TINY, built_in, only_record, records, waves
 
 pytestmark = pytest.mark.gpu
-DEVICE = torch.device("cuda:0")
-TRAINED = [name for name in registered() if name not in ("linear", "persistence", "solver")]
-PLANAR = ["mcno", "mcno-plus", "fno", "fno-modern", "linear", "deeponet", "unet", "galerkin"]
+KIND = os.environ.get("OPBENCH_TEST_DEVICE", "cuda")
+DEVICE = torch.device("cuda:0" if KIND == "cuda" else KIND)
+CAPTURED = "graph" if KIND == "cuda" else "tuned"
+not_rehearsed = pytest.mark.skipif(KIND != "cuda", reason="it calls CUDA itself")
 
 
 @pytest.fixture(autouse=True)
@@ -41,8 +51,12 @@ def burgers(resolution, count, device=CPU):
     return rows_on(dataset.read("train", resolution), device)
 
 
-def assert_devices_agree(name, task, rows, **options):
-    model = build_model(built_in(name), task, options, seed=0, normalise=False)
+def assert_devices_agree(name, task, rows=None, **options):
+    rows = rows or made_up_problem(task, Recipe(), 2)[2]
+    try:
+        model = build_model(built_in(name), task, options, seed=0, normalise=False)
+    except Unsupported as reason:
+        pytest.skip(str(reason))
     model.fit_to(rows)
     if model.trainable:
         # Spectral weights start too small, and too nearly real, to show cuFFT's fault.
@@ -54,7 +68,8 @@ def assert_devices_agree(name, task, rows, **options):
         outputs = each.eval()(rows["inputs"].to(device))
         found = [outputs.detach()]
         if each.trainable:
-            gradients = torch.autograd.grad(outputs.square().mean(), each.trainable)
+            loss = outputs.square().mean()
+            gradients = torch.autograd.grad(loss, each.trainable, materialize_grads=True)
             found.append(torch.cat([gradient.flatten() for gradient in gradients]))
         results.append([tensor.cpu() for tensor in found])
     for on_cpu, on_gpu, tolerance in zip(*results, (1e-4, 1e-2), strict=False):
@@ -73,26 +88,35 @@ def test_plain_fft_forms_escape_the_inverse_fft_fault(name):
     assert_devices_agree(name, Task((8192,)), burgers(8192, 2), plain=True)
 
 
-@pytest.mark.parametrize("size", SUITES["darcy"].resolutions)
-@pytest.mark.parametrize("name", PLANAR)
+@pytest.mark.parametrize("size", [64, *SUITES["darcy"].resolutions])
+@pytest.mark.parametrize("name", registered())
 def test_cpu_and_gpu_agree_in_two_dimensions(name, size):
-    fields = torch.rand(2, 4, 1, size, size, generator=torch.Generator().manual_seed(0))
-    rows = dict(zip(("inputs", "targets"), fields, strict=True))
-    assert_devices_agree(name, Task((size, size), periodic=False), rows)
+    assert_devices_agree(name, Task((size, size), periodic=size == 64))
 
 
-@pytest.mark.parametrize("name", TRAINED)
-def test_graph_follows_eager_across_rate_drops_a_short_batch_and_a_resume(tmp_path, name):
-    rows, path = burgers(256, 50, DEVICE), tmp_path / "saved"
+@pytest.mark.parametrize("place", ["3-D", "mesh", "points"])
+@pytest.mark.parametrize("name", registered())
+def test_cpu_and_gpu_agree_elsewhere(name, place):
+    assert_devices_agree(name, PLACES[place])
+
+
+def assert_graph_follows_eager(build, objective, rows, recipe, path):
+    """Across drops of the rate, a short last batch and a resume."""
 
     def curve(engine, resume=False):
-        model = build_model(built_in(name), Task((256,)), {}, seed=0, normalise=False).to(DEVICE)
-        step = first_step(model, Direct(), rows, Recipe(epochs=5), engine, Traits())
+        try:
+            model = build().to(DEVICE)
+        except Unsupported as reason:
+            pytest.skip(str(reason))
+        step = first_step(model, objective, rows, recipe, engine, Traits())
         position = load_checkpoint(path, step) if resume else Position()
-        for _ in fit(step, position, seed=0, scored=rows):
+        for _ in fit(step, position, seed=0):
             if position.epoch == 2:
                 save_checkpoint(path, step, position)
-        assert (step.engine, step.fallback) == ("eager" if engine == "eager" else "graph", None)
+                # Scoring between replays must not disturb the memory that they read.
+                with preserved(model), torch.no_grad():
+                    model.eval()(take(rows, slice(3))["inputs"])
+        assert (step.engine, step.fallback) == ("eager" if engine == "eager" else CAPTURED, None)
         return position.train_curve
 
     eager, graph = curve("eager"), curve("tuned")
@@ -100,6 +124,44 @@ def test_graph_follows_eager_across_rate_drops_a_short_batch_and_a_resume(tmp_pa
     assert curve("tuned", resume=True) == pytest.approx(graph, rel=1e-3)
 
 
+@pytest.mark.parametrize("name", TRAINED)
+def test_graph_follows_eager_at_full_size(tmp_path, name):
+    build = partial(build_model, built_in(name), Task((256,)), {}, seed=0, normalise=False)
+    rows = burgers(256, 50, DEVICE)
+    assert_graph_follows_eager(build, Direct(), rows, Recipe(epochs=5), tmp_path / "saved")
+
+
+@pytest.mark.parametrize(
+    "place", ["2-D", "3-D", "points", "1-D rollout", "2-D rollout", "points rollout"]
+)
+@pytest.mark.parametrize("name", TRAINED)
+def test_graph_follows_eager_elsewhere(tmp_path, name, place):
+    recipe = Recipe(epochs=3, batch_size=4, **ROLLOUT if "rollout" in place else {})
+    task, objective, stored = made_up_problem(PLACES[place.split()[0]], recipe, 10)
+    rows = objective.training_rows({key: each.to(DEVICE) for key, each in stored.items()})
+    build = partial(model_of, built_in(name), task)
+    assert_graph_follows_eager(build, objective, rows, recipe, tmp_path / "saved")
+
+
+class ImaginaryMean(torch.nn.Module):
+    def __init__(self, task):
+        super().__init__()
+
+    def forward(self, inputs):
+        spectrum = torch.fft.rfft(inputs)[..., :16] * (1 + 1j)
+        return torch.fft.irfft(spectrum.expand(-1, 64, -1), inputs.shape[-1]).mean(1, keepdim=True)
+
+
+@pytest.mark.parametrize("size", [256, 8192, 16384])
+def test_a_difference_of_ffts_is_reported_wherever_there_is_one(size):
+    model = build_model(ImaginaryMean, Task((size,)), {}, seed=0, normalise=False)
+    wanted = model(inputs := torch.rand(1, 1, size))
+    found = model.to(DEVICE)(inputs.to(DEVICE)).cpu()
+    differs = bool((found - wanted).norm() > TOLERANCE * wanted.norm())
+    assert bool(fft_difference(model, {"inputs": inputs.to(DEVICE)})) == differs
+
+
+@not_rehearsed
 def test_the_timer_agrees_with_a_synchronised_clock():
     matrix, timer = torch.randn(4096, 4096, device=DEVICE), Timer(DEVICE)
     torch.mm(matrix, matrix)
@@ -112,21 +174,60 @@ def test_the_timer_agrees_with_a_synchronised_clock():
     assert timer.seconds == pytest.approx(time.perf_counter() - began, rel=0.05)
 
 
-def test_a_model_that_cannot_be_captured_is_marked_and_the_next_is_captured(project):
-    opbench.run(models="net.py:build,fno", device="cuda", **TINY)
+@not_rehearsed
+def test_a_model_that_cannot_be_captured_is_marked_and_the_next_is_captured(project, capfd):
+    opbench.run(models="net.py:build,fno", device=KIND, **TINY)
     eager, graph = (records()[name, 16, 0].timing for name in ("net.py:build", "fno"))
     assert (eager.engine, graph.engine) == ("eager", "graph")
     assert eager.fallback
     assert graph.device == torch.cuda.get_device_name(DEVICE)
+    assert "capturable" not in capfd.readouterr().err
+    assert "only training steps run as a CUDA graph" in Path("out/table-costs.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("suite", "models"), [("kuramoto", "fno,linear,persistence"), ("plate", "mcno,transolver")]
+)
+def test_a_rollout_and_a_mesh_score_as_on_the_cpu(project, suite, models):
+    options = {"preset": "quick", "epochs": 1, "train_size": 4, "test_size": 2, "models": models}
+    on_gpu, on_cpu = (
+        opbench.run(suite, device=device, out=out, **options)
+        for device, out in [(KIND, "gpu"), ("cpu", "cpu")]
+    )
+    assert set(on_gpu.status) == {"ok"}
+    assert list(on_gpu.test_rel_l2) == pytest.approx(list(on_cpu.test_rel_l2), rel=5e-2)
+
+
+def test_a_last_batch_of_one_row_is_captured_without_a_c_compiler(project, monkeypatch):
+    monkeypatch.setenv("CC", "false")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(project / "triton"))
+    table = opbench.run(models="fno,mcno,lno", train_size=21, device=KIND, **TINY)
+    assert (set(table.status), set(table.engine)) == ({"ok"}, {CAPTURED})
+
+
+class OnlyOnCuda(torch.nn.Conv1d):
+    def __init__(self, task):
+        super().__init__(1, 1, 1)
+
+    def forward(self, inputs):
+        return super().forward(torch.fft.irfft(torch.fft.rfft(inputs.cuda())))
+
+
+@not_rehearsed
+def test_a_model_that_runs_only_on_cuda_keeps_its_transfer_cells(project):
+    # The first grid is scored after training, and the second from the weights.
+    for transfer in ("8", "8,32"):
+        opbench.run(models=[OnlyOnCuda], transfer=transfer, device=KIND, **TINY)
+    assert all(only_record().scores.transfer[size]["rel_l2"] > 0 for size in (8, 32))
 
 
 def test_workers_that_share_a_gpu_are_timed_alone_afterwards(project):
-    opbench.run(models="mcno", seeds="0,1", device="cuda", jobs=2, **TINY)
+    opbench.run(models="mcno", seeds="0,1", device=KIND, jobs=2, **TINY)
     assert [each.timing.epochs_timed for each in records().values()] == [5, 5]
 
 
 def test_weights_from_a_gpu_give_their_number_on_the_cpu(project):
-    opbench.run(models="fno", device="cuda", **TINY)
+    opbench.run(models="fno", device=KIND, **TINY)
     inputs, targets = (torch.tensor(each[-10:, None, ::2]).float() for each in waves().values())
     errors = (opbench.load("out")(inputs).detach() - targets).norm(dim=-1) / targets.norm(dim=-1)
     assert float(errors.mean()) == pytest.approx(only_record().scores.mean(), rel=1e-3)
@@ -146,11 +247,12 @@ class Awkward(torch.nn.Conv1d):
         return self.last
 
 
+@not_rehearsed
 def test_a_failed_capture_and_a_bad_index_on_another_grid_leave_the_device_usable(project):
     models = {"breaks": Awkward, "keeps": Awkward, "gno": "gno"}
     habits = {f"{habit}.habit": habit for habit in ("breaks", "keeps")}
     options = {"epochs": 2, "train_size": 40, "test_size": 2, "out": "out"}
-    opbench.run("kdv", models=models, set=habits, resolutions=512, device="cuda", **options)
+    opbench.run("kdv", models=models, set=habits, resolutions=512, device=KIND, **options)
     assert [records()[name, 512, 0].timing.engine for name in models] == ["eager", "graph", "graph"]
     assert "on that grid" in records()["keeps", 512, 0].scores.transfer[128]
 
@@ -161,7 +263,7 @@ def test_a_device_side_assert_fails_one_run(project):
         model.register_forward_hook(lambda _, given, out: out.gather(2, given[0].long() + 99))
         return model
 
-    table = opbench.run(models=[build, "fno"], device="cuda", **TINY)
+    table = opbench.run(models=[build, "fno"], device=KIND, **TINY)
     assert sorted(table.status) == ["failed", "ok"]
 
 
@@ -184,4 +286,4 @@ def test_every_part_of_the_recipe_is_captured(name, fields):
         step = first_step(model, Direct(loss=recipe.loss), rows, recipe, engine, Traits())
         list(fit(step, position := Position(), seed=0))
         curves.append(position.train_curve)
-    assert (step.engine, curves[1]) == ("graph", pytest.approx(curves[0], rel=2e-2))
+    assert (step.engine, curves[1]) == (CAPTURED, pytest.approx(curves[0], rel=2e-2))

@@ -1,53 +1,26 @@
 """Every built-in's step could be captured, as far as the `meta` device shows; and it does show."""
 
-import inspect
 import random
 
 import numpy as np
 import pytest
 import torch
+from places import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
 from torch import nn
 
 from opbench import Task, Unsupported, declare
-from opbench.contract import ScatteredTask, declaration_of
-from opbench.domain import Points
-from opbench.objectives.direct import Direct
-from opbench.objectives.rollout import Rollout
-from opbench.registry import registered
-from opbench.store.protocol import RolloutProtocol
+from opbench.contract import declaration_of
 from opbench.training.engine import meta_device as meta
+from opbench.training.engine.counter import OperationCounter
 from opbench.training.engine.meta_device import META, Obstacle, obstacles_to_capture
 from opbench.training.model import build_model
 from opbench.training.recipe import Recipe
 from studies import built_in
 
-PLACES = {
-    "1-D": Task((32,)),
-    "2-D": Task((16, 16), periodic=False),
-    "3-D": Task((8, 8, 8)),
-    "mesh": Task((16, 16), 3, periodic=False, points=Points(((0.0, 1.0),) * 2, 256)),
-    "points": ScatteredTask(in_channels=3, points=Points(((0.0, 1.0),) * 2, 64)),
-}
-ROLLOUT = {"unroll": 2, "pushforward": 1, "noise": 0.1}
-# Wherever an operator has such an option. More would run the same lines, and cost time.
-SMALL = {"layers": 2, "width": 16, "modes": 4, "n_modes": 4}
-UNTRAINED = {"linear", "solver", "persistence"}
-TRAINED = [name for name in registered() if name not in UNTRAINED]
-
-
-def model_of(build, task, **options):
-    small = {key: SMALL[key] for key in SMALL if key in inspect.signature(build).parameters}
-    return build_model(build, task, small | options, seed=0, normalise=True)
-
 
 def obstacles(build, task=PLACES["1-D"], options=None, **fields):
-    recipe = Recipe(batch_size=3, **fields)
-    objective, frames = Direct((2.0,), recipe.loss), 1
-    inputs = torch.rand(3, task.in_channels, *task.shape)
-    if fields.keys() & ROLLOUT.keys():
-        objective, frames = Rollout(objective, RolloutProtocol(history=1, horizon=3), recipe, 1), 4
-        inputs, task = inputs[:, 1:], type(task)(**vars(task) | {"history": 1})
-    stored = {"inputs": inputs, "targets": torch.rand(3, frames, *task.shape)}
+    recipe = Recipe(**{"batch_size": 3} | fields)
+    task, objective, stored = made_up_problem(task, recipe, 3)
     return obstacles_to_capture(model_of(build, task, **options or {}), objective, stored, recipe)
 
 
@@ -102,6 +75,18 @@ def test_no_part_of_the_recipe_is_an_obstacle(fields):
 
 def test_a_rollout_on_points_is_no_obstacle():
     assert obstacles(Pointwise, PLACES["points"], **ROLLOUT) == []
+
+
+@pytest.mark.parametrize("name", ["fno", "mcno", "lno"])
+def test_a_batch_of_one_row_has_only_the_products_that_a_worker_keeps_from_triton(name):
+    assert {each.what for each in obstacles(built_in(name), batch_size=1)} <= {meta.OUTER_PRODUCT}
+
+
+def test_gno_scores_a_fine_grid_in_few_calls_off_the_cpu():
+    model = build_model(built_in("gno"), Task((8192,)), {}, seed=0, normalise=False).to(META)
+    with torch.no_grad(), OperationCounter() as counter:
+        model.eval()(torch.empty(20, 1, 8192, device=META))
+    assert counter.calls < 500
 
 
 def test_a_list_of_edges_cannot_be_captured():
