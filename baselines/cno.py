@@ -31,6 +31,7 @@ CITATION = r"""@inproceedings{raonic2023convolutional,
 @opbench.declare(
     label="CNO (simplified)",
     citation=CITATION,
+    recipe={"batch_size": 10, "optimiser": "adamw", "weight_decay": 1e-8, "stages": 3},
     defaults_for={"quick": {"levels": 3, "units": 1, "neck_units": 2, "head_width": 16}},
     search={"width": (16, 32, 64), "units": (1, 2, 4), "batch_norm": (False, True)},
     size_option="width",

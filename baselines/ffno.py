@@ -31,7 +31,12 @@ CITATION = """@inproceedings{tran2023factorized,
 @opbench.declare(
     label="F-FNO",
     citation=CITATION,
-    defaults_for={"airfoil": {"modes": (32, 16)}, "quick": {"width": 32, "layers": 4}},
+    recipe={"batch_size": 10, "optimiser": "adamw", "schedule": "cosine", "warmup": 0.025},
+    defaults_for={
+        "airfoil": {"modes": (32, 16)},
+        "navier-stokes": {"batch_size": 19, "learning_rate": 2.5e-3, "warmup": 0.005},
+        "quick": {"width": 32, "layers": 4},
+    },
     search={"width": (32, 64, 96), "modes": (8, 16, 32), "layers": (4, 12, 24)},
     size_option="width",
 )

@@ -8,7 +8,7 @@ from torch import nn
 
 import opbench
 
-from .layers.fourier import MendedSpectralConv, MovableGrid
+from .layers.fourier import LIBRARY_RECIPE, MendedSpectralConv, MovableGrid
 
 CITATION = """@article{kossaifi2024multigrid,
   title = {Multi-Grid Tensorized {F}ourier Neural Operator for High-Resolution {PDEs}},
@@ -21,6 +21,7 @@ CITATION = """@article{kossaifi2024multigrid,
 @opbench.declare(
     label="TFNO",
     citation=CITATION,
+    recipe=LIBRARY_RECIPE,
     search={"width": (32, 64, 128), "n_modes": (16, 24, 32), "rank": (0.05, 0.1, 0.4)},
     search_for={"3-D": {"width": (16, 32, 64), "n_modes": (8, 12, 16)}},
     size_option="width",

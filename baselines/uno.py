@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 import opbench
 
-from .layers.fourier import MendedSpectralConv, MovableGrid
+from .layers.fourier import LIBRARY_RECIPE, MendedSpectralConv, MovableGrid
 from .layers.network import Shape
 from .layers.spectra import inverse_real_fft
 
@@ -32,6 +32,7 @@ SCALINGS = (1, 0.5, 1, 2, 1)
 @opbench.declare(
     label="U-NO",
     citation=CITATION,
+    recipe=LIBRARY_RECIPE,
     defaults_for={"3-D": {"width": 32, "n_modes": 8}, "quick": {"width": 32, "head_width": 64}},
     search={"width": (32, 64, 96), "n_modes": (8, 16, 32), "head_width": (64, 128, 256)},
     search_for={"3-D": {"width": (16, 32, 48), "n_modes": (4, 8, 16)}},
@@ -75,6 +76,8 @@ def require_room(grid: Shape) -> None:
 
 
 class CheckedUNO(UNO):
+    table_notes = ("The neuraloperator library's model with five layers, at sizes of our choice.",)
+
     def forward(self, x: Tensor) -> Tensor:
         require_room(tuple(x.shape[2:]))
         return super().forward(x)

@@ -14,6 +14,9 @@ from .factored import Factors, with_ones
 from .network import Shape, constant
 from .spectra import angles, inverse_real_fft, real_analysis, real_synthesis
 
+# The library's own for Darcy flow, without its H¹ loss.
+LIBRARY_RECIPE = {"batch_size": 8, "optimiser": "adamw", "learning_rate": 5e-3}
+
 
 def library_modes(task: Task, modes: int) -> tuple[int, ...]:
     """The `n_modes` that really keeps `modes` frequencies: the library halves its last entry."""
