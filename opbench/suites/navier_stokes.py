@@ -84,7 +84,10 @@ SUITE = Suite(
     title="the Navier-Stokes equations",
     equation=EQUATION,
     resolutions=(64,),
-    models=("mcno", "fno", "unet", "galerkin", "persistence", "linear", "solver"),
+    models=(
+        *("mcno", "fno", "tfno", "ffno", "uno", "wno", "mwt", "cno"),
+        *("unet", "galerkin", "transolver", "persistence", "linear", "solver"),
+    ),
     test_size=200,
     rollout=RolloutProtocol(history=10, horizon=10),
     adjust=adjust,
