@@ -91,11 +91,13 @@ SUITE = Suite(
     models=("mcno", "gno", "deeponet", "galerkin", "transolver", "gino", "linear"),
     normalise=True,
     quick=Preset(
-        epochs=5,
-        train_size=200,
+        epochs=10,
+        train_size=600,
         test_size=50,
         resolutions=(16,),
-        models=("mcno", "deeponet", "transolver", "linear"),
+        models=("mcno", "deeponet", "galerkin", "linear"),
+        # Rows are taken one at a time anyway, so a small batch gives more updates at little cost.
+        recipe={"batch_size": 2, "learning_rate": 4e-3},
     ),
     data=Data(
         generator=GENERATOR,
