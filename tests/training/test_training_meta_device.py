@@ -123,6 +123,7 @@ HABITS = [
     (meta.SHAPES, lambda x, net: x * len(x.nonzero())),
     (meta.SHAPES, lambda x, net: x * x.detach().unique().mean()),
     (meta.MIXES, lambda x, net: x * net.loose),
+    (meta.TO_NUMPY, lambda x, net: x * len(x.detach().numpy())),
     (meta.OUTER_PRODUCT, lambda x, net: (x.mT @ x).mean(1, keepdim=True)),
     (None, lambda x, net: x * torch.linspace(0, 1, 32, device=x.device)),
     (None, lambda x, net: x * torch.tensor(2.0) * torch.as_tensor(x)),
@@ -155,6 +156,34 @@ def test_a_habit_is_found_at_its_line(what, habit):
     line = f"test_training_meta_device.py:{habit.__code__.co_firstlineno}"
     found = obstacles(Habitual, options={"habit": habit})
     assert found[:1] == ([Obstacle(what, line)] if what else [])
+
+
+def test_the_usual_guards_hide_nothing_behind_them():
+    def habit(x, net):
+        assert not x.isnan().any()
+        assert x.isfinite().all()
+        return x[:, [0]]
+
+    found = obstacles(Habitual, options={"habit": habit})
+    assert [each.what for each in found] == [meta.READS, meta.READS, meta.LIST_INDEX]
+
+
+def refuses(x, net):
+    assert x.max().item() < 0.5
+    return x
+
+
+def iterates(x, net):
+    while x.norm() > 1e-3:
+        x = x / 2
+    return x
+
+
+@pytest.mark.parametrize("habit", [refuses, iterates])
+def test_a_step_that_made_up_values_derail_keeps_what_was_found(habit):
+    line = f"test_training_meta_device.py:{habit.__code__.co_firstlineno + 1}"
+    found = obstacles(Habitual, options={"habit": habit})
+    assert found == [Obstacle(meta.READS, line), Obstacle(meta.UNSEEN)]
 
 
 def test_a_product_in_the_backward_pass_is_traced_to_its_forward_line():

@@ -21,6 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from ...data.batches import Batch, row_count, take
+from ...errors import FAULTS
 from ...objectives.objective import Objective
 from ...sources import is_users_module
 from ..model import Model
@@ -41,14 +42,20 @@ LIST_INDEX = "indexes with a list"
 DRAWS = "draws random numbers on the host"
 COUNTS = "changes values in Python"
 MIXES = "uses a tensor that is still on the host"
+TO_NUMPY = "gives NumPy a tensor that is on the device"
+UNSEEN = "could not be followed further without its values"
 STRIDES = "gives fused Adam a gradient that is not laid out as its weight is"
 OUTER_PRODUCT = "has a bmm of inner size 1"
 _CONSEQUENCES = {
-    MIXES: "so it will fail on a GPU: keep that tensor in register_buffer",
+    MIXES: "so it will fail on a GPU: make that tensor with device=, or register it as a buffer",
+    TO_NUMPY: "so it will fail on a GPU: call .cpu() first",
+    UNSEEN: "so there may be more",
     STRIDES: "so it will fail on a GPU, except under --engine eager",
     OUTER_PRODUCT: "for which torch 2.13 on a GPU needs a C compiler, except in opbench's workers",
 }
 SHOWN = 5
+# A loop that waits for a made-up value to fall would never end.
+MOST_READS = 1000
 
 # On a GPU these wait for a status, to raise if the matrix is unfit.
 _CHECKED = {"_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_lstsq"}
@@ -73,17 +80,23 @@ def obstacles_to_capture(
     rows = objective.training_rows({name: each.to(META) for name, each in stored.items()})
     batch = torch.arange(min(recipe.batch_size, row_count(rows)), device=META)
     watch = _Watch()
-    with _taken_for_a_gpu(), _Functions(watch), _Kernels(watch):
-        # This makes any late layers.
-        with torch.no_grad():
-            objective.losses(model, take(rows, batch))
-        step = Step(model.to(META), objective, rows, recipe, "tuned", replayed=True)
-        # The first step may fill caches, as a capture's warm-up does.
-        step(batch)
-        warm, before = Snapshot(model), random_state()
-        watch.found.clear()
-        step(batch)
-        found = list(watch.found)
+    try:
+        with _taken_for_a_gpu(), _Functions(watch), _Kernels(watch):
+            # This makes any late layers.
+            with torch.no_grad():
+                objective.losses(model, take(rows, batch))
+            step = Step(model.to(META), objective, rows, recipe, "tuned", replayed=True)
+            # The first step may fill caches, as a capture's warm-up does.
+            step(batch)
+            warm, before = Snapshot(model), random_state()
+            watch.found.clear()
+            step(batch)
+            found = list(watch.found)
+    except FAULTS:
+        # What it was told in place of values may well have caused this.
+        if not {each.what for each in watch.found} & {READS, SHAPES, TO_NUMPY}:
+            raise
+        return [*watch.found, Obstacle(UNSEEN)]
     found += [Obstacle(DRAWS)] * (random_state() != before)
     return found + [Obstacle(COUNTS)] * warm.changed_in_python()
 
@@ -137,6 +150,7 @@ class _Watch:
         self.found: dict[Obstacle, None] = {}
         # The line that made each node of autograd's graph, by the node's number.
         self._lines: dict[int, str] = {}
+        self._reads = 0
 
     def remember_line(self) -> None:
         """In a kernel's call, autograd has just numbered its node."""
@@ -147,6 +161,9 @@ class _Watch:
         node = torch._C._current_autograd_node()
         line = self._lines.get(node._sequence_nr()) if node else None
         self.found[Obstacle(what, f"the gradient of {line}" if line else _calling_line())] = None
+        self._reads += what == READS
+        if self._reads > MOST_READS:
+            raise RuntimeError("it keeps reading values")
 
 
 def _calling_line() -> str:
@@ -172,6 +189,9 @@ class _Functions(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func in (Tensor.numpy, Tensor.__array__) and args[0].is_meta:
+            self._watch.note(READS if kwargs.get("force") else TO_NUMPY)
+            return _with_ones(func, args, kwargs)
         if func in (Tensor.__getitem__, Tensor.__setitem__) and args[0].is_meta:
             indices = args[1] if isinstance(args[1], tuple) else (args[1],)
             if any(isinstance(each, list | tuple | range | np.ndarray) for each in indices):
@@ -190,6 +210,7 @@ class _Kernels(TorchDispatchMode):
     def __init__(self, watch: _Watch) -> None:
         super().__init__()
         self._watch = watch
+        self._last_any: Tensor | None = None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
@@ -205,7 +226,11 @@ class _Kernels(TorchDispatchMode):
             return _with_ones(func, args, kwargs)
         if torch.Tag.data_dependent_output in func.tags:
             self._watch.note(READS)
-            return _with_ones(func, args, kwargs)
+            # Guards such as `if x.isnan().any(): raise` are to pass.
+            return False if args[0] is self._last_any else _with_ones(func, args, kwargs)
+        if name == "any":
+            self._last_any = func(*args, **kwargs)
+            return self._last_any
         # A GPU's kernel takes a lone number from the host as an argument.
         if any(not each.is_meta and (each.ndim or name == "copy_") for each in tensors):
             copied = name in {"copy_", "index", *_PUTS} and args[0].is_meta
