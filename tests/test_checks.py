@@ -84,7 +84,7 @@ class Planted(nn.Module):
 def test_a_planted_fault_fails_its_own_checks_and_no_other(fault, failing):
     found = outcomes(Planted, set={"Planted.fault": fault})
     assert [name for name, each in found.items() if each.outcome == "FAIL"] == failing
-    said = re.fullmatch(r"test_checks.py:\d+ reads values .* eagerly", found["host reads"].detail)
+    said = re.fullmatch(r"Planted.forward:\d+ reads values .* eagerly", found["host reads"].detail)
     assert bool(said) == (fault == "reads")
 
 

@@ -177,7 +177,11 @@ def _calling_line() -> str:
         frame = frame.f_back
     users = (each for each in frames if is_users_module(each.f_globals.get("__name__")))
     chosen = next(users, frames[0] if frames else None)
-    return f"{Path(chosen.f_code.co_filename).name}:{chosen.f_lineno}" if chosen else ""
+    if not chosen:
+        return ""
+    # An object that was sent to this worker has lost its file's name.
+    file, function = chosen.f_code.co_filename, chosen.f_code.co_qualname
+    return f"{function if file.startswith('<') else Path(file).name}:{chosen.f_lineno}"
 
 
 class _Functions(TorchFunctionMode):
