@@ -177,7 +177,9 @@ def _draw(
             )
     for point in points:
         hollow = {"marker": "o", "fillstyle": "none"} if point.elsewhere else {}
-        axes.plot(point.seconds, point.error, **scene.style(point.row).line(markersize=5, **hollow))
+        # Above the settings' labels, which would hide it.
+        marker = scene.style(point.row).line(markersize=5, zorder=4, **hollow)
+        axes.plot(point.seconds, point.error, **marker)
         if point.elsewhere:
             place = point.seconds, point.error
             axes.annotate(f"s={point.elsewhere}", place, (4, 3), textcoords="offset points", size=6)
