@@ -1,5 +1,6 @@
 """`pytest -m gpu`: all that only a CUDA device can show. Without one, these fail.
 
+The long sweeps come last, since `scripts/prove-gpu` may cut them short.
 With OPBENCH_TEST_DEVICE=cpu they are rehearsed on the CPU, which tests only the tests.
 """
 
@@ -51,55 +52,6 @@ def burgers(resolution, count, device=CPU):
     return rows_on(dataset.read("train", resolution), device)
 
 
-def assert_devices_agree(name, task, rows=None, **options):
-    rows = rows or made_up_problem(task, Recipe(), 2)[2]
-    try:
-        model = build_model(built_in(name), task, options, seed=0, normalise=False)
-    except Unsupported as reason:
-        pytest.skip(str(reason))
-    model.fit_to(rows)
-    if model.trainable:
-        # Spectral weights start too small, and too nearly real, to show cuFFT's fault.
-        with torch.no_grad():
-            for parameter in model.trainable:
-                parameter.add_(0.01 * torch.randn_like(parameter))
-    results = []
-    for device, each in [("cpu", model), (DEVICE, copy.deepcopy(model).to(DEVICE))]:
-        outputs = each.eval()(rows["inputs"].to(device))
-        found = [outputs.detach()]
-        if each.trainable:
-            loss = outputs.square().mean()
-            gradients = torch.autograd.grad(loss, each.trainable, materialize_grads=True)
-            found.append(torch.cat([gradient.flatten() for gradient in gradients]))
-        results.append([tensor.cpu() for tensor in found])
-    for on_cpu, on_gpu, tolerance in zip(*results, (1e-4, 1e-2), strict=False):
-        assert (on_cpu - on_gpu).norm() <= tolerance * on_cpu.norm()
-
-
-@pytest.mark.parametrize("resolution", [128, *SUITES["burgers"].resolutions])
-@pytest.mark.parametrize("name", registered())
-def test_cpu_and_gpu_agree(name, resolution):
-    task = Task((resolution,), equation=SUITES["burgers"].equation)
-    assert_devices_agree(name, task, burgers(resolution, 2))
-
-
-@pytest.mark.parametrize("name", ["fno", "mwt"])
-def test_plain_fft_forms_escape_the_inverse_fft_fault(name):
-    assert_devices_agree(name, Task((8192,)), burgers(8192, 2), plain=True)
-
-
-@pytest.mark.parametrize("size", [64, *SUITES["darcy"].resolutions])
-@pytest.mark.parametrize("name", registered())
-def test_cpu_and_gpu_agree_in_two_dimensions(name, size):
-    assert_devices_agree(name, Task((size, size), periodic=size == 64))
-
-
-@pytest.mark.parametrize("place", ["3-D", "mesh", "points"])
-@pytest.mark.parametrize("name", registered())
-def test_cpu_and_gpu_agree_elsewhere(name, place):
-    assert_devices_agree(name, PLACES[place])
-
-
 def assert_graph_follows_eager(build, objective, rows, recipe, path):
     """Across drops of the rate, a short last batch and a resume."""
 
@@ -129,18 +81,6 @@ def test_graph_follows_eager_at_full_size(tmp_path, name):
     build = partial(build_model, built_in(name), Task((256,)), {}, seed=0, normalise=False)
     rows = burgers(256, 50, DEVICE)
     assert_graph_follows_eager(build, Direct(), rows, Recipe(epochs=5), tmp_path / "saved")
-
-
-@pytest.mark.parametrize(
-    "place", ["2-D", "3-D", "points", "1-D rollout", "2-D rollout", "points rollout"]
-)
-@pytest.mark.parametrize("name", TRAINED)
-def test_graph_follows_eager_elsewhere(tmp_path, name, place):
-    recipe = Recipe(epochs=3, batch_size=4, **ROLLOUT if "rollout" in place else {})
-    task, objective, stored = made_up_problem(PLACES[place.split()[0]], recipe, 10)
-    rows = objective.training_rows({key: each.to(DEVICE) for key, each in stored.items()})
-    build = partial(model_of, built_in(name), task)
-    assert_graph_follows_eager(build, objective, rows, recipe, tmp_path / "saved")
 
 
 class ImaginaryMean(torch.nn.Module):
@@ -287,3 +227,64 @@ def test_every_part_of_the_recipe_is_captured(name, fields):
         list(fit(step, position := Position(), seed=0))
         curves.append(position.train_curve)
     assert (step.engine, curves[1]) == (CAPTURED, pytest.approx(curves[0], rel=2e-2))
+
+
+@pytest.mark.parametrize(
+    "place", ["2-D", "3-D", "points", "1-D rollout", "2-D rollout", "points rollout"]
+)
+@pytest.mark.parametrize("name", TRAINED)
+def test_graph_follows_eager_elsewhere(tmp_path, name, place):
+    recipe = Recipe(epochs=3, batch_size=4, **ROLLOUT if "rollout" in place else {})
+    task, objective, stored = made_up_problem(PLACES[place.split()[0]], recipe, 10)
+    rows = objective.training_rows({key: each.to(DEVICE) for key, each in stored.items()})
+    build = partial(model_of, built_in(name), task)
+    assert_graph_follows_eager(build, objective, rows, recipe, tmp_path / "saved")
+
+
+def assert_devices_agree(name, task, rows=None, **options):
+    rows = rows or made_up_problem(task, Recipe(), 2)[2]
+    try:
+        model = build_model(built_in(name), task, options, seed=0, normalise=False)
+    except Unsupported as reason:
+        pytest.skip(str(reason))
+    model.fit_to(rows)
+    if model.trainable:
+        # Spectral weights start too small, and too nearly real, to show cuFFT's fault.
+        with torch.no_grad():
+            for parameter in model.trainable:
+                parameter.add_(0.01 * torch.randn_like(parameter))
+    results = []
+    for device, each in [("cpu", model), (DEVICE, copy.deepcopy(model).to(DEVICE))]:
+        outputs = each.eval()(rows["inputs"].to(device))
+        found = [outputs.detach()]
+        if each.trainable:
+            loss = outputs.square().mean()
+            gradients = torch.autograd.grad(loss, each.trainable, materialize_grads=True)
+            found.append(torch.cat([gradient.flatten() for gradient in gradients]))
+        results.append([tensor.cpu() for tensor in found])
+    for on_cpu, on_gpu, tolerance in zip(*results, (1e-4, 1e-2), strict=False):
+        assert (on_cpu - on_gpu).norm() <= tolerance * on_cpu.norm()
+
+
+@pytest.mark.parametrize("resolution", [128, *SUITES["burgers"].resolutions])
+@pytest.mark.parametrize("name", registered())
+def test_cpu_and_gpu_agree(name, resolution):
+    task = Task((resolution,), equation=SUITES["burgers"].equation)
+    assert_devices_agree(name, task, burgers(resolution, 2))
+
+
+@pytest.mark.parametrize("name", ["fno", "mwt"])
+def test_plain_fft_forms_escape_the_inverse_fft_fault(name):
+    assert_devices_agree(name, Task((8192,)), burgers(8192, 2), plain=True)
+
+
+@pytest.mark.parametrize("size", [64, *SUITES["darcy"].resolutions])
+@pytest.mark.parametrize("name", registered())
+def test_cpu_and_gpu_agree_in_two_dimensions(name, size):
+    assert_devices_agree(name, Task((size, size), periodic=size == 64))
+
+
+@pytest.mark.parametrize("place", ["3-D", "mesh", "points"])
+@pytest.mark.parametrize("name", registered())
+def test_cpu_and_gpu_agree_elsewhere(name, place):
+    assert_devices_agree(name, PLACES[place])

@@ -58,10 +58,10 @@ def test_parts_that_fail_or_hang_cost_no_other(proof):
         "Tests: 1 failed, 1 passed",
         "Runs of the study with a record: 1",
         "",
-        "goal: finished",
+        "goal: ended without error",
         "tests: ran out of time",
         "broken: failed with status 1",
-        "study: finished",
+        "study: ended without error",
     ]
     assert "OSError: no driver" in files["broken.log"]
     assert [name for name in files if "/" in name] == ["study/kdv/records/a.json"]
