@@ -99,7 +99,8 @@ class GalerkinOperator(nn.Module):
             places = unit_places(points, domain)
             wavevectors = constant(_wavevectors, self.pairs, domain.dimension, like=places)
             # Not a matrix product, which --precision would round.
-            turns = torch.exp(1j * torch.pi * (places[..., None] * wavevectors).sum(2))
+            angles = torch.pi * (places[..., None] * wavevectors).sum(2)
+            turns = torch.complex(angles.cos(), angles.sin())
             volumes = volumes_of(places, domain)
             weights = volumes / volumes.mean(1, keepdim=True)
             hidden = self.lift(torch.cat([inputs.mT, places], 2))

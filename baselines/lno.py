@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 import opbench
 
+from .layers.factored import apply_head
 from .layers.moments import moments
 from .layers.network import perceptron, require_one_dimension, with_coordinates
 from .layers.sizes import size_notes
@@ -111,7 +112,9 @@ class LowRankKernel(nn.Module):
         psi_basis = self.psi[:-1](rows).view(batch, points, -1)
         psi_weight = self.psi[-1].weight.view(width, -1, psi_basis.shape[-1])
         products = (moments(hidden, psi_basis) / points).permute(1, 2, 0)
-        offsets = self.psi[-1].bias.view(width, -1, 1) * hidden.mean(1).T[:, None]
+        offsets = self.psi[-1].bias.view(width, -1, 1) * (
+            hidden.sum(1).T.contiguous()[:, None] / points
+        )
         means = torch.baddbmm(offsets, psi_weight, products.contiguous())
         # (input, output · rank, batch) to (output, batch, input · rank)
         means = means.view(width, width, -1, batch).transpose(0, 1).reshape(width, -1, batch).mT
@@ -158,4 +161,4 @@ class LNO(nn.Module):
             total = self.pointwise[index](hidden) + integrate(hidden, features)
             rows = self.norms[index](total.flatten(0, 1))
             hidden = (rows.relu_() if index < len(self.kernels) - 1 else rows).view_as(hidden)
-        return self.head(hidden).mT
+        return apply_head(hidden, *self.head).mT

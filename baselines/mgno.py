@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 import opbench
 
+from .layers.factored import apply_head
 from .layers.graphs import FAST_FORM, OFFSETS_NOTE, Convolve, GraphConvolution
 from .layers.network import constant, perceptron, require_one_dimension, with_coordinates
 from .layers.sizes import size_notes
@@ -128,7 +129,7 @@ class MGNO(nn.Module):
                 pairs = convolve(values).unflatten(1, (-1, 2)) + climbing[:, :, None]
                 climbing = pairs.relu_().flatten(1, 2)
             hidden = (climbing + nearest(hidden)).relu_()
-        return self.head(hidden).mT
+        return apply_head(hidden, *self.head).mT
 
     def convolution_on(self, inputs: Tensor, level: int) -> Convolve:
         """Cₗ on (batch, points, width)."""

@@ -19,6 +19,7 @@ import opbench
 from .layers.corners import CornerConvolution
 from .layers.multiwavelets import Analyse, Synthesise, Transform, coarsen, existing_parts, refine
 from .layers.network import Shape, constant, perceptron, require_dimensions, with_coordinates
+from .layers.spectra import complex_product
 
 CITATION = """@inproceedings{gupta2021multiwavelet,
   title = {Multiwavelet-based Operator Learning for Differential Equations},
@@ -153,23 +154,18 @@ class LineBlock(Block):
     def all_levels_at_once(self, hidden: Tensor) -> Tensor:
         """The same map on (points, order, batch, groups), with one product each for A, B and C."""
         lengths = level_lengths((len(hidden),), self.coarsest_level)
-        # Its products are complex, so they have no lower precision.
+        # Its products stand for complex ones, which have no lower precision.
         with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):
             return self._transformed(hidden.to(self.detail_to_detail.dtype), lengths)
 
     def _transformed(self, hidden: Tensor, lengths: Any) -> Tensor:
         transform = Transform(lengths, self.modes, hidden)
         *spectra, coarsest = Analyse.apply(transform, hidden)
-        smooth, detail = map(torch.view_as_complex, spectra)
-        new_smooth = detail @ torch.view_as_complex(self.detail_to_smooth)
-        new_detail = detail @ torch.view_as_complex(self.detail_to_detail)
-        new_detail = new_detail.baddbmm_(smooth, torch.view_as_complex(self.smooth_to_detail))
-        return Synthesise.apply(
-            transform,
-            torch.view_as_real(new_smooth),
-            torch.view_as_real(new_detail),
-            self.coarsest(coarsest.mT).mT,
-        )
+        smooth, detail = spectra
+        new_smooth = complex_product(detail, self.detail_to_smooth)
+        new_detail = complex_product(detail, self.detail_to_detail)
+        new_detail = new_detail + complex_product(smooth, self.smooth_to_detail)
+        return Synthesise.apply(transform, new_smooth, new_detail, self.coarsest(coarsest.mT).mT)
 
 
 def convolve(values: Tensor, weight: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .factored import with_ones
 from .moments import moments
-from .network import as_autocast, perceptron
+from .network import perceptron
 
 Convolve = Callable[[Tensor], Tensor]
 
@@ -86,14 +86,13 @@ class GraphConvolution(nn.Module):
         shares = (edges / edges.sum(1, keepdim=True)).view(-1, 1)
         basis = self.basis(gather(features)[:, :, None], features[:, None])
         basis = torch.cat([basis * shares, shares], dim=1).view(*edges.shape[:2], -1)
+        # In these layouts oneDNN takes the thin products twice as fast.
+        transposed = basis.detach().mT.contiguous()
+        matrices = self.matrices.flatten(0, 1).T.contiguous()
 
         def convolve(hidden: Tensor) -> Tensor:
             rows = hidden.flatten(0, 1)
-            means = moments(basis, gather(hidden)).view(len(rows), -1)
-            return (
-                self.pointwise(rows)
-                .addmm_(*as_autocast(means, self.matrices.flatten(0, 1)))
-                .view_as(hidden)
-            )
+            means = moments(basis, gather(hidden), transposed).view(len(rows), -1)
+            return (means @ matrices.T).add_(self.pointwise(rows)).view_as(hidden)
 
         return convolve

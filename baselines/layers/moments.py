@@ -8,21 +8,25 @@ from torch import Tensor
 from .network import as_autocast
 
 
-def moments(left: Tensor, right: Tensor) -> Tensor:
-    """leftᵀ · right: (batch, points, m) and (batch, points, n) to (batch, m, n)."""
-    return _Moments.apply(*as_autocast(left, right))
+def moments(left: Tensor, right: Tensor, transposed: Tensor | None = None) -> Tensor:
+    """leftᵀ · right: (batch, points, m) and (batch, points, n) to (batch, m, n).
+
+    `transposed` is a contiguous leftᵀ, which pays where one `left` is used often.
+    """
+    transposed = left.mT if transposed is None else transposed
+    return _Moments.apply(*as_autocast(left, right, transposed.detach()))
 
 
 class _Moments(torch.autograd.Function):
     """Autograd would give `left` a transposed gradient, which slows every pass that follows."""
 
     @staticmethod
-    def forward(context: Any, left: Tensor, right: Tensor) -> Tensor:
+    def forward(context: Any, left: Tensor, right: Tensor, transposed: Tensor) -> Tensor:
         context.save_for_backward(left, right)
-        return torch.bmm(left.mT, right)
+        return torch.bmm(transposed, right)
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
         left, right = context.saved_tensors
         gradient = gradients[0].contiguous()
-        return torch.bmm(right, gradient.mT), torch.bmm(left, gradient)
+        return torch.bmm(right, gradient.mT), torch.bmm(left, gradient), None

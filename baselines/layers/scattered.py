@@ -150,7 +150,7 @@ def curve_order(places: Tensor, values: Tensor | None = None) -> Tensor:
     bits = torch.arange(30 // dimension, device=places.device)[:, None]
     whole = (places.clamp(0, 1) * 2 ** len(bits)).long().clamp(max=2 ** len(bits) - 1)
     shifts = dimension * bits + torch.arange(dimension, device=places.device)
-    curve = (whole[:, :, None].bitwise_right_shift(bits) % 2).bitwise_left_shift(shifts).sum((2, 3))
+    curve = (whole[:, :, None].bitwise_right_shift(bits) & 1).bitwise_left_shift(shifts).sum((2, 3))
     order = torch.arange(places.shape[1], device=places.device).expand_as(curve)
     for key in reversed([curve, *places.unbind(2), *(() if values is None else values.unbind(2))]):
         order = order.gather(1, key.gather(1, order).argsort(dim=1, stable=True))

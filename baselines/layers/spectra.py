@@ -24,6 +24,18 @@ def inverse_real_fft(spectrum: Tensor, grid: Shape) -> Tensor:
     return torch.fft.irfft(spectrum, n=grid[-1], norm="forward")
 
 
+def complex_product(values: Tensor, weights: Tensor) -> Tensor:
+    """(modes, rows, inputs, 2) by (modes, inputs, outputs, 2), with real and imaginary parts last.
+
+    Real products are twice as fast by oneDNN, which repays their larger matrices on many rows.
+    """
+    factor = torch.view_as_complex(weights)
+    if values.shape[1] <= weights.shape[1]:
+        return torch.view_as_real(torch.view_as_complex(values) @ factor)
+    matrices = torch.view_as_real(torch.stack([factor, 1j * factor], dim=2))
+    return (values.flatten(2) @ matrices.flatten(3).flatten(1, 2)).unflatten(2, (-1, 2))
+
+
 def angles(frequencies: Tensor, size: int) -> Tensor:
     """(frequencies, size)."""
     return torch.outer(frequencies, torch.arange(size)).double() * (2 * math.pi / size)

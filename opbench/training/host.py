@@ -125,7 +125,7 @@ def limit_memory(share: float = 1) -> None:
 def keep_freed_memory() -> None:
     """Stop glibc handing each step's activations back, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, most_mappings, never = -1, -4, -1
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 2**30)
-        mallopt(mmap_threshold, 2**25)
+        mallopt(trim_threshold, never)
+        mallopt(most_mappings, 0)

@@ -1,15 +1,18 @@
 """A clock chooses how a long run steps. These tests script the clock."""
 
 import copy
+from typing import get_args
 
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 from opbench import Task
 from opbench.objectives.direct import Direct
 from opbench.training.engine import pace as paces
 from opbench.training.engine import pacing
+from opbench.training.engine.convolutions import Convolutions, convolutions_as
 from opbench.training.engine.pace import Pace
 from opbench.training.fit import Position, first_step, fit
 from opbench.training.model import build_model
@@ -17,7 +20,7 @@ from opbench.training.randomness import random_state
 from opbench.training.recipe import Recipe
 from opbench.training.rehearsal import Traits
 
-LONG = 25_000
+LONG, LAST = 25_000, "channels last"
 
 
 def step_of(layer=None, counted=1):
@@ -92,6 +95,37 @@ def test_measuring_leaves_no_trace_and_splits_no_batch_that_must_stay_whole(sett
     unmeasured, _ = step_of(layer, 20)
     assert (measured.pace, random_state()) == (Pace(20), generators)
     torch.testing.assert_close(weights, trained_weights(unmeasured), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("way", get_args(Convolutions))
+@pytest.mark.parametrize("axes", [1, 2, 3])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"bias": False}, {"stride": 2}, {"padding": 1}, {"groups": 2}, {"kernel_size": 3}],
+)
+def test_every_way_to_convolve_gives_the_layers_own_result(way, axes, options):
+    layer = getattr(nn, f"Conv{axes}d")(4, 6, **{"kernel_size": 1, **options})
+    inputs, usual = torch.randn(3, 4, *[5, 4, 6][:axes]), functional.conv2d
+    with convolutions_as(way):
+        found = layer(inputs), layer(inputs[0])
+    torch.testing.assert_close(found, (layer(inputs), layer(inputs[0])))
+    assert functional.conv2d is usual
+
+
+class Planar(nn.Module):
+    def __init__(self, flatten):
+        super().__init__()
+        self.layer, self.flatten = nn.Conv2d(4, 4, 3, padding=1), flatten
+
+    def forward(self, hidden):
+        planes = self.layer(hidden.unflatten(2, (4, 4)))
+        return self.flatten(planes, (len(hidden), -1)).view_as(hidden)
+
+
+@pytest.mark.parametrize(("flatten", "used"), [(torch.reshape, True), (torch.Tensor.view, False)])
+def test_channels_go_last_only_in_a_model_that_takes_it(settled, flatten, used):
+    step = settled(lambda pace: 1e-3 / (1 + (pace.convolutions == LAST)), layer=Planar(flatten))
+    assert (step.pace.convolutions == LAST) == used
 
 
 def spoilt(fault):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from ..model import Model
+from .convolutions import Convolutions
 
 # Of a product's norm. float32 is ten times within it, and any lesser format a hundred times past.
 PRODUCT_TOLERANCE = 5e-6
@@ -20,12 +21,14 @@ class Pace:
     micro_batch: int
     # Whether matrix products go to oneDNN. MKL leaves AMD's widest instructions unused.
     onednn: bool = False
+    convolutions: Convolutions | None = None
     compiled: bool = False
 
     def phrase(self, batch_size: int) -> str:
         parts = {
             f"micro-batches of {self.micro_batch}": self.micro_batch < batch_size,
             "oneDNN's products": self.onednn,
+            self.convolutions or "": bool(self.convolutions),
             "compiled": self.compiled,
         }
         return ", ".join(text for text, holds in parts.items() if holds) or "whole batches"

@@ -14,7 +14,7 @@ from functools import partial
 from statistics import median
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...data.batches import index_device, is_unequal, row_count
 from ...errors import FAULTS
@@ -24,6 +24,7 @@ from ..host import in_callers_process
 from ..rehearsal import Traits
 from ..state.snapshot import Snapshot, preserved
 from ..timer import own_seconds
+from .convolutions import Convolutions
 from .counter import OperationCounter
 from .micro_batches import agree, sizes_to_try
 from .pace import Pace, compiled, forgive_compiler, has_exact_onednn
@@ -91,14 +92,24 @@ class _Trials:
     def fastest(self, counted_size: int | None) -> Pace:
         best = self._faster(self.usual, replace(self.usual, onednn=True))
         if self.steps >= FEWEST_STEPS_FOR_ALL and not is_unequal(self.step.rows):
+            for way in self._ways_to_convolve():
+                best = self._faster(best, replace(best, convolutions=way))
             for sizes in sizes_to_try(counted_size or self.size, self.size):
                 for size in sizes:
                     best = self._faster(best, replace(best, micro_batch=size))
                     if best.micro_batch != size:
                         break
             if self._repays_compiling(best):
-                best = self._faster(best, replace(best, compiled=True))
+                best = self._faster(best, replace(best, convolutions=None, compiled=True))
         return best
+
+    def _ways_to_convolve(self) -> Iterator[Convolutions]:
+        kinds = nn.Conv1d, nn.Conv2d, nn.Conv3d
+        sizes = [each.kernel_size for each in self.step.model.modules() if isinstance(each, kinds)]
+        if any(math.prod(each) == 1 for each in sizes):
+            yield "1×1 convolutions as products"
+        if any(len(each) > 1 for each in sizes):
+            yield "channels last"
 
     def _repays_compiling(self, best: Pace) -> bool:
         model = self.step.model
@@ -137,7 +148,7 @@ class _Trials:
         # In the caller's process, under --debug, breakpoints have to work.
         if (pace.onednn and not has_exact_onednn()) or (pace.compiled and in_callers_process()):
             return False
-        if not (pace.compiled or (pace.onednn and pace.micro_batch == self.usual.micro_batch)):
+        if not pace.compiled and pace.micro_batch != self.usual.micro_batch:
             # The rehearsal has shown that its batch may be split.
             return bool(self._timed(pace))
         if pace.compiled:

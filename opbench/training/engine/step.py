@@ -11,6 +11,7 @@ from ..model import Model
 from ..optimisers import Adam, Maker, users_optimiser
 from ..precision import mixed, tensor_cores
 from ..recipe import Engine, Recipe
+from .convolutions import convolutions_as
 from .pace import Pace, onednn_products
 
 
@@ -66,7 +67,11 @@ class Step:
         whole = len(batch) == min(self.recipe.batch_size, row_count(self.rows))
         # A short last batch would have to be compiled for itself.
         model = self.compiled if self.compiled and pace.compiled and whole else self.model
-        with tensor_cores(self.recipe, self.device), onednn_products(pace.onednn):
+        with (
+            tensor_cores(self.recipe, self.device),
+            onednn_products(pace.onednn),
+            convolutions_as(pace.convolutions),
+        ):
             for part in taken_in_parts(self.resident, batch, pace.micro_batch):
                 with mixed(self.recipe, self.device):
                     loss = self.objective.losses(model, part).sum()
