@@ -8,6 +8,7 @@ from opbench import InputError
 from opbench.config import parse_config
 from opbench.data.cache import row_streams
 from opbench.data.export import export_suite
+from opbench.report.figures.holes import triangles_of
 from opbench.study.problem import problem_of
 from opbench.suites import SUITES, plate
 from opbench.suites.numerics.triangles import Hole, Mesh, is_sound, mesh_around, solve_poisson
@@ -50,6 +51,13 @@ def test_meshes_cover_the_plate_with_well_shaped_triangles(cells):
         counts.append(mesh.nodes.shape[1])
     assert len(set(counts)) > 1
     assert np.mean(counts) == pytest.approx(plate.GENERATOR.counts[cells], rel=0.01)
+
+
+@pytest.mark.parametrize("cells", [16, 32])
+def test_figures_find_the_mesh_from_its_nodes_alone(cells):
+    for _, mesh in meshes(15, cells):
+        found = triangles_of(mesh.nodes.T)
+        assert set(map(frozenset, found)) == set(map(frozenset, mesh.triangles.T))
 
 
 def test_a_mesh_with_a_triangle_missing_is_not_sound():

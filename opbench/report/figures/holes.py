@@ -27,13 +27,17 @@ def triangles_of(points: np.ndarray) -> np.ndarray:
     if len(points) <= _NEIGHBOURS:
         return first[mesh.simplices]
     spacing = KDTree(points).query(points, _NEIGHBOURS + 1)[0][:, 1:].mean(1)
-    gaps = np.log(_radii(points[mesh.simplices]) / spacing[mesh.simplices].max(1))
+    corners = points[mesh.simplices]
+    gaps = np.log(_radii(corners) / spacing[mesh.simplices].max(1))
     usual, upper = np.quantile(gaps, [0.5, 0.75])
     excess = (gaps - usual) / max((upper - usual) / 0.6745, _LEAST_DEVIATION)
     empty = (excess > _OPENS) | (gaps > np.log(_WIDEST))
+    # A hole spreads across no short edge, which is its rim. Each is opposite a corner.
+    edges = np.linalg.norm(np.roll(corners, 1, axis=1) - np.roll(corners, -1, axis=1), axis=2)
+    passable = edges > spacing[mesh.simplices].mean(1, keepdims=True)
     while True:
         # An edge of the hull has the neighbour -1, which reads the added value.
-        beside = np.append(empty, False)[mesh.neighbors].any(1)
+        beside = (np.append(empty, False)[mesh.neighbors] & passable).any(1)
         if not (more := beside & ~empty & (excess > _EXTENDS)).any():
             return first[mesh.simplices[~empty]]
         empty |= more
