@@ -164,7 +164,7 @@ def test_counts_must_match(tmp_path):
     ("xy", "message"),
     [
         (np.where(np.arange(ROWS)[:, None, None] == 6, np.nan, XY), r"row 6 .* 'xy' holds NaN"),
-        (np.where(np.arange(POINTS) == 6, np.nan, XY[0]), "'xy' holds NaN"),
+        (np.where(np.arange(POINTS) == 6, np.nan, XY[0]), ": 'xy' holds NaN"),
         (XY.astype("f8") * 50 + [[5e5], [5e6]], "subtract that offset"),
         (XY.astype("f8") / 1000 + [[0], [5e6]], "subtract that offset"),
     ],

@@ -136,7 +136,7 @@ def test_navier_stokes_rolls_out_u_alone(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["elasticity", "plasticity", "airfoil", "pipe"])
 def test_without_its_files_a_suite_names_them(tmp_path, name):
     other = save(tmp_path, a=noise(9, 8), u=noise(9, 8, seed=1))
-    for data in (None, tmp_path, other):
+    for data in (None, tmp_path, other, tmp_path / "absent"):
         with pytest.raises(InputError) as error:
             problem(name, data)
         assert all(file in str(error.value) for file in STANDARDS[name].files)

@@ -27,6 +27,8 @@ def located(standard: Standard, options: FileOptions) -> tuple[FileOptions, tupl
                 "leave out --suite to read them another way"
             )
     path, several = options.data.expanduser(), len(standard.files) > 1
+    if not path.exists():
+        raise InputError(f"there is no file {path}; for the published files, give {standard.needs}")
     if several and path.name in standard.files and path.is_file():
         path = path.parent
     if not path.is_dir() or options.test_data:

@@ -130,4 +130,5 @@ def _refuse_infinite(layout: Layout, side: int, values: np.ndarray, numbers: np.
 def name_row(layout: Layout, side: int, channel: int, number: int) -> str:
     field = layout.field_at(side, channel)
     time = "" if field.time is None else f" at time {field.time}"
-    return f"{layout.path.name}: row {number} (counting from 0) of {field.key!r}{time}"
+    row = f"row {number} (counting from 0) of " if "n" in field.axes else ""
+    return f"{layout.path.name}: {row}{field.key!r}{time}"
