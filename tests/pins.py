@@ -21,14 +21,17 @@ BUILT_INS = [
 SMALL = {"preset": "quick", "epochs": 3, "train_size": 45, "test_size": 5}
 USUAL = {"batch_size": 20, "learning_rate": 1e-3, "schedule": "step"}
 GRIDS = {"burgers": 256, "darcy": 15}
+# These have another form on scattered points, or other defaults.
+ON_POINTS = ("mcno", "gno", "deeponet", "galerkin", "transolver", "gino", "linear")
 
 
 def short_results(model, folder):
     """Each epoch's loss and the last errors, under names that hold the versions."""
     results = {}
-    for suite, resolution in GRIDS.items():
+    for suite, resolution in (GRIDS | ({"plate": 16} if model in ON_POINTS else {})).items():
         out = Path(folder, suite)
-        opbench.run(suite, models=model, resolutions=resolution, out=out, **SMALL, **USUAL)
+        options = {"resolutions": resolution, "transfer": "none", **SMALL, **USUAL}
+        opbench.run(suite, models=model, out=out, **options)
         (path,) = out.glob("records/*.json")
         record = json.loads(path.read_bytes())
         if record["status"] != "skipped":
