@@ -112,5 +112,5 @@ class ManyRuns:
 
 def _opbench(words: str, *paths: Path) -> None:
     """In the current folder, which asv makes for each benchmark and then removes."""
-    command = [sys.executable, "-m", "opbench", *words.split(), *paths]
+    command = [sys.executable, "-m", "opbench", *words.split(), *map(str, paths)]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
