@@ -1,11 +1,15 @@
 """How a step's cost grows with the number of points. `python -m benchmarks.clouds` prints it."""
 
-import time
+import resource
 from collections.abc import Callable
+
+# Transolver's layers all cost the same, and the eight of its default need too much memory here.
+OPTIONS: dict[str, dict[str, int]] = {"mcno": {}, "transolver": {"layers": 2}}
+COUNTS = [1000, 10_000, 100_000]
 
 
 def training_step(name: str, count: int) -> Callable[[], None]:
-    """Adam on one row of random points in the unit square, at the operator's defaults there."""
+    """Adam on one row of random points in the unit square, at its defaults there and OPTIONS."""
     import torch
 
     from opbench.contract import ScatteredTask, declaration_of
@@ -22,7 +26,7 @@ def training_step(name: str, count: int) -> Callable[[], None]:
     with find_operator(name).imported() as code:
         declared = declaration_of(code.build).defaults_for.get("points", {})
         options = {key: declared[key] for key in defaults_of(code.parameters) if key in declared}
-        model = build_model(code.build, task, options, seed=0, normalise=False)
+        model = build_model(code.build, task, options | OPTIONS[name], seed=0, normalise=False)
     batch = {"inputs": torch.rand(1, 3, count), "targets": torch.rand(1, 1, count)}
     adam = torch.optim.Adam(model.parameters(), fused=True)
 
@@ -35,21 +39,26 @@ def training_step(name: str, count: int) -> Callable[[], None]:
 
 
 class ScatteredStep:
-    params = (["mcno", "transolver"], [1000, 100_000])
+    params = (list(OPTIONS), COUNTS)
     param_names = ("operator", "points")
     timeout = 600
 
     def setup(self, name: str, count: int) -> None:
         self.step = training_step(name, count)
 
-    def track_cpu_seconds(self, name: str, count: int) -> float:
-        """On one thread: the least of three steps."""
+    def seconds(self) -> tuple[float, float]:
+        """The quickest of three steps on one thread: its CPU time, and the user time in that."""
         times = []
         for _ in range(3):
-            began = time.process_time()
+            began = resource.getrusage(resource.RUSAGE_SELF)
             self.step()
-            times.append(time.process_time() - began)
+            ended = resource.getrusage(resource.RUSAGE_SELF)
+            user = ended.ru_utime - began.ru_utime
+            times.append((user + ended.ru_stime - began.ru_stime, user))
         return min(times)
+
+    def track_cpu_seconds(self, name: str, count: int) -> float:
+        return self.seconds()[0]
 
     def track_peak_megabytes(self, name: str, count: int) -> float:
         """Of the tensors that the step makes, gradients and Adam's state included."""
@@ -62,9 +71,11 @@ class ScatteredStep:
 
 if __name__ == "__main__":
     benchmark = ScatteredStep()
-    for name in ("mcno", "transolver"):
-        for count in (1000, 100_000):
+    for name in OPTIONS:
+        for count in COUNTS:
             benchmark.setup(name, count)
             megabytes = benchmark.track_peak_megabytes(name, count)
-            seconds = benchmark.track_cpu_seconds(name, count)
-            print(f"{name} on {count:,} points: {seconds:.3g} s, {megabytes:.0f} MB")
+            cpu, user = benchmark.seconds()
+            print(
+                f"{name} on {count:,} points: {cpu:.3g} s ({user:.3g} s user), {megabytes:.0f} MB"
+            )
