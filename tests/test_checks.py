@@ -30,6 +30,26 @@ def test_planar_operators_keep_it_on_an_odd_planar_grid(name):
     assert [each for each in opbench.check(name, grid="9,9") if each.outcome == "FAIL"] == []
 
 
+@pytest.mark.parametrize(
+    ("name", "grid", "sizes"),
+    [
+        ("ffno", "9,12", "width=16 layers=2"),
+        ("ffno", "6,5,7", "width=8 layers=2 padding=2"),
+        ("tfno", "9,12", "width=8 n_modes=6 layers=2"),
+        ("tfno", "6,5,7", "width=8 n_modes=4 layers=2"),
+        ("uno", "9,12", "width=8 n_modes=6 head_width=16"),
+        ("uno", "6,5,7", "width=8 n_modes=4 head_width=16"),
+        ("cno", "9,12", "levels=2 units=1 neck_units=1 head_width=16"),
+        ("wno", "9,12", "width=16"),
+        ("mwt", "8,8", "groups=1 modes=3 blocks=2"),
+    ],
+)
+def test_small_forms_keep_it_in_each_further_dimension(name, grid, sizes):
+    found = outcomes(name, grid=grid, set=[f"{name}.{each}" for each in sizes.split()])
+    assert [str(each) for each in found.values() if each.outcome == "FAIL"] == []
+    assert found["learning"].outcome == "pass"
+
+
 class Planted(nn.Module):
     def __init__(self, task, *, fault: str = "none"):
         super().__init__()
