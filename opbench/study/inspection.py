@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -94,9 +95,9 @@ def _sized(row: Row, info: OperatorInfo, code: Code, protocol: Protocol) -> Oper
     )
     if not option or option in row.settings or option in info.swept:
         return info
-    builder = Builder(ModelSpec(protocol, info, row.operator, row.sized_at, seed=0), code)
 
-    def count_at(size: int) -> int:
+    def count_at(resolution: int, size: int) -> int:
+        builder = Builder(ModelSpec(protocol, info, row.operator, resolution, seed=0), code)
         # The sizes on the way may be too small to make sense.
         with preserved(code.build), warnings.catch_warnings(action="ignore"):
             return builder.model(
@@ -105,7 +106,8 @@ def _sized(row: Row, info: OperatorInfo, code: Code, protocol: Protocol) -> Oper
 
     if option not in code.parameters:
         raise InputError(f"{row.name} declares size_option={option!r}, and has no such option")
-    if (size := nearest_size(count_at, wanted)) is None:
+    sizes = (nearest_size(partial(count_at, each), wanted) for each in row.sized_at)
+    if (size := next(filter(None, sizes), None)) is None:
         return info
     changed = info.changed_options | ({option: size} if size != info.options.get(option) else {})
     return info.model_copy(

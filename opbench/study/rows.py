@@ -34,10 +34,11 @@ class Row:
     seeds: tuple[int, ...] | None = None
     # The users' losses and optimisers that it may use, by field and by their names in a recipe.
     recipe_code: dict[tuple[str, str], Operator] = field(default_factory=dict)
-    # Its trials, and the count of parameters to size it to at a resolution. Zero for neither.
+    # Its trials, and the count of parameters to size it to. Zero for neither.
     tune: int = 0
     match_parameters: int = 0
-    sized_at: int = 0
+    # It is sized at the first of these resolutions that it takes.
+    sized_at: tuple[int, ...] = ()
     # Which of its operator's declared sizes it starts from.
     sizes: str = "default"
     # By the name of each row of the table that it gives.

@@ -90,7 +90,8 @@ class Study:
         cluster = self.config.cluster
         on_gpu = cluster.gpus if cluster.slurm else "cpu" not in machine.devices
         for row in self.rows:
-            row.sized_at = min(held or row.resolutions or self.problem.resolutions)
+            asked = row.resolutions or self.problem.resolutions
+            row.sized_at = tuple(dict.fromkeys([*sorted(held), *sorted(asked)]))
             if row.sizes == "published-on-gpu":
                 row.sizes = "published" if on_gpu else "default"
         self.replan()

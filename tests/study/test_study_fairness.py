@@ -1,5 +1,6 @@
 """Tuning on validation rows, and sizing rows alike."""
 
+import re
 import time
 from pathlib import Path
 
@@ -130,6 +131,15 @@ def test_rows_are_sized_alike_or_say_that_they_cannot_be(capsys):
     assert "mine.py:build has 400 parameters\n" in printed
     assert printed.count("cannot be sized to 400") >= 2
     assert "cannot be sized to 400" in table()
+
+
+def test_a_row_that_skips_the_coarsest_grid_is_sized_on_the_next(capsys):
+    options = {"models": "cno", "resolutions": "15,22", "dry_run": True}
+    opbench.run("darcy", **options, match_parameters=500_000)
+    printed = capsys.readouterr().out
+    assert "cno at s=15: skipped" in printed
+    count = re.search(r"cno has ([\d,]+) parameters\n", printed)[1]
+    assert int(count.replace(",", "")) == pytest.approx(500_000, rel=0.1)
 
 
 def test_trials_are_sized_too():
