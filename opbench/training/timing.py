@@ -33,7 +33,7 @@ from .state.snapshot import preserved
 from .timer import Timer
 
 INFERENCE_REPEATS, INFERENCE_SECONDS = 9, 0.5
-# A plain form is timed on as much of a batch as these bytes hold.
+# On a CPU, a plain form is timed on as much of a batch as these bytes hold.
 PLAIN_REPEATS, PLAIN_SECONDS, PLAIN_BYTES = 5, 0.3, 2**30
 # Disturbed repeats are tried again for this long.
 PATIENCE_SECONDS = 5.0
@@ -179,7 +179,10 @@ def _plain_epoch_seconds(step: Step) -> float:
     step.model.train()
     with OperationCounter() as counter:
         step(first := numbers[:2])
-    fitting = numbers[: max(PLAIN_BYTES * len(first) // max(counter.peak_bytes, 1), 2)]
+    room = (
+        PLAIN_BYTES if step.device.type == "cpu" else torch.cuda.mem_get_info(step.device)[0] // 2
+    )
+    fitting = numbers[: max(room * len(first) // max(counter.peak_bytes, 1), 2)]
 
     def seconds(action: Callable[[], None]) -> float:
         def timed(timer: Timer) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from ...errors import InputError
 from .arrays import Array
 from .contents import MOST_LISTED, Contents
-from .coordinates import Coordinates, is_coordinate
+from .coordinates import Coordinates, is_coordinate, uneven
 from .fields import Layout
 from .keys import choose_arrays, find_all
 from .layouts import Asked, grid_layout, values_layout
@@ -42,11 +42,18 @@ def layout_of(contents: Contents, asked: Asked) -> Layout:
     with np.errstate(all="ignore"):  # The survey names a row that is not finite.
         layout = _named(loose, asked) if options.points_key else _found(loose, asked)
         try:
-            return replace(layout or grid_layout(contents, asked), is_chained=is_chained)
+            layout = layout or grid_layout(contents, asked)
         except InputError:
             if not (options.input_key or options.output_key):
                 _refuse_unmatched(loose, asked)
             raise
+    if not layout.points and (array := uneven(contents.main, layout.grid)):
+        raise InputError(
+            f"{contents.path.name}: {array} spaces an axis unevenly, but does not place the points "
+            "alone; save every axis's coordinates and name them with --points-key, or give "
+            "--points-key none to take the grid as uniform"
+        )
+    return replace(layout, is_chained=is_chained)
 
 
 def _named(contents: Contents, asked: Asked) -> Layout:

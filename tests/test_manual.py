@@ -1,0 +1,96 @@
+"""The manual's links lead somewhere, and its job pages run as they are written, on less data."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+
+from studies import CHECKOUT, OPBENCH, waves
+
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+JOBS = ["first-table", "your-own", "own-data", "studies", "rollouts", "meshes", "clusters"]
+SMALL = "--epochs 1 --train-size 10 --test-size 2 --transfer none"
+# Commands on the published files, which are not here. They must get as far as missing them.
+PUBLISHED = re.compile("NavierStokes_V1e-5|folder_of_the_published_files|standard.toml")
+
+
+def blocks_of(page):
+    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text("utf-8"), re.M | re.S)
+    return [(language, textwrap.dedent(text)) for language, text in found]
+
+
+def anchors_of(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    links = re.findall(r'(?:\]\(|src=")([\w./-]*)(?:#([\w-]+))?[)"]', page.read_text("utf-8"))
+    for path, anchor in links:
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), (path, anchor)
+
+
+def test_the_readme_shows_the_example_study_as_it_is():
+    assert ("toml", (CHECKOUT / "examples/short.toml").read_text()) in blocks_of(PAGES[0])
+
+
+def readers_folder(folder):
+    """The files that the pages speak of as the reader's own."""
+    for name in ("examples", "studies"):
+        shutil.copytree(CHECKOUT / name, folder / name)
+    shutil.copy(CHECKOUT / "examples/my_net.py", folder)
+    initial, final = waves(size=64).values()
+    scipy.io.savemat(folder / "mine.mat", {"a": initial, "u": final})
+    frames = np.stack([np.roll(initial, step, 1) for step in range(20)], 1)
+    scipy.io.savemat(folder / "flow.mat", {"u": frames, "t": np.arange(20.0)})
+    scipy.io.savemat(folder / "KS.mat", {"uu": np.random.default_rng(0).random((513, 201))})
+    places = np.random.default_rng(0).random((30, 50, 2))
+    np.savez(folder / "wings.npz", xy=places, pressure=1 + places.prod(2))
+
+
+def commands_in(text):
+    """Without those that install, test and benchmark, which have their own steps in CI."""
+    for line in text.replace("\\\n", " ").splitlines():
+        command = re.sub(r"\s+#.*|pip install \S+ && ", "", line).strip()
+        if command.startswith("opbench run"):
+            words = re.sub(r"--(epochs|train-size) \d+", "", command)
+            yield f"{words} {SMALL}" + " --dry-run" * ("--slurm" in words)
+        elif command.startswith(("opbench", "(cd")):
+            yield command
+
+
+@pytest.mark.external
+@pytest.mark.parametrize("page", [PAGES[0], *(CHECKOUT / f"docs/{each}.md" for each in JOBS)])
+def test_a_job_page_runs(page, tmp_path):
+    readers_folder(tmp_path)
+    environment = os.environ | {"PATH": f"{Path(OPBENCH).parent}:{os.environ['PATH']}"}
+
+    def run(*words):
+        options = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL}
+        return subprocess.run(words, cwd=tmp_path, env=environment, check=False, **options)
+
+    blocks = blocks_of(page)
+    named = {text: re.match(r"# (\S+\.\w+)\n", text) for _, text in blocks}
+    for text, name in named.items():
+        if name:
+            (tmp_path / name[1]).write_text(text)
+    commands = [each for kind, text in blocks if kind == "sh" for each in commands_in(text)]
+    assert commands
+    for command in commands:
+        result = run("bash", "-c", command)
+        if PUBLISHED.search(command):
+            assert result.returncode == 2 and re.search(r"\.(mat|npy)", result.stderr), command
+        else:
+            assert result.returncode == 0, (command, result.stdout[-2000:], result.stderr)
+    script = "\n".join(text for kind, text in blocks if kind == "python" and not named[text])
+    result = run(sys.executable, "-c", script)
+    assert result.returncode == 0, result.stderr
