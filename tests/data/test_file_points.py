@@ -238,8 +238,8 @@ def test_one_uneven_axis_without_the_others_is_not_taken_as_uniform(tmp_path):
     fields = {"a": noise(ROWS, 8, 12), "u": noise(ROWS, 8, 12, seed=1)}
     np.savez(path := tmp_path / "wall.npz", **fields, y=np.linspace(0, 1, 12) ** 2)
     with pytest.raises(InputError, match=r"'y'.* spaces an axis unevenly"):
-        opened(path)
-    assert opened(path, points_key="none").info.geometry is None
+        opened(path, axes="nxy")
+    assert opened(path, axes="nxy", points_key="none").info.geometry is None
 
 
 def test_an_uneven_line_is_points_except_in_an_older_folder(tmp_path):

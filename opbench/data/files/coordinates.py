@@ -13,8 +13,6 @@ from .names import names_one_axis, names_only_places, names_places, names_times
 # Values along each axis that are enough to tell a mesh from data.
 SAMPLED = 16
 MOST_COMPONENTS = 3
-# The steps of a uniform grid differ by less than this share of their mean.
-UNEVEN = 0.05
 
 
 def is_coordinate(array: Array) -> bool:
@@ -43,20 +41,6 @@ def _lengths(array: Array) -> list[int]:
     # Strictly, in one component at least.
     regular = all(_one_way(each, axis) and each.all(axis).any() for axis, each in steps.items())
     return [array.shape[axis] for axis in steps if regular]
-
-
-def uneven(arrays: Iterable[Array], grid: Sequence[int]) -> Array | None:
-    """Coordinates of one of the grid's axes that are not evenly spaced."""
-    for array in arrays:
-        if (
-            names_places(array.key)
-            and not array.fault
-            and array.long_shape in [(size,) for size in grid]
-        ):
-            steps = np.diff(array.read().astype(float).ravel())
-            if np.ptp(steps) > UNEVEN * np.abs(steps).mean():
-                return array
-    return None
 
 
 def _one_way(steps: np.ndarray, axis: int) -> bool:

@@ -11,12 +11,12 @@ import numpy as np
 from ...errors import InputError
 from .arrays import Array
 from .contents import MOST_LISTED, Contents
-from .coordinates import Coordinates, is_coordinate, uneven
+from .coordinates import Coordinates, is_coordinate
 from .fields import Layout
 from .keys import choose_arrays, find_all
 from .layouts import Asked, grid_layout, values_layout
 from .names import names_one_axis, names_only_places
-from .positions import Positions, named_as_coordinates, readings
+from .positions import Positions, named_as_coordinates, readings, uneven
 from .stacks import chained, is_ragged, ragged
 
 NO_POINTS = ("none",)

@@ -18,13 +18,13 @@ from ..holding import BLOCK_VALUES, require_room
 from ..standards import Standard
 from .clocks import clocked
 from .contents import Contents, open_contents
-from .coordinates import uneven
 from .counterparts import test_layout_of
 from .fields import Layout
 from .geometry import geometry_of
 from .layouts import Asked
 from .locating import NO_POINTS, layout_of
 from .pairs import FileDataset, Selection
+from .positions import uneven
 from .prescribed import (
     has_published_arrays,
     is_published_split,

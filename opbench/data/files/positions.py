@@ -13,13 +13,15 @@ import numpy as np
 from ...domain import SMALLEST_RESOLUTION
 from .arrays import Array
 from .axes import spread
-from .coordinates import MOST_COMPONENTS, UNEVEN
+from .coordinates import MOST_COMPONENTS
 from .fields import Field
 from .names import axis_named, names_places
 
 SAMPLED_ROWS = 8
 # Of a mesh's cells, the share that must turn the same way. Some may fold or be flat.
 UNFOLDED = 0.9
+# The steps of a uniform grid differ by less than this share of their mean.
+UNEVEN = 0.05
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,16 @@ class Positions:
     def scatter(self) -> float:
         """How far a point moves from row to row. It is small where rows bend one mesh."""
         return float(np.abs(np.diff(self._sample, axis=0)).mean())
+
+
+def uneven(arrays: Iterable[Array], grid: Sequence[int]) -> Array | None:
+    """Coordinates of one of the grid's axes that run one way, and are not evenly spaced."""
+    for array in (each for each in arrays if names_places(each.key) and not each.fault):
+        if array.long_shape in [(size,) for size in grid]:
+            line = Positions((array,), (spread("x", array.shape) or "",))
+            if line.is_ordered and not line.is_even:
+                return array
+    return None
 
 
 def _rounding(values: np.ndarray) -> float:

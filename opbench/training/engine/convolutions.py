@@ -16,7 +16,7 @@ Convolutions = Literal["1×1 convolutions as products", "channels last"]
 def convolutions_as(way: Convolutions | None) -> Iterator[None]:
     """torch's layers look these functions up when called. A function mode would slow every call."""
     with ExitStack() as stack:
-        for name in ("conv1d", "conv2d", "conv3d") if way else ():
+        for name in ("conv1d", "conv2d", "conv3d") * bool(way):
             usual = getattr(functional, name)
             stack.callback(setattr, functional, name, usual)
             setattr(functional, name, partial(_convolve, way, usual))
@@ -24,7 +24,7 @@ def convolutions_as(way: Convolutions | None) -> Iterator[None]:
 
 
 def _convolve(
-    way: Convolutions,
+    way: Convolutions | None,
     usual: Callable[..., Tensor],
     input: Tensor,
     weight: Tensor,
