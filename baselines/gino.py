@@ -115,7 +115,11 @@ def _all_alike(points: Tensor) -> bool:
     label="GINO",
     citation=CITATION,
     points=True,
-    defaults_for={"quick": {"width": 16, "modes": 12, "kernel_width": 32, "frequencies": 16}},
+    defaults_for={
+        # As the library must train where the geometry varies.
+        "points": {"batch_size": 1},
+        "quick": {"width": 16, "modes": 12, "kernel_width": 32, "frequencies": 16},
+    },
     search={"width": (32, 64, 96), "modes": (12, 16, 24), "output_radius": (1.0, 1.5, 2.0)},
     size_option="width",
 )
