@@ -19,6 +19,7 @@ def test_every_registered_operator_keeps_the_contract(name):
     found = outcomes(name)
     if name == "persistence":  # It is local on purpose.
         assert found.pop("distant input").outcome == "FAIL"
+        assert found.pop("points: distant input").outcome == "FAIL"
     assert [str(each) for each in found.values() if each.outcome == "FAIL"] == []
     untrained = name in ("linear", "persistence", "solver")
     assert found["learning"].outcome == ("skip" if untrained else "pass")

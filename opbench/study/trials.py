@@ -8,7 +8,7 @@ from .problem import problem_of
 from .progress import say
 from .run import Run
 from .study import Study
-from .tuning import Search, write_trials
+from .tuning import Search, trial_name, write_trials
 
 
 class Trials(Study):
@@ -16,11 +16,15 @@ class Trials(Study):
         self.study, config = study, study.config
         path = study.path / "tuning"
         # A resolution that is added later must not change the settings of the others.
-        earlier = [record.resolution for record in Folder(path).current.values()]
+        records = Folder(path).current.values()
+        first = min([record.resolution for record in records] or study.problem.resolutions)
+        tuned_at = {
+            each.operator.name: each.resolution for each in records if each.status != "skipped"
+        }
         problem = {
             "validation": True,
             "transfer": (),
-            "resolutions": (min(earlier or study.problem.resolutions),),
+            "resolutions": (first,),
         }
         config = config.model_copy(
             update={
@@ -31,11 +35,11 @@ class Trials(Study):
         )
         single = Single(study.name, config)
         self._set_up(single, study.machine, problem_of(config, held=study.problem.protocol))
-        self.searches = [
-            Search(row, present, row.tune, path)
-            for row, present in study.plan.described
-            if row.tune
-        ]
+        self.searches = []
+        for row, present in (each for each in study.plan.described if each[0].tune):
+            own = sorted(row.resolutions or study.problem.resolutions)
+            order = dict.fromkeys([tuned_at.get(trial_name(present, 1), first), *own])
+            self.searches.append(Search(row, present, row.tune, path, list(order)))
         self.budget = " or ".join(map(str, sorted({row.tune for row in study.rows if row.tune})))
         self._round: dict[str, Search] = {}
 
@@ -45,7 +49,7 @@ class Trials(Study):
             f"[{self.name}] "
             * bool(self.name)
             + f"Tuning: {self.budget} trials for each trained row, "
-            f"at s={self.problem.resolutions[0]}, "
+            f"at s={self.problem.resolutions[0]} if it runs there, "
             f"on {protocol.train_size} training rows and {protocol.test_size} held out of them."
         )
 
@@ -79,8 +83,7 @@ class Trials(Study):
         }
         for name, search in self._round.items():
             if search.present.info.name not in self.study.untuned:
-                record = runs[name].settled or self._outcome(runs[name].run)
-                search.trials.append((search.proposed.pop(0), record))
+                search.take(runs[name].settled or self._outcome(runs[name].run))
         if not self.config.running.dry_run:
             write_trials(self.path, self.searches)
 

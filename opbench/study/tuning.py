@@ -44,6 +44,8 @@ class Search:
     present: Present
     budget: int
     folder: Path
+    # It is tuned at the first of these that its operator takes.
+    resolutions: list[int]
     trials: list[tuple[Settings, Record]] = field(default_factory=list)
     # Of the round that is under way.
     proposed: list[Settings] = field(default_factory=list)
@@ -87,13 +89,21 @@ class Search:
         for number, settings in enumerate(self.proposed, done + 1):
             yield replace(
                 self.row,
-                name=f"{self.present.info.name} trial {number}",
+                name=trial_name(self.present, number),
                 settings=self.row.settings | self.present.info.swept | settings,
                 swept=None,
-                resolutions=None,
+                resolutions=(self.resolutions[0],),
                 seeds=None,
                 trial=Trial(self._limits()),
             )
+
+    def take(self, record: Record) -> None:
+        """The outcome of the next trial of the round."""
+        settings = self.proposed.pop(0)
+        if record.status == "skipped" and not self.trials and self.resolutions[1:]:
+            del self.resolutions[0]
+        else:
+            self.trials.append((settings, record))
 
     def _proposals(self, count: int, keep: bool) -> list[Settings]:
         """Kept, since another version of Optuna may propose others, and so void a finished row."""
@@ -190,6 +200,10 @@ class Search:
             resolution=record.resolution,
             validation_rows=record.protocol.test_size,
         )
+
+
+def trial_name(present: Present, number: int) -> str:
+    return f"{present.info.name} trial {number}"
 
 
 def write_trials(folder: Path, searches: list[Search]) -> None:

@@ -142,6 +142,20 @@ def test_a_row_that_skips_the_coarsest_grid_is_sized_on_the_next(capsys):
     assert int(count.replace(",", "")) == pytest.approx(500_000, rel=0.1)
 
 
+def test_a_row_that_skips_the_coarsest_grid_is_tuned_on_the_next(capsys):
+    skips = (
+        "    if task.grid[0] < 32:\n        raise opbench.Unsupported('too coarse')\n    if reach"
+    )
+    Path("mine.py").write_text(SEARCHED.replace("    if reach", skips))
+    options = {**TUNED, "tune": 2, "epochs": 1}
+    opbench.run(**{**options, "resolutions": [16, 32]})
+    tuning = records()["mine.py:build", 32, 0].operator.tuning
+    assert (tuning.trials, tuning.resolution, len(trials())) == (2, 32, 2)
+    capsys.readouterr()
+    opbench.run(**{**options, "resolutions": [32]}, dry_run=True)
+    assert "Plan: 0 of 1" in capsys.readouterr().out
+
+
 def test_trials_are_sized_too():
     opbench.run(**{**TUNED, "epochs": 1, "tune": 4}, match_parameters=600)
     assert trials().parameters.between(540, 660).all()

@@ -105,10 +105,10 @@ def test_rectangles_and_three_dimensions(grid):
     a = sum(np.sin(2 * np.pi * (x + phase)) for x, phase in zip(places, phases, strict=True))
     sizes = SMALL_FNO | {"unet.width": 4, "unet.max_width": 4, "unet.learning_rate": 0.005}
     frame = run_on(
-        {"a": a, "u": np.roll(a, 1, -1)}, models="fno,unet,linear,wno", set=sizes, epochs=25
+        {"a": a, "u": np.roll(a, 1, -1)}, models="fno,unet,linear,lno", set=sizes, epochs=25
     )
     found = frame.set_index("model")
-    assert found.status.to_dict() == {"fno": "ok", "unet": "ok", "linear": "ok", "wno": "skipped"}
+    assert found.status.to_dict() == {"fno": "ok", "unet": "ok", "linear": "ok", "lno": "skipped"}
     assert found.test_rel_l2["linear"] < 1e-4
     for name in ("fno", "unet"):
         curve = records()[name, grid[0], 0].train_curve
