@@ -19,7 +19,7 @@ STEPS_IN_AN_EPOCH, EPOCHS = 50, 500
 # The two sides take turns, each for so long at a time, so that the machine's drift falls on both.
 TURNS, TURN_SECONDS = 5, 0.4
 
-LINES, PLANES, CLOUDS = ("256", "8192"), ("64x64", "64x64 rollout"), ("1024 points",)
+LINES, PLANES, CLOUDS = ("256", "8192"), ("64x64", "32x32 rollout"), ("1024 points",)
 TABLES: dict[str, dict[str, tuple[str, ...]]] = {
     "paper": dict.fromkeys(["fno", "mcno", "wno", "mwt", "lno", "gno", "mgno"], LINES),
     "users": {
@@ -27,10 +27,12 @@ TABLES: dict[str, dict[str, tuple[str, ...]]] = {
         **dict.fromkeys(["planar-fourier", "normed-unet"], ("32x32", "128x128")),
         **dict.fromkeys(["slice-attention", "modulated-field"], ("256 points", "4096 points")),
     },
-    "planes": dict.fromkeys(
-        ["fno", "mcno", "wno", "mwt", "ffno", "cno", "tfno", "uno", "unet", "galerkin", "deeponet"],
-        PLANES,
-    ),
+    "planes": {
+        **dict.fromkeys(["fno", "mcno", "wno", "mwt", "cno", "tfno", "uno", "unet"], PLANES),
+        **dict.fromkeys(["galerkin", "deeponet"], PLANES),
+        # At their authors' sizes, a step on a finer grid takes many seconds.
+        **dict.fromkeys(["ffno", "transolver", "gino"], ("16x16", "16x16 rollout")),
+    },
     "points": dict.fromkeys(["mcno", "gno", "deeponet", "galerkin", "transolver", "gino"], CLOUDS),
 }
 

@@ -67,9 +67,9 @@ def test_validation_scores_the_last_tenth_of_the_training_rows_and_trains_withou
 
 
 def test_validation_never_touches_a_suites_test_rows(monkeypatch):
-    parts, chunk = set(), GeneratedDataset._chunks
+    parts, chunk = set(), GeneratedDataset._source
     monkeypatch.setattr(
-        GeneratedDataset, "_chunks", lambda s, part, *r: parts.add(part) or chunk(s, part, *r)
+        GeneratedDataset, "_source", lambda s, part, *r: parts.add(part) or chunk(s, part, *r)
     )
     opbench.run("kdv", models="linear", resolutions=128, validate=True, debug=True, **SMALL_SUITE)
     assert parts == {"train"}

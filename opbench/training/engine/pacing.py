@@ -36,6 +36,8 @@ FEWEST_STEPS, FEWEST_STEPS_FOR_ALL = 80, 250
 FEWEST_BYTES = 8 * 2**20
 # Two paces are timed in turn once for so many steps of the run, within these limits.
 STEPS_FOR_A_ROUND, ROUNDS = 200, range(2, 8)
+# After this long, the fewest rounds will do.
+ENOUGH_SECONDS = 3.0
 # What a pace has to gain to replace a plainer one.
 MARGIN = 1.03
 # The time to compile, at the least and for each operator call, and the share of a run it may take.
@@ -130,7 +132,9 @@ class _Trials:
         if not self.is_sound(rival):
             return held
         rounds = min(max(self.steps // STEPS_FOR_A_ROUND, ROUNDS.start), ROUNDS[-1])
-        times = [[self._timed(pace, turn) for pace in (held, rival)] for turn in range(rounds)]
+        times: list[list[float]] = []
+        while len(times) < (ROUNDS.start if sum(map(sum, times)) > ENOUGH_SECONDS else rounds):
+            times.append([self._timed(pace, len(times)) for pace in (held, rival)])
         wins = median(ours / theirs for ours, theirs in times) > MARGIN
         self._seconds = min(each[wins] for each in times)
         return rival if wins else held
