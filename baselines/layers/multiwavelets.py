@@ -77,41 +77,41 @@ class Transform:
         _, self.order, self.batch, self.groups = like.shape
         self.modes = modes
         self.lengths = lengths
-        self.waves = [constant(_waves, length, modes, like=like) for length in lengths]
         self.lowpass = constant(filter_bank, self.order, like=like)[: self.order]
         self.filters = constant(_spectral_filters, self.order, like=like)
+        self.waves = [constant(_waves, length, modes, like=like) for length in lengths]
+        self.columns = self.batch * self.groups
 
     def analyse(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(points, order, batch, groups) to the spectra of z and d, and the coarsest z.
 
         A spectrum is (modes, levels · batch, width, 2), and z is (length, order, batch · groups).
         """
-        levels = []
-        for length, waves in zip(self.lengths, self.waves, strict=True):
-            pairs = hidden.reshape(length, 2 * self.order, -1)
-            levels.append((waves @ pairs.flatten(1)).view(self.modes, -1))
+        order, count = self.order, len(self.lengths)
+        levels = hidden.new_empty(count, 2 * self.modes, 2 * order * self.columns)
+        for length, waves, level in zip(self.lengths, self.waves, levels, strict=True):
+            pairs = hidden.reshape(length, 2 * order, -1)
+            torch.mm(waves, pairs.flatten(1), out=level)
             hidden = torch.bmm(self.lowpass.expand(length, -1, -1), pairs)
-        stacked = torch.stack(levels, dim=1).view(-1, 4 * self.order, self.batch * self.groups)
-        shape = (self.modes, -1, self.groups * self.order, 2)
-        smooth, detail = (
-            # Faster than a product that gives this layout directly, with its few columns.
-            torch.bmm(filters.T.expand(len(stacked), -1, -1), stacked).mT.contiguous().view(shape)
-            for filters in self.filters
-        )
+        stacked = levels.view(-1, 4 * order, self.columns)
+        # Faster than a product that gives the last layout directly, with its few columns.
+        both = torch.bmm(self.filters.expand(len(stacked), -1, -1), stacked)
+        both = both.view(count, self.modes, 2, 2 * order, -1).permute(2, 1, 0, 4, 3).contiguous()
+        smooth, detail = both.view(2, self.modes, -1, self.groups * order, 2)
         return smooth, detail, hidden
 
     def synthesise(self, smooth: Tensor, detail: Tensor, hidden: Tensor) -> Tensor:
         """The transpose of `analyse`."""
-        count = self.modes * len(self.lengths)
-        to_smooth, to_detail = self.filters[:, None].expand(-1, count, -1, -1)
-        stacked = torch.bmm(to_smooth, smooth.reshape(count, -1, 2 * self.order).mT)
-        stacked.baddbmm_(to_detail, detail.reshape(count, -1, 2 * self.order).mT)
-        levels = stacked.view(self.modes, len(self.lengths), -1).unbind(1)
+        order, count = self.order, len(self.lengths)
+        parts = (each.reshape(self.modes, count, -1, 2 * order) for each in (smooth, detail))
+        both = torch.cat([each.permute(1, 0, 3, 2) for each in parts], dim=2).flatten(0, 1)
+        levels = torch.bmm(self.filters.T.contiguous().expand(len(both), -1, -1), both)
+        levels, upward = levels.view(count, 2 * self.modes, -1), self.lowpass.T.contiguous()
         for length, waves, level in reversed([*zip(self.lengths, self.waves, levels, strict=True)]):
-            finer = hidden.new_empty(2 * length, self.order, self.batch, self.groups)
-            torch.mm(waves.T, level.reshape(2 * self.modes, -1), out=finer.view(length, -1))
-            finer.view(length, 2 * self.order, -1).baddbmm_(
-                self.lowpass.T.expand(length, -1, -1), hidden.flatten(2)
+            finer = hidden.new_empty(2 * length, order, self.batch, self.groups)
+            torch.mm(waves.T, level, out=finer.view(length, -1))
+            finer.view(length, 2 * order, -1).baddbmm_(
+                upward.expand(length, -1, -1), hidden.flatten(2)
             )
             hidden = finer
         return hidden
@@ -154,7 +154,6 @@ def _waves(length: int, modes: int) -> Tensor:
 
 
 def _spectral_filters(order: int) -> Tensor:
-    """H and G, from (part, pair of neighbours) to (polynomial, part): (2, 4 · order, 2 · order)."""
-    filters = filter_bank(order).unflatten(0, (2, order))
+    """From (part, pair of neighbours) to (H or G, polynomial, part): (4 · order, 4 · order)."""
     parts = torch.eye(2, dtype=torch.float64)
-    return torch.einsum("hij,pq->hpjiq", filters, parts).reshape(2, 4 * order, 2 * order)
+    return torch.einsum("ij,pq->iqpj", filter_bank(order), parts).reshape(4 * order, -1)

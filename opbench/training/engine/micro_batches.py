@@ -80,8 +80,9 @@ def _trial(model: Model, objective: Objective, rows: Batch, batch_size: int) -> 
     return max(1, round(max(MICRO_BATCH_BYTES, repeated / OVERHEAD) / per_sample))
 
 
-def agree(first: list[Tensor], second: list[Tensor]) -> bool:
-    noise = 1e-7 * max(float(each.norm()) for each in second)
+def agree(first: list[Tensor], second: list[Tensor], floor: float = 1e-7) -> bool:
+    """`floor` is the share of the largest tensor's norm below which a difference is noise."""
+    noise = floor * max(float(each.norm()) for each in second)
     return all(
         (one - other).norm() <= 1e-3 * other.norm() + noise
         for one, other in zip(first, second, strict=True)

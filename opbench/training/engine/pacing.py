@@ -38,6 +38,8 @@ FEWEST_BYTES = 8 * 2**20
 STEPS_FOR_A_ROUND, ROUNDS = 200, range(2, 8)
 # After this long, the fewest rounds will do.
 ENOUGH_SECONDS = 3.0
+# A bias before batch norm has a gradient of rounding errors alone, which grow with the grid.
+NOISE = 1e-6
 # What a pace has to gain to replace a plainer one.
 MARGIN = 1.03
 # The time to compile, at the least and for each operator call, and the share of a run it may take.
@@ -160,7 +162,7 @@ class _Trials:
         with _quiet():
             found = self._outcome(pace)
         repeats = not pace.compiled or all(map(torch.equal, found, self._outcome(pace)))
-        return repeats and agree(found, self._outcome(self.usual))
+        return repeats and agree(found, self._outcome(self.usual), NOISE)
 
     def _outcome(self, pace: Pace) -> list[Tensor]:
         """The loss, gradients and buffers of a step."""
@@ -183,8 +185,8 @@ class _Trials:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The compiler's advice is about a choice that the user did not make."""
-    logging.disable(logging.WARNING)
+    """The compiler's advice and complaints are about a choice that the user did not make."""
+    logging.disable(logging.CRITICAL)
     try:
         yield
     finally:
