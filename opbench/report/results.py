@@ -20,13 +20,14 @@ from .naming import base_label, options_text, swept_option
 from .render.characters import printable
 from .view import AS_RECORDED, View
 
-# A device and an engine. Times are comparable when these are equal.
-Clock = tuple[str, str]
+# A device, an engine and its version. Times are comparable when these are equal.
+Clock = tuple[str, str, int]
 
 
 def clock_for(field: str, clock: Clock) -> Clock:
     """Only training steps are captured, so every other field of `Timing` is measured eagerly."""
-    return (clock[0], "eager") if clock[1] == "graph" and field != "epoch_seconds" else clock
+    device, engine, version = clock
+    return device, "eager" if engine == "graph" and field != "epoch_seconds" else engine, version
 
 
 @dataclass(frozen=True)
@@ -296,7 +297,7 @@ def _timings(records: Iterable[Record]) -> list[Timing]:
 
 
 def _clock_of(timing: Timing) -> Clock:
-    return timing.device, timing.engine
+    return timing.device, timing.engine, timing.speed_version
 
 
 def _commonest(clocks: Iterable[Clock]) -> Clock | None:

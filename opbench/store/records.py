@@ -141,6 +141,8 @@ class Timing(Frozen):
     device: str
     # "eager" is a plain loop, "tuned" the CPU's default, and "graph" a replayed CUDA graph.
     engine: Literal["eager", "tuned", "graph"]
+    # Times of two versions are not comparable.
+    speed_version: int = 1
     # Why the step ran eagerly although a graph was asked for.
     fallback: str | None = None
     # How the CPU's default engine took a step: "micro-batches of 5, compiled".

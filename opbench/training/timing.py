@@ -32,6 +32,8 @@ from .state.members import held_values
 from .state.snapshot import preserved
 from .timer import Timer
 
+# Raise it with a change to the engine or a kernel that moves times by more than noise does.
+SPEED_VERSION = 2
 INFERENCE_REPEATS, INFERENCE_SECONDS = 9, 0.5
 # On a CPU, a plain form is timed on as much of a batch as these bytes hold.
 PLAIN_REPEATS, PLAIN_SECONDS, PLAIN_BYTES = 5, 0.3, 2**30
@@ -93,6 +95,7 @@ def timing_of(
             engine=step.engine if step else "eager" if no_graph else engine,
             fallback=step.fallback if step else no_graph,
             pace=step.pace.phrase(sum(map(row_count, batch))) if step and paced else None,
+            speed_version=SPEED_VERSION,
             fast_form=model.declared("fast_form"),
             epoch_seconds=median(epoch_seconds) if epoch_seconds else None,
             epochs_timed=len(epoch_seconds),

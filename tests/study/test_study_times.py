@@ -1,5 +1,6 @@
 """A time that other programs have spoilt never reaches a table."""
 
+import json
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pynvml
 import pytest
 
 import opbench
+from opbench.report import write_tables
 from opbench.training import contention
 from opbench.training.contention import Reading, lost_seconds
 from studies import NET, TINY, only_record, table
@@ -125,3 +127,15 @@ def test_another_process_on_the_gpu_is_noticed_where_the_driver_tells(monkeypatc
         )
         found.append(contention.shares_gpu("present"))
     assert found == [False, False, True]
+
+
+def test_a_time_from_before_the_engine_changed_is_marked_until_it_is_taken_again(patient):
+    opbench.run(models="old=net.py:build,new=net.py:build", **TINY)
+    (path,) = Path("out/records").glob("old*.json")
+    content = json.loads(path.read_bytes())
+    del content["timing"]["speed_version"]
+    path.write_text(json.dumps(content))
+    write_tables(Path("out"))
+    assert "of another version of opbench: not comparable" in table()
+    opbench.retime("out")
+    assert "not comparable" not in table()

@@ -128,8 +128,8 @@ def _clocks(scene: Scene, points: list[Point], field: str) -> str:
     text = clock_sentence(scene.results, field)
     if not all(point.comparable for point in points):
         text += (
-            " A ringed point was timed on another device or engine, or includes warming up, and "
-            "takes no part in the front."
+            " A ringed point was timed on another device, engine or version, or includes warming "
+            "up, and takes no part in the front."
         )
     return text
 

@@ -166,7 +166,9 @@ def time_entry(
         return Entry(DASH, footnotes=tuple(dict.fromkeys(notes)))
     footnotes = []
     if not times.comparable:
-        footnotes.append(f"Timed on {clock_text(times.clock)}: not comparable with unmarked times.")
+        same = not results.clock or times.clock[2] == results.clock[2]
+        where = clock_text(times.clock) + (not same) * " of another version of opbench"
+        footnotes.append(f"Timed on {where}: not comparable with unmarked times.")
     if field == "epoch_seconds" and times.timings[0].includes_warm_up:
         footnotes.append("The time of a lone epoch, which includes warming up.")
     found = ((footnote, marks.TIMED_OTHERWISE) for footnote in footnotes)
