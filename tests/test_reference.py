@@ -14,6 +14,7 @@ from studies import CHECKOUT, assert_whole
 
 REFERENCE = CHECKOUT / "results/reference"
 FOLDERS = ["burgers", "kdv", "burgers-sweep", "kdv-sweep"]
+QUICK = ["quick/kuramoto", "quick/navier-stokes", "quick/plate"]
 
 
 def tables_in(folder):
@@ -22,7 +23,7 @@ def tables_in(folder):
     return {path.name: path.read_text(encoding="utf-8") for path in paths}
 
 
-@pytest.mark.parametrize("name", FOLDERS)
+@pytest.mark.parametrize("name", FOLDERS + QUICK)
 def test_the_tables_are_those_of_the_records(name, tmp_path):
     shutil.copytree(REFERENCE / name / "records", tmp_path / name / "records")
     assert write_tables(tmp_path / name).problems == []
