@@ -88,7 +88,7 @@ def described() -> tuple[str, int]:
     if step.device.type != "cpu":
         return step.engine, 0
     step.release()
-    return step.pace.phrase(step.recipe.batch_size), flops(Side.work)
+    return step.pace_phrase, flops(Side.work)
 
 
 def product_rates() -> tuple[float, float]:

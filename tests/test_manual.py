@@ -18,7 +18,7 @@ PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 JOBS = ["first-table", "your-own", "own-data", "studies", "rollouts", "meshes", "clusters"]
 SMALL = "--epochs 1 --train-size 10 --test-size 2 --transfer none"
 # Commands on the published files, which are not here. They must get as far as missing them.
-PUBLISHED = re.compile("NavierStokes_V1e-5|folder_of_the_published_files|standard.toml")
+PUBLISHED = re.compile("NavierStokes_V1e-5|folder_of_the_published_files|standard.toml|darcy_train")
 
 
 def blocks_of(page):
@@ -88,7 +88,7 @@ def test_a_job_page_runs(page, tmp_path):
     for command in commands:
         result = run("bash", "-c", command)
         if PUBLISHED.search(command):
-            assert result.returncode == 2 and re.search(r"\.(mat|npy)", result.stderr), command
+            assert result.returncode == 2 and re.search(r"\.(mat|npy|pt)", result.stderr), command
         else:
             assert result.returncode == 0, (command, result.stdout[-2000:], result.stderr)
     script = "\n".join(text for kind, text in blocks if kind == "python" and not named[text])

@@ -204,6 +204,9 @@ class _Execution:
                 raise CannotResume(changed)
             self.earlier_sources = sources
 
+        settle_pace(step, traits, self.run.steps, self.run.key)
+        if step.engine == "tuned":
+            self.found["environment"]["pace"] = step.pace_phrase
         self.position.idle = None if traits.idle is None else sorted(traits.idle)
         if path.exists():
             try:
@@ -216,7 +219,6 @@ class _Execution:
         self.found["resumed_from_epoch"] = self.position.epoch or int(self.position.batch > 0)
         observers: dict[str, Any] = {"scored": scored, "save": save} if traits.restorable else {}
         run, position, timers = self.run, self.position, []
-        settle_pace(step, traits, run.steps, run.key)
         epochs = run.info.recipe.epochs
         every = math.ceil(epochs / CURVE_POINTS) if run.trial else None
         with Log(run, position, self.on_progress).opened() as log:

@@ -94,7 +94,7 @@ def timing_of(
             device=device_name(device),
             engine=step.engine if step else "eager" if no_graph else engine,
             fallback=step.fallback if step else no_graph,
-            pace=step.pace.phrase(sum(map(row_count, batch))) if step and paced else None,
+            pace=step.pace_phrase if step and paced else None,
             speed_version=SPEED_VERSION,
             fast_form=model.declared("fast_form"),
             epoch_seconds=median(epoch_seconds) if epoch_seconds else None,

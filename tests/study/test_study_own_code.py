@@ -251,3 +251,31 @@ def test_stop_after_ends_at_a_checkpoint_and_the_same_command_goes_on(capsys, mo
         assert weights(records()[cell]) == weights(straight, "straight")
     assert [each.resumed_from_epoch for each in records().values()] == [1, 0]
     assert list(pd.read_csv(sorted(Path("out/curves").iterdir())[0]).epoch) == [1, 2, 3]
+
+
+PACED = """
+from opbench.training.engine import pacing
+pacing.FEWEST_STEPS = pacing.FEWEST_STEPS_FOR_ALL = pacing.FEWEST_BYTES = 0
+pacing._Trials.fastest = lambda *_: pacing.Pace(20, convolutions="1×1 convolutions as products")
+def agree(found, usual, floor):
+    with open("checked", "a") as file:
+        print(float(usual[0].norm()), file=file)
+    return True
+pacing.agree = agree
+"""
+
+
+def test_a_resumed_run_checks_its_pace_on_the_weights_that_it_first_did(monkeypatch):
+    options = {**TINY, "models": "net.py:build", "stop_after": 600}
+    jump = "lambda self: self.calls == 15 and setattr(time, 'time', lambda: 1e18)"
+    late = f"if os.environ.get('LATE'): Net.misbehave = {jump}"
+    Path("net.py").write_text(NET + PACED + late, encoding="utf-8")
+    options["epochs"] = 10
+    with monkeypatch.context() as patch:
+        patch.setenv("LATE", "1")
+        opbench.run(**options, on_epoch=lambda _: patch.setattr(time, "time", lambda: 1e18))
+    first = Path("checked").read_text()
+    opbench.run(**options)
+    (record,) = records().values()
+    assert record.resumed_from_epoch and "1×1" in record.environment["pace"]
+    assert Path("checked").read_text() == 2 * first

@@ -162,8 +162,7 @@ def time_entry(
 ) -> Entry:
     times = cell.times(field, results.clock)
     if times is None:
-        notes = (sentence(f"No time: {each.untimed}") for each in cell.records if each.untimed)
-        return Entry(DASH, footnotes=tuple(dict.fromkeys(notes)))
+        return _untimed_entry(cell)
     footnotes = []
     if not times.comparable:
         same = not results.clock or times.clock[2] == results.clock[2]
@@ -175,10 +174,15 @@ def time_entry(
     return _marked(text(times.median), "", *_version_marks(cell), *found)
 
 
+def _untimed_entry(cell: Cell) -> Entry:
+    notes = (sentence(f"No time: {each.untimed}") for each in cell.records if each.untimed)
+    return Entry(DASH, footnotes=tuple(dict.fromkeys(notes)))
+
+
 def flops_entry(cell: Cell) -> Entry:
     counts = [each.timing.flops for each in cell.records if each.timing and each.timing.flops]
     if not counts:
-        return Entry(DASH)
+        return _untimed_entry(cell)
     return _marked(prefixed(median(counts)), "", *_version_marks(cell))
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import chain
 from statistics import median
 
 import torch
@@ -39,7 +40,7 @@ STEPS_FOR_A_ROUND, ROUNDS = 200, range(2, 8)
 # After this long, the fewest rounds will do.
 ENOUGH_SECONDS = 3.0
 # A bias before batch norm has a gradient of rounding errors alone, which grow with the grid.
-NOISE = 1e-6
+NOISE = 3e-5
 # What a pace has to gain to replace a plainer one.
 MARGIN = 1.03
 # The time to compile, at the least and for each operator call, and the share of a run it may take.
@@ -47,7 +48,10 @@ COMPILE_SECONDS, COMPILE_SECONDS_A_CALL, COMPILE_SHARE = 15.0, 0.03, 0.04
 
 
 def settle_pace(step: Step, traits: Traits, steps: int, run_key: str | None) -> None:
-    """Leaves the model as it was. Without a key, the choice is neither looked up nor stored."""
+    """Leaves the model as it was. Without a key, the choice is neither looked up nor stored.
+
+    Call it before any checkpoint is loaded, so that a stored pace passes its check as it first did.
+    """
     if step.engine != "tuned" or step.device.type != "cpu" or not traits.restorable:
         return
     name = ["pace", run_key, device_name(step.device), torch.__version__]
@@ -161,20 +165,21 @@ class _Trials:
             self.step.compiled = compiled(self.step.model)
         with _quiet():
             found = self._outcome(pace)
-        repeats = not pace.compiled or all(map(torch.equal, found, self._outcome(pace)))
-        return repeats and agree(found, self._outcome(self.usual), NOISE)
+        if pace.compiled and not all(map(torch.equal, chain(*found), chain(*self._outcome(pace)))):
+            return False
+        return all(map(partial(agree, floor=NOISE), found, self._outcome(self.usual)))
 
-    def _outcome(self, pace: Pace) -> list[Tensor]:
-        """The loss, gradients and buffers of a step."""
+    def _outcome(self, pace: Pace) -> list[list[Tensor]]:
+        """A step's gradients; and its loss and buffers, which have another scale."""
         model = self.step.model
         with preserved(model):
             self.step.loss_total.zero_()
             self._timed(pace)
             gradients = (each.grad for each in model.trainable if each.grad is not None)
             buffers = (each for each in model.buffers() if each.is_floating_point())
-            tensors = self.step.loss_total, *gradients, *buffers
+            groups = gradients, (self.step.loss_total, *buffers)
             # An attention mask holds infinities.
-            return [torch.where(each.isinf(), 0, each) for each in tensors]
+            return [[torch.where(each.isinf(), 0, each) for each in group] for group in groups]
 
     def _timed(self, pace: Pace, turn: int = 0) -> float:
         rows = self.step.rows

@@ -49,6 +49,10 @@ class Step:
         )
         self.loss_total = torch.zeros((), device=self.device)
 
+    @property
+    def pace_phrase(self) -> str:
+        return self.pace.phrase(min(self.recipe.batch_size, row_count(self.rows)))
+
     def prepare(self) -> None:
         """Called once, after any checkpoint is loaded and before the first step."""
 
