@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -310,6 +311,9 @@ def test_slurm_submits_once_resumes_and_collects(assert_ends_as_if_uninterrupted
     (paused,) = paused_processes()
     wait_for(lambda: not psutil.pid_exists(paused))
     Path("go").touch()
+    # SLURM revokes a job that starts again in the second in which it ended.
+    wait_for(lambda: queued("%T") == ["PENDING"])
+    time.sleep(2)
     # A requeued job otherwise waits two minutes.
     release = ["scontrol", "update", f"JobId={job}", "StartTime=now"]
     wait_for(lambda: subprocess.run(release, capture_output=True) and not queued(), seconds=300)
