@@ -160,8 +160,7 @@ class LineBlock(Block):
 
     def _transformed(self, hidden: Tensor, lengths: Any) -> Tensor:
         transform = Transform(lengths, self.modes, hidden)
-        *spectra, coarsest = Analyse.apply(transform, hidden)
-        smooth, detail = spectra
+        smooth, detail, coarsest = Analyse.apply(transform, hidden)
         new_smooth = complex_product(detail, self.detail_to_smooth)
         new_detail = complex_product(detail, self.detail_to_detail)
         new_detail = new_detail + complex_product(smooth, self.smooth_to_detail)

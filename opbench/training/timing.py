@@ -177,7 +177,7 @@ def _flops(model: Model, objective: Objective, rows: Rows) -> int:
 
 def _plain_epoch_seconds(step: Step) -> float:
     """From a few steps, which train the model."""
-    rows, size = row_count(step.rows), min(step.recipe.batch_size, row_count(step.rows))
+    rows, size = row_count(step.rows), step.batch_size
     numbers = torch.arange(size, device=index_device(step.rows))
     step.model.train()
     with OperationCounter() as counter:

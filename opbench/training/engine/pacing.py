@@ -73,7 +73,7 @@ def settle_pace(step: Step, traits: Traits, steps: int, run_key: str | None) -> 
 class _Trials:
     def __init__(self, step: Step, steps: int) -> None:
         self.step, self.steps, self.usual = step, steps, step.pace
-        self.size = min(step.recipe.batch_size, row_count(step.rows))
+        self.size = step.batch_size
         self.counted = OperationCounter()
         self._sound = {self.usual: True}
         # Of a step at the pace that won last.

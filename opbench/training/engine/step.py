@@ -36,6 +36,8 @@ class Step:
         # What a batch's numbers pick from.
         self.resident = rows
         self.recipe = recipe
+        # The rows of a whole batch.
+        self.batch_size = min(recipe.batch_size, row_count(rows))
         self.device = device_of(rows)
         self.engine: Literal["eager", "tuned", "graph"] = engine
         self.fallback: str | None = None
@@ -51,7 +53,7 @@ class Step:
 
     @property
     def pace_phrase(self) -> str:
-        return self.pace.phrase(min(self.recipe.batch_size, row_count(self.rows)))
+        return self.pace.phrase(self.batch_size)
 
     def prepare(self) -> None:
         """Called once, after any checkpoint is loaded and before the first step."""
@@ -68,7 +70,7 @@ class Step:
     def compute_gradients(self, batch: Tensor) -> None:
         self.optimiser.clear_gradients()
         pace = self.pace
-        whole = len(batch) == min(self.recipe.batch_size, row_count(self.rows))
+        whole = len(batch) == self.batch_size
         # A short last batch would have to be compiled for itself.
         model = self.compiled if self.compiled and pace.compiled and whole else self.model
         with (
