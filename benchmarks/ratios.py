@@ -6,7 +6,6 @@ python -m benchmarks.ratios [--device cuda] [--table NAME] [--places LIST] [MODE
 import argparse
 import math
 import multiprocessing
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -17,7 +16,7 @@ from . import STOCK
 
 STEPS_IN_AN_EPOCH, EPOCHS = 50, 500
 # The two sides take turns, each for so long at a time, so that the machine's drift falls on both.
-TURNS, TURN_SECONDS = 5, 0.4
+TURNS, TURN_SECONDS, GPU_TURN_SECONDS = 5, 0.4, 0.04
 
 LINES, PLANES, CLOUDS = ("256", "8192"), ("64x64", "32x32 rollout"), ("1024 points",)
 TABLES: dict[str, dict[str, tuple[str, ...]]] = {
@@ -37,10 +36,11 @@ TABLES: dict[str, dict[str, tuple[str, ...]]] = {
 }
 
 
-class Side:
-    """A workload in a process of its own, so that the default's allocator never reaches a peer."""
+class Host:
+    """A process that holds workloads."""
 
-    work: ClassVar[Any]
+    # The peer's under True, and the default's under False.
+    works: ClassVar[dict[bool, Any]] = {}
 
     def __init__(self, stack: ExitStack) -> None:
         context = multiprocessing.get_context("spawn")
@@ -55,7 +55,7 @@ def start(name: str, place: str, plain: bool, device: str) -> bool:
     from .workloads import workload
 
     steps = STEPS_IN_AN_EPOCH * EPOCHS
-    Side.work = work = workload(name, place, plain=plain, device=device, steps=steps)
+    Host.works[plain] = work = workload(name, place, plain=plain, device=device, steps=steps)
     try:
         work.step(work.batches()[0])
     except RuntimeError as error:
@@ -65,60 +65,72 @@ def start(name: str, place: str, plain: bool, device: str) -> bool:
     return True
 
 
-def turn() -> float:
-    """The median seconds of a step."""
+def turn(plain: bool) -> float:
+    """The seconds of a step."""
     from opbench.training.timer import Timer
 
-    batch, seconds = Side.work.batches()[0], list[float]()
-    repeats = 1 if batch.device.type == "cpu" else STEPS_IN_AN_EPOCH
-    while sum(seconds) * repeats < TURN_SECONDS:
-        timer = Timer(batch.device)
-        with timer.running():
-            for _ in range(repeats):
-                Side.work.step(batch)
-        seconds.append(timer.seconds / repeats)
+    work = Host.works[plain]
+    batch = work.batches()[0]
+
+    def timed(steps: int) -> float:
+        with (timer := Timer(batch.device)).running():
+            for _ in range(steps):
+                work.step(batch)
+        return timer.seconds / steps
+
+    seconds = [timed(1)]
+    if not batch.is_cpu:
+        # Without a wait between them, as in an epoch.
+        return timed(max(math.ceil(GPU_TURN_SECONDS / seconds[0]), 3))
+    while sum(seconds) < TURN_SECONDS:
+        seconds.append(timed(1))
     return median(seconds)
 
 
 def described() -> tuple[str, int]:
-    """The default's pace and, on a CPU, its FLOPs."""
+    """The default's pace, and its FLOPs."""
     from .counts import flops
 
-    step = Side.work.step
-    if step.device.type != "cpu":
-        return step.engine, 0
-    step.release()
-    return step.pace_phrase, flops(Side.work)
+    work = Host.works[False]
+    Host.works.clear()
+    work.step.release()
+    return work.step.pace_phrase if work.step.engine == "tuned" else work.step.engine, flops(work)
 
 
-def product_rates() -> tuple[float, float]:
+def product_rates(device: str) -> tuple[float, float]:
     """FLOPs a second of a large float32 product, as torch takes it and by oneDNN."""
     import torch
 
     from opbench.training.engine.pace import has_exact_onednn, onednn_products
+    from opbench.training.timer import Timer
+
+    size = 2048 if device == "cpu" else 8192
+    matrix = torch.randn(size, size, device=device)
 
     def rate(onednn: bool) -> float:
-        matrix, seconds = torch.randn(2048, 2048), []
+        timers = [Timer(matrix.device) for _ in range(10)]
         with onednn_products(onednn):
-            for _ in range(10):
-                began = time.perf_counter()
-                torch.mm(matrix, matrix)
-                seconds.append(time.perf_counter() - began)
-        return 2 * 2048**3 / min(seconds)
+            for timer in timers:
+                with timer.running():
+                    torch.mm(matrix, matrix)
+        return 2 * size**3 / min(timer.seconds for timer in timers)
 
     return rate(False), rate(has_exact_onednn())
 
 
-def compare(name: str, place: str, device: str, rate: float) -> tuple[list[str], float | None]:
+def compare(
+    name: str, place: str, device: str, rate: float, shared: Host
+) -> tuple[list[str], float | None]:
     """A row of the table, and its ratio."""
     with ExitStack() as stack:
-        peer, default = Side(stack), Side(stack)
+        # On a CPU the default's allocator must never reach a peer.
+        peer, default = (Host(stack), Host(stack)) if device == "cpu" else (shared, shared)
         peer_name = STOCK if name == "fno" and place in LINES else name
         fits = peer.call(start, peer_name, place, True, device)
         default.call(start, name, place, False, device)
         turns: list[tuple[float, float]] = []
         while len(turns) < TURNS and (len(turns) < 2 or sum(map(sum, turns)) < 20):
-            turns.append((peer.call(turn) if fits else math.nan, default.call(turn)))
+            turns.append((peer.call(turn, True) if fits else math.nan, default.call(turn, False)))
         pace, count = default.call(described)
     theirs, ours = (median(each) for each in zip(*turns, strict=True))
     ratio = median(first / second for first, second in turns) if fits else None
@@ -128,9 +140,27 @@ def compare(name: str, place: str, device: str, rate: float) -> tuple[list[str],
         f"{theirs * STEPS_IN_AN_EPOCH:.3g}" if fits else "out of memory",
         f"{ours * STEPS_IN_AN_EPOCH:.3g}",
         f"{ratio:.2f}" if ratio else "",
-        f"{count / ours / rate:.0%}" if count else "",
+        f"{count / ours / rate:.0%}",
         pace,
     ], ratio
+
+
+def print_table(arguments: argparse.Namespace, shared: Host) -> None:
+    rate, onednn = shared.call(product_rates, arguments.device)
+    other = f", and {onednn / 1e9:.0f} by oneDNN" * (arguments.device == "cpu")
+    print(f"Matrix product: {rate / 1e9:.0f} GFLOP/s{other}\n")
+    print("| Model | On | Peer, s an epoch | Default, s an epoch | Ratio | Share | Pace |")
+    print("|---|---|---|---|---|---|---|")
+    table, ratios = TABLES[arguments.table], []
+    for name in arguments.models or table:
+        for place in arguments.places or table.get(name, LINES):
+            cells, ratio = compare(name, place, arguments.device, rate, shared)
+            ratios += [ratio] if ratio else []
+            print(f"| {' | '.join(cells)} |", flush=True)
+    if ratios:
+        print(
+            f"\nRatios: {min(ratios):.2f} at the least, geometric mean {geometric_mean(ratios):.2f}"
+        )
 
 
 def main() -> None:
@@ -139,22 +169,8 @@ def main() -> None:
     parser.add_argument("--table", choices=TABLES, default="paper")
     parser.add_argument("--places", type=lambda text: text.split(","))
     parser.add_argument("--device", default="cpu")
-    arguments = parser.parse_args()
     with ExitStack() as stack:
-        rate, onednn = Side(stack).call(product_rates)
-    print(f"CPU matrix product: {rate / 1e9:.0f} GFLOP/s, and {onednn / 1e9:.0f} by oneDNN\n")
-    print("| Model | On | Peer, s an epoch | Default, s an epoch | Ratio | Share | Pace |")
-    print("|---|---|---|---|---|---|---|")
-    table, ratios = TABLES[arguments.table], []
-    for name in arguments.models or table:
-        for place in arguments.places or table.get(name, LINES):
-            cells, ratio = compare(name, place, arguments.device, rate)
-            ratios += [ratio] if ratio else []
-            print(f"| {' | '.join(cells)} |", flush=True)
-    if ratios:
-        print(
-            f"\nRatios: {min(ratios):.2f} at the least, geometric mean {geometric_mean(ratios):.2f}"
-        )
+        print_table(parser.parse_args(), Host(stack))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .network import KernelNetwork, Shape, as_autocast, to_fields, with_coordinates
+from .products import long_product
 
 
 class Factors(NamedTuple):
@@ -104,7 +105,7 @@ class _Analyse(torch.autograd.Function):
         context.analysis = analysis
         if analysis.ndim == 1:
             return hidden, hidden.index_select(1, analysis)
-        return hidden, torch.bmm(_each(analysis, hidden), hidden)
+        return hidden, long_product(_each(analysis, hidden), hidden)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
@@ -135,5 +136,5 @@ class _Accumulate(torch.autograd.Function):
             gradient @ weight if context.needs_input_grad[0] else None,
             gradient.flatten(0, 1).T @ hidden.flatten(0, 1),
             None,
-            torch.bmm(_each(synthesis.T, gradient), gradient),
+            long_product(_each(synthesis.T, gradient), gradient),
         )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .network import as_autocast
+from .products import long_product
 
 
 def moments(left: Tensor, right: Tensor, transposed: Tensor | None = None) -> Tensor:
@@ -23,7 +24,7 @@ class _Moments(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, left: Tensor, right: Tensor, transposed: Tensor) -> Tensor:
         context.save_for_backward(left, right)
-        return torch.bmm(transposed, right)
+        return long_product(transposed, right)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:

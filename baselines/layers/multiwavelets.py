@@ -11,6 +11,7 @@ from numpy.polynomial import legendre
 from torch import Tensor
 
 from .network import constant
+from .products import long_product
 
 
 def filter_bank(order: int) -> Tensor:
@@ -91,7 +92,7 @@ class Transform:
         levels = hidden.new_empty(count, 2 * self.modes, 2 * order * self.columns)
         for length, waves, level in zip(self.lengths, self.waves, levels, strict=True):
             pairs = hidden.reshape(length, 2 * order, -1)
-            torch.mm(waves, pairs.flatten(1), out=level)
+            long_product(waves, pairs.flatten(1), out=level)
             hidden = torch.bmm(self.lowpass.expand(length, -1, -1), pairs)
         stacked = levels.view(-1, 4 * order, self.columns)
         # Faster than a product that gives the last layout directly, with its few columns.

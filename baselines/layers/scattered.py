@@ -4,6 +4,7 @@ Places are (batch, points, dimension), with each axis scaled so that the trainin
 """
 
 import math
+from functools import reduce
 from itertools import product
 
 import torch
@@ -91,7 +92,8 @@ class Interpolation:
         nodes, indices = block_of_nodes(position.floor().minimum(cells - 1), 2, shape)
         # Both (batch, points, corners).
         self.indices = indices
-        self.shares = (1 - (nodes - position[:, :, None]).abs()).prod(-1)
+        # Not `prod`, whose gradient reads back to the host. A rollout's places can have one.
+        self.shares = reduce(torch.mul, (1 - (nodes - position[:, :, None]).abs()).unbind(-1))
 
     def at_places(self, at_nodes: Tensor) -> Tensor:
         """(batch, nodes, channels) to (batch, points, channels)."""

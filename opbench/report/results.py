@@ -302,4 +302,5 @@ def _clock_of(timing: Timing) -> Clock:
 
 def _commonest(clocks: Iterable[Clock]) -> Clock | None:
     counts = Counter(clocks)
-    return min(counts, key=lambda clock: (-counts[clock], clock), default=None)
+    # In a tie, the step that could not be captured is the exception.
+    return min(counts, key=lambda clock: (-counts[clock], clock[1] != "graph", clock), default=None)

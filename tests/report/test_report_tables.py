@@ -168,7 +168,7 @@ def test_times_that_cannot_be_compared_are_marked_and_never_mixed(tmp_path):
 def test_inference_is_eager_whether_or_not_training_was_captured(tmp_path):
     graph = timing(device="H100", engine="graph")
     eager = timing(device="H100", engine="eager", fallback="it reads a scalar")
-    records = [record("fno", timing=graph), record("mwt", timing=graph), record(timing=eager)]
+    records = [record("fno", timing=graph), record(timing=eager)]
     _, costs = table_of(tmp_path, records, "table-costs")
     assert "on H100 with a plain eager loop; only training steps run as a CUDA graph." in costs
     assert "not comparable" not in costs

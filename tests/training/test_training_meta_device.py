@@ -8,7 +8,7 @@ import torch
 from places import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
 from torch import nn
 
-from opbench import Task, Unsupported, declare
+from opbench import Task, Unsupported
 from opbench.contract import declaration_of
 from opbench.training.engine import meta_device as meta
 from opbench.training.engine.counter import OperationCounter
@@ -42,7 +42,8 @@ def places_of(name):
 def test_a_built_in_has_no_obstacle_anywhere_nor_in_a_rollout(name):
     build, places = built_in(name), places_of(name)
     found = {place: obstacles(build, task, clip=1.0) for place, task in places.items()}
-    found["rollout"] = obstacles(build, next(iter(places.values())), **ROLLOUT)
+    for place in {next(iter(places)), "points"} & {*places}:
+        found[f"{place} rollout"] = obstacles(build, places[place], **ROLLOUT)
     assert {place: list(map(str, each)) for place, each in found.items() if each} == {}
 
 
@@ -73,10 +74,6 @@ def test_no_part_of_the_recipe_is_an_obstacle(fields):
         assert obstacles(built_in("fno"), PLACES[place], {"layers": 1}, **fields) == []
 
 
-def test_a_rollout_on_points_is_no_obstacle():
-    assert obstacles(Pointwise, PLACES["points"], **ROLLOUT) == []
-
-
 @pytest.mark.parametrize("name", ["fno", "mcno", "lno"])
 def test_a_batch_of_one_row_has_only_the_products_that_a_worker_keeps_from_triton(name):
     assert {each.what for each in obstacles(built_in(name), batch_size=1)} <= {meta.OUTER_PRODUCT}
@@ -95,15 +92,6 @@ def test_a_list_of_edges_cannot_be_captured():
     assert meta.SHAPES in {each.what for each in found}
 
 
-@declare(points=True)
-class Pointwise(nn.Conv1d):
-    def __init__(self, task):
-        super().__init__(task.in_channels + task.dimension, 1, 1)
-
-    def forward(self, inputs, points):
-        return super().forward(torch.cat([inputs, points], 1))
-
-
 HABITS = [
     (meta.COPIES, lambda x, net: x * torch.linspace(0, 1, 32).to(x.device)),
     (meta.COPIES, lambda x, net: x * torch.from_numpy(np.ones(32, "float32")).to(x)),
@@ -119,6 +107,8 @@ HABITS = [
     (meta.READS, lambda x, net: x * len(x.cpu())),
     (meta.READS, lambda x, net: x if x.sum() > 0 else -x),
     (meta.READS, lambda x, net: x @ torch.linalg.inv(torch.eye(32, device=x.device))),
+    (meta.READS, lambda x, net: x * net.weight.prod()),
+    (meta.READS, lambda x, net: x * net.weight.cumprod(0)),
     (meta.SHAPES, lambda x, net: x * x[x > 0].mean()),
     (meta.SHAPES, lambda x, net: x * len(x.nonzero())),
     (meta.SHAPES, lambda x, net: x * x.detach().unique().mean()),
@@ -130,6 +120,7 @@ HABITS = [
     (None, lambda x, net: x * net.cached(x)),
     (None, lambda x, net: x * net.fitted),
     (None, lambda x, net: x[..., torch.arange(32, device=x.device)] + torch.randn_like(x)),
+    (None, lambda x, net: x * x.detach().prod()),
     (None, lambda x, net: torch.where(x > 0, x, 0)),
 ]
 

@@ -59,6 +59,8 @@ MOST_READS = 1000
 
 # On a GPU these wait for a status, to raise if the matrix is unfit.
 _CHECKED = {"_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_lstsq"}
+# Their gradients look for zeros on the host, unless they are being watched as here.
+_PRODUCTS = {"prod", "cumprod"}
 _PUTS = {"index_put", "index_put_", "_index_put_impl_"}
 _FROM_VALUES = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor}
 
@@ -256,7 +258,9 @@ class _Kernels(TorchDispatchMode):
 
 
 def _obstacle_in(name: str, args: Any) -> str | None:
-    if name in _CHECKED:
+    if name in _CHECKED or (
+        name in _PRODUCTS and args[0].requires_grad and torch.is_grad_enabled()
+    ):
         return READS
     if name in _PUTS and args[2].numel() > 1:
         return SHAPES if any(each.dtype == torch.bool for each in tensors_in(args[1])) else None
