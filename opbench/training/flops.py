@@ -16,6 +16,9 @@ _PRODUCTS = {
     **dict.fromkeys(["addmm", "baddbmm", "addbmm", "addmv", "_sparse_addmm"], 1),
 }
 _REDUCTIONS = {"sum", "mean", "linalg_vector_norm"}
+_NORMS = {"native_layer_norm", "native_group_norm", "native_batch_norm", "_softmax", "_log_softmax"}
+# For each number: two sums and three pointwise steps.
+_NORM_FLOPS = 5
 _TRANSFORMS = {"_fft_c2c": 5.0, "_fft_r2c": 2.5, "_fft_c2r": 2.5}
 
 
@@ -23,7 +26,7 @@ class FlopCounter(TorchDispatchMode):
     """While entered: `products` has matrix products, convolutions and attention.
 
     `total` adds 5 n log2 n for a complex FFT, half that for a real one, and one for each number
-    that a pointwise function makes or a sum takes in.
+    that a pointwise function makes or a sum takes in, or five in a norm layer or a softmax.
     """
 
     def __init__(self) -> None:
@@ -39,14 +42,20 @@ class FlopCounter(TorchDispatchMode):
 
 
 @contextmanager
-def unfused_attention() -> Iterator[None]:
-    """At inference torch runs its own transformer layers as single calls, which hide their work."""
-    fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
+def unfused_layers() -> Iterator[None]:
+    """torch runs its transformer and recurrent layers as single calls, which hide their work."""
+    backends: Any = torch.backends
+
+    def switch(attention: bool, onednn: bool, cudnn: bool) -> None:
+        backends.mha.set_fastpath_enabled(attention)
+        backends.mkldnn.enabled, backends.cudnn.enabled = onednn, cudnn
+
+    before = backends.mha.get_fastpath_enabled(), backends.mkldnn.enabled, backends.cudnn.enabled
+    switch(False, False, False)
     try:
         yield
     finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
+        switch(*before)
 
 
 def _product_flops(packet: Any, args: Any, kwargs: Any, result: Any) -> int:
@@ -72,6 +81,8 @@ def _other_flops(func: Any, args: Any, result: Any) -> int:
         signal = result if name == "_fft_c2r" else args[0]
         length = math.prod(signal.shape[axis] for axis in args[1])
         return round(_TRANSFORMS[name] * signal.numel() * math.log2(length))
+    if name in _NORMS:
+        return _NORM_FLOPS * args[0].numel()
     is_pointwise = torch.Tag.pointwise in func.tags and name != "clone"
     numbers = args[0] if name in _REDUCTIONS else result if is_pointwise else None
     if not isinstance(numbers, Tensor):

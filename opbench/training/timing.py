@@ -25,7 +25,7 @@ from .devices import device_name
 from .engine.counter import OperationCounter
 from .engine.step import Step
 from .fit import batches_of
-from .flops import FlopCounter, unfused_attention
+from .flops import FlopCounter, unfused_layers
 from .model import Model
 from .recipe import PASS_EPOCHS, PASS_SECONDS, Engine
 from .state.members import held_values
@@ -170,7 +170,7 @@ def _flops(model: Model, objective: Objective, rows: Rows) -> int:
     model.eval()
     # A first pass may fill a cache.
     objective.infer(model, inputs.clone())
-    with unfused_attention(), FlopCounter() as counter:
+    with unfused_layers(), FlopCounter() as counter:
         objective.infer(model, inputs)
     return counter.total
 

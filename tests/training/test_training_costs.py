@@ -6,14 +6,14 @@ from torch import nn
 from torch.nn import functional
 
 import opbench
-from opbench.training.flops import FlopCounter, unfused_attention
+from opbench.training.flops import FlopCounter, unfused_layers
 from studies import NEVER_DISTURBED, TINY, only_record
 
 ones = torch.ones
 
 
 def counted(action):
-    with torch.no_grad(), unfused_attention(), FlopCounter() as counter:
+    with torch.no_grad(), unfused_layers(), FlopCounter() as counter:
         action()
     return counter
 
@@ -31,6 +31,11 @@ def counted(action):
         (lambda: torch.fft.irfft(torch.fft.rfft(ones(3, 16))), 2 * 3 * 2.5 * 16 * 4),
         (lambda: torch.fft.fft2(ones(4, 8).cfloat()), 5 * 32 * 5),
         (lambda: functional.scaled_dot_product_attention(*ones(3, 1, 2, 9, 8)), 4 * 2 * 81 * 8),
+        (lambda: ones(3, 4).softmax(1), 5 * 12),
+        (lambda: functional.layer_norm(ones(3, 4), (4,)), 5 * 12),
+        (lambda: functional.group_norm(ones(3, 4, 2), 2), 5 * 24),
+        (lambda: functional.instance_norm(ones(3, 4, 2)), 5 * 24),
+        (lambda: functional.batch_norm(ones(3, 4), ones(4), ones(4)), 5 * 12),
         (lambda: torch.sparse.mm(torch.eye(9).to_sparse(), ones(9, 4)), 2 * 9 * 4),
     ],
 )
@@ -42,6 +47,12 @@ def test_torchs_own_attention_layer_hides_nothing():
     layer, tokens = nn.MultiheadAttention(8, 2, batch_first=True).eval(), ones(1, 9, 8)
     found = counted(lambda: layer(tokens, tokens, tokens)).products
     assert found == 4 * 2 * 9 * 8 * 8 + 2 * 2 * 9 * 9 * 8
+
+
+@pytest.mark.parametrize(("kind", "gates"), [(nn.RNN, 1), (nn.GRU, 3), (nn.LSTM, 4)])
+def test_a_recurrent_layer_hides_nothing(kind, gates):
+    layer = kind(3, 8).eval()
+    assert counted(lambda: layer(ones(9, 2, 3))).products == 2 * 9 * 2 * gates * 8 * (3 + 8)
 
 
 TWO_FORMS = """
