@@ -94,19 +94,21 @@ def _descend(parameters: list[nn.Parameter], loss: torch.Tensor) -> None:
 def _settings(operator: nn.Module) -> dict[str, str]:
     """Plain values that it reaches, which may not show for hundreds of steps: a warm-up's length.
 
-    Of globals, only numbers count: their switches and texts tend to tell of the machine.
+    A global switch or text may only tell whether there is a GPU, so its name says how many there
+    are, and it is compared only between such machines.
     """
-    values = defaultdict(list)
+    values, machine = defaultdict(list), f" (with {torch.cuda.device_count()} GPUs)"
     for path, owner, members, shared in owners(operator):
         kind = path[-1] if path and isinstance(owner, dict | list | tuple) else type(owner).__name__
         for key, value in list(members.items()):
             name = key if isinstance(key, str) else ""
             if name in _UNSTEADY or (name.startswith("_") and name not in _FOLLOWED):
                 del members[key]
-            elif name and not (shared and isinstance(value, bool | str | NoneType)):
+            elif name:
+                where = machine * isinstance(value, bool | str | NoneType)
                 with suppress(TypeError):
                     plain = _comparable(value)
-                    values[name if shared else f"{kind}.{name}"].append(plain)
+                    values[name + where if shared else f"{kind}.{name}"].append(plain)
     return {name: digest(json.dumps(each))[:8] for name, each in values.items()}
 
 

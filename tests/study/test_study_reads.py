@@ -346,6 +346,8 @@ def test_loading_from_another_folder_refuses_its_file_of_the_same_name(trained, 
 LATE = """
 import argparse, dataclasses, os, torch
 GAIN = float(os.environ["GLOBAL_GAIN"])
+MODE = os.environ.get("GLOBAL_MODE", "1")
+DOUBLED = "DOUBLED" in os.environ
 
 @dataclasses.dataclass
 class Config:
@@ -368,6 +370,8 @@ class Net(torch.nn.Conv1d):
         ("argparse.Namespace", "self.config.gain", "GAIN"),
         ("dict", "self.config['gain']", "GAIN"),
         ("dict", "1", "GLOBAL_GAIN"),
+        ("dict", "int(MODE)", "GLOBAL_MODE"),
+        ("dict", "(1 + DOUBLED)", "DOUBLED"),
     ],
 )
 def test_a_value_that_acts_only_late_retrains(trained, monkeypatch, holder, value, variable):
@@ -378,3 +382,25 @@ def test_a_value_that_acts_only_late_retrains(trained, monkeypatch, holder, valu
     assert not trained("mine.py:Net")
     monkeypatch.setenv(variable, "2")
     assert trained("mine.py:Net")
+
+
+ON_A_GPU = """
+import os, torch
+torch.cuda.device_count = lambda: int(os.environ["GPUS"])
+DEVICE = "cuda" if torch.cuda.device_count() else "cpu"
+
+class Net(torch.nn.Conv1d):
+    def __init__(self, task):
+        super().__init__(1, 1, 1)
+    def forward(self, inputs):
+        assert DEVICE
+        return super().forward(inputs)
+"""
+
+
+def test_a_global_that_tells_of_the_gpus_does_not_retrain(trained, monkeypatch):
+    Path("mine.py").write_text(ON_A_GPU)
+    monkeypatch.setenv("GPUS", "0")
+    assert trained("mine.py:Net", device="cpu")
+    monkeypatch.setenv("GPUS", "1")
+    assert not trained("mine.py:Net", device="cpu")
