@@ -12,13 +12,12 @@ import torch
 from neuralop.models import FNO
 from pydantic import PositiveInt
 from torch import Tensor, nn
-from torch.nn import functional
 
 import opbench
 
 from .layers.factored import Layer, apply_head, apply_layers
 from .layers.fourier import MendedSpectralConv, MovableGrid, library_modes
-from .layers.network import Shape, constant, to_fields, to_points
+from .layers.network import Activation, Shape, activation_layer, constant, to_fields, to_points
 
 CITATION = r"""@inproceedings{li2021fourier,
   title = {{F}ourier Neural Operator for Parametric Partial Differential Equations},
@@ -37,6 +36,17 @@ SEARCH_FOR = {
 }
 
 
+class OnceActivatedFNO(FNO):
+    """Without a channel MLP the library activates each layer twice, which only ReLU forgives."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden, blocks = self.lifting(self.positional_embedding(x)), self.fno_blocks
+        for index, (conv, skip) in enumerate(zip(blocks.convs, blocks.fno_skips, strict=True)):
+            hidden = self.non_linearity(hidden) if index else hidden
+            hidden = conv(hidden) + skip(hidden)
+        return self.projection(hidden)
+
+
 class FactoredFNO(FNO):
     """The library's model and weights, evaluated by the fast layer loop."""
 
@@ -46,9 +56,11 @@ class FactoredFNO(FNO):
         grid = tuple(x.shape[2:])
         place = constant(_library_coordinates, grid, like=x).expand(len(x), -1, -1)
         features = torch.cat([to_points(x), place], dim=-1)
-        relu = nn.ReLU()
+        activation = self.non_linearity
         layers = [
-            Layer(conv.factors(grid, x), skip.conv.weight.flatten(1), conv.bias.flatten(), relu)
+            Layer(
+                conv.factors(grid, x), skip.conv.weight.flatten(1), conv.bias.flatten(), activation
+            )
             for conv, skip in zip(self.fno_blocks.convs, self.fno_blocks.fno_skips, strict=True)
         ]
         layers[-1] = layers[-1]._replace(activation=None)
@@ -56,7 +68,7 @@ class FactoredFNO(FNO):
         lift = torch.cat([lifting.weight.flatten(1), lifting.bias[:, None]], dim=1)
         hidden = apply_layers(features.view(-1, grid[-1], features.shape[-1]), lift, layers)
         first, second = self.projection.fcs
-        values = apply_head(hidden, first, relu, second)
+        values = apply_head(hidden, first, activation, second)
         return to_fields(values.view(len(x), -1, self.out_channels), grid)
 
 
@@ -81,9 +93,11 @@ def build(
     modes: PositiveInt = 16,
     layers: PositiveInt = 4,
     head_width: PositiveInt = 128,
+    activation: Activation = "relu",
     plain: bool = False,
 ) -> nn.Module:
-    model = (FNO if plain else FactoredFNO)(
+    plain_form = FNO if activation == "relu" else OnceActivatedFNO
+    model = (plain_form if plain else FactoredFNO)(
         n_modes=library_modes(task, modes),
         in_channels=task.in_channels,
         out_channels=task.out_channels,
@@ -94,7 +108,7 @@ def build(
         projection_channel_ratio=(head_width + 0.5) / width,
         use_channel_mlp=False,
         fno_skip="linear",
-        non_linearity=functional.relu,
+        non_linearity=activation_layer(activation),
         conv_module=MendedSpectralConv,
         positional_embedding=MovableGrid(task),
     )

@@ -55,10 +55,11 @@ def test_modern_is_the_librarys_default_model(grid):
 @pytest.mark.parametrize(
     "grid", [(33,), (8,), (7,), (12, 12), (11, 9), (5, 6), (12, 11, 9), (4, 5, 6)]
 )
-def test_fast_form_equals_plain(grid):
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_fast_form_equals_plain(grid, activation):
     task = Task(grid, 2, 3)
-    fast = strengthened(fno.build(task, width=6, modes=5))
-    plain = fno.build(task, width=6, modes=5, plain=True)
+    fast = strengthened(fno.build(task, width=6, modes=5, activation=activation))
+    plain = fno.build(task, width=6, modes=5, activation=activation, plain=True)
     plain.load_state_dict(weights_of(fast))
     assert_same_outputs_and_gradients(fast, plain, torch.randn(3, 2, *grid))
 
