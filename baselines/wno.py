@@ -39,12 +39,16 @@ CITATION = """@article{tripura2023wavelet,
   year = {2023}
 }"""
 
+# By dimension: the authors' depth, and the points along an axis of the grid that they chose it for.
+AUTHORS_LEVELS = {1: (8, 1024), 2: (4, 85)}
+
 
 @opbench.declare(
     label="WNO",
     citation=CITATION,
     defaults_for={
-        "2-D": {"wavelet": "db4", "level": 4, "head_width": 192},
+        "1-D": {"level": "auto"},
+        "2-D": {"wavelet": "db4", "level": "auto", "head_width": 192},
         "quick 2-D": {"width": 32, "head_width": 64},
     },
     search={"width": (32, 64, 128), "level": (3, 5, 8), "wavelet": ("db4", "db6", "sym8")},
@@ -58,7 +62,7 @@ def build(
     layers: PositiveInt = 4,
     head_width: PositiveInt = 128,
     wavelet: str = "db6",
-    level: PositiveInt = 8,
+    level: PositiveInt | Literal["auto"] = 8,
     fine_details: Literal["keep", "zero"] = "keep",
     activation: Activation = "gelu",
     plain: bool = False,
@@ -69,8 +73,9 @@ def build(
             f"wavelet must be one of PyWavelets' discrete wavelets, such as db6; got {wavelet!r}"
         )
     require_dimensions(task, 2)
+    depth = level_for(task.grid) if level == "auto" else level
     kernels = [
-        WaveletKernel(even(task.grid), width, wavelet, level, keeps_details=fine_details == "keep")
+        WaveletKernel(even(task.grid), width, wavelet, depth, keeps_details=fine_details == "keep")
         for _ in range(layers)
     ]
     return (PlainWNO if plain else WNO)(
@@ -81,6 +86,16 @@ def build(
         activation=activation,
         head_activation="gelu",
     )
+
+
+def level_for(grid: Shape) -> int:
+    """The depth at which a coarsest wavelet spans the same share of the domain as the authors'.
+
+    K mixes no two coefficients, so with too few levels it cannot see far enough. With too many it
+    has too few coefficients inside the domain.
+    """
+    level, points = AUTHORS_LEVELS[len(grid)]
+    return max(level + round(math.log2(math.prod(grid) ** (1 / len(grid)) / points)), 1)
 
 
 def even(grid: Shape) -> Shape:

@@ -23,6 +23,8 @@ USUAL = {"batch_size": 20, "learning_rate": 1e-3, "schedule": "step"}
 GRIDS = {"burgers": 256, "darcy": 15}
 # These have another form on scattered points, or other defaults.
 ON_POINTS = ("mcno", "gno", "deeponet", "galerkin", "transolver", "gino", "linear")
+# A record holds its options, so a new default retrains a row without a new version.
+DEPTHS = {"burgers": 8, "darcy": 4}
 
 
 def short_results(model, folder):
@@ -31,6 +33,7 @@ def short_results(model, folder):
     for suite, resolution in (GRIDS | ({"plate": 16} if model in ON_POINTS else {})).items():
         out = Path(folder, suite)
         options = {"resolutions": resolution, "transfer": "none", **SMALL, **USUAL}
+        options |= {"set": {"wno.level": DEPTHS[suite]}} if model == "wno" else {}
         opbench.run(suite, models=model, out=out, **options)
         (path,) = out.glob("records/*.json")
         record = json.loads(path.read_bytes())

@@ -13,10 +13,12 @@ from helpers import (
     scrambled,
 )
 
+import opbench
 from opbench import InputError, Task, Unsupported
 from opbench.contract import declaration_of
 from opbench_baselines import wno
 from opbench_baselines.layers import wavelets
+from studies import records
 
 SMALL = {"width": 3, "layers": 2, "head_width": 4}
 VERSIONS = {"wno_v1": {}, "wno_v2": {"fine_details": "zero", "activation": "mish"}}
@@ -147,6 +149,19 @@ def test_refuses_a_grid_without_matching_bands(size):
     model = wno.build(Task((64,)), level=2, **SMALL)
     with pytest.raises(Unsupported, match="no match"):
         model(torch.zeros(1, 1, size))
+
+
+@pytest.mark.parametrize(
+    ("grid", "level"),
+    [((1024,), 8), ((128,), 5), ((8192,), 11), ((4,), 1), ((85, 85), 4), ((211, 211), 5)],
+)
+def test_the_depth_keeps_the_authors_scale(grid, level):
+    assert {each.level for each in wno.build(Task(grid), level="auto", **SMALL).kernels} == {level}
+
+
+def test_by_default_a_finer_grid_has_the_same_bands(project):
+    opbench.run("kdv", models="wno", resolutions="128,1024", epochs=1, train_size=2, out="out")
+    assert {each.parameters for each in records().values()} == {484_033}
 
 
 def test_refuses_bad_requests():
