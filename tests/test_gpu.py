@@ -1,6 +1,6 @@
 """`pytest -m gpu`: all that only a CUDA device can show. Without one, these fail.
 
-The long sweeps come last, since `scripts/prove-gpu` may cut them short.
+Those that are not marked `alone` may run side by side.
 With OPBENCH_TEST_DEVICE=cpu they are rehearsed on the CPU, which tests only the tests.
 """
 
@@ -102,6 +102,7 @@ def test_a_difference_of_ffts_is_reported_wherever_there_is_one(size):
 
 
 @not_rehearsed
+@pytest.mark.alone
 def test_the_timer_agrees_with_a_synchronised_clock():
     matrix, timer = torch.randn(4096, 4096, device=DEVICE), Timer(DEVICE)
     torch.mm(matrix, matrix)
@@ -115,6 +116,7 @@ def test_the_timer_agrees_with_a_synchronised_clock():
 
 
 @not_rehearsed
+@pytest.mark.alone
 def test_a_model_that_cannot_be_captured_is_marked_and_the_next_is_captured(project, capfd):
     opbench.run(models="net.py:build,fno", device=KIND, **TINY)
     eager, graph = (records()[name, 16, 0].timing for name in ("net.py:build", "fno"))
@@ -128,6 +130,7 @@ def test_a_model_that_cannot_be_captured_is_marked_and_the_next_is_captured(proj
 @pytest.mark.parametrize(
     ("suite", "models"), [("kuramoto", "fno,linear,persistence"), ("plate", "mcno,transolver")]
 )
+@pytest.mark.alone
 def test_a_rollout_and_a_mesh_score_as_on_the_cpu(project, suite, models):
     options = {"preset": "quick", "epochs": 1, "train_size": 4, "test_size": 2, "models": models}
     on_gpu, on_cpu = (
@@ -138,6 +141,7 @@ def test_a_rollout_and_a_mesh_score_as_on_the_cpu(project, suite, models):
     assert list(on_gpu.test_rel_l2) == pytest.approx(list(on_cpu.test_rel_l2), rel=5e-2)
 
 
+@pytest.mark.alone
 def test_a_last_batch_of_one_row_is_captured_without_a_c_compiler(project, monkeypatch):
     monkeypatch.setenv("CC", "false")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(project / "triton"))
@@ -154,6 +158,7 @@ class OnlyOnCuda(torch.nn.Conv1d):
 
 
 @not_rehearsed
+@pytest.mark.alone
 def test_a_model_that_runs_only_on_cuda_keeps_its_transfer_cells(project):
     # The first grid is scored after training, and the second from the weights.
     for transfer in ("8", "8,32"):
@@ -161,11 +166,13 @@ def test_a_model_that_runs_only_on_cuda_keeps_its_transfer_cells(project):
     assert all(only_record().scores.transfer[size]["rel_l2"] > 0 for size in (8, 32))
 
 
+@pytest.mark.alone
 def test_workers_that_share_a_gpu_are_timed_alone_afterwards(project):
     opbench.run(models="mcno", seeds="0,1", device=KIND, jobs=2, **TINY)
     assert [each.timing.epochs_timed for each in records().values()] == [5, 5]
 
 
+@pytest.mark.alone
 def test_weights_from_a_gpu_give_their_number_on_the_cpu(project):
     opbench.run(models="fno", device=KIND, **TINY)
     inputs, targets = (torch.tensor(each[-10:, None, ::2]).float() for each in waves().values())
@@ -188,6 +195,7 @@ class Awkward(torch.nn.Conv1d):
 
 
 @not_rehearsed
+@pytest.mark.alone
 def test_a_failed_capture_and_a_bad_index_on_another_grid_leave_the_device_usable(project):
     models = {"breaks": Awkward, "keeps": Awkward, "gno": "gno"}
     habits = {f"{habit}.habit": habit for habit in ("breaks", "keeps")}
@@ -197,6 +205,7 @@ def test_a_failed_capture_and_a_bad_index_on_another_grid_leave_the_device_usabl
     assert "on that grid" in records()["keeps", 512, 0].scores.transfer[128]
 
 
+@pytest.mark.alone
 def test_a_device_side_assert_fails_one_run(project):
     def build(task):
         model = torch.nn.Conv1d(1, 1, 1)

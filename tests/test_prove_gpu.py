@@ -11,8 +11,9 @@ from studies import CHECKOUT
 HANGS = """
 import signal, subprocess, sys, time
 signal.signal(signal.SIGINT, signal.SIG_IGN)
-for outcome in ("PASSED", "FAILED"):
-    print("a.py::test", outcome, "[ 50%]")
+print("a.py::test", "PASSED", "[ 50%]")
+for start in ("[gw1] [100%]", "In summary:"):
+    print(start, "FAILED", "a.py::other")
 print(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]).pid)
 time.sleep(600)
 """
