@@ -32,6 +32,7 @@ SCALINGS = (1, 0.5, 1, 2, 1)
 @opbench.declare(
     label="U-NO",
     citation=CITATION,
+    version=2,
     recipe=LIBRARY_RECIPE,
     defaults_for={"3-D": {"width": 32, "n_modes": 8}, "quick": {"width": 32, "head_width": 64}},
     search={"width": (32, 64, 96), "n_modes": (8, 16, 32), "head_width": (64, 128, 256)},
@@ -44,7 +45,7 @@ def build(
     width: PositiveInt = 64,
     n_modes: PositiveInt = 16,
     head_width: PositiveInt = 256,
-    keep_signs: bool = False,
+    keep_signs: bool = True,
 ) -> nn.Module:
     """`n_modes` is the library's, which counts frequencies of both signs."""
     if width < 4:

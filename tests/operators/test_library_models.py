@@ -40,7 +40,7 @@ def test_tfno_is_the_librarys(grid):
 
 @pytest.mark.parametrize("grid", [(32,), (21,), (16, 16), (8, 11), (8, 12, 7)])
 def test_uno_is_the_librarys(grid, capsys):
-    ours, axes = uno.build(Task(grid, 2, 3), width=8, n_modes=6), len(grid)
+    ours, axes = uno.build(Task(grid, 2, 3), width=8, n_modes=6, keep_signs=False), len(grid)
     assert not capsys.readouterr().out
     stock = UNO(
         2,
@@ -57,8 +57,8 @@ def test_uno_is_the_librarys(grid, capsys):
 
 
 @pytest.mark.parametrize(("layer", "size", "new_size"), [(1, 16, 8), (3, 9, 18), (2, 9, 9)])
-def test_keeping_signs_carries_a_negative_frequency_to_the_new_grid(layer, size, new_size):
-    model = uno.build(Task((16, 16)), width=4, n_modes=6, keep_signs=True)
+def test_uno_carries_a_negative_frequency_to_the_new_grid(layer, size, new_size):
+    model = uno.build(Task((16, 16)), width=4, n_modes=6)
     conv = model.fno_blocks[layer].convs[0]
     with torch.no_grad():
         conv.weight.tensor.fill_(1 / conv.in_channels)
