@@ -47,6 +47,7 @@ AUTHORS_LEVELS = {1: (8, 1024), 2: (4, 85)}
     label="WNO",
     citation=CITATION,
     defaults_for={
+        # Not in the signature, whose defaults are left out of the keys of stored runs.
         "1-D": {"level": "auto"},
         "2-D": {"wavelet": "db4", "level": "auto", "head_width": 192},
         "quick 2-D": {"width": 32, "head_width": 64},
@@ -78,7 +79,7 @@ def build(
         WaveletKernel(even(task.grid), width, wavelet, depth, keeps_details=fine_details == "keep")
         for _ in range(layers)
     ]
-    return (PlainWNO if plain else WNO)(
+    model = (PlainWNO if plain else WNO)(
         task,
         kernels,
         width=width,
@@ -86,6 +87,13 @@ def build(
         activation=activation,
         head_activation="gelu",
     )
+    if level == "auto":
+        levels, points = AUTHORS_LEVELS[len(task.grid)]
+        model.table_notes = (
+            f"Its depth follows the grid: the authors' {levels} levels at {points} points an axis, "
+            "and one more for each doubling.",
+        )
+    return model
 
 
 def level_for(grid: Shape) -> int:
@@ -105,6 +113,7 @@ def even(grid: Shape) -> Shape:
 
 class PlainWNO(KernelNetwork):
     fast_form: str | None = None
+    table_notes: tuple[str, ...] = ()
 
     def forward(self, inputs: Tensor) -> Tensor:
         grid, trained = tuple(inputs.shape[2:]), self.task.grid

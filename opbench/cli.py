@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from enum import StrEnum
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,6 +53,21 @@ class Command(TyperCommand):
 
 
 command = partial(app.command, cls=Command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print("opbench", metadata.version("opbench"))
+        raise typer.Exit
+
+
+@app.callback()
+def before_any_command(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def study(
@@ -102,6 +118,7 @@ def report(
     out: Annotated[Path | None, text("DIR", "Write there, and not to the folder.")] = None,
 ) -> None:
     """Rebuild tables, figures and page from the records of one folder, or of several."""
+    from .study.edits import unmarked_edits
     from .study.summary import chosen_view, report_on, show_summary
 
     error: Any = metric.value
@@ -109,6 +126,10 @@ def report(
         models=models, labels=label, highlight=highlight, digits=digits, columns=columns
     )
     show_summary(report_on(folders, error, out=out, chosen=chosen), out or folders[0])
+    for folder in folders:
+        for edit in dict.fromkeys(unmarked_edits(folder)):
+            advice = f"`opbench run --out {folder}` trains it again"
+            print(f"Warning: {edit}. These are its old results; {advice}.", file=sys.stderr)
 
 
 @command()

@@ -45,6 +45,10 @@ def parse_option(parameter: inspect.Parameter, value: Any, shown_as: str) -> Any
         return _stored(_validated(parameter, value))
     except ValidationError as error:
         problem = complaint(error.errors()[0]["msg"])
+        # Beside another kind, as in `int | Literal["auto"]`.
+        for each in error.errors()[1:]:
+            if each["type"] == "literal_error":
+                problem = f"{problem.partition(', unable')[0]}, or {each['ctx']['expected']}"
         if problem.endswith(("tuple", "list")):
             problem += ", such as 8,16 or [8]"
     except ValueError:

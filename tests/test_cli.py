@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,19 @@ def test_the_main_job_writes_its_table_and_report_rebuilds_it():
     assert command("report", "elsewhere/out").returncode == 0
     for path, content in written.items():
         assert Path("elsewhere/out", path.name).read_bytes() == content
+
+
+def test_report_says_when_a_model_was_edited_after_training():
+    opbench.run(models="net.py:build", **TINY)
+    for line, edited in [("# a comment", False), ("torch.manual_seed(5)", True)]:
+        Path("net.py").write_text(f"{Path('net.py').read_text()}\n{line}\n")
+        result = command("report", "out")
+        assert result.returncode == 0
+        assert ("net.py changed since net.py:build was trained" in result.stderr) == edited
+
+
+def test_the_version_is_that_of_the_package():
+    assert command("--version").stdout == f"opbench {metadata.version('opbench')}\n"
 
 
 def test_the_example_operator_goes_from_a_matlab_file_to_a_table():

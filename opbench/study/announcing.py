@@ -144,10 +144,10 @@ def _sizes(plan: Plan, folder: Folder) -> Iterator[str]:
             missed[run.info.name] = missed.get(run.info.name) or run.info.missed_size(count)
     for name, sizes in counts.items():
         parts = (
-            f"{count:,}" + f" at s={_listed(where)}" * (len(sizes) > 1)
+            f"{count:,} parameters" + f" at s={_listed(where)}" * (len(sizes) > 1)
             for count, where in sizes.items()
         )
-        yield f"{name} has {'; '.join(parts)} parameters" + f". {missed[name]}" * bool(missed[name])
+        yield f"{name} has {'; '.join(parts)}" + f". {missed[name]}" * bool(missed[name])
 
 
 def _listed(numbers: Iterable[int]) -> str:

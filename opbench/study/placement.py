@@ -1,9 +1,8 @@
 """Refuses options that cannot be met together, or on this machine."""
 
-import importlib.util
-
 from ..config import Config, flag_word
 from ..errors import InputError
+from ..extras import require_extra
 from .executors import slurm
 
 
@@ -27,10 +26,6 @@ def check_placement(config: Config) -> None:
     tuned = config.rows.tune or any(entry.tune for _, entry in config.rows.entries)
     if tuned and config.problem.validation:
         raise InputError("--tune chooses on the rows that --validate would score; give one of them")
-    extras = (
-        (tuned, "tune", "optuna"),
-        (running.tensorboard, "tensorboard", "tensorboard"),
-    )
-    for wanted, extra, module in extras:
-        if wanted and not importlib.util.find_spec(module):
-            raise InputError(f"--{extra} needs {module}: install opbench with its extra [{extra}]")
+    for extra, wanted in (("tune", tuned), ("tensorboard", running.tensorboard)):
+        if wanted:
+            require_extra(extra, f"--{extra}")

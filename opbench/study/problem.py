@@ -9,6 +9,7 @@ from ..data.files.opening import Usual, open_files
 from ..data.files.pairs import FileDataset
 from ..data.holding import require_room
 from ..errors import InputError
+from ..extras import require_extra
 from ..registry import registered
 from ..store.folder import protocol_in
 from ..store.layout import file_name
@@ -63,10 +64,13 @@ def problem_of(config: Config, held: Protocol | None = None) -> Problem:
         default[:1] if config.rows.param or config.rows.in_series else default
     )
     finer = dataset.finer if isinstance(dataset, FileDataset) else ()
-    transfer = (*offered, *finer) if config.problem.transfer is None else config.problem.transfer
+    transfer = config.problem.transfer
+    transfer = (*offered, *asked, *finer) if transfer is None else transfer
     for resolution in {*asked, *({*transfer} - {*finer})}:
         dataset.check_resolution(resolution)
     dataset = dataset.needed_at(asked, transfer)
+    if suite and suite.extra and dataset.bytes_to_generate():
+        require_extra(suite.extra, f"the suite {suite.name}")
     rows = dataset.train_size + dataset.test_size
     require_room(protocol.suite, rows, dataset.row_bytes(max(asked)), dataset.bytes_to_generate())
 

@@ -87,6 +87,7 @@ SUITE = Suite(
     name="plate",
     title="Poisson's equation on a plate with a hole",
     equation=EQUATION,
+    extra="plate",
     resolutions=(16, 32, 64),
     models=("mcno", "gno", "deeponet", "galerkin", "transolver", "gino", "linear"),
     normalise=True,

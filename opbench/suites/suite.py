@@ -52,6 +52,8 @@ class Suite:
     file_citations: tuple[str, ...] = ()
     # Replaces `data` under the quick preset, where that would take too long to generate.
     quick_data: Data | None = None
+    # The extra that generating its data needs.
+    extra: str | None = None
     normalise: bool = False
     # Where the data has several output channels.
     weigh_channels: bool = True

@@ -169,6 +169,14 @@ def test_the_tuning_table_has_spaces_budgets_and_winners(tmp_path):
     assert "0.0001 to 0.01" in (tmp_path / "report.html").read_text("utf-8")
 
 
+def test_the_tuning_table_marks_a_row_that_is_out_of_date(tmp_path):
+    write_report(save(tmp_path, [tuned("fno"), tuned("mwt", outdated="net.py changed")]))
+    assert "Out of date: net.py changed" in (tmp_path / "table-tuning.md").read_text()
+    marked = re.findall(r"0\.0123(.*)\\\\", (tmp_path / "table-tuning.tex").read_text())
+    assert [bool(each.strip()) for each in marked] == [False, True]
+    assert "Out of date" in (tmp_path / "table-tuning.tex").read_text()
+
+
 def label_in(directory, records):
     return re.search(r"\\label\{tab:(.*)\}", written(directory, records))[1]
 

@@ -1,5 +1,6 @@
 """Requests are understood, or refused before anything is written."""
 
+import sys
 from pathlib import Path
 from typing import Literal
 
@@ -47,6 +48,7 @@ NINE_ROWS = {"train_size": 9, "test_size": 9, "resolutions": 32}
         ({"set": "samples=5"}, "operator.option"),
         ({"set": "mcno.samples"}, "name=value"),
         ({"set": ["mcno.samples=1", "mcno.samples=2"]}, "two values"),
+        ({"models": "wno", "set": "wno.level=atuo"}, "a valid integer, or 'auto'"),
         ({"models": "wno", "set": "wno.wavelet=db99"}, "wno: wavelet must be"),
         ({"device": "cuda:99"}, "no such GPU: 'cuda:99'; choose from cpu"),
         ({"device": "tpu"}, "unknown device"),
@@ -128,8 +130,15 @@ def test_a_folder_keeps_the_name_that_the_release_gave_it():
 def test_the_plan_shows_the_transfer_grids(project, capsys):
     for transfer in (None, "none"):
         opbench.run("darcy", models="linear", resolutions=22, transfer=transfer, dry_run=True)
-        shown = "also scored on 43 x 43, 85 x 85, 141 x 141, 211 x 211" in capsys.readouterr().out
+        shown = "on 22 x 22, 43 x 43, 85 x 85, 141 x 141, 211 x 211" in capsys.readouterr().out
         assert shown == (transfer is None)
+
+
+def test_a_dry_run_misses_the_extra_that_the_data_needs(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "skfem", None)
+    monkeypatch.setenv("OPBENCH_CACHE", str(project / "empty"))
+    with pytest.raises(opbench.InputError, match="`pip install scikit-fem`"):
+        opbench.run("plate", preset="quick", dry_run=True)
 
 
 def test_planning_compares_each_run_with_few_records(project, monkeypatch):

@@ -74,6 +74,10 @@ def name_entry(row: Row, flags: tuple[str, ...] = ()) -> Entry:
     return Entry(row.label, latex=row.latex, flags=flags)
 
 
+def dated_entry(text: str, record: Record) -> Entry:
+    return _marked(text, "", *_version_marks(Cell((record,))))
+
+
 def mean_entry(
     errors: list[float], cell: Cell, results: Results, scored_at: int | None = None
 ) -> Entry:

@@ -5,7 +5,7 @@ from ..comparison import Parts
 from ..naming import listed
 from ..results import Results
 from .captions import as_sentences
-from .entries import name_entry, sentence
+from .entries import dated_entry, name_entry, sentence
 from .fairness import fairness_notes, setting_text
 from .numerals import error_text
 from .table import DASH, Column, Entry, Table
@@ -20,7 +20,7 @@ def tuning_tables(parts: Parts) -> list[Table]:
 
 def _table(results: Results, name: str) -> Table:
     lines: list[list[Entry]] = []
-    rules, remarks = set(), []
+    rules, remarks, digits = set(), [], results.view.digits
     for row in results.rows:
         record = min(row.records, key=lambda each: (not each.operator.tuning, bool(each.outdated)))
         remarks += [sentence(f"{row.label}: {note}") for note in fairness_notes(record, results)]
@@ -28,7 +28,7 @@ def _table(results: Results, name: str) -> Table:
         if tuning := record.operator.tuning:
             first, *others = _settings(tuning) or [[Entry(DASH)] * 3]
             errors = [
-                Entry("failed" if error is None else error_text(error, 2, results.view.digits))
+                dated_entry("failed" if error is None else error_text(error, 2, digits), record)
                 for error in (tuning.default_error, tuning.error)
             ]
             rules.add(len(lines))

@@ -1,7 +1,6 @@
 """Submits runs to SLURM. Jobs leave their records in the folder, for a later command to collect."""
 
 import getpass
-import importlib.util
 import os
 import shutil
 import signal
@@ -12,6 +11,7 @@ from typing import Any
 
 from ...config import ClusterOptions
 from ...errors import InputError
+from ...extras import require_extra
 from ...store.layout import work_directory
 from ...store.storage import write_file
 from ...training.host import become_worker
@@ -71,8 +71,7 @@ def _leave_at_once_when_requeued() -> None:
 
 
 def require_slurm() -> None:
-    if not importlib.util.find_spec("submitit"):
-        raise InputError("--slurm needs submitit: install opbench with its extra [slurm]")
+    require_extra("slurm", "--slurm")
     for program in ("sbatch", "squeue", "srun"):
         if not shutil.which(program):
             raise InputError(f"--slurm needs {program}, which is not on the PATH")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.cache import Stream
-from ...errors import InputError
+from ...extras import require_extra
 
 OUTLINE_SAMPLES = 2048
 MESH_ATTEMPTS = 20
@@ -85,13 +85,9 @@ def solve_poisson(
     mesh: Mesh, source: float, boundary: Callable[..., np.ndarray] | None = None
 ) -> np.ndarray:
     """u at the nodes. On the boundary it is `boundary(x, y)`, or zero."""
-    try:
-        import skfem
-        from skfem.models.poisson import laplace, unit_load
-    except ImportError as error:
-        raise InputError(
-            "the suite plate needs scikit-fem: install opbench with its extra [plate]"
-        ) from error
+    require_extra("plate", "the suite plate")
+    import skfem
+    from skfem.models.poisson import laplace, unit_load
 
     basis = skfem.Basis(skfem.MeshTri(*map(np.ascontiguousarray, mesh)), skfem.ElementTriP2())
     fixed, values = basis.get_dofs().all(), basis.zeros()
