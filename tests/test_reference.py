@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import tomllib
 
 import pandas as pd
 import pytest
@@ -13,7 +14,8 @@ from opbench.suites import SUITES
 from studies import CHECKOUT, assert_whole
 
 REFERENCE = CHECKOUT / "results/reference"
-FOLDERS = ["burgers", "kdv", "burgers-sweep", "kdv-sweep"]
+SUITES_RUN = ["burgers", "kdv", "kdv-nonlinear", "darcy"]
+FOLDERS = [*SUITES_RUN, "burgers-sweep", "kdv-sweep"]
 QUICK = ["quick/kuramoto", "quick/navier-stokes", "quick/plate"]
 
 
@@ -23,7 +25,7 @@ def tables_in(folder):
     return {path.name: path.read_text(encoding="utf-8") for path in paths}
 
 
-@pytest.mark.parametrize("name", FOLDERS + QUICK)
+@pytest.mark.parametrize("name", [*FOLDERS, *QUICK, "burgers-best"])
 def test_the_tables_are_those_of_the_records(name, tmp_path):
     shutil.copytree(REFERENCE / name / "records", tmp_path / name / "records")
     assert write_tables(tmp_path / name).problems == []
@@ -41,21 +43,23 @@ def test_every_record_opens_whole_and_is_of_the_full_protocol(name):
         assert (protocol.cuts, protocol.validation) == ((), False)
 
 
-@pytest.mark.parametrize("suite", ["burgers", "kdv"])
-def test_every_record_can_still_stand_for_its_run(suite, capsys):
-    for folder in (REFERENCE / suite, REFERENCE / f"{suite}-sweep"):
-        cells = pd.read_csv(folder / "results.csv")
-        for (model, resolution), runs in cells.groupby(["model", "resolution"]):
-            options = {"resolutions": int(resolution), "seeds": list(runs.seed), "dry_run": True}
-            if "[" in model:
-                opbench.sweep(suite, param=model.replace("[", ".")[:-1], out=folder, **options)
-            else:
-                opbench.run(suite, models=model, out=folder, **options)
-            printed = capsys.readouterr().out
-            assert "Plan: 0 of" in printed and "out of date" not in printed
+@pytest.mark.parametrize("name", FOLDERS)
+def test_every_record_can_still_stand_for_its_run(name, capsys):
+    folder, suite = REFERENCE / name, name.removesuffix("-sweep")
+    cells = pd.read_csv(folder / "results.csv").groupby(["model", "resolution"]).seed.agg(tuple)
+    for (model, seeds), runs in cells.reset_index().groupby(["model", "seed"]):
+        options = {"resolutions": list(runs.resolution), "seeds": seeds, "dry_run": True}
+        if "[" in model:
+            opbench.sweep(suite, param=model.replace("[", ".")[:-1], out=folder, **options)
+        elif model == "wno-8":
+            opbench.run(suite, models="wno-8=wno", set="wno-8.level=8", out=folder, **options)
+        else:
+            opbench.run(suite, models=model, out=folder, **options)
+        printed = capsys.readouterr().out
+        assert "Plan: 0 of" in printed and "out of date" not in printed
 
 
-@pytest.mark.parametrize("suite", ["burgers", "kdv"])
+@pytest.mark.parametrize("suite", SUITES_RUN)
 def test_the_suites_still_make_the_data_of_the_records(suite):
     found, _ = read_records(REFERENCE / suite / "records")
     dataset = SUITES[suite].dataset(train_size=1000, test_size=100)
@@ -70,9 +74,24 @@ def test_the_manual_quotes_the_records(page, between):
     cell = r" ([\d.]+(?: ± [\d.]+)?) \|"
     rows = re.findall(rf"^\| `([\w-]+)`[^|]*\|{cell}{between}{cell}", text, re.MULTILINE)
     for column, (suite, resolution) in enumerate([("burgers", 256), ("kdv", 128)], start=1):
-        frame = pd.read_csv(REFERENCE / suite / "results.csv")
+        frame = pd.read_csv(REFERENCE / suite / "results.csv").query("model != 'wno-8'")
         cells = frame[frame.resolution == resolution].groupby("model").test_rel_l2
         assert {row[0]: row[column] for row in rows} == {
             model: f"{errors.mean():.4f} ± {errors.std():.4f}".removesuffix(" ± nan")
             for model, errors in cells
         }
+
+
+def test_the_lowest_error_on_burgers_is_that_of_its_study():
+    study = tomllib.loads((CHECKOUT / "studies/burgers-best.toml").read_text())
+    records = read_records(REFERENCE / "burgers-best/records")[0].values()
+    assert sorted(each.seed for each in records) == study["seeds"]
+    trials = pd.read_csv(REFERENCE / "burgers-best/tuning/trials.csv")
+    assert len(trials) == study["tune"]
+    for record in records:
+        assert (record.protocol.train_size, record.protocol.validation) == (1000, False)
+        assert record.operator.options.items() >= study["models"]["fno"]["set"].items()
+        assert record.operator.tuning.error == pytest.approx(trials.validation_rel_l2.min())
+    errors = pd.Series([each.scores.mean() for each in records])
+    for page in ("README.md", "docs/reproduction.md"):
+        assert f"{errors.mean():.6f} ± {errors.std():.6f}" in (CHECKOUT / page).read_text("utf-8")
