@@ -27,6 +27,7 @@ from ..training.evaluate import Diverged, evaluate, mean_error
 from ..training.fit import CURVE_POINTS, Position, Stopped, first_step, fit
 from ..training.host_transforms import fft_difference
 from ..training.model import Model
+from ..training.probe import without_global_texts
 from ..training.rehearsal import Traits
 from ..training.state.encoding import NotPlain, stored
 from ..training.state.members import held_values
@@ -106,6 +107,8 @@ class _Execution:
         planned = self.run.present.fingerprint
         traits, present = rehearsed(self.run, training.first, self.device, probed=bool(planned))
         if planned and present and present.fingerprint and present.home:
+            probe = planned.probe and without_global_texts(planned.probe)
+            planned = planned.model_copy(update={"probe": probe})
             _refuse_edit(fingerprint_change(planned, present.fingerprint, present.home))
         return traits
 

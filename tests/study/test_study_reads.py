@@ -404,3 +404,22 @@ def test_a_global_that_tells_of_the_gpus_does_not_retrain(trained, monkeypatch):
     assert trained("mine.py:Net", device="cpu")
     monkeypatch.setenv("GPUS", "1")
     assert not trained("mine.py:Net", device="cpu")
+
+
+STAMPED = """
+import os, torch
+# Like a time stamp, it is the same in both probes and another in the run.
+STAMP = str(os.path.isdir("out/records"))
+
+class Net(torch.nn.Conv1d):
+    def __init__(self, task):
+        super().__init__(1, 1, 1)
+    def forward(self, inputs):
+        assert STAMP
+        return super().forward(inputs)
+"""
+
+
+def test_a_global_time_stamp_fails_no_run(project, hurried):
+    Path("mine.py").write_text(STAMPED)
+    assert list(opbench.run(models="mine.py:Net", **TINY).status) == ["ok"]
