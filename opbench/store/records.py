@@ -123,6 +123,11 @@ class Fingerprint(Frozen):
     # None if it could not be built.
     probe: Probe | None = None
 
+    @property
+    def operator_sources(self) -> dict[str, SourceFile]:
+        """Without those of a loss or an optimiser, whose names start with their field."""
+        return {name: each for name, each in self.sources.items() if ": " not in name}
+
 
 class Weights(Frozen):
     """What shows that saved weights are whole, and that a rebuilt model is the trained one."""

@@ -121,13 +121,8 @@ class Builder:
 
     def edits_since(self, record: Record) -> str:
         """Which of the user's files are no longer those that a record was trained with."""
-        if record.fingerprint:
-            # Without its loss and optimiser, where those were not asked for.
-            sources = {
-                name: each
-                for name, each in record.fingerprint.sources.items()
-                if ": " not in name or self.recipe_code
-            }
+        if fingerprint := record.fingerprint:
+            sources = fingerprint.sources if self.recipe_code else fingerprint.operator_sources
             return edited_sources(sources, self.sources(), self.code.home)
         return changed_since_release(record.operator.code, self.file_digests(), self.code.home)
 

@@ -18,9 +18,8 @@ def unmarked_edits(folder: Path) -> Iterator[str]:
         if record.fingerprint and not record.outdated and file.is_file():
             sources = {
                 name: each
-                for name, each in record.fingerprint.sources.items()
-                # Those of a loss or an optimiser lead from its own file.
-                if ": " not in name and (file.parent / each.path).is_file()
+                for name, each in record.fingerprint.operator_sources.items()
+                if (file.parent / each.path).is_file()
             }
             if edited := edited_sources(sources, {}, file.parent):
                 yield f"{edited} since {record.operator.name} was trained"

@@ -28,7 +28,6 @@ STEP_SIZE = 1e-3
 SMALL, SHAKE = 1e-3, 0.02
 ROUNDING = 1e-2
 _UNSTEADY = ("training", "device", "table_notes")
-_GPUS = " GPUs)"
 _FOLLOWED = ("_modules", "__class__", "__bases__")
 
 
@@ -84,8 +83,13 @@ def probe_optimiser(step: Step) -> Sketch:
 
 def without_global_texts(found: Probe) -> Probe:
     """And switches. One may be a time stamp, which differs in each process without any edit."""
-    settings = {name: each for name, each in found.settings.items() if not name.endswith(_GPUS)}
+    machine = _machine()
+    settings = {name: each for name, each in found.settings.items() if not name.endswith(machine)}
     return found.model_copy(update={"settings": settings})
+
+
+def _machine() -> str:
+    return f" (with {torch.cuda.device_count()} GPUs)"
 
 
 def _descend(parameters: list[nn.Parameter], loss: torch.Tensor) -> None:
@@ -104,7 +108,7 @@ def _settings(operator: nn.Module) -> dict[str, str]:
     A global switch or text may only tell whether there is a GPU, so its name says how many there
     are, and it is compared only between such machines.
     """
-    values, machine = defaultdict(list), f" (with {torch.cuda.device_count()}{_GPUS}"
+    values, machine = defaultdict(list), _machine()
     for path, owner, members, shared in owners(operator):
         kind = path[-1] if path and isinstance(owner, dict | list | tuple) else type(owner).__name__
         for key, value in list(members.items()):

@@ -384,42 +384,33 @@ def test_a_value_that_acts_only_late_retrains(trained, monkeypatch, holder, valu
     assert trained("mine.py:Net")
 
 
-ON_A_GPU = """
+NAMES_A_GLOBAL = """
 import os, torch
-torch.cuda.device_count = lambda: int(os.environ["GPUS"])
-DEVICE = "cuda" if torch.cuda.device_count() else "cpu"
+{definition}
 
 class Net(torch.nn.Conv1d):
     def __init__(self, task):
         super().__init__(1, 1, 1)
     def forward(self, inputs):
-        assert DEVICE
+        assert TEXT
         return super().forward(inputs)
 """
 
 
 def test_a_global_that_tells_of_the_gpus_does_not_retrain(trained, monkeypatch):
-    Path("mine.py").write_text(ON_A_GPU)
+    definition = (
+        'torch.cuda.device_count = lambda: int(os.environ["GPUS"])\n'
+        'TEXT = "cuda" if torch.cuda.device_count() else "cpu"'
+    )
+    Path("mine.py").write_text(NAMES_A_GLOBAL.format(definition=definition))
     monkeypatch.setenv("GPUS", "0")
     assert trained("mine.py:Net", device="cpu")
     monkeypatch.setenv("GPUS", "1")
     assert not trained("mine.py:Net", device="cpu")
 
 
-STAMPED = """
-import os, torch
-# Like a time stamp, it is the same in both probes and another in the run.
-STAMP = str(os.path.isdir("out/records"))
-
-class Net(torch.nn.Conv1d):
-    def __init__(self, task):
-        super().__init__(1, 1, 1)
-    def forward(self, inputs):
-        assert STAMP
-        return super().forward(inputs)
-"""
-
-
 def test_a_global_time_stamp_fails_no_run(project, hurried):
-    Path("mine.py").write_text(STAMPED)
+    # Like a time stamp, it is the same in both probes and another in the run.
+    definition = 'TEXT = str(os.path.isdir("out/records"))'
+    Path("mine.py").write_text(NAMES_A_GLOBAL.format(definition=definition))
     assert list(opbench.run(models="mine.py:Net", **TINY).status) == ["ok"]
