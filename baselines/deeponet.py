@@ -14,11 +14,11 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from opbench import Task, Unsupported, declare
-from opbench.domain import Grid
+from opbench.core.domain import Grid
 
 from .layers.network import Activation, Shape, constant, perceptron
 from .layers.phases import phases
-from .layers.scattered import Rows, lattice_for, lattice_readings, unit_places
+from .layers.scattered import Samples, lattice_for, lattice_readings, unit_places
 
 CITATION = r"""@article{lu2021deeponet,
   title = {Learning Nonlinear Operators via {DeepONet} Based on the Universal Approximation
@@ -178,7 +178,7 @@ class ScatteredDeepONet(nn.Module):
         ]
 
     @torch.no_grad()
-    def fit_training_rows(self, inputs: Rows, targets: Rows, points: Rows) -> None:
+    def fit_training_rows(self, inputs: Samples, targets: Samples, points: Samples) -> None:
         self.usual.zero_()
         for given, where in zip(inputs, points, strict=True):
             places = unit_places(where[None].to(self.usual), self.domain)

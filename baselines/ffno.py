@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import opbench
-from opbench.domain import Grid
+from opbench.core.domain import Grid
 
 from .layers.network import Shape, constant, with_coordinates
 from .layers.separable import along, cropped_to, padded_to

@@ -17,7 +17,7 @@ import opbench
 
 from .layers.scattered import (
     Interpolation,
-    Rows,
+    Samples,
     curve_order,
     lattice_for,
     lattice_readings,
@@ -245,7 +245,7 @@ class LatticeRidge(nn.Module):
             f"domain, to a lattice of {' × '.join(map(str, self.nodes))} nodes.",
         )
 
-    def fit_training_rows(self, inputs: Rows, targets: Rows, points: Rows) -> None:
+    def fit_training_rows(self, inputs: Samples, targets: Samples, points: Samples) -> None:
         roughness = _roughness(self.nodes)
         readings, fields = [], []
         for given, wanted, where in zip(inputs, targets, points, strict=True):

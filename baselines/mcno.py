@@ -22,8 +22,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import opbench
-from opbench.domain import Grid, Points
-from opbench.papers.mcno.paper import CITATION
+from opbench.core.domain import Grid, Points
+from opbench.suites.citations import CITATION
 
 from .layers.factored import FactoredNetwork, Factors, with_ones
 from .layers.network import (

@@ -3,7 +3,7 @@
 from functools import partial
 
 import opbench
-from opbench.papers.mcno.paper import CITATION
+from opbench.suites.citations import CITATION
 
 from . import mcno
 

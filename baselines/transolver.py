@@ -15,7 +15,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from opbench import InputError, Task, Unsupported, declare
-from opbench.domain import Bounds
+from opbench.core.domain import Bounds
 
 from .layers.network import Shape, constant, coordinates, perceptron, to_fields
 from .layers.sizes import size_notes

@@ -12,18 +12,18 @@ def training_step(name: str, count: int) -> Callable[[], None]:
     """Adam on one row of random points in the unit square, at its defaults there and OPTIONS."""
     import torch
 
-    from opbench.contract import ScatteredTask, declaration_of
-    from opbench.domain import Points
+    from opbench.core.contract import ScatteredTask, declaration_of
+    from opbench.core.domain import Points
     from opbench.objectives.direct import Direct
-    from opbench.options import defaults_of
-    from opbench.registry import find_operator
+    from opbench.plugins.registry import find_plugin
+    from opbench.plugins.signatures import defaults_of
     from opbench.training.devices import set_up
     from opbench.training.model import build_model
 
     set_up(torch.device("cpu"), tuned=True)
     torch.set_num_threads(1)
     task = ScatteredTask(in_channels=3, points=Points(((0.0, 1.0),) * 2, count))
-    with find_operator(name).imported() as code:
+    with find_plugin(name).imported() as code:
         declared = declaration_of(code.build).defaults_for.get("points", {})
         options = {key: declared[key] for key in defaults_of(code.parameters) if key in declared}
         model = build_model(code.build, task, options | OPTIONS[name], seed=0, normalise=False)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import opbench
-from opbench.study.executors.local import Local
+from opbench.study.local import Local
 from opbench.suites import SUITES
 
 # An epoch of few rows, so that scoring, transfer and figures are most of it.

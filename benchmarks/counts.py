@@ -3,9 +3,9 @@
 import torch
 
 from opbench.data.batches import take
+from opbench.scoring.evaluate import mean_error
 from opbench.training.engine.counter import OperationCounter
-from opbench.training.evaluate import mean_error
-from opbench.training.flops import FlopCounter
+from opbench.training.timing.flops import FlopCounter
 
 from . import OPERATORS, model_and_place
 from .workloads import BATCH, Workload, workload

@@ -67,7 +67,7 @@ def start(name: str, place: str, plain: bool, device: str) -> bool:
 
 def turn(plain: bool) -> float:
     """The seconds of a step."""
-    from opbench.training.timer import Timer
+    from opbench.training.timing.timer import Timer
 
     work = Host.works[plain]
     batch = work.batches()[0]
@@ -101,8 +101,8 @@ def product_rates(device: str) -> tuple[float, float]:
     """FLOPs a second of a large float32 product, as torch takes it and by oneDNN."""
     import torch
 
-    from opbench.training.engine.pace import has_exact_onednn, onednn_products
-    from opbench.training.timer import Timer
+    from opbench.training.engine.step_plan import has_exact_onednn, onednn_products
+    from opbench.training.timing.timer import Timer
 
     size = 2048 if device == "cpu" else 8192
     matrix = torch.randn(size, size, device=device)
@@ -149,7 +149,7 @@ def print_table(arguments: argparse.Namespace, shared: Host) -> None:
     rate, onednn = shared.call(product_rates, arguments.device)
     other = f", and {onednn / 1e9:.0f} by oneDNN" * (arguments.device == "cpu")
     print(f"Matrix product: {rate / 1e9:.0f} GFLOP/s{other}\n")
-    print("| Model | On | Peer, s an epoch | Default, s an epoch | Ratio | Share | Pace |")
+    print("| Model | On | Peer, s an epoch | Default, s an epoch | Ratio | Share | StepPlan |")
     print("|---|---|---|---|---|---|---|")
     table, ratios = TABLES[arguments.table], []
     for name in arguments.models or table:

@@ -5,7 +5,7 @@ import neuralop  # noqa: F401
 import torch
 import torch._dynamo
 
-from opbench.training.timer import Timer
+from opbench.training.timing.timer import Timer
 
 from . import CASES, OPERATORS, model_and_place
 from .workloads import workload

@@ -8,24 +8,23 @@ import torch
 from torch import Tensor, nn
 
 from opbench import Task
-from opbench.contract import ScatteredTask, declaration_of
-from opbench.data.batches import Rows, device_of, row_count, rows_on, take
+from opbench.core.contract import ScatteredTask, declaration_of
+from opbench.core.domain import Points
+from opbench.core.host import become_worker
+from opbench.core.protocol import RolloutProtocol
+from opbench.core.recipe import Recipe
+from opbench.data.batches import Samples, device_of, sample_count, samples_on, take
 from opbench.data.dataset import Pairs
-from opbench.domain import Points
 from opbench.objectives.direct import Direct
 from opbench.objectives.objective import Objective
 from opbench.objectives.rollout import Rollout
-from opbench.options import arguments_for, parameters_of
-from opbench.registry import find_operator
-from opbench.store.protocol import RolloutProtocol
+from opbench.plugins.registry import find_plugin
+from opbench.plugins.signatures import arguments_for, parameters_of
 from opbench.suites import SUITES
 from opbench.training.devices import set_up, use_standard_settings
-from opbench.training.engine.pacing import settle_pace
+from opbench.training.engine.step_search import choose_step_plan
 from opbench.training.fit import first_step, fit_without_gradients
-from opbench.training.host import become_worker
 from opbench.training.model import Model, build_model
-from opbench.training.recipe import Recipe
-from opbench.training.rehearsal import rehearse
 
 from . import STOCK
 from .users_models import MODELS
@@ -38,12 +37,12 @@ HISTORY, UNROLL = 10, 2
 class Workload(NamedTuple):
     model: Model
     objective: Objective
-    rows: Rows
+    rows: Samples
     # One step on these row numbers.
     step: Callable[[Tensor], None]
 
     def batches(self) -> tuple[Tensor, ...]:
-        return torch.arange(row_count(self.rows), device=device_of(self.rows)).split(BATCH)
+        return torch.arange(sample_count(self.rows), device=device_of(self.rows)).split(BATCH)
 
 
 def stock_fno(task: Task) -> nn.Module:
@@ -114,7 +113,7 @@ def workload(
         where := torch.device(device, 0) if device == "cuda" else torch.device(device), tuned=tuned
     )
     use_standard_settings()
-    data = objective.training_rows(rows_on(pairs, where))
+    data = objective.training_samples(samples_on(pairs, where))
 
     def built() -> Model:
         normalise = bool(declared.recipe.get("normalise"))
@@ -124,23 +123,23 @@ def workload(
         fit_without_gradients(model := built(), objective, data)
         return Workload(model, objective, data, _plain_loop(model, objective, data, recipe))
     fit_without_gradients(
-        spare := built(), objective, held := objective.training_rows(rows_on(pairs))
+        spare := built(), objective, held := objective.training_samples(samples_on(pairs))
     )
-    traits = rehearse(spare, objective, take(held, slice(2)), recipe, rows)
+    traits = find_traits(spare, objective, take(held, slice(2)), recipe, rows)
     step = first_step(built(), objective, data, recipe, "tuned", traits)
     assert step
-    settle_pace(step, traits, steps, None)
+    choose_step_plan(step, traits, steps, None)
     step.prepare()
     return Workload(step.model, objective, step.rows, step)
 
 
 def _built_in(name: str) -> Callable[..., nn.Module]:
-    with find_operator(name).imported() as code:
+    with find_plugin(name).imported() as code:
         return code.build
 
 
 def _plain_loop(
-    model: Model, objective: Objective, rows: Rows, recipe: Recipe
+    model: Model, objective: Objective, rows: Samples, recipe: Recipe
 ) -> Callable[[Tensor], None]:
     adam = torch.optim.Adam(
         model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay

@@ -3,13 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import InputError, Unsupported
+from .core.errors import InputError, Unsupported
 
 if TYPE_CHECKING:
     from .api import check, retime, run, sweep, test_rows
-    from .contract import Task, declare
-    from .custom_suite import suite
-    from .store.load import load, unwrap
+    from .core.contract import Task, declare, suite
+    from .jobs.load import load, unwrap
 
 __all__ = [
     "InputError",

@@ -5,8 +5,8 @@ import gc
 import sys
 from contextlib import suppress
 
-from .errors import InputError
-from .study.executors import fork_server
+from .core.errors import InputError
+from .processes import fork_server
 
 _WITH_WORKERS = {"run", "sweep", "check", "time"}
 

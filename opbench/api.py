@@ -4,15 +4,15 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .config import parse_config
-from .errors import InputError
-from .findings import Finding
-from .registry import Given
-from .store.records import Metric
-from .study.executors.local import Local
-from .study.executors.workers import Job, WorkerDied
-from .study.rows import rows_of
-from .training.recipe import Engine
+from .config.models import rows_of
+from .config.names import Given
+from .config.options import parse_config
+from .core.errors import InputError
+from .core.recipe import Engine
+from .core.record import Metric
+from .jobs.calls import Finding
+from .processes.workers import Job, WorkerDied
+from .study.local import Local
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,8 +44,8 @@ def test_rows(folder: str | os.PathLike, resolution: int | None = None) -> tuple
     points come third; and where rows differ in their number, each of the three is a list of rows.
     `resolution` may be left out where the folder has only one.
     """
-    from .data.scored import scored_tensors
-    from .request import Single, request_of
+    from .config.resolve import Single, request_of
+    from .data.windows import scored_tensors
     from .store.folder import Folder, results_in
     from .study.problem import problem_of
 
@@ -72,7 +72,7 @@ def retime(
     metric: Metric = "rel_l2",
 ) -> "pd.DataFrame":
     """`opbench time`. Returns the folder's results.csv as a DataFrame."""
-    from .study.retiming import retime_folder
+    from .study.timing import retime_folder
 
     parse_config({"engine": engine, "metric": metric})
     return retime_folder(Path(folder), device=device, engine=engine, plain=plain, metric=metric)[
@@ -98,9 +98,9 @@ def carry_out(options: dict[str, Any], *, sweep: bool = False) -> tuple["pd.Data
     Local(bool(options.get("debug")))
     import pandas as pd
 
-    from .request import Group, request_of
+    from .config.resolve import Group, request_of
+    from .study.reports import show_summary
     from .study.runner import Runner
-    from .study.summary import show_summary
 
     request = request_of(options, sweep=sweep)
     runner = Runner(request)

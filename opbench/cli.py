@@ -13,9 +13,9 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from . import config
-from .config import DEBUG_HELP, ENGINE_HELP, METRIC_HELP, SET_HELP, SUITE_HELP
-from .errors import InputError, going_on
+from .config import options as config
+from .config.options import DEBUG_HELP, ENGINE_HELP, METRIC_HELP, SET_HELP, SUITE_HELP
+from .core.errors import InputError, going_on
 
 app = typer.Typer(
     help="A benchmark suite for neural operators.",
@@ -119,7 +119,7 @@ def report(
 ) -> None:
     """Rebuild tables, figures and page from the records of one folder, or of several."""
     from .study.edits import unmarked_edits
-    from .study.summary import chosen_view, report_on, show_summary
+    from .study.reports import chosen_view, report_on, show_summary
 
     error: Any = metric.value
     chosen = chosen_view(
@@ -141,8 +141,8 @@ def time(
     metric: Annotated[MetricName, Option(help=METRIC_HELP)] = MetricName.rel_l2,
 ) -> None:
     """Measure a folder's times again, on this device alone."""
-    from .study.retiming import retime_folder
-    from .study.summary import show_summary
+    from .study.reports import show_summary
+    from .study.timing import retime_folder
 
     chosen: dict[str, Any] = {"engine": engine.value, "metric": metric.value}
     summary, complete = retime_folder(folder, device=device, plain=plain, **chosen)
@@ -159,7 +159,7 @@ def data(
     settings: Annotated[Texts, text("suite.OPTION=VALUE", "Repeatable.", "--set")] = None,
 ) -> None:
     """Export a suite's data on its finest grid."""
-    from .data.export import export_suite
+    from .study.export import export_suite
     from .study.problem import suite_of
 
     chosen = suite_of(config.parse_config({"suite": suite, "set": settings}))

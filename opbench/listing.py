@@ -4,10 +4,11 @@ import textwrap
 from contextlib import suppress
 from typing import Literal, get_args, get_origin
 
-from .contract import Declaration, declaration_of
-from .errors import FAULTS, summary_of
-from .options import Parameters, parameters_of
-from .registry import find_operator, registered
+from .config.names import registered
+from .core.contract import Declaration, declaration_of
+from .core.errors import FAULTS, summary_of
+from .plugins.registry import find_plugin
+from .plugins.signatures import Parameters, parameters_of
 from .stand_ins import libraries_stood_in_for
 from .suites import SUITES
 
@@ -44,13 +45,13 @@ def _built_in_entries() -> dict[str, list[str]]:
     with libraries_stood_in_for():
         for name in registered():
             with suppress(*FAULTS):
-                if find_operator(name).built_in:
+                if find_plugin(name).built_in:
                     entries[name] = _entry(name)
     return entries
 
 
 def _entry(name: str) -> list[str]:
-    with find_operator(name).imported() as code:
+    with find_plugin(name).imported() as code:
         declaration = declaration_of(code.build)
         details = _details(code.parameters, declaration)
     return [f"  {name}: {declaration.label or name}", *map(_wrapped, details)]

@@ -37,7 +37,7 @@ def project(tmp_path, monkeypatch):
     """A user's folder as the current one, with net.py and waves.npz. Figures are not drawn."""
     import numpy as np
 
-    from opbench.study import summary as outputs
+    from opbench.study import reports as outputs
     from studies import NET, waves
 
     monkeypatch.chdir(tmp_path)
@@ -59,7 +59,7 @@ def patient(project):
 def trained(project, monkeypatch):
     """Runs a study, and returns the (name, resolution, seed) of each run that it trained."""
     import opbench
-    from opbench.study.executors.local import Local
+    from opbench.study.local import Local
     from studies import TINY
 
     log, train = [], Local.train

@@ -5,12 +5,12 @@ import inspect
 import torch
 
 from opbench import Task
-from opbench.contract import ScatteredTask
-from opbench.domain import Points
+from opbench.config.names import registered
+from opbench.core.contract import ScatteredTask
+from opbench.core.domain import Points
+from opbench.core.protocol import RolloutProtocol
 from opbench.objectives.direct import Direct
 from opbench.objectives.rollout import Rollout
-from opbench.registry import registered
-from opbench.store.protocol import RolloutProtocol
 from opbench.training.model import build_model
 
 PLACES = {

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opbench.registry import find_operator
+from opbench.plugins.registry import find_plugin
 from opbench.store.records import read_records
 
 CHECKOUT = Path(__file__).parents[1]
@@ -68,8 +68,8 @@ opbench.training.fit.CHECKPOINT_SECONDS = 0
 """
 
 NEVER_DISTURBED = """
-import opbench.training.contention
-opbench.training.contention.TOLERATED = float("inf")
+import opbench.training.timing.contention
+opbench.training.timing.contention.TOLERATED = float("inf")
 """
 
 # 50 training rows: two full batches and a short one.
@@ -81,7 +81,7 @@ TINY_WORDS.insert(0, "--no-normalise")
 
 
 def built_in(name):
-    with find_operator(name).imported() as code:
+    with find_plugin(name).imported() as code:
         return code.build
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import opbench
-from opbench.registry import registered
+from opbench.config.names import registered
 
 
 def outcomes(model, **options):

@@ -166,6 +166,6 @@ def test_list_shows_operators_suites_and_options():
 
 
 def test_help_and_report_do_not_wait_for_torch():
-    code = "import sys, opbench.cli, opbench.study.summary; sys.exit('torch' in sys.modules)"
+    code = "import sys, opbench.cli, opbench.study.reports; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
     assert "--resolutions" in command("run", "--help").stdout

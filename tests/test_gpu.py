@@ -16,19 +16,19 @@ from places import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
 
 import opbench
 from opbench import Task, Unsupported
-from opbench.data.batches import CPU, rows_on, take
+from opbench.config.names import registered
+from opbench.core.recipe import Recipe
+from opbench.data.batches import CPU, samples_on, take
 from opbench.objectives.direct import Direct
-from opbench.registry import registered
+from opbench.scoring.fft_check import TOLERANCE, fft_difference
 from opbench.suites import SUITES
 from opbench.training.checkpoint import load_checkpoint, save_checkpoint
 from opbench.training.devices import callers_state_kept, set_up, use_standard_settings
 from opbench.training.fit import Position, first_step, fit
-from opbench.training.host_transforms import TOLERANCE, fft_difference
 from opbench.training.model import build_model
-from opbench.training.recipe import Recipe
-from opbench.training.rehearsal import Traits
 from opbench.training.state.snapshot import preserved
-from opbench.training.timer import Timer
+from opbench.training.timing.timer import Timer
+from opbench.training.traits import Traits
 from studies import TINY, built_in, only_record, records, waves
 
 pytestmark = pytest.mark.gpu
@@ -49,7 +49,7 @@ def float32():
 def burgers(resolution, count, device=CPU):
     dataset = SUITES["burgers"].dataset(train_size=count, test_size=1)
     dataset.prepare(("train",), lambda *_: None)
-    return rows_on(dataset.read("train", resolution), device)
+    return samples_on(dataset.read("train", resolution), device)
 
 
 def assert_graph_follows_eager(build, objective, rows, recipe, path):
@@ -245,7 +245,7 @@ def test_every_part_of_the_recipe_is_captured(name, fields):
 def test_graph_follows_eager_elsewhere(tmp_path, name, place):
     recipe = Recipe(epochs=3, batch_size=4, **ROLLOUT if "rollout" in place else {})
     task, objective, stored = made_up_problem(PLACES[place.split()[0]], recipe, 10)
-    rows = objective.training_rows({key: each.to(DEVICE) for key, each in stored.items()})
+    rows = objective.training_samples({key: each.to(DEVICE) for key, each in stored.items()})
     build = partial(model_of, built_in(name), task)
     assert_graph_follows_eager(build, objective, rows, recipe, tmp_path / "saved")
 

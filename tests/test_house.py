@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opbench.config import OPTIONS
-from opbench.domain import Grid
+from opbench.config.options import OPTIONS
+from opbench.core.domain import Grid
 from studies import CHECKOUT
 
 FILES = [path for top in ("opbench", "baselines") for path in (CHECKOUT / top).rglob("*.py")]

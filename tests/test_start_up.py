@@ -9,12 +9,13 @@ import cpuinfo
 import pytest
 
 import opbench
+from opbench.config.names import registered
+from opbench.core.host import processor
 from opbench.listing import listing
-from opbench.registry import registered
 from opbench.report import write_report
 from opbench.report.figures import gallery
-from opbench.study import redrawing, summary
-from opbench.training.host import processor
+from opbench.study import redrawing
+from opbench.study import reports as summary
 from studies import TINY, TINY_WORDS, command
 
 

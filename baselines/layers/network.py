@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from opbench import Task, Unsupported
-from opbench.domain import Grid
+from opbench.core.domain import Grid
 
 Shape = tuple[int, ...]
 Activation = Literal["relu", "gelu", "mish", "tanh"]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from opbench.domain import Grid
+from opbench.core.domain import Grid
 
 from .network import Shape
 

@@ -10,7 +10,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from opbench.domain import Bounds, Points
+from opbench.core.domain import Bounds, Points
 
 from .network import Shape, constant
 

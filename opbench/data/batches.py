@@ -44,7 +44,7 @@ class Lazy(ABC):
     def measured(self, name: str, measure: Measure) -> Tensor:
         return measure(self.take_of(name, span) for span in spans(self))
 
-    def for_fitting(self) -> "Rows":
+    def for_fitting(self) -> "Samples":
         """Those of which an operator's `fit_training_rows` is given a copy."""
         return self
 
@@ -74,10 +74,10 @@ class Streamed(Lazy):
                 values.prefetch(number, range(values.shape[1]))
 
 
-Rows = Batch | Lazy
+Samples = Batch | Lazy
 
 
-def rows_on(pairs: Pairs, device: torch.device = CPU) -> Batch | Streamed:
+def samples_on(pairs: Pairs, device: torch.device = CPU) -> Batch | Streamed:
     if isinstance(pairs.inputs, Spilled | Ragged):
         return Streamed(pairs, device)
     size = sum(each.nbytes for each in pairs)
@@ -86,52 +86,52 @@ def rows_on(pairs: Pairs, device: torch.device = CPU) -> Batch | Streamed:
     return {name: torch.from_numpy(each).to(device) for name, each in pairs._asdict().items()}
 
 
-def _on_host(rows: Rows) -> object:
+def _on_host(rows: Samples) -> object:
     """The inputs, unless they are tensors on the device."""
     stored = rows.stored if isinstance(rows, Lazy) else rows
     return stored.pairs.inputs if isinstance(stored, Streamed) else None
 
 
-def is_resident(rows: Rows) -> bool:
+def is_resident(rows: Samples) -> bool:
     return _on_host(rows) is None
 
 
-def is_unequal(rows: Rows) -> bool:
+def is_unequal(rows: Samples) -> bool:
     """Whether they differ in their number of points, so that only one can be taken at a time."""
     return isinstance(_on_host(rows), Ragged)
 
 
-def is_streamed(rows: Rows) -> bool:
+def is_streamed(rows: Samples) -> bool:
     """Whether they come from the disk, or from the host's memory to a GPU."""
     values = _on_host(rows)
     held = isinstance(values, Ragged) and not values.file and device_of(rows) == CPU
     return not (values is None or held)
 
 
-def shape_of(rows: Rows, name: str) -> tuple[int, ...]:
+def shape_of(rows: Samples, name: str) -> tuple[int, ...]:
     return rows.shape_of(name) if isinstance(rows, Lazy) else tuple(rows[name].shape)
 
 
-def row_count(rows: Rows) -> int:
+def sample_count(rows: Samples) -> int:
     return shape_of(rows, "inputs")[0]
 
 
-def device_of(rows: Rows) -> torch.device:
+def device_of(rows: Samples) -> torch.device:
     return rows.device if isinstance(rows, Lazy) else next(iter(rows.values())).device
 
 
-def index_device(rows: Rows) -> torch.device:
+def index_device(rows: Samples) -> torch.device:
     """Where row numbers belong, so that taking rows waits for no device."""
     return device_of(rows) if is_resident(rows) else CPU
 
 
-def take(rows: Rows, numbers: Tensor | slice) -> Batch:
+def take(rows: Samples, numbers: Tensor | slice) -> Batch:
     """A copy of some rows, on the device."""
     names = Pairs._fields if isinstance(rows, Lazy) else rows
     return {name: take_of(rows, name, numbers) for name in names}
 
 
-def take_of(rows: Rows, name: str, numbers: Tensor | slice) -> Tensor:
+def take_of(rows: Samples, name: str, numbers: Tensor | slice) -> Tensor:
     """The same for one name, which reads nothing of the others."""
     if isinstance(rows, Lazy):
         return rows.take_of(name, numbers)
@@ -140,33 +140,33 @@ def take_of(rows: Rows, name: str, numbers: Tensor | slice) -> Tensor:
     return rows[name].index_select(0, numbers)
 
 
-def taken_in_parts(rows: Rows, numbers: Tensor, most: int | None = None) -> Iterator[Batch]:
+def taken_in_parts(rows: Samples, numbers: Tensor, most: int | None = None) -> Iterator[Batch]:
     """These rows in turn, as many at a time as can be."""
     size = 1 if is_unequal(rows) else most or len(numbers)
     return (take(rows, part) for part in numbers.split(size))
 
 
-def first_batches(rows: Rows, size: int) -> list[Batch]:
+def first_batches(rows: Samples, size: int) -> list[Batch]:
     """The first rows as one batch or, if they are unequal, as a batch each."""
-    numbers = torch.arange(min(size, row_count(rows)), device=index_device(rows))
+    numbers = torch.arange(min(size, sample_count(rows)), device=index_device(rows))
     return list(taken_in_parts(rows, numbers))
 
 
-def sample_batch(rows: Rows, size: int) -> Batch:
+def sample_batch(rows: Samples, size: int) -> Batch:
     """One batch to try a model on. Unequal rows are cut to the shortest, so it is never scored."""
     parts = first_batches(rows, size)
     least = min(each["inputs"].shape[-1] for each in parts)
     return {name: torch.cat([each[name][..., :least] for each in parts]) for name in parts[0]}
 
 
-def measured(rows: Rows, name: str, measure: Measure) -> Tensor:
+def measured(rows: Samples, name: str, measure: Measure) -> Tensor:
     """Figures for each channel, over all rows."""
     if isinstance(rows, Lazy):
         return rows.measured(name, measure)
     return measure(take_of(rows, name, span) for span in spans(rows))
 
 
-def roomy_tensor(rows: Rows, shape: tuple[int, ...]) -> Tensor:
+def roomy_tensor(rows: Samples, shape: tuple[int, ...]) -> Tensor:
     """Empty. If the rows are not resident, it is on the host, and maybe on disk."""
     if is_resident(rows):
         like = take_of(rows, "inputs", slice(0))
@@ -174,14 +174,14 @@ def roomy_tensor(rows: Rows, shape: tuple[int, ...]) -> Tensor:
     return torch.from_numpy(roomy_array(shape))
 
 
-def spans(rows: Rows, values: int = BLOCK_VALUES) -> Iterator[slice]:
+def spans(rows: Samples, values: int = BLOCK_VALUES) -> Iterator[slice]:
     """All rows in turn, with about so many input values in each span."""
     size = max(1, math.prod(shape_of(rows, "inputs")[1:]))
     count = 1 if is_unequal(rows) else max(1, values // size)
-    return (slice(start, start + count) for start in range(0, row_count(rows), count))
+    return (slice(start, start + count) for start in range(0, sample_count(rows), count))
 
 
-def prefetched(rows: Rows, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+def prefetched(rows: Samples, batches: Sequence[Tensor]) -> Iterator[Tensor]:
     """The batches in turn, with the next few on their way from the disk."""
     for number, batch in enumerate(batches):
         if isinstance(rows, Lazy) and isinstance(_on_host(rows), Spilled):

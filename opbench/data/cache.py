@@ -12,14 +12,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..domain import Grid
-from ..errors import InputError
-from ..store.protocol import DataInfo
-from ..store.storage import digest, write_file
+from ..core.domain import Grid
+from ..core.errors import InputError
+from ..core.io import cache_folder, digest, write_file
+from ..core.protocol import DataInfo
 from .chunks import Chunk, writing
 from .dataset import PARTS, Block, Dataset, OnProgress, Pairs, Part
 from .filling import fill
-from .holding import cache_folder
 
 # NumPy promises that this class's streams never change, which it does not for `default_rng`.
 Stream = np.random.RandomState
@@ -105,7 +104,7 @@ class TrajectoryGenerator(Generator):
         return frames[:, :0], frames
 
 
-def row_streams(suite: str, part: Part, rows: range) -> list[Stream]:
+def sample_streams(suite: str, part: Part, rows: range) -> list[Stream]:
     """A stream for each row, so that no row depends on how many others there are."""
     seeds = (hashlib.sha256(f"{suite}/{part}/{row}".encode()).digest() for row in rows)
     return [Stream(np.frombuffer(seed, dtype="<u4")) for seed in seeds]
@@ -225,11 +224,11 @@ class GeneratedDataset(Dataset):
         return part, partial(self._generate, part, rows)
 
     def _chunk_bytes(self, resolution: int) -> int:
-        return self.generator.chunk_rows * self.row_bytes(resolution)
+        return self.generator.chunk_rows * self.sample_bytes(resolution)
 
     def _generate(self, part: Part, rows: range) -> np.ndarray:
         """(rows, channels, *grid): inputs, then targets."""
-        fields = self.generator.generate(row_streams(self.suite, part, rows))
+        fields = self.generator.generate(sample_streams(self.suite, part, rows))
         values = np.concatenate([each.reshape(len(rows), each[0].size) for each in fields], axis=1)
         return self._finite(values, part, rows)
 
@@ -261,7 +260,7 @@ class GeneratedDataset(Dataset):
                 return
             recipe = self.recipe
             if rows := self.generator.measured_rows:
-                checks = self.generator.measure(row_streams(self.suite, "train", range(rows)))
-                recipe["checks"] = {"training_rows": rows, **checks}
+                checks = self.generator.measure(sample_streams(self.suite, "train", range(rows)))
+                recipe["checks"] = {"training_samples": rows, **checks}
             stored = {"recipe": recipe, "digest": digest(recipe)}
             write_file(self.folder / "recipe.json", json.dumps(stored, indent=2) + "\n")

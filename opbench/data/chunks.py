@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 from filelock import Timeout
 
-from ..errors import InputError
-from ..store.locks import locked
-from ..store.storage import write_file
-from ..training.host import one_thread
+from ..core.errors import InputError
+from ..core.host import one_thread
+from ..core.io import locked, write_file
 
 STORED = np.dtype("<f4")
 CHECKSUM_BYTES = 4

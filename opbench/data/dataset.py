@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
-from ..store.protocol import DataInfo
+from ..core.errors import InputError
+from ..core.protocol import DataInfo
 from .holding import Ragged, Spilled, fits_in_memory
 
 # Under validation, "test" is the held-out training rows.
@@ -74,7 +74,7 @@ class Dataset(ABC):
     def shape_at(self, resolution: int) -> tuple[int, ...]:
         return self.info.shape_at(resolution)
 
-    def row_bytes(self, resolution: int) -> int:
+    def sample_bytes(self, resolution: int) -> int:
         return 4 * sum(self.info.stored_channels) * math.prod(self.shape_at(resolution))
 
     def needed_at(self, trained: Sequence[int], scored: Sequence[int]) -> "Dataset":
@@ -100,7 +100,7 @@ class Dataset(ABC):
         rows = len(range(self.train_size if part == "train" else self.test_size)[:count])
         blocks = self.blocks(part, resolution, count)
         if self.info.is_unequal:
-            held = fits_in_memory(jobs * rows * self.row_bytes(resolution))
+            held = fits_in_memory(jobs * rows * self.sample_bytes(resolution))
             return gathered_unequal(blocks, rows, held)
         return gathered(blocks, rows, jobs)
 

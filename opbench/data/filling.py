@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 
-from ..training.host import free_memory, in_callers_process, usable_cores
+from ..core.host import free_memory, in_callers_process, usable_cores
 from .chunks import Chunk
 from .dataset import OnProgress
 
@@ -57,7 +57,7 @@ def claim_all(chunks: Sequence[Chunk]) -> None:
 
 def _spread(chunks: Sequence[Chunk], count: int, on_poll: Callable[[], None]) -> None:
     """A worker that fails, as for lack of memory, leaves its share to the others."""
-    from ..study.executors.workers import Job, Worker
+    from ..processes.workers import Job, Worker
 
     workers: list[Worker] = []
     try:

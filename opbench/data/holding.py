@@ -7,24 +7,18 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import platformdirs
 
-from ..errors import DataError, InputError
-from ..training.host import free_memory
+from ..core.errors import DataError, InputError
+from ..core.host import free_memory
+from ..core.io import cache_folder
 
 # Values that are read or worked on at a time, which bounds the memory needed beside the rows.
 BLOCK_VALUES = 2**20
 # Of the free memory. The rest is for the model, and for the copy that it may be fitted to.
 HELD_SHARE = 1 / 3
-
-
-def cache_folder() -> Path:
-    chosen = os.environ.get("OPBENCH_CACHE")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("opbench")
 
 
 def gigabytes(size: float) -> str:
@@ -43,10 +37,10 @@ def require_memory(needed: int, what: str, remedy: str) -> None:
         )
 
 
-def require_room(name: str, rows: int, row_bytes: int, generated: int = 0) -> None:
+def require_room(name: str, rows: int, sample_bytes: int, generated: int = 0) -> None:
     """From sizes alone: for these rows, and for the bytes that have yet to be `generated`."""
-    require_memory(4 * row_bytes, f"{name}: a single row", "save the data on a coarser grid")
-    spilled = 0 if fits_in_memory(rows * row_bytes) else rows * row_bytes
+    require_memory(4 * sample_bytes, f"{name}: a single row", "save the data on a coarser grid")
+    spilled = 0 if fits_in_memory(rows * sample_bytes) else rows * sample_bytes
     _require_disk(spilled + generated, f"{name}: {rows:,} rows")
 
 

@@ -8,9 +8,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..domain import Bounds
-from ..store.protocol import DataInfo, Geometry
-from .cache import GeneratedDataset, Generator, Stream, row_streams
+from ..core.domain import Bounds
+from ..core.protocol import DataInfo, Geometry
+from .cache import GeneratedDataset, Generator, Stream, sample_streams
 from .chunks import Chunk
 from .dataset import Part
 
@@ -75,7 +75,7 @@ class MeshDataset(GeneratedDataset):
         return f"{part}-s{resolution}", partial(self._meshed, part, rows, resolution)
 
     def _meshed(self, part: Part, rows: range, resolution: int) -> np.ndarray:
-        made = self.generator.meshed(row_streams(self.suite, part, rows), resolution)
+        made = self.generator.meshed(sample_streams(self.suite, part, rows), resolution)
         counts = np.array([row.shape[1] for row in made])
         return self._finite(np.concatenate([counts, *made], axis=None), part, rows)
 

@@ -3,23 +3,29 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.protocol import Protocol
 from .batches import (
     Batch,
     Lazy,
     Measure,
+    Samples,
     Streamed,
     device_of,
+    first_batches,
     index_device,
-    row_count,
+    sample_count,
+    samples_on,
     shape_of,
     spans,
     take_of,
 )
+from .dataset import Pairs
 from .holding import BLOCK_VALUES, Spilled
 
 # A copy of windows for `fit_training_rows` holds this many values, or as many as the trajectories.
@@ -56,7 +62,7 @@ class Windows(Lazy):
 
     def take_of(self, name: str, numbers: Tensor | slice) -> Tensor:
         if isinstance(numbers, slice):
-            chosen = range(row_count(self))[numbers]
+            chosen = range(sample_count(self))[numbers]
             numbers = torch.arange(chosen.start, chosen.stop, device=index_device(self))
         rows, frames = numbers // self.starts, self._frames(name)
         firsts = (numbers % self.starts * self.step + frames.start) * self.channels
@@ -116,3 +122,26 @@ class Windows(Lazy):
             for row, first in zip(rows.tolist(), firsts.tolist(), strict=True)
         ]
         return torch.from_numpy(np.stack(parts)).to(self.device, copy=True)
+
+
+def scored_tensors(pairs: Pairs, protocol: Protocol) -> tuple[Any, ...]:
+    """Inputs, targets and any points: tensors, or lists of rows where those are unequal."""
+    data, rollout, stored = protocol.data, protocol.rollout, samples_on(pairs)
+    rows: Samples = (
+        Windows(stored, data.out_channels, rollout.history, rollout.horizon, 1)
+        if rollout
+        else stored
+    )
+
+    def parts(batch: Batch) -> tuple[Tensor, ...]:
+        inputs, targets = batch["inputs"], batch["targets"]
+        targets = targets.unflatten(1, (rollout.horizon, -1)) if rollout else targets
+        if not data.geometry:
+            return inputs, targets
+        count = len(data.geometry.bounds)
+        return inputs[:, :-count], targets, inputs[:, -count:]
+
+    batches = list(map(parts, first_batches(rows, sample_count(rows))))
+    if not data.is_unequal:
+        return batches[0]
+    return tuple([each[0] for each in side] for side in zip(*batches, strict=True))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from ..core.errors import Unsupported
 from ..data.batches import Batch, Streamed
-from ..errors import Unsupported
 from ..training.model import Model
 from .losses import mean_square, per_row, relative_h1, relative_l2, users_loss
 
@@ -25,10 +25,10 @@ class Direct:
     def is_additive(self, model: Model) -> bool:
         return isinstance(self._loss, str) and not model.declared("extra_loss")
 
-    def training_rows(self, stored: Batch | Streamed) -> Batch | Streamed:
+    def training_samples(self, stored: Batch | Streamed) -> Batch | Streamed:
         return stored
 
-    scored_rows = training_rows
+    scored_samples = training_samples
 
     def losses(self, model: Model, batch: Batch) -> Tensor:
         return self.attempt(model, batch)[1]

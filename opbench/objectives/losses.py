@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..domain import Grid
+from ..core.domain import Grid
 
 
 def relative_l2(predictions: Tensor, targets: Tensor) -> Tensor:

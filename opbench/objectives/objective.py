@@ -4,7 +4,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from ..data.batches import Batch, Rows, Streamed
+from ..data.batches import Batch, Samples, Streamed
 from ..training.model import Model
 
 
@@ -20,11 +20,11 @@ class Objective(Protocol):
         """Whether a row's loss is sure to be the same in any part of its batch."""
         ...
 
-    def training_rows(self, stored: Batch | Streamed) -> Rows:
+    def training_samples(self, stored: Batch | Streamed) -> Samples:
         """What an epoch passes over, from a dataset's rows."""
         ...
 
-    def scored_rows(self, stored: Batch | Streamed) -> Rows: ...
+    def scored_samples(self, stored: Batch | Streamed) -> Samples: ...
 
     def losses(self, model: Model, batch: Batch) -> Tensor:
         """(rows,)"""

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..core.protocol import RolloutProtocol
+from ..core.recipe import Recipe
+from ..core.scores import BLOW_UP_FACTOR
 from ..data.batches import Batch, Streamed, shape_of
 from ..data.windows import Windows
-from ..store.protocol import RolloutProtocol
-from ..store.records import BLOW_UP_FACTOR
 from ..training.model import Model
-from ..training.recipe import Recipe
 from .direct import Direct
 
 
@@ -34,12 +34,12 @@ class Rollout:
         draws = self.recipe.noise or self.recipe.pushforward
         return not draws and self.direct.is_additive(model)
 
-    def training_rows(self, stored: Batch | Streamed) -> Windows:
+    def training_samples(self, stored: Batch | Streamed) -> Windows:
         frames = shape_of(stored, "targets")[1] // self.channels
         starts = self.protocol.windows(frames, self.recipe)
         return Windows(stored, self.channels, self.protocol.history, self.recipe.reach, starts)
 
-    def scored_rows(self, stored: Batch | Streamed) -> Windows:
+    def scored_samples(self, stored: Batch | Streamed) -> Windows:
         return Windows(stored, self.channels, self.protocol.history, self.protocol.horizon, 1)
 
     def losses(self, model: Model, batch: Batch) -> Tensor:

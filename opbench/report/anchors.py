@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..store.layout import file_name
-from ..store.protocol import Protocol
-from ..store.records import Metric, OperatorInfo
-from ..store.storage import digest
+from ..core.io import digest, file_name
+from ..core.protocol import Protocol
+from ..core.record import Metric, ModelInfo
 from .naming import slug
 
 
@@ -38,7 +37,7 @@ def place_of(out: Path) -> tuple[str, ...]:
     return (out.parent.name, out.name) if "problems" in study else (out.name,)
 
 
-def anchor_of(protocol: Protocol, operators: list[OperatorInfo], place: tuple[str, ...]) -> Anchor:
+def anchor_of(protocol: Protocol, operators: list[ModelInfo], place: tuple[str, ...]) -> Anchor:
     swept = sorted(
         {(each.swept_from, name) for each in operators if each.swept_from for name in each.swept}
     )

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection
 
-from ..papers.mcno import published
-from ..papers.mcno.paper import CITATION
-from ..store.storage import digest
+from ..core.io import digest
+from ..suites.citations import CITATION
 from .render.characters import escape_latex
 from .results import Results
+from .tables import published
 
 _OPENING = re.compile(r"@\w+\s*\{\s*([^,\s{}]+)\s*,")
 

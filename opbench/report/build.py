@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..errors import InputError
-from ..papers.mcno import published
-from ..store.records import Metric
-from ..store.storage import digest
+from ..config.view import AS_RECORDED, View
+from ..core.errors import InputError
+from ..core.io import digest
+from ..core.record import Metric
 from .anchors import place_of
 from .bibliography import bibliography
 from .comparison import Comparison, Parts, compare, named_after_folders
@@ -23,13 +23,13 @@ from .outputs import write_outputs
 from .render.latex import latex, setup_section, tabular
 from .render.plain import markdown, terminal
 from .results import Results, arrange
+from .tables import published
 from .tables.appendix import setup_sections
 from .tables.measured import cost_table, main_table, sweep_tables, transfer_table
 from .tables.overview import overview_table
 from .tables.rollout_table import in_short, rollout_tables
 from .tables.searches import tuning_tables
 from .tables.table import Table
-from .view import AS_RECORDED, View
 
 Folder = str | os.PathLike[str]
 Folders = Folder | Sequence[Folder] | Mapping[str, Folder]

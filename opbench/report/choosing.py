@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ..errors import InputError
-from ..registry import file_stem
-from ..store.records import OperatorInfo
+from ..config.names import file_stem
+from ..config.view import View
+from ..core.errors import InputError
+from ..core.record import ModelInfo
 from .naming import base_label, distinct_labels, listed, row_order
 from .render.characters import escape_latex
-from .view import View
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Heading:
     """How a row appears in every table and figure of one report."""
 
     # With the view's label, if it gives one.
-    operator: OperatorInfo
+    operator: ModelInfo
     # Unlike the operator's own label, unique among the rows that are shown.
     label: str
     shown: bool
@@ -25,7 +25,7 @@ class Heading:
     latex: str | None
 
 
-def headings_of(operators: Iterable[OperatorInfo], view: View) -> list[Heading]:
+def headings_of(operators: Iterable[ModelInfo], view: View) -> list[Heading]:
     """In the table's order, and then those that are not shown."""
     rows = sorted(operators, key=row_order)
     labels = _by_row(view.labels, rows, strict=True)
@@ -49,17 +49,17 @@ def headings_of(operators: Iterable[OperatorInfo], view: View) -> list[Heading]:
     return headings
 
 
-def _selected(names: Iterable[str], rows: list[OperatorInfo], strict: bool) -> list[str]:
+def _selected(names: Iterable[str], rows: list[ModelInfo], strict: bool) -> list[str]:
     return list(dict.fromkeys(row for name in names for row in _called(name, rows, strict)))
 
 
-def _by_row(values: Mapping[str, str], rows: list[OperatorInfo], strict: bool) -> dict[str, str]:
+def _by_row(values: Mapping[str, str], rows: list[ModelInfo], strict: bool) -> dict[str, str]:
     """What is given for one row of a sweep overrides what is given for the whole."""
     named = {row: text for name, text in values.items() for row in _called(name, rows, strict)}
     return named | {name: text for name, text in values.items() if name in named}
 
 
-def _called(name: str, rows: list[OperatorInfo], strict: bool) -> list[str]:
+def _called(name: str, rows: list[ModelInfo], strict: bool) -> list[str]:
     """The names of the rows that a name selects. A row's own comes before another's nickname."""
     found = [row for row in rows if name in (row.name, row.swept_from)]
     found = found or [row for row in rows if name in _nicknames(row)]
@@ -75,7 +75,7 @@ def _called(name: str, rows: list[OperatorInfo], strict: bool) -> list[str]:
     )
 
 
-def _nicknames(row: OperatorInfo) -> set[str]:
+def _nicknames(row: ModelInfo) -> set[str]:
     """For "net.py:build": "net", "build" and its path. An alias has none."""
     name = row.swept_from or row.name
     if not (":" in name and row.source.endswith(name)):

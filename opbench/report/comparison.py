@@ -10,13 +10,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..config.view import View
+from ..core.errors import InputError
 from .anchors import Anchor
 from .choosing import Heading
 from .merging import Source
 from .naming import is_number, listed
 from .results import Results, Row, arrange
-from .view import View
 
 # Results by the names of their problems. An ordinary report has one, and no name is shown for it.
 Parts = Mapping[str, Results]

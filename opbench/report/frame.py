@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..store.records import Record
-from ..training.recipe import ROLLOUT_FIELDS
+from ..core.recipe import ROLLOUT_FIELDS
+from ..core.record import Record
 from .comparison import Comparison, series_value
 from .naming import swept_option
 from .results import Results

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..store.protocol import Protocol
+from ..core.protocol import Protocol
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,15 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..store.identity import fingerprint_change
+from ..core.errors import InputError
+from ..core.io import digest
+from ..core.protocol import differences
+from ..core.record import Fingerprint, Record
+from ..core.scores import Example, Scores
 from ..store.layout import records_directory
-from ..store.migrations import users_files
-from ..store.protocol import differences
-from ..store.records import Example, Fingerprint, Record, Scores, read_records
-from ..store.storage import digest
+from ..store.migrations.format1 import users_files
+from ..store.records import read_records
+from ..store.reuse import fingerprint_change
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..papers.mcno.paper import SYMBOLS, TABLE_ORDER
-from ..store.records import Metric, OperatorInfo
+from ..core.record import Metric, ModelInfo
 from .render.characters import printable
 
 CONTROLS = ("persistence", "linear", "solver")
 
+# The order of the MCNO paper's Table 1, and what that paper calls an operator's option.
+TABLE_ORDER = ("gno", "lno", "mgno", "wno", "fno", "mcno", "mwt")
+SYMBOLS = {("mcno", "samples"): "N", ("mcno-plus", "samples"): "N"}
 METRIC_TITLES: dict[Metric, str] = {
     "rel_l2": "Relative L² error",
     "rel_h1": "Relative H¹ error",
@@ -19,11 +21,11 @@ METRIC_TITLES: dict[Metric, str] = {
 }
 
 
-def swept_option(operator: OperatorInfo) -> tuple[str, Any] | None:
+def swept_option(operator: ModelInfo) -> tuple[str, Any] | None:
     return next(iter(operator.swept.items()), None)
 
 
-def option_title(operator: OperatorInfo, option: str) -> str:
+def option_title(operator: ModelInfo, option: str) -> str:
     return SYMBOLS.get((operator.source, option), option)
 
 
@@ -58,7 +60,7 @@ def slug(text: str) -> str:
     return "-".join(re.findall("[a-z0-9]+", text.lower()))[:40]
 
 
-def row_order(operator: OperatorInfo) -> tuple[Any, ...]:
+def row_order(operator: ModelInfo) -> tuple[Any, ...]:
     name = operator.swept_from or operator.name
     if operator.source in CONTROLS:
         rank = len(TABLE_ORDER) + 1
@@ -69,12 +71,12 @@ def row_order(operator: OperatorInfo) -> tuple[Any, ...]:
     return rank, name.casefold(), name, option, position, operator.name
 
 
-def base_label(operator: OperatorInfo) -> str:
+def base_label(operator: ModelInfo) -> str:
     """The label without any swept value."""
     return printable(operator.label) or printable(operator.name)
 
 
-def distinct_labels(operators: list[OperatorInfo]) -> list[str]:
+def distinct_labels(operators: list[ModelInfo]) -> list[str]:
     """Labels, with a sweep's value added, and then the row's name wherever two would be equal."""
     labels = []
     for operator in operators:

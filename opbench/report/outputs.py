@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 
+from ..core.io import digest, write_file
 from ..store.layout import MANIFEST
-from ..store.storage import digest, write_file
 
 
 def write_outputs(directory: Path, files: Mapping[str, str | bytes], source: str) -> None:

@@ -10,15 +10,16 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from ..store.protocol import Protocol, differences
-from ..store.records import Metric, OperatorInfo, Record, RolloutScores, Scores, Timing
-from ..store.storage import digest
+from ..config.view import AS_RECORDED, View
+from ..core.io import digest
+from ..core.protocol import Protocol, differences
+from ..core.record import Metric, ModelInfo, Record, Timing
+from ..core.scores import RolloutScores, Scores
 from .anchors import Anchor, anchor_of, place_of
 from .choosing import Heading, headings_of
 from .merging import Source, checked, read_source
 from .naming import base_label, options_text, swept_option
 from .render.characters import printable
-from .view import AS_RECORDED, View
 
 # A device, an engine and its version. Times are comparable when these are equal.
 Clock = tuple[str, str, int]
@@ -204,7 +205,7 @@ def _fixed(row: Row) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in varied(operator)}
 
 
-def varied(operator: OperatorInfo) -> set[str]:
+def varied(operator: ModelInfo) -> set[str]:
     """The settings that a sweep or a search chose."""
     return {*operator.swept, *(operator.tuning.winner if operator.tuning else ())}
 
@@ -260,9 +261,9 @@ def arrange(
     return headings, results
 
 
-def _operators(records: list[Record]) -> dict[str, OperatorInfo]:
+def _operators(records: list[Record]) -> dict[str, ModelInfo]:
     """Each row as its first record has it, of those that are up to date and finished."""
-    operators: dict[str, OperatorInfo] = {}
+    operators: dict[str, ModelInfo] = {}
     for record in sorted(records, key=lambda record: (bool(record.outdated), not record.finished)):
         operators.setdefault(record.operator.name, record.operator)
     return operators

@@ -1,1 +1,1 @@
-"""What a results folder holds, when it may be reused, and how it is opened again."""
+"""The results folder: what it holds, when that may be reused, and how older ones are upgraded."""

@@ -6,13 +6,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..core.errors import InputError
+from ..core.io import digest, locked, write_file
+from ..core.protocol import Protocol, differences
+from ..core.record import ModelInfo, Record
 from . import layout, work
-from .identity import Present, can_reuse, change_since, settings_of
-from .locks import locked
-from .protocol import Protocol, differences
-from .records import DamagedRecord, OperatorInfo, Record, read_record, read_records, write_record
-from .storage import digest, write_file
+from .records import DamagedRecord, read_record, read_records, write_record
+from .reuse import Present, can_reuse, change_since, settings_of
 
 OUTPUTS = ("results.csv", "table.tex", "table.md", "report.html", "preview.tex", "references.bib")
 
@@ -94,7 +94,7 @@ class Folder:
     def alike(self, protocol: Protocol, present: Present, resolution: int, seed: int) -> Found:
         """What the folder held when it was opened of runs with these settings, under any name."""
 
-        def label(*run: Any, info: OperatorInfo) -> str:
+        def label(*run: Any, info: ModelInfo) -> str:
             return digest([*run, settings_of(info, present.defaults)])
 
         operator = Path(present.info.source).name

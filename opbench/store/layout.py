@@ -1,21 +1,27 @@
 """Where things lie in a results folder."""
 
-import re
 from pathlib import Path
 
-from .records import Record
-from .storage import digest
+from ..core.io import digest, file_name
+from ..core.record import Record
 
-# Names and digests of a report's files, which is how ours are told from a user's.
+# The names and digests of a report's files, by which they are told from a user's.
 MANIFEST = ".report.json"
 
 
 def records_directory(folder: Path) -> Path:
+    """The records that the folder's tables show."""
     return folder / "records"
 
 
 def superseded_directory(folder: Path) -> Path:
+    """Records that no table shows. They are reused if a study asks for them again."""
     return folder / "records" / "superseded"
+
+
+def tuning_directory(folder: Path) -> Path:
+    """The trials of --tune. It is a results folder of its own, without tables."""
+    return folder / "tuning"
 
 
 def work_directory(folder: Path) -> Path:
@@ -24,7 +30,7 @@ def work_directory(folder: Path) -> Path:
 
 
 def record_path(folder: Path, record: Record) -> Path:
-    return cell_path(folder, record.operator.name, record.resolution, record.seed)
+    return cell_path(folder, record.model.name, record.resolution, record.seed)
 
 
 def cell_path(folder: Path, name: str, resolution: int, seed: int) -> Path:
@@ -36,7 +42,7 @@ def weights_path(folder: Path, key: str) -> Path:
 
 
 def state_path(weights: Path) -> Path:
-    """Beside the weights: what a model keeps outside its `state_dict`, if anything."""
+    """The file beside the weights with what a model keeps outside its `state_dict`, if anything."""
     return weights.with_suffix(".state")
 
 
@@ -44,13 +50,7 @@ def work_path(folder: Path, key: str, kind: str) -> Path:
     return work_directory(folder) / f"{key}.{kind}"
 
 
-def file_name(text: str) -> str:
-    """A name that every file system takes, and that differs wherever the text does."""
-    safe = re.sub(r"[^a-z0-9_.]+", "-", text.lower())[:60].strip("-.")
-    return safe if safe == text else f"{safe}-{digest(text)[:6]}".lstrip("-")
-
-
 def weights_checksum(weights: Path) -> str:
-    """Of the weights and the state beside them."""
+    """A digest of a weights file and of the state beside it."""
     files = (weights, state_path(weights))
     return digest([digest(file.read_bytes()) for file in files if file.exists()])

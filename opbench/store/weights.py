@@ -10,18 +10,17 @@ import safetensors
 import safetensors.torch
 import torch
 
-from ..data.batches import Batch, Rows, device_of
-from ..errors import FAULTS, InputError, summary_of
+from ..core.errors import FAULTS, InputError, summary_of
+from ..core.io import write_file
+from ..core.record import Record, Weights, close
+from ..data.batches import Batch, Samples, device_of
 from ..objectives.direct import Direct
 from ..training.fit import fit_without_gradients
 from ..training.model import Model
+from ..training.state.checksums import checksum_of, input_ranges, made_up_fields, output_checksum
 from ..training.state.saving import State, restore, state_of
 from ..training.state.snapshot import Snapshot
-from ..training.state.witness import input_ranges, made_up_fields, sketch, witness
-from .identity import close
 from .layout import state_path, weights_checksum
-from .records import Record, Weights
-from .storage import write_file
 
 WITNESS_ROWS = 2
 
@@ -35,7 +34,7 @@ def serialised(model: Model, device: torch.device) -> tuple[bytes, bytes]:
     return safetensors.torch.save(state.weights), rest
 
 
-def write_weights(path: Path, model: Model, training: Rows) -> Weights:
+def write_weights(path: Path, model: Model, training: Samples) -> Weights:
     weights, rest = serialised(model, device := device_of(training))
     state_path(path).unlink(missing_ok=True)
     write_file(path, weights)
@@ -44,7 +43,7 @@ def write_weights(path: Path, model: Model, training: Rows) -> Weights:
     ranges, outputs = input_ranges(training), None
     inputs = made_up_fields(ranges, model.task.shape, WITNESS_ROWS).to(device)
     with suppress(*FAULTS):  # It may refuse made-up inputs.
-        found, drew = witness(model, inputs, training=False)
+        found, drew = output_checksum(model, inputs, training=False)
         outputs = None if drew else found
     return Weights(checksum=weights_checksum(path), input_ranges=ranges, outputs=outputs)
 
@@ -114,11 +113,13 @@ def _reproduces(model: Model, record: Record, device: torch.device) -> bool:
         if record.weights.outputs is None:
             return True
         inputs = made_up_fields(record.weights.input_ranges, task.shape, WITNESS_ROWS)
-        return close(record.weights.outputs, witness(model, inputs.to(device), training=False)[0])
+        return close(
+            record.weights.outputs, output_checksum(model, inputs.to(device), training=False)[0]
+        )
     # Format 1 has only a row for drawing, which on a small grid is a whole one.
     example = record.scores.median if record.scores else None
     if not example or (example.shape, task.in_channels, task.out_channels) != (task.shape, 1, 1):
         return True
     inputs = torch.tensor(example.input, device=device).view(1, 1, *task.shape)
-    outputs, drew = witness(model, inputs, training=False)
-    return drew or close(sketch([torch.tensor(example.prediction)]), outputs, 1e-3)
+    outputs, drew = output_checksum(model, inputs, training=False)
+    return drew or close(checksum_of([torch.tensor(example.prediction)]), outputs, 1e-3)

@@ -7,9 +7,10 @@ it is being timed and scored on other grids, and `json` is its final record.
 from contextlib import suppress
 from pathlib import Path
 
+from ..core.io import digest, write_file
+from ..core.record import Record
 from . import layout
-from .records import DamagedRecord, Record, read_record, write_record
-from .storage import digest, write_file
+from .records import DamagedRecord, read_record, write_record
 
 _RESULT = ("json", "scored", "safetensors", "state")
 

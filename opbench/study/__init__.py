@@ -1,1 +1,1 @@
-"""Turns a request into runs, and runs into a results folder."""
+"""Carries out a `Study` in the command's own process, which never imports torch."""

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..store.identity import edited_sources
 from ..store.layout import records_directory
 from ..store.records import read_records
-from .summary import members_of
+from ..store.reuse import edited_sources
+from .reports import members_of
 
 
 def unmarked_edits(folder: Path) -> Iterator[str]:

@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Iterator
 
+from ..core.record import DISTURBANCES, Record, Timing, Transfer
+from ..processes.workers import Job, WorkerDied
 from ..store import layout
-from ..store.records import DISTURBANCES, Record, Timing, Transfer
-from .executors.workers import Job, WorkerDied
+from ..store.run import Fault, Run
 from .progress import say
-from .retiming import keep_timing, retime_record
-from .run import Fault, Run
 from .study import Study
+from .timing import keep_timing, retime_record
 
 DISTURBED_PASSES = 2
 

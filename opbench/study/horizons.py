@@ -1,11 +1,11 @@
 """Whether a problem is a rollout, and whether its trajectories are long enough for it."""
 
-from ..config import Config, flag_word
+from ..config.options import Config, flag_word
+from ..core.errors import InputError
+from ..core.protocol import Protocol, RolloutProtocol
+from ..core.recipe import ROLLOUT_FIELDS, Recipe
 from ..data.dataset import Dataset
-from ..errors import InputError
-from ..store.protocol import Protocol, RolloutProtocol
 from ..suites import Suite
-from ..training.recipe import ROLLOUT_FIELDS, Recipe
 
 
 def frames_given(history: int) -> str:

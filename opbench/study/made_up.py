@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.dataset import Block, Pairs, gathered, gathered_unequal
 from ..data.holding import BLOCK_VALUES
-from .run import ModelSpec
+from ..store.run import ModelSpec
 
 
 def made_up_pairs(spec: ModelSpec, rows: int) -> Pairs:

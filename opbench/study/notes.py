@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import torch
 
+from ..jobs.build import Builder
 from ..training.batch_norm import running_norms
 from ..training.engine.step import Step
 from ..training.fit import Position
 from ..training.model import Model
 from ..training.optimisers import ignored_settings
-from ..training.rehearsal import Traits
-from .building import Builder
+from ..training.traits import Traits
 
 NAMES_SHOWN = 3
 

@@ -1,9 +1,8 @@
 """Refuses options that cannot be met together, or on this machine."""
 
-from ..config import Config, flag_word
-from ..errors import InputError
-from ..extras import require_extra
-from .executors import slurm
+from ..config.options import Config, flag_word
+from ..core.errors import InputError, require_extra
+from . import slurm
 
 
 def check_placement(config: Config) -> None:

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..config import Config
-from ..errors import DataError, InputError
+from ..config.models import Row
+from ..config.options import Config
+from ..core.errors import DataError, InputError
+from ..core.record import Fingerprint, ModelInfo, Record
+from ..processes.workers import Job, WorkerDied
 from ..store.folder import Folder
-from ..store.identity import Present, agreed, can_reuse, key_of
 from ..store.layout import weights_path
-from ..store.records import Fingerprint, OperatorInfo, Record
-from .executors.local import Local
-from .executors.workers import Job, WorkerDied
+from ..store.reuse import Present, agreed, can_reuse, key_of
+from ..store.run import Fault, FirstRows, Inspection, ModelSpec, Run, Trial
+from .local import Local
 from .problem import Problem
-from .rows import Row
-from .run import Fault, FirstRows, Inspection, ModelSpec, Run, Trial
 
 WORKER_BYTES = 400e6
 
@@ -95,7 +95,7 @@ class Planner:
         # Its options are unknown, so a sweep's rows are named by the values as they were given.
         option, values = row.swept or ("", [None])
         label = row.label or row.operator.default_label
-        info = OperatorInfo(name=row.name, label=label, source=source, recipe=protocol.recipe)
+        info = ModelInfo(name=row.name, label=label, source=source, recipe=protocol.recipe)
         swept = [
             {
                 "name": f"{row.name}[{option}={each}]",

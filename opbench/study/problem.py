@@ -3,22 +3,20 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..config import Config, flag_word
+from ..config.names import registered
+from ..config.options import Config, flag_word
+from ..core.errors import InputError, require_extra
+from ..core.io import digest, file_name
+from ..core.protocol import Protocol
+from ..core.recipe import Recipe, is_users, phrase
 from ..data.dataset import Dataset
+from ..data.files.dataset import FileDataset
 from ..data.files.opening import Usual, open_files
-from ..data.files.pairs import FileDataset
 from ..data.holding import require_room
-from ..errors import InputError
-from ..extras import require_extra
-from ..registry import registered
+from ..jobs.user_suite import user_suite
 from ..store.folder import protocol_in
-from ..store.layout import file_name
-from ..store.protocol import Protocol
-from ..store.storage import digest
 from ..suites import SUITES, Suite
-from ..training.recipe import Recipe, is_users, phrase
 from .horizons import require_usable, rollout_cuts, rollout_of, rolls_out
-from .user_suites import user_suite
 
 # Where there is no suite to say.
 FILE_MODELS = ("mcno", "fno", "linear")
@@ -72,7 +70,9 @@ def problem_of(config: Config, held: Protocol | None = None) -> Problem:
     if suite and suite.extra and dataset.bytes_to_generate():
         require_extra(suite.extra, f"the suite {suite.name}")
     rows = dataset.train_size + dataset.test_size
-    require_room(protocol.suite, rows, dataset.row_bytes(max(asked)), dataset.bytes_to_generate())
+    require_room(
+        protocol.suite, rows, dataset.sample_bytes(max(asked)), dataset.bytes_to_generate()
+    )
 
     return Problem(
         dataset=dataset,

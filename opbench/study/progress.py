@@ -8,8 +8,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-from ..store.records import Record
-from .run import STOPPED_EARLY, Run, Update
+from ..core.record import Record
+from ..store.run import STOPPED_EARLY, Run, Update
 
 PLAIN_LINE_SECONDS = 30
 

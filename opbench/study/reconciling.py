@@ -2,21 +2,21 @@
 
 from pathlib import Path
 
+from ..core.io import digest
+from ..core.recipe import TRAINING_VERSION
+from ..core.record import Record
 from ..store import layout
 from ..store.folder import Folder
-from ..store.identity import Present, can_reuse, change_since, source_file
-from ..store.migrations import (
+from ..store.migrations.format1 import (
     changed_since_release,
     module_file,
     released_codes,
     released_key,
     users_files,
 )
-from ..store.records import Record
-from ..store.storage import digest
-from ..training.recipe import TRAINING_VERSION
+from ..store.reuse import Present, can_reuse, change_since, source_file
+from ..store.run import Run
 from .plan import Plan
-from .run import Run
 
 WITHDRAWN = "--retrain was asked for"
 

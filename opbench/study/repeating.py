@@ -8,22 +8,31 @@ from typing import Any, NamedTuple
 
 import tomli_w
 
-from ..config import OPTIONS, Config, parse_config
-from ..documents import FILE_NAME, VIEW_KEYS, Document, dotted, entries_of, read_document, relocated
-from ..errors import InputError
-from ..flags import listed
+from ..config.options import OPTIONS, Config, parse_config
+from ..config.study_file import (
+    FILE_NAME,
+    VIEW_KEYS,
+    Document,
+    dotted,
+    entries_of,
+    read_document,
+    relocated,
+)
+from ..config.view import View
+from ..core.errors import InputError
+from ..core.flags import listed
+from ..core.io import digest, write_file
+from ..core.recipe import CALLABLE
+from ..core.record import ModelInfo, Record
 from ..report.naming import row_order
-from ..report.view import View
 from ..store import layout
-from ..store.records import OperatorInfo, Record, read_records
-from ..store.storage import digest, write_file
-from ..training.recipe import CALLABLE
+from ..store.records import read_records
 
 HEADER = "# Repeats this folder's results: opbench run study.toml. Written by opbench, as "
 
 
 class Cell(NamedTuple):
-    operator: OperatorInfo
+    operator: ModelInfo
     resolution: int
     seed: int
     # The trials that its row has, or is to have. None where that makes no difference.
@@ -254,7 +263,7 @@ def _care(cell: Cell) -> Document:
     return {"tune": cell.tune, "match_parameters": cell.operator.matched_parameters or 0}
 
 
-def _entry(info: OperatorInfo, name: str, folder: Path) -> Document:
+def _entry(info: ModelInfo, name: str, folder: Path) -> Document:
     given = info.changed_options if info.given_options is None else info.given_options
     settings = {
         option: _stated(info, option, value, folder)
@@ -266,7 +275,7 @@ def _entry(info: OperatorInfo, name: str, folder: Path) -> Document:
     return {key: each for key, each in entry.items() if each}
 
 
-def _stated(info: OperatorInfo, option: str, value: Any, folder: Path) -> Any:
+def _stated(info: ModelInfo, option: str, value: Any, folder: Path) -> Any:
     if option in info.recipe_sources and option not in info.options:
         return relocated(info.recipe_sources[option], folder, Path(), option)
     # TOML has no null.

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import InputError
+from ..config.resolve import Group, Request, singles_of
+from ..core.errors import InputError
+from ..core.record import Metric
 from ..report import Summary
-from ..request import Group, Request, singles_of
 from ..store.folder import refuse_foreign
-from ..store.records import Metric
 from .progress import say
 from .repeating import (
     document_in,
@@ -18,7 +18,7 @@ from .repeating import (
     refuse_another_series,
     view_of,
 )
-from .summary import has_results, members_of, rewrite
+from .reports import has_results, members_of, rewrite
 
 
 class Roots:

@@ -7,14 +7,14 @@ from contextlib import ExitStack, closing
 
 import psutil
 
-from ..errors import InputError, going_on
+from ..config.resolve import Group, Request, singles_of
+from ..core.errors import InputError, going_on
 from ..report import Summary
-from ..request import Group, Request, singles_of
 from ..store import work
 from ..store.folder import exclusively
-from .executors import slurm
-from .executors.local import Ended, Local
+from . import slurm
 from .finishing import finish
+from .local import Ended, Local
 from .placement import check_placement
 from .plan import Planned
 from .progress import Bars, StudyProgress, duration, outcome, say

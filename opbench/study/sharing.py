@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 
-from ..store import choices
-from ..training.host import free_memory
-from ..training.recipe import PASS_EPOCHS, PASS_SECONDS
+from ..core import choices
+from ..core.host import free_memory
+from ..core.recipe import PASS_EPOCHS, PASS_SECONDS
 from .plan import Planned
 from .study import Machine
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import cache
 
-from ..errors import InputError, Unsupported
+from ..core.errors import InputError, Unsupported
 
 LARGEST_SIZE = 2**16
 # An operator may take only every so many values, such as multiples of its heads.

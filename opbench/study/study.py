@@ -5,17 +5,20 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..config.models import rows_of
+from ..config.resolve import Single
+from ..config.view import View
+from ..core.errors import InputError
+from ..core.record import Record
 from ..data.dataset import PARTS
-from ..errors import InputError
 from ..report import Summary
-from ..report.view import View
-from ..request import Single
 from ..store import layout, work
 from ..store.folder import Folder, refuse_foreign
-from ..store.records import Record, write_record
-from .announcing import announce_plan, announce_problem
-from .executors import slurm
-from .executors.local import Local
+from ..store.records import write_record
+from ..store.run import Run
+from . import slurm
+from .console import announce_plan, announce_problem
+from .local import Local
 from .plan import Planned, Planner
 from .problem import Problem, problem_of
 from .progress import data_progress, outcome, say
@@ -30,9 +33,7 @@ from .repeating import (
     series_of,
     view_of,
 )
-from .rows import rows_of
-from .run import Run
-from .summary import rewrite
+from .reports import rewrite
 
 # Between runs, rewriting a large folder's tables may take this share of the time.
 TABLES_SHARE = 0.1

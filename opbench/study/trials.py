@@ -1,12 +1,12 @@
 """The trials of one problem's searches, as the runs of a results folder that has no tables."""
 
-from ..request import Single
+from ..config.resolve import Single
+from ..core.record import Record
 from ..store.folder import Folder
-from ..store.identity import can_reuse
-from ..store.records import Record
+from ..store.reuse import can_reuse
+from ..store.run import Run
 from .problem import problem_of
 from .progress import say
-from .run import Run
 from .study import Study
 from .tuning import Search, trial_name, write_trials
 

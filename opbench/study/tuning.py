@@ -16,12 +16,12 @@ from typing import Any
 
 import pandas as pd
 
+from ..config.models import Row
+from ..core.io import digest, write_file
+from ..core.record import Record, Tuning
 from ..report.frame import csv_text
-from ..store.identity import Present
-from ..store.records import Record, Tuning
-from ..store.storage import digest, write_file
-from .rows import Row
-from .run import STOPPED_EARLY, Trial
+from ..store.reuse import Present
+from ..store.run import STOPPED_EARLY, Trial
 
 # The first is the default settings alone. The last size repeats.
 ROUNDS = (1, 2, 4)

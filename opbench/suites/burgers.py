@@ -8,11 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from ..data.cache import Generator, Stream
-from ..papers.mcno.paper import PAPER_MODELS, TIMED_MODELS
 from .citations import LI_2021
 from .numerics.integrators import ConvectionEquation, refine
 from .numerics.random_fields import FourierSeries
-from .suite import Data, Preset, Suite
+from .suite import PAPER_MODELS, TIMED_MODELS, Data, Preset, Suite
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,3 +38,12 @@ LI_2023 = """@article{li2023geofno,
   journal = {Journal of Machine Learning Research},
   year = {2023}
 }"""
+
+CITATION = r"""@misc{mcno2025,
+  title = {Learning Solution Operators for Partial Differential Equations via
+    {M}onte {C}arlo-Type Approximation},
+  author = {Choutri, Salah Eddine and Chauhan, Prajwal and Mazhar, Othmane and
+    Jabari, Saif Eddin},
+  howpublished = {arXiv:2511.18930},
+  year = {2025}
+}"""

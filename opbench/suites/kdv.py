@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.cache import Generator, Stream
-from ..papers.mcno.paper import PAPER_MODELS, TIMED_MODELS
 from .citations import GUPTA_2021
 from .numerics.integrators import ConvectionEquation, integrate
 from .numerics.random_fields import FourierSeries
-from .suite import Data, Preset, Suite
+from .suite import PAPER_MODELS, TIMED_MODELS, Data, Preset, Suite
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from ..core.protocol import RolloutProtocol
 from ..data.cache import Stream, TrajectoryGenerator
-from ..store.protocol import RolloutProtocol
 from .citations import BRANDSTETTER_2022
 from .numerics.integrators import ConvectionEquation, integrate
 from .numerics.random_fields import FourierSeries

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from ..core.protocol import RolloutProtocol
 from ..data.cache import Stream, TrajectoryGenerator
-from ..store.protocol import RolloutProtocol
 from .citations import LI_2021
 from .numerics.random_fields import PlaneWaves
 from .numerics.vorticity import NavierStokes, evolve

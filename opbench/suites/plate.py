@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.domain import Bounds
 from ..data.cache import Stream
 from ..data.meshes import MeshGenerator
-from ..domain import Bounds
 from .citations import GUSTAFSSON_2020
 from .numerics.triangles import Hole, mesh_around, solve_poisson
 from .suite import Data, Preset, Suite

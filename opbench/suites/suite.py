@@ -4,13 +4,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..core.errors import InputError
+from ..core.protocol import RolloutProtocol
 from ..data.cache import GeneratedDataset, Generator
 from ..data.dataset import Dataset, held_out_of
 from ..data.meshes import MeshDataset, MeshGenerator
 from ..data.standards import STANDARDS, Standard
-from ..errors import InputError
-from ..options import arguments_for, defaults_of, parameters_of, parse_options
-from ..store.protocol import RolloutProtocol
+from ..plugins.signatures import arguments_for, defaults_of, parameters_of, parse_options
+
+# The operators of the MCNO paper, and those that it timed, each with the control.
+PAPER_MODELS = ("mcno", "fno", "wno", "mwt", "gno", "lno", "mgno", "linear")
+TIMED_MODELS = ("mcno", "fno", "wno", "mwt", "linear")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from ..contract import Declaration, Task
-from ..domain import Grid, Points
-from ..errors import Unsupported
+from ..core.contract import Declaration, Task
+from ..core.domain import Grid, Points
+from ..core.errors import Unsupported
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,16 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from ..core.errors import FAULTS
+from ..core.io import digest, write_file
+from ..core.record import close
 from ..data.batches import is_unequal, take
-from ..errors import FAULTS
-from ..store.identity import close
-from ..store.storage import digest, write_file
 from .engine.step import Step
 from .fit import Position
 from .randomness import random_state, set_random_state
+from .state.checksums import output_checksum
 from .state.saving import State, restore, state_of, tensor_digest, weights_of
 from .state.snapshot import Snapshot, preserved
-from .state.witness import witness
 
 # Rows of the witness. Batch norm needs two.
 WITNESS_ROWS = 2
@@ -120,7 +120,7 @@ def _witnesses(step: Step) -> dict[str, Any]:
     for mode in ("training", "evaluation"):
         inputs = take(step.rows, _witness_rows(step))["inputs"]
         with suppress(*FAULTS):  # It may need a whole batch.
-            outputs, drew = witness(step.model, inputs, training=mode == "training")
+            outputs, drew = output_checksum(step.model, inputs, training=mode == "training")
             found[f"{mode} on {step.device.type}" if drew else mode] = outputs
     return found
 

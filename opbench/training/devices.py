@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from ..errors import InputError
-from .host import in_callers_process, keep_freed_memory, limit_memory, processor
+from ..core.errors import InputError
+from ..core.host import in_callers_process, keep_freed_memory, limit_memory, processor
 from .randomness import random_state, set_random_state
 
 # Each has a `fp32_precision`, which it inherits from an earlier one while its own is "none".

@@ -9,30 +9,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.errors import Diverged
+from ..core.recipe import Engine, Recipe
+from ..core.scores import rounded
 from ..data.batches import (
-    Rows,
+    Samples,
     device_of,
     index_device,
     is_unequal,
     prefetched,
-    row_count,
     sample_batch,
+    sample_count,
     taken_in_parts,
 )
-from ..objectives.metrics import rounded
 from ..objectives.objective import Objective
+from ..scoring.evaluate import mean_error
 from .batch_norm import refresh_statistics
 from .engine.cuda_graphs import GraphStep
 from .engine.micro_batches import usual_size
 from .engine.step import Step
-from .evaluate import Diverged, mean_error
 from .model import Model
 from .optimisers import Maker
-from .recipe import Engine, Recipe
-from .rehearsal import Traits, still_idle, trainable_names
 from .schedules import Schedule
 from .state.snapshot import preserved
-from .timer import Timer
+from .timing.timer import Timer
+from .traits import Traits, still_idle, trainable_names
 
 # A checkpoint follows the first epoch to end this long after the last one.
 CHECKPOINT_SECONDS = 20.0
@@ -61,7 +62,7 @@ class Position:
 def first_step(
     model: Model,
     objective: Objective,
-    rows: Rows,
+    rows: Samples,
     recipe: Recipe,
     engine: Engine,
     traits: Traits,
@@ -82,7 +83,7 @@ def first_step(
         step = Step(model, objective, rows, recipe, "eager", make_optimiser=make_optimiser)
         step.fallback = next(reason for reason, holds in obstacles.items() if holds)
         return step
-    size, counted = min(recipe.batch_size, row_count(rows)), traits.micro_batch
+    size, counted = min(recipe.batch_size, sample_count(rows)), traits.micro_batch
     micro_batch = usual_size(counted, size) if counted and engine == "tuned" else size
     return Step(
         model,
@@ -95,7 +96,9 @@ def first_step(
     )
 
 
-def fit_without_gradients(model: Model, objective: Objective, rows: Rows, shown: int = 0) -> None:
+def fit_without_gradients(
+    model: Model, objective: Objective, rows: Samples, shown: int = 0
+) -> None:
     """Move it to the rows' device and fit it. It then makes any late layers from `shown` rows."""
     model.to(device_of(rows)).fit_to(rows)
     if shown:
@@ -106,7 +109,7 @@ def fit_without_gradients(model: Model, objective: Objective, rows: Rows, shown:
 
 def batches_of(step: Step, seed: int, epoch: int) -> tuple[Tensor, ...]:
     """Row numbers, shuffled by the seed and the epoch alone, so all operators see one order."""
-    order = np.random.default_rng([seed, epoch]).permutation(row_count(step.rows))
+    order = np.random.default_rng([seed, epoch]).permutation(sample_count(step.rows))
     return torch.from_numpy(order).to(index_device(step.rows)).split(step.recipe.batch_size)
 
 
@@ -115,7 +118,7 @@ def fit(
     position: Position,
     *,
     seed: int,
-    scored: Rows | None = None,
+    scored: Samples | None = None,
     save: Callable[[], None] | None = None,
     on_progress: Callable[[float], None] = lambda epoch: None,
     deadline: float = math.inf,
@@ -142,7 +145,7 @@ def fit(
         if stopping:
             raise Stopped
 
-    schedule = Schedule(step.recipe, math.ceil(row_count(step.rows) / step.recipe.batch_size))
+    schedule = Schedule(step.recipe, math.ceil(sample_count(step.rows) / step.recipe.batch_size))
     every = curve_every or max(math.ceil(step.recipe.epochs / CURVE_POINTS), 5)
     step.prepare()
     while position.epoch < step.recipe.epochs:
@@ -167,9 +170,9 @@ def fit(
 
 
 def _close_epoch(
-    step: Step, position: Position, batches: tuple[Tensor, ...], scored: Rows | None, every: int
+    step: Step, position: Position, batches: tuple[Tensor, ...], scored: Samples | None, every: int
 ) -> None:
-    model, loss = step.model, float(step.loss_total) / row_count(step.rows)
+    model, loss = step.model, float(step.loss_total) / sample_count(step.rows)
     step.loss_total.zero_()
     position.epoch, position.batch = position.epoch + 1, 0
     if not math.isfinite(loss):
@@ -179,15 +182,15 @@ def _close_epoch(
     position.idle = sorted(still_idle(model, idle))
 
     left = step.recipe.epochs - position.epoch
-    training_rows = (
+    training_samples = (
         part
         for batch in prefetched(step.rows, batches)
         for part in taken_in_parts(step.rows, batch)
     )
     if not left:
-        refresh_statistics(model, step.objective, training_rows)
+        refresh_statistics(model, step.objective, training_samples)
     elif scored and left % every == 0:
         with preserved(model):
-            refresh_statistics(model, step.objective, training_rows)
+            refresh_statistics(model, step.objective, training_samples)
             if (error := mean_error(model, step.objective, scored)) is not None:
                 position.test_curve[position.epoch] = rounded(error)

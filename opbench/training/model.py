@@ -6,10 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..contract import Task, declaration_of
-from ..data.batches import Lazy, Rows, is_unequal, measured, roomy_tensor, row_count, spans, take
-from ..domain import Points
-from ..errors import InputError
+from ..core.contract import Task, declaration_of
+from ..core.domain import Points
+from ..core.errors import InputError
+from ..data.batches import (
+    Lazy,
+    Samples,
+    is_unequal,
+    measured,
+    roomy_tensor,
+    sample_count,
+    spans,
+    take,
+)
 from .calling import Calling
 from .precision import widened
 from .randomness import seed_generators
@@ -45,7 +54,7 @@ class Standardiser(nn.Module):
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("deviation", torch.ones(channels))
 
-    def fit(self, rows: Rows, name: str) -> None:
+    def fit(self, rows: Samples, name: str) -> None:
         mean, deviation = measured(rows, name, _moments)
         # A constant channel has no deviation, and its own size keeps the units out of it.
         size = torch.where((mean != 0) & self.sizes_constants, mean.abs(), 1)
@@ -103,7 +112,7 @@ class Model(nn.Module):
         return sum(each.numel() * (1 + each.is_complex()) for each in self.parameters())
 
     @torch.no_grad()
-    def fit_to(self, rows: Rows) -> None:
+    def fit_to(self, rows: Samples) -> None:
         """All that is computed from the training rows without gradients."""
         if self.normalised:
             self.input_scale.fit(rows, "inputs")
@@ -113,7 +122,7 @@ class Model(nn.Module):
         if fit := self.declared("fit_training_rows"):
             fit(*self._copies(rows.for_fitting() if isinstance(rows, Lazy) else rows))
 
-    def _copies(self, rows: Rows) -> list[Any]:
+    def _copies(self, rows: Samples) -> list[Any]:
         """All inputs, targets and any points as the operator sees them. It may change them."""
 
         def blocks() -> Iterator[tuple[slice, tuple[Tensor, ...]]]:
@@ -130,7 +139,7 @@ class Model(nn.Module):
         copies: list[Tensor] = []
         for span, parts in blocks():
             copies = copies or [
-                roomy_tensor(rows, (row_count(rows), *each.shape[1:])) for each in parts
+                roomy_tensor(rows, (sample_count(rows), *each.shape[1:])) for each in parts
             ]
             for copy, values in zip(copies, parts, strict=True):
                 copy[span] = values

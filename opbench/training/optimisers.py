@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .recipe import Recipe
+from ..core.recipe import Recipe
 from .state.encoding import NotPlain, decode, encode
 
 # A user's: an optimiser's class, or a function that makes one.

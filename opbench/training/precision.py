@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .recipe import Recipe
+from ..core.recipe import Recipe
 
 # These have no kernels for bfloat16 on some device, and autocast leaves them alone there.
 _SINGLE_ONLY = {torch.complex, torch.polar, torch.view_as_complex} | {

@@ -11,15 +11,15 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..core.io import digest
+from ..core.record import Checksum, Probe
 from ..data.batches import Batch, take
 from ..objectives.objective import Objective
-from ..store.records import Probe, Sketch
-from ..store.storage import digest
 from .engine.step import Step
 from .model import Model
 from .randomness import random_state, seed_generators
+from .state.checksums import checksum_of
 from .state.members import owners
-from .state.witness import sketch
 
 STEPS = 2
 # Each moves the weights by this share of their norm. Adam would magnify rounding.
@@ -38,7 +38,10 @@ def shapes_of(model: Model) -> list[list[int]]:
 def probe(model: Model, objective: Objective, rows: Batch) -> Probe:
     """`model` is fitted, and is spoilt by this. `rows` are one batch."""
     settings = _settings(model.operator)
-    numbers = {"initial weights": sketch(model.parameters()), "buffers": sketch(model.buffers())}
+    numbers = {
+        "initial weights": checksum_of(model.parameters()),
+        "buffers": checksum_of(model.buffers()),
+    }
     seed_generators(0)
     with torch.no_grad():
         for parameter in model.trainable:
@@ -46,20 +49,20 @@ def probe(model: Model, objective: Objective, rows: Batch) -> Probe:
                 parameter.add_(SHAKE * torch.randn(parameter.shape).to(parameter))
     before = random_state()
 
-    def note(name: str, numbers_now: Sketch) -> None:
+    def note(name: str, numbers_now: Checksum) -> None:
         # Dropout draws other masks on another kind of device, or of processor.
         drew = random_state() != before
         place = f" on {rows['inputs'].device.type}, {platform.machine()}" if drew else ""
         numbers[name + place] = numbers_now
 
-    def outputs() -> Sketch:
+    def outputs() -> Checksum:
         with torch.no_grad():
-            return sketch([objective.predictions(model.eval(), take(rows, slice(None)))])
+            return checksum_of([objective.predictions(model.eval(), take(rows, slice(None)))])
 
     note("output", outputs())
     for number in range(1, STEPS * bool(model.trainable) + 1):
         losses = objective.losses(model.train(), take(rows, slice(None)))
-        note(f"loss in step {number}", sketch([losses]))
+        note(f"loss in step {number}", checksum_of([losses]))
         _descend(model.trainable, losses.sum())
     note("output after training", outputs())
     return Probe(
@@ -67,7 +70,7 @@ def probe(model: Model, objective: Objective, rows: Batch) -> Probe:
     )
 
 
-def probe_optimiser(step: Step) -> Sketch:
+def probe_optimiser(step: Step) -> Checksum:
     """Where a few of its steps take the weights, on made-up gradients far from zero."""
     seed_generators(0)
     parameters = step.optimiser.parameters
@@ -76,9 +79,9 @@ def probe_optimiser(step: Step) -> Sketch:
         for parameter in parameters:
             parameter.grad = (1 + torch.rand(parameter.shape)).to(parameter)
         step.optimiser.step()
-    moves = sketch(now - then for now, then in zip(parameters, before, strict=True))
+    moves = checksum_of(now - then for now, then in zip(parameters, before, strict=True))
     # Beside the weights' own norm, since a small move is known only to their rounding.
-    return (moves[0] + ROUNDING * sketch(before)[0], *moves[1:]) if moves else ()
+    return (moves[0] + ROUNDING * checksum_of(before)[0], *moves[1:]) if moves else ()
 
 
 def without_global_texts(found: Probe) -> Probe:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.optim import lr_scheduler
 
-from .recipe import Recipe
+from ..core.recipe import Recipe
 
 # torch's default, for a one-cycle schedule without a warm-up of its own.
 ONE_CYCLE_RISE = 0.3

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.io
 import torch
 
-from opbench.config import FileOptions
+from opbench.config.options import FileOptions
 from opbench.data.files.opening import Usual, open_files
 
 

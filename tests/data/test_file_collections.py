@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from saved_files import assert_holds, noise, opened, printed, save, save_netcdf
 
-from opbench.errors import InputError
+from opbench.core.errors import InputError
 
 
 def coordinates(times, *grid):

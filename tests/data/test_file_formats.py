@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from saved_files import ONE_OF_EACH, WRITERS, assert_holds, noise, opened, save, save_netcdf
 
+from opbench.core.errors import InputError
 from opbench.data.files import contents, raw
 from opbench.data.files.keys import USUAL_PAIRS
-from opbench.errors import InputError
 
 
 def laid_out(values, channels_last, squeeze):

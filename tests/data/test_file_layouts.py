@@ -7,7 +7,7 @@ import pytest
 import torch
 from saved_files import assert_holds, noise, opened, printed, save, smooth
 
-from opbench.errors import InputError
+from opbench.core.errors import InputError
 
 
 @pytest.mark.parametrize("name", ["v5.mat", "v73.mat"])

@@ -15,9 +15,9 @@ from saved_files import (
     tensors,
 )
 
-from opbench.config import FileOptions
+from opbench.config.options import FileOptions
+from opbench.core.errors import InputError
 from opbench.data.files.opening import Usual, open_files
-from opbench.errors import InputError
 
 ROWS, POINTS = 10, 37
 A, U, XY = noise(ROWS, 1, POINTS), noise(ROWS, 1, POINTS, seed=1), noise(ROWS, 2, POINTS)

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from saved_files import ONE_OF_EACH, assert_holds, noise, opened, printed, save
 
+from opbench.core.errors import InputError
 from opbench.data import holding
 from opbench.data.files import fields
-from opbench.errors import InputError
 
 
 def pair(rows, *grid, seed=0):

@@ -10,12 +10,12 @@ import torch
 from saved_files import assert_holds, noise, printed, save
 
 import opbench
-from opbench.config import parse_config
-from opbench.data.export import export_suite
+from opbench.config.options import parse_config
+from opbench.core.errors import InputError
 from opbench.data.standards import STANDARDS
-from opbench.errors import InputError
 from opbench.listing import listing
-from opbench.registry import find_operator
+from opbench.plugins.registry import find_plugin
+from opbench.study.export import export_suite
 from opbench.study.problem import problem_of
 from opbench.suites import SUITES
 from studies import CHECKOUT
@@ -175,7 +175,7 @@ def test_darcy_loss_against_numpys_differences():
     expected = (
         relative(predictions[:, 0], targets[:, 0]) + sum(relative(*each) for each in pairs) / 10
     )
-    with find_operator(f"{CHECKOUT}/studies/darcy_loss.py:loss", kind="loss").imported() as code:
+    with find_plugin(f"{CHECKOUT}/studies/darcy_loss.py:loss", kind="loss").imported() as code:
         found = code.build(torch.from_numpy(predictions), torch.from_numpy(targets))
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 

@@ -10,11 +10,11 @@ import torch
 from saved_files import ONE_OF_EACH, assert_holds, noise, opened, printed, save, save_netcdf, smooth
 from test_file_collections import coordinates, first_tenth_last, well_file
 
-from opbench.config import FileOptions, parse_config
+from opbench.config.options import FileOptions, parse_config
+from opbench.core.errors import InputError
+from opbench.core.protocol import RolloutProtocol
 from opbench.data.files import fields
 from opbench.data.files.opening import Usual, open_files
-from opbench.errors import InputError
-from opbench.store.protocol import RolloutProtocol
 
 
 def rolled(path, **options):

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from opbench.contract import ScatteredTask, Task
-from opbench.domain import Points
+from opbench.core.contract import ScatteredTask, Task
+from opbench.core.domain import Points
 
 
 def golden(shared, name):

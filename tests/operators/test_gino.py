@@ -4,7 +4,7 @@ from helpers import assert_matches, noise, points_task, uniform
 from neuralop.models import GINO
 
 from opbench import InputError
-from opbench.domain import Grid
+from opbench.core.domain import Grid
 from opbench_baselines.gino import build
 
 SMALL = {"width": 6, "modes": 4, "layers": 2, "kernel_width": 10, "frequencies": 3, "latent": 6}

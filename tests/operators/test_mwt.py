@@ -14,7 +14,7 @@ from helpers import (
 from numpy.polynomial import legendre
 
 from opbench import Task, Unsupported
-from opbench.contract import declaration_of
+from opbench.core.contract import declaration_of
 from opbench_baselines import mwt
 from opbench_baselines.layers.multiwavelets import filter_bank
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import assert_matches, noise, points_task, scrambled, uniform
 
-from opbench.domain import Points
+from opbench.core.domain import Points
 from opbench.training.engine.counter import OperationCounter
 from opbench_baselines import deeponet, galerkin, gino, gno, linear, mcno, transolver
 from opbench_baselines.layers.scattered import volumes_of

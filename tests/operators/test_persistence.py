@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from opbench import Task, Unsupported
-from opbench.contract import ScatteredTask
-from opbench.domain import Points
+from opbench.core.contract import ScatteredTask
+from opbench.core.domain import Points
 from opbench.training.model import build_model
 from opbench_baselines.persistence import build
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from opbench import Task, Unsupported
-from opbench.contract import declaration_of
-from opbench.data.cache import row_streams
+from opbench.core.contract import declaration_of
+from opbench.data.cache import sample_streams
 from opbench.suites import SUITES, burgers, kdv
 from opbench.suites.numerics.integrators import integrate
 from opbench_baselines.solver import build, resampled
@@ -15,7 +15,7 @@ from opbench_baselines.solver import build, resampled
 @cache
 def rows(name, quick=False):
     data = SUITES[name].quick_data if quick else SUITES[name].data
-    fields = data.generator.generate(row_streams(name, "train", range(1)))
+    fields = data.generator.generate(sample_streams(name, "train", range(1)))
     return [torch.from_numpy(field[:, None]).float() for field in fields]
 
 
@@ -87,7 +87,7 @@ def test_resampling_keeps_the_waves_that_both_grids_hold(size):
 
 @pytest.mark.parametrize("points", [45, 48])
 def test_it_is_the_numpy_scheme_on_whatever_grid_it_is_given(points):
-    initial = burgers.GENERATOR.inputs.draw(row_streams("tests", "train", range(2)), points)
+    initial = burgers.GENERATOR.inputs.draw(sample_streams("tests", "train", range(2)), points)
     model = build(Task((256,), equation=burgers.EQUATION), steps=5)
     outputs = model(torch.from_numpy(initial[:, None]))
     np.testing.assert_allclose(

@@ -12,8 +12,8 @@ from helpers import (
 )
 
 from opbench import InputError, Unsupported
-from opbench.contract import declaration_of
-from opbench.training.recipe import Recipe
+from opbench.core.contract import declaration_of
+from opbench.core.recipe import Recipe
 from opbench_baselines.transolver import build
 
 SMALL = {"width": 12, "heads": 3, "slices": 5, "ratio": 2, "layers": 2}

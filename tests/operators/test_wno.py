@@ -15,7 +15,7 @@ from helpers import (
 
 import opbench
 from opbench import InputError, Task, Unsupported
-from opbench.contract import declaration_of
+from opbench.core.contract import declaration_of
 from opbench_baselines import wno
 from opbench_baselines.layers import wavelets
 from studies import records

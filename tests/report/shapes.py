@@ -3,8 +3,8 @@
 import numpy as np
 from synthetic import protocol, record, timing
 
-from opbench.store.protocol import Geometry, RolloutProtocol
-from opbench.store.records import Band, Example, RolloutScores
+from opbench.core.protocol import Geometry, RolloutProtocol
+from opbench.core.scores import Band, Example, RolloutScores
 
 HORIZON = 8
 UNTRAINED = {"train_curve": [], "test_curve": {}, "timing": timing(None)}

@@ -4,18 +4,12 @@ import re
 
 import numpy as np
 
-from opbench.store.protocol import DataInfo, Protocol
-from opbench.store.records import (
-    Example,
-    OperatorInfo,
-    Record,
-    Scores,
-    Timing,
-    Tuning,
-    write_record,
-)
-from opbench.store.storage import digest
-from opbench.training.recipe import Recipe
+from opbench.core.io import digest
+from opbench.core.protocol import DataInfo, Protocol
+from opbench.core.recipe import Recipe
+from opbench.core.record import ModelInfo, Record, Timing, Tuning
+from opbench.core.scores import Example, Scores
+from opbench.store.records import write_record
 
 BURGERS = (256, 512, 1024, 2048, 4096, 8192)
 AWKWARD = (
@@ -90,7 +84,7 @@ def record(name="mcno", resolution=256, seed=0, error=0.01, operator=None, score
     defaults = {
         "key": digest([name, resolution, seed]),
         "protocol": shared,
-        "operator": OperatorInfo(**info | (operator or {})),
+        "operator": ModelInfo(**info | (operator or {})),
         "resolution": resolution,
         "seed": seed,
         "status": "ok",

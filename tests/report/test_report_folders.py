@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from synthetic import caption_in, cells, contents, problems, protocol, record, save, sizes, timing
 
-from opbench.errors import InputError
+from opbench.core.errors import InputError
+from opbench.core.recipe import Recipe
+from opbench.core.record import Fingerprint, Probe, SourceFile
 from opbench.report import Quoted, View, write_report, write_tables
 from opbench.report.tables.ranking import mean_ranks
-from opbench.store.records import Fingerprint, Probe, SourceFile
-from opbench.training.recipe import Recipe
 
 
 def folders_of(directory, *studies):

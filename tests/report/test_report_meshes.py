@@ -17,10 +17,10 @@ from shapes import (
 )
 from synthetic import caption_in, cells, protocol, record, save
 
+from opbench.core.recipe import Recipe
 from opbench.report import Quoted, View, write_report, write_tables
 from opbench.report.figures.raster import raster_of
 from opbench.report.literature import BENCHMARKS, published_errors
-from opbench.training.recipe import Recipe
 
 
 def drawn(nodes):

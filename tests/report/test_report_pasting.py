@@ -16,11 +16,11 @@ from synthetic import (
     tuned,
 )
 
-from opbench.errors import InputError
+from opbench.core.errors import InputError
+from opbench.core.io import digest
+from opbench.core.recipe import ROLLOUT_FIELDS, Recipe
 from opbench.report import View, write_report, write_tables
 from opbench.report.render.characters import escape_latex
-from opbench.store.storage import digest
-from opbench.training.recipe import ROLLOUT_FIELDS, Recipe
 
 
 def written(directory, records, name="table.tex", **view):

@@ -11,12 +11,12 @@ from PIL import Image
 from shapes import HORIZON, UNTRAINED, cloud, in_time, rolled, rollout_study
 from synthetic import caption_in, cells, record, save, timing
 
+from opbench.core.recipe import Recipe
 from opbench.report import write_report, write_tables
 from opbench.report.figures import films, horizon, tradeoffs
 from opbench.report.figures.canvas import house_style
 from opbench.report.figures.scene import Scene
 from opbench.report.results import load_results
-from opbench.training.recipe import Recipe
 
 
 @pytest.fixture(scope="module")

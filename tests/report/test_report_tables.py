@@ -22,15 +22,15 @@ from synthetic import (
     timing,
 )
 
-from opbench.errors import InputError
-from opbench.papers.mcno.published import PAPER
+from opbench.core.errors import InputError
+from opbench.core.recipe import Recipe
 from opbench.report import write_tables
 from opbench.report.render.characters import escape_latex, printable
 from opbench.report.results import load_results
 from opbench.report.tables.numerals import error_text
+from opbench.report.tables.published import PAPER
 from opbench.report.tables.ranking import with_standings
 from opbench.report.tables.table import Entry
-from opbench.training.recipe import Recipe
 
 
 def table_of(directory, records, name="table", **options):

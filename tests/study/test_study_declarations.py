@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import opbench
-from opbench.request import request_of, singles_of
-from opbench.study.executors.local import Local
+from opbench.config.resolve import request_of, singles_of
+from opbench.study.local import Local
 from opbench.study.study import Machine, Study
 from studies import CHECKOUT, TINY, only_record, table
 

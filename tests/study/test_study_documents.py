@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import opbench
-from opbench.study.executors.local import Local
+from opbench.study.local import Local
 from studies import CHECKOUT, TINY, command, error_of, records, table, waves
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")

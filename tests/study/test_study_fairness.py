@@ -10,11 +10,12 @@ import pytest
 import torch
 
 import opbench
-from opbench.contract import declaration_of
-from opbench.registry import find_operator, registered
-from opbench.study.describing import search_of
-from opbench.study.executors.local import Local
-from opbench.study.rows import Row
+from opbench.config.models import Row
+from opbench.config.names import registered
+from opbench.core.contract import declaration_of
+from opbench.jobs.describe import search_of
+from opbench.plugins.registry import find_plugin
+from opbench.study.local import Local
 from opbench.study.sizing import nearest_size
 from opbench.training.model import build_model
 from studies import TINY, built_in, only_record, records, table, wait_for, waves
@@ -184,7 +185,7 @@ def test_every_built_in_declares_a_space_that_builds_and_a_size_that_turns(name)
     + [(name, (32, 32, 32)) for name in ("fno", "fno-modern", "uno")],
 )
 def test_the_largest_trial_fits_in_memory_beyond_one_dimension(name, grid):
-    row = Row(name=name, operator=find_operator(name))
+    row = Row(name=name, operator=find_plugin(name))
     with row.operator.imported() as code, torch.device("meta"):
         largest = {option: max(each) for option, each in search_of(row, code, len(grid)).items()}
         model = build_model(code.build, opbench.Task(grid), largest, seed=0, normalise=False)

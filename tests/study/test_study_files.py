@@ -12,9 +12,9 @@ import pytest
 import torch
 
 import opbench
+from opbench.core.host import free_memory
 from opbench.data import holding
 from opbench.report import write_report
-from opbench.training.host import free_memory
 from studies import OPBENCH, TINY, only_record, records, table, waves, weights
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")

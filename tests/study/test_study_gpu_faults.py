@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 import opbench
+from opbench.processes.workers import Job, Worker
 from opbench.store.layout import weights_path
-from opbench.study.executors import slurm
-from opbench.study.executors.local import Local
-from opbench.study.executors.workers import Job, Worker
-from opbench.study.retiming import retime_folder
-from opbench.study.run import Fault
+from opbench.store.run import Fault
+from opbench.study import slurm
+from opbench.study.local import Local
+from opbench.study.timing import retime_folder
 from studies import CHECKPOINT_EVERY_STEP, NET, NEVER_DISTURBED, TINY, only_record, table
 
 pytestmark = pytest.mark.usefixtures("project")

@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 import opbench
-from opbench.store import locks
+from opbench.core import io as locks
 from studies import (
     CHECKPOINT_EVERY_STEP,
     NET,
@@ -216,7 +216,7 @@ def test_a_fault_in_reading_data_is_no_transfer_result_and_costs_no_training(tra
     np.savez("other.npz", **waves(seed=1))
     shutil.copy("waves.npz", "sound.npz")
     swap = "os.path.exists('other.npz') and os.replace('other.npz', 'waves.npz')"
-    unkept = "import opbench.data.files.pairs as pairs; pairs.KEPT_VALUES = 0\n"
+    unkept = "import opbench.data.files.dataset as pairs; pairs.KEPT_VALUES = 0\n"
     Path("mine.py").write_text(unkept + ON_ANOTHER_GRID.format(action=swap))
     with pytest.raises(opbench.InputError, match=r"waves\.npz has changed"):
         trained("mine.py:Net", transfer="8,32")

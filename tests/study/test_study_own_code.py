@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import opbench
-from opbench.config import parse_config
-from opbench.data.export import export_suite
+from opbench.config.options import parse_config
+from opbench.study.export import export_suite
 from opbench.study.problem import suite_of
 from studies import NET, TINY, edit, only_record, records, table, weights
 
@@ -256,7 +256,7 @@ def test_stop_after_ends_at_a_checkpoint_and_the_same_command_goes_on(capsys, mo
 PACED = """
 from opbench.training.engine import pacing
 pacing.FEWEST_STEPS = pacing.FEWEST_STEPS_FOR_ALL = pacing.FEWEST_BYTES = 0
-pacing._Trials.fastest = lambda *_: pacing.Pace(20, convolutions="1×1 convolutions as products")
+pacing._Trials.fastest = lambda *_: pacing.StepPlan(20, convolutions="1×1 convolutions as products")
 def agree(found, usual, floor):
     with open("checked", "a") as file:
         print(float(usual[0].norm()), file=file)

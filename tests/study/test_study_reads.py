@@ -15,8 +15,8 @@ import safetensors.torch
 import torch
 
 import opbench
-from opbench.store.identity import TOLERANCE
-from opbench.study.executors.local import Local
+from opbench.store.reuse import TOLERANCE
+from opbench.study.local import Local
 from studies import TINY, edit, error_of, only_record, records
 
 pytestmark = pytest.mark.usefixtures("hurried")

@@ -9,12 +9,12 @@ import torch
 from pydantic import PositiveInt
 
 import opbench
-from opbench.config import parse_config
-from opbench.options import arguments_for, parameters_of, parse_option
+from opbench.config.options import parse_config
+from opbench.core.recipe import Recipe
+from opbench.plugins.signatures import arguments_for, parameters_of, parse_option
 from opbench.store import folder
 from opbench.store.records import write_record
 from opbench.study.problem import problem_of
-from opbench.training.recipe import Recipe
 from studies import TINY, only_record
 
 NINE_ROWS = {"train_size": 9, "test_size": 9, "resolutions": 32}

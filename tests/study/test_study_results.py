@@ -250,7 +250,9 @@ class Net(torch.nn.Conv1d):
 
 
 def test_a_fault_in_timing_does_not_cost_the_trained_run(patient, capsys):
-    broken = "import opbench.training.timing as timing; timing._peak_memory = lambda *_: 1 / 0"
+    broken = (
+        "import opbench.training.timing.measure as timing; timing._peak_memory = lambda *_: 1 / 0"
+    )
     Path("net.py").write_text(Path("net.py").read_text() + broken)
     opbench.run(models="net.py:build", **TINY)
     assert (only_record().status, only_record().timing) == ("ok", None)

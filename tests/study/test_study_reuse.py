@@ -12,10 +12,10 @@ import pytest
 import torch
 
 import opbench
-from opbench.request import request_of
-from opbench.sources import syntax_digest
-from opbench.study.executors.local import Local
-from opbench.study.executors.workers import Job
+from opbench.config.resolve import request_of
+from opbench.plugins.sources import syntax_digest
+from opbench.processes.workers import Job
+from opbench.study.local import Local
 from opbench.study.runner import Runner
 from studies import NET, TINY, edit, error_of, only_record, records, table, waves, weights
 

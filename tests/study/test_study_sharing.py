@@ -7,7 +7,7 @@ import torch
 
 import opbench
 from opbench.study import finishing, sharing
-from opbench.study.executors.local import Local
+from opbench.study.local import Local
 from opbench.study.plan import Planned
 from opbench.study.study import Machine
 from studies import TINY

@@ -7,11 +7,11 @@ import torch
 
 import opbench
 from opbench import Task
+from opbench.core.recipe import Recipe
 from opbench.objectives.direct import Direct
 from opbench.training.engine.step import Step
 from opbench.training.fit import batches_of
 from opbench.training.model import build_model
-from opbench.training.recipe import Recipe
 from opbench.training.schedules import Schedule
 from studies import CHECKPOINT_EVERY_STEP, TINY, error_of, only_record, records, table, waves
 

@@ -15,8 +15,8 @@ import pytest
 
 import opbench
 from opbench.report import write_tables
-from opbench.training import contention
-from opbench.training.contention import Reading, lost_seconds
+from opbench.training.timing import contention
+from opbench.training.timing.contention import Reading, lost_seconds
 from studies import NET, TINY, only_record, table
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -24,8 +24,8 @@ pytestmark = pytest.mark.usefixtures("project")
 # It keeps to one processor, and works for 30 ms of that processor's time in each step.
 LABORIOUS = """
 import os, time, torch
-import opbench.training.timing
-opbench.training.timing.PATIENCE_SECONDS = 0
+import opbench.training.timing.measure
+opbench.training.timing.measure.PATIENCE_SECONDS = 0
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 class Net(torch.nn.Conv1d):
     def __init__(self, task):
@@ -39,7 +39,7 @@ class Net(torch.nn.Conv1d):
 
 # The epochs listed in DISTURBED, counted in each process, take far longer and are seen to.
 SCRIPTED = """
-import opbench.training.timer as timer
+import opbench.training.timing.timer as timer
 timers = []
 def disturbance(*_):
     timers.append(1)
@@ -88,7 +88,7 @@ def test_disturbed_epochs_are_dropped_and_too_few_are_timed_again(
 
 def test_a_busy_machine_takes_no_true_time_away_and_a_quiet_one_fills_the_gap(monkeypatch):
     always = "\nif os.environ['DISTURBED']: timer.disturbance = lambda *_: 'busy'"
-    patience = "\nimport opbench.training.timing as timing; timing.PATIENCE_SECONDS = 0"
+    patience = "\nimport opbench.training.timing.measure as timing; timing.PATIENCE_SECONDS = 0"
     Path("net.py").write_text(NET + SCRIPTED + always + patience)
     states = []
     for disturbed in ("all", "", "all"):

@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from opbench import InputError
+from opbench.core import host
 from opbench.data import filling
-from opbench.data.cache import GeneratedDataset, Generator, row_streams
+from opbench.data.cache import GeneratedDataset, Generator, sample_streams
 from opbench.data.chunks import writing
-from opbench.training import host
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ def ignore(done, total):
 
 
 def test_read_gives_the_generators_rows_strided(dataset):
-    expected = dataset.generator.generate(row_streams("noise", "train", range(10)))
+    expected = dataset.generator.generate(sample_streams("noise", "train", range(10)))
     for values, full in zip(dataset.read("train", 8), expected, strict=True):
         assert values.flags.c_contiguous and values.flags.writeable and values.flags.owndata
         np.testing.assert_array_equal(values, full[:, None, ::2].astype("float32"), strict=True)
@@ -133,7 +133,10 @@ def test_the_checks_join_the_recipe_and_not_the_fingerprint(dataset, tmp_path):
     assert not list(tmp_path.iterdir())
     dataset.prepare(("train",), ignore)
     assert dataset.info.fingerprint == before.fingerprint
-    assert dataset.info.recipe == {**before.recipe, "checks": {"training_rows": 2, "drift": 0.25}}
+    assert dataset.info.recipe == {
+        **before.recipe,
+        "checks": {"training_samples": 2, "drift": 0.25},
+    }
 
 
 @pytest.mark.parametrize("old", ["0.25", "}"])

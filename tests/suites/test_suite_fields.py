@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.fft import dctn
 
-from opbench.data.cache import row_streams
+from opbench.data.cache import sample_streams
 from opbench.suites import burgers, darcy, kdv, kdv_nonlinear
 
 
 def streams(count):
-    return row_streams("tests", "train", range(count))
+    return sample_streams("tests", "train", range(count))
 
 
 @pytest.mark.parametrize(

@@ -5,17 +5,17 @@ import numpy as np
 import pytest
 
 from opbench import InputError
-from opbench.config import parse_config
-from opbench.data.cache import row_streams
-from opbench.data.export import export_suite
+from opbench.config.options import parse_config
+from opbench.data.cache import sample_streams
 from opbench.report.figures.holes import triangles_of
+from opbench.study.export import export_suite
 from opbench.study.problem import problem_of
 from opbench.suites import SUITES, plate
 from opbench.suites.numerics.triangles import Hole, Mesh, is_sound, mesh_around, solve_poisson
 
 
 def meshes(count, cells):
-    for stream in row_streams("tests", "train", range(count)):
+    for stream in sample_streams("tests", "train", range(count)):
         hole = plate.GENERATOR.inputs.draw(stream)
         yield hole, mesh_around(hole, cells, stream)
 
@@ -95,7 +95,7 @@ def test_the_solution_around_a_circle_has_the_known_integral():
 
 def test_every_resolution_has_the_same_plates(dataset):
     coarse, fine = (dataset.read("test", cells) for cells in (16, 32))
-    for row, stream in enumerate(row_streams("plate", "test", range(3))):
+    for row, stream in enumerate(sample_streams("plate", "test", range(3))):
         hole = plate.GENERATOR.inputs.draw(stream)
         for cells, (nodes, values) in ((16, coarse), (32, fine)):
             [nodes], [[values]] = nodes[row : row + 1], values[row : row + 1]

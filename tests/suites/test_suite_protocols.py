@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from opbench.data.cache import row_streams
+from opbench.data.cache import sample_streams
 from opbench.suites import SUITES
 
 # A value and the deviation of the first test row's input, then of its target. If they change,
@@ -22,7 +22,7 @@ PINNED = [
 @pytest.mark.parametrize(("name", "quick", "fingerprint", "values"), PINNED)
 def test_a_fingerprint_stands_for_fixed_values(name, quick, fingerprint, values):
     dataset = SUITES[name].dataset(train_size=1, test_size=1, quick=quick)
-    fields = dataset.generator.generate(row_streams(name, "test", range(1)))
+    fields = dataset.generator.generate(sample_streams(name, "test", range(1)))
     found = [[field.flat[field.size // 3 + 10], field.std()] for field in fields]
     assert dataset.info.fingerprint == fingerprint
     np.testing.assert_allclose(np.ravel(found), values, rtol=1e-6)

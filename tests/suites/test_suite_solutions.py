@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.integrate import quad
 
-from opbench.data.cache import row_streams
+from opbench.data.cache import sample_streams
 from opbench.suites import SUITES, burgers, darcy, kdv, kdv_nonlinear
 from opbench.suites.numerics.elliptic import diffusion_matrix, solve_diffusion
 from opbench.suites.numerics.integrators import integrate, phi, refine
@@ -16,7 +16,7 @@ def distance(values, truth):
 
 
 def streams(count):
-    return row_streams("tests", "train", range(count))
+    return sample_streams("tests", "train", range(count))
 
 
 def disperse(equation, values):
@@ -124,6 +124,6 @@ def test_burgers_is_resolved_over_the_range_of_its_options(viscosity, end_time):
     generator = (
         SUITES["burgers"].adjusted({"viscosity": viscosity, "end_time": end_time}).data.generator
     )
-    initial, final = generator.generate(row_streams("burgers", "train", range(2)))
+    initial, final = generator.generate(sample_streams("burgers", "train", range(2)))
     stepped = integrate(generator.equation, initial, steps=int(2000 * end_time))
     assert np.linalg.norm(stepped - final) < 1e-5 * np.linalg.norm(final)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.io import loadmat
 
-from opbench.data.cache import row_streams
+from opbench.data.cache import sample_streams
 from opbench.suites import SUITES, kuramoto, navier_stokes
 from opbench.suites.numerics import vorticity
 from opbench.suites.numerics.integrators import refine
@@ -15,7 +15,7 @@ VISCOUS = replace(navier_stokes.EQUATION, viscosity=1e-3)
 
 
 def streams(count):
-    return row_streams("tests", "train", range(count))
+    return sample_streams("tests", "train", range(count))
 
 
 def distance(values, truth):
@@ -114,6 +114,6 @@ def test_trajectories_are_read_as_targets_with_no_static_channel():
     assert (dataset.info.frames, dataset.info.time_step, dataset.info.in_channels) == (11, 1, 0)
     assert dataset.bytes_to_generate() == 3 * 11 * 64 * 64 * 4
     inputs, targets = dataset.read("train", 32)
-    expected = dataset.generator.trajectories(row_streams(suite.name, "train", range(2)))
+    expected = dataset.generator.trajectories(sample_streams(suite.name, "train", range(2)))
     assert inputs.shape == (2, 0, 32, 32)
     np.testing.assert_array_equal(targets, expected[..., ::2, ::2])

@@ -4,11 +4,11 @@ import torch
 from torch import nn
 
 from opbench import Task
+from opbench.core.recipe import Recipe
 from opbench.objectives.direct import Direct
 from opbench.training import fit as loop
 from opbench.training.engine.step import Step
 from opbench.training.model import build_model
-from opbench.training.recipe import Recipe
 
 INPUTS = 3 + torch.randn(40, 1, 16, generator=torch.Generator().manual_seed(0))
 ROWS = {"inputs": INPUTS, "targets": INPUTS.roll(1, -1)}

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 import opbench
-from opbench.training.flops import FlopCounter, unfused_layers
+from opbench.training.timing.flops import FlopCounter, unfused_layers
 from studies import NEVER_DISTURBED, TINY, only_record
 
 ones = torch.ones

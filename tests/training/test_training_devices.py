@@ -8,9 +8,10 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opbench import InputError, Task
-from opbench.training import devices, host_transforms
+from opbench.scoring import fft_check as host_transforms
+from opbench.scoring.fft_check import fft_difference
+from opbench.training import devices
 from opbench.training.devices import callers_state_kept, parse_devices, use_standard_settings
-from opbench.training.host_transforms import fft_difference
 from opbench.training.model import build_model
 from studies import built_in
 

@@ -16,17 +16,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opbench import Task
+from opbench.core.protocol import RolloutProtocol
+from opbench.core.recipe import Recipe
 from opbench.data.batches import CPU, Streamed
 from opbench.data.dataset import Pairs
 from opbench.objectives.direct import Direct
 from opbench.objectives.rollout import Rollout
-from opbench.store.protocol import RolloutProtocol
 from opbench.training.checkpoint import load_checkpoint, save_checkpoint
 from opbench.training.engine.cuda_graphs import GraphStep
 from opbench.training.engine.step import Step
 from opbench.training.fit import Position, fit
 from opbench.training.model import build_model
-from opbench.training.recipe import Recipe
 from opbench.training.state.saving import weights_of
 from studies import built_in
 
@@ -192,7 +192,7 @@ def test_a_rollout_is_captured_and_trains_as_it_does_eagerly(mode):
     recipe = RECIPE.model_copy(update={"epochs": 2, **mode})
     objective = Rollout(Direct(), RolloutProtocol(history=2, horizon=3), recipe, 1)
     frames = torch.randn(3, 6, 32, generator=torch.Generator().manual_seed(0))
-    rows = objective.training_rows({"inputs": frames[:, :1].abs(), "targets": frames})
+    rows = objective.training_samples({"inputs": frames[:, :1].abs(), "targets": frames})
     curves = []
     for kind, last in ((GraphStep, record), (Step, "eager")):
         task = Task((32,), 3, history=2)

@@ -9,12 +9,12 @@ from places import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
 from torch import nn
 
 from opbench import Task, Unsupported
-from opbench.contract import declaration_of
+from opbench.core.contract import declaration_of
+from opbench.core.recipe import Recipe
 from opbench.training.engine import meta_device as meta
 from opbench.training.engine.counter import OperationCounter
 from opbench.training.engine.meta_device import META, Obstacle, obstacles_to_capture
 from opbench.training.model import build_model
-from opbench.training.recipe import Recipe
 from studies import built_in
 
 

@@ -9,16 +9,16 @@ from torch import nn
 from torch.nn import functional
 
 from opbench import Task
+from opbench.core.recipe import Recipe
 from opbench.objectives.direct import Direct
-from opbench.training.engine import pace as paces
-from opbench.training.engine import pacing
+from opbench.training.engine import step_plan as paces
+from opbench.training.engine import step_search as pacing
 from opbench.training.engine.convolutions import Convolutions, convolutions_as
-from opbench.training.engine.pace import Pace
+from opbench.training.engine.step_plan import StepPlan
 from opbench.training.fit import Position, first_step, fit
 from opbench.training.model import build_model
 from opbench.training.randomness import random_state
-from opbench.training.recipe import Recipe
-from opbench.training.rehearsal import Traits
+from opbench.training.traits import Traits
 
 LONG, LAST = 25_000, "channels last"
 
@@ -48,7 +48,7 @@ def settled(monkeypatch, tmp_path):
     def settle(seconds, key=None, steps=LONG, **options):
         step, traits = step_of(**options)
         monkeypatch.setattr(pacing, "own_seconds", lambda action: action() or seconds(step.pace))
-        pacing.settle_pace(step, traits, steps, key)
+        pacing.choose_step_plan(step, traits, steps, key)
         return step
 
     return settle
@@ -69,23 +69,23 @@ def trained_weights(step):
 
 @pytest.mark.parametrize("size", [1, 2, 5, 10, 20])
 def test_the_fastest_size_is_found(settled, size):
-    assert settled(best_at(size)).pace == Pace(size)
+    assert settled(best_at(size)).pace == StepPlan(size)
 
 
 def test_a_repeated_run_follows_the_first_choice_whatever_the_clock_now_says(settled):
     first, again = settled(best_at(2), "a"), settled(best_at(20), "a")
-    assert first.pace == again.pace == Pace(2)
+    assert first.pace == again.pace == StepPlan(2)
     torch.testing.assert_close(trained_weights(first), trained_weights(again), rtol=0, atol=0)
-    assert settled(best_at(20), "b").pace == Pace(20)
+    assert settled(best_at(20), "b").pace == StepPlan(20)
 
 
 def test_no_clock_decides_for_a_short_run_or_where_the_choice_cannot_be_kept(
     settled, monkeypatch, tmp_path
 ):
-    assert settled(best_at(1), steps=50).pace == Pace(5)
+    assert settled(best_at(1), steps=50).pace == StepPlan(5)
     (tmp_path / "file").touch()
     monkeypatch.setenv("OPBENCH_CACHE", str(tmp_path / "file"))
-    assert settled(best_at(1), "a").pace == Pace(5)
+    assert settled(best_at(1), "a").pace == StepPlan(5)
 
 
 @pytest.mark.parametrize("layer", [nn.BatchNorm1d(4), nn.Dropout(0.5)])
@@ -93,7 +93,7 @@ def test_measuring_leaves_no_trace_and_splits_no_batch_that_must_stay_whole(sett
     measured = settled(best_at(1), layer=layer, counted=20)
     generators, weights = random_state(), trained_weights(measured)
     unmeasured, _ = step_of(layer, 20)
-    assert (measured.pace, random_state()) == (Pace(20), generators)
+    assert (measured.pace, random_state()) == (StepPlan(20), generators)
     torch.testing.assert_close(weights, trained_weights(unmeasured), rtol=0, atol=0)
 
 

@@ -9,15 +9,15 @@ import torch
 from torch import nn
 
 import opbench
-from opbench.contract import ScatteredTask
-from opbench.data.batches import is_streamed, rows_on
+from opbench.core.contract import ScatteredTask
+from opbench.core.domain import Points
+from opbench.core.recipe import Recipe
+from opbench.data.batches import is_streamed, samples_on
 from opbench.data.dataset import Block, Pairs, gathered_unequal
-from opbench.domain import Points
 from opbench.objectives.direct import Direct
+from opbench.scoring.evaluate import evaluate
 from opbench.training.engine.step import Step
-from opbench.training.evaluate import evaluate
 from opbench.training.model import build_model
-from opbench.training.recipe import Recipe
 
 BOUNDS = ((10.0, 14.0), (-1.0, 1.0))
 SCATTERED = ScatteredTask(in_channels=3, points=Points(BOUNDS, 12))
@@ -98,7 +98,7 @@ def test_unequal_rows_give_exactly_the_result_of_taking_them_one_at_a_time(held)
         for count in (7, 30, 12)
     ]
     blocks = [Block(np.array([place]), each) for place, each in enumerate(samples)]
-    rows = rows_on(gathered_unequal(reversed(blocks), 3, held))
+    rows = samples_on(gathered_unequal(reversed(blocks), 3, held))
     assert is_streamed(rows) != held
     model = built(SCATTERED)
     alone, errors = copy.deepcopy(model.operator), []

@@ -10,15 +10,15 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 from opbench import Task, Unsupported
+from opbench.config.names import registered
+from opbench.core.recipe import Recipe
 from opbench.objectives.direct import Direct
-from opbench.registry import registered
 from opbench.training.checkpoint import load_checkpoint, save_checkpoint
 from opbench.training.engine.cuda_graphs import GraphStep
 from opbench.training.engine.step import Step
 from opbench.training.fit import Position, Stopped, batches_of, first_step, fit
 from opbench.training.model import build_model
-from opbench.training.recipe import Recipe
-from opbench.training.rehearsal import Traits
+from opbench.training.traits import Traits
 from studies import built_in
 
 INPUTS = torch.randn(10, 1, 32, generator=torch.Generator().manual_seed(0))

@@ -10,17 +10,18 @@ from hypothesis import strategies as st
 from torch import nn
 
 from opbench import Task
+from opbench.core.errors import Diverged
+from opbench.core.protocol import RolloutProtocol
+from opbench.core.recipe import Recipe
 from opbench.data import windows
-from opbench.data.batches import CPU, Streamed, row_count, rows_on, take
+from opbench.data.batches import CPU, Streamed, sample_count, samples_on, take
 from opbench.data.dataset import Pairs
 from opbench.data.holding import Spilled
 from opbench.data.windows import Windows
 from opbench.objectives.direct import Direct
 from opbench.objectives.rollout import Rollout
-from opbench.store.protocol import RolloutProtocol
-from opbench.training.evaluate import Diverged, evaluate
+from opbench.scoring.evaluate import evaluate
 from opbench.training.model import Model
-from opbench.training.recipe import Recipe
 
 POINTS = 64
 
@@ -38,7 +39,7 @@ def waves(frames, frequencies=(1,), rows=3):
     """Each moves one point to the right in a step."""
     places = np.arange(POINTS) - np.arange(frames)[:, None] + 5 * np.arange(rows)[:, None, None]
     values = sum(np.sin(2 * np.pi * each * places / POINTS) for each in frequencies)
-    return rows_on(Pairs(np.zeros((rows, 0, POINTS), np.float32), values.astype(np.float32)))
+    return samples_on(Pairs(np.zeros((rows, 0, POINTS), np.float32), values.astype(np.float32)))
 
 
 def rollout(history=1, horizon=1, channels=1, scales=(), **recipe):
@@ -53,7 +54,7 @@ def model_of(action, history=1, channels=1, static=0, normalise=False):
 
 def scored(model, objective, stored):
     found = []
-    return evaluate(model, objective, objective.scored_rows(stored), found.append), found[0]
+    return evaluate(model, objective, objective.scored_samples(stored), found.append), found[0]
 
 
 def spilled(pairs):
@@ -69,9 +70,9 @@ def test_a_window_is_a_slice_of_its_trajectory(channels, history, length, starts
     pairs = Pairs(
         *(generator.random((2, count, 3, 4), np.float32) for count in (static, frames * channels))
     )
-    stored = {"held": rows_on, "host": lambda each: Streamed(each, CPU), "disk": spilled}[place]
+    stored = {"held": samples_on, "host": lambda each: Streamed(each, CPU), "disk": spilled}[place]
     rows = Windows(stored(pairs), channels, history, length, starts)
-    batch = take(rows, torch.arange(row_count(rows)).flip(0))
+    batch = take(rows, torch.arange(sample_count(rows)).flip(0))
     by_time = pairs.targets.reshape(2, frames, channels, 3, 4)
     for number, (row, start) in enumerate(reversed(list(np.ndindex(2, starts)))):
         given_, wanted = np.split(by_time[row, start : start + history + length], [history])
@@ -132,7 +133,7 @@ def test_a_blow_up_is_reported_with_its_step_and_all_that_came_before(factor, st
     objective, found = rollout(1, 8), []
     with pytest.raises(Diverged, match=f"blew up at step {step} of 8"):
         model = model_of(lambda x: factor * x.roll(1, 2))
-        evaluate(model, objective, objective.scored_rows(waves(9)), found.append)
+        evaluate(model, objective, objective.scored_samples(waves(9)), found.append)
     (growth,) = found
     assert (growth.blow_up, growth.rows_blown_up, growth.mean_vrmse) == (step, 3, None)
     assert growth.rel_l2 == pytest.approx([factor**each - 1 for each in range(1, step)], rel=1e-4)
@@ -140,7 +141,9 @@ def test_a_blow_up_is_reported_with_its_step_and_all_that_came_before(factor, st
 
 
 def losses_and_slope(objective, model, rows=3):
-    batch = take(objective.training_rows(waves(objective.recipe.reach + 1, rows=rows)), slice(None))
+    batch = take(
+        objective.training_samples(waves(objective.recipe.reach + 1, rows=rows)), slice(None)
+    )
     losses = objective.losses(model, batch)
     return losses.detach(), float(torch.autograd.grad(losses.mean(), model.operator.gain)[0])
 
@@ -166,7 +169,7 @@ def test_noise_reaches_the_given_frames_in_training_and_nothing_else():
     seen, objective = [], rollout(2, 1, noise=0.1)
     model = model_of(lambda x: seen.append(x) or x[:, :1], 2, static=1)
     stored = {"inputs": torch.ones(50, 1, POINTS), "targets": 7 * waves(3, rows=50)["targets"]}
-    batch = take(objective.training_rows(stored), slice(None))
+    batch = take(objective.training_samples(stored), slice(None))
     objective.losses(model, batch)
     objective.predictions(model, batch)
     noise = seen[0] - batch["inputs"]
@@ -180,7 +183,7 @@ def test_a_field_is_standardised_alike_in_every_frame_so_that_a_skip_connection_
     stored = {"inputs": torch.rand(4, 1, POINTS), "targets": frames.flatten(1, 2)}
     model, rows = (
         model_of(lambda x: x[:, 2:4], 2, 2, 1, True),
-        rollout(2, 1, 2).training_rows(stored),
+        rollout(2, 1, 2).training_samples(stored),
     )
     model.fit_to(rows)
     inputs = take(rows, slice(None))["inputs"]
@@ -196,7 +199,7 @@ def test_a_fit_is_given_every_window_or_no_more_than_the_trajectories_hold(
     monkeypatch.setattr(windows, "FITTED_VALUES", room)
     model, seen = model_of(None, 4), []
     model.operator.fit_training_rows = lambda *rows: seen.extend(rows)
-    model.fit_to(rollout(4, unroll=3).training_rows(waves(40)))
+    model.fit_to(rollout(4, unroll=3).training_samples(waves(40)))
     inputs, targets = seen
     assert (inputs.shape, targets.shape) == ((count, 4, POINTS), (count, 1, POINTS))
     torch.testing.assert_close(inputs[:, -1:].roll(1, 2), targets)

@@ -7,17 +7,16 @@ import torch
 from torch import nn
 
 from opbench import Task
-from opbench.domain import Grid
-from opbench.objectives import metrics
+from opbench.core.domain import Grid
+from opbench.core.recipe import Recipe
 from opbench.objectives.direct import Direct
+from opbench.scoring import metrics
 from opbench.training.engine import micro_batches
 from opbench.training.engine.counter import OperationCounter
 from opbench.training.engine.step import Step
 from opbench.training.fit import Position, batches_of, first_step, fit
 from opbench.training.model import build_model
 from opbench.training.randomness import random_state
-from opbench.training.recipe import Recipe
-from opbench.training.rehearsal import rehearse
 from opbench.training.schedules import Schedule
 from opbench.training.state.saving import weights_of
 from studies import built_in
@@ -59,7 +58,7 @@ def test_training_equals_a_plain_loop_of_the_standard_recipe(always_worth_splitt
     rows, recipe = rows_of(), Recipe(epochs=5, weight_decay=0.05)
     model, plain = (model_of(built_in(name), width=4) for _ in range(2))
     start = weights_of(model)
-    traits = rehearse(model_of(built_in(name), width=4), Direct(), rows, recipe, 30)
+    traits = find_traits(model_of(built_in(name), width=4), Direct(), rows, recipe, 30)
     step = first_step(model, Direct(), rows, recipe, engine, traits)
     assert step.pace.micro_batch == (5 if engine == "tuned" else 20)
     list(fit(step, Position(), seed=3, scored=rows))

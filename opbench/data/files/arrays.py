@@ -13,7 +13,7 @@ from typing import Any, Literal
 import h5py
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ..holding import require_memory
 
 Index = tuple[slice, ...]

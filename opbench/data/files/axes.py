@@ -11,8 +11,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...domain import SMALLEST_RESOLUTION
-from ...errors import InputError
+from ...core.domain import SMALLEST_RESOLUTION
+from ...core.errors import InputError
 from .arrays import Array
 from .coordinates import Coordinates
 from .names import base_name, names_places

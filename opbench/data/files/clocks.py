@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .arrays import Array
 from .contents import Contents
 from .fields import Field, Layout, Step

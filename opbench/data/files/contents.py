@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .arrays import Array, Index, joined, with_rows
 from .known import Collection, recognise
 from .names import names_places, names_times, natural_order, part_of, without_part

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .arrays import Array
 from .names import names_one_axis, names_only_places, names_places, names_times
 

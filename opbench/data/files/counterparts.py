@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...config import FileOptions
-from ...errors import InputError
+from ...config.options import FileOptions
+from ...core.errors import InputError
 from .arrays import Array
 from .contents import Contents
 from .fields import Field, Layout

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ..dataset import Block, Pairs
 from ..holding import BLOCK_VALUES, fits_in_memory
 from .arrays import Array

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...domain import Sharing
-from ...errors import InputError
-from ...store.protocol import Geometry
+from ...core.domain import Sharing
+from ...core.errors import InputError
+from ...core.protocol import Geometry
 from .fields import Layout
 from .survey import Survey
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .arrays import Array
 from .contents import Contents
 from .coordinates import is_coordinate

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ...config import FileOptions
-from ...errors import InputError
+from ...config.options import FileOptions
+from ...core.errors import InputError
 from .arrays import Array
 from .axes import (
     LETTERS,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .arrays import Array
 from .contents import MOST_LISTED, Contents
 from .coordinates import Coordinates, is_coordinate

@@ -8,22 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from ...config import FileOptions
-from ...domain import Grid
-from ...errors import InputError
-from ...store.protocol import DataInfo
-from ...store.storage import digest
+from ...config.options import FileOptions
+from ...core.domain import Grid
+from ...core.errors import InputError
+from ...core.io import digest
+from ...core.protocol import DataInfo
 from ..dataset import Pairs, Part, held_out_of
 from ..holding import BLOCK_VALUES, require_room
 from ..standards import Standard
 from .clocks import clocked
 from .contents import Contents, open_contents
 from .counterparts import test_layout_of
+from .dataset import FileDataset, Selection
 from .fields import Layout
 from .geometry import geometry_of
 from .layouts import Asked
 from .locating import NO_POINTS, layout_of
-from .pairs import FileDataset, Selection
 from .positions import uneven
 from .prescribed import (
     has_published_arrays,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...domain import SMALLEST_RESOLUTION
+from ...core.domain import SMALLEST_RESOLUTION
 from .arrays import Array
 from .axes import spread
 from .coordinates import MOST_COMPONENTS

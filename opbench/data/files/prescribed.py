@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ...config import FileOptions, flag_word
-from ...errors import InputError
+from ...config.options import FileOptions, flag_word
+from ...core.errors import InputError
 from ..standards import Standard, Stored
 from .axes import size_of
 from .contents import Contents

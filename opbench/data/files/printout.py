@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...domain import Grid
-from ...store.protocol import Geometry
+from ...core.domain import Grid
+from ...core.protocol import Geometry
 from .arrays import Array
 from .contents import Contents
 from .coordinates import has_row_values

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ..holding import fits_in_memory, scratch_file
 from .arrays import COMPLEX, Array, Fetch, Index, loaded_whole, type_fault
 

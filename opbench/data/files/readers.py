@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 import scipy  # It imports scipy.io, which is slow, on first use.
 
-from ...errors import InputError
+from ...core.errors import InputError
 from .arrays import TEXT, Array, Index, loaded_whole, reading, type_fault
 from .names import letters_of_dimensions
 from .raw import list_npy, list_npz, list_torch

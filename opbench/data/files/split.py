@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 
 DEFAULT_TEST_SIZE = 100
 MOST_ROWS = 10_000_000

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ..dataset import Pairs
 from .contents import Contents
 from .fields import Layout

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ...config import FileOptions
-from ...errors import InputError
+from ...config.options import FileOptions
+from ...core.errors import InputError
 from .arrays import Array
 from .axes import LETTERS, size_of, starts_with
 from .clocks import UNEQUAL

@@ -1,1 +1,4 @@
-"""The MCNO paper (arXiv 2511.18930): its published cells, its N-sweep and its section 3."""
+"""What only the MCNO paper (arXiv 2511.18930) needs."""
+
+# The sweep that `opbench sweep` makes where no other is asked for.
+N_SWEEP = "mcno.samples=25,50,75,100,150,200"

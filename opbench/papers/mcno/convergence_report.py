@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ...core.io import write_file
 from ...report.figures.canvas import Picture, house_style, log_axis, picture, plots
 from ...report.figures.styles import Style
 from ...report.render.latex import latex
 from ...report.render.plain import terminal
 from ...report.tables.numerals import error_text
 from ...report.tables.table import Column, Entry, Table
-from ...store.storage import write_file
 
 _STYLES = (Style("#D55E00", "o"), Style("#0072B2", "s"), Style("#009E73", "^"))
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from ..results import status_of
-from ..tables.captions import scored_rows
+from ..tables.captions import scored_samples
 from .canvas import Picture, log_axis, picture, plots
 from .scene import CEILING, Scene, draw_band
 from .styles import Style
@@ -88,10 +88,10 @@ def spectrum_figure(scene: Scene) -> Picture | None:
     axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
     axes.set(
         xlabel="Frequency" if len(scene.results.protocol.data.grid) == 1 else "Radial frequency",
-        ylabel=f"Amplitude of the error ({scored_rows(scene.results)})",
+        ylabel=f"Amplitude of the error ({scored_samples(scene.results)})",
     )
     subject = (
         f"error by frequency at s={scene.resolution}, beside the target's own spectrum. Amplitudes "
-        f"are root mean squares over the {scored_rows(scene.results)} rows and the seeds."
+        f"are root mean squares over the {scored_samples(scene.results)} rows and the seeds."
     )
     return picture("error-frequency", scene.caption(subject, rows), figure)

@@ -10,10 +10,10 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...store.records import Example
+from ...core.scores import Example
 from ..naming import CONTROLS
 from ..results import Row, blow_up_step
-from ..tables.captions import scored_rows
+from ..tables.captions import scored_samples
 from .canvas import WIDTH, Picture, colour_bar, drawable, picture, place, write
 from .panels import Tiling, difference_scale, draw_field, field_scale, largest, view_sentences
 from .raster import along, is_curve, raster_of
@@ -84,7 +84,7 @@ class Films:
     def caption(self, subject: str) -> str:
         scene, example = self.scene, self.longest.example
         text = (
-            f"{subject} of {scored_rows(scene.results)} sample {example.row} at "
+            f"{subject} of {scored_samples(scene.results)} sample {example.row} at "
             f"s={scene.resolution} (first channel, {scene.plane}lowest seed), on scales that all "
             f"models share.{view_sentences([example])}"
         )

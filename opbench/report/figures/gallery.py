@@ -1,6 +1,6 @@
 """All of a folder's figures."""
 
-from ...store.records import Metric
+from ...core.record import Metric
 from ..comparison import Comparison
 from ..results import Results
 from .canvas import Picture, house_style

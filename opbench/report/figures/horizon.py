@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ...store.records import RolloutScores
+from ...core.scores import RolloutScores
 from ..results import Row
-from ..tables.captions import scored_rows
+from ..tables.captions import scored_samples
 from ..tables.rollout_table import THRESHOLD
 from .canvas import Picture, log_axis, picture, plots
 from .scene import CEILING, Scene
@@ -40,7 +40,7 @@ def step_figure(scene: Scene) -> Picture | None:
     below.axhline(THRESHOLD, color="0.5", linewidth=0.5)
     horizon, time_step = protocol.rollout.horizon, protocol.data.time_step
     panels = {
-        "rel_l2": (above, f"Relative L² error ({scored_rows(scene.results)})"),
+        "rel_l2": (above, f"Relative L² error ({scored_samples(scene.results)})"),
         "correlation": (below, "Correlation"),
     }
     for field, (axes, title) in panels.items():
@@ -52,7 +52,7 @@ def step_figure(scene: Scene) -> Picture | None:
 
     subject = (
         f"each predicted frame's error and its correlation with the truth at s={scene.resolution}, "
-        f"as means over the {scored_rows(scene.results)} rows. Bands span the seeds, and the level "
+        f"as means over the {scored_samples(scene.results)} rows. Bands span the seeds, and the level "
         f"line is at {THRESHOLD}."
     )
     if blown:

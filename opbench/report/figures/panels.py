@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 
-from ...store.records import Example
+from ...core.scores import Example
 from .raster import Raster, is_curve, raster_of
 
 # A colour map with its two ends, where None is the field's own.

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from ...store.records import Example, Scores
+from ...core.scores import Example, Scores
 from ..results import Row
-from ..tables.captions import scored_rows
+from ..tables.captions import scored_samples
 from ..tables.numerals import error_text
 from .canvas import WIDTH, Picture, colour_bar, drawable, picture, place, tick_text, write
 from .panels import (
@@ -39,7 +39,7 @@ def prediction_figures(scene: Scene) -> Iterator[Picture]:
     wide = not curves and Tiling.of([scores[0].median], _SIDE).across < 4
     draw, per_figure = (_curves, 6) if curves else (_images, 2 if wide else 3)
     subject = (
-        f"prediction against truth at s={scene.resolution}, on the {scored_rows(scene.results)} "
+        f"prediction against truth at s={scene.resolution}, on the {scored_samples(scene.results)} "
         "samples of each operator's median and largest relative L² error"
         f"{' over the trajectory' * bool(scene.frame)} (first channel, {scene.frame}{scene.plane}"
         "lowest seed). "

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
-from ...store.records import Example
+from ...core.scores import Example
 from .holes import triangles_of
 
 # Along the longer side: a panel's width at the figures' resolution.

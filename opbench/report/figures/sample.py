@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ...store.records import Example
+from ...core.scores import Example
 from ..merging import examples_of
 from ..naming import CONTROLS, listed
 from ..results import Row
-from ..tables.captions import scored_rows
+from ..tables.captions import scored_samples
 from .canvas import WIDTH, Picture, colour_bar, drawable, picture, place, plots, tick_text, write
 from .panels import (
     Scale,
@@ -47,7 +47,7 @@ def sample_figure(scene: Scene) -> Picture | None:
     shown = shown if curves else shown[:_MOST_IMAGES]
     part = f"first channel, {scene.frame}{scene.plane}".removesuffix(", ")
     subject = (
-        f"{scored_rows(scene.results)} sample {number} at s={scene.resolution} ({part}), with "
+        f"{scored_samples(scene.results)} sample {number} at s={scene.resolution} ({part}), with "
         "each model's prediction and its difference from the truth, on scales that all models "
         f"share.{view_sentences([shown[0][1]])}"
     )

@@ -9,11 +9,11 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from ...store.records import Metric
+from ...core.record import Metric
 from ..naming import METRIC_TITLES, listed
 from ..results import Results, Row, blow_up_step
 from ..tables.briefs import brief_caption, in_field_words
-from ..tables.captions import scored_rows
+from ..tables.captions import scored_samples
 from .styles import Style, row_styles
 
 # A rollout's errors can be any size. Those above this leave an axis, so the others can be read.
@@ -84,7 +84,7 @@ class Scene:
 
     def error_title(self, metric: Metric | None = None) -> str:
         whole = "\nof the trajectory" * bool(self.results.protocol.rollout)
-        return f"{METRIC_TITLES[metric or self.metric]}{whole} ({scored_rows(self.results)})"
+        return f"{METRIC_TITLES[metric or self.metric]}{whole} ({scored_samples(self.results)})"
 
     def caption(self, subject: str, shown: Sequence[Row] | None = None) -> str:
         """Names the rows that are not among those shown, so that none goes missing unremarked."""

@@ -8,13 +8,13 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...store.records import Metric
-from ...store.storage import digest
+from ...core.io import digest
+from ...core.record import Metric
 from ..comparison import Comparison, series_value
 from ..naming import METRIC_TITLES, is_number, listed, option_title, slug, value_text
 from ..results import Cell, Clock, Results, Row, Sweep
 from ..tables.briefs import brief_caption, in_field_words
-from ..tables.captions import clock_sentence, scored_rows
+from ..tables.captions import clock_sentence, scored_samples
 from .canvas import Picture, drawable, log_axis, picture, plots, tick_text
 from .scene import Scene, draw_band
 from .styles import DASHES, Style, model_styles, spare_styles
@@ -100,7 +100,7 @@ def _pictures(
     caption: Callable[[str], str],
     suffix: str = "",
 ) -> Iterator[Picture]:
-    scored = " or ".join(sorted(set(map(scored_rows, parts))))
+    scored = " or ".join(sorted(set(map(scored_samples, parts))))
     whole = "\nof the trajectory" * all(part.protocol.rollout for part in parts)
     title = f"{METRIC_TITLES[metric]}{whole} ({scored})"
     if figure := _draw(curves, lambda cell: cell.errors(metric), option, title):

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ...store.records import Record
+from ...core.record import Record
 from ..comparison import Comparison, across
 from ..figures.canvas import Picture
 from ..figures.scene import Scene

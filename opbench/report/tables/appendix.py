@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from ...store.protocol import DataInfo
-from ...store.records import Metric
+from ...core.protocol import DataInfo
+from ...core.record import Metric
 from ..comparison import Parts, across
 from ..naming import listed, options_text, so_many
 from ..results import Results, Row, own_recipe

@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from ...store.records import Metric
+from ...core.record import Metric
 from ..comparison import Parts, holders
 from ..naming import listed
 from ..results import Results
-from .captions import error_name, scored_rows
+from .captions import error_name, scored_samples
 from .fairness import size_phrase, tuning_phrase
 from .places import periodicity_phrase, resolution_phrase
 from .training_modes import rollout_phrases
@@ -26,7 +26,7 @@ def error_clause(parts: Collection[Results], metric: Metric, subject: str) -> st
 
 
 def samples_clause(parts: Collection[Results]) -> str:
-    scored = " or ".join(sorted({scored_rows(results) for results in parts}))
+    scored = " or ".join(sorted({scored_samples(results) for results in parts}))
     sizes = {results.protocol.test_size for results in parts}
     samples = f"{sizes.pop()} {scored} samples" if len(sizes) == 1 else f"{scored} samples"
     fewest, *_, most = sorted([len(results.seeds) for results in parts] * 2)
@@ -94,7 +94,7 @@ def _caveats(results: Results, transfer: bool) -> Iterator[str]:
     if repeats := protocol.data.recipe.get("repeats_left_out"):
         subject = "sample that repeats" if repeats == 1 else "samples that repeat"
         verb = "is" if repeats == 1 else "are"
-        yield f"{repeats} {scored_rows(results)} {subject} a training sample {verb} left out"
+        yield f"{repeats} {scored_samples(results)} {subject} a training sample {verb} left out"
     yield from (tuning_phrase(results), size_phrase(results))
     if damaged := len(results.problems):
         yield f"{damaged} damaged record{' is' if damaged == 1 else 's are'} left out"

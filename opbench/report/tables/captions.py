@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from ...store.records import Metric, Record
-from ...training.recipe import ROLLOUT_FIELDS
+from ...core.recipe import ROLLOUT_FIELDS
+from ...core.record import Metric, Record
 from ..naming import METRIC_TITLES, counted, listed, option_title, options_text
 from ..results import Results, Row, clock_for, own_recipe, varied
 from .entries import clock_text, sentence
@@ -14,7 +14,7 @@ from .places import periodicity_phrase, resolution_phrase
 from .training_modes import EPOCH, inference_phrase, mode_note, rollout_phrases
 
 
-def scored_rows(results: Results) -> str:
+def scored_samples(results: Results) -> str:
     return "validation" if results.protocol.validation else "test"
 
 
@@ -32,7 +32,7 @@ def as_sentences(phrases: Iterable[str]) -> str:
 
 def error_sentence(results: Results, metric: Metric) -> str:
     protocol = results.protocol
-    rows = f"{protocol.test_size} {scored_rows(results)} rows"
+    rows = f"{protocol.test_size} {scored_samples(results)} rows"
     if protocol.validation:
         rows += " (held out of the training rows; these are not test errors)"
     if repeats := protocol.data.recipe.get("repeats_left_out"):

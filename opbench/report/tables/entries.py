@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import fmean, median, stdev
 
-from ...store.records import Metric, Record
+from ...core.record import Metric, Record
 from ..naming import counted
 from ..results import Cell, Clock, Results, Row, blow_up_step, status_of
 from . import marks

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...store.records import Record, is_near
-from ...training.recipe import ROLLOUT_FIELDS
+from ...core.recipe import ROLLOUT_FIELDS
+from ...core.record import Record, is_near
 from ..naming import listed, value_text
 from ..results import Results, Row, own_recipe, varied
 from . import marks

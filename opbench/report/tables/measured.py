@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from ...store.records import Metric
+from ...core.record import Metric
 from ..choosing import Heading
 from ..naming import CONTROLS, METRIC_TITLES, option_title, value_text
 from ..results import Cell, Results, Row

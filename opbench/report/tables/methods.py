@@ -1,6 +1,6 @@
 """A recipe in words."""
 
-from ...training.recipe import Recipe
+from ...core.recipe import Recipe
 
 _OPTIMISERS = {"adam": "Adam", "adamw": "AdamW"}
 _DECAYS = {

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
-from ...store.records import Metric
+from ...core.record import Metric
 from ..comparison import Comparison, across
 from ..merging import code_differs, options_differ
 from ..results import Results, Row, varied

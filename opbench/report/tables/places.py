@@ -1,6 +1,6 @@
 """Where the data's values lie, in words: on a grid, on a structured mesh or at points."""
 
-from ...store.protocol import DataInfo
+from ...core.protocol import DataInfo
 from ..naming import listed
 from ..results import Results
 

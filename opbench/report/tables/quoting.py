@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from ...store.records import Metric
+from ...config.view import View
+from ...core.record import Metric
 from ..comparison import Parts, across
 from ..literature import Origin, comparability, published_errors, published_resolution
 from ..results import Results
-from ..view import View
 from .numerals import error_text
 from .table import DASH, Entry
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ...store.records import BLOW_UP_FACTOR, Band, RolloutScores
+from ...core.scores import BLOW_UP_FACTOR, Band, RolloutScores
 from ..naming import METRIC_TITLES
 from ..results import Cell, Results, Row
 from .briefs import brief_caption, samples_clause

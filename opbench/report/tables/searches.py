@@ -1,6 +1,6 @@
 """The appendix table of tuning: each row's space, budget and winner."""
 
-from ...store.records import Tuning
+from ...core.record import Tuning
 from ..comparison import Parts
 from ..naming import listed
 from ..results import Results

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ...store.records import Record
-from ...training.recipe import ROLLOUT_FIELDS, Recipe
+from ...core.recipe import ROLLOUT_FIELDS, Recipe
+from ...core.record import Record
 from ..naming import so_many
 from ..results import Results, Row
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.errors import require_extra
 from ...data.cache import Stream
-from ...extras import require_extra
 
 OUTLINE_SAMPLES = 2048
 MESH_ATTEMPTS = 20

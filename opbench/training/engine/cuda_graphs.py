@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...data.batches import Batch, Rows, is_resident, row_count, take
-from ...errors import CaptureFailed, summary_of
+from ...core.errors import CaptureFailed, summary_of
+from ...core.host import in_callers_process
+from ...core.recipe import Recipe
+from ...data.batches import Batch, Samples, is_resident, sample_count, take
 from ...objectives.objective import Objective
-from ..host import in_callers_process
 from ..model import Model
 from ..randomness import random_state
-from ..recipe import Recipe
 from ..state.snapshot import Snapshot, preserved
 from .step import Step
 
@@ -78,7 +78,7 @@ class GraphStep(Step):
         self,
         model: Model,
         objective: Objective,
-        rows: Rows,
+        rows: Samples,
         recipe: Recipe,
         capture: Callable[[Action], Action] = capture_cuda_graph,
     ) -> None:
@@ -99,7 +99,7 @@ class GraphStep(Step):
         if reason := _earlier_failure.get():
             self.engine, self.fallback = "eager", reason
             return
-        everything = torch.arange(row_count(self.rows), device=self.device)
+        everything = torch.arange(sample_count(self.rows), device=self.device)
         # A short last batch has its own graph, since padding would change the loss.
         sizes = sorted({len(batch) for batch in everything.split(self.recipe.batch_size)})
         try:

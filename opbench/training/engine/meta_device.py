@@ -20,13 +20,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from ...data.batches import Batch, row_count, take
-from ...errors import FAULTS
+from ...core.errors import FAULTS
+from ...core.recipe import Recipe
+from ...data.batches import Batch, sample_count, take
 from ...objectives.objective import Objective
-from ...sources import is_users_module
+from ...plugins.sources import is_users_module
 from ..model import Model
 from ..randomness import random_state
-from ..recipe import Recipe
 from ..state.members import assign, owners
 from ..state.snapshot import Snapshot
 from .counter import tensors_in
@@ -79,8 +79,8 @@ def obstacles_to_capture(
 ) -> list[Obstacle]:
     """In the order met. `model` is new and is used up, and `stored` are a dataset's rows."""
     _fit_and_move(model, objective, stored)
-    rows = objective.training_rows({name: each.to(META) for name, each in stored.items()})
-    batch = torch.arange(min(recipe.batch_size, row_count(rows)), device=META)
+    rows = objective.training_samples({name: each.to(META) for name, each in stored.items()})
+    batch = torch.arange(min(recipe.batch_size, sample_count(rows)), device=META)
     watch = _Watch()
     try:
         with _taken_for_a_gpu(), _Functions(watch), _Kernels(watch):
@@ -117,7 +117,7 @@ def verdict_on(found: list[Obstacle]) -> str:
 def _fit_and_move(model: Model, objective: Objective, stored: Batch) -> None:
     """Fitting needs values. What it keeps would be on the rows' device, so that is moved too."""
     built = [each for owner in owners(model) for each in owner.members.values()]
-    model.fit_to(objective.training_rows(stored))
+    model.fit_to(objective.training_samples(stored))
     known = set(map(id, built))
     for owner in list(owners(model.to(META))):
         for key, value in owner.members.items():

@@ -5,14 +5,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ...data.batches import Rows, device_of, row_count, taken_in_parts
+from ...core.recipe import Engine, Recipe
+from ...data.batches import Samples, device_of, sample_count, taken_in_parts
 from ...objectives.objective import Objective
 from ..model import Model
 from ..optimisers import Adam, Maker, users_optimiser
 from ..precision import mixed, tensor_cores
-from ..recipe import Engine, Recipe
 from .convolutions import convolutions_as
-from .pace import Pace, onednn_products
+from .step_plan import StepPlan, onednn_products
 
 
 class Step:
@@ -22,7 +22,7 @@ class Step:
         self,
         model: Model,
         objective: Objective,
-        rows: Rows,
+        rows: Samples,
         recipe: Recipe,
         engine: Engine,
         *,
@@ -37,11 +37,11 @@ class Step:
         self.resident = rows
         self.recipe = recipe
         # The rows of a whole batch.
-        self.batch_size = min(recipe.batch_size, row_count(rows))
+        self.batch_size = min(recipe.batch_size, sample_count(rows))
         self.device = device_of(rows)
         self.engine: Literal["eager", "tuned", "graph"] = engine
         self.fallback: str | None = None
-        self.pace = Pace(micro_batch or recipe.batch_size)
+        self.pace = StepPlan(micro_batch or recipe.batch_size)
         # What a compiled pace runs in the model's place.
         self.compiled: Model | None = None
         self.optimiser = (

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...sources import is_users_module
+from ...plugins.sources import is_users_module
 
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
 

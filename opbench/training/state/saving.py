@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...sources import is_users_module
-from ...store.storage import digest
+from ...core.io import digest
+from ...plugins.sources import is_users_module
 from .encoding import NotPlain, decode, encode, is_storable, stored
 from .members import assign, members_of, owners
 

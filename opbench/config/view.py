@@ -1,0 +1,38 @@
+"""How results are shown. Nothing here changes a number."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ..core.io import Frozen
+
+
+class Quoted(Frozen):
+    """Another paper's figures. They are marked as quoted, and never ranked."""
+
+    label: str
+    # A BibTeX key of the user's own bibliography.
+    cite: str | None = None
+    # By problem.
+    errors: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]]
+
+
+class View(Frozen):
+    """Rows are named as `--set` names them: in full, by alias, or by their file's stem."""
+
+    # Only these rows, in this order. Empty for all.
+    models: tuple[str, ...] = ()
+    # Without `models`, these come first, in this order. Names that no row has are passed over.
+    order: tuple[str, ...] = ()
+    labels: dict[str, str] = {}
+    # By a row's name: what LaTeX shows in place of its label. The only text that is not escaped.
+    latex: dict[str, str] = {}
+    highlight: tuple[str, ...] = ()
+    # Decimals of an error.
+    digits: Annotated[int, Field(ge=1, le=12)] | None = None
+    # Of the main table. Empty for time and error.
+    columns: tuple[Literal["error", "time", "parameters"], ...] = ()
+    quoted: tuple[Quoted, ...] = ()
+
+
+AS_RECORDED = View()

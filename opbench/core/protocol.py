@@ -1,0 +1,210 @@
+"""The protocol: the data, the split and the recipe that all runs in a results folder share."""
+
+from typing import Any
+
+from .domain import Bounds, Grid, Sharing
+from .errors import InputError
+from .io import Frozen
+from .recipe import Recipe
+
+
+class Geometry(Frozen):
+    """Where the points lie, in data that has coordinates. Those are its inputs' last channels."""
+
+    # Of the training samples.
+    bounds: Bounds
+    sharing: Sharing
+    # The points in a training sample at each resolution; about so many, if that varies. It is
+    # empty for a structured mesh, which is a bent grid and is strided like one.
+    counts: dict[int, int] = {}
+
+
+class ArrayLayout(Frozen):
+    """How one array of a user's file was read."""
+
+    key: str
+    shape: tuple[int, ...]
+    # A letter for each axis: n samples, t time, c channel, and x, y, z.
+    axes: str
+    # The index of the one time that was read, or the first, last and stride of several.
+    time: int | None = None
+    frames: tuple[int, int, int] | None = None
+    # The one channel that was read, if not all were.
+    channel: int | None = None
+    # Whether it holds times, from which each sample's time step is taken as an input.
+    is_time_step: bool = False
+
+
+class FilePart(Frozen):
+    """Where in a user's files the training samples, or the test samples, were found."""
+
+    # Without its folder.
+    file: str
+    # The least and the greatest index of the samples that were taken.
+    span: tuple[int, int]
+    inputs: tuple[ArrayLayout, ...]
+    targets: tuple[ArrayLayout, ...]
+    points: tuple[ArrayLayout, ...] = ()
+
+
+class FileReading(Frozen):
+    """How a user's files were read. A folder reads them in the same way ever after."""
+
+    train: FilePart
+    test: FilePart
+    # The seed with which the samples were shuffled before they were split.
+    shuffle: int | None = None
+    # Scored samples that repeat training samples. Only a standard benchmark's split scores them.
+    repeats_left_out: int = 0
+    repeats_scored: int = 0
+    # Whether a standard benchmark's split applies; whether the arrays then differ in shape from
+    # the published ones; and whether arrays and split are both exactly as published.
+    standard_split: bool = False
+    unlike_standard: bool = False
+    published: bool = False
+    # The training and the test samples' own grids, where those differ; and whether the test
+    # samples are also scored on theirs, because it is finer.
+    grids: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    finer_test_grid: bool = False
+    # The key of coordinates that are not evenly spaced, and are treated as if they were.
+    uneven_key: str | None = None
+    # Whether the samples are in the order of some parameter, and its key if the file holds it.
+    is_sorted: bool = False
+    sorted_by: str | None = None
+    # Whether the files were read by rules that opbench no longer has. Such a folder is reported
+    # and loaded, and takes no new runs.
+    is_retired: bool = False
+
+
+class DataInfo(Frozen):
+    """A data set's identity and shape.
+
+    Trajectories have their static fields as inputs, if any. Their targets are all their frames,
+    oldest first: (samples, frames * out_channels, *grid).
+    """
+
+    # For captions: "Burgers' equation", or a file's name without its folder.
+    title: str
+    # Changes whenever the values do.
+    fingerprint: str
+    # The finest grid. Of scattered points, their largest count alone.
+    grid: tuple[int, ...]
+    # With the coordinates, if it has a geometry.
+    in_channels: int
+    out_channels: int
+    periodic: bool
+    geometry: Geometry | None = None
+    # The frames in a training trajectory, or zero for pairs; and the time between two, if known.
+    frames: int = 0
+    time_step: float | None = None
+    # Of a user's data: each target channel's root mean square over the training samples.
+    target_scales: tuple[float, ...] = ()
+    # Of generated data: the generator's settings, and the checks of its accuracy.
+    generator: dict[str, Any] = {}
+    # Of a user's files.
+    reading: FileReading | None = None
+    # The suite's own description of its data. It is shown as it is.
+    notes: tuple[str, ...] = ()
+    # BibTeX entries.
+    citations: tuple[str, ...] = ()
+
+    @property
+    def generated(self) -> bool:
+        return self.reading is None
+
+    @property
+    def domain(self) -> Grid:
+        return Grid(self.grid, self.periodic)
+
+    @property
+    def counts(self) -> dict[int, int]:
+        """The number of points at each resolution. It is empty unless the points are scattered."""
+        return self.geometry.counts if self.geometry else {}
+
+    @property
+    def dimension(self) -> int:
+        return len(self.geometry.bounds) if self.geometry and self.counts else len(self.grid)
+
+    @property
+    def is_unequal(self) -> bool:
+        """Whether its samples differ in their number of points."""
+        return bool(self.geometry and self.geometry.sharing == "unequal")
+
+    @property
+    def stored_channels(self) -> tuple[int, int]:
+        """The channels in the inputs and in the targets of a training sample."""
+        return self.in_channels, self.out_channels * (self.frames or 1)
+
+    def resolutions(self) -> list[int]:
+        return sorted(self.counts or self.domain.strides())
+
+    def shape_at(self, resolution: int) -> tuple[int, ...]:
+        """The grid, or the number of points. Raises `InputError` if it has no such resolution."""
+        if not self.counts:
+            return self.domain.at(resolution).shape
+        if resolution not in self.counts:
+            raise InputError(
+                f"the data cannot give resolution {resolution}; "
+                f"choose from {', '.join(map(str, self.resolutions()))}"
+            )
+        return (self.counts[resolution],)
+
+
+class RolloutProtocol(Frozen):
+    """A model is given the first `history` frames, and is scored on the `horizon` that follow."""
+
+    history: int
+    horizon: int
+
+    def windows(self, frames: int, recipe: Recipe) -> int:
+        """How many windows training takes from a trajectory of so many frames."""
+        return frames - self.history - recipe.reach + 1
+
+
+class Cut(Frozen):
+    """One way in which a protocol differs from its suite's full one."""
+
+    # A field of the recipe; "train_size", "test_size", "history" or "horizon"; a suite's option,
+    # as "suite.viscosity"; or "quick_data", for data that was solved on a small grid.
+    field: str
+    value: Any
+    # What the full protocol has. A suite's option without a default has no such value.
+    usual: Any = None
+    has_usual: bool = True
+
+
+class Protocol(Frozen):
+    """All that the runs of one folder share."""
+
+    # A suite's name, or the data file's stem where there is no suite.
+    suite: str
+    data: DataInfo
+    # The samples trained on and the samples scored. Under `validation`, both are training samples.
+    train_size: int
+    test_size: int
+    validation: bool = False
+    rollout: RolloutProtocol | None = None
+    recipe: Recipe = Recipe()
+    cuts: tuple[Cut, ...] = ()
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides a result. Two protocols are the same exactly when this is."""
+        scale = max(self.data.target_scales, default=1)
+        # Default folders and LaTeX labels are named by a digest of this, so no entry may go.
+        rescaled = {} if 1e-15 < scale < 1e15 else {"loss": "rescaled for float32"}
+        return {
+            **rescaled,
+            "suite": self.suite,
+            "data": self.data.fingerprint,
+            "periodic": self.data.periodic,
+            "train_size": self.train_size,
+            "test_size": self.test_size,
+            "validation": self.validation,
+            **(self.rollout.model_dump() if self.rollout else {}),
+            **self.recipe.identity(),
+        }
+
+
+def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """The names whose values differ, or that only one side has."""
+    return [name for name in {**old, **new} if old.get(name) != new.get(name)]

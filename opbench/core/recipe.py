@@ -1,0 +1,142 @@
+"""The recipe: the settings with which a model is trained."""
+
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from .errors import InputError, complaint
+from .flags import Flag
+from .io import Frozen
+
+# Raise it with any change to the harness that alters a result. tests/pins.json holds it to that.
+TRAINING_VERSION = 1
+
+Engine = Literal["tuned", "eager"]
+# A timing pass takes this many epochs, or fewer once they have taken this long.
+PASS_EPOCHS, PASS_SECONDS = 5, 5.0
+
+# The fields that may name a user's code, with opbench's own choices.
+CODE_FIELDS = {"optimiser": ("adam", "adamw"), "loss": ("rel_l2", "rel_h1", "mse")}
+# The fields that only a rollout has a use for.
+ROLLOUT_FIELDS = ("unroll", "pushforward", "noise")
+# Starts the name of an object that was passed from Python.
+CALLABLE = "(callable)"
+# Default folders and LaTeX labels are named by a digest of these, even at their defaults.
+_ALWAYS_NAMED = {"epochs", "batch_size", "learning_rate", "weight_decay", "stages", "normalise"}
+
+
+def _own_or_users(field: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if is_users(text) or text.lower() in CODE_FIELDS[field]:
+            return text if is_users(text) else text.lower()
+        raise ValueError(f"should be {', '.join(CODE_FIELDS[field])} or file.py:name, not {text!r}")
+
+    return AfterValidator(check)
+
+
+def is_users(text: str) -> bool:
+    """Whether a loss, an optimiser or a suite of this name is the user's own code."""
+    return ":" in text or text.startswith(CALLABLE)
+
+
+class Recipe(Frozen):
+    """Training settings. By default, Adam on the relative L2 error summed over the batch."""
+
+    epochs: Annotated[PositiveInt, Flag("N", "The schedule shrinks in proportion.")] = 500
+    batch_size: Annotated[PositiveInt, Flag("N", "[default: 20]")] = 20
+    learning_rate: Annotated[PositiveFloat, Flag("X", "At its peak. [default: 0.001]")] = 1e-3
+    weight_decay: Annotated[NonNegativeFloat, Flag("X", "[default: 0.0001]")] = 1e-4
+    stages: Annotated[
+        PositiveInt, Flag("N", "Of the step schedule; the rate halves between them. [default: 5]")
+    ] = 5
+    optimiser: Annotated[
+        str, _own_or_users("optimiser"), Flag("adam|adamw|FILE.py:NAME", "[default: adam]")
+    ] = "adam"
+    schedule: Annotated[
+        Literal["step", "cosine", "one-cycle", "constant"],
+        Flag("step|cosine|one-cycle|constant", "[default: step]"),
+    ] = "step"
+    warmup: Annotated[
+        float, Field(ge=0, lt=1), Flag("FRACTION", "Of the steps, over which the rate rises.")
+    ] = 0.0
+    clip: Annotated[PositiveFloat | None, Flag("NORM", "The gradient's largest norm.")] = None
+    loss: Annotated[
+        str, _own_or_users("loss"), Flag("rel_l2|rel_h1|mse|FILE.py:NAME", "[default: rel_l2]")
+    ] = "rel_l2"
+    precision: Annotated[
+        Literal["float32", "tf32", "bfloat16"],
+        Flag("float32|tf32|bfloat16", "Of training; scoring is in float32. [default: float32]"),
+    ] = "float32"
+    unroll: Annotated[
+        PositiveInt, Flag("T", "In a rollout, backpropagate through T predictions. [default: 1]")
+    ] = 1
+    pushforward: Annotated[
+        NonNegativeInt, Flag("M", "Start from up to M of its own predictions, without gradients.")
+    ] = 0
+    noise: Annotated[
+        NonNegativeFloat, Flag("X", "Add noise of X times their deviation to the given frames.")
+    ] = 0.0
+    # By each channel's mean and deviation over the training samples.
+    normalise: Annotated[bool, Flag("", "Standardise channels. [default: for files]")] = False
+    # The loss and the errors divide each output channel by its scale in the training samples.
+    weigh_channels: Annotated[
+        bool, Flag("", "Let each output channel count alike. [default: for files]")
+    ] = False
+
+    @property
+    def reach(self) -> int:
+        """The frames that a window holds beyond those that are given."""
+        return self.pushforward + self.unroll
+
+    def identity(self) -> dict[str, Any]:
+        """The fields that enter keys and names. Most stay out while they are at their defaults."""
+        return self.model_dump(include=_ALWAYS_NAMED) | self.model_dump(exclude_defaults=True)
+
+    def users_code(self) -> dict[str, str]:
+        """The fields that name a user's own loss or optimiser."""
+        return {field: text for field in CODE_FIELDS if is_users(text := getattr(self, field))}
+
+    def without_folders(self) -> "Recipe":
+        """A copy that has a user's file by its name alone, so that a project can move."""
+        names = {field: PurePath(text).name for field, text in self.users_code().items()}
+        return self.model_copy(update=names)
+
+
+# A single model may set any field but the one that decides how errors are measured.
+MODEL_FIELDS = tuple(name for name in Recipe.model_fields if name != "weigh_channels")
+# The epochs are the study's budget, which no operator may raise for itself.
+DECLARABLE_FIELDS = tuple(name for name in MODEL_FIELDS if name != "epochs")
+
+
+def declared_recipe(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """An operator's own fields of the recipe, validated."""
+    if not isinstance(fields, Mapping):
+        raise InputError(f'a declared recipe should be such as {{"clip": 0.1}}, not {fields!r}')
+    for name in (each for each in fields if each not in DECLARABLE_FIELDS):
+        raise InputError(
+            f"a declared recipe cannot set {name!r}; choose from {', '.join(DECLARABLE_FIELDS)}"
+        )
+    try:
+        recipe = Recipe.model_validate(dict(fields))
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        raise InputError(
+            f"the declared {name}={fields[name]!r} is not valid: it {complaint(first['msg'])}"
+        ) from error
+    for name, text in recipe.users_code().items():
+        raise InputError(
+            f"a declared {name} is one of {', '.join(CODE_FIELDS[name])}; "
+            f"give your own as --set MODEL.{name}={text}"
+        )
+    return recipe.model_dump(include=set(fields))

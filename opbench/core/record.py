@@ -1,0 +1,336 @@
+"""The record: the facts of one run. docs/records.md describes its file.
+
+A record holds no sentence of opbench's own. `report.wording` writes those from these facts.
+"""
+
+import math
+from statistics import fmean
+from typing import Any, Literal
+
+from pydantic import AliasChoices, Field
+
+from .errors import Failure, Status
+from .io import Frozen
+from .protocol import Protocol
+from .recipe import Recipe
+from .scores import MAIN_METRIC, TEST, Diagnostics, RolloutScores, Scores, TestSet
+
+FORMAT = 3
+
+# Many numbers in a few: their norm, then fixed random projections. Unlike a digest, it changes
+# little when they are rounded otherwise. It is empty if any of them is not finite.
+Checksum = tuple[float, ...]
+# As a share of the norm. Other processors and thread counts move a checksum by a tenth of this.
+TOLERANCE = 2e-4
+
+
+def close(first: Checksum, second: Checksum, tolerance: float = TOLERANCE) -> bool:
+    """Whether two checksums are of the same numbers, apart from rounding."""
+    if not (first and second):
+        return first == second
+    return math.dist(first, second) <= tolerance * first[0]
+
+
+def is_near(parameters: int, wanted: int) -> bool:
+    """Whether a count of parameters is within a tenth of what --match-parameters asked for."""
+    return abs(parameters - wanted) <= wanted / 10
+
+
+class Tuning(Frozen):
+    """A search on validation samples, with whose winner the model was then trained."""
+
+    # The budget, and how many of those trials were stopped early or failed.
+    trials: int
+    pruned: int
+    failed: int
+    # Each setting's values, or the ends of a range that is searched in its logarithm.
+    choices: dict[str, list[Any]]
+    ranges: dict[str, tuple[float, float]]
+    winner: dict[str, Any]
+    # On the validation samples. The first trial has the default settings; None if it failed.
+    error: float
+    default_error: float | None
+    resolution: int
+    validation_samples: int
+
+
+class ModelInfo(Frozen):
+    """A model as it was trained: an operator with all its options, and its recipe."""
+
+    # "mcno", "my_net.py:build", an alias, or "mcno[samples=25]" in a sweep.
+    name: str
+    # What readers see. Any text.
+    label: str
+    # Where the operator is found: a registered name, "file.py:name" or "package.module:name".
+    # A file's path leads from the results folder.
+    source: str
+    # As the operator declares it.
+    version: int = 1
+    # Every option, those at their defaults too.
+    options: dict[str, Any] = {}
+    # The options and recipe fields that the user, tuning or sizing moved from their defaults.
+    changed_options: dict[str, Any] = {}
+    # Which of its declared sizes it started from, and the options that those set.
+    sizes: str | None = None
+    size_options: dict[str, Any] = {}
+    # The shared recipe, with any fields that are this model's own.
+    recipe: Recipe = Recipe()
+    citation: str | None = None
+    # In a sweep: the name of the model that was swept, and the swept option's value here.
+    swept_from: str | None = None
+    swept: dict[str, Any] = {}
+    tuning: Tuning | None = None
+    # The count that --match-parameters asked for, and the option that was turned to reach it.
+    matched_parameters: int | None = None
+    sized_option: str | None = None
+    # Where a user's loss or optimiser is found, in the form of `source`.
+    recipe_sources: dict[str, str] = {}
+
+    def misses_size(self, parameters: int | None) -> bool:
+        """Whether --match-parameters asked for a count that this one is not near."""
+        wanted = self.matched_parameters
+        return bool(wanted and parameters and not is_near(parameters, wanted))
+
+
+class SourceFile(Frozen):
+    """One of the user's files that a result depends on."""
+
+    # From the folder of the operator's own file.
+    path: str
+    # A digest of its syntax tree or, where that is not known, of its bytes.
+    syntax: str | None = None
+    content: str | None = None
+    role: Literal["operator", "loss", "optimiser"] = "operator"
+
+
+class Probe(Frozen):
+    """What a model does when it is built from a fixed seed and stepped on fixed samples."""
+
+    # Digests: of its parameters' shapes, and of its layers' plain attributes, as "Dropout.p".
+    shapes: str
+    settings: dict[str, str]
+    # The same of its modules' global switches and texts. One may only tell whether there is a
+    # GPU, so they are compared only between machines with the same number of `gpus`.
+    global_texts: dict[str, str] = {}
+    gpus: int = 0
+    numbers: dict[str, Checksum]
+    # Whether it ran to its end, and gave these numbers in two processes.
+    repeatable: bool
+
+
+class Fingerprint(Frozen):
+    """What a user's code is known by: its files, and a probe of what it builds."""
+
+    # By the names of their modules.
+    sources: dict[str, SourceFile]
+    probe: Probe | None = None
+
+    @property
+    def operator_sources(self) -> dict[str, SourceFile]:
+        """The files of the operator alone, without those of a loss or an optimiser."""
+        return {name: file for name, file in self.sources.items() if file.role == "operator"}
+
+
+class Change(Frozen):
+    """One way in which a model is no longer the one that a record was trained with."""
+
+    kind: Literal[
+        # Another operator has its name. `before` is the earlier source.
+        "source",
+        # opbench's training has a new version.
+        "training",
+        # The operator's declared version, or the option or recipe field `name`.
+        "version",
+        "setting",
+        # The file `name` was edited, or is newly imported. `CALLABLE` names an object's code.
+        "file",
+        "import",
+        # Its parameters' shapes, or the entry `name` of its probe.
+        "shapes",
+        "probe",
+        # Its saved weights no longer give its error.
+        "weights",
+        # --retrain ruled the record out; or nothing changed, but it could not be reused.
+        "withdrawn",
+        "retrain",
+        # An earlier format stored only a sentence, which is the `name`.
+        "other",
+    ]
+    name: str = ""
+    before: Any = None
+    after: Any = None
+
+
+class Departure(Frozen):
+    """A way in which a run's training was unlike the others', beyond its recipe's own fields."""
+
+    field: Literal[
+        # False: the model has no trainable parameters.
+        "gradients",
+        # True: it has that method of the contract.
+        "forward_subset",
+        "extra_loss",
+        # True: batch norm's statistics were recomputed on the training samples.
+        "batch_norm",
+        # The name of a recipe's field that the user's optimiser does not take.
+        "ignored_by_optimiser",
+        # "float32": it asked for TF32, which only a GPU has.
+        "precision",
+    ]
+    value: bool | str
+
+
+class UntrainedWeights(Frozen):
+    """Weights that a model has or uses, and that training never moved."""
+
+    # They are not among its parameters; got no gradient; or were made after the optimiser.
+    kind: Literal["unregistered", "no_gradient", "made_late"]
+    # In real numbers.
+    count: int
+    # The first few parameters' names, and whether there are others.
+    names: tuple[str, ...] = ()
+    has_more: bool = False
+
+
+class Weights(Frozen):
+    """What shows that saved weights are whole, and that a rebuilt model is the trained one."""
+
+    # A digest of their files.
+    checksum: str
+    # The least and the greatest training input of each channel, between which a test input lies.
+    input_ranges: list[tuple[float, float]]
+    # The model's outputs for that input. None if it draws random numbers to make them.
+    outputs: Checksum | None
+
+
+class StepPlan(Frozen):
+    """How the CPU's default engine takes a step. All plans give the same gradients, to rounding."""
+
+    # The samples that are taken at a time, if fewer than a batch.
+    micro_batch: int | None = None
+    # Whether matrix products go to oneDNN. MKL leaves AMD's widest instructions unused.
+    onednn: bool = False
+    # "products" takes 1×1 convolutions as matrix products.
+    convolutions: Literal["products", "channels_last"] | None = None
+    compiled: bool = False
+
+
+class Fallback(Frozen):
+    """Why a step ran eagerly on a GPU, although a CUDA graph was asked for."""
+
+    kind: Literal["users_optimiser", "unrestorable", "unequal_points", "no_step", "capture"]
+    # Of "capture": what went wrong.
+    message: str = ""
+
+
+class Timing(Frozen):
+    """Times taken while the run had its device to itself."""
+
+    # "NVIDIA H100", or a processor's name and the threads used. Equal names are comparable.
+    device: str
+    # "eager" is a plain loop, "tuned" the CPU's default, and "graph" a replayed CUDA graph.
+    engine: Literal["eager", "tuned", "graph"]
+    # Times of two versions are not comparable.
+    speed_version: int = 1
+    fallback: Fallback | None = None
+    step_plan: StepPlan | None = None
+    # The operator's own name for its specialised kernel, if one was in use.
+    fast_form: str | None = None
+    # The median over `epochs_timed` epochs; None for a model that is not trained by gradient.
+    epoch_seconds: float | None = None
+    epochs_timed: int = 0
+    # The only epoch was the first, so its time includes warming up.
+    includes_warm_up: bool = False
+    # Whether the epochs read their samples from disk, or from the host's memory to a GPU.
+    streamed: bool = False
+    # Per sample, in batches of the recipe's size. Of a rollout, for its whole horizon.
+    inference_seconds: float
+    # The same for each of the operator's variants, under names such as "steps=10".
+    variant_seconds: dict[str, float] = {}
+    # Most bytes held in tensors during a step: weights, optimiser state and activations.
+    peak_memory_bytes: int
+    # Of a trained operator without any specialised kernel: the operations that predict one
+    # sample, and an epoch in a plain loop, from a few steps.
+    flops: int | None = None
+    plain_epoch_seconds: float | None = None
+
+
+class Record(Frozen):
+    """The facts of one run: a model at one resolution with one seed."""
+
+    format: int = FORMAT
+    # A digest of what decides the result. It also names the weights.
+    key: str
+    protocol: Protocol
+    # The file calls it "operator", which users' scripts read.
+    model: ModelInfo = Field(
+        validation_alias=AliasChoices("operator", "model"), serialization_alias="operator"
+    )
+    resolution: int
+    seed: int
+    training_version: int = 1
+    # None for a built-in.
+    fingerprint: Fingerprint | None = None
+
+    status: Status
+    # Present unless the status is "ok".
+    failure: Failure | None = None
+    # How its model has changed since it was trained, as the last command found it.
+    outdated: tuple[Change, ...] = ()
+    # Why the run that was to replace it failed.
+    replacement_failure: Failure | None = None
+    # --retrain has asked for it to be replaced, so it is never reused.
+    withdrawn: bool = False
+
+    # Real numbers: a complex weight counts twice.
+    parameters: int | None = None
+    departures: tuple[Departure, ...] = ()
+    untrained: tuple[UntrainedWeights, ...] = ()
+    # The model's own `table_notes`. They are shown as they are.
+    notes: tuple[str, ...] = ()
+    # The mean training loss in every epoch, and the test error after some (counted from 1).
+    train_curve: list[float] = []
+    test_curve: dict[int, float] = {}
+    resumed_from_epoch: int = 0
+    step_plan: StepPlan | None = None
+    # A digest of the trainable weights before the first step.
+    start: str | None = None
+    weights: Weights | None = None
+
+    # `scores[test set][metric]` has a value for each sample. A run that is "ok" has `TEST`, and
+    # any other has none. `test_sets` also has those on which the model could not be scored.
+    scores: dict[str, Scores] = {}
+    test_sets: dict[str, TestSet] = {}
+    diagnostics: Diagnostics | None = None
+    # The mean relative L2 error of each of the operator's variants; None where it is not finite.
+    variants: dict[str, float | None] = {}
+    # Of a rollout, even one that blew up, whose status is "diverged".
+    rollout: RolloutScores | None = None
+
+    # None until the run has been timed alone on a device. Times that it replaced are kept.
+    timing: Timing | None = None
+    earlier_timings: tuple[Timing, ...] = ()
+    # Why the last attempt to time it gave no time.
+    untimed: Failure | None = None
+    # The device that trained it, the platform and the versions of the libraries.
+    environment: dict[str, str] = {}
+    # The command that asked for it, for its readers. opbench never runs it again.
+    command: tuple[str, ...] = ()
+    # The name that its folder has without --out. LaTeX labels leave that name out.
+    default_folder: str | None = None
+
+    @property
+    def finished(self) -> bool:
+        """Whether training it again would tell nothing new."""
+        return self.status in ("ok", "diverged")
+
+    def mean(self, metric: str = MAIN_METRIC, test: str = TEST) -> float:
+        """A metric's mean over a test set's samples, or NaN if the run has no such scores."""
+        return fmean(self.scores.get(test, {}).get(metric) or [math.nan])
+
+    def with_test_set(self, name: str, test_set: TestSet, scores: Scores) -> "Record":
+        """A copy that also has the outcome on one more test set."""
+        return self.replaced(
+            test_sets=self.test_sets | {name: test_set},
+            scores=self.scores | ({name: scores} if scores else {}),
+        )

@@ -1,0 +1,151 @@
+"""Rows of a user's files as a dataset."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from ...core.errors import InputError
+from ...core.protocol import DataInfo, RolloutProtocol
+from ..dataset import Block, Dataset, OnProgress, Part
+from ..holding import BLOCK_VALUES
+from .contents import open_contents
+from .fields import Layout
+from .survey import checksums_of, name_row
+
+# The fewest points along an axis at a default resolution, by the number of dimensions.
+COARSEST_DEFAULT = {1: 32, 2: 16, 3: 16}
+# Rows this small are kept once read: probes and other grids ask again, and some formats load whole.
+KEPT_VALUES = 32 * BLOCK_VALUES
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Some rows of a file, in the order of their use, as they were when it was opened."""
+
+    layout: Layout
+    numbers: np.ndarray
+    checksums: np.ndarray
+    # From the file's grid to the one that the training and the test rows share.
+    stride: int
+    # As the survey has them.
+    zeros: dict[int, np.ndarray]
+
+    def only(self, places: np.ndarray | slice) -> "Selection":
+        zeros = {stride: each[places] for stride, each in self.zeros.items()}
+        return replace(
+            self, numbers=self.numbers[places], checksums=self.checksums[places], zeros=zeros
+        )
+
+    def zero_rows(self, frames: slice) -> dict[int, str]:
+        """By stride, a row in which all these frames are zero at every point."""
+        found = {}
+        for stride, zeros in self.zeros.items():
+            if (rows := self.numbers[zeros[:, frames].all(1)]).size:
+                first = (frames.start or 0) * self.layout.channels[1]
+                rest = ", with all its later scored times," * (zeros[:, frames].shape[1] > 1)
+                found[stride] = name_row(self.layout, 1, first, rows.min()) + rest
+        return found
+
+    def blocks(self, count: int | None) -> Iterator[Block]:
+        """On the file's own grid."""
+        with open_contents(self.layout.path, self.layout.only) as contents:
+            for block in self.layout.blocks(contents, self.numbers[:count]):
+                if not np.array_equal(checksums_of(block.pairs), self.checksums[block.places]):
+                    raise self.layout.changed()
+                yield block
+
+
+@lru_cache(maxsize=1)
+def _kept(selection: Selection, count: int | None) -> list[Block]:
+    return list(selection.blocks(count))
+
+
+@dataclass(frozen=True)
+class FileDataset(Dataset):
+    """Holds no values: any process reads them from the files, and checks them against checksums."""
+
+    train_size: int
+    test_size: int
+    held_out: int
+    description: DataInfo
+    # How the files were read, with the option that changes each choice.
+    printout: tuple[str, ...]
+    selections: dict[Part, Selection]
+    # The test file's own resolution, if that is finer than the training file's.
+    finer: tuple[int, ...] = ()
+    # Of trajectories: which frames will be scored, once that is known.
+    rollout: RolloutProtocol | None = None
+
+    @cached_property
+    def zero_rows(self) -> dict[int, str]:
+        """By stride, a row whose target is zero there."""
+        # The first frame is always given, and a system may well start from rest.
+        trained = scored = slice(1 if self.info.frames else 0, None)
+        if self.rollout:
+            trained = slice(self.rollout.history, None)
+            scored = slice(trained.start, trained.start + self.rollout.horizon)
+        return self.selections["test"].zero_rows(scored) | self.selections["train"].zero_rows(
+            trained
+        )
+
+    @property
+    def info(self) -> DataInfo:
+        return self.description
+
+    @property
+    def scored_frames(self) -> int:
+        return self.selections["test"].layout.frames
+
+    def resolutions(self) -> list[int]:
+        """Without those at which a target vanishes."""
+        return [
+            size for size in self.info.resolutions() if self._stride(size) not in self.zero_rows
+        ]
+
+    def _stride(self, resolution: int) -> int:
+        self.info.shape_at(resolution)
+        return 1 if self.info.counts else self.info.domain.stride_for(resolution)
+
+    def default_resolutions(self) -> tuple[int, ...]:
+        """The data's own resolution and some coarser ones, ascending."""
+        domain, coarsest = self.info.domain, COARSEST_DEFAULT[len(self.info.grid)]
+        wanted = [1]
+        while 2 * wanted[-1] in domain.strides().values():
+            wanted.append(2 * wanted[-1])
+        # Where halving stops early, as from 421 points, thirds and fifths fill in.
+        if 2 * wanted[-1] <= min(domain.shape) / coarsest:
+            wanted += [3, 5]
+        strides = ((size, domain.stride_for(size)) for size in self.resolutions())
+        return tuple(
+            size
+            for size, stride in strides
+            if stride == 1 or (stride in wanted and min(domain.at(size).shape) >= coarsest)
+        )
+
+    def check_resolution(self, resolution: int) -> None:
+        """Refuse a resolution that striding cannot give, or at which a target vanishes."""
+        if row := self.zero_rows.get(self._stride(resolution)):
+            raise InputError(
+                f"{row} has zero norm at resolution {resolution}, "
+                "so its relative error is undefined"
+            )
+
+    def shape_at(self, resolution: int) -> tuple[int, ...]:
+        if resolution in self.finer:
+            return self.selections["test"].layout.grid
+        return super().shape_at(resolution)
+
+    def prepare(self, parts: tuple[Part, ...], on_progress: OnProgress) -> None:
+        """Opening the files has checked their values already."""
+
+    def blocks(self, part: Part, resolution: int, count: int | None = None) -> Iterator[Block]:
+        selection, stride = self.selections[part], 1
+        if resolution not in self.finer:
+            self.check_resolution(resolution)
+            stride = selection.stride * self._stride(resolution)
+        small = len(selection.numbers[:count]) * selection.layout.row_values <= KEPT_VALUES
+        keep = small and (part == "test" or count is not None)
+        for places, pairs in _kept(selection, count) if keep else selection.blocks(count):
+            yield Block(places, pairs.strided(stride))

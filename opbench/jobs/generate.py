@@ -1,0 +1,164 @@
+"""Jobs that call a user's suite: to learn what it is, and to make its rows."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..core.contract import SuiteDeclaration
+from ..core.errors import FAULTS, InputError, summary_of, traceback_of
+from ..data.cache import Stream, sample_streams
+from ..plugins.registry import Code, Operator
+from ..plugins.signatures import arguments_for, defaults_of, parse_options
+from ..store.reuse import needed_sources
+from ..training.randomness import seed_generators
+from .build import imported
+from .user_suite import Described
+
+
+@contextmanager
+def _running(maker: Operator) -> Iterator[Code]:
+    try:
+        with imported(maker) as code:
+            yield code
+    except InputError:
+        raise
+    except FAULTS as error:
+        print(traceback_of(f"The suite {maker.name}", error), end="", file=sys.stderr)
+        raise InputError(f"the suite {maker.name} raised {summary_of(error)}") from error
+
+
+def describe(maker: Operator, settings: Mapping[str, Any]) -> Described:
+    with _running(maker) as code:
+        declared = getattr(code.build, "opbench_suite", None)
+        if not isinstance(declared, SuiteDeclaration):
+            raise InputError(f"{maker.name} needs @opbench.suite(resolutions=..., periodic=...)")
+        for name in ("history", "horizon"):
+            count = getattr(declared, name)
+            if count is not None and not (isinstance(count, int) and count > 0):
+                raise InputError(f"the suite {maker.name} needs a {name} of 1 or more: {count!r}")
+        parameters = dict(list(code.parameters.items())[1:])
+        usual = defaults_of(parameters)
+        options = usual | parse_options(parameters, settings, "suite")
+        points = max(declared.resolutions)
+        first, second, again = (
+            _row(
+                maker,
+                code,
+                options,
+                points,
+                sample_streams("probe", "train", range(row, row + 1))[0],
+            )
+            for row in (0, 1, 0)
+        )
+        if not all(
+            np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(a).max(initial=0))
+            for a, b in zip(first, again, strict=True)
+        ):
+            raise InputError(f"the suite {maker.name} gives two rows from one seed; draw from rng")
+        if all(map(np.array_equal, first, second)):
+            raise InputError(f"the suite {maker.name} gives one row from every seed; draw from rng")
+        # To see a setting that is read from elsewhere. Few digits, which all machines share.
+        sizes = [f"{np.linalg.norm(each.astype(float)):.3e}" for each in (*first, *second)]
+        syntax = {name: each.syntax for name, each in needed_sources(maker, code).items()}
+        return Described(
+            declaration=declared,
+            usual=usual,
+            options=options,
+            shapes=(first[0].shape, first[1].shape),
+            syntax=syntax,
+            sizes=sizes,
+        )
+
+
+def make_rows(
+    maker: Operator, planned: Described, streams: Sequence[Stream]
+) -> tuple[np.ndarray, ...]:
+    """Inputs and targets, each with rows before its planned shape."""
+    shapes = planned.shapes
+    with _running(maker) as code:
+        rows = [_row(maker, code, planned.options, shapes[0][1], stream) for stream in streams]
+        sources = needed_sources(maker, code).items()
+    if any(planned.syntax.get(name, each.syntax) != each.syntax for name, each in sources):
+        raise InputError(f"the suite {maker.name} changed after the command began; run it again")
+    for row in rows:
+        if (found := [each.shape for each in row]) != list(shapes):
+            raise InputError(
+                f"the suite {maker.name} gave rows of shapes {list(shapes)} and {found}"
+            )
+    return tuple(map(np.stack, zip(*rows, strict=True)))
+
+
+def _row(
+    maker: Operator, code: Code, options: Mapping[str, Any], points: int, stream: Stream
+) -> list[np.ndarray]:
+    """Its input and its target, shaped as `Described` says."""
+    seed = stream.randint(2**32, size=4, dtype=np.uint32)
+    # Or every worker would repeat the rows of a function that draws from a global generator.
+    seed_generators(int(seed[0]))
+    made = code.build(
+        np.random.default_rng(seed), points, **arguments_for(code.parameters, options)
+    )
+    declared = code.build.opbench_suite  # type: ignore[attr-defined]
+    if declared.rolls_out:
+        fields = _trajectory(maker, made, points, declared.history or 1)
+        scored = fields[1][declared.history or 1 :]
+    else:
+        fields = _pair(maker, made, points)
+        scored = fields[1]
+    if not (all(np.isfinite(each).all() for each in fields) and scored.any()):
+        raise InputError(
+            f"the suite {maker.name} gave a row that is not finite, or a target of zero"
+        )
+    return fields
+
+
+def _pair(maker: Operator, pair: Any, points: int) -> list[np.ndarray]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2 or any(map(np.iscomplexobj, pair)):
+        raise InputError(
+            f"the suite {maker.name} should return two real arrays: input and output; "
+            "for a trajectory, give @opbench.suite a history or a horizon"
+        )
+    fields = [_with_channels(each, points, 0) for each in pair]
+    if not _is_grid({each.shape[1:] for each in fields}, points):
+        raise InputError(
+            f"the suite {maker.name} returned shapes {np.shape(pair[0])} and "
+            f"{np.shape(pair[1])}; each should be (*grid) or (channels, *grid), on one grid whose "
+            f"first axis has {points} points"
+        )
+    return fields
+
+
+def _trajectory(maker: Operator, made: Any, points: int, history: int) -> list[np.ndarray]:
+    """A tuple has static fields first. Anything else, a list too, is the frames."""
+    *given, stack = made if isinstance(made, tuple) and len(made) == 2 else (made,)
+    if any(map(np.iscomplexobj, (*given, stack))):
+        raise InputError(f"the suite {maker.name} should return real arrays")
+    frames = _with_channels(stack, points, 1)
+    grid = frames.shape[2:]
+    static = _with_channels(given[0], points, 0) if given else np.empty((0, *grid), np.float32)
+    if not _is_grid({grid, static.shape[1:]}, points):
+        raise InputError(
+            f"the suite {maker.name} returned "
+            f"{' and '.join(str(np.shape(each)) for each in (*given, stack))}; it should return "
+            "(frames, *grid) or (frames, channels, *grid), alone or after static fields, on one "
+            f"grid whose first axis has {points} points"
+        )
+    if len(frames) <= history:
+        raise InputError(
+            f"the suite {maker.name} needs more frames than its history of {history}, "
+            f"and returned {len(frames)}"
+        )
+    return [static, frames]
+
+
+def _with_channels(values: Any, points: int, axis: int) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        values = np.array(values, np.float32)
+    return np.expand_dims(values, axis) if values.shape[axis : axis + 1] == (points,) else values
+
+
+def _is_grid(shapes: set[tuple[int, ...]], points: int) -> bool:
+    return len(shapes) == 1 and all(each[:1] == (points,) and len(each) <= 3 for each in shapes)

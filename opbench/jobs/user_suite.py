@@ -1,0 +1,135 @@
+"""A user's function as a suite. The function itself runs only in workers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.contract import SuiteDeclaration
+from ..core.domain import Grid
+from ..core.errors import InputError
+from ..core.host import in_callers_process
+from ..core.io import digest, file_name
+from ..core.protocol import RolloutProtocol
+from ..data.cache import Generator, Stream
+from ..plugins.registry import Operator
+from ..processes.workers import Job, Worker, WorkerDied
+from ..study.local import Local
+from ..suites import SUITES
+from ..suites.suite import Data, Preset, Suite, changes_of
+
+QUICK_EPOCHS, QUICK_TRAIN_SIZE = 10, 200
+MODELS = ("mcno", "fno", "linear")
+
+
+class Described(NamedTuple):
+    declaration: SuiteDeclaration
+    # Its options' defaults, and their values here.
+    usual: dict[str, Any]
+    options: dict[str, Any]
+    # Of an input and of a target: (channels, *grid). Trajectories have frames before those.
+    shapes: tuple[tuple[int, ...], tuple[int, ...]]
+    # A digest of the syntax of each of its files, and the sizes of its rows from fixed seeds.
+    syntax: dict[str, str]
+    sizes: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserGenerator(Generator):
+    maker: Operator
+    described: Described
+    debug: bool
+
+    has_own_units = True
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return self.described.shapes[0][1:]
+
+    @property
+    def channels(self) -> tuple[int, int]:
+        return self.described.shapes[0][0], self.described.shapes[1][0]
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.described.declaration.periodic
+
+    def recipe(self) -> dict[str, Any]:
+        known = self.described
+        return {
+            "version": self.version,
+            "shapes": known.shapes,
+            "options": known.options,
+            "code": digest(sorted(known.syntax.values())),
+            "sizes": known.sizes,
+        }
+
+    def generate(self, streams: Sequence[Stream]) -> tuple[np.ndarray, np.ndarray]:
+        job = Job("study.user_rows:make_rows", self.maker, self.described, streams)
+        return _call(job, self.maker, self.debug)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserTrajectories(UserGenerator):
+    chunk_rows = 10
+
+    @property
+    def channels(self) -> tuple[int, int]:
+        return self.described.shapes[0][0], self.described.shapes[1][1]
+
+    @property
+    def frame_count(self) -> int:
+        return self.described.shapes[1][0]
+
+    @property
+    def time_step(self) -> float | None:
+        """An option and not a declaration, so that it cannot differ from the one in use."""
+        step = self.described.options.get("time_step")
+        return step if isinstance(step, int | float) and step > 0 else None
+
+
+def user_suite(maker: Operator, settings: Mapping[str, Any], debug: bool) -> Suite:
+    known: Described = _call(Job("study.user_rows:describe", maker, settings), maker, debug)
+    declared = known.declaration
+    resolutions = tuple(sorted(declared.resolutions))
+    generator = (UserTrajectories if declared.rolls_out else UserGenerator)(
+        version=declared.version, points=resolutions[-1], maker=maker, described=known, debug=debug
+    )
+    if odd := set(resolutions) - Grid(generator.grid, declared.periodic).strides().keys():
+        raise InputError(
+            f"the suite {maker.name} declares resolution {min(odd)}, "
+            f"which striding {resolutions[-1]} points does not give"
+        )
+    name = maker.given if ":" not in maker.given and not maker.packed else maker.attribute
+    models = tuple(declared.models or MODELS + ("persistence",) * declared.rolls_out)
+    history = declared.history or 1
+    horizon = declared.horizon or generator.frame_count - history
+    return Suite(
+        # A built-in's name would bring its equation, and its published figures.
+        name=file_name(name) + "-own" * (name in SUITES),
+        title=declared.title or name,
+        equation=None,
+        resolutions=resolutions,
+        models=models,
+        quick=Preset(
+            epochs=QUICK_EPOCHS,
+            train_size=min(declared.train_size, QUICK_TRAIN_SIZE),
+            test_size=declared.test_size,
+            resolutions=resolutions[:2],
+            models=models,
+        ),
+        data=Data(generator=generator, citations=(declared.citation,) if declared.citation else ()),
+        normalise=declared.normalise,
+        train_size=declared.train_size,
+        test_size=declared.test_size,
+        rollout=RolloutProtocol(history=history, horizon=horizon) if declared.rolls_out else None,
+        changes=changes_of(known.usual, known.options),
+    )
+
+
+def _call(job: Job, maker: Operator, debug: bool) -> Any:
+    try:
+        return Local(debug).call(job) if in_callers_process() else Worker(job).result()
+    except WorkerDied as death:
+        raise InputError(f"the suite {maker.name} failed: {death}") from death

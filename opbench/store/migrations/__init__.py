@@ -1,0 +1,23 @@
+"""Opens what earlier releases stored. No other code knows of their formats."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+
+def migrated(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    return content
+
+
+def upgrade(folder: Path) -> None:
+    pass
+
+
+def upgraded_study(folder: Path) -> dict[str, Any] | None:
+    return None
+
+
+def unclaimed_checkpoint(folder: Path, run: "Run", shapes: list[list[int]]) -> Path | None:
+    return None

@@ -1,0 +1,102 @@
+"""A run: a model at one resolution with one seed. This is what a stored result must match."""
+
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ..core.contract import ScatteredTask, Task
+from ..core.domain import Points
+from ..core.protocol import Protocol
+from ..core.record import Fingerprint, ModelInfo, Record
+from ..plugins.registry import Plugin, recorded_plugin
+from ..suites import SUITES
+
+PROBE_SAMPLES = 32
+# Targets within this power of two of 1 have squares that float32 can hold.
+PLAIN_EXPONENTS = 20
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that is needed to build a run's model. A record and the user's code are enough for it."""
+
+    protocol: Protocol
+    model: ModelInfo
+    operator: Plugin
+    resolution: int
+    seed: int
+    # A user's loss or optimiser, by its field of the recipe.
+    recipe_plugins: dict[str, Plugin] = field(default_factory=dict)
+    # What the user's code is known by, once a worker has inspected it. A built-in has none.
+    fingerprint: Fingerprint | None = None
+    # The folder from which the fingerprint's paths lead, if that is known.
+    home: Path | None = None
+
+    @classmethod
+    def of(
+        cls, record: Record, folder: Path, operator: Plugin | None = None, *, trains: bool = True
+    ) -> "Run":
+        """The run that made a record. Unless it `trains`, it needs no loss or optimiser."""
+        model = record.model
+        operator = operator or recorded_plugin(model.source, folder)
+        sources = model.recipe_sources.items() if trains else ()
+        plugins = {name: recorded_plugin(source, folder) for name, source in sources}
+        return cls(record.protocol, model, operator, record.resolution, record.seed, plugins)
+
+    def __str__(self) -> str:
+        return f"{self.model.name} s={self.resolution} seed {self.seed}"
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether no code of a user's has a part in its result."""
+        return self.operator.built_in and not self.recipe_plugins
+
+    @property
+    def task(self) -> Task:
+        data = self.protocol.data
+        # Nothing shows that a user's file obeys the suite's equation, so no solver is told so.
+        suite = SUITES.get(self.protocol.suite) if data.generated else None
+        usual: Any = suite.equation if suite else None
+        shape, geometry = data.shape_at(self.resolution), data.geometry
+        history = self.protocol.rollout.history if self.protocol.rollout else 0
+        shared: dict[str, Any] = {
+            "in_channels": history * data.out_channels + data.in_channels,
+            "out_channels": data.out_channels,
+            "equation": usual and replace(usual, **data.generator.get("equation", {})),
+            "history": history,
+            "points": geometry and Points(geometry.bounds, math.prod(shape), geometry.sharing),
+        }
+        if data.counts:
+            return ScatteredTask(**shared)
+        return Task(shape, periodic=data.periodic, **shared)
+
+    @property
+    def windows(self) -> int:
+        """How many samples an epoch makes of each stored one: a trajectory's windows, or 1."""
+        rollout = self.protocol.rollout
+        return rollout.windows(self.protocol.data.frames, self.model.recipe) if rollout else 1
+
+    @property
+    def epoch_samples(self) -> int:
+        return self.protocol.train_size * self.windows
+
+    @property
+    def steps(self) -> int:
+        recipe = self.model.recipe
+        return recipe.epochs * math.ceil(self.epoch_samples / recipe.batch_size)
+
+    @property
+    def probed_samples(self) -> int:
+        """How many stored samples a probe is fitted to. A trajectory stands for many."""
+        return max(2, math.ceil(PROBE_SAMPLES / self.windows))
+
+    @property
+    def error_scales(self) -> tuple[float, ...]:
+        """What the output channels are divided by before an error is taken, if anything."""
+        scales = self.protocol.data.target_scales
+        if self.model.recipe.weigh_channels:
+            return tuple(scale or 1.0 for scale in scales)
+        # A common power of two changes no digit, and keeps the squares within float32.
+        exponent = math.frexp(max(scales, default=1))[1]
+        return (2.0**exponent,) if abs(exponent) > PLAIN_EXPONENTS else ()

@@ -1,0 +1,119 @@
+"""Submits runs to SLURM. Jobs leave their records in the folder, for a later command to collect."""
+
+import getpass
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from ..config.options import ClusterOptions
+from ..core.errors import InputError, require_extra
+from ..core.host import become_worker
+from ..core.io import write_file
+from ..processes.fork_server import absolute_path
+from ..processes.workers import Job, isolated
+from ..store.layout import work_directory
+from ..store.run import Run
+
+# Each requeue goes on from the checkpoint, so a long run may pass many time limits.
+MOST_REQUEUES = 100
+# SLURM's default MaxArraySize is 1001.
+ARRAY_SIZE = 1000
+
+
+class ClusterJob:
+    """A job's process is as fresh as a worker. On a CPU it is the run's own."""
+
+    def __init__(self, run: Run, device: str) -> None:
+        self.path, self.on_gpu = absolute_path(), device != "cpu"
+        # SLURM gives a job its GPU to itself, but its cores share caches and memory with others.
+        self.job = Job("study.execution:execute", run, device, alone=["cuda"])
+
+    def __call__(self) -> None:
+        sys.path += [each for each in self.path if each not in sys.path]
+        become_worker()
+        _leave_at_once_when_requeued()
+        if self.on_gpu:
+            # A failed capture needs a new process, which one that has used the GPU cannot fork.
+            isolated(self.job)
+        else:
+            self.job()
+
+    def checkpoint(self) -> Any:
+        """Called by submitit at a pre-emption or the time limit. The state is on disk already."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def _leave_at_once_when_requeued() -> None:
+    """submitit's handler ends in `sys.exit`, which inside a model would pass for its failure."""
+    from submitit import JobEnvironment
+
+    warning = JobEnvironment._usr_sig()
+    requeue = signal.getsignal(warning)
+
+    def requeue_and_leave(*arguments: Any) -> None:
+        try:
+            requeue(*arguments)  # type: ignore[misc, operator]
+        except SystemExit:
+            pass
+        except Exception as error:
+            print(f"The job could not be requeued: {error}", file=sys.stderr, flush=True)
+        # Every file is whole at every moment, and the next start goes on from the checkpoint.
+        os._exit(255)
+
+    signal.signal(warning, requeue_and_leave)
+
+
+def require_slurm() -> None:
+    require_extra("slurm", "--slurm")
+    for program in ("sbatch", "squeue", "srun"):
+        if not shutil.which(program):
+            raise InputError(f"--slurm needs {program}, which is not on the PATH")
+
+
+def queued_jobs() -> set[str]:
+    """From squeue, since sacct knows nothing on a cluster without accounting."""
+    command = ["squeue", "--noheader", "--array", "--format=%i", f"--user={getpass.getuser()}"]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    if answer.returncode:
+        raise InputError(f"squeue failed: {' '.join(answer.stderr.split())}")
+    return set(answer.stdout.split())
+
+
+def job_of(run: Run) -> str | None:
+    """The number of the job that a run was last submitted as."""
+    path = run.work("job")
+    return path.read_text() if path.exists() else None
+
+
+def submit(runs: Sequence[Run], options: ClusterOptions) -> None:
+    import submitit
+
+    executor = submitit.SlurmExecutor(
+        work_directory(runs[0].folder) / "slurm", max_num_timeout=MOST_REQUEUES
+    )
+    executor.update_parameters(
+        job_name="opbench",
+        time=options.time_limit,
+        cpus_per_task=options.cpus,
+        partition=options.partition,
+        account=options.account,
+        qos=options.qos,
+        mem=options.memory and options.memory.upper(),
+        gpus_per_node=options.gpus or None,
+        setup=[f"export OMP_NUM_THREADS={options.cpus}", "export PYTHONHASHSEED=0"],
+    )
+    device = "cuda:0" if options.gpus else "cpu"
+    for start in range(0, len(runs), ARRAY_SIZE):
+        batch = runs[start : start + ARRAY_SIZE]
+        try:
+            jobs = executor.submit_array([ClusterJob(run, device) for run in batch])
+        except submitit.core.utils.FailedJobError as error:
+            raise InputError(f"SLURM refused the jobs: {' '.join(str(error).split())}") from error
+        for run, job in zip(batch, jobs, strict=True):
+            write_file(run.work("job"), job.job_id)

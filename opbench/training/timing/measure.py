@@ -1,0 +1,217 @@
+"""The figures of a record's `Timing`, from training or from a short pass of their own."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from statistics import median
+from typing import Any
+
+import torch
+
+from ...core.errors import FAULTS
+from ...core.recipe import PASS_EPOCHS, PASS_SECONDS, Engine
+from ...core.record import Timing
+from ...data.batches import (
+    Batch,
+    Samples,
+    device_of,
+    first_batches,
+    index_device,
+    is_streamed,
+    prefetched,
+    sample_count,
+)
+from ...objectives.objective import Objective
+from ..devices import device_name
+from ..engine.counter import OperationCounter
+from ..engine.step import Step
+from ..fit import batches_of
+from ..model import Model
+from ..state.members import held_values
+from ..state.snapshot import preserved
+from .flops import FlopCounter, unfused_layers
+from .timer import Timer
+
+# Raise it with a change to the engine or a kernel that moves times by more than noise does.
+SPEED_VERSION = 2
+INFERENCE_REPEATS, INFERENCE_SECONDS = 9, 0.5
+# On a CPU, a plain form is timed on as much of a batch as these bytes hold.
+PLAIN_REPEATS, PLAIN_SECONDS, PLAIN_BYTES = 5, 0.3, 2**30
+# Disturbed repeats are tried again for this long.
+PATIENCE_SECONDS = 5.0
+# Training's own times are kept if this many of its epochs were undisturbed, or all were.
+FEWEST_EPOCHS = 3
+
+
+class Disturbed(Exception):
+    """No true time could be had, for this reason."""
+
+
+def undisturbed(timers: Sequence[Timer]) -> list[float]:
+    """The seconds of a training's epochs that can be trusted, if they are enough."""
+    seconds = [timer.seconds for timer in timers if not timer.disturbance]
+    if len(seconds) < min(FEWEST_EPOCHS, len(timers)):
+        raise Disturbed(next(timer.disturbance for timer in timers if timer.disturbance))
+    return seconds
+
+
+def time_epochs(step: Step) -> list[float]:
+    """A short pass, which trains the step's model."""
+    batches = batches_of(step, seed=0, epoch=0)
+
+    def epoch(timer: Timer) -> None:
+        with timer.running():
+            for batch in prefetched(step.rows, batches):
+                step(batch)
+
+    step.prepare()
+    for batch in (*batches[:2], batches[-1]):
+        step(batch)
+    seconds = _repeated(epoch, step.device, PASS_EPOCHS, PASS_SECONDS)
+    step.release()
+    return seconds
+
+
+def timing_of(
+    model: Model,
+    objective: Objective,
+    rows: Samples,
+    batch_size: int,
+    step: Step | None,
+    epoch_seconds: Sequence[float],
+    *,
+    engine: Engine,
+    variants: Mapping[str, Model],
+    plain_form: Callable[[Model, Samples], Model],
+    includes_warm_up: bool = False,
+) -> Timing:
+    device, batch = device_of(rows), first_batches(rows, batch_size)
+    # Only a training step is ever captured.
+    no_graph = "it has no training step" if engine == "tuned" and device.type == "cuda" else None
+    paced = engine == "tuned" and device.type == "cpu"
+    with preserved(model):
+        return Timing(
+            device=device_name(device),
+            engine=step.engine if step else "eager" if no_graph else engine,
+            fallback=step.fallback if step else no_graph,
+            pace=step.pace_phrase if step and paced else None,
+            speed_version=SPEED_VERSION,
+            fast_form=model.declared("fast_form"),
+            epoch_seconds=median(epoch_seconds) if epoch_seconds else None,
+            epochs_timed=len(epoch_seconds),
+            includes_warm_up=includes_warm_up,
+            streamed=bool(step and is_streamed(step.rows)),
+            inference_seconds=_inference_seconds(model, objective, batch),
+            variant_seconds={
+                name: _inference_seconds(variant, objective, batch)
+                for name, variant in variants.items()
+            },
+            peak_memory_bytes=_peak_memory(model, objective, batch, step),
+            **(_plain_costs(step, plain_form) if step else {}),
+        )
+
+
+def _repeated(
+    action: Callable[[Timer], None], device: torch.device, count: int, budget: float
+) -> list[float]:
+    """The seconds of `count` undisturbed repeats, or of fewer once they have taken `budget`."""
+    seconds: list[float] = []
+    wasted: list[Timer] = []
+    while len(seconds) < count and sum(seconds) < budget:
+        action(timer := Timer(device))
+        if not timer.disturbance:
+            seconds.append(timer.seconds)
+        else:
+            wasted.append(timer)
+        if len(wasted) > 1 and sum(each.seconds for each in wasted) > PATIENCE_SECONDS:
+            break
+    if not seconds:
+        raise Disturbed(wasted[-1].disturbance)
+    return seconds
+
+
+@torch.no_grad()
+def _inference_seconds(model: Model, objective: Objective, batch: list[Batch]) -> float:
+    """Eager on every device. `batch` is in as many parts as its rows need."""
+
+    def forward(timer: Timer) -> None:
+        copies = [each["inputs"].clone() for each in batch]
+        with timer.running():
+            for inputs in copies:
+                objective.infer(model, inputs)
+
+    model.eval()
+    # To warm up, which takes only one step of a rollout.
+    for each in batch:
+        model(each["inputs"].clone())
+    seconds = _repeated(forward, device_of(batch[0]), INFERENCE_REPEATS, INFERENCE_SECONDS)
+    return median(seconds) / sum(map(sample_count, batch))
+
+
+def _plain_costs(step: Step, plain_form: Callable[[Model, Samples], Model]) -> dict[str, Any]:
+    """What only the plain form cannot do, such as fit in memory, costs no other figure."""
+    costs: dict[str, Any] = {}
+    try:
+        plain = plain_form(step.model, step.rows)
+        costs["flops"] = _flops(plain, step.objective, step.rows)
+        eager = Step(plain, step.objective, step.rows, step.recipe, "eager")
+        costs["plain_epoch_seconds"] = _plain_epoch_seconds(eager)
+    except Disturbed:
+        raise
+    except FAULTS:
+        pass
+    return costs
+
+
+@torch.no_grad()
+def _flops(model: Model, objective: Objective, rows: Samples) -> int:
+    """Of all that is predicted for one row."""
+    inputs = first_batches(rows, 1)[0]["inputs"]
+    model.eval()
+    # A first pass may fill a cache.
+    objective.infer(model, inputs.clone())
+    with unfused_layers(), FlopCounter() as counter:
+        objective.infer(model, inputs)
+    return counter.total
+
+
+def _plain_epoch_seconds(step: Step) -> float:
+    """From a few steps, which train the model."""
+    rows, size = sample_count(step.rows), step.batch_size
+    numbers = torch.arange(size, device=index_device(step.rows))
+    step.model.train()
+    with OperationCounter() as counter:
+        step(first := numbers[:2])
+    room = (
+        PLAIN_BYTES if step.device.type == "cpu" else torch.cuda.mem_get_info(step.device)[0] // 2
+    )
+    fitting = numbers[: max(room * len(first) // max(counter.peak_bytes, 1), 2)]
+
+    def seconds(action: Callable[[], None]) -> float:
+        def timed(timer: Timer) -> None:
+            with timer.running():
+                action()
+
+        return median(_repeated(timed, step.device, PLAIN_REPEATS, PLAIN_SECONDS))
+
+    if len(fitting) > len(first):
+        step(fitting)
+    gradients = seconds(partial(step.compute_gradients, fitting))
+    return gradients * rows / len(fitting) + seconds(step.optimiser.step) * math.ceil(rows / size)
+
+
+def _peak_memory(model: Model, objective: Objective, batch: list[Batch], step: Step | None) -> int:
+    """Counted tensor by tensor, so that the data is not in it."""
+    tensors = (*model.parameters(), *model.buffers())
+    held = sum(held_values(each).nbytes for each in tensors)
+    if step is None:
+        inputs = batch[0]["inputs"].clone()
+        with torch.no_grad(), OperationCounter() as counter:
+            objective.infer(model, inputs)
+        return held + inputs.nbytes + counter.peak_bytes
+    model.train()
+    with OperationCounter() as counter:
+        count = sum(map(sample_count, batch))
+        step.compute_gradients(torch.arange(count, device=index_device(step.resident)))
+    moments = sum(each.nbytes for each in step.optimiser.tensors().values())
+    return held + moments + counter.peak_bytes
