@@ -38,7 +38,7 @@ def project(tmp_path, monkeypatch):
     import numpy as np
 
     from opbench.study import reports as outputs
-    from studies import NET, waves
+    from tests.studies import NET, waves
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(outputs, "write_report", outputs.write_tables)
@@ -50,7 +50,7 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def patient(project):
     """For tests that need a time, which other tests running beside them would rightly spoil."""
-    from studies import NET, NEVER_DISTURBED
+    from tests.studies import NET, NEVER_DISTURBED
 
     (project / "net.py").write_text(NET + NEVER_DISTURBED)
 
@@ -60,7 +60,7 @@ def trained(project, monkeypatch):
     """Runs a study, and returns the (name, resolution, seed) of each run that it trained."""
     import opbench
     from opbench.study.local import Local
-    from studies import TINY
+    from tests.studies import TINY
 
     log, train = [], Local.train
 

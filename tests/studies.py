@@ -95,7 +95,7 @@ def waves(rows=60, size=32, seed=0):
 def records(folder="out"):
     found, damaged = read_records(Path(folder, "records"))
     assert not damaged
-    return {(each.operator.name, each.resolution, each.seed): each for each in found.values()}
+    return {(each.model.name, each.resolution, each.seed): each for each in found.values()}
 
 
 def only_record(folder="out"):

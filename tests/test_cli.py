@@ -11,7 +11,7 @@ import pytest
 import scipy.io
 
 import opbench
-from studies import CHECKOUT, OPBENCH, TINY, TINY_WORDS, command, records, waves
+from tests.studies import CHECKOUT, OPBENCH, TINY, TINY_WORDS, command, records, waves
 
 pytestmark = pytest.mark.usefixtures("project")
 SMALL = ["--epochs", "2", "--train-size", "20", "--test-size", "4"]

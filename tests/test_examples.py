@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import opbench
-from studies import CHECKOUT, TINY, command, only_record
+from tests.studies import CHECKOUT, TINY, command, only_record
 
 
 def test_the_mcno_study_has_every_cell_of_the_paper_at_its_protocol(project, capsys):

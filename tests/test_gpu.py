@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from places import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
 
 import opbench
 from opbench import Task, Unsupported
@@ -29,7 +28,8 @@ from opbench.training.model import build_model
 from opbench.training.state.snapshot import preserved
 from opbench.training.timing.timer import Timer
 from opbench.training.traits import Traits
-from studies import TINY, built_in, only_record, records, waves
+from tests.places import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
+from tests.studies import TINY, built_in, only_record, records, waves
 
 pytestmark = pytest.mark.gpu
 KIND = os.environ.get("OPBENCH_TEST_DEVICE", "cuda")

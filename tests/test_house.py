@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from opbench.config.options import OPTIONS
 from opbench.core.domain import Grid
-from studies import CHECKOUT
+from tests.studies import CHECKOUT
 
 FILES = [path for top in ("opbench", "baselines") for path in (CHECKOUT / top).rglob("*.py")]
 

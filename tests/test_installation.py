@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from studies import CHECKOUT
+from tests.studies import CHECKOUT
 
 pytestmark = pytest.mark.external
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import scipy.io
 
-from studies import CHECKOUT, OPBENCH, waves
+from tests.studies import CHECKOUT, OPBENCH, waves
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 JOBS = ["first-table", "your-own", "own-data", "studies", "rollouts", "meshes", "clusters"]

@@ -14,7 +14,7 @@ import safetensors.torch
 
 import opbench
 from opbench.store.records import read_record
-from studies import CHECKOUT, assert_whole, edit, only_record, records, table
+from tests.studies import CHECKOUT, assert_whole, edit, only_record, records, table
 
 RELEASED = CHECKOUT / "tests/released"
 ROWS = "mcno,linear,net.py:Net"

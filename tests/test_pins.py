@@ -7,7 +7,8 @@ a change to the harness, and run `python tests/pins.py`.
 import json
 
 import pytest
-from pins import BUILT_INS, FILE, short_results
+
+from tests.pins import BUILT_INS, FILE, short_results
 
 
 @pytest.mark.parametrize("model", BUILT_INS)

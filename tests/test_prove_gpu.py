@@ -6,7 +6,7 @@ import tarfile
 import psutil
 import pytest
 
-from studies import CHECKOUT
+from tests.studies import CHECKOUT
 
 HANGS = """
 import signal, subprocess, sys, time

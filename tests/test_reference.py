@@ -11,7 +11,7 @@ import opbench
 from opbench.report import write_tables
 from opbench.store.records import read_records
 from opbench.suites import SUITES
-from studies import CHECKOUT, assert_whole
+from tests.studies import CHECKOUT, assert_whole
 
 REFERENCE = CHECKOUT / "results/reference"
 SUITES_RUN = ["burgers", "kdv", "kdv-nonlinear", "darcy"]

@@ -16,7 +16,7 @@ from opbench.report import write_report
 from opbench.report.figures import gallery
 from opbench.study import redrawing
 from opbench.study import reports as summary
-from studies import TINY, TINY_WORDS, command
+from tests.studies import TINY, TINY_WORDS, command
 
 
 def python(code):

@@ -3,9 +3,9 @@
 import h5py
 import numpy as np
 import pytest
-from saved_files import assert_holds, noise, opened, printed, save, save_netcdf
 
 from opbench.core.errors import InputError
+from tests.data.saved_files import assert_holds, noise, opened, printed, save, save_netcdf
 
 
 def coordinates(times, *grid):

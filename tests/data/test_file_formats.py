@@ -12,11 +12,19 @@ import scipy.sparse
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from saved_files import ONE_OF_EACH, WRITERS, assert_holds, noise, opened, save, save_netcdf
 
 from opbench.core.errors import InputError
 from opbench.data.files import contents, raw
 from opbench.data.files.keys import USUAL_PAIRS
+from tests.data.saved_files import (
+    ONE_OF_EACH,
+    WRITERS,
+    assert_holds,
+    noise,
+    opened,
+    save,
+    save_netcdf,
+)
 
 
 def laid_out(values, channels_last, squeeze):

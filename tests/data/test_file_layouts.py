@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 import torch
-from saved_files import assert_holds, noise, opened, printed, save, smooth
 
 from opbench.core.errors import InputError
+from tests.data.saved_files import assert_holds, noise, opened, printed, save, smooth
 
 
 @pytest.mark.parametrize("name", ["v5.mat", "v73.mat"])

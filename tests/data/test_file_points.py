@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 import scipy.io
 import torch
-from saved_files import (
+
+from opbench.config.options import FileOptions
+from opbench.core.errors import InputError
+from opbench.data.files.opening import Usual, open_files
+from tests.data.saved_files import (
     ONE_OF_EACH,
     assert_holds,
     noise,
@@ -14,10 +18,6 @@ from saved_files import (
     save_netcdf,
     tensors,
 )
-
-from opbench.config.options import FileOptions
-from opbench.core.errors import InputError
-from opbench.data.files.opening import Usual, open_files
 
 ROWS, POINTS = 10, 37
 A, U, XY = noise(ROWS, 1, POINTS), noise(ROWS, 1, POINTS, seed=1), noise(ROWS, 2, POINTS)

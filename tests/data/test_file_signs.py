@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from saved_files import noise, opened, printed, save, smooth
 from scipy.integrate import cumulative_trapezoid
 
 from opbench.suites import SUITES
+from tests.data.saved_files import noise, opened, printed, save, smooth
 
 seeds = st.integers(0, 1000)
 grids = st.sampled_from([(32,), (64,), (1000,), (32, 32), (24, 48)])

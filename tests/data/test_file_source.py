@@ -10,11 +10,11 @@ import pytest
 import scipy.io
 from hypothesis import given
 from hypothesis import strategies as st
-from saved_files import ONE_OF_EACH, assert_holds, noise, opened, printed, save
 
 from opbench.core.errors import InputError
 from opbench.data import holding
 from opbench.data.files import fields
+from tests.data.saved_files import ONE_OF_EACH, assert_holds, noise, opened, printed, save
 
 
 def pair(rows, *grid, seed=0):

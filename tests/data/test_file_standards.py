@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import scipy.io
 import torch
-from saved_files import assert_holds, noise, printed, save
 
 import opbench
 from opbench.config.options import parse_config
@@ -18,7 +17,8 @@ from opbench.plugins.registry import find_plugin
 from opbench.study.export import export_suite
 from opbench.study.problem import problem_of
 from opbench.suites import SUITES
-from studies import CHECKOUT
+from tests.data.saved_files import assert_holds, noise, printed, save
+from tests.studies import CHECKOUT
 
 
 def problem(suite, data, held=None, **options):

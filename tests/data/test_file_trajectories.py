@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import scipy.io
 import torch
-from saved_files import ONE_OF_EACH, assert_holds, noise, opened, printed, save, save_netcdf, smooth
 from test_file_collections import coordinates, first_tenth_last, well_file
 
 from opbench.config.options import FileOptions, parse_config
@@ -15,6 +14,16 @@ from opbench.core.errors import InputError
 from opbench.core.protocol import RolloutProtocol
 from opbench.data.files import fields
 from opbench.data.files.opening import Usual, open_files
+from tests.data.saved_files import (
+    ONE_OF_EACH,
+    assert_holds,
+    noise,
+    opened,
+    printed,
+    save,
+    save_netcdf,
+    smooth,
+)
 
 
 def rolled(path, **options):

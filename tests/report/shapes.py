@@ -1,10 +1,10 @@
 """Made-up records of rollouts and meshes."""
 
 import numpy as np
-from synthetic import protocol, record, timing
 
 from opbench.core.protocol import Geometry, RolloutProtocol
 from opbench.core.scores import Band, Example, RolloutScores
+from tests.report.synthetic import protocol, record, timing
 
 HORIZON = 8
 UNTRAINED = {"train_curve": [], "test_curve": {}, "timing": timing(None)}

@@ -5,8 +5,12 @@ import shutil
 import subprocess
 
 import pytest
-from shapes import airfoil, mesh_study, plate, rollout_study
-from synthetic import (
+
+from opbench.papers.mcno.convergence import measure
+from opbench.report import Quoted, View, write_report, write_tables
+from opbench.report.render.characters import printable
+from tests.report.shapes import airfoil, mesh_study, plate, rollout_study
+from tests.report.synthetic import (
     AWKWARD,
     BURGERS,
     awkward_study,
@@ -21,10 +25,6 @@ from synthetic import (
     swept,
     tuned,
 )
-
-from opbench.papers.mcno.convergence import measure
-from opbench.report import Quoted, View, write_report, write_tables
-from opbench.report.render.characters import printable
 
 pytestmark = pytest.mark.external
 

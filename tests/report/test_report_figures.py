@@ -10,7 +10,15 @@ import sys
 import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
-from synthetic import (
+
+from opbench.report import View, write_report, write_tables
+from opbench.report.comparison import compare
+from opbench.report.figures import curves, gallery, predictions, sample, sweeps, tradeoffs
+from opbench.report.figures.canvas import house_style
+from opbench.report.figures.scene import Scene
+from opbench.report.merging import read_source
+from opbench.report.results import load_results
+from tests.report.synthetic import (
     AWKWARD,
     awkward_study,
     contents,
@@ -23,14 +31,6 @@ from synthetic import (
     swept,
     timing,
 )
-
-from opbench.report import View, write_report, write_tables
-from opbench.report.comparison import compare
-from opbench.report.figures import curves, gallery, predictions, sample, sweeps, tradeoffs
-from opbench.report.figures.canvas import house_style
-from opbench.report.figures.scene import Scene
-from opbench.report.merging import read_source
-from opbench.report.results import load_results
 
 
 @pytest.fixture

@@ -5,13 +5,23 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from synthetic import caption_in, cells, contents, problems, protocol, record, save, sizes, timing
 
 from opbench.core.errors import InputError
 from opbench.core.recipe import Recipe
 from opbench.core.record import Fingerprint, Probe, SourceFile
 from opbench.report import Quoted, View, write_report, write_tables
 from opbench.report.tables.ranking import mean_ranks
+from tests.report.synthetic import (
+    caption_in,
+    cells,
+    contents,
+    problems,
+    protocol,
+    record,
+    save,
+    sizes,
+    timing,
+)
 
 
 def folders_of(directory, *studies):

@@ -3,7 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from shapes import (
+
+from opbench.core.recipe import Recipe
+from opbench.report import Quoted, View, write_report, write_tables
+from opbench.report.figures.raster import raster_of
+from opbench.report.literature import BENCHMARKS, published_errors
+from tests.report.shapes import (
     airfoil,
     cloud,
     example,
@@ -15,12 +20,7 @@ from shapes import (
     plate,
     rolled,
 )
-from synthetic import caption_in, cells, protocol, record, save
-
-from opbench.core.recipe import Recipe
-from opbench.report import Quoted, View, write_report, write_tables
-from opbench.report.figures.raster import raster_of
-from opbench.report.literature import BENCHMARKS, published_errors
+from tests.report.synthetic import caption_in, cells, protocol, record, save
 
 
 def drawn(nodes):

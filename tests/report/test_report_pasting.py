@@ -4,7 +4,13 @@ import re
 from pathlib import Path
 
 import pytest
-from synthetic import (
+
+from opbench.core.errors import InputError
+from opbench.core.io import digest
+from opbench.core.recipe import ROLLOUT_FIELDS, Recipe
+from opbench.report import View, write_report, write_tables
+from opbench.report.render.characters import escape_latex
+from tests.report.synthetic import (
     caption_in,
     cells,
     marked_study,
@@ -15,12 +21,6 @@ from synthetic import (
     swept,
     tuned,
 )
-
-from opbench.core.errors import InputError
-from opbench.core.io import digest
-from opbench.core.recipe import ROLLOUT_FIELDS, Recipe
-from opbench.report import View, write_report, write_tables
-from opbench.report.render.characters import escape_latex
 
 
 def written(directory, records, name="table.tex", **view):

@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from shapes import HORIZON, UNTRAINED, cloud, in_time, rolled, rollout_study
-from synthetic import caption_in, cells, record, save, timing
 
 from opbench.core.recipe import Recipe
 from opbench.report import write_report, write_tables
@@ -17,6 +15,8 @@ from opbench.report.figures import films, horizon, tradeoffs
 from opbench.report.figures.canvas import house_style
 from opbench.report.figures.scene import Scene
 from opbench.report.results import load_results
+from tests.report.shapes import HORIZON, UNTRAINED, cloud, in_time, rolled, rollout_study
+from tests.report.synthetic import caption_in, cells, record, save, timing
 
 
 @pytest.fixture(scope="module")

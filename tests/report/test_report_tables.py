@@ -9,7 +9,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from synthetic import (
+
+from opbench.core.errors import InputError
+from opbench.core.recipe import Recipe
+from opbench.report import write_tables
+from opbench.report.render.characters import escape_latex, printable
+from opbench.report.results import load_results
+from opbench.report.tables.numerals import error_text
+from opbench.report.tables.published import PAPER
+from opbench.report.tables.ranking import with_standings
+from opbench.report.tables.table import Entry
+from tests.report.synthetic import (
     AWKWARD,
     awkward_study,
     cells,
@@ -21,16 +31,6 @@ from synthetic import (
     swept,
     timing,
 )
-
-from opbench.core.errors import InputError
-from opbench.core.recipe import Recipe
-from opbench.report import write_tables
-from opbench.report.render.characters import escape_latex, printable
-from opbench.report.results import load_results
-from opbench.report.tables.numerals import error_text
-from opbench.report.tables.published import PAPER
-from opbench.report.tables.ranking import with_standings
-from opbench.report.tables.table import Entry
 
 
 def table_of(directory, records, name="table", **options):

@@ -8,7 +8,7 @@ import opbench
 from opbench.config.resolve import request_of, singles_of
 from opbench.study.local import Local
 from opbench.study.study import Machine, Study
-from studies import CHECKOUT, TINY, only_record, table
+from tests.studies import CHECKOUT, TINY, only_record, table
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
 

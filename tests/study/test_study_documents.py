@@ -11,7 +11,7 @@ import pytest
 
 import opbench
 from opbench.study.local import Local
-from studies import CHECKOUT, TINY, command, error_of, records, table, waves
+from tests.studies import CHECKOUT, TINY, command, error_of, records, table, waves
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
 

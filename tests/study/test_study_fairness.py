@@ -18,7 +18,7 @@ from opbench.plugins.registry import find_plugin
 from opbench.study.local import Local
 from opbench.study.sizing import nearest_size
 from opbench.training.model import build_model
-from studies import TINY, built_in, only_record, records, table, wait_for, waves
+from tests.studies import TINY, built_in, only_record, records, table, wait_for, waves
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
 

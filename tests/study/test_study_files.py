@@ -15,7 +15,7 @@ import opbench
 from opbench.core.host import free_memory
 from opbench.data import holding
 from opbench.report import write_report
-from studies import OPBENCH, TINY, only_record, records, table, waves, weights
+from tests.studies import OPBENCH, TINY, only_record, records, table, waves, weights
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
 

@@ -11,7 +11,7 @@ from opbench.store.run import Fault
 from opbench.study import slurm
 from opbench.study.local import Local
 from opbench.study.timing import retime_folder
-from studies import CHECKPOINT_EVERY_STEP, NET, NEVER_DISTURBED, TINY, only_record, table
+from tests.studies import CHECKPOINT_EVERY_STEP, NET, NEVER_DISTURBED, TINY, only_record, table
 
 pytestmark = pytest.mark.usefixtures("project")
 STUDY = {**TINY, "models": "net.py:build"}

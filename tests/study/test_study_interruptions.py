@@ -17,7 +17,7 @@ import pytest
 
 import opbench
 from opbench.core import io as locks
-from studies import (
+from tests.studies import (
     CHECKPOINT_EVERY_STEP,
     NET,
     NEVER_DISTURBED,

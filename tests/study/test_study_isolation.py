@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import opbench
-from studies import NET, TINY, TINY_WORDS, command, error_of, only_record, records, table
+from tests.studies import NET, TINY, TINY_WORDS, command, error_of, only_record, records, table
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
 

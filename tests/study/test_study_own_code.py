@@ -12,7 +12,7 @@ import opbench
 from opbench.config.options import parse_config
 from opbench.study.export import export_suite
 from opbench.study.problem import suite_of
-from studies import NET, TINY, edit, only_record, records, table, weights
+from tests.studies import NET, TINY, edit, only_record, records, table, weights
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import opbench
-from studies import CHECKPOINT_EVERY_STEP, only_record, weights
+from tests.studies import CHECKPOINT_EVERY_STEP, only_record, weights
 
 POOLING = """
 import os

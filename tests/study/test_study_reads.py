@@ -17,7 +17,7 @@ import torch
 import opbench
 from opbench.store.reuse import TOLERANCE
 from opbench.study.local import Local
-from studies import TINY, edit, error_of, only_record, records
+from tests.studies import TINY, edit, error_of, only_record, records
 
 pytestmark = pytest.mark.usefixtures("hurried")
 

@@ -15,7 +15,7 @@ from opbench.plugins.signatures import arguments_for, parameters_of, parse_optio
 from opbench.store import folder
 from opbench.store.records import write_record
 from opbench.study.problem import problem_of
-from studies import TINY, only_record
+from tests.studies import TINY, only_record
 
 NINE_ROWS = {"train_size": 9, "test_size": 9, "resolutions": 32}
 

@@ -12,7 +12,7 @@ import opbench
 from opbench.api import carry_out
 from opbench.data.cache import GeneratedDataset
 from opbench.report.results import load_results
-from studies import TINY, only_record, records, waves, weights
+from tests.studies import TINY, only_record, records, waves, weights
 
 pytestmark = pytest.mark.usefixtures("project")
 SMALL_SUITE = {"epochs": 1, "train_size": 20, "test_size": 4, "out": "out"}

@@ -17,7 +17,7 @@ from opbench.plugins.sources import syntax_digest
 from opbench.processes.workers import Job
 from opbench.study.local import Local
 from opbench.study.runner import Runner
-from studies import NET, TINY, edit, error_of, only_record, records, table, waves, weights
+from tests.studies import NET, TINY, edit, error_of, only_record, records, table, waves, weights
 
 pytestmark = pytest.mark.usefixtures("hurried")
 

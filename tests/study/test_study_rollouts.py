@@ -8,7 +8,7 @@ import torch
 
 import opbench
 from opbench.data import holding
-from studies import CHECKPOINT_EVERY_STEP, NET, only_record, records, table, weights
+from tests.studies import CHECKPOINT_EVERY_STEP, NET, only_record, records, table, weights
 
 FLOW = {"data": "flow.npz", "axes": "ntx", "history": 2, "horizon": 4, "test_size": 3, "out": "out"}
 FLOW |= {"resolutions": [16], "epochs": 2, "batch_size": 8}

@@ -10,7 +10,7 @@ from opbench.study import finishing, sharing
 from opbench.study.local import Local
 from opbench.study.plan import Planned
 from opbench.study.study import Machine
-from studies import TINY
+from tests.studies import TINY
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ from opbench.training.engine.step import Step
 from opbench.training.fit import batches_of
 from opbench.training.model import build_model
 from opbench.training.schedules import Schedule
-from studies import CHECKPOINT_EVERY_STEP, TINY, error_of, only_record, records, table, waves
+from tests.studies import CHECKPOINT_EVERY_STEP, TINY, error_of, only_record, records, table, waves
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
 

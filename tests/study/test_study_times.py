@@ -17,7 +17,7 @@ import opbench
 from opbench.report import write_tables
 from opbench.training.timing import contention
 from opbench.training.timing.contention import Reading, lost_seconds
-from studies import NET, TINY, only_record, table
+from tests.studies import NET, TINY, only_record, table
 
 pytestmark = pytest.mark.usefixtures("project")
 

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 import opbench
 from opbench.training.timing.flops import FlopCounter, unfused_layers
-from studies import NEVER_DISTURBED, TINY, only_record
+from tests.studies import NEVER_DISTURBED, TINY, only_record
 
 ones = torch.ones
 

@@ -13,7 +13,7 @@ from opbench.scoring.fft_check import fft_difference
 from opbench.training import devices
 from opbench.training.devices import callers_state_kept, parse_devices, use_standard_settings
 from opbench.training.model import build_model
-from studies import built_in
+from tests.studies import built_in
 
 
 @pytest.fixture

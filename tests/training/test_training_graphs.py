@@ -28,7 +28,7 @@ from opbench.training.engine.step import Step
 from opbench.training.fit import Position, fit
 from opbench.training.model import build_model
 from opbench.training.state.saving import weights_of
-from studies import built_in
+from tests.studies import built_in
 
 RECIPE = Recipe(epochs=5, batch_size=4)
 CYCLED = {"epochs": 3, "batch_size": 4, "schedule": "one-cycle", "learning_rate": 0.01}

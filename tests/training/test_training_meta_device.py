@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 import torch
-from places import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
 from torch import nn
 
 from opbench import Task, Unsupported
@@ -15,7 +14,8 @@ from opbench.training.engine import meta_device as meta
 from opbench.training.engine.counter import OperationCounter
 from opbench.training.engine.meta_device import META, Obstacle, obstacles_to_capture
 from opbench.training.model import build_model
-from studies import built_in
+from tests.places import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
+from tests.studies import built_in
 
 
 def obstacles(build, task=PLACES["1-D"], options=None, **fields):

@@ -19,7 +19,7 @@ from opbench.training.engine.step import Step
 from opbench.training.fit import Position, Stopped, batches_of, first_step, fit
 from opbench.training.model import build_model
 from opbench.training.traits import Traits
-from studies import built_in
+from tests.studies import built_in
 
 INPUTS = torch.randn(10, 1, 32, generator=torch.Generator().manual_seed(0))
 ROWS = {"inputs": INPUTS, "targets": INPUTS.roll(1, -1) + INPUTS**2}

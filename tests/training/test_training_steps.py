@@ -19,7 +19,7 @@ from opbench.training.model import build_model
 from opbench.training.randomness import random_state
 from opbench.training.schedules import Schedule
 from opbench.training.state.saving import weights_of
-from studies import built_in
+from tests.studies import built_in
 
 
 def rate_at(recipe, epoch):

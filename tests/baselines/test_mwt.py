@@ -1,6 +1,12 @@
 import pytest
 import torch
-from helpers import (
+from numpy.polynomial import legendre
+
+from opbench import Task, Unsupported
+from opbench.core.contract import declaration_of
+from opbench_baselines import mwt
+from opbench_baselines.layers.multiwavelets import filter_bank
+from tests.baselines.helpers import (
     affine,
     affines,
     assert_fast_equals_plain,
@@ -11,12 +17,6 @@ from helpers import (
     parameter_count,
     scrambled,
 )
-from numpy.polynomial import legendre
-
-from opbench import Task, Unsupported
-from opbench.core.contract import declaration_of
-from opbench_baselines import mwt
-from opbench_baselines.layers.multiwavelets import filter_bank
 
 SMALL = {"order": 3, "groups": 2, "modes": 4, "head_width": 5}
 CONVOLUTIONS = {"A": "detail_to_detail", "B": "smooth_to_detail", "C": "detail_to_smooth"}

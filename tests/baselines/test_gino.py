@@ -1,11 +1,11 @@
 import pytest
 import torch
-from helpers import assert_matches, noise, points_task, uniform
 from neuralop.models import GINO
 
 from opbench import InputError
 from opbench.core.domain import Grid
 from opbench_baselines.gino import build
+from tests.baselines.helpers import assert_matches, noise, points_task, uniform
 
 SMALL = {"width": 6, "modes": 4, "layers": 2, "kernel_width": 10, "frequencies": 3, "latent": 6}
 

@@ -1,6 +1,9 @@
 import pytest
 import torch
-from helpers import (
+
+from opbench import Task, Unsupported
+from opbench_baselines import lno
+from tests.baselines.helpers import (
     affine,
     affines,
     assert_fast_equals_plain,
@@ -11,9 +14,6 @@ from helpers import (
     parameter_count,
     scrambled,
 )
-
-from opbench import Task, Unsupported
-from opbench_baselines import lno
 
 SMALL = {"width": 3, "rank": 2, "kernel_width": 9, "layers": 2, "head_width": 4}
 

@@ -1,7 +1,13 @@
 import pytest
 import pywt
 import torch
-from helpers import (
+
+import opbench
+from opbench import InputError, Task, Unsupported
+from opbench.core.contract import declaration_of
+from opbench_baselines import wno
+from opbench_baselines.layers import wavelets
+from tests.baselines.helpers import (
     affine,
     affines,
     assert_fast_equals_plain,
@@ -12,13 +18,7 @@ from helpers import (
     parameter_count,
     scrambled,
 )
-
-import opbench
-from opbench import InputError, Task, Unsupported
-from opbench.core.contract import declaration_of
-from opbench_baselines import wno
-from opbench_baselines.layers import wavelets
-from studies import records
+from tests.studies import records
 
 SMALL = {"width": 3, "layers": 2, "head_width": 4}
 VERSIONS = {"wno_v1": {}, "wno_v2": {"fine_details": "zero", "activation": "mish"}}

@@ -1,6 +1,11 @@
 import pytest
 import torch
-from helpers import (
+
+from opbench import InputError, Unsupported
+from opbench.core.contract import declaration_of
+from opbench.core.recipe import Recipe
+from opbench_baselines.transolver import build
+from tests.baselines.helpers import (
     affine,
     affines,
     assert_matches,
@@ -10,11 +15,6 @@ from helpers import (
     points_task,
     scrambled,
 )
-
-from opbench import InputError, Unsupported
-from opbench.core.contract import declaration_of
-from opbench.core.recipe import Recipe
-from opbench_baselines.transolver import build
 
 SMALL = {"width": 12, "heads": 3, "slices": 5, "ratio": 2, "layers": 2}
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import assert_matches, noise, points_task, scrambled, uniform
 
 from opbench.core.domain import Points
 from opbench.training.engine.counter import OperationCounter
 from opbench_baselines import deeponet, galerkin, gino, gno, linear, mcno, transolver
 from opbench_baselines.layers.scattered import volumes_of
+from tests.baselines.helpers import assert_matches, noise, points_task, scrambled, uniform
 
 SMALL = {
     mcno: {"width": 8, "samples": 16, "layers": 2, "head_width": 8},

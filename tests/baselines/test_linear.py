@@ -1,10 +1,10 @@
 import pytest
 import torch
-from helpers import noise, points_task, uniform
 
 from opbench import Task, Unsupported
 from opbench.suites import SUITES
 from opbench_baselines import linear
+from tests.baselines.helpers import noise, points_task, uniform
 
 
 def fitted(task, inputs, targets):

@@ -1,6 +1,9 @@
 import pytest
 import torch
-from helpers import (
+
+from opbench import InputError, Task
+from opbench_baselines import ffno
+from tests.baselines.helpers import (
     assert_fast_equals_plain,
     assert_matches,
     assert_step_needs_no_values,
@@ -9,9 +12,6 @@ from helpers import (
     parameter_count,
     scrambled,
 )
-
-from opbench import InputError, Task
-from opbench_baselines import ffno
 
 SMALL = {"width": 3, "modes": 4, "layers": 2, "head_width": 5}
 

@@ -1,6 +1,9 @@
 import pytest
 import torch
-from helpers import (
+
+from opbench import InputError, Task, Unsupported
+from opbench_baselines import mgno
+from tests.baselines.helpers import (
     assert_fast_equals_plain,
     assert_matches,
     assert_step_needs_no_values,
@@ -12,9 +15,6 @@ from helpers import (
     parameter_count,
     scrambled,
 )
-
-from opbench import InputError, Task, Unsupported
-from opbench_baselines import mgno
 
 SMALL = {"width": 3, "kernel_width": 4, "least_kernel_width": 3, "head_width": 8, "cycles": 2}
 

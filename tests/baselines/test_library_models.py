@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-from helpers import assert_same_outputs_and_gradients, wave
 from neuralop.models import TFNO, UNO
 
 from opbench import Task, Unsupported
 from opbench.training.model import build_model
 from opbench.training.state.saving import weights_of
 from opbench_baselines import tfno, uno
+from tests.baselines.helpers import assert_same_outputs_and_gradients, wave
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,10 @@
 import pytest
 import torch
-from helpers import (
+
+from opbench import Task
+from opbench_baselines import gno
+from opbench_baselines.layers.network import coordinates, with_coordinates
+from tests.baselines.helpers import (
     assert_fast_equals_plain,
     assert_matches,
     assert_step_needs_no_values,
@@ -14,10 +18,6 @@ from helpers import (
     scrambled,
     uniform,
 )
-
-from opbench import Task
-from opbench_baselines import gno
-from opbench_baselines.layers.network import coordinates, with_coordinates
 
 SMALL = {"width": 3, "kernel_width": 7, "head_width": 8, "layers": 3, "nodes": 8, "radius": 0.3}
 

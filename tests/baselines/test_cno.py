@@ -1,6 +1,10 @@
 import pytest
 import torch
-from helpers import (
+
+from opbench import InputError, Task, Unsupported
+from opbench_baselines import cno
+from opbench_baselines.layers import resampling
+from tests.baselines.helpers import (
     affine,
     assert_fast_equals_plain,
     assert_matches,
@@ -9,10 +13,6 @@ from helpers import (
     noise,
     parameter_count,
 )
-
-from opbench import InputError, Task, Unsupported
-from opbench_baselines import cno
-from opbench_baselines.layers import resampling
 
 SMALL = {"width": 2, "levels": 2, "units": 1, "neck_units": 1, "head_width": 3}
 

@@ -1,6 +1,5 @@
 import pytest
 import torch
-from helpers import assert_same_outputs_and_gradients, wave
 from neuralop.models import FNO
 from torch.nn import functional
 
@@ -8,6 +7,7 @@ from opbench import Task
 from opbench.training.state.saving import weights_of
 from opbench_baselines import fno, fno_modern
 from opbench_baselines.layers.spectra import inverse_real_fft
+from tests.baselines.helpers import assert_same_outputs_and_gradients, wave
 
 
 def strengthened(model):

@@ -1,10 +1,18 @@
 import pytest
 import torch
-from helpers import affine, affines, assert_matches, golden, noise, parameter_count, scrambled
 
 from opbench import Task
 from opbench_baselines import mcno
 from opbench_baselines.layers.sampling import draw_by_importance, draw_points
+from tests.baselines.helpers import (
+    affine,
+    affines,
+    assert_matches,
+    golden,
+    noise,
+    parameter_count,
+    scrambled,
+)
 
 SMALL = {"width": 9, "samples": 7, "head_width": 5}
 
