@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .old_records import migrated
+
 if TYPE_CHECKING:
     from ..run import Run
 
-
-def migrated(content: dict[str, Any], path: Path) -> dict[str, Any]:
-    return content
+__all__ = ["migrated", "unclaimed_checkpoint", "upgrade", "upgraded_study"]
 
 
 def upgrade(folder: Path) -> None:

@@ -116,3 +116,41 @@ def _imported_names(path: Path) -> Iterator[str]:
                 yield from (each.name for each in node.names)
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 yield from (node.module, *(f"{node.module}.{each.name}" for each in node.names))
+
+
+def byte_sources(model: dict[str, Any], folder: Path) -> dict[str, dict[str, str]]:
+    """The `SourceFile`s of a user's model that format 1 knew by the digests of their bytes."""
+    location = model["source"].rpartition(":")[0]
+    if location.lower().endswith(".py"):
+        own_file = Path(os.path.normpath(folder / location))
+    else:
+        own_file = _module_file(location, Path.cwd()) or Path.cwd() / location
+    sources = {}
+    for name, content in users_files(model.get("code", {})).items():
+        if name.endswith(".py") and not name.startswith(_READ):
+            name = name.removesuffix(".py")
+            path = _module_path(name, own_file)
+        else:
+            name = path = name.removeprefix(_READ)
+        sources[name] = {"path": path, "content": content, "role": "operator"}
+    return sources
+
+
+def _module_path(module: str, own_file: Path) -> str:
+    """A module's file, from the folder of the operator's own."""
+    # A file such as my.net.py or random.py runs under another name than its own.
+    own_name = own_file.stem.replace(".", "_")
+    if module in (own_name, f"{own_name}_operator"):
+        return own_file.name
+    if file := _module_file(module, own_file.parent):
+        return Path(os.path.relpath(file, own_file.parent)).as_posix()
+    return f"{module.replace('.', '/')}.py"
+
+
+def _module_file(module: str, home: Path) -> Path | None:
+    for root in (home, *home.parents, *map(Path, sys.path)):
+        stem = root.joinpath(*module.split("."))
+        for file in (stem / "__init__.py", Path(f"{stem}.py")):
+            if file.is_file():
+                return file
+    return None
