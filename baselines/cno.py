@@ -49,7 +49,9 @@ def build(
 ) -> nn.Module:
     """The simplified convolutional neural operator of Raonić et al."""
     if width < 2:
-        raise opbench.InputError("width should be at least 2, since the finest level has half")
+        raise opbench.InputError(
+            "width should be at least 2, since the finest level has half as many channels"
+        )
     require_dimensions(task, 2)
     if min(task.grid) < 2**levels:
         raise opbench.Unsupported(
@@ -60,7 +62,7 @@ def build(
 
 
 class Sigma(nn.Module):
-    """σ, from any grid to `grid`."""
+    """The activation σ: upsample, apply a leaky ReLU, and resample to `grid`."""
 
     def __init__(self, grid: Shape, *, plain: bool) -> None:
         super().__init__()
@@ -79,7 +81,7 @@ class Residual(nn.Sequential):
 
 
 class CNO(nn.Module):
-    """`units` has the number of residual units at each level, finest first."""
+    """The U-shaped network. `units` counts the residual units at each level, finest first."""
 
     table_notes = (
         "The simplified form, with bicubic filters; its paper's results use sinc filters.",
@@ -107,7 +109,7 @@ class CNO(nn.Module):
             return Sigma(tuple(size // 2**level for size in task.grid), plain=plain)
 
         def block(size_in: int, level: int) -> nn.Sequential:
-            """It ends on the grid and with the channels of `level`."""
+            """A convolution, a norm and σ, which end on the grid and the channels of `level`."""
             size = widths[level]
             return nn.Sequential(convolution(size_in, size), norm(size), sigma(level))
 

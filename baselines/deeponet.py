@@ -43,7 +43,7 @@ def sensor_indices(grid: Shape, sensors: int, periodic: bool) -> Tensor:
 
 
 def trunk_features(grid: Shape, harmonics: int, periodic: bool) -> Tensor:
-    """(points, 2 · harmonics · dimensions)."""
+    """The sines and cosines of each point's position: (points, 2 · harmonics · dimensions)."""
     return _waves(phases(grid, periodic), harmonics)
 
 
@@ -87,7 +87,7 @@ class LearnedTrunk(nn.Module):
         self.deviation.copy_(centred.square().mean(dim=0).sqrt())
 
     def forward(self, coefficients: Tensor) -> Tensor:
-        """(batch, rank) to (batch, channels, points)."""
+        """Combine the basis functions: (batch, rank) to (batch, channels, points)."""
         rank = coefficients.shape[1]
         basis = self.network(constant(trunk_features, *self.features, like=coefficients))
         values = torch.einsum("bk,pck->bcp", coefficients, basis.unflatten(1, (-1, rank)))
@@ -95,7 +95,10 @@ class LearnedTrunk(nn.Module):
 
 
 class PrincipalTrunk(nn.Module):
-    """Orthogonal components of one size. Those beyond the number of training rows stay zero."""
+    """The training targets' principal components, all scaled to one norm.
+
+    If `rank` exceeds the number of training samples, the surplus components stay zero.
+    """
 
     basis: Tensor
 
@@ -112,7 +115,7 @@ class PrincipalTrunk(nn.Module):
         self.basis[: len(components)] = size * components.unflatten(1, centred.shape[1:])
 
     def forward(self, coefficients: Tensor) -> Tensor:
-        """(batch, rank) to (batch, channels, points)."""
+        """Combine the basis functions: (batch, rank) to (batch, channels, points)."""
         return torch.einsum("bk,kcp->bcp", coefficients, self.basis)
 
 
@@ -153,7 +156,10 @@ class DeepONet(nn.Module):
 
 
 class ScatteredDeepONet(nn.Module):
-    """The branch's readings are centred, and the outputs scaled, by the training rows."""
+    """DeepONet on scattered points. The training samples centre its readings and scale its output.
+
+    `usual` is the mean reading of each sensor.
+    """
 
     usual: Tensor
     mean: Tensor
@@ -183,7 +189,7 @@ class ScatteredDeepONet(nn.Module):
         for given, where in zip(inputs, points, strict=True):
             places = unit_places(where[None].to(self.usual), self.domain)
             self.usual += self._readings(given[None].to(self.usual), places)[0] / len(inputs)
-        moments = [torch.var_mean(row, 1, correction=0, keepdim=True) for row in targets]
+        moments = [torch.var_mean(target, 1, correction=0, keepdim=True) for target in targets]
         variances, means = map(torch.stack, zip(*moments, strict=True))
         self.mean.copy_(means.mean(0))
         self.deviation.copy_((variances.mean(0) + means.var(0, correction=0)).sqrt())
@@ -193,7 +199,7 @@ class ScatteredDeepONet(nn.Module):
         coefficients = self.branch(self._readings(inputs, places) - self.usual)
         rank = coefficients.shape[1]
         basis = self.trunk(_waves(torch.pi * places, self.harmonics)).unflatten(2, (-1, rank))
-        # Not as a product, whose gradient would be a `bmm` of inner size 1.
+        # A matrix product's gradient would be a `bmm` of inner size 1, which a GPU hands to Triton.
         values = (basis * coefficients[:, None, None]).sum(3).mT
         return self.mean + (values / rank**0.5 + self.bias) * self.deviation
 

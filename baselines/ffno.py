@@ -63,7 +63,7 @@ def build(
 
 
 class NormalisedLinear(nn.Linear):
-    """Each row of the matrix is its gain times a unit vector."""
+    """A weight-normalised affine map: each row of its matrix is a gain times a unit vector."""
 
     def __init__(self, size_in: int, size_out: int) -> None:
         super().__init__(size_in, size_out)
@@ -75,7 +75,10 @@ class NormalisedLinear(nn.Linear):
 
 
 class FactorisedKernel(nn.Module):
-    """Each axis has weights (frequency, input, output, real and imaginary part)."""
+    """K: the sum of one Fourier convolution along each axis.
+
+    Each axis has weights (frequency, input, output, real and imaginary part).
+    """
 
     def __init__(self, width: int, modes: list[int], gain: float) -> None:
         super().__init__()
@@ -95,7 +98,7 @@ class FactorisedKernel(nn.Module):
         return total
 
     def as_matrices(self, grid: Shape) -> Callable[[Tensor], Tensor]:
-        """The same map by real products alone."""
+        """K on this grid as a function that uses real matrix products in place of FFTs."""
         blocks = []
         for weight, size in zip(self.weights, grid, strict=True):
             real, imaginary = weight[: size // 2 + 1].unbind(-1)
@@ -113,7 +116,7 @@ class FactorisedKernel(nn.Module):
             return along(synthesis, mixed.flatten(axis, axis + 1), axis)
 
         def kernel(hidden: Tensor) -> Tensor:
-            first, *others = (convolve(hidden, *each) for each in enumerate(blocks, start=1))
+            first, *others = (convolve(hidden, axis, block) for axis, block in enumerate(blocks, 1))
             return sum(others, first)
 
         return kernel
@@ -157,22 +160,24 @@ class FFNO(nn.Module):
         return self.on_features(features).movedim(-1, 1)
 
     def on_features(self, features: Tensor) -> Tensor:
-        """(batch, *grid, features) to (batch, *grid, out_channels)."""
+        """The network, from (batch, *grid, features) to (batch, *grid, out_channels)."""
         grid = tuple(features.shape[1:-1])
         padded = self.padded(grid)
         hidden = padded_to(self.lift(features), padded)
-        kernels = [each.as_matrices(padded) if self.fast_form else each for each in self.kernels]
+        kernels = [
+            kernel.as_matrices(padded) if self.fast_form else kernel for kernel in self.kernels
+        ]
         for index, perceptron in enumerate(self.perceptrons):
-            # As rows, since an in-place ReLU on a view would cost the backward pass a copy.
-            rows = kernels[index % len(kernels)](hidden).flatten(0, -2)
-            update = perceptron(rows).view(hidden.shape)
+            # Flattened, since an in-place ReLU on a view would cost the backward pass a copy.
+            flat = kernels[index % len(kernels)](hidden).flatten(0, -2)
+            update = perceptron(flat).view(hidden.shape)
             hidden = hidden + update
         return self.head(cropped_to(update, grid))
 
     def padded(self, grid: Shape) -> Shape:
-        """On another grid, each frequency keeps the wavelength that it had in training."""
+        """The grid with its padding, such that each frequency keeps its wavelength in training."""
         cells, trained_cells = (
-            Grid(each, self.task.periodic).cells for each in (grid, self.task.grid)
+            Grid(shape, self.task.periodic).cells for shape in (grid, self.task.grid)
         )
         return tuple(
             max(size, round((trained + self.padding) * max(now, 1) / max(then, 1)))

@@ -37,7 +37,10 @@ SEARCH_FOR = {
 
 
 class OnceActivatedFNO(FNO):
-    """Without a channel MLP the library activates each layer twice, which only ReLU forgives."""
+    """The library's model with one activation in each layer.
+
+    Without a channel MLP the library applies it twice, which is harmless only for ReLU.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         hidden, blocks = self.lifting(self.positional_embedding(x)), self.fno_blocks
@@ -73,7 +76,7 @@ class FactoredFNO(FNO):
 
 
 def _library_coordinates(grid: Shape) -> Tensor:
-    """(points, dimensions), at i/n along each axis, as the library's grid embedding has them."""
+    """The coordinates of the library's grid embedding, i/n on each axis: (points, dimensions)."""
     axes = [torch.arange(size, dtype=torch.float64) / size for size in grid]
     return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1).flatten(0, -2)
 
@@ -96,6 +99,7 @@ def build(
     activation: Activation = "relu",
     plain: bool = False,
 ) -> nn.Module:
+    """The Fourier neural operator of Li et al."""
     plain_form = FNO if activation == "relu" else OnceActivatedFNO
     model = (plain_form if plain else FactoredFNO)(
         n_modes=library_modes(task, modes),
@@ -113,7 +117,7 @@ def build(
         positional_embedding=MovableGrid(task),
     )
     for conv in model.fno_blocks.convs:
-        # The original's start, which halves the final error of the library's Gaussian one.
+        # The original's uniform initialisation ends at half the error of the library's Gaussian.
         weight = conv.weight.tensor
         start = torch.view_as_complex(torch.rand(*weight.shape[2:], width, width, 2) / width**2)
         # Frequency-major in memory, as the products read it; the shape stays the library's.

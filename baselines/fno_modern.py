@@ -25,6 +25,7 @@ def build(
     modes: PositiveInt = 16,
     layers: PositiveInt = 4,
 ) -> nn.Module:
+    """The library's FNO at its own defaults, with the mended spectral convolution."""
     return FNO(
         n_modes=library_modes(task, modes),
         in_channels=task.in_channels,

@@ -1,7 +1,7 @@
 """Galerkin-type attention: each layer mixes the s points by Q (norm(K)ᵀ norm(V)) / s.
 
 There is no softmax, so the cost is linear in s. Cao's Galerkin Transformer ends in Fourier layers;
-this operator has none, so that its row measures the attention. Positions enter by rotating Q and K.
+this operator has none, so that its error measures attention alone. Positions rotate Q and K.
 On scattered points, each counts in the mean by the volume that it stands for.
 """
 
@@ -58,9 +58,10 @@ class GalerkinAttention(nn.Module):
         self.value_norm = nn.LayerNorm(width // heads)
 
     def forward(self, hidden: Tensor, turns: Tensor, weights: Tensor | None = None) -> Tensor:
-        """(batch, points, width) to the same. `turns` is ([batch,] points, width / heads / 2).
+        """Attention on (batch, points, width).
 
-        The points' `weights` in the mean are (batch, points, 1), and average one.
+        `turns` is ([batch,] points, width / heads / 2). The points' `weights` in the mean are
+        (batch, points, 1), and average one.
         """
         query, key, value = (
             projection(hidden).unflatten(2, (self.heads, -1))

@@ -42,7 +42,7 @@ GEOMETRY_CHANNELS = 3
 
 
 class LatentGridOperator(nn.Module):
-    """Its `state_dict` is that of the library's model."""
+    """The library's GINO without its search for neighbours. It has the same `state_dict`."""
 
     table_notes: tuple[str, ...] = ()
 
@@ -57,7 +57,7 @@ class LatentGridOperator(nn.Module):
     def forward(self, inputs: Tensor, points: Tensor) -> Tensor:
         if self.domain.sharing == "shared" and (self.training or _all_alike(points)):
             points = points[:1]
-        # Clamped, so that a point beyond the training rows' bounds still has nodes in reach.
+        # Clamped, so that a point beyond the training samples' bounds still has nodes in reach.
         places = unit_places(points, self.domain).clamp(0, 1) * (self.latent[0] - 1)
         values = nn.functional.pad(inputs.mT, (0, self.ones), value=1.0)
 
@@ -80,7 +80,7 @@ class LatentGridOperator(nn.Module):
         )
 
     def _edges(self, block: Any, places: Tensor, *, from_nodes: bool) -> tuple[Tensor, ...]:
-        """Between each point and the block of nodes that may be within the radius.
+        """The edges between each point and the block of nodes that may be within the radius.
 
         Gives the nodes' indices (batch, points × block, 1), the edges' weights
         (batch, points, block, 1), which are zero beyond the radius, and κ, with its channels last.
@@ -116,7 +116,7 @@ def _all_alike(points: Tensor) -> bool:
     citation=CITATION,
     points=True,
     defaults_for={
-        # As the library must train where the geometry varies.
+        # The library's model takes one geometry at a time, so it trains with this batch size.
         "points": {"batch_size": 1},
         "quick": {"width": 16, "modes": 12, "kernel_width": 32, "frequencies": 16},
     },
@@ -153,7 +153,7 @@ def build(
         min(max(*task.grid, 2), most) if task.has_grid else max(lattice_for(task.points, 2, most))
     )
     # κ multiplies the inputs, so it takes channels of ones to show the geometry by itself.
-    ones = GEOMETRY_CHANNELS * (task.points.sharing != "shared" or not task.in_channels)
+    ones = GEOMETRY_CHANNELS if task.points.sharing != "shared" or not task.in_channels else 0
     library = GINO(
         task.in_channels + ones,
         task.out_channels,

@@ -49,8 +49,7 @@ _CPU_CHUNK, _GPU_CHUNK = 2**21, 2**26
     label="GNO",
     citation=CITATION,
     points="off-grid",
-    learning_rate=5e-3,
-    normalise=True,
+    recipe={"learning_rate": 5e-3, "normalise": True},
     defaults_for={"published": AUTHORS_SIZES | {"radius": AUTHORS_RADIUS, "learning_rate": 1e-4}},
     search={"width": (16, 32, 64), "nodes": (32, 48, 64), "radius": (0.125, 0.25, 0.5)},
     size_option="width",
@@ -132,7 +131,7 @@ class GNO(nn.Module):
         self.head = perceptron([width, head_width, task.out_channels])
 
     def forward_subset(self, inputs: Tensor, points: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Predictions (batch, channels, nodes) on one new graph for each sample, and its points."""
+        """Predict on one new graph for each sample: (batch, channels, nodes), and their indices."""
         features, order = self._along_curve(inputs, points)
         batch, size, _ = features.shape
         count = min(self.nodes, size)
@@ -145,7 +144,7 @@ class GNO(nn.Module):
         return outputs.mT, drawn if order is None else order.gather(1, drawn)
 
     def forward(self, inputs: Tensor, points: Tensor | None = None) -> Tensor:
-        """Every point, from a covering by graphs that depends on their number alone."""
+        """Predict at every point, by covering the points with a fixed set of graphs."""
         features, order = self._along_curve(inputs, points)
         batch, size, _ = features.shape
         count = min(self.nodes, size)
@@ -162,7 +161,10 @@ class GNO(nn.Module):
         return to_fields(outputs, tuple(inputs.shape[2:]))
 
     def _along_curve(self, inputs: Tensor, points: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """Features (batch, points, channels + dimension), and where each stood if they moved."""
+        """The points' features, (batch, points, channels + dimension), sorted along the curve.
+
+        Also gives each point's original index, or None if the order is unchanged.
+        """
         if self.task.points and points is not None:
             places = unit_places(points, self.task.points)
             features, order = torch.cat([inputs.mT, places], 2), curve_order(places, inputs.mT)
@@ -176,12 +178,12 @@ class GNO(nn.Module):
     def _covering(self, size: int, count: int, like: Tensor) -> list[Tensor]:
         makers, arguments = (covering, _first_places), (size, count, self.sampling)
         if self.task.points and self.task.points.sharing == "unequal":
-            # Constants are kept for good, and here each row would bring its own.
+            # `constant` never frees a tensor, and here each sample would need new ones.
             return [make(*arguments).to(like.device) for make in makers]
         return [constant(make, *arguments, like=like) for make in makers]
 
     def on_graphs(self, features: Tensor) -> Tensor:
-        """(graphs, nodes, features) to (graphs, nodes, out_channels)."""
+        """The network, from (graphs, nodes, features) to (graphs, nodes, out_channels)."""
         convolve = self.convolution_on(features)
         hidden = self.lift(features)
         for index in range(self.layers):
@@ -189,7 +191,7 @@ class GNO(nn.Module):
         return self.head(hidden)
 
     def convolution_on(self, features: Tensor) -> Convolve:
-        """C on (graphs, nodes, width). The last of the features are the coordinates."""
+        """The convolution as a function of (graphs, nodes, width). Coordinates end `features`."""
         places = features[..., -self.task.dimension :]
         linked = (places[:, :, None] - places[:, None]).norm(dim=3) <= self.radius + _SLACK
         if self.fast_form:
@@ -206,7 +208,7 @@ class GNO(nn.Module):
 
 
 def _first_copies(features: Tensor) -> Tensor:
-    """For sorted points, the first that equals each: (batch, points).
+    """The index of each sorted point's first exact copy: (batch, points).
 
     Copies of a point fall in different graphs, and their order must not decide which gets what.
     """

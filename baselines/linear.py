@@ -26,10 +26,10 @@ from .layers.scattered import (
 from .layers.spectra import inverse_real_fft
 
 BLOCK_VALUES = 2**21
-# The most nodes along an axis of a lattice, in 1-D, 2-D and 3-D. Each row costs a sparse solve.
+# The most nodes along an axis of a lattice, in 1-D, 2-D and 3-D. Each sample costs a sparse solve.
 MOST_NODES = (1025, 65, 13)
-# The steps, and the training rows, on which a rollout is tried before its penalty is accepted.
-TRIAL_STEPS, TRIAL_ROWS = 100, 8
+# The steps, and the training samples, on which a rollout is tried before its penalty is accepted.
+TRIAL_STEPS, TRIAL_SAMPLES = 100, 8
 
 
 def _fitted(value: Tensor) -> nn.Parameter:
@@ -39,7 +39,7 @@ def _fitted(value: Tensor) -> nn.Parameter:
 def _blocks(
     inputs: Tensor, targets: Tensor, device: torch.device
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """A few rows at a time, so that fitting needs no memory for all of them."""
+    """Yield a few samples at a time, so that fitting needs no memory for all of them."""
     count = max(1, BLOCK_VALUES // max(inputs[0].numel(), targets[0].numel()))
     for given, wanted in zip(inputs.split(count), targets.split(count), strict=True):
         yield given.to(device), wanted.to(device)
@@ -51,10 +51,10 @@ def _blows_up(model: Any, inputs: Tensor, targets: Tensor) -> bool:
     Successive frames are nearly dependent, so the best fit of one step is often an unstable one.
     """
     count, device = targets.shape[1], next(model.parameters()).device
-    end, spacing = model.history * count, max(len(inputs) // TRIAL_ROWS, 1)
+    end, spacing = model.history * count, max(len(inputs) // TRIAL_SAMPLES, 1)
     before, after = (
-        torch.linalg.vector_norm(each.flatten(1), dim=1).double()
-        for each in (inputs[:, end - count : end], targets)
+        torch.linalg.vector_norm(frames.flatten(1), dim=1).double()
+        for frames in (inputs[:, end - count : end], targets)
     )
     limit, growth = 2 * float(after.max()), (after.norm() / before.norm()).clamp(min=1).item()
     window = inputs[::spacing].to(device)
@@ -67,7 +67,7 @@ def _blows_up(model: Any, inputs: Tensor, targets: Tensor) -> bool:
 
 
 class LinearFilter(nn.Module):
-    """For periodic grids: one factor per frequency, or a matrix where there are channels.
+    """The linear map on a periodic grid: for each frequency, one matrix between the channels.
 
     In a rollout it also adds a fixed field, such as a forcing: the response to a flat spectrum.
     """
@@ -77,13 +77,13 @@ class LinearFilter(nn.Module):
         self.grid, self.history = task.grid, task.history
         self.axes = tuple(range(2, 2 + len(task.grid)))
         frequencies = (*task.grid[:-1], task.grid[-1] // 2 + 1)
-        channels = task.in_channels + bool(task.history), task.out_channels
+        channels = task.in_channels + (1 if task.history else 0), task.out_channels
         self.factors = _fitted(torch.zeros(*frequencies, *channels, 2))
 
     def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
         power = cross = torch.zeros((), device=self.factors.device)
         for block in _blocks(inputs, targets, self.factors.device):
-            given, wanted = (torch.fft.rfftn(each.double(), dim=self.axes) for each in block)
+            given, wanted = (torch.fft.rfftn(part.double(), dim=self.axes) for part in block)
             given = self._with_flat(given, math.prod(self.grid))
             power = power + torch.einsum("ri...,rj...->...ij", given.conj(), given)
             cross = cross + torch.einsum("ri...,ro...->...io", given.conj(), wanted)
@@ -112,26 +112,26 @@ class LinearFilter(nn.Module):
 
 
 def _principal_axes(blocks: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
-    """The singular values and right singular vectors of the blocks, one under another."""
+    """The singular values and right singular vectors of the blocks, stacked into one matrix."""
     held: list[Tensor] = []
     for block in blocks:
         held.append(block)
-        # A triangular factor has the same, in no more rows than there are points.
+        # The triangular factor has the same values and vectors, and no more rows than columns.
         if sum(map(len, held)) > 2 * block.shape[1]:
             held = [torch.linalg.qr(torch.cat(held), mode="r").R]
     return torch.linalg.svd(torch.cat(held), full_matrices=False)[1:]
 
 
 class Ridge(nn.Module):
-    """For other grids: ridge regression with an intercept, in its dual form.
+    """The linear map on a bounded grid: ridge regression with an intercept, in its dual form.
 
     The prediction is a blend of the training targets, so no points-by-points matrix is formed.
-    The penalty is the one with the least leave-one-out error on the training rows; in a
-    rollout, of those that do not blow up.
+    The penalty is the one with the least leave-one-out error on the training samples. In a
+    rollout, penalties with which it blows up are passed over.
     """
 
     def __init__(self, given: tuple[int, ...], wanted: tuple[int, ...], history: int = 0) -> None:
-        """The shapes of a row of the inputs and of the targets, channels first."""
+        """`given` and `wanted` are the shapes of one input and of one target, channels first."""
         super().__init__()
         self.grid, self.history = given[1:], history
         self.input_mean = _fitted(torch.zeros(given))
@@ -163,10 +163,10 @@ class Ridge(nn.Module):
         # Each penalty, with its leave-one-out error.
         errors = {scale * 10.0**power: 0.0 for power in range(-6, 4)}
         for given, wanted in centred():
-            rows = given @ directions.T / sizes
+            whitened = given @ directions.T / sizes
             for penalty in errors:
-                shrunk = rows * (sizes**2 / (sizes**2 + penalty))
-                leverage = (shrunk * rows).sum(1) + 1 / len(inputs)
+                shrunk = whitened * (sizes**2 / (sizes**2 + penalty))
+                leverage = (shrunk * whitened).sum(1) + 1 / len(inputs)
                 errors[penalty] += float(
                     ((wanted - shrunk @ projected).norm(dim=1) / (1 - leverage)).sum()
                 )
@@ -191,7 +191,7 @@ class Ridge(nn.Module):
 
 
 class SharedPointsRidge(nn.Module):
-    """For points that all rows share: `Ridge` on their values, in an order of its own."""
+    """The linear map on points that all samples share: `Ridge` on the values at sorted points."""
 
     places: Tensor
 
@@ -206,9 +206,9 @@ class SharedPointsRidge(nn.Module):
         places = unit_places(points[:1], self.domain)
         (order,) = curve_order(places)
         self.places.copy_(places[0, order])
-        # In place, since the rows may be on the disk.
-        for row in (*inputs, *targets):
-            row.copy_(row[:, order])
+        # In place, since the samples may be on the disk.
+        for field in (*inputs, *targets):
+            field.copy_(field[:, order])
         self.ridge.fit_training_rows(inputs, targets)
 
     def forward(self, inputs: Tensor, points: Tensor) -> Tensor:
@@ -222,10 +222,10 @@ class SharedPointsRidge(nn.Module):
 
 
 class LatticeRidge(nn.Module):
-    """For rows with points of their own: `Ridge` between fields on fixed lattices.
+    """The linear map where each sample has its own points: `Ridge` between two fixed lattices.
 
     It is given the inputs' local means, and how much of each place is domain. It is fitted to the
-    multilinear function that is nearest to each row's targets.
+    multilinear function that is nearest to each sample's targets.
     """
 
     def __init__(self, task: opbench.Task) -> None:
@@ -265,11 +265,11 @@ class LatticeRidge(nn.Module):
 def _roughness(shape: tuple[int, ...]) -> Any:
     """The matrix of the sum of squared differences between neighbouring nodes."""
     steps = (sparse.eye(size - 1, size, 1) - sparse.eye(size - 1, size) for size in shape[::-1])
-    return reduce(sparse.kronsum, (each.T @ each for each in steps))
+    return reduce(sparse.kronsum, (step.T @ step for step in steps))
 
 
 def _nearest_field(values: Tensor, lattice: Interpolation, roughness: Any) -> Tensor:
-    """(channels, points) to (channels, nodes), by least squares.
+    """Fit a field on the lattice by least squares: (channels, points) to (channels, nodes).
 
     A slight penalty on roughness carries the field across holes and gaps.
     """
@@ -284,6 +284,7 @@ def _nearest_field(values: Tensor, lattice: Interpolation, roughness: Any) -> Te
 
 @opbench.declare(label="Linear", points="off-grid")
 def build(task: opbench.Task) -> nn.Module:
+    """The least-squares linear map, in the form that suits the task's grid or points."""
     if task.points:
         return (SharedPointsRidge if task.points.sharing == "shared" else LatticeRidge)(task)
     if task.periodic:

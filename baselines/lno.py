@@ -39,8 +39,7 @@ _EXTENT = 2 * math.pi
 @opbench.declare(
     label="LNO",
     citation=CITATION,
-    learning_rate=3e-3,
-    normalise=True,
+    recipe={"learning_rate": 3e-3, "normalise": True},
     defaults_for={"published": AUTHORS_SIZES | {"learning_rate": 1e-3}},
     search={"width": (16, 24, 48), "rank": (2, 4, 8), "kernel_width": (48, 96, 192)},
     size_option="width",
@@ -76,7 +75,10 @@ def build(
 
 
 class LowRankKernel(nn.Module):
-    """The outputs of φ are ordered (output, input, rank), and those of ψ (input, output, rank)."""
+    """K, from the two perceptrons φ and ψ.
+
+    The outputs of φ are ordered (output, input, rank), and those of ψ (input, output, rank).
+    """
 
     def __init__(self, sizes: Sequence[int], width: int, rank: int) -> None:
         super().__init__()
@@ -98,18 +100,21 @@ class LowRankKernel(nn.Module):
     def forward(self, hidden: Tensor, features: Tensor) -> Tensor:
         """K from φ and ψ at every point. Both arguments are (batch, points, channels)."""
         batch, points, width = hidden.shape
-        rows = features.flatten(0, 1)
-        phi = self.phi(rows).view(batch, points, width, width, -1)
-        psi = self.psi(rows).view(batch, points, width, width, -1)
+        flat = features.flatten(0, 1)
+        phi = self.phi(flat).view(batch, points, width, width, -1)
+        psi = self.psi(flat).view(batch, points, width, width, -1)
         means = torch.einsum("byior,byi->boir", psi, hidden) / points
         return torch.einsum("bxoir,boir->bxo", phi, means)
 
     def from_moments(self, hidden: Tensor, features: Tensor) -> Tensor:
-        """The same without forming φ or ψ: their last layers are affine, so they can act after
-        the mean over y and before the evaluation at x, once for each sample."""
+        """K without forming φ or ψ at every point.
+
+        Their last layers are affine, so they can act once for each sample, after the mean over y
+        and before the evaluation at x.
+        """
         batch, points, width = hidden.shape
-        rows = features.flatten(0, 1)
-        psi_basis = self.psi[:-1](rows).view(batch, points, -1)
+        flat = features.flatten(0, 1)
+        psi_basis = self.psi[:-1](flat).view(batch, points, -1)
         psi_weight = self.psi[-1].weight.view(width, -1, psi_basis.shape[-1])
         products = (moments(hidden, psi_basis) / points).permute(1, 2, 0)
         offsets = self.psi[-1].bias.view(width, -1, 1) * (
@@ -119,7 +124,7 @@ class LowRankKernel(nn.Module):
         # (input, output · rank, batch) to (output, batch, input · rank)
         means = means.view(width, width, -1, batch).transpose(0, 1).reshape(width, -1, batch).mT
 
-        phi_basis = self.phi[:-1](rows).view(batch, points, -1)
+        phi_basis = self.phi[:-1](flat).view(batch, points, -1)
         phi_weight = self.phi[-1].weight.view(width, -1, phi_basis.shape[-1])
         bias = self.phi[-1].bias.view(width, -1, 1)
         # The product's gradient is a `bmm` of inner size 1, which a GPU would hand to Triton.
@@ -159,6 +164,6 @@ class LNO(nn.Module):
         for index, kernel in enumerate(self.kernels):
             integrate = kernel.from_moments if self.fast_form else kernel
             total = self.pointwise[index](hidden) + integrate(hidden, features)
-            rows = self.norms[index](total.flatten(0, 1))
-            hidden = (rows.relu_() if index < len(self.kernels) - 1 else rows).view_as(hidden)
+            flat = self.norms[index](total.flatten(0, 1))
+            hidden = (flat.relu_() if index < len(self.kernels) - 1 else flat).view_as(hidden)
         return apply_head(hidden, *self.head).mT

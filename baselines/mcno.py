@@ -49,6 +49,8 @@ SEARCH = {"width": (32, 64, 128), "samples": (50, 100, 200), "layers": (3, 4, 6)
 
 
 class MonteCarloKernel(nn.Module):
+    """K on a grid. As in the paper, `samples` counts its Monte Carlo points, not data samples."""
+
     points: Tensor
     importance: Tensor
 
@@ -67,7 +69,7 @@ class MonteCarloKernel(nn.Module):
         self.knots = knots
         self.periodic_knots = periodic_knots and task.periodic
         self.weighted = sampling == "importance"
-        # Coordinates in the unit cube, (samples, dimensions), so that they outlive the grid.
+        # Coordinates in the unit cube, (samples, dimensions), so that they fit other grids too.
         indices = draw_points(sampling, samples, task.grid)
         self.register_buffer("points", indices / _cells(task.grid, task.periodic).float())
         self.register_buffer("importance", torch.ones(samples))
@@ -79,7 +81,7 @@ class MonteCarloKernel(nn.Module):
         self.importance.copy_(weights)
 
     def forward(self, hidden: Tensor, grid: Shape) -> Tensor:
-        """The plain form: (batch, points, width) to the same."""
+        """K in its plain form, on (batch, points, width)."""
         indices, shares = self._neighbours(grid)
         sampled = _blend(hidden[:, indices], shares)
         kernel = torch.einsum("bni,nio->bno", sampled, self.phi) * self.importance[:, None]
@@ -133,7 +135,7 @@ def _initial_phi(samples: int, width: int, knots: int) -> nn.Parameter:
 
 
 def _at_knots(sampled: Tensor, phi: Tensor, importance: Tensor | None = None) -> Tensor:
-    """M: (batch, samples, width) to (batch, knots, width)."""
+    """M, from v at the drawn points: (batch, samples, width) to (batch, knots, width)."""
     kernel = torch.bmm(sampled.transpose(0, 1), phi)
     if importance is not None:
         kernel = kernel * importance[:, None, None]
@@ -156,7 +158,7 @@ def _blend(picked: Tensor, shares: Tensor | None) -> Tensor:
 def _knot_interpolation(
     grid: Shape, trained_grid: Shape, periodic: bool, knots: int, wrap: bool
 ) -> Tensor:
-    """(points, knots + 1): each knot's share at each point, and a column of ones."""
+    """Each knot's share at each point, and a column of ones: (points, knots + 1)."""
     matrices = []
     for size, trained_size in zip(grid, trained_grid, strict=True):
         position = (training_positions(size, trained_size, periodic) + 0.5) * knots / trained_size
@@ -170,9 +172,11 @@ def _knot_interpolation(
 class MCNO(KernelNetwork):
     @property
     def fit_training_rows(self) -> Callable[[Tensor, Tensor], None] | None:
-        """Only importance sampling needs it, and all rows at once are dear."""
+        """The hook that draws points by importance, or None, which spares a copy of the data."""
         weighted = [
-            each for each in self.kernels if isinstance(each, MonteCarloKernel) and each.weighted
+            kernel
+            for kernel in self.kernels
+            if isinstance(kernel, MonteCarloKernel) and kernel.weighted
         ]
 
         def redraw(inputs: Tensor, targets: Tensor) -> None:
@@ -187,13 +191,15 @@ class FactoredMCNO(MCNO, FactoredNetwork):
 
 
 class ScatteredKernel(nn.Module):
+    """K on scattered points, as far as its values at the knots."""
+
     points: Tensor
 
     def __init__(
         self, domain: Points, *, width: int, samples: int, knots: int, sampling: Sampling
     ) -> None:
         super().__init__()
-        # A sample reads as far as the next lies, so that together they miss no part of the domain.
+        # A drawn place reads as far as the next one, so that together they cover the domain.
         self.spacing = lattice_for(domain, max(domain.count / samples, 2))
         fine = 2**20
         self.register_buffer(
@@ -202,14 +208,14 @@ class ScatteredKernel(nn.Module):
         self.phi = _initial_phi(samples, width, knots**domain.dimension)
 
     def forward(self, hidden: Tensor, places: Tensor, volumes: Tensor) -> Tensor:
-        """(batch, points, width) to M, (batch, knots, width)."""
+        """M: (batch, points, width) to (batch, knots, width)."""
         cells = cells_of(self.spacing, places)
-        # (batch, samples, points): about each sample, a tent whose integral is one.
+        # (batch, samples, points): about each drawn place, a tent whose integral is one.
         weights = volumes.mT * cells.prod()
         for sample, place in zip((self.points * cells).T, (places * cells).unbind(2), strict=True):
             weights = weights * (1 - (sample[:, None] - place[:, None]).abs()).relu()
         sampled = means_from(weights @ hidden, weights.sum(2, keepdim=True))
-        # A geometry shows in few of the samples, and without the factor Adam is slow to find it.
+        # Few drawn places see the geometry, and without the factor Adam is slow to find them.
         return _at_knots(sampled, self.phi) * len(self.phi) ** 0.5
 
 
@@ -217,7 +223,7 @@ class ScatteredMCNO(KernelNetwork):
     table_notes = (
         "Its form on points is opbench's, not the paper's: each sample is a place in the domain, "
         "and reads the mean of the points around it. Its defaults there were chosen on validation "
-        "rows.",
+        "samples.",
     )
     knots: Shape
 
@@ -258,7 +264,10 @@ def build(
     activation: Activation = "relu",
     plain: bool = False,
 ) -> nn.Module:
-    """`knots` counts along each axis. By default there are about `width` in all."""
+    """The Monte Carlo-type neural operator of Choutri et al.
+
+    `knots` counts along each axis. By default there are about `width` in all.
+    """
     knots = knots or int(width ** (1 / task.dimension) + 1e-9)
     ends: dict[str, Any] = {
         "width": width,

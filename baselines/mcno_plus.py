@@ -1,4 +1,4 @@
-"""MCNO with the options that did best on validation rows. It is opbench's, not the paper's."""
+"""MCNO with the options that did best on validation samples: opbench's, not the paper's."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ from opbench.suites.citations import CITATION
 
 from . import mcno
 
-# The sizes were chosen in 1-D, so beyond that it keeps those of `mcno`.
+# The sizes were chosen in 1-D, so in 2-D and 3-D it keeps those of `mcno`.
 OTHER_SIZES = {"2-D": {"samples": 100, "knots": 8}, "3-D": {"samples": 100, "knots": 4}}
 
 build = opbench.declare(

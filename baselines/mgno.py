@@ -40,8 +40,7 @@ AUTHORS_SIZES = {
 @opbench.declare(
     label="MGNO",
     citation=CITATION,
-    learning_rate=5e-3,
-    normalise=True,
+    recipe={"learning_rate": 5e-3, "normalise": True},
     defaults_for={"published": AUTHORS_SIZES | {"learning_rate": 1e-4}},
     search={"width": (8, 16, 32), "kernel_width": (16, 32, 64), "cycles": (2, 4, 6)},
     size_option="width",
@@ -160,7 +159,7 @@ class MGNO(nn.Module):
 
 
 def edges(size: int, nearest: bool, periodic: bool) -> Tensor:
-    """Senders and receivers, (2, edges). An edge that is listed twice counts twice."""
+    """One level's senders and receivers: (2, edges). An edge that is listed twice counts twice."""
     offsets = torch.tensor([-1, 1] if nearest else [-3, -2, 2, 3])
     receivers, offsets = torch.cartesian_prod(torch.arange(size), offsets).T
     senders = receivers + offsets
@@ -172,7 +171,7 @@ def edges(size: int, nearest: bool, periodic: bool) -> Tensor:
 
 
 def _stride(level: int) -> int:
-    """C₀ and C₁ share the finest grid."""
+    """The stride from the finest grid to a level's. C₀ and C₁ share the finest."""
     return 2 ** max(level - 1, 0)
 
 

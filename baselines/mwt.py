@@ -86,7 +86,7 @@ class Block(nn.Module):
         self.coarsest_level = coarsest_level
 
     def forward(self, hidden: Tensor) -> Tensor:
-        """On (batch, *grid, width)."""
+        """Decompose, map each level and rebuild, on (batch, *grid, width)."""
         smooths, details = [], []
         for _ in level_lengths(hidden.shape[1:-1], self.coarsest_level):
             hidden, detail = coarsen(hidden, self.order)
@@ -102,6 +102,8 @@ class Block(nn.Module):
 
 
 class PlanarBlock(Block):
+    """A block in 2-D, where A is a Fourier convolution, and B and C are 3 × 3 convolutions."""
+
     def __init__(
         self, order: int, groups: int, modes: int, coarsest_level: int, plain: bool
     ) -> None:
@@ -123,14 +125,17 @@ class PlanarBlock(Block):
                 for stencil, part in zip(self.stencils, parts, strict=True)
             ]
             a, b, c = (
-                after(each.relu()) for after, each in zip(self.after, [mixed, *local], strict=True)
+                after(term.relu()) for after, term in zip(self.after, [mixed, *local], strict=True)
             )
             updates.append((c, a + b))
         return self.coarsest(smooths[-1]), updates
 
 
 class LineBlock(Block):
-    """The weights of A, B and C are (frequency, input, output, real and imaginary part)."""
+    """A block in 1-D, where A, B and C are Fourier convolutions.
+
+    Their weights are (frequency, input, output, real and imaginary part).
+    """
 
     def __init__(self, order: int, groups: int, modes: int, coarsest_level: int) -> None:
         super().__init__(order, coarsest_level)
@@ -152,9 +157,9 @@ class LineBlock(Block):
         return self.coarsest(smooths[-1].unflatten(2, (-1, self.order))).flatten(2), updates
 
     def all_levels_at_once(self, hidden: Tensor) -> Tensor:
-        """The same map on (points, order, batch, groups), with one product each for A, B and C."""
+        """The block on (points, order, batch, groups), with one product each for A, B and C."""
         lengths = level_lengths((len(hidden),), self.coarsest_level)
-        # Its products stand for complex ones, which have no lower precision.
+        # These real products stand for complex ones, which autocast leaves at full precision.
         with torch.autocast("cuda" if hidden.is_cuda else "cpu", enabled=False):
             return self._transformed(hidden.to(self.detail_to_detail.dtype), lengths)
 
@@ -192,7 +197,7 @@ class PlainMWT(nn.Module):
         self.task = task
         self.planar = len(task.grid) == 2
         width = groups * order ** len(task.grid)
-        self.lift = nn.Linear(task.in_channels + 2 * self.planar, width)
+        self.lift = nn.Linear(task.in_channels + (2 if self.planar else 0), width)
         self.blocks: Any = nn.ModuleList(blocks)
         self.head = perceptron([width, head_width, task.out_channels])
         for layer in self.head:
@@ -204,7 +209,7 @@ class PlainMWT(nn.Module):
         return self.on_features(features.unflatten(1, inputs.shape[2:])).movedim(-1, 1)
 
     def on_features(self, features: Tensor) -> Tensor:
-        """(batch, *grid, features) to (batch, *grid, out_channels)."""
+        """The network, from (batch, *grid, features) to (batch, *grid, out_channels)."""
         hidden = self.lift(features)
         for index, block in enumerate(self.blocks):
             hidden = block(hidden.relu() if index else hidden)
@@ -212,7 +217,7 @@ class PlainMWT(nn.Module):
 
 
 class MWT(PlainMWT):
-    """In 1-D. Holds its state as (points, order, batch, groups), where no level needs a copy."""
+    """The fast 1-D form. Its state is (points, order, batch, groups), so no level needs a copy."""
 
     fast_form = "truncated DFT matrices, all levels mixed at once"
 
@@ -228,9 +233,9 @@ class MWT(PlainMWT):
             hidden = block.all_levels_at_once(hidden.relu_() if index else hidden)
         head: Any = self.head
         first, _, second = head
-        rows = hidden.transpose(1, 2).reshape(-1, len(channels))
-        rows = functional.linear(rows, first.weight.index_select(1, channels), first.bias)
-        return second(rows.relu_()).unflatten(0, (len(hidden), -1)).permute(1, 2, 0)
+        flat = hidden.transpose(1, 2).reshape(-1, len(channels))
+        flat = functional.linear(flat, first.weight.index_select(1, channels), first.bias)
+        return second(flat.relu_()).unflatten(0, (len(hidden), -1)).permute(1, 2, 0)
 
 
 def _by_order(order: int, groups: int) -> Tensor:

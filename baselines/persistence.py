@@ -14,9 +14,9 @@ class Persistence(nn.Module):
         return inputs[:, self.channels].clone()
 
 
-@declare(label="Persistence", normalise=False, points="off-grid")
+@declare(label="Persistence", recipe={"normalise": False}, points="off-grid")
 def build(task: Task) -> nn.Module:
-    """Repeats the newest frame of a rollout, or the input of a pair."""
+    """Repeat the newest frame of a rollout, or the input of a pair."""
     if not task.history and task.in_channels != task.out_channels:
         raise Unsupported("needs a rollout, or as many input channels as output channels")
     end = (task.history or 1) * task.out_channels

@@ -12,16 +12,15 @@ from torch import Tensor, nn
 
 from opbench import Task, Unsupported, declare
 from opbench.suites import kdv, kdv_nonlinear
-from opbench.suites.darcy import Darcy
+from opbench.suites.darcy import Darcy, solve_diffusion
 from opbench.suites.kuramoto import KuramotoSivashinsky
-from opbench.suites.numerics.elliptic import solve_diffusion
+from opbench.suites.navier_stokes import Flow, NavierStokes, flow_factors, stable_steps
 from opbench.suites.numerics.integrators import (
     ConvectionEquation,
     dealiasing_mask,
     etdrk4_factors,
     etdrk4_step,
 )
-from opbench.suites.numerics.vorticity import Flow, NavierStokes, flow_factors, stable_steps
 
 from .layers.network import constant
 
@@ -66,7 +65,7 @@ def factors_of_flow(equation: NavierStokes, points: int, steps: int) -> Tensor:
 
 
 def resampled(fields: Tensor, size: int) -> Tensor:
-    """(batch, 1, *grid) on `size` points a side, with the waves that both grids resolve."""
+    """Resample (batch, 1, *grid) to `size` points a side, keeping the waves that both resolve."""
     if size == fields.shape[-1]:
         return fields
     kept = (min(size, fields.shape[-1]) + 1) // 2
@@ -122,7 +121,7 @@ class FlowSolver(nn.Module):
 
 
 class FrameStepper(nn.Module):
-    """The next frame from the newest alone, solved on a multiple of the grid that it is given."""
+    """Solves for the next frame from the newest alone, on `refinement` times the given grid."""
 
     def __init__(self, solver: nn.Module, refinement: float, steps: str, targets: str) -> None:
         super().__init__()
@@ -155,8 +154,8 @@ class FiniteDifferenceSolver(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         solutions = [
-            solve_diffusion(row, self.equation.forcing, tolerance=RESIDUAL_TOLERANCE)
-            for row in inputs[:, 0].numpy(force=True)
+            solve_diffusion(coefficient, self.equation.forcing, tolerance=RESIDUAL_TOLERANCE)
+            for coefficient in inputs[:, 0].numpy(force=True)
         ]
         return torch.from_numpy(np.stack(solutions)[:, None]).to(inputs)
 
@@ -170,7 +169,7 @@ def variants_for(task: Task) -> dict[str, Any]:
 @declare(
     label="Solver",
     citation=CITATION,
-    normalise=False,
+    recipe={"normalise": False},
     defaults_for={
         "kdv": {"steps": 1},
         "kdv-nonlinear": {"steps": 256},

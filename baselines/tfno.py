@@ -34,7 +34,7 @@ def build(
     layers: PositiveInt = 4,
     rank: Annotated[float, Field(gt=0, le=1)] = 0.1,
 ) -> nn.Module:
-    """`n_modes` is the library's, which counts frequencies of both signs."""
+    """The tensorised FNO of Kossaifi et al. `n_modes` counts frequencies of both signs."""
     return TFNO(
         n_modes=(n_modes,) * len(task.grid),
         in_channels=task.in_channels,

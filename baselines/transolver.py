@@ -48,7 +48,7 @@ class SliceAttention(nn.Module):
         self.output = nn.Linear(width, width)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        """(batch, points, width) to the same."""
+        """Attention among the slices, on (batch, points, width)."""
         temperature = self.temperature[:, None, None]
         if self.grid:
             temperature = temperature.clamp(0.1, 5)
@@ -81,7 +81,7 @@ class TransolverLayer(nn.Module):
 
 
 def _landmarks(bounds: Bounds, count: int) -> Tensor:
-    """(count ** dimension, dimension): a lattice over the bounds, row by row."""
+    """A lattice over the bounds, in row-major order: (count ** dimension, dimension)."""
     low, high = torch.tensor(bounds, dtype=torch.float64).T
     shape = (count,) * len(bounds)
     return low + (high - low) * coordinates(shape, shape, periodic=False)
@@ -103,7 +103,7 @@ class Transolver(nn.Module):
         self.domain, self.distances, self.grid = task.points, distances, grid
         features = (distances**task.dimension or task.dimension) + task.in_channels
         self.lift = perceptron([features, 2 * width, width], "gelu")
-        # The authors' grid form has it, and counts it, even where it leaves it unused.
+        # The authors' grid form counts this among its parameters even where it is unused.
         self.offset = nn.Parameter(torch.rand(width) / width)
         self.layers = nn.Sequential(*layers)
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, task.out_channels))
@@ -123,7 +123,7 @@ class Transolver(nn.Module):
         return self.head(self.layers(hidden)).mT
 
     def _distances(self, places: Tensor) -> Tensor:
-        """(batch, points, dimension) to (batch or 1, points, landmarks)."""
+        """Each point's distance to each landmark: (batch or 1, points, landmarks)."""
         bounds = self.domain.bounds
         # The authors' grid form always measures from the uniform grid, which would hide the
         # geometry of a mesh that varies.
@@ -150,7 +150,7 @@ class Transolver(nn.Module):
         "navier-stokes": AUTHORS_FLOW_SIZES | {"distances": 8, "batch_size": 2, "clip": None},
         "elasticity": {"batch_size": 1, "schedule": "cosine"},
         "plasticity": {"batch_size": 8},
-        # Ours, by validation error: from bare coordinates it is slow to learn the plate at all.
+        # Chosen by validation error: from bare coordinates it is slow to learn the plate at all.
         "plate": {"distances": 8},
         "pipe": {"ratio": 2, "batch_size": 8},
         "quick": {"width": 32, "layers": 3, "heads": 4, "slices": 16},

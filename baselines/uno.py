@@ -47,13 +47,13 @@ def build(
     head_width: PositiveInt = 256,
     keep_signs: bool = True,
 ) -> nn.Module:
-    """`n_modes` is the library's, which counts frequencies of both signs."""
+    """The U-shaped operator of Rahman et al. `n_modes` counts frequencies of both signs."""
     if width < 4:
         raise opbench.InputError(f"width should be at least 4, since it is halved twice: {width}")
     require_room(task.grid)
     dimensions = len(task.grid)
     convolution = SignedConv if keep_signs else RescalingConv
-    # Its constructor prints.
+    # The library's constructor prints to standard output.
     with redirect_stdout(io.StringIO()):
         return CheckedUNO(
             task.in_channels,
@@ -72,6 +72,7 @@ def build(
 
 
 def require_room(grid: Shape) -> None:
+    """Refuse a grid that is too small to be halved."""
     if min(grid) < 4:
         raise opbench.Unsupported(f"needs 4 points along each axis, to halve it, not {min(grid)}")
 
@@ -85,7 +86,7 @@ class CheckedUNO(UNO):
 
 
 class RescalingConv(MendedSpectralConv):
-    """As the library's, it cuts or pads each axis of the spectrum at its end to change the grid."""
+    """Changes the grid as the library does, by cutting or padding the end of the spectrum."""
 
     def forward(self, x: Tensor, output_shape: Shape | None = None) -> Tensor:
         target = self.target(x, output_shape)
@@ -95,7 +96,7 @@ class RescalingConv(MendedSpectralConv):
         )
 
     def transform(self, x: Tensor, output_shape: Shape | None = None) -> Tensor:
-        """The library interpolates a skip even where its grid stays the same."""
+        """Resample a skip connection. The library would do so even if its grid stays the same."""
         target = self.target(x, output_shape)
         return x if target == x.shape[2:] else super().transform(x, target)
 
@@ -108,7 +109,7 @@ class RescalingConv(MendedSpectralConv):
 
 
 class SignedConv(RescalingConv):
-    """The end of an axis holds its negative frequencies, which stay what they are here."""
+    """Changes the grid without dropping or moving the negative frequencies at an axis's end."""
 
     def laid_out_on(self, x: Tensor, target: Shape) -> Shape:
         return target

@@ -47,9 +47,7 @@ AUTHORS_LEVELS = {1: (8, 1024), 2: (4, 85)}
     label="WNO",
     citation=CITATION,
     defaults_for={
-        # Not in the signature, whose defaults are left out of the keys of stored runs.
-        "1-D": {"level": "auto"},
-        "2-D": {"wavelet": "db4", "level": "auto", "head_width": 192},
+        "2-D": {"wavelet": "db4", "head_width": 192},
         "quick 2-D": {"width": 32, "head_width": 64},
     },
     search={"width": (32, 64, 128), "level": (3, 5, 8), "wavelet": ("db4", "db6", "sym8")},
@@ -63,7 +61,7 @@ def build(
     layers: PositiveInt = 4,
     head_width: PositiveInt = 128,
     wavelet: str = "db6",
-    level: PositiveInt | Literal["auto"] = 8,
+    level: PositiveInt | Literal["auto"] = "auto",
     fine_details: Literal["keep", "zero"] = "keep",
     activation: Activation = "gelu",
     plain: bool = False,
@@ -107,7 +105,7 @@ def level_for(grid: Shape) -> int:
 
 
 def even(grid: Shape) -> Shape:
-    """In 2-D, an odd axis gets one zero at its far end, after the lift."""
+    """The grid after the lift. In 2-D, an odd axis is padded with one zero at its far end."""
     return grid if len(grid) == 1 else tuple(size + size % 2 for size in grid)
 
 
@@ -123,14 +121,14 @@ class PlainWNO(KernelNetwork):
         return to_fields(self.on_features(features, grid), grid)
 
     def on_features(self, features: Tensor, grid: Shape) -> Tensor:
-        """(batch, *grid, features) to (batch, points, out_channels)."""
+        """The network, from (batch, *grid, features) to (batch, points, out_channels)."""
         hidden = padded_to(self.lift(features), even(grid)).flatten(1, -2)
         hidden = self.through_kernels(hidden, even(grid)).unflatten(1, even(grid))
         return self.head(cropped_to(hidden, grid).flatten(1, -2))
 
 
 class WNO(PlainWNO, FactoredNetwork):
-    """Each line of the grid passes through the fast loop as a sample of its own."""
+    """The fast form. Each line of the grid passes through the layers as one entry of the batch."""
 
     fast_form = "precomputed wavelet matrices"
 
@@ -149,7 +147,7 @@ class WNO(PlainWNO, FactoredNetwork):
 
 
 class WaveletKernel(nn.Module):
-    """`weight` is (coefficient, input, output). Along each axis the low band comes first."""
+    """K, whose `weight` is (coefficient, input, output), with each axis's low band first."""
 
     def __init__(
         self, grid: Shape, width: int, wavelet: str, level: int, *, keeps_details: bool
@@ -167,7 +165,7 @@ class WaveletKernel(nn.Module):
         return to_points(self.transformed(to_fields(hidden, grid), self.level_on(grid)))
 
     def transformed(self, fields: Tensor, level: int) -> Tensor:
-        """K with so many levels to go, on (batch, width, *grid)."""
+        """K with `level` levels still to split, on (batch, width, *grid)."""
         bands = split(fields, self.wavelet)
         if level == 1:
             result = to_fields(self.mix(to_points(bands)), bands.shape[2:])
@@ -178,7 +176,7 @@ class WaveletKernel(nn.Module):
         return merge(result, self.wavelet, fields.shape[2:])
 
     def factors(self, grid: Shape, like: Tensor) -> Factors:
-        """The coarsest bands are the product of each axis's own."""
+        """K as fixed matrices. The transform to the coarsest bands acts on each axis by itself."""
         *leading, last = [(size, self.wavelet, self.level_on(grid)) for size in grid]
 
         def change(bands: Tensor) -> Tensor:
@@ -186,8 +184,8 @@ class WaveletKernel(nn.Module):
             return self.mix(bands) - bands if self.keeps_details else self.mix(bands)
 
         def change_lines(lines: Tensor) -> Tensor:
-            rows = lines.unflatten(0, (-1, grid[0]))
-            bands = along(constant(analysis_matrix, *leading[0], like=like), rows, 1)
+            planes = lines.unflatten(0, (-1, grid[0]))
+            bands = along(constant(analysis_matrix, *leading[0], like=like), planes, 1)
             bands = change(bands.flatten(1, 2)).view(bands.shape)
             return along(constant(synthesis_matrix, *leading[0], like=like), bands, 1).flatten(0, 1)
 
@@ -222,7 +220,7 @@ class WaveletKernel(nn.Module):
 
 
 def no_match(trained: Shape, grid: Shape) -> opbench.Unsupported:
-    then, now = (" x ".join(map(str, each)) for each in (trained, grid))
+    then, now = (" x ".join(map(str, shape)) for shape in (trained, grid))
     return opbench.Unsupported(f"the wavelet bands learned on {then} points have no match on {now}")
 
 

@@ -1,7 +1,7 @@
 """The 2-D Fourier convolution of the multiwavelet operator, whose weights serve every level.
 
 On an n × n level with l = min(modes, n/2 + 1), the first l rows of the spectrum are mixed by P and
-the last l by Q, in the first l columns. Where the two overlap, Q holds.
+the last l by Q, in the first l columns. Where the two overlap, Q is used.
 """
 
 import math
@@ -17,7 +17,10 @@ from .spectra import angles, inverse_real_fft, real_analysis, real_synthesis
 
 
 class CornerConvolution(nn.Module):
-    """`weight` is (P or Q, row, column, input, output, real and imaginary part)."""
+    """Mixes the two low-frequency corners of a 2-D spectrum.
+
+    `weight` is (P or Q, row, column, input, output, real and imaginary part).
+    """
 
     def __init__(self, width: int, modes: int) -> None:
         super().__init__()
@@ -26,7 +29,7 @@ class CornerConvolution(nn.Module):
         self.weight = nn.Parameter(start)
 
     def forward(self, values: Tensor) -> Tensor:
-        """One level, (batch, n, n, width), by FFTs."""
+        """Convolve one level, (batch, n, n, width), by FFTs."""
         size = values.shape[1]
         count = min(self.modes, size // 2 + 1)
         spectrum = torch.fft.rfft2(values.movedim(-1, 1), norm="forward")[..., :count]
@@ -37,7 +40,7 @@ class CornerConvolution(nn.Module):
         return inverse_real_fft(mixed, (size, size)).movedim(1, -1)
 
     def on_all(self, levels: Sequence[Tensor]) -> list[Tensor]:
-        """Every level, finest first, by truncated DFT matrices and one product with the weights."""
+        """Convolve all levels, finest first, by truncated DFTs and one product with the weights."""
         count = min(self.modes, levels[0].shape[1] // 2 + 1)
 
         def waves(make: Callable[[int, int], Tensor], level: Tensor) -> Tensor:
@@ -48,7 +51,7 @@ class CornerConvolution(nn.Module):
             columns = along(waves(_columns, level), level, 2).unflatten(2, (-1, 2))
             spectra.append(along(waves(_rows, level), torch.complex(*columns.unbind(3)), 1))
         # (row · column, level · batch, width)
-        stacked = torch.cat([each.flatten(1, 2).transpose(0, 1) for each in spectra], dim=1)
+        stacked = torch.cat([spectrum.flatten(1, 2).transpose(0, 1) for spectrum in spectra], dim=1)
         mixed = torch.bmm(stacked, self.kept(count).flatten(0, 2)).unflatten(0, (-1, count))
         results = []
         for level, spectrum in zip(levels, mixed.movedim(2, 0).chunk(len(levels)), strict=True):

@@ -17,7 +17,7 @@ from .products import long_product
 
 
 class Factors(NamedTuple):
-    """One kernel on one grid."""
+    """The factors of one kernel, Kv = S · mix(A v), on one grid."""
 
     # A: a (count, points) matrix, or the (count,) indices of the points that it picks.
     analysis: Tensor
@@ -42,7 +42,7 @@ def with_ones(values: Tensor) -> Tensor:
 
 
 def apply_layers(features: Tensor, lift: Tensor, layers: Sequence[Layer]) -> Tensor:
-    """(batch, points, features) to (batch, points, width).
+    """Apply the lift and all layers: (batch, points, features) to (batch, points, width).
 
     `lift` is (width, features + 1), with its bias as the last column.
     """
@@ -60,14 +60,14 @@ def apply_layers(features: Tensor, lift: Tensor, layers: Sequence[Layer]) -> Ten
 
 
 def apply_head(hidden: Tensor, first: Any, activation: nn.Module, second: Any) -> Tensor:
-    """(batch, points, width) to (batch, points, outputs), through two linear or 1×1 layers."""
-    rows = functional.linear(hidden.flatten(0, 1), first.weight.flatten(1), first.bias)
-    rows = functional.linear(_activate(rows, activation), second.weight.flatten(1), second.bias)
-    return rows.unflatten(0, hidden.shape[:2])
+    """Apply two linear or 1×1 layers: (batch, points, width) to (batch, points, outputs)."""
+    flat = functional.linear(hidden.flatten(0, 1), first.weight.flatten(1), first.bias)
+    flat = functional.linear(_activate(flat, activation), second.weight.flatten(1), second.bias)
+    return flat.unflatten(0, hidden.shape[:2])
 
 
 class FactoredNetwork(KernelNetwork):
-    """The same weights and outputs, for kernels that have `factors(grid, like)`."""
+    """`KernelNetwork` by the fast loop, for kernels that have `factors(grid, like)`."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         grid = tuple(inputs.shape[2:])
@@ -93,7 +93,7 @@ def _activate(fresh: Tensor, activation: nn.Module | None) -> Tensor:
     return fresh if activation is None else activation(fresh)
 
 
-def _each(matrix: Tensor, batch: Tensor) -> Tensor:
+def _batched(matrix: Tensor, batch: Tensor) -> Tensor:
     return matrix.expand(len(batch), -1, -1)
 
 
@@ -105,7 +105,7 @@ class _Analyse(torch.autograd.Function):
         context.analysis = analysis
         if analysis.ndim == 1:
             return hidden, hidden.index_select(1, analysis)
-        return hidden, long_product(_each(analysis, hidden), hidden)
+        return hidden, long_product(_batched(analysis, hidden), hidden)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
@@ -113,7 +113,7 @@ class _Analyse(torch.autograd.Function):
         direct, through_kernel = gradients
         if context.analysis.ndim == 1:
             return direct.index_add_(1, context.analysis, through_kernel), None
-        return direct.baddbmm_(_each(context.analysis.T, direct), through_kernel), None
+        return direct.baddbmm_(_batched(context.analysis.T, direct), through_kernel), None
 
 
 class _Accumulate(torch.autograd.Function):
@@ -124,7 +124,7 @@ class _Accumulate(torch.autograd.Function):
         context: Any, hidden: Tensor, weight: Tensor, synthesis: Tensor, terms: Tensor
     ) -> Tensor:
         context.save_for_backward(hidden, weight, synthesis)
-        total = torch.bmm(_each(synthesis, terms), terms)
+        total = torch.bmm(_batched(synthesis, terms), terms)
         total.flatten(0, 1).addmm_(hidden.flatten(0, 1), weight.T)
         return total
 
@@ -136,5 +136,5 @@ class _Accumulate(torch.autograd.Function):
             gradient @ weight if context.needs_input_grad[0] else None,
             gradient.flatten(0, 1).T @ hidden.flatten(0, 1),
             None,
-            long_product(_each(synthesis.T, gradient), gradient),
+            long_product(_batched(synthesis.T, gradient), gradient),
         )

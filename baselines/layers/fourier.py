@@ -24,7 +24,7 @@ def library_modes(task: Task, modes: int) -> tuple[int, ...]:
 
 
 class MovableGrid(GridEmbeddingND):
-    """The library's coordinates, which it would keep on the device of its first call."""
+    """The library's grid embedding, without its fault of staying on the first call's device."""
 
     def __init__(self, task: Task) -> None:
         super().__init__(task.in_channels, len(task.grid), [[0.0, 1.0]] * len(task.grid))
@@ -70,7 +70,7 @@ class MendedSpectralConv(SpectralConv):
     def factors(self, grid: Shape, like: Tensor) -> Factors:
         """The layer without its bias, as truncated DFT matrices along the last axis.
 
-        Beyond 1-D, each line of the grid is to be passed as a sample of its own.
+        Beyond 1-D, each line of the grid is to be passed as one entry of the batch.
         """
         count = min(self.weight.shape[-1], grid[-1] // 2 + 1)
         return Factors(
@@ -80,7 +80,7 @@ class MendedSpectralConv(SpectralConv):
         )
 
     def _mix(self, grid: Shape, coefficients: Tensor) -> Tensor:
-        """(samples, 2 × frequencies, width), real and imaginary parts in turn, to the same."""
+        """Apply R to (lines, 2 × frequencies, width), with real and imaginary parts in turn."""
         weight = self._kept_weight(grid)
         spectrum = torch.complex(*coefficients.unflatten(1, (-1, 2)).unbind(2))
         if len(grid) == 1:
@@ -96,7 +96,7 @@ class MendedSpectralConv(SpectralConv):
                 @ weight.movedim((0, 1), (-2, -1))
                 / math.prod(grid[:-1])
             )
-            mixed = _along_leading(kept, [each.mH for each in waves]).movedim(-2, 0).flatten(0, -3)
+            mixed = _along_leading(kept, [wave.mH for wave in waves]).movedim(-2, 0).flatten(0, -3)
         return torch.view_as_real(mixed).transpose(2, 3).flatten(1, 2)
 
     def _kept_weight(self, grid: Shape) -> Tensor:

@@ -20,7 +20,7 @@ OFFSETS_NOTE = "The kernel reads an edge's scaled offset in place of the sender'
 
 
 class GraphConvolution(nn.Module):
-    """`matrices` is κ's last layer, (hidden + 1, input, output), with its bias last.
+    """The weights of C. `matrices` is κ's last layer, (hidden + 1, input, output), bias last.
 
     A node's last `dimension` features are its coordinates. Given `reach`, the length of the longest
     edge, κ reads (xⱼ − xᵢ) / reach in place of xⱼ. It can express the same functions either way,
@@ -91,8 +91,8 @@ class GraphConvolution(nn.Module):
         matrices = self.matrices.flatten(0, 1).T.contiguous()
 
         def convolve(hidden: Tensor) -> Tensor:
-            rows = hidden.flatten(0, 1)
-            means = moments(basis, gather(hidden), transposed).view(len(rows), -1)
-            return (means @ matrices.T).add_(self.pointwise(rows)).view_as(hidden)
+            flat = hidden.flatten(0, 1)
+            means = moments(basis, gather(hidden), transposed).view(len(flat), -1)
+            return (means @ matrices.T).add_(self.pointwise(flat)).view_as(hidden)
 
         return convolve

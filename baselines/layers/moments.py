@@ -19,7 +19,7 @@ def moments(left: Tensor, right: Tensor, transposed: Tensor | None = None) -> Te
 
 
 class _Moments(torch.autograd.Function):
-    """Autograd would give `left` a transposed gradient, which slows every pass that follows."""
+    """leftᵀ · right with contiguous gradients. Autograd's transposed one slows later passes."""
 
     @staticmethod
     def forward(context: Any, left: Tensor, right: Tensor, transposed: Tensor) -> Tensor:

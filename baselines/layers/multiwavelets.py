@@ -30,10 +30,10 @@ def filter_bank(order: int) -> Tensor:
 
 
 def coarsen(fine: Tensor, order: int) -> tuple[Tensor, Tensor]:
-    """(batch, *grid, width) to its smooth part and its detail, on half the grid."""
+    """Split (batch, *grid, width) into its smooth part and its detail, on half the grid."""
     dimensions, width = fine.ndim - 2, fine.shape[-1]
     halves = [size // 2 for size in fine.shape[1:-1]]
-    paired = [each for half in halves for each in (half, 2)]
+    paired = [size for half in halves for size in (half, 2)]
     cells = fine.reshape(len(fine), *paired, -1, order**dimensions).movedim(*_children(dimensions))
     filters = constant(_product_filters, order, dimensions, like=fine)
     smooth, detail = (cells.flatten(-dimensions - 1) @ filters.T).chunk(2, dim=-1)
@@ -43,14 +43,14 @@ def coarsen(fine: Tensor, order: int) -> tuple[Tensor, Tensor]:
 def refine(smooth: Tensor, detail: Tensor, order: int) -> Tensor:
     """The transpose of `coarsen`. In 1-D it is also the inverse."""
     dimensions = smooth.ndim - 2
-    parts = [each.unflatten(-1, (-1, order**dimensions)) for each in (smooth, detail)]
+    parts = [part.unflatten(-1, (-1, order**dimensions)) for part in (smooth, detail)]
     cells = torch.cat(parts, dim=-1) @ constant(_product_filters, order, dimensions, like=smooth)
     cells = cells.unflatten(-1, (*[2] * dimensions, -1)).movedim(*_children(dimensions)[::-1])
     return cells.reshape(len(smooth), *(2 * size for size in smooth.shape[1:-1]), -1)
 
 
 def _children(dimensions: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The axes that count a cell's children: beside the grid's own, and before the polynomials."""
+    """Where `coarsen` moves the axes that count a cell's children from, and where to."""
     return tuple(range(2, 2 * dimensions + 1, 2)), tuple(range(-dimensions - 1, -1))
 
 
@@ -58,9 +58,9 @@ def _product_filters(order: int, dimensions: int) -> Tensor:
     """H ⊗ H above G ⊗ G, for each child in turn. The mixed products are dropped."""
 
     def side_by_side(pair: Tensor) -> Tensor:
-        halves = [each.contiguous() for each in pair.chunk(2, dim=1)]
+        halves = [half.contiguous() for half in pair.chunk(2, dim=1)]
         return torch.hstack(
-            [reduce(torch.kron, each) for each in product(halves, repeat=dimensions)]
+            [reduce(torch.kron, child) for child in product(halves, repeat=dimensions)]
         )
 
     return torch.vstack([side_by_side(pair) for pair in filter_bank(order).chunk(2)])
@@ -104,8 +104,8 @@ class Transform:
     def synthesise(self, smooth: Tensor, detail: Tensor, hidden: Tensor) -> Tensor:
         """The transpose of `analyse`."""
         order, count = self.order, len(self.lengths)
-        parts = (each.reshape(self.modes, count, -1, 2 * order) for each in (smooth, detail))
-        both = torch.cat([each.permute(1, 0, 3, 2) for each in parts], dim=2).flatten(0, 1)
+        parts = (part.reshape(self.modes, count, -1, 2 * order) for part in (smooth, detail))
+        both = torch.cat([part.permute(1, 0, 3, 2) for part in parts], dim=2).flatten(0, 1)
         levels = torch.bmm(self.filters.T.contiguous().expand(len(both), -1, -1), both)
         levels, upward = levels.view(count, 2 * self.modes, -1), self.lowpass.T.contiguous()
         for length, waves, level in reversed([*zip(self.lengths, self.waves, levels, strict=True)]):
@@ -155,6 +155,9 @@ def _waves(length: int, modes: int) -> Tensor:
 
 
 def _spectral_filters(order: int) -> Tensor:
-    """From (part, pair of neighbours) to (H or G, polynomial, part): (4 · order, 4 · order)."""
+    """The filter bank for real and imaginary parts together: (4 · order, 4 · order).
+
+    It maps (part, pair of neighbours) to (H or G, polynomial, part).
+    """
     parts = torch.eye(2, dtype=torch.float64)
     return torch.einsum("ij,pq->iqpj", filter_bank(order), parts).reshape(4 * order, -1)

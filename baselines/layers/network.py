@@ -31,12 +31,12 @@ def perceptron(sizes: Sequence[int], activation: Activation = "relu") -> nn.Sequ
 
 
 def as_autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """In the precision of --precision, for the in-place products that autocast passes over."""
+    """Cast the tensors to autocast's precision, which it does not do for in-place products."""
     kind = tensors[0].device.type
     if not (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)):
         return tensors
     dtype = torch.get_autocast_dtype(kind)
-    return tuple(each.to(dtype) if each.is_floating_point() else each for each in tensors)
+    return tuple(tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in tensors)
 
 
 def require_one_dimension(task: Task) -> None:
@@ -79,7 +79,7 @@ def training_positions(size: int, trained_size: int, periodic: bool) -> Tensor:
 
 
 def coordinates(grid: Shape, trained_grid: Shape, periodic: bool) -> Tensor:
-    """(points, dimensions), spanning [0, 1] with both ends on the training grid.
+    """Each point's coordinates, (points, dimensions). The training grid spans all of [0, 1].
 
     On another grid, a place in the domain keeps the coordinate that it had in training.
     """

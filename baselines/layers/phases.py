@@ -9,7 +9,7 @@ from .network import Shape
 
 
 def phases(grid: Shape, periodic: bool) -> Tensor:
-    """(points, dimensions). A periodic axis makes a full turn, and a bounded one half a turn."""
+    """Each point's angles, (points, dimensions): a full turn on a periodic axis, or else half."""
     axes = [
         torch.arange(size, dtype=torch.float64) / (cells if periodic else 2 * max(cells, 1))
         for size, cells in zip(grid, Grid(grid, periodic).cells, strict=True)

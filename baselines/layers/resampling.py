@@ -12,7 +12,7 @@ LONGEST_DENSE = 1024
 
 
 def interpolated(fields: Tensor, grid: Shape) -> Tensor:
-    """(batch, channels, *any grid) to (batch, channels, *grid)."""
+    """Resample (batch, channels, *any grid) to (batch, channels, *grid)."""
     if len(grid) == 1:
         return interpolated(fields[:, :, None], (1, *grid))[:, :, 0]
     if grid[0] > grid[1] == 1:
@@ -24,7 +24,7 @@ def interpolated(fields: Tensor, grid: Shape) -> Tensor:
 
 
 def interpolated_by_matrices(fields: Tensor, grid: Shape) -> Tensor:
-    """The same, as one fixed matrix for each axis."""
+    """`interpolated`, computed by one fixed matrix for each axis."""
     if max(*grid, *fields.shape[2:]) > LONGEST_DENSE:
         return interpolated(fields, grid)
     for axis, size in enumerate(grid, start=2):

@@ -11,7 +11,7 @@ Sampling = Literal["uniform", "stratified", "even", "importance"]
 
 
 def draw_points(sampling: Sampling, count: int, grid: Shape) -> Tensor:
-    """Grid indices (count, dimensions). Importance sampling starts as uniform."""
+    """Draw grid indices, (count, dimensions). Importance sampling starts as uniform."""
     if sampling in ("uniform", "importance"):
         return torch.stack([torch.randint(size, (count,)) for size in grid], dim=1)
     # One point in each of `count` cells of equal volume; "even" puts all at the same place in it.
@@ -26,10 +26,10 @@ def draw_points(sampling: Sampling, count: int, grid: Shape) -> Tensor:
 
 
 def draw_by_importance(count: int, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Grid indices (count, dimensions), and the weights (count,) that leave the mean unbiased.
+    """Draw grid indices, (count, dimensions), with the weights that leave their mean unbiased.
 
-    Points are likelier where the rows of `inputs` (rows, channels, *grid) are larger. A tenth of
-    the probability is spread evenly, which bounds the weights by 10.
+    Points are likelier where `inputs`, (samples, channels, *grid), are larger. A tenth of the
+    probability is spread evenly, which bounds the weights by 10.
     """
     size = torch.linalg.vector_norm(inputs, dim=(0, 1)).flatten().double().cpu() + 1e-30
     density = 0.9 * size / size.mean() + 0.1

@@ -1,6 +1,6 @@
 """Fields on scattered points, for operators that must not depend on their order or number.
 
-Places are (batch, points, dimension), with each axis scaled so that the training rows span [0, 1].
+Places are (batch, points, dimension), with each axis scaled so that the training data spans [0, 1].
 """
 
 import math
@@ -14,15 +14,15 @@ from opbench.core.domain import Bounds, Points
 
 from .network import Shape, constant
 
-# In a cell of the lattice on which their density is estimated, if they were evenly spread.
+# The mean number of points in a cell of the lattice on which their density is estimated.
 POINTS_PER_CELL = 4
 
-# As `fit_training_rows` is given them: each row is (channels, points).
-Rows = Tensor | list[Tensor]
+# What `fit_training_rows` is given. Each sample is (channels, points).
+Samples = Tensor | list[Tensor]
 
 
 def unit_places(points: Tensor, domain: Points) -> Tensor:
-    """From (batch, dimension, points), in the task's coordinates."""
+    """Scale (batch, dimension, points) from the task's coordinates to places in the unit cube."""
     low, side = constant(_box, domain.bounds, like=points)
     return (points.mT - low) / side
 
@@ -33,17 +33,17 @@ def _box(bounds: Bounds) -> Tensor:
 
 
 def lattice_for(domain: Points, per_cell: float, most: float = math.inf) -> Shape:
-    """A lattice with about so many training points in a cell, and `most` nodes along an axis.
+    """A lattice with about `per_cell` training points in a cell, and up to `most` nodes an axis.
 
     An axis along which the points do not vary gets one cell.
     """
     varies = [high > low for low, high in domain.bounds]
     cells = round((domain.count / per_cell) ** (1 / max(sum(varies), 1)))
-    return tuple(int(max(min(cells + 1, most), 2)) if each else 2 for each in varies)
+    return tuple(int(max(min(cells + 1, most), 2)) if varying else 2 for varying in varies)
 
 
 def block_of_nodes(first: Tensor, span: int, shape: Shape) -> tuple[Tensor, Tensor]:
-    """The span ** dimension nodes from each `first`, (..., dimension), which is whole.
+    """The span ** dimension lattice nodes that start at each node `first`, (..., dimension).
 
     Gives their positions (..., nodes, dimension), and their flat indices (..., nodes). A node
     beyond the lattice has the index of the nearest one in it.
@@ -80,7 +80,7 @@ def _node_volumes(shape: Shape) -> Tensor:
 
 
 class Interpolation:
-    """Multilinear, from the nodes of a lattice over the unit cube to the places, and back.
+    """Multilinear interpolation from a lattice over the unit cube to the places, and its transpose.
 
     A place outside the cube counts as the nearest one in it.
     """
@@ -96,19 +96,19 @@ class Interpolation:
         self.shares = reduce(torch.mul, (1 - (nodes - position[:, :, None]).abs()).unbind(-1))
 
     def at_places(self, at_nodes: Tensor) -> Tensor:
-        """(batch, nodes, channels) to (batch, points, channels)."""
+        """Interpolate (batch, nodes, channels) to (batch, points, channels)."""
         corners = at_nodes.take_along_dim(self.indices.flatten(1)[..., None], 1)
         return (corners.unflatten(1, self.shares.shape[1:]) * self.shares[..., None]).sum(2)
 
     def density(self, amounts: Tensor) -> Tensor:
-        """Amounts at the places, (batch, points, channels), for a unit of volume at each node."""
+        """Spread amounts at the places, (batch, points, channels), to a density at the nodes."""
         parts = (amounts[:, :, None] * self.shares[..., None]).flatten(1, 2)
         totals = parts.new_zeros(len(parts), math.prod(self.shape), parts.shape[2])
         totals = totals.scatter_add(1, self.indices.flatten(1)[..., None].expand_as(parts), parts)
         return totals / constant(_node_volumes, self.shape, like=self.shares)
 
     def matrix(self) -> Tensor:
-        """(batch, points, nodes), for a small lattice."""
+        """The interpolation as a dense matrix, (batch, points, nodes), for a small lattice."""
         empty = self.shares.new_zeros(*self.shares.shape[:2], math.prod(self.shape))
         return empty.scatter(2, self.indices, self.shares)
 
@@ -126,15 +126,15 @@ def volumes_of(places: Tensor, domain: Points) -> Tensor:
 def means_from(integrals: Tensor, covered: Tensor) -> Tensor:
     """Local means, from local integrals and the share of each neighbourhood that is domain.
 
-    They fade to zero where that share is under a half, so that a hole shows, and by degrees.
+    They fade to zero where that share is under a half, so that a hole shows without a jump.
     """
     return integrals / covered.clamp(min=0.5)
 
 
 def lattice_readings(inputs: Tensor, places: Tensor, domain: Points, shape: Shape) -> Tensor:
-    """(batch, channels, points) to (batch, channels + 1, nodes).
+    """Read the points on a lattice: (batch, channels, points) to (batch, channels + 1, nodes).
 
-    Each channel's mean around each node, and last the share of that place that is domain.
+    A node holds each channel's local mean, and last the share of its surroundings that is domain.
     """
     volumes = volumes_of(places, domain)
     found = Interpolation(places, shape).density(torch.cat([inputs.mT * volumes, volumes], 2))
@@ -145,8 +145,8 @@ def lattice_readings(inputs: Tensor, places: Tensor, domain: Points, shape: Shap
 def curve_order(places: Tensor, values: Tensor | None = None) -> Tensor:
     """Indices (batch, points) that sort the points along a Z-shaped space-filling curve.
 
-    Their coordinates and then their `values`, (batch, points, channels), settle ties. So the sorted
-    rows are the same in whatever order the points came.
+    Their coordinates and then their `values`, (batch, points, channels), settle ties. So a sorted
+    sample is the same in whatever order its points came.
     """
     dimension = places.shape[2]
     bits = torch.arange(30 // dimension, device=places.device)[:, None]

@@ -15,13 +15,13 @@ def along(matrix: Tensor, values: Tensor, axis: int) -> Tensor:
     if not after:
         return values @ matrix.T
     lines = values.reshape(math.prod(before), values.shape[axis], -1)
-    if 1 in matrix.shape:  # A `bmm`, or its gradient, would have inner size 1.
+    if 1 in matrix.shape:  # A GPU hands a `bmm` of inner size 1, or such a gradient, to Triton.
         return (matrix[..., None] * lines[:, None]).sum(2).view(*before, len(matrix), *after)
     return torch.bmm(matrix.expand(len(lines), -1, -1), lines).view(*before, len(matrix), *after)
 
 
 def padded_to(values: Tensor, grid: Shape) -> Tensor:
-    """(batch, *smaller grid, channels), with zeros at the far end of each axis."""
+    """Pad (batch, *smaller grid, channels) to `grid`, with zeros at the far end of each axis."""
     gaps = [size - held for size, held in zip(grid, values.shape[1:-1], strict=True)]
     ends = [end for gap in reversed(gaps) for end in (0, gap)]
     return functional.pad(values, (0, 0, *ends)) if any(gaps) else values

@@ -9,7 +9,7 @@ from .network import Shape, constant
 
 
 def inverse_real_fft(spectrum: Tensor, grid: Shape) -> Tensor:
-    """(..., *frequencies) to (..., *grid), scaled as the inverse of `norm="forward"`.
+    """Invert a real FFT that was taken with `norm="forward"`: (..., *frequencies) to (..., *grid).
 
     Each axis is padded with zeros or cut at its end to fit. A real signal has no imaginary part at
     the zero and Nyquist frequencies. The CPU ignores one, but cuFFT turns it into a sawtooth at
@@ -25,9 +25,10 @@ def inverse_real_fft(spectrum: Tensor, grid: Shape) -> Tensor:
 
 
 def complex_product(values: Tensor, weights: Tensor) -> Tensor:
-    """(modes, rows, inputs, 2) by (modes, inputs, outputs, 2), with real and imaginary parts last.
+    """The complex product of (modes, rows, inputs, 2) and (modes, inputs, outputs, 2).
 
-    Real products are twice as fast by oneDNN, which repays their larger matrices on many rows.
+    The last axis holds the real and imaginary parts. Real products are twice as fast by oneDNN,
+    which repays their larger matrices if there are many rows.
     """
     factor = torch.view_as_complex(weights)
     if values.shape[1] <= weights.shape[1]:
@@ -37,18 +38,18 @@ def complex_product(values: Tensor, weights: Tensor) -> Tensor:
 
 
 def angles(frequencies: Tensor, size: int) -> Tensor:
-    """(frequencies, size)."""
+    """The phase of each frequency at each point of a DFT: (frequencies, size)."""
     return torch.outer(frequencies, torch.arange(size)).double() * (2 * math.pi / size)
 
 
 def real_analysis(count: int, size: int) -> Tensor:
-    """To the lowest frequencies' real and imaginary parts, in turn: (2 · count, size)."""
+    """The DFT's lowest frequencies, with real and imaginary parts in turn: (2 · count, size)."""
     phases = angles(torch.arange(count), size)
     return torch.stack([phases.cos(), -phases.sin()], dim=1).flatten(0, 1) / size
 
 
 def real_synthesis(count: int, size: int) -> Tensor:
-    """The way back: (size, 2 · count)."""
+    """The matrix from the output of `real_analysis` back to the points: (size, 2 · count)."""
     # Every frequency but zero and Nyquist stands for its negative too.
     copies = torch.where(2 * torch.arange(count) % size == 0, 1, 2).repeat_interleave(2)
     return real_analysis(count, size).T * copies * size

@@ -61,7 +61,7 @@ def merge(bands: Tensor, wavelet: str, grid: Shape) -> Tensor:
 
 
 def analysis_matrix(size: int, wavelet: str, level: int) -> Tensor:
-    """From the points to the two coarsest bands: (coefficients, size)."""
+    """The matrix from the points to the two coarsest bands: (coefficients, size)."""
     count = 2 * band_lengths(size, wavelet, level)[-1]
     # Each row is a gradient. Transforming the identity instead would take size² numbers.
     with torch.enable_grad():
@@ -72,7 +72,7 @@ def analysis_matrix(size: int, wavelet: str, level: int) -> Tensor:
 
 
 def synthesis_matrix(size: int, wavelet: str, level: int) -> Tensor:
-    """From the two coarsest bands to the points: (size, coefficients)."""
+    """The matrix from the two coarsest bands to the points: (size, coefficients)."""
     *finer, length = band_lengths(size, wavelet, level)
     units = torch.eye(2 * length, dtype=torch.float64)[:, None]
     zeros = [units.new_zeros(len(units), 1, count) for count in reversed(finer)]
@@ -86,7 +86,7 @@ def _without_specks(matrix: Tensor) -> Tensor:
 
 
 def _mirror(size: int, taps: int) -> Tensor:
-    """Indices that extend a signal by reflection, repeating the edge sample."""
+    """Indices that extend a signal by reflection, repeating the value at its edge."""
     places = torch.arange(2 - taps, size + taps - 1) % (2 * size)
     return torch.minimum(places, 2 * size - 1 - places)
 

@@ -25,7 +25,7 @@ class Burgers(ConvectionEquation):
 
 
 def cole_hopf(equation: Burgers, initial: np.ndarray) -> np.ndarray:
-    """The exact solution for initial states of zero mean: (rows, points) to the same.
+    """The exact solution for initial states of zero mean: (samples, points) to the same.
 
     It is u = G∗(aφ) / G∗φ, with G the heat kernel and φ = exp(−∫a / 2ν). φ can span twelve orders
     of magnitude, and an FFT would lose its small values, so the convolutions are direct sums.
@@ -47,6 +47,8 @@ def cole_hopf(equation: Burgers, initial: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class ColeHopfGenerator(Generator):
+    """Draws initial states, and solves them exactly by the Cole-Hopf transform."""
+
     equation: Burgers
     inputs: FourierSeries
     # The solution is resolved to rounding error on this grid, and refined spectrally from it.
@@ -76,6 +78,7 @@ def adjust(
     viscosity: Annotated[float, Field(ge=0.005, le=1)] = EQUATION.viscosity,
     end_time: Annotated[float, Field(ge=0.01, le=10)] = EQUATION.end_time,
 ) -> ColeHopfGenerator:
+    """Apply the suite's options, and solve on a grid that resolves the shocks."""
     # A shock's width is in proportion to the viscosity.
     points = max(generator.solver_points, 2 ** int(np.ceil(np.log2(20 / viscosity))))
     equation = replace(generator.equation, viscosity=viscosity, end_time=end_time)
@@ -95,7 +98,7 @@ SUITE = Suite(
     data=Data(
         generator=GENERATOR,
         notes=(
-            "The rows are new draws with the parameters of the published Burgers file, "
+            "The samples are new draws with the parameters of the published Burgers file, "
             "solved exactly by the Cole-Hopf transform.",
         ),
         citations=(LI_2021,),

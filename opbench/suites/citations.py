@@ -1,4 +1,4 @@
-"""BibTeX for the origins of the suites' data."""
+"""BibTeX for the origins of the suites' data, and for the MCNO paper."""
 
 LI_2021 = """@inproceedings{li2021fourier,
   title = {{F}ourier Neural Operator for Parametric Partial Differential Equations},
@@ -39,6 +39,7 @@ LI_2023 = """@article{li2023geofno,
   year = {2023}
 }"""
 
+# The MCNO paper, which several packages cite.
 CITATION = r"""@misc{mcno2025,
   title = {Learning Solution Operators for Partial Differential Equations via
     {M}onte {C}arlo-Type Approximation},

@@ -1,4 +1,4 @@
-"""The four benchmarks that came with Geo-FNO. They have no generator, and read its files."""
+"""The four benchmarks that came with Geo-FNO. They have no generator, and read published files."""
 
 from ..data.standards import STANDARDS
 from .citations import LI_2023
@@ -22,7 +22,7 @@ def _suite(
             epochs=5, train_size=100, test_size=20, resolutions=(resolution,), models=models
         ),
         normalise=normalise,
-        # The published score is one relative error over all of a row's values.
+        # The published score is one relative error over all of a sample's values.
         weigh_channels=False,
         train_size=standard.train_size,
         test_size=standard.test_size,

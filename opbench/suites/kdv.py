@@ -18,12 +18,14 @@ class KortewegDeVries(ConvectionEquation):
 
     def linear_part(self, points: int) -> np.ndarray:
         derivative = self.derivative(points)
-        # These are phases of up to 1e13, and products round alike everywhere where powers may not.
+        # The phases reach 1e13, and a power, unlike a product, rounds differently across machines.
         return -derivative * derivative * derivative
 
 
 @dataclass(frozen=True, kw_only=True)
 class OneStepGenerator(Generator):
+    """Takes a single step to the end time, as the published generator does."""
+
     equation: KortewegDeVries
     inputs: FourierSeries
     method: str = "one ETDRK4 step, not dealiased"

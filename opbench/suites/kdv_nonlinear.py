@@ -1,4 +1,4 @@
-"""Korteweg-de Vries on a long domain with large inputs, where solitons form. It is converged."""
+"""Korteweg-de Vries on a long domain with large inputs, where solitons form."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,13 +24,15 @@ def invariants(equation: KortewegDeVries, values: np.ndarray) -> dict[str, np.nd
 
 @dataclass(frozen=True, kw_only=True)
 class ConvergedGenerator(Generator):
+    """Takes enough steps to converge, unlike the generator of the suite `kdv`."""
+
     equation: KortewegDeVries
     inputs: FourierSeries
     solver_points: int
     steps: int
     method: str = "dealiased ETDRK4"
 
-    measured_rows = 16
+    measured_samples = 16
 
     def generate(self, streams: Sequence[Stream]) -> tuple[np.ndarray, np.ndarray]:
         initial = self.inputs.draw(streams, self.solver_points)
@@ -38,7 +40,7 @@ class ConvergedGenerator(Generator):
         return refine(initial, self.points), refine(final, self.points)
 
     def measure(self, streams: Sequence[Stream]) -> dict[str, float]:
-        """Each figure is that of the worst row."""
+        """Check convergence and the conserved quantities, and report the worst sample."""
         initial, final = self.generate(streams)
 
         def change(points: int, steps: int) -> np.ndarray:
@@ -75,6 +77,7 @@ def adjust(
     *,
     end_time: Annotated[float, Field(gt=0, le=16)] = EQUATION.end_time,
 ) -> ConvergedGenerator:
+    """Apply the suite's option, and keep the length of a step."""
     steps = int(np.ceil(generator.steps * end_time / generator.equation.end_time))
     return replace(generator, equation=replace(generator.equation, end_time=end_time), steps=steps)
 

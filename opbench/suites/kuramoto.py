@@ -18,7 +18,7 @@ from .suite import Data, Preset, Suite
 
 @dataclass(frozen=True, kw_only=True)
 class KuramotoSivashinsky(ConvectionEquation):
-    """u_t + u u_x + u_xx + u_xxxx = 0. `end_time` leads from one frame to the next."""
+    """u_t + u u_x + u_xx + u_xxxx = 0. `end_time` is the time between two frames."""
 
     def linear_part(self, points: int) -> np.ndarray:
         squares = self.wavenumbers(points) ** 2
@@ -27,6 +27,8 @@ class KuramotoSivashinsky(ConvectionEquation):
 
 @dataclass(frozen=True, kw_only=True)
 class AttractorGenerator(TrajectoryGenerator):
+    """Runs each random start until it is chaotic, and then records its frames."""
+
     equation: KuramotoSivashinsky
     inputs: FourierSeries
     # The time before the first frame, in which the start is forgotten.
@@ -34,7 +36,7 @@ class AttractorGenerator(TrajectoryGenerator):
     longest_step: float
     method: str = "dealiased ETDRK4"
 
-    chunk_rows = 16
+    chunk_samples = 16
 
     @property
     def time_step(self) -> float:
@@ -44,7 +46,7 @@ class AttractorGenerator(TrajectoryGenerator):
         return self.frames_from(self._after(self.warm_up, self.inputs.draw(streams, self.points)))
 
     def frames_from(self, first: np.ndarray) -> np.ndarray:
-        """(rows, points) to (rows, frames, points)."""
+        """Trajectories from their first frames: (samples, points) to (samples, frames, points)."""
         frames = [first]
         while len(frames) < self.frames:
             frames.append(self._after(self.time_step, frames[-1]))
@@ -77,6 +79,7 @@ def adjust(
     time_step: Annotated[float, Field(ge=0.01, le=4)] = EQUATION.end_time,
     frames: Annotated[int, Field(ge=2, le=2000)] = GENERATOR.frames,
 ) -> AttractorGenerator:
+    """Apply the suite's options."""
     equation = replace(generator.equation, domain_extent=length, end_time=time_step)
     return replace(generator, equation=equation, frames=frames)
 
@@ -111,7 +114,7 @@ SUITE = Suite(
     data=Data(
         generator=GENERATOR,
         notes=(
-            "The rows are opbench's own draws from the attractor of the equation in LPSDA, on a "
+            "The samples are opbench's own draws from the attractor of the equation in LPSDA, on a "
             f"fixed length of {EQUATION.domain_extent:g}, with frames {EQUATION.end_time:g} apart.",
         ),
         citations=(BRANDSTETTER_2022,),

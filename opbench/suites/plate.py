@@ -1,19 +1,27 @@
-"""Poisson's equation on a square plate with a random hole: from a mesh's nodes to the solution."""
+"""Poisson's equation on a square plate with a random hole: from a mesh's nodes to the solution.
 
-from collections.abc import Sequence
+Each plate gets its own mesh of triangles, and is solved on it by quadratic elements.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import Delaunay
 
 from ..core.domain import Bounds
+from ..core.errors import require_extra
 from ..data.cache import Stream
 from ..data.meshes import MeshGenerator
 from .citations import GUSTAFSSON_2020
-from .numerics.triangles import Hole, mesh_around, solve_poisson
 from .suite import Data, Preset, Suite
 
 # Cells along a side of the square.
 MESH_SIZES = (16, 32, 64, 128)
+# The angles at which a hole's arc length is measured.
+OUTLINE_ANGLES = 2048
+MESH_ATTEMPTS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +31,94 @@ class Poisson:
     source: float
 
 
+class Mesh(NamedTuple):
+    """A mesh of triangles on the unit square around a hole."""
+
+    # (2, n): the nodes on the hole, then the nodes on the square, and then the inner ones.
+    nodes: np.ndarray
+    # (3, m), of node numbers.
+    triangles: np.ndarray
+
+
+@dataclass(frozen=True)
+class Hole:
+    """A lobed hole, whose outline lies radius · (1 + Σ aₖ cos(kθ + φₖ)) from its centre."""
+
+    centre: tuple[float, float]
+    radius: float
+    # Each lobe is (k, aₖ, φₖ).
+    lobes: tuple[tuple[int, float, float], ...] = ()
+
+    def reach(self, angles: np.ndarray) -> np.ndarray:
+        """The distance from the centre to the outline at each angle."""
+        waves = (size * np.cos(order * angles + phase) for order, size, phase in self.lobes)
+        return self.radius * sum(waves, np.ones_like(angles))
+
+    def outline(self, spacing: float) -> np.ndarray:
+        """Points on the outline, evenly spaced by arc length: (2, count)."""
+        angles = np.linspace(0, 2 * np.pi, OUTLINE_ANGLES + 1)
+        steps = np.abs(np.diff(self.reach(angles) * np.exp(1j * angles)))
+        lengths = np.concatenate([[0], steps.cumsum()])
+        places = np.linspace(0, lengths[-1], round(lengths[-1] / spacing), endpoint=False)
+        angles = np.interp(places, lengths, angles)
+        return np.c_[[*self.centre]] + self.reach(angles) * [np.cos(angles), np.sin(angles)]
+
+    def clearance(self, nodes: np.ndarray) -> np.ndarray:
+        """How far each of the (2, n) nodes lies outside the hole, along its ray from the centre."""
+        x, y = nodes - np.c_[[*self.centre]]
+        return np.hypot(x, y) - self.reach(np.arctan2(y, x))
+
+
+def mesh_around(hole: Hole, cells: int, stream: Stream) -> Mesh:
+    """Mesh the plate: nodes 1/cells apart on a jittered lattice, and half as far on the hole."""
+    size = 1 / cells
+    lattice = np.indices((cells + 1, cells + 1)).reshape(2, -1)
+    on_square = (lattice % cells == 0).any(0)
+    outline = hole.outline(size / 2)
+    boundary = np.hstack([outline, lattice[:, on_square] / cells])
+    for _ in range(MESH_ATTEMPTS):
+        inner = (lattice[:, ~on_square] + stream.uniform(-0.25, 0.25, (2, (cells - 1) ** 2))) * size
+        nodes = np.hstack([boundary, inner[:, hole.clearance(inner) > size / 2]])
+        triangles = Delaunay(nodes.T).simplices.T
+        mesh = Mesh(nodes, triangles[:, triangles.max(0) >= outline.shape[1]])
+        if is_sound(mesh, boundary.shape[1]):
+            return mesh
+    raise FloatingPointError(f"no sound mesh of size 1/{cells} was found around {hole}")
+
+
+def is_sound(mesh: Mesh, boundary_nodes: int) -> bool:
+    """Whether the mesh has one hole, and its boundary is exactly its first `boundary_nodes`."""
+    count = mesh.nodes.shape[1]
+    first, second = np.sort([mesh.triangles, np.roll(mesh.triangles, 1, 0)], 0).astype(np.int64)
+    edges, uses = np.unique(first * count + second, return_counts=True)
+    free = edges[uses == 1]
+    return bool(
+        len(free) == boundary_nodes
+        and (free % count < boundary_nodes).all()
+        and mesh.triangles.shape[1] == 2 * count - boundary_nodes
+    )
+
+
+def solve_poisson(
+    mesh: Mesh, source: float, boundary: Callable[..., np.ndarray] | None = None
+) -> np.ndarray:
+    """Solve −Δu = `source` for u at the nodes. On the boundary u is `boundary(x, y)`, or zero."""
+    require_extra("plate", "the suite plate")
+    import skfem
+    from skfem.models.poisson import laplace, unit_load
+
+    basis = skfem.Basis(skfem.MeshTri(*map(np.ascontiguousarray, mesh)), skfem.ElementTriP2())
+    fixed, values = basis.get_dofs().all(), basis.zeros()
+    if boundary:
+        values[fixed] = boundary(*basis.doflocs[:, fixed])
+    load = source * unit_load.assemble(basis)
+    system = skfem.condense(laplace.assemble(basis), load, x=values, D=fixed)
+    return np.asarray(skfem.solve(*system))[: mesh.nodes.shape[1]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class RandomHoles:
-    """All is uniform: the centre and the radius in their ranges, and aₖ up to `roughness` / k."""
+    """Draws holes uniformly: centre and radius from their ranges, and aₖ up to `roughness` / k."""
 
     centre: tuple[float, float]
     radius: tuple[float, float]
@@ -43,11 +136,13 @@ class RandomHoles:
 
 @dataclass(frozen=True, kw_only=True)
 class PlateGenerator(MeshGenerator):
+    """Draws a hole for each sample, meshes the plate around it, and solves on that mesh."""
+
     equation: Poisson
     inputs: RandomHoles
     method: str = "quadratic elements on Delaunay triangles"
 
-    chunk_rows = 10
+    chunk_samples = 10
 
     @property
     def channels(self) -> tuple[int, int]:
@@ -59,7 +154,8 @@ class PlateGenerator(MeshGenerator):
 
     @property
     def counts(self) -> dict[int, int]:
-        """The lattice, less the mean hole and the half cell around it, and the hole's outline."""
+        """About how many nodes a mesh has at each resolution."""
+        # The lattice loses the mean hole and half a cell around it, and gains the hole's outline.
         radius = sum(self.inputs.radius) / 2
         area, length = np.pi * radius**2, 2 * np.pi * radius
         return {
@@ -68,7 +164,7 @@ class PlateGenerator(MeshGenerator):
         }
 
     def meshed(self, streams: Sequence[Stream], resolution: int) -> list[np.ndarray]:
-        meshes = (mesh_around(self.inputs.draw(each), resolution, each) for each in streams)
+        meshes = (mesh_around(self.inputs.draw(stream), resolution, stream) for stream in streams)
         return [
             np.vstack([mesh.nodes, solve_poisson(mesh, self.equation.source)]) for mesh in meshes
         ]
@@ -97,7 +193,7 @@ SUITE = Suite(
         test_size=50,
         resolutions=(16,),
         models=("mcno", "deeponet", "galerkin", "linear"),
-        # Rows are taken one at a time anyway, so a small batch gives more updates at little cost.
+        # Unequal meshes are taken one at a time anyway, so a small batch adds updates cheaply.
         recipe={"batch_size": 2, "learning_rate": 4e-3},
     ),
     data=Data(

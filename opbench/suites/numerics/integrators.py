@@ -43,12 +43,12 @@ def phi(order: int, z: np.ndarray) -> np.ndarray:
 
 
 def dealiasing_mask(points: int) -> np.ndarray:
-    """The two-thirds rule: squaring these modes aliases nothing back onto them."""
+    """The modes that the two-thirds rule keeps. Squaring them aliases nothing back onto them."""
     return 3 * np.arange(points // 2 + 1) < points
 
 
 def etdrk4_weights(z: np.ndarray) -> list[np.ndarray]:
-    """Of the nonlinear term, per unit of the step: in a stage, and at the start, middle and end."""
+    """The nonlinear term's weights for a unit step: in a stage, and at start, middle and end."""
     first, second, third = (phi(order, z) for order in (1, 2, 3))
     return [
         phi(1, z / 2) / 2,
@@ -61,7 +61,10 @@ def etdrk4_weights(z: np.ndarray) -> list[np.ndarray]:
 def etdrk4_factors(
     equation: ConvectionEquation, points: int, steps: int, dealias: bool
 ) -> np.ndarray:
-    """(6, points // 2 + 1), for `etdrk4_step`. The last four include the −∂ₓ/2 that acts on u²."""
+    """The fixed factors of `etdrk4_step`: (6, points // 2 + 1).
+
+    The last four include the −∂ₓ/2 that acts on u².
+    """
     step = equation.end_time / steps
     z = step * equation.linear_part(points).astype(complex)
     convection = -step / 2 * equation.derivative(points)

@@ -21,7 +21,7 @@ class FourierSeries:
     modes: int
 
     def draw(self, streams: Sequence[Stream], points: int) -> np.ndarray:
-        """(rows, points), on a grid that leaves out its right end."""
+        """One field for each stream: (samples, points), on a grid without its right end."""
         if points < 2 * self.modes:
             raise ValueError(f"{points} points cannot hold {self.modes} modes")
         eigenvalues = (2 * np.pi * np.arange(1, self.modes + 1)) ** 2 + self.tau**2
@@ -47,7 +47,10 @@ class CosineSeries:
     modes: int
 
     def draw(self, streams: Sequence[Stream], points: int) -> np.ndarray:
-        """(rows, points, points), both boundaries included. Every grid samples the same field."""
+        """One field for each stream: (samples, points, points), with both boundaries.
+
+        A stream gives the same field on every grid.
+        """
         wavenumbers = np.pi * np.arange(self.modes)
         eigenvalues = wavenumbers[:, None] ** 2 + wavenumbers**2 + self.tau**2
         amplitudes = eigenvalues ** (-self.gamma / 2)
@@ -71,7 +74,10 @@ class PlaneWaves:
     modes: int
 
     def draw(self, streams: Sequence[Stream], points: int) -> np.ndarray:
-        """(rows, points, points). A coarser grid has the same field, less its shortest waves."""
+        """One field for each stream: (samples, points, points).
+
+        A coarser grid gets the same field without its shortest waves.
+        """
         waves = np.fft.fftfreq(self.modes, 1 / self.modes).round().astype(int)
         eigenvalues = 4 * np.pi**2 * (waves[:, None] ** 2 + waves**2) + self.tau**2
         amplitudes = np.sqrt(2) * self.sigma * eigenvalues ** (-self.gamma / 2)
