@@ -23,7 +23,8 @@ OPERATORS = [
     "gino",
 ]
 
-# Models by the place that `workloads.task_of` reads. `users_models` has those not built in.
+# The models on each domain, which is named as `workloads.task_of` reads it. `users_models` has
+# those that are not built in.
 _PLACES = {
     "256": "library-fno dilated",
     "32x32": "mcno fno ffno tfno uno cno wno mwt deeponet unet galerkin transolver "
@@ -38,6 +39,6 @@ CASES = [
 
 
 def model_and_place(case: str) -> tuple[str, str]:
-    """A name alone is on Burgers at s=256."""
+    """Split a case into its model and its domain. A model's name alone means Burgers at s=256."""
     name, _, place = case.partition(" on ")
     return name, place or "256"

@@ -9,7 +9,7 @@ COUNTS = [1000, 10_000, 100_000]
 
 
 def training_step(name: str, count: int) -> Callable[[], None]:
-    """Adam on one row of random points in the unit square, at its defaults there and OPTIONS."""
+    """An Adam step on one sample of random points in a square, at the defaults plus OPTIONS."""
     import torch
 
     from opbench.core.contract import ScatteredTask, declaration_of
@@ -47,7 +47,7 @@ class ScatteredStep:
         self.step = training_step(name, count)
 
     def seconds(self) -> tuple[float, float]:
-        """The quickest of three steps on one thread: its CPU time, and the user time in that."""
+        """The CPU time and the user time of the quickest of three steps on one thread."""
         times = []
         for _ in range(3):
             began = resource.getrusage(resource.RUSAGE_SELF)
@@ -61,7 +61,7 @@ class ScatteredStep:
         return self.seconds()[0]
 
     def track_peak_megabytes(self, name: str, count: int) -> float:
-        """Of the tensors that the step makes, gradients and Adam's state included."""
+        """The peak size of the tensors that the step makes, gradients and Adam's state included."""
         from opbench.training.engine.counter import OperationCounter
 
         with OperationCounter() as counter:

@@ -7,14 +7,16 @@ import sys
 import tempfile
 import time
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import opbench
-from opbench.study.local import Local
+from opbench.processes.job import Job
+from opbench.processes.workers import Worker
 from opbench.suites import SUITES
 
-# An epoch of few rows, so that scoring, transfer and figures are most of it.
+# One epoch of few samples, so that scoring, transfer and figures take most of the time.
 SMALL_RUN = "run --preset quick --models mcno,linear --epochs 1 --train-size 10 --test-size 10"
 TINY_STUDY: dict[str, Any] = {
     "models": f"{Path(__file__).parents[1] / 'examples/my_net.py'}:build",
@@ -35,17 +37,21 @@ class Data(_Once):
     params = tuple(name for name, suite in SUITES.items() if suite.data)
     param_names = ("suite",)
 
-    def track_seconds_per_row(self, name: str) -> float:
-        """On one core, by the generator of the quick preset."""
+    def track_seconds_per_sample(self, name: str) -> float:
+        """The time to generate a sample of the quick preset, on one core."""
         with tempfile.TemporaryDirectory() as os.environ["OPBENCH_CACHE"]:
             dataset: Any = SUITES[name].dataset(train_size=1, test_size=1, quick=True)
             began = time.perf_counter()
             dataset.read("train", SUITES[name].quick.resolutions[0])
-            return (time.perf_counter() - began) / dataset.generator.chunk_rows
+            return (time.perf_counter() - began) / dataset.generator.chunk_samples
 
 
 class StartUp(_Once):
-    """FNO and MCNO on KdV. `time_import_torch` is the yardstick."""
+    """The time before a command gets to work, for FNO and MCNO on KdV.
+
+    The target is that `opbench list` and a dry run take at most 3.5 times as long as importing
+    torch.
+    """
 
     repeat = 3
     words = "run --suite kdv --models fno,mcno --resolutions 128 --epochs 1 --train-size 20"
@@ -84,8 +90,14 @@ class Report(_Once):
         _opbench("report --out out", Path(__file__).parents[1] / "results/reference/burgers")
 
 
+@dataclass(frozen=True)
+class _EmptyJob(Job[None]):
+    def __call__(self) -> None:
+        pass
+
+
 class Workers(_Once):
-    """From a warm server, which the first call starts."""
+    """The time to get a result from a fresh worker, once the fork server is running."""
 
     repeat = 5
 
@@ -93,7 +105,7 @@ class Workers(_Once):
         self.time_fresh_worker()
 
     def time_fresh_worker(self) -> None:
-        Local().devices(["cpu"])
+        Worker(_EmptyJob()).result()
 
 
 class ManyRuns:
@@ -111,6 +123,6 @@ class ManyRuns:
 
 
 def _opbench(words: str, *paths: Path) -> None:
-    """In the current folder, which asv makes for each benchmark and then removes."""
+    """Run a command in the current folder, which asv makes for each benchmark and then removes."""
     command = [sys.executable, "-m", "opbench", *words.split(), *map(str, paths)]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)

@@ -19,19 +19,19 @@ Figures = dict[str, float | None]
 
 
 def read_figures(path: Path) -> Figures:
-    """Under names such as "fno flops"."""
+    """The steady figures in one of asv's result files, under names such as "fno flops"."""
     content = json.loads(path.read_text())
     figures = {}
-    for benchmark, row in content["results"].items():
+    for benchmark, values in content["results"].items():
         if benchmark.startswith(PREFIX):
-            columns = dict(zip(content["result_columns"], row, strict=False))
+            columns = dict(zip(content["result_columns"], values, strict=False))
             for name, value in zip(columns["params"][0], columns["result"] or (), strict=False):
                 figures[f"{ast.literal_eval(name)} {benchmark.removeprefix(PREFIX)}"] = value
     return figures
 
 
 def regressions(committed: Figures, found: Figures) -> list[str]:
-    """Larger is worse. A figure that is missing on either side counts too."""
+    """A line for each figure that has grown beyond its tolerance, or is missing on either side."""
     lines = []
     for name in sorted({*committed, *found}):
         before, now = committed.get(name), found.get(name)

@@ -12,7 +12,7 @@ from typing import Any
 
 from .gate import COMMITTED, PREFIX
 
-# As asv's plots name the series.
+# The name of the series in asv's plots.
 MACHINE = "steady"
 _FILE = f"benchmarks/{COMMITTED.name}"
 
@@ -23,7 +23,7 @@ def setup() -> None:
     from asv.machine import Machine, MachineCollection
     from asv.util import UserError
 
-    # Or a first `asv run` would stop to ask, and fail without a terminal.
+    # Without a saved machine, a first `asv run` stops to ask, and fails if it has no terminal.
     try:
         MachineCollection.load(Machine.get_unique_machine_name())
     except UserError:

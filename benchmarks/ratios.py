@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 from . import STOCK
 
 STEPS_IN_AN_EPOCH, EPOCHS = 50, 500
-# The two sides take turns, each for so long at a time, so that the machine's drift falls on both.
+# The two sides take short turns, so that any drift in the machine's speed falls on both.
 TURNS, TURN_SECONDS, GPU_TURN_SECONDS = 5, 0.4, 0.04
 
 LINES, PLANES, CLOUDS = ("256", "8192"), ("64x64", "32x32 rollout"), ("1024 points",)
@@ -39,7 +39,7 @@ TABLES: dict[str, dict[str, tuple[str, ...]]] = {
 class Host:
     """A process that holds workloads."""
 
-    # The peer's under True, and the default's under False.
+    # The peer's workload is under True, and the default engine's under False.
     works: ClassVar[dict[bool, Any]] = {}
 
     def __init__(self, stack: ExitStack) -> None:
@@ -51,7 +51,7 @@ class Host:
 
 
 def start(name: str, place: str, plain: bool, device: str) -> bool:
-    """Whether it fits in memory."""
+    """Set up a workload in this process, and say whether its step fits in memory."""
     from .workloads import workload
 
     steps = STEPS_IN_AN_EPOCH * EPOCHS
@@ -66,7 +66,7 @@ def start(name: str, place: str, plain: bool, device: str) -> bool:
 
 
 def turn(plain: bool) -> float:
-    """The seconds of a step."""
+    """Time a workload for one turn, and give the seconds of a step."""
     from opbench.training.timing.timer import Timer
 
     work = Host.works[plain]
@@ -88,13 +88,16 @@ def turn(plain: bool) -> float:
 
 
 def described() -> tuple[str, int]:
-    """The default's pace, and its FLOPs."""
+    """How the default engine takes its step, and that step's FLOPs."""
+    from opbench.report.wording.facts import step_plan_text
+
     from .counts import flops
 
     work = Host.works[False]
     Host.works.clear()
     work.step.release()
-    return work.step.pace_phrase if work.step.engine == "tuned" else work.step.engine, flops(work)
+    tuned = work.step.engine == "tuned"
+    return step_plan_text(work.step.step_plan) if tuned else work.step.engine, flops(work)
 
 
 def product_rates(device: str) -> tuple[float, float]:
@@ -121,7 +124,7 @@ def product_rates(device: str) -> tuple[float, float]:
 def compare(
     name: str, place: str, device: str, rate: float, shared: Host
 ) -> tuple[list[str], float | None]:
-    """A row of the table, and its ratio."""
+    """Time one model against its peer. Gives the table's cells, and the ratio."""
     with ExitStack() as stack:
         # On a CPU the default's allocator must never reach a peer.
         peer, default = (Host(stack), Host(stack)) if device == "cpu" else (shared, shared)
@@ -131,8 +134,8 @@ def compare(
         turns: list[tuple[float, float]] = []
         while len(turns) < TURNS and (len(turns) < 2 or sum(map(sum, turns)) < 20):
             turns.append((peer.call(turn, True) if fits else math.nan, default.call(turn, False)))
-        pace, count = default.call(described)
-    theirs, ours = (median(each) for each in zip(*turns, strict=True))
+        step_plan, count = default.call(described)
+    theirs, ours = (median(side) for side in zip(*turns, strict=True))
     ratio = median(first / second for first, second in turns) if fits else None
     return [
         f"`{name}`",
@@ -141,15 +144,15 @@ def compare(
         f"{ours * STEPS_IN_AN_EPOCH:.3g}",
         f"{ratio:.2f}" if ratio else "",
         f"{count / ours / rate:.0%}",
-        pace,
+        step_plan,
     ], ratio
 
 
 def print_table(arguments: argparse.Namespace, shared: Host) -> None:
     rate, onednn = shared.call(product_rates, arguments.device)
-    other = f", and {onednn / 1e9:.0f} by oneDNN" * (arguments.device == "cpu")
+    other = f", and {onednn / 1e9:.0f} by oneDNN" if arguments.device == "cpu" else ""
     print(f"Matrix product: {rate / 1e9:.0f} GFLOP/s{other}\n")
-    print("| Model | On | Peer, s an epoch | Default, s an epoch | Ratio | Share | StepPlan |")
+    print("| Model | On | Peer, s an epoch | Default, s an epoch | Ratio | Share | Step plan |")
     print("|---|---|---|---|---|---|---|")
     table, ratios = TABLES[arguments.table], []
     for name in arguments.models or table:

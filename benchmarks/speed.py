@@ -39,7 +39,7 @@ class StepTime(_Training):
 
 class StepMemory(_Training):
     def peakmem_step(self, case: str) -> None:
-        """Of the whole process, torch included."""
+        """The peak memory of the whole process, torch included."""
         self.work.step(self.batch)
 
 

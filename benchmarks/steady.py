@@ -26,7 +26,7 @@ class Steady:
         return figures[case]["saved_bytes"]
 
     def track_error(self, figures: Figures, case: str) -> float:
-        """On 100 training rows of Burgers, after 20 steps."""
+        """The error on 100 training samples of Burgers, after 20 steps."""
         return figures[case]["error"]
 
     track_error.params = OPERATORS  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""What rows that do not fit in memory cost. `python -m benchmarks.streaming` prints it."""
+"""What samples that do not fit in memory cost. `python -m benchmarks.streaming` prints it."""
 
 import os
 import resource
@@ -14,7 +14,7 @@ from statistics import median
 import psutil
 
 CAP = 1_500_000_000
-ROWS, POINTS = 61_100, 8192
+SAMPLES, POINTS = 61_100, 8192
 
 
 class LargeFile:
@@ -31,12 +31,13 @@ class LargeFile:
             if shutil.disk_usage(folder).free < 10**10:
                 raise NotImplementedError("no room on the disk")
             _write(Path(folder, "large.h5"))
-            sizes = [f"--set=fno.{each}" for each in ("width=4", "layers=1", "head_width=4")]
+            small = ("width=4", "layers=1", "head_width=4") if name == "fno" else ()
+            sizes = [f"--set=fno.{setting}" for setting in small]
             words = (
                 f"--data large.h5 --models {name} --epochs 1 --resolutions {POINTS} --transfer none"
             )
             command = psutil.Popen(
-                [sys.executable, "-m", "opbench", "run", *words.split(), *sizes * (name == "fno")],
+                [sys.executable, "-m", "opbench", "run", *words.split(), *sizes],
                 cwd=folder,
                 env=os.environ | {"OPBENCH_CACHE": folder},
                 stdout=subprocess.DEVNULL,
@@ -53,9 +54,9 @@ class LargeFile:
 
 
 def _heap(process: psutil.Process) -> int:
-    """With a page that several share divided among them."""
+    """A process's anonymous memory in bytes. A shared page is divided among its processes."""
     lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
-    return 1024 * int(next(each for each in lines if each.startswith("Pss_Anon")).split()[1])
+    return 1024 * int(next(line for line in lines if line.startswith("Pss_Anon")).split()[1])
 
 
 def _write(path: Path) -> None:
@@ -64,21 +65,21 @@ def _write(path: Path) -> None:
 
     random, angles = np.random.default_rng(0), np.linspace(0, 2 * np.pi, POINTS, False, dtype="f4")
     with h5py.File(path, "w") as file:
-        a, u = (file.create_dataset(key, (ROWS, POINTS), "f4") for key in "au")
-        for start in range(0, ROWS, 100):
+        a, u = (file.create_dataset(key, (SAMPLES, POINTS), "f4") for key in "au")
+        for start in range(0, SAMPLES, 100):
             waves = np.sin(angles + 7 * random.random((100, 1), np.float32))
             a[start : start + 100], u[start : start + 100] = waves, waves**3
 
 
 class Streaming:
-    """The default FNO, with its rows in memory and on the disk in turn."""
+    """The default FNO, with its samples in memory and on the disk in turn."""
 
     params = (256, 8192)
     param_names = ("resolution",)
     timeout = 600
 
     def track_share_of_epoch(self, resolution: int) -> float:
-        """The rows are put out of the system's cache before each streamed epoch."""
+        """The share of an epoch that streaming adds, with the system's file cache emptied."""
         import numpy as np
 
         from opbench.data.batches import CPU, Streamed, prefetched, take
@@ -89,20 +90,20 @@ class Streaming:
 
         from .workloads import workload
 
-        step = workload("fno", resolution, rows=100 if resolution > 1024 else 500).step
+        step = workload("fno", resolution, samples=100 if resolution > 1024 else 500).step
         assert isinstance(step, Step)
-        held = take(step.rows, slice(None))
-        spilled = Pairs(*(Spilled(tuple(each.shape)) for each in held.values()))
-        for rows, values in zip(spilled, held.values(), strict=True):
-            rows[np.arange(len(values))] = values.numpy()
+        held = take(step.samples, slice(None))
+        spilled = Pairs(*(Spilled(tuple(values.shape)) for values in held.values()))
+        for samples, values in zip(spilled, held.values(), strict=True):
+            samples[np.arange(len(values))] = values.numpy()
 
         def seconds(streamed: bool) -> float:
-            step.rows = step.resident = Streamed(spilled, CPU) if streamed else held
-            for rows in spilled:
-                os.fsync(rows._file.fileno())
-                os.posix_fadvise(rows._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            step.samples = step.resident = Streamed(spilled, CPU) if streamed else held
+            for samples in spilled:
+                os.fsync(samples._file.fileno())
+                os.posix_fadvise(samples._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             began = time.perf_counter()
-            for batch in prefetched(step.rows, batches_of(step, seed=0, epoch=0)):
+            for batch in prefetched(step.samples, batches_of(step, seed=0, epoch=0)):
                 step(batch)
             return time.perf_counter() - began
 

@@ -25,6 +25,7 @@ from opbench.training.devices import set_up, use_standard_settings
 from opbench.training.engine.step_search import choose_step_plan
 from opbench.training.fit import first_step, fit_without_gradients
 from opbench.training.model import Model, build_model
+from opbench.training.traits import find_traits
 
 from . import STOCK
 from .users_models import MODELS
@@ -37,12 +38,12 @@ HISTORY, UNROLL = 10, 2
 class Workload(NamedTuple):
     model: Model
     objective: Objective
-    rows: Samples
-    # One step on these row numbers.
+    samples: Samples
+    # Takes one step on the samples with these indices.
     step: Callable[[Tensor], None]
 
     def batches(self) -> tuple[Tensor, ...]:
-        return torch.arange(sample_count(self.rows), device=device_of(self.rows)).split(BATCH)
+        return torch.arange(sample_count(self.samples), device=device_of(self.samples)).split(BATCH)
 
 
 def stock_fno(task: Task) -> nn.Module:
@@ -62,7 +63,7 @@ def stock_fno(task: Task) -> nn.Module:
 
 
 def task_of(place: str) -> Task:
-    """From "256", "64x64", "64x64 rollout" (of ten frames) or "1024 points" (in a plane)."""
+    """The task named "256", "64x64", "64x64 rollout" (of ten frames) or "1024 points" (in 2-D)."""
     sizes, _, kind = place.partition(" ")
     shape = tuple(map(int, sizes.split("x")))
     if kind == "points":
@@ -70,44 +71,46 @@ def task_of(place: str) -> Task:
     return Task(shape, HISTORY, history=HISTORY) if kind == "rollout" else Task(shape)
 
 
-def _pairs(task: Task, rows: int) -> Pairs:
-    """Burgers' training rows on a line, and made-up ones elsewhere."""
+def _pairs(task: Task, samples: int) -> Pairs:
+    """Burgers' training samples on a line, and made-up ones elsewhere."""
     if task == Task(task.shape[:1]):
-        return SUITES["burgers"].dataset(train_size=rows, test_size=1).read("train", task.grid[0])
+        return (
+            SUITES["burgers"].dataset(train_size=samples, test_size=1).read("train", task.grid[0])
+        )
     channels = (0, task.history + UNROLL) if task.history else (task.in_channels, 1)
     generator = np.random.default_rng(0)
-    return Pairs(*(generator.random((rows, each, *task.shape), np.float32) for each in channels))
+    return Pairs(*(generator.random((samples, n, *task.shape), np.float32) for n in channels))
 
 
 def workload(
     name: str,
     place: int | str,
     *,
-    rows: int = BATCH,
+    samples: int = BATCH,
     plain: bool = False,
     device: str = "cpu",
     steps: int = 0,
 ) -> Workload:
     """An operator on a task. The stock FNO, and any with `plain`, gets the plain loop.
 
-    Its pace is that of a run of so many `steps`. It sets the process up as a worker would be, for
-    good.
+    The step plan is chosen as for a run of `steps` steps. This sets the process up like a worker,
+    which cannot be undone.
     """
     task, tuned = task_of(str(place)), not plain and name != STOCK
     build = stock_fno if name == STOCK else MODELS.get(name) or _built_in(name)
     declared, own = declaration_of(build), parameters_of(build)
     kinds = (f"{task.dimension}-D", "" if task.has_grid else "points")
     settings = {
-        key: each for kind in kinds for key, each in declared.defaults_for.get(kind, {}).items()
+        key: value for kind in kinds for key, value in declared.defaults_for.get(kind, {}).items()
     }
-    options = {key: each for key, each in (settings | {"plain": plain}).items() if key in own}
+    options = {key: value for key, value in (settings | {"plain": plain}).items() if key in own}
     recipe = Recipe(
         learning_rate=declared.recipe.get("learning_rate", Recipe().learning_rate),
         unroll=UNROLL if task.history else 1,
     )
     protocol = RolloutProtocol(history=task.history, horizon=UNROLL)
     objective: Objective = Rollout(OBJECTIVE, protocol, recipe, 1) if task.history else OBJECTIVE
-    pairs = _pairs(task, rows)
+    pairs = _pairs(task, samples)
     become_worker()
     set_up(
         where := torch.device(device, 0) if device == "cuda" else torch.device(device), tuned=tuned
@@ -125,12 +128,12 @@ def workload(
     fit_without_gradients(
         spare := built(), objective, held := objective.training_samples(samples_on(pairs))
     )
-    traits = find_traits(spare, objective, take(held, slice(2)), recipe, rows)
+    traits = find_traits(spare, objective, take(held, slice(2)), recipe, samples)
     step = first_step(built(), objective, data, recipe, "tuned", traits)
     assert step
     choose_step_plan(step, traits, steps, None)
     step.prepare()
-    return Workload(step.model, objective, step.rows, step)
+    return Workload(step.model, objective, step.samples, step)
 
 
 def _built_in(name: str) -> Callable[..., nn.Module]:
@@ -139,7 +142,7 @@ def _built_in(name: str) -> Callable[..., nn.Module]:
 
 
 def _plain_loop(
-    model: Model, objective: Objective, rows: Samples, recipe: Recipe
+    model: Model, objective: Objective, samples: Samples, recipe: Recipe
 ) -> Callable[[Tensor], None]:
     adam = torch.optim.Adam(
         model.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay
@@ -147,7 +150,7 @@ def _plain_loop(
 
     def step(batch: Tensor) -> None:
         adam.zero_grad()
-        objective.losses(model, take(rows, batch)).sum().backward()
+        objective.losses(model, take(samples, batch)).sum().backward()
         adam.step()
 
     return step

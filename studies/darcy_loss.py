@@ -7,7 +7,7 @@ DERIVATIVE_WEIGHT = 0.1
 
 
 def loss(predictions: Tensor, targets: Tensor) -> Tensor:
-    """(batch, 1, s, s) to (batch,): the relative L2 error, and a tenth of each derivative's."""
+    """The relative L2 error, plus a tenth of each derivative's: (batch, 1, s, s) to (batch,)."""
     # The derivatives are of the prediction with its border set to zero.
     inner = pad(predictions[..., 1:-1, 1:-1], (1, 1, 1, 1))
     derivatives = zip(_central_differences(inner), _central_differences(targets), strict=True)
@@ -17,7 +17,10 @@ def loss(predictions: Tensor, targets: Tensor) -> Tensor:
 
 
 def _central_differences(fields: Tensor) -> tuple[Tensor, Tensor]:
-    """With zeros beyond the border. The spacing cancels in a relative error."""
+    """Differences along both axes, with zeros beyond the border.
+
+    They are not divided by the spacing, which cancels in a relative error.
+    """
     wide = pad(fields, (1, 1, 1, 1))
     return wide[..., 2:, 1:-1] - wide[..., :-2, 1:-1], wide[..., 1:-1, 2:] - wide[..., 1:-1, :-2]
 

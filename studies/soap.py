@@ -43,7 +43,7 @@ def _real(tensor: Tensor) -> Tensor:
 
 
 def _direction(state: dict[str, Any], gradient: Tensor, first: float, second: float) -> Tensor:
-    """For (weights, *shape). Both moments are kept in the bases."""
+    """The update for a stack of gradients, (weights, *shape). Adam's moments are in the bases."""
     unfolded = (
         gradient.movedim(axis, 1).unsqueeze(-1).flatten(2) for axis in range(1, gradient.ndim)
     )
@@ -70,7 +70,7 @@ def _direction(state: dict[str, Any], gradient: Tensor, first: float, second: fl
         state["bases"] = [_eigenvectors(each) for each in state["covariances"]]
         changes = [old @ new for old, new in zip(back, state["bases"], strict=True)]
         state["mean"] = _rotated(mean, changes)
-        # As variances move, if the old coordinates were uncorrelated.
+        # This is how variances transform if the old coordinates are uncorrelated.
         state["square"] = _rotated(square, [each.square() for each in changes])
     return direction
 
@@ -80,7 +80,10 @@ def _eigenvectors(covariances: Tensor) -> Tensor:
 
 
 def _rotated(values: Tensor, bases: list[Tensor]) -> Tensor:
-    """Each product takes the first axis and puts it last, so all come back to their places."""
+    """Rotate each axis into its basis.
+
+    Each product takes the first axis and puts it last, so all come back to their places.
+    """
     shape = values.shape
     for basis in bases:
         values = values.reshape(len(values), basis.shape[1], -1).mT @ basis

@@ -23,7 +23,7 @@ USUAL = {"batch_size": 20, "learning_rate": 1e-3, "schedule": "step"}
 GRIDS = {"burgers": 256, "darcy": 15}
 # These have another form on scattered points, or other defaults.
 ON_POINTS = ("mcno", "gno", "deeponet", "galerkin", "transolver", "gino", "linear")
-# A record holds its options, so a new default retrains a row without a new version.
+# WNO's depth is pinned as an option, since a change of default needs no new version.
 DEPTHS = {"burgers": 8, "darcy": 4}
 
 
@@ -38,9 +38,9 @@ def short_results(model, folder):
         (path,) = out.glob("records/*.json")
         record = json.loads(path.read_bytes())
         if record["status"] != "skipped":
-            versions = record["operator"].get("version", 1), record.get("training_version", 1)
+            versions = record["operator"]["version"], record["training_version"]
             name = "{} {}, training {}, on {}".format(model, *versions, suite)
-            results[name] = record["train_curve"] + record["scores"]["rel_l2"]
+            results[name] = record["train_curve"] + record["scores"]["test"]["rel_l2"]
     return results
 
 
@@ -51,7 +51,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             pins = short_results(model, folder) | pins
     lines = (
-        f" {json.dumps(name)}: {json.dumps([float(f'{each:.6g}') for each in pins[name]])}"
+        f" {json.dumps(name)}: {json.dumps([float(f'{value:.6g}') for value in pins[name]])}"
         for name in sorted(pins)
     )
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

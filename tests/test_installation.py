@@ -27,7 +27,8 @@ def test_an_installed_copy_runs_the_main_job(tmp_path, origin):
     run(sys.executable, "-m", "venv", "venv")
     python = tmp_path / "venv/bin/python"
     run(python, "-m", "pip", "install", "--no-deps", requirement)
-    # Libraries are borrowed. The editable install's hook is not, as only a site folder's run.
+    # Borrow this environment's libraries. Its editable opbench stays out, because Python does not
+    # run the .pth files of a folder that is added in this way.
     site = run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()
     Path(site, "host.pth").write_text(sysconfig.get_path("purelib"))
 

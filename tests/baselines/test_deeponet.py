@@ -17,11 +17,11 @@ def seeded():
     torch.manual_seed(0)
 
 
-def fitted(task, rows=12, **options):
+def fitted(task, samples=12, **options):
     model = build(task, width=8, rank=4, **options)
-    inputs = torch.randn(rows, task.in_channels, *task.grid)
-    targets = torch.randn(rows, task.out_channels, *task.grid) + 3
-    model.fit_training_rows(inputs, targets)
+    inputs = torch.randn(samples, task.in_channels, *task.grid)
+    targets = torch.randn(samples, task.out_channels, *task.grid) + 3
+    model.fit_training_samples(inputs, targets)
     return model, inputs, targets
 
 
@@ -45,10 +45,10 @@ def test_outputs_vary_within_as_many_functions_as_the_rank(pod):
     assert torch.linalg.matrix_rank(outputs - outputs[0], rtol=1e-9) == 4
 
 
-@pytest.mark.parametrize("rows", [3, 12])
-def test_the_pod_basis_is_orthogonal_and_the_best_of_its_rank(rows):
-    model, _, targets = fitted(Task((16,), out_channels=2), rows, pod=True)
-    basis = model.trunk.basis.flatten(1)[:rows]
+@pytest.mark.parametrize("samples", [3, 12])
+def test_the_pod_basis_is_orthogonal_and_the_best_of_its_rank(samples):
+    model, _, targets = fitted(Task((16,), out_channels=2), samples, pod=True)
+    basis = model.trunk.basis.flatten(1)[:samples]
     basis = basis / basis[0].norm()
     torch.testing.assert_close(basis @ basis.T, torch.eye(len(basis)))
     centred = (targets - targets.mean(dim=0)).flatten(1)
@@ -62,7 +62,7 @@ def test_sensors_are_spread_evenly_and_reach_the_boundary():
     assert sensor_indices((2, 7), 3, False).tolist() == [0, 3, 6, 7, 10, 13]
 
 
-def test_it_says_when_it_reads_only_some_points():
+def test_deeponet_says_when_it_reads_only_some_points():
     assert not build(Task((16,)), sensors=16).table_notes
     assert "at most 8 points" in build(Task((16,)), sensors=8).table_notes[0]
 

@@ -64,7 +64,7 @@ def test_the_periodic_form_commutes_with_shifts():
 
 def test_a_coarse_grid_has_no_idle_frequencies_and_takes_finer_weights():
     assert len(ffno.build(Task((8,)), width=2, layers=1).kernels[0].weights[0]) == 5
-    fast, plain = (scrambled(ffno.build(Task((16,)), plain=each, **SMALL)) for each in (0, 1))
+    fast, plain = (scrambled(ffno.build(Task((16,)), plain=flag, **SMALL)) for flag in (0, 1))
     assert_matches(fast(noise(2, 1, 4)), plain(noise(2, 1, 4)))
 
 

@@ -38,7 +38,7 @@ def test_weights_load_into_the_stock_class_and_give_its_results(plain):
     )
     stock.load_state_dict(weights_of(ours))
     assert isinstance(ours, FNO)
-    assert sum(each.numel() for each in ours.parameters()) == 287_425
+    assert sum(weight.numel() for weight in ours.parameters()) == 287_425
     assert_same_outputs_and_gradients(ours, stock, torch.randn(3, 1, 64))
 
 

@@ -56,13 +56,15 @@ def test_equals_the_librarys_model(dimension, channels, sharing, weighting, radi
         1, *[6] * dimension, -1
     )
     values = torch.cat([inputs, torch.ones(2, model.ones, 30)], 1).mT
-    rows = zip((5 * points).mT.contiguous().split(1), values.split(1), strict=True)
-    expected = torch.cat([library(at, latent.contiguous(), at, x=given).mT for at, given in rows])
+    samples = zip((5 * points).mT.contiguous().split(1), values.split(1), strict=True)
+    expected = torch.cat(
+        [library(at, latent.contiguous(), at, x=given).mT for at, given in samples]
+    )
     outputs = model(inputs, points)
     assert_matches(outputs, expected, 1e-5)
     assert (expected[0] - expected[1]).abs().max() > 1e-2 * expected.abs().max()
-    for each in (outputs, expected):
-        each.square().sum().backward()
+    for result in (outputs, expected):
+        result.square().sum().backward()
     theirs = dict(library.named_parameters())
     for name, weight in model.named_parameters():
         assert_matches(weight.grad, theirs[name].grad, 1e-3)
@@ -71,7 +73,10 @@ def test_equals_the_librarys_model(dimension, channels, sharing, weighting, radi
 @pytest.mark.parametrize(("grid", "count"), [((64,), 591_170), ((16, 16), 5_090_626)])
 def test_defaults_have_the_librarys_parameter_counts(grid, count):
     model = build(points_task(len(grid), sharing="shared", grid=grid))
-    assert sum(each.numel() * (1 + each.is_complex()) for each in model.parameters()) == count
+    assert (
+        sum(weight.numel() * (2 if weight.is_complex() else 1) for weight in model.parameters())
+        == count
+    )
 
 
 @pytest.mark.parametrize(("dimension", "radius"), [(1, 0.51), (2, 0.72), (3, 0.88)])

@@ -49,7 +49,7 @@ def test_uno_is_the_librarys(grid, capsys):
         n_layers=5,
         uno_out_channels=[4, 8, 8, 8, 4],
         uno_n_modes=[[6] * axes] * 5,
-        uno_scalings=[[each] * axes for each in (1, 0.5, 1, 2, 1)],
+        uno_scalings=[[scaling] * axes for scaling in (1, 0.5, 1, 2, 1)],
         channel_mlp_skip="linear",
     )
     stock.load_state_dict(weights_of(ours))

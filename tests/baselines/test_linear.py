@@ -49,7 +49,7 @@ def test_scores_as_expected_on_the_papers_suites(suite, low, high):
 
 
 def rolled_out(frames, history, trained_frames, periodic):
-    """The error over all later frames of the last rows of (rows, frames, points)."""
+    """The error over all later frames of the last samples of (samples, frames, points)."""
     windows = frames[:-4, :trained_frames].unfold(1, history + 1, 1).flatten(0, 1).mT
     task = Task(frames.shape[2:], history, 1, periodic, history=history)
     model, found = fitted(task, windows[:, :-1], windows[:, -1:]), frames[-4:, :history]
@@ -79,7 +79,7 @@ def test_a_long_history_of_a_nonlinear_flow_does_not_blow_up(periodic, monkeypat
 
 
 @pytest.mark.parametrize("channels", [0, 2])
-def test_on_shared_points_it_is_the_ridge_in_any_order_and_on_no_others(channels):
+def test_on_shared_points_linear_is_the_ridge_in_any_order_and_on_no_others(channels):
     inputs, points = noise(40, channels, 9).float(), uniform(1, 2, 9).float().repeat(40, 1, 1)
     targets = inputs.sum(1, keepdim=True).cumsum(2) + points[:, :1]
     model = linear.build(points_task(2, channels, count=9, sharing="shared"))
@@ -93,15 +93,17 @@ def test_on_shared_points_it_is_the_ridge_in_any_order_and_on_no_others(channels
 
 
 @pytest.mark.parametrize("dimension", [1, 2, 3])
-def test_on_unequal_rows_it_recovers_a_linear_map_that_is_not_local(dimension):
-    def row(seed, count):
+def test_on_unequal_samples_linear_recovers_a_linear_map_that_is_not_local(dimension):
+    def sample(seed, count):
         points, (level, slope) = uniform(dimension, count, seed=seed), noise(2, seed=seed)
         inputs = level + slope * (points[:1] - 0.5)
         return inputs.float(), (slope + level * points[-1:]).float(), points.float()
 
     task = points_task(dimension, count=200, sharing="unequal")
     model, fresh = linear.build(task), linear.build(task)
-    model.fit_training_rows(*map(list, zip(*(row(n, 150 + n) for n in range(100)), strict=True)))
+    model.fit_training_rows(*map(list, zip(*(sample(n, 150 + n) for n in range(100)), strict=True)))
     fresh.load_state_dict(model.state_dict())
-    inputs, targets, points = map(torch.stack, zip(*(row(n, 300) for n in (100, 101)), strict=True))
+    inputs, targets, points = map(
+        torch.stack, zip(*(sample(n, 300) for n in (100, 101)), strict=True)
+    )
     assert (fresh(inputs, points) - targets).norm() < 0.1 * targets.norm()

@@ -45,7 +45,7 @@ def test_reproduces_the_authors_planar_outputs(shared, plain):
     for block in range(2):
         for theirs, ours in names.items():
             state |= affine(arrays, f"block{block}.{theirs}", f"blocks.{block}.{ours}")
-        corners = torch.stack([arrays[f"block{block}.A.{each}"] for each in "PQ"])
+        corners = torch.stack([arrays[f"block{block}.A.{corner}"] for corner in "PQ"])
         state[f"blocks.{block}.fourier.weight"] = torch.view_as_real(corners.permute(0, 3, 4, 1, 2))
     sizes = {"order": 3, "groups": 2, "modes": 3, "head_width": 16}
     model = mwt.build(Task((16, 16)), plain=plain, **sizes).double()

@@ -32,14 +32,14 @@ def made(module, task, **options):
     model = module.build(task, **SMALL[module] | options)
     if module not in (gino, linear):
         scrambled(model).float()
-    if fit := getattr(model, "fit_training_rows", None):
-        inputs, points = rows(task, 12)
+    if fit := getattr(model, "fit_training_samples", None):
+        inputs, points = samples(task, 12)
         targets = uniform(12, 1, 1).float() + inputs.sum(1, keepdim=True)
         fit(inputs, targets.expand(-1, task.out_channels, -1), points)
     return model.eval()
 
 
-def rows(task, batch, count=None):
+def samples(task, batch, count=None):
     count = count or task.points.count
     low, high = torch.tensor(task.points.bounds).T[..., None]
     points = low + (high - low) * uniform(batch, task.dimension, count).float()
@@ -48,9 +48,9 @@ def rows(task, batch, count=None):
 
 @each_of(*SMALL)
 @pytest.mark.parametrize(("dimension", "channels"), [(1, 2), (2, 0), (2, 1), (3, 1)])
-def test_neither_the_order_nor_the_other_rows_matter(module, dimension, channels):
+def test_neither_the_order_nor_the_other_samples_matter(module, dimension, channels):
     model = made(module, task := points_task(dimension, channels, 2))
-    inputs, points = rows(task, 3, 75)
+    inputs, points = samples(task, 3, 75)
     # Ties: points on a coarse lattice, some of them twice, and some with the same inputs too.
     points[..., :40] = (3 * points[..., :40]).round() / 3
     inputs[..., :20] = 1
@@ -65,7 +65,7 @@ def test_neither_the_order_nor_the_other_rows_matter(module, dimension, channels
 @each_of(*SMALL)
 def test_a_flat_axis_a_stray_point_and_a_single_point_give_numbers(module):
     task = replace(points_task(2), points=Points(((-3.0, 5.0), (2.0, 2.0)), 60))
-    model, (inputs, points) = made(module, task), rows(task, 2)
+    model, (inputs, points) = made(module, task), samples(task, 2)
     points[:, :, 0] = 9
     assert model(inputs, points).isfinite().all()
     assert model(inputs[..., :1], points[..., :1]).isfinite().all()
@@ -75,7 +75,7 @@ def test_a_flat_axis_a_stray_point_and_a_single_point_give_numbers(module):
 def test_the_coordinates_units_do_not_matter(module):
     task = points_task(2)
     other = replace(task, points=Points(((8.0, 12.0), (-0.25, 0.0)), 60))
-    assert_matches(*(made(module, each)(*rows(each, 2)) for each in (task, other)), 1e-4)
+    assert_matches(*(made(module, given)(*samples(given, 2)) for given in (task, other)), 1e-4)
 
 
 @each_of(mcno, gno, deeponet, galerkin, transolver, gino)
@@ -92,7 +92,7 @@ def test_work_and_memory_grow_in_proportion_to_the_points(module):
     costs = []
     for count in (500, 8000):
         model = made(module, task := points_task(2, count=500 if module is linear else count))
-        arguments = rows(task, 1, count)
+        arguments = samples(task, 1, count)
         with OperationCounter() as counter:
             outputs = model(*arguments)
             if outputs.requires_grad:
@@ -137,5 +137,5 @@ def test_more_points_converge_to_one_function_whatever_their_density(module):
 def test_mcno_sees_a_hole_from_afar():
     model, points = made(mcno, points_task(2, 0, count=900)), graded(30, 1)
     outside = (points[0] - 0.6).norm(dim=0) > 0.25
-    whole, holed = (model(each[:, :0], each)[0, 0, 0] for each in (points, points[..., outside]))
+    whole, holed = (model(cloud[:, :0], cloud)[0, 0, 0] for cloud in (points, points[..., outside]))
     assert (whole - holed).abs() > 1e-3 * whole.abs()

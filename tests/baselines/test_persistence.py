@@ -19,7 +19,7 @@ POINTS = Points(((0.0, 1.0), (0.0, 1.0)), 8)
         (ScatteredTask(in_channels=3, points=POINTS), [0]),
     ],
 )
-def test_it_repeats_the_newest_frame_and_nothing_static(task, channels):
+def test_persistence_repeats_the_newest_frame_and_nothing_static(task, channels):
     inputs = torch.randn(2, task.in_channels, *task.shape)
     model = build_model(build, task, {}, seed=0, normalise=False)
     assert torch.equal(model(inputs), inputs[:, channels])

@@ -13,7 +13,7 @@ from opbench_baselines.solver import build, resampled
 
 
 @cache
-def rows(name, quick=False):
+def samples(name, quick=False):
     data = SUITES[name].quick_data if quick else SUITES[name].data
     fields = data.generator.generate(sample_streams(name, "train", range(1)))
     return [torch.from_numpy(field[:, None]).float() for field in fields]
@@ -41,7 +41,7 @@ def test_the_default_solves_each_suite_at_every_resolution(name, bound):
     for resolution in suite.resolutions:
         stride = (suite.data.generator.points - end) // (resolution - end)
         strided = [slice(None, None, stride)] * suite.data.generator.dimensions
-        inputs, targets = (field[..., *strided] for field in rows(name))
+        inputs, targets = (field[..., *strided] for field in samples(name))
         outputs = solver(name, resolution)(inputs)
         assert (outputs.dtype, outputs.shape) == (torch.float32, targets.shape)
         assert (outputs - targets).norm() / targets.norm() < bound
@@ -49,7 +49,7 @@ def test_the_default_solves_each_suite_at_every_resolution(name, bound):
 
 def rollout_error(name, resolution, **options):
     history, horizon = SUITES[name].rollout.history, SUITES[name].rollout.horizon
-    frames = rows(name, quick=name == "navier-stokes")[1][:, 0]
+    frames = samples(name, quick=name == "navier-stokes")[1][:, 0]
     strided = [slice(None, None, frames.shape[-1] // resolution)] * (frames.ndim - 2)
     frames = frames[:, : history + horizon, *strided]
     model, made = solver(name, resolution, **options), frames[:, :history]
@@ -72,7 +72,9 @@ def test_the_default_rolls_out_at_every_resolution(name, resolution, bound):
 
 
 def test_a_finer_grid_buys_accuracy():
-    errors = [rollout_error("navier-stokes", 32, refinement=each) for each in (0.25, 0.5, 1, 1.5)]
+    errors = [
+        rollout_error("navier-stokes", 32, refinement=factor) for factor in (0.25, 0.5, 1, 1.5)
+    ]
     assert errors == sorted(set(errors), reverse=True)
 
 
@@ -86,7 +88,7 @@ def test_resampling_keeps_the_waves_that_both_grids_hold(size):
 
 
 @pytest.mark.parametrize("points", [45, 48])
-def test_it_is_the_numpy_scheme_on_whatever_grid_it_is_given(points):
+def test_the_solver_is_the_numpy_scheme_on_whatever_grid_it_is_given(points):
     initial = burgers.GENERATOR.inputs.draw(sample_streams("tests", "train", range(2)), points)
     model = build(Task((256,), equation=burgers.EQUATION), steps=5)
     outputs = model(torch.from_numpy(initial[:, None]))
@@ -113,12 +115,12 @@ def test_no_imaginary_zero_or_nyquist_bin_reaches_an_inverse_fft(equation, monke
     ("name", "phrase"),
     [("kdv", "not converged"), ("kdv-nonlinear", "own scheme"), ("darcy", "own scheme")],
 )
-def test_it_says_when_the_targets_favour_it(name, phrase):
+def test_the_solver_says_when_the_targets_favour_it(name, phrase):
     assert phrase in " ".join(solver(name, 16).table_notes)
 
 
 @pytest.mark.parametrize("name", ["burgers", "kdv", "darcy", "kuramoto", "navier-stokes"])
-def test_it_has_no_weights_and_only_darcy_needs_the_cpu(name):
+def test_the_solver_has_no_weights_and_only_darcy_needs_the_cpu(name):
     model = solver(name, 16)
     assert not model.state_dict()
     assert getattr(model, "cpu_only", False) == (name == "darcy")
@@ -134,6 +136,6 @@ def test_it_has_no_weights_and_only_darcy_needs_the_cpu(name):
         Task((16,), in_channels=2, equation=burgers.EQUATION),
     ],
 )
-def test_it_refuses_what_it_has_no_method_for(task):
+def test_the_solver_refuses_what_it_has_no_method_for(task):
     with pytest.raises(Unsupported):
         build(task)

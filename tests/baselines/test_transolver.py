@@ -44,7 +44,7 @@ def golden_state(arrays):
         for name in ("query", "key", "value"):
             state[f"{ours}.{name}.weight"] = arrays[f"{theirs}.{name[0].upper()}.W"]
         for letter, name in (("W", "weight"), ("b", "bias")):
-            parts = [arrays[f"{theirs}.{each}.{letter}"] for each in "XF"]
+            parts = [arrays[f"{theirs}.{part}.{letter}"] for part in "XF"]
             state[f"{ours}.project.{name}"] = torch.cat(parts)
     return state
 

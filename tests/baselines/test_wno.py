@@ -75,8 +75,8 @@ def test_planar_default_is_the_authors_size(options, count):
 
 def test_planar_weights_serve_a_doubled_grid_and_no_other():
     fast, plain = (
-        scrambled(wno.build(Task((16, 8)), level=2, wavelet="haar", plain=each, **SMALL))
-        for each in (False, True)
+        scrambled(wno.build(Task((16, 8)), level=2, wavelet="haar", plain=flag, **SMALL))
+        for flag in (False, True)
     )
     assert_matches(fast(noise(1, 1, 32, 16)), plain(noise(1, 1, 32, 16)))
     for grid in [(32, 8), (15, 7), (24, 12)]:
@@ -156,12 +156,12 @@ def test_refuses_a_grid_without_matching_bands(size):
     [((1024,), 8), ((128,), 5), ((8192,), 11), ((4,), 1), ((85, 85), 4), ((211, 211), 5)],
 )
 def test_the_depth_keeps_the_authors_scale(grid, level):
-    assert {each.level for each in wno.build(Task(grid), level="auto", **SMALL).kernels} == {level}
+    assert {kernel.level for kernel in wno.build(Task(grid), **SMALL).kernels} == {level}
 
 
 def test_by_default_a_finer_grid_has_the_same_bands(project):
     opbench.run("kdv", models="wno", resolutions="128,1024", epochs=1, train_size=2, out="out")
-    assert {each.parameters for each in records().values()} == {484_033}
+    assert {record.parameters for record in records().values()} == {484_033}
 
 
 def test_refuses_bad_requests():

@@ -24,9 +24,11 @@ def test_the_mcno_study_has_every_cell_of_the_paper_at_its_protocol(project, cap
         "kdv-samples": 6,
     }
     assert all(
-        set(cells.get_group(name).model) == set(each["operators"]) for name, each in paper.items()
+        set(cells.get_group(name).model) == set(suite["operators"]) for name, suite in paper.items()
     )
-    assert capsys.readouterr().out.count("1000 training rows, 100 test rows, epochs: 500") == 4
+    assert (
+        capsys.readouterr().out.count("1000 training samples, 100 test samples, epochs: 500") == 4
+    )
 
 
 def test_soap_solves_what_adam_cannot_scale_away():
@@ -64,8 +66,8 @@ def test_the_example_study_goes_to_a_pdf(project):
     errors = pd.read_csv(folder / "results.csv").groupby(["problem", "model"]).test_rel_l2.mean()
     assert len(errors) == 8 and (errors[:, "ours"] < errors[:, "linear"]).all()
     for program in ("pdflatex", "bibtex", "pdflatex", "pdflatex"):
-        words = [program, *["-halt-on-error", "-interaction=nonstopmode"] * (program != "bibtex")]
-        subprocess.run([*words, "preview"], cwd=folder, check=True, capture_output=True)
+        flags = [] if program == "bibtex" else ["-halt-on-error", "-interaction=nonstopmode"]
+        subprocess.run([program, *flags, "preview"], cwd=folder, check=True, capture_output=True)
     log = (folder / "preview.log").read_text(errors="replace")
     assert "undefined" not in log and "Overfull" not in log
     assert (folder / "table-tuning.tex").exists() and (folder / "preview.pdf").stat().st_size

@@ -1,4 +1,4 @@
-"""Each kind of domain, with small models and made-up rows, for the tests of the GPU's path."""
+"""Each kind of domain, with small models and made-up samples, for the tests of the GPU's path."""
 
 import inspect
 
@@ -32,7 +32,7 @@ def model_of(build, task, **options):
 
 
 def made_up_problem(task, recipe, count):
-    """A task, an objective and a dataset's rows: a rollout's, if the recipe unrolls."""
+    """A task, an objective and made-up samples. They are a rollout's if the recipe unrolls."""
     objective, frames = Direct((2.0,), recipe.loss), 1
     generator = torch.Generator().manual_seed(0)
     inputs = torch.rand(count, task.in_channels, *task.shape, generator=generator)

@@ -2,41 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.io import loadmat
 
 from opbench.data.cache import sample_streams
-from opbench.suites import SUITES, kuramoto, navier_stokes
-from opbench.suites.numerics import vorticity
-from opbench.suites.numerics.integrators import refine
-from opbench.suites.numerics.vorticity import evolve
+from opbench.suites import SUITES, navier_stokes
+from opbench.suites.navier_stokes import evolve
+from tests.suites.helpers import distance, streams
 
 X, Y = np.meshgrid(*[2 * np.pi * np.arange(64) / 64] * 2, indexing="ij")
 VISCOUS = replace(navier_stokes.EQUATION, viscosity=1e-3)
-
-
-def streams(count):
-    return sample_streams("tests", "train", range(count))
-
-
-def distance(values, truth):
-    return np.linalg.norm(values - truth) / np.linalg.norm(truth)
-
-
-def test_kuramoto_reproduces_the_published_solution(shared):
-    truth = loadmat(shared / "samples" / "KS.mat")["uu"][:-1].T
-    settings = {"time_step": 0.075, "frames": len(truth)}
-    generator = SUITES["kuramoto"].adjusted(settings).data.generator
-    generator = replace(generator, equation=replace(generator.equation, domain_extent=6 * np.pi))
-    [frames] = generator.frames_from(truth[:1, ::2])
-    assert max(map(distance, refine(frames, 512), truth)) < 1e-6
-
-
-def test_kuramoto_starts_on_the_attractor():
-    frames = replace(kuramoto.GENERATOR, frames=2, points=128).trajectories(streams(16))
-    assert np.abs(frames.mean(-1)).max() < 1e-12
-    assert frames[:, 0].std() == pytest.approx(1.31, rel=0.05)
-    assert np.square(np.abs(np.fft.rfft(frames[:, 0]))).mean(0).argmax() in (6, 7, 8)
-    assert distance(frames[:, 0], frames[:, 1]) == pytest.approx(0.19, rel=0.2)
 
 
 def test_a_flow_from_rest_follows_its_forcing():
@@ -71,7 +44,7 @@ def test_the_default_flow_has_the_known_statistics():
     frames = replace(navier_stokes.GENERATOR, solver_points=64).trajectories(streams(8))
     sizes = np.sqrt(np.square(frames).mean((2, 3))).mean(0)
     assert sizes[[0, 4, 9, 14, 19]] == pytest.approx([0.27, 0.56, 1.0, 1.42, 1.76], abs=0.06)
-    repeated = np.mean([distance(row[9], row[10:]) for row in frames])
+    repeated = np.mean([distance(sample[9], sample[10:]) for sample in frames])
     assert repeated == pytest.approx(0.74, abs=0.05)
 
 
@@ -79,7 +52,7 @@ def test_a_frame_that_blows_up_is_solved_again_with_half_the_step(monkeypatch):
     [start] = 10 * navier_stokes.GENERATOR.inputs.draw(streams(1), 64).astype("float32")
     expected = evolve(navier_stokes.EQUATION, start, 1)
     assert distance(evolve(navier_stokes.EQUATION, start, 1, courant=4), expected) < 0.01
-    monkeypatch.setattr(vorticity, "HALVINGS", 0)
+    monkeypatch.setattr(navier_stokes, "HALVINGS", 0)
     with pytest.raises(FloatingPointError):
         evolve(navier_stokes.EQUATION, start, 1, courant=4)
 
@@ -101,11 +74,6 @@ def test_the_grid_and_the_horizon_follow_the_options(settings, points, quick_poi
     assert quick.generator.solver_points == quick_points
     assert ("small grid" in " ".join(quick.notes)) == (quick_points < points)
     assert (suite.rollout.history, suite.rollout.horizon) == (10, horizon)
-
-
-@pytest.mark.parametrize(("frames", "horizon"), [(500, 100), (41, 40)])
-def test_a_horizon_keeps_within_the_frames(frames, horizon):
-    assert SUITES["kuramoto"].adjusted({"frames": frames}).rollout.horizon == horizon
 
 
 def test_trajectories_are_read_as_targets_with_no_static_channel():

@@ -26,7 +26,7 @@ def test_the_gate_catches_what_is_worse_or_missing(change, caught):
     assert regressions(COMMITTED, COMMITTED | change) == caught
 
 
-def test_it_reads_asvs_results(tmp_path):
+def test_the_gate_reads_asvs_results(tmp_path):
     results = {
         "steady.Steady.track_flops": [[1, 2], [["'fno'", "'mcno'"]]],
         "steady.Steady.track_error": [None, [["'fno'", "'mcno'"]]],

@@ -4,12 +4,8 @@ import numpy as np
 import pytest
 from scipy.fft import dctn
 
-from opbench.data.cache import sample_streams
 from opbench.suites import burgers, darcy, kdv, kdv_nonlinear
-
-
-def streams(count):
-    return sample_streams("tests", "train", range(count))
+from tests.suites.helpers import streams
 
 
 @pytest.mark.parametrize(
@@ -33,7 +29,7 @@ def test_burgers_inputs_have_the_stated_spectrum_and_stop_at_mode_20():
     ("series", "coarse", "fine"),
     [(burgers.GENERATOR.inputs, 40, 80), (darcy.GENERATOR.inputs, 8, 15)],
 )
-def test_every_grid_samples_the_same_field(series, coarse, fine):
+def test_a_stream_gives_the_same_field_on_every_grid(series, coarse, fine):
     values = series.draw(streams(2), fine)
     strided = values[:, *[slice(None, None, 2)] * (values.ndim - 1)]
     np.testing.assert_allclose(series.draw(streams(2), coarse), strided, atol=1e-13)

@@ -11,11 +11,12 @@ from opbench.report.figures.holes import triangles_of
 from opbench.study.export import export_suite
 from opbench.study.problem import problem_of
 from opbench.suites import SUITES, plate
-from opbench.suites.numerics.triangles import Hole, Mesh, is_sound, mesh_around, solve_poisson
+from opbench.suites.plate import Hole, Mesh, is_sound, mesh_around, solve_poisson
+from tests.suites.helpers import distance, streams
 
 
 def meshes(count, cells):
-    for stream in sample_streams("tests", "train", range(count)):
+    for stream in streams(count):
         hole = plate.GENERATOR.inputs.draw(stream)
         yield hole, mesh_around(hole, cells, stream)
 
@@ -28,10 +29,6 @@ def sides(mesh):
 
 def areas(mesh):
     return np.abs((sides(mesh)[0].conj() * sides(mesh)[1]).imag) / 2
-
-
-def distance(values, truth):
-    return np.linalg.norm(values - truth) / np.linalg.norm(truth)
 
 
 @pytest.fixture
@@ -95,10 +92,10 @@ def test_the_solution_around_a_circle_has_the_known_integral():
 
 def test_every_resolution_has_the_same_plates(dataset):
     coarse, fine = (dataset.read("test", cells) for cells in (16, 32))
-    for row, stream in enumerate(sample_streams("plate", "test", range(3))):
+    for index, stream in enumerate(sample_streams("plate", "test", range(3))):
         hole = plate.GENERATOR.inputs.draw(stream)
         for cells, (nodes, values) in ((16, coarse), (32, fine)):
-            [nodes], [[values]] = nodes[row : row + 1], values[row : row + 1]
+            [nodes], [[values]] = nodes[index : index + 1], values[index : index + 1]
             on_hole = np.abs(hole.clearance(nodes)) < 1e-6
             assert on_hole.sum() == hole.outline(0.5 / cells).shape[1]
             np.testing.assert_array_equal(values == 0, on_hole | (nodes % 1 == 0).any(0))
@@ -118,13 +115,13 @@ def test_only_what_a_study_needs_is_generated(dataset, tmp_path):
     assert not dataset.bytes_to_generate()
 
 
-def test_validation_scores_the_last_training_rows(dataset):
+def test_validation_scores_the_last_training_samples(dataset):
     held = SUITES["plate"].dataset(train_size=12, test_size=3, validation=True).read("test", 16)
     np.testing.assert_array_equal(held.targets[:1], dataset.read("train", 16).targets[11:])
 
 
-def test_an_export_is_read_back_as_the_same_rows(dataset, tmp_path):
-    file = tmp_path / "rows.npz"
+def test_an_export_is_read_back_as_the_same_samples(dataset, tmp_path):
+    file = tmp_path / "samples.npz"
     export_suite(replace(plate.SUITE, resolutions=(16,)), file, train_size=12, test_size=3)
     read = problem_of(parse_config({"data": file, "test_size": 3})).dataset
     for found, made in zip(

@@ -40,7 +40,7 @@ def proof(tmp_path):
         ]
         status = script["prove"](parts, 60, folder, tmp_path / "proof.tar.gz", "Heading")
         with tarfile.open(tmp_path / "proof.tar.gz") as archive:
-            files = {each.name: archive.extractfile(each) for each in archive if each.isfile()}
+            files = {item.name: archive.extractfile(item) for item in archive if item.isfile()}
             return status, {name[10:]: file.read().decode() for name, file in files.items()}
 
     return run
