@@ -1,1 +1,1 @@
-"""What is predicted, and how it is scored."""
+"""What a model is asked to predict, and the loss with which it is trained."""

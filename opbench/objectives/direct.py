@@ -1,28 +1,32 @@
-"""One pass from the inputs to the targets, each (rows, channels, *grid)."""
+"""The direct objective: one forward pass maps the inputs to the targets."""
 
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from ..core.errors import Unsupported
+from ..core.errors import Failure, Unsupported
 from ..data.batches import Batch, Streamed
-from ..training.model import Model
-from .losses import mean_square, per_row, relative_h1, relative_l2, users_loss
+from .losses import mean_square, per_sample, relative_h1, relative_l2, users_loss
+from .objective import Predictor
 
 
 class Direct:
+    """An `Objective` on inputs and targets of shape (samples, channels, *grid).
+
+    Errors are taken after each output channel is divided by its entry in `scales`, if given.
+    """
+
     def __init__(
         self, scales: Sequence[float] = (), loss: str | Callable[..., Tensor] = "rel_l2"
     ) -> None:
-        """Errors are taken after each output channel is divided by its scale, if there are any."""
         self._scales = scales
-        # Kept, since a captured step may copy nothing to its device.
+        # The scales are kept on each device, since a CUDA graph cannot copy them from the host.
         self._divisors: dict[torch.device, Tensor] = {}
         self._loss = loss if isinstance(loss, str) else users_loss(loss)
         self.averaged = loss == "mse"
 
-    def is_additive(self, model: Model) -> bool:
+    def is_additive(self, model: Predictor) -> bool:
         return isinstance(self._loss, str) and not model.declared("extra_loss")
 
     def training_samples(self, stored: Batch | Streamed) -> Batch | Streamed:
@@ -30,14 +34,16 @@ class Direct:
 
     scored_samples = training_samples
 
-    def losses(self, model: Model, batch: Batch) -> Tensor:
-        return self.attempt(model, batch)[1]
+    def losses(self, model: Predictor, batch: Batch) -> Tensor:
+        return self.predictions_and_losses(model, batch)[1]
 
-    def attempt(self, model: Model, batch: Batch, whole: bool = False) -> tuple[Tensor, Tensor]:
-        """Predictions and losses. They may be at some points only, unless `whole`."""
+    def predictions_and_losses(
+        self, model: Predictor, batch: Batch, every_point: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """One training pass. Unless `every_point` is set, a model may predict at a subset."""
         # The model may change its inputs in place.
         inputs = batch["inputs"] if isinstance(self._loss, str) else batch["inputs"].clone()
-        if model.declared("forward_subset") and not whole:
+        if model.declared("forward_subset") and not every_point:
             predictions, indices = model.on_subset(batch["inputs"])
             targets = batch["targets"].flatten(2).take_along_dim(indices[:, None], dim=2)
             if not isinstance(self._loss, str):
@@ -45,23 +51,23 @@ class Direct:
         else:
             predictions, targets = self.predictions(model, batch), batch["targets"]
         with torch.autocast(targets.device.type, enabled=False):
-            losses = self._compared(model, predictions, targets, inputs)
+            losses = self._recipe_losses(model, predictions, targets, inputs)
         if extra := model.declared("extra_loss"):
             term = extra()
+            # A term for the whole batch counts once, also where the samples' losses are averaged.
             shared = self.averaged and isinstance(term, Tensor) and term.shape != losses.shape
-            losses = losses + per_row(term, len(losses), "extra_loss") * (
-                len(losses) if shared else 1
-            )
+            weight = len(losses) if shared else 1
+            losses = losses + per_sample(term, len(losses), "extra_loss") * weight
         return predictions, losses
 
-    def _compared(
-        self, model: Model, predictions: Tensor, targets: Tensor, inputs: Tensor
+    def _recipe_losses(
+        self, model: Predictor, predictions: Tensor, targets: Tensor, inputs: Tensor
     ) -> Tensor:
         if not isinstance(self._loss, str):
             return self._loss(predictions, targets, inputs)
         if self._loss == "mse":
-            # In the model's own units, so that the data's do not matter.
-            scaled = model.target_scale.encode if model.normalised else self.scaled
+            # In standardised units, so that the data's own units do not matter.
+            scaled = model.encode_targets if model.normalised else self.scaled
             return mean_square(scaled(predictions) - scaled(targets))
         predictions, targets = self.scaled(predictions), self.scaled(targets)
         if self._loss == "rel_l2":
@@ -70,14 +76,14 @@ class Direct:
             raise Unsupported("it trains on subsets of the points, and rel_h1 needs the grid")
         return relative_h1(predictions, targets, model.task.domain)
 
-    def predictions(self, model: Model, batch: Batch) -> Tensor:
+    def predictions(self, model: Predictor, batch: Batch) -> Tensor:
         return model(batch["inputs"])
 
-    def infer(self, model: Model, inputs: Tensor) -> Tensor:
+    def infer(self, model: Predictor, inputs: Tensor) -> Tensor:
         return model(inputs)
 
-    def fault(self, batch: Batch, predictions: Tensor) -> tuple[int, str] | None:
-        return None if predictions.isfinite().all() else (1, "its predictions are not finite")
+    def failure(self, batch: Batch, predictions: Tensor) -> Failure | None:
+        return None if predictions.isfinite().all() else Failure(kind="predictions_not_finite")
 
     def scaled(self, fields: Tensor) -> Tensor:
         if not self._scales:

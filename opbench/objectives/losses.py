@@ -1,7 +1,7 @@
-"""Training losses: (rows, channels, ...) predictions and targets to (rows,)."""
+"""Training losses. Each maps fields of shape (samples, channels, ...) to a value per sample."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,45 +12,44 @@ from ..core.domain import Grid
 
 def relative_l2(predictions: Tensor, targets: Tensor) -> Tensor:
     sizes = targets.flatten(1).norm(dim=1)
-    # Whole rows are never zero, but a subset of a row's points may be.
+    # A whole target is never zero, but a subset of its points may be.
     sizes = torch.where(sizes > 0, sizes, 1)
     return (predictions - targets).flatten(1).norm(dim=1) / sizes
 
 
-def relative_h1(predictions: Tensor, targets: Tensor, domain: Grid) -> Tensor:
-    return h1_norm(predictions - targets, domain) / h1_norm(targets, domain)
+def relative_h1(predictions: Tensor, targets: Tensor, grid: Grid) -> Tensor:
+    return _h1_norm(predictions - targets, grid) / _h1_norm(targets, grid)
 
 
-def h1_norm(fields: Tensor, domain: Grid) -> Tensor:
-    parts: Iterable[Tensor] = (fields, *domain.gradients(fields))
-    return torch.stack([each.flatten(1).norm(dim=1) for each in parts]).norm(dim=0)
+def _h1_norm(fields: Tensor, grid: Grid) -> Tensor:
+    parts = fields, *grid.gradients(fields)
+    return torch.stack([part.flatten(1).norm(dim=1) for part in parts]).norm(dim=0)
 
 
 def mean_square(differences: Tensor) -> Tensor:
     return differences.square().flatten(1).mean(1)
 
 
-def per_row(value: object, rows: int, subject: str) -> Tensor:
-    """A user's loss: one number for each row, or one for the batch, which the rows share out."""
-    if isinstance(value, Tensor) and value.shape == (rows,):
+def per_sample(value: object, count: int, source: str) -> Tensor:
+    """A user's loss as one value per sample. A single value for the batch is shared out evenly."""
+    if isinstance(value, Tensor) and value.shape == (count,):
         return value
     if isinstance(value, Tensor) and value.numel() == 1:
-        return (value.reshape(1) / rows).expand(rows)
+        return (value.reshape(1) / count).expand(count)
     found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
-    raise ValueError(f"{subject} returned {found}, not a tensor of one number or of ({rows},)")
+    raise ValueError(f"{source} returned {found}, not a tensor of one number or of ({count},)")
 
 
 def users_loss(loss: Callable[..., Tensor]) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-    """It is given the inputs too, if it asks for them by that name. A class is built first."""
+    """Wrap a user's loss function or class. It gets the inputs if it has an `inputs` parameter."""
     function: Any = loss() if inspect.isclass(loss) else loss
-    wants_inputs = (
-        "inputs" in list(inspect.signature(getattr(function, "forward", function)).parameters)[2:]
-    )
+    parameters = list(inspect.signature(getattr(function, "forward", function)).parameters)
+    wants_inputs = "inputs" in parameters[2:]
 
     def losses(predictions: Tensor, targets: Tensor, inputs: Tensor) -> Tensor:
         if isinstance(function, torch.nn.Module):
             function.to(targets.device)
         value = function(predictions, targets, **({"inputs": inputs} if wants_inputs else {}))
-        return per_row(value, len(targets), "the loss")
+        return per_sample(value, len(targets), "the loss")
 
     return losses

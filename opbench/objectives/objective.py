@@ -1,47 +1,60 @@
-"""The seam that keeps the loop and the engine ignorant of what is predicted."""
+"""The interface that lets training and scoring work without knowing what is predicted."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
+from ..core.contract import Task
+from ..core.errors import Failure
 from ..data.batches import Batch, Samples, Streamed
-from ..training.model import Model
+
+
+class Predictor(Protocol):
+    """What an objective needs of a model. `training.model.Model` documents each member."""
+
+    task: Task
+    normalised: bool
+
+    def __call__(self, inputs: Tensor) -> Tensor: ...
+
+    def declared(self, name: str) -> Any: ...
+
+    def encode_targets(self, targets: Tensor) -> Tensor: ...
+
+    def on_subset(self, inputs: Tensor) -> tuple[Tensor, Tensor]: ...
+
+    def rollout(self, inputs: Tensor, steps: int) -> Tensor: ...
+
+    def advanced(self, inputs: Tensor, frame: Tensor) -> Tensor: ...
 
 
 class Objective(Protocol):
-    """How a model meets a batch. It may change the batch's tensors, so it is given copies."""
+    """Turns a model and a batch into losses or predictions. Give it copies: it may change them."""
 
     @property
     def averaged(self) -> bool:
-        """Whether a batch's loss is the mean of its rows'. A sum weakens weight decay beside it."""
-        ...
+        """Whether a batch's loss is the mean over its samples. A sum weakens weight decay."""
 
-    def is_additive(self, model: Model) -> bool:
-        """Whether a row's loss is sure to be the same in any part of its batch."""
-        ...
+    def is_additive(self, model: Predictor) -> bool:
+        """Whether a sample's loss is sure to stay the same when its batch is split."""
 
     def training_samples(self, stored: Batch | Streamed) -> Samples:
-        """What an epoch passes over, from a dataset's rows."""
-        ...
+        """The samples that an epoch passes over, made from those of a data set."""
 
-    def scored_samples(self, stored: Batch | Streamed) -> Samples: ...
+    def scored_samples(self, stored: Batch | Streamed) -> Samples:
+        """The samples that a model is scored on, made from those of a data set."""
 
-    def losses(self, model: Model, batch: Batch) -> Tensor:
-        """(rows,)"""
-        ...
+    def losses(self, model: Predictor, batch: Batch) -> Tensor:
+        """The training loss of each sample."""
 
-    def predictions(self, model: Model, batch: Batch) -> Tensor:
-        """What is scored against the batch's "targets", in their shape."""
-        ...
+    def predictions(self, model: Predictor, batch: Batch) -> Tensor:
+        """The predictions that are scored against the batch's targets, in the targets' shape."""
 
-    def infer(self, model: Model, inputs: Tensor) -> Tensor:
-        """All that is predicted for a scored row, which is what inference is timed on."""
-        ...
+    def infer(self, model: Predictor, inputs: Tensor) -> Tensor:
+        """Predict all that is scored for these inputs. Inference is timed on this."""
 
-    def fault(self, batch: Batch, predictions: Tensor) -> tuple[int, str] | None:
-        """Why these cannot be scored, and from which step."""
-        ...
+    def failure(self, batch: Batch, predictions: Tensor) -> Failure | None:
+        """Why these predictions cannot be scored, or None if they can."""
 
     def scaled(self, fields: Tensor) -> Tensor:
         """Predictions or targets in the units in which their errors are taken."""
-        ...

@@ -1,4 +1,4 @@
-"""A model is fed its own output. Frames follow one another along the channels, oldest first."""
+"""The rollout objective: a model steps through time by being fed its own output."""
 
 import math
 from dataclasses import dataclass
@@ -6,31 +6,35 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..core.errors import Failure
 from ..core.protocol import RolloutProtocol
 from ..core.recipe import Recipe
 from ..core.scores import BLOW_UP_FACTOR
 from ..data.batches import Batch, Streamed, shape_of
 from ..data.windows import Windows
-from ..training.model import Model
 from .direct import Direct
+from .objective import Predictor
 
 
 @dataclass(frozen=True)
 class Rollout:
+    """An `Objective` on trajectories. Frames lie along the channel axis, oldest first."""
+
     # Compares one frame with its target.
     direct: Direct
     protocol: RolloutProtocol
     recipe: Recipe
-    # Of a frame.
+    # The channels of one frame.
     channels: int
-    # The data's size in the errors' units, so that a row which is nearly zero is held to that.
+    # The data's typical size in the errors' units. A trajectory that is nearly zero has blown up
+    # only when its prediction far exceeds this.
     usual_size: float = 0.0
 
     @property
     def averaged(self) -> bool:
         return self.direct.averaged
 
-    def is_additive(self, model: Model) -> bool:
+    def is_additive(self, model: Predictor) -> bool:
         draws = self.recipe.noise or self.recipe.pushforward
         return not draws and self.direct.is_additive(model)
 
@@ -42,8 +46,8 @@ class Rollout:
     def scored_samples(self, stored: Batch | Streamed) -> Windows:
         return Windows(stored, self.channels, self.protocol.history, self.protocol.horizon, 1)
 
-    def losses(self, model: Model, batch: Batch) -> Tensor:
-        """Summed over the unrolled steps."""
+    def losses(self, model: Predictor, batch: Batch) -> Tensor:
+        """The loss of each sample, summed over the unrolled steps."""
         inputs, frames = batch["inputs"], self.frames(batch["targets"])
         if self.recipe.noise:
             inputs = self._noisy(inputs)
@@ -54,45 +58,43 @@ class Rollout:
         for targets in earlier:
             # The model may change its inputs in place. The next step needs every point.
             step = {"inputs": inputs.clone(), "targets": targets}
-            frame, loss = self.direct.attempt(model, step, whole=True)
+            frame, loss = self.direct.predictions_and_losses(model, step, every_point=True)
             losses.append(loss)
             inputs = model.advanced(inputs, frame)
         return sum(losses, self.direct.losses(model, {"inputs": inputs, "targets": last}))
 
-    def predictions(self, model: Model, batch: Batch) -> Tensor:
+    def predictions(self, model: Predictor, batch: Batch) -> Tensor:
         steps = batch["targets"].shape[1] // self.channels
         return model.rollout(batch["inputs"], steps).flatten(1, 2)
 
-    def infer(self, model: Model, inputs: Tensor) -> Tensor:
+    def infer(self, model: Predictor, inputs: Tensor) -> Tensor:
         return model.rollout(inputs, self.protocol.horizon)
 
     def scaled(self, fields: Tensor) -> Tensor:
         return self.direct.scaled(self.frames(fields).flatten(0, 1)).reshape(fields.shape)
 
     def frames(self, fields: Tensor) -> Tensor:
-        """(rows, frames * channels, *grid) as (rows, frames, channels, *grid)."""
+        """Reshape (samples, frames * channels, *grid) to (samples, frames, channels, *grid)."""
         return fields.unflatten(1, (-1, self.channels))
 
-    def fault(self, batch: Batch, predictions: Tensor) -> tuple[int, str] | None:
-        step = int(self.sound_steps(batch, predictions).min()) + 1
+    def failure(self, batch: Batch, predictions: Tensor) -> Failure | None:
+        step = int(self.stable_steps(batch, predictions).min()) + 1
         horizon = predictions.shape[1] // self.channels
-        return (
-            (step, f"its rollout blew up at step {step} of {horizon}") if step <= horizon else None
-        )
+        return Failure(kind="blow_up", step=step) if step <= horizon else None
 
-    def sound_steps(self, batch: Batch, predictions: Tensor) -> Tensor:
-        """(rows,): how many steps each takes before it blows up."""
+    def stable_steps(self, batch: Batch, predictions: Tensor) -> Tensor:
+        """The number of steps that each sample takes before it blows up."""
 
         def sizes(fields: Tensor) -> Tensor:
             return self.frames(self.scaled(fields.double())).flatten(2).norm(math.inf, dim=2)
 
         given = batch["inputs"][:, : self.protocol.history * self.channels]
         true = torch.cat([sizes(given), sizes(batch["targets"])], 1).amax(1, keepdim=True)
-        sound = sizes(predictions) <= BLOW_UP_FACTOR * true.clamp_min(self.usual_size)
-        return sound.cumprod(1).sum(1)
+        stable = sizes(predictions) <= BLOW_UP_FACTOR * true.clamp_min(self.usual_size)
+        return stable.cumprod(1).sum(1)
 
     def _noisy(self, inputs: Tensor) -> Tensor:
-        """In proportion to each field's deviation in its window, so units do not matter."""
+        """Add noise to the given frames, in proportion to each field's deviation in its window."""
         given, static = inputs.tensor_split([self.protocol.history * self.channels], dim=1)
         frames = self.frames(given)
         deviation = frames.std((1, *range(3, frames.ndim)), correction=0, keepdim=True)
@@ -100,15 +102,15 @@ class Rollout:
         return torch.cat([frames.flatten(1, 2), static], 1)
 
     @torch.no_grad()
-    def _pushed(self, model: Model, inputs: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
+    def _pushed(self, model: Predictor, inputs: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
         """The inputs after some of the model's own steps, and the frames that follow those.
 
-        Each row draws its own number, so every batch does the same work and can be captured.
+        Each sample draws its own number, so every batch does the same work and can be captured.
         """
         most, device = self.recipe.pushforward, inputs.device
         steps = torch.randint(most + 1, (len(inputs), 1), device=device)
         for step in range(most):
             moves = (steps > step).view(-1, *[1] * (inputs.ndim - 1))
             inputs = torch.where(moves, model.advanced(inputs, model(inputs.clone())), inputs)
-        rows = torch.arange(len(inputs), device=device)[:, None]
-        return inputs, frames[rows, steps + torch.arange(self.recipe.unroll, device=device)]
+        samples = torch.arange(len(inputs), device=device)[:, None]
+        return inputs, frames[samples, steps + torch.arange(self.recipe.unroll, device=device)]

@@ -16,7 +16,7 @@ from ..data.batches import Samples, device_of, take_of
 from ..training.model import Model
 from ..training.state.snapshot import preserved
 
-# Of the prediction's norm. Rounding stays far below it.
+# As a share of the prediction's norm. Rounding stays far below it.
 TOLERANCE = 1e-4
 TRUSTED_DEVICES = {"cpu"}
 
@@ -24,26 +24,31 @@ _TRANSFORMS = {getattr(torch.ops.aten, f"_fft_{kind}").default for kind in ("c2r
 
 
 class _OnHost(TorchDispatchMode):
+    """Computes every FFT on the CPU, in double precision."""
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func not in _TRANSFORMS:
             return func(*args, **(kwargs or {}))
         given = args[0].cpu()
         wanted = func(given.to(torch.promote_types(given.dtype, torch.float64)), *args[1:])
-        # Into the device's own result, whose layout the model may rely on.
+        # Copied into the device's own result, whose memory layout the model may rely on.
         return func(*args).copy_(wanted)
 
 
 @torch.no_grad()
-def fft_difference(model: Model, rows: Samples) -> float | None:
-    """For the first row, if it is more than rounding. One call, since a rollout magnifies that."""
-    if device_of(rows).type in TRUSTED_DEVICES:
+def fft_difference(model: Model, samples: Samples) -> float | None:
+    """The share by which the CPU's FFT changes the first prediction, or None if it only rounds.
+
+    The model takes one step only, since a rollout would magnify rounding.
+    """
+    if device_of(samples).type in TRUSTED_DEVICES:
         return None
 
     def predicted() -> torch.Tensor:
         with preserved(model):
-            return model.eval()(take_of(rows, "inputs", slice(1))).double()
+            return model.eval()(take_of(samples, "inputs", slice(1))).double()
 
-    # This is a second opinion, and must not cost a model its scores.
+    # A model that fails this extra check must still keep its scores.
     with suppress(*FAULTS):
         found = predicted()
         with _OnHost():

@@ -27,7 +27,7 @@ WITNESS_ROWS = 2
 
 def serialised(model: Model, device: torch.device) -> tuple[bytes, bytes]:
     """Its `state_dict`, and whatever else it holds: nothing, for most models."""
-    state = state_of(model.essential, model.baseline, device)
+    state = state_of(model.exported, model.initial_state, device)
     extras = {str(index): value for index, value in enumerate(state.tensors)}
     metadata = {"state": json.dumps(state.description())}
     rest = safetensors.torch.save(extras, metadata) if state.entries or state.attributes else b""
@@ -53,12 +53,10 @@ def read_weights(path: Path, model: Model, record: Record, device: torch.device)
     state = _read_state(path, record)
     made_up = partial(_made_up_rows, model, record, device)
     try:
-        restore_or_refit(
-            model.to(device), state, device, made_up, record.operator.recipe.batch_size
-        )
+        restore_or_refit(model.to(device), state, device, made_up, record.model.recipe.batch_size)
     except FAULTS as error:
         raise InputError(
-            f"the weights of {record.operator.name} do not fit the model that its code builds "
+            f"the weights of {record.model.name} do not fit the model that its code builds "
             f"now ({summary_of(error)})"
         ) from error
     try:
@@ -68,20 +66,20 @@ def read_weights(path: Path, model: Model, record: Record, device: torch.device)
 
 
 def restore_or_refit(
-    model: Model, state: State, device: torch.device, rows: Callable[[], Batch], batch_size: int
+    model: Model, state: State, device: torch.device, samples: Callable[[], Batch], batch_size: int
 ) -> None:
     """Fitting, or a first forward pass, may make layers or objects in which the state belongs."""
     start = Snapshot(model)
     try:
-        restore(model.essential, state, device)
+        restore(model.exported, state, device)
     except FAULTS:
         start.restore()
-        fit_without_gradients(model, Direct(), rows(), shown=batch_size)
-        restore(model.essential, state, device)
+        fit_without_gradients(model, Direct(), samples(), shown=batch_size)
+        restore(model.exported, state, device)
 
 
 def _read_state(path: Path, record: Record) -> State:
-    name = record.operator.name
+    name = record.model.name
     if not path.is_file():
         raise InputError(f"the weights of {name} are not at {path}")
     damaged = InputError(f"the weights of {name} at {path} are damaged; --retrain makes new ones")
@@ -116,8 +114,8 @@ def _reproduces(model: Model, record: Record, device: torch.device) -> bool:
         return close(
             record.weights.outputs, output_checksum(model, inputs.to(device), training=False)[0]
         )
-    # Format 1 has only a row for drawing, which on a small grid is a whole one.
-    example = record.scores.median if record.scores else None
+    # Format 1 has only a sample for drawing, which on a small grid is a whole one.
+    example = record.diagnostics.median if record.diagnostics else None
     if not example or (example.shape, task.in_channels, task.out_channels) != (task.shape, 1, 1):
         return True
     inputs = torch.tensor(example.input, device=device).view(1, 1, *task.shape)

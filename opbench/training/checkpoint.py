@@ -22,7 +22,7 @@ from .state.checksums import output_checksum
 from .state.saving import State, restore, state_of, tensor_digest, weights_of
 from .state.snapshot import Snapshot, preserved
 
-# Rows of the witness. Batch norm needs two.
+# Samples of the witness. Batch norm needs two.
 WITNESS_ROWS = 2
 
 
@@ -33,7 +33,7 @@ class CannotResume(Exception):
 def save_checkpoint(path: Path, step: Step, position: Position, context: Any = None) -> None:
     """`context` is whatever else the run must find unchanged, in a form that JSON can hold."""
     model = step.model
-    state = state_of(model.essential, model.baseline, step.device)
+    state = state_of(model.exported, model.initial_state, step.device)
     prefix = "model/" if model.normalised else "model/operator."
     moments, optimiser = step.optimiser.saved()
     tensors = {
@@ -79,7 +79,7 @@ def load_checkpoint(
     try:
         # Format 1 has no witnesses, and saved nothing but the weights.
         same = "witnesses" in description or _weights_suffice(step)
-        restore(step.model.essential, state, step.device)
+        restore(step.model.exported, state, step.device)
         same = same and _agree(description.get("witnesses", {}), _witnesses(step))
     except FAULTS:
         same = False
@@ -111,14 +111,14 @@ def _checksum(tensors: dict[str, Tensor], text: str) -> str:
 
 
 def _witness_rows(step: Step) -> slice:
-    return slice(1 if is_unequal(step.rows) else WITNESS_ROWS)
+    return slice(1 if is_unequal(step.samples) else WITNESS_ROWS)
 
 
 def _witnesses(step: Step) -> dict[str, Any]:
     """In both modes. One that draws random numbers holds only on its own type of device."""
     found = {}
     for mode in ("training", "evaluation"):
-        inputs = take(step.rows, _witness_rows(step))["inputs"]
+        inputs = take(step.samples, _witness_rows(step))["inputs"]
         with suppress(*FAULTS):  # It may need a whole batch.
             outputs, drew = output_checksum(step.model, inputs, training=mode == "training")
             found[f"{mode} on {step.device.type}" if drew else mode] = outputs
@@ -135,8 +135,8 @@ def _weights_suffice(step: Step) -> bool:
     model = step.model
     with preserved(model):
         for _ in range(3):
-            step.objective.losses(model, take(step.rows, _witness_rows(step)))
-        weights, expected = weights_of(model.essential), _witnesses(step)
+            step.objective.losses(model, take(step.samples, _witness_rows(step)))
+        weights, expected = weights_of(model.exported), _witnesses(step)
     with preserved(model):
-        restore(model.essential, State(weights), step.device)
+        restore(model.exported, State(weights), step.device)
         return _agree(expected, _witnesses(step))

@@ -114,7 +114,7 @@ def set_up(device: torch.device, *, tuned: bool) -> None:
             keep_freed_memory()
     elif native := getattr(torch.backends, "python_native", None):
         # From 2.13 torch gives a `bmm` of inner size 1 to Triton, which fails without a C compiler.
-        # A last batch of one row makes such products in many a model.
+        # A last batch of one sample makes such products in many a model.
         native.disable_operations("bmm")
 
 

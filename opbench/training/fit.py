@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.errors import Diverged
+from ..core.errors import Diverged, Failure
 from ..core.recipe import Engine, Recipe
+from ..core.record import Fallback
 from ..core.scores import rounded
 from ..data.batches import (
     Samples,
@@ -23,14 +24,12 @@ from ..data.batches import (
     taken_in_parts,
 )
 from ..objectives.objective import Objective
-from ..scoring.evaluate import mean_error
 from .batch_norm import refresh_statistics
 from .engine.cuda_graphs import GraphStep
 from .engine.micro_batches import usual_size
 from .engine.step import Step
 from .model import Model
-from .optimisers import Maker
-from .schedules import Schedule
+from .optimisers import Maker, Schedule
 from .state.snapshot import preserved
 from .timing.timer import Timer
 from .traits import Traits, still_idle, trainable_names
@@ -39,7 +38,7 @@ from .traits import Traits, still_idle, trainable_names
 CHECKPOINT_SECONDS = 20.0
 # An epoch is interrupted for one only when it is this much later still.
 CHECKPOINT_GRACE = 1.4
-# Points on the scored rows' learning curve. They are only drawn: nothing is chosen by them.
+# Points on the scored samples' learning curve. They are only drawn: nothing is chosen by them.
 CURVE_POINTS = 25
 
 
@@ -62,33 +61,34 @@ class Position:
 def first_step(
     model: Model,
     objective: Objective,
-    rows: Samples,
+    samples: Samples,
     recipe: Recipe,
     engine: Engine,
     traits: Traits,
     make_optimiser: Maker | None = None,
 ) -> Step | None:
     """Bring a model that was just built to where training starts. None if it has no training."""
-    fit_without_gradients(model, objective, rows, recipe.batch_size * traits.makes_layers)
+    fit_without_gradients(model, objective, samples, recipe.batch_size * traits.makes_layers)
     if not model.trainable:
         return None
-    if device_of(rows).type == "cuda" and engine == "tuned":
-        obstacles = {
-            "a user's optimiser is not captured": make_optimiser,
-            "it keeps state that a trial could not undo": not traits.restorable,
-            "the rows differ in their number of points": is_unequal(rows),
-        }
-        if not any(obstacles.values()):
-            return GraphStep(model, objective, rows, recipe)
-        step = Step(model, objective, rows, recipe, "eager", make_optimiser=make_optimiser)
-        step.fallback = next(reason for reason, holds in obstacles.items() if holds)
+    if device_of(samples).type == "cuda" and engine == "tuned":
+        if make_optimiser:
+            fallback = Fallback(kind="users_optimiser")
+        elif not traits.restorable:
+            fallback = Fallback(kind="unrestorable")
+        elif is_unequal(samples):
+            fallback = Fallback(kind="unequal_points")
+        else:
+            return GraphStep(model, objective, samples, recipe)
+        step = Step(model, objective, samples, recipe, "eager", make_optimiser=make_optimiser)
+        step.fallback = fallback
         return step
-    size, counted = min(recipe.batch_size, sample_count(rows)), traits.micro_batch
+    size, counted = min(recipe.batch_size, sample_count(samples)), traits.micro_batch
     micro_batch = usual_size(counted, size) if counted and engine == "tuned" else size
     return Step(
         model,
         objective,
-        rows,
+        samples,
         recipe,
         engine,
         micro_batch=micro_batch,
@@ -97,20 +97,20 @@ def first_step(
 
 
 def fit_without_gradients(
-    model: Model, objective: Objective, rows: Samples, shown: int = 0
+    model: Model, objective: Objective, samples: Samples, shown: int = 0
 ) -> None:
-    """Move it to the rows' device and fit it. It then makes any late layers from `shown` rows."""
-    model.to(device_of(rows)).fit_to(rows)
+    """Move it to the samples' device and fit it. It then makes any late layers from `shown` samples."""
+    model.to(device_of(samples)).fit_to(samples)
     if shown:
         with torch.no_grad():
-            objective.losses(model, sample_batch(rows, shown))
-        model.to(device_of(rows))
+            objective.losses(model, sample_batch(samples, shown))
+        model.to(device_of(samples))
 
 
 def batches_of(step: Step, seed: int, epoch: int) -> tuple[Tensor, ...]:
     """Row numbers, shuffled by the seed and the epoch alone, so all operators see one order."""
-    order = np.random.default_rng([seed, epoch]).permutation(sample_count(step.rows))
-    return torch.from_numpy(order).to(index_device(step.rows)).split(step.recipe.batch_size)
+    order = np.random.default_rng([seed, epoch]).permutation(sample_count(step.samples))
+    return torch.from_numpy(order).to(index_device(step.samples)).split(step.recipe.batch_size)
 
 
 def fit(
@@ -118,7 +118,7 @@ def fit(
     position: Position,
     *,
     seed: int,
-    scored: Samples | None = None,
+    test_error: Callable[[], float | None] | None = None,
     save: Callable[[], None] | None = None,
     on_progress: Callable[[float], None] = lambda epoch: None,
     deadline: float = math.inf,
@@ -145,7 +145,7 @@ def fit(
         if stopping:
             raise Stopped
 
-    schedule = Schedule(step.recipe, math.ceil(sample_count(step.rows) / step.recipe.batch_size))
+    schedule = Schedule(step.recipe, math.ceil(sample_count(step.samples) / step.recipe.batch_size))
     every = curve_every or max(math.ceil(step.recipe.epochs / CURVE_POINTS), 5)
     step.prepare()
     while position.epoch < step.recipe.epochs:
@@ -155,7 +155,7 @@ def fit(
         timer = Timer(step.device)
         while position.batch < len(batches):
             with timer.running():
-                for batch in prefetched(step.rows, batches[position.batch :]):
+                for batch in prefetched(step.samples, batches[position.batch :]):
                     step.optimiser.set_rate(*schedule.at(position.epoch, position.batch))
                     step(batch)
                     position.batch += 1
@@ -163,20 +163,24 @@ def fit(
                         break
             if position.batch < len(batches):
                 pause(position.epoch + position.batch / len(batches))
-        _close_epoch(step, position, batches, scored, every)
+        _close_epoch(step, position, batches, test_error, every)
         yield timer
         pause(position.epoch)
     step.release()
 
 
 def _close_epoch(
-    step: Step, position: Position, batches: tuple[Tensor, ...], scored: Samples | None, every: int
+    step: Step,
+    position: Position,
+    batches: tuple[Tensor, ...],
+    test_error: Callable[[], float | None] | None,
+    every: int,
 ) -> None:
-    model, loss = step.model, float(step.loss_total) / sample_count(step.rows)
+    model, loss = step.model, float(step.loss_total) / sample_count(step.samples)
     step.loss_total.zero_()
     position.epoch, position.batch = position.epoch + 1, 0
     if not math.isfinite(loss):
-        raise Diverged(f"the loss was {loss} in epoch {position.epoch}")
+        raise Diverged(Failure(kind="loss_not_finite", step=position.epoch, message=str(loss)))
     position.train_curve.append(rounded(loss))
     idle = trainable_names(model) if position.idle is None else frozenset(position.idle)
     position.idle = sorted(still_idle(model, idle))
@@ -184,13 +188,13 @@ def _close_epoch(
     left = step.recipe.epochs - position.epoch
     training_samples = (
         part
-        for batch in prefetched(step.rows, batches)
-        for part in taken_in_parts(step.rows, batch)
+        for batch in prefetched(step.samples, batches)
+        for part in taken_in_parts(step.samples, batch)
     )
     if not left:
         refresh_statistics(model, step.objective, training_samples)
-    elif scored and left % every == 0:
+    elif test_error and left % every == 0:
         with preserved(model):
             refresh_statistics(model, step.objective, training_samples)
-            if (error := mean_error(model, step.objective, scored)) is not None:
+            if (error := test_error()) is not None:
                 position.test_curve[position.epoch] = rounded(error)

@@ -22,11 +22,11 @@ from ..data.batches import (
 from .calling import Calling
 from .precision import widened
 from .randomness import seed_generators
-from .state.saving import Baseline
+from .state.saving import InitialState
 
 
 def _moments(blocks: Iterable[Tensor]) -> Tensor:
-    """(2, channels): the mean and deviation of blocks of (rows, channels, *grid)."""
+    """(2, channels): the mean and deviation of blocks of (samples, channels, *grid)."""
     count, sums = 0, torch.zeros(0)
     for fields in blocks:
         variance, mean = torch.var_mean(fields.double(), (0, *range(2, fields.ndim)), correction=0)
@@ -46,18 +46,16 @@ class Standardiser(nn.Module):
 
     mean: Tensor
     deviation: Tensor
-    # Off for a folder of 0.1.0, whose results were trained with a deviation of 1 there.
-    sizes_constants = True
 
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("deviation", torch.ones(channels))
 
-    def fit(self, rows: Samples, name: str) -> None:
-        mean, deviation = measured(rows, name, _moments)
+    def fit(self, samples: Samples, name: str) -> None:
+        mean, deviation = measured(samples, name, _moments)
         # A constant channel has no deviation, and its own size keeps the units out of it.
-        size = torch.where((mean != 0) & self.sizes_constants, mean.abs(), 1)
+        size = torch.where(mean != 0, mean.abs(), 1)
         self.mean.copy_(mean)
         self.deviation.copy_(torch.where(deviation > 1e-7 * mean.abs(), deviation, size))
 
@@ -91,10 +89,10 @@ class Model(nn.Module):
         if normalise:
             self.input_scale = Standardiser(task.in_channels)
             self.target_scale = Standardiser(task.out_channels)
-        self.baseline = Baseline(self.essential)
+        self.initial_state = InitialState(self.exported)
 
     @property
-    def essential(self) -> nn.Module:
+    def exported(self) -> nn.Module:
         """What is saved and handed to users: the operator's own module, where that is enough."""
         task = self.task
         wrapped = self.normalised or self.calling.takes_points or task.points or task.history
@@ -112,34 +110,33 @@ class Model(nn.Module):
         return sum(each.numel() * (1 + each.is_complex()) for each in self.parameters())
 
     @torch.no_grad()
-    def fit_to(self, rows: Samples) -> None:
-        """All that is computed from the training rows without gradients."""
+    def fit_to(self, samples: Samples) -> None:
+        """All that is computed from the training samples without gradients."""
         if self.normalised:
-            self.input_scale.fit(rows, "inputs")
-            self.target_scale.fit(rows, "targets")
+            self.input_scale.fit(samples, "inputs")
+            self.target_scale.fit(samples, "targets")
             if self.task.points and self.calling.takes_points:
                 self.input_scale.fit_coordinates(self.task.points)
         if fit := self.declared("fit_training_rows"):
-            fit(*self._copies(rows.for_fitting() if isinstance(rows, Lazy) else rows))
+            fit(*self._copies(samples.for_fitting() if isinstance(samples, Lazy) else samples))
 
-    def _copies(self, rows: Samples) -> list[Any]:
+    def _copies(self, samples: Samples) -> list[Any]:
         """All inputs, targets and any points as the operator sees them. It may change them."""
 
         def blocks() -> Iterator[tuple[slice, tuple[Tensor, ...]]]:
-            for span in spans(rows):
-                batch = take(rows, span)
+            for span in spans(samples):
+                batch = take(samples, span)
                 inputs, *points = self.calling.arguments(self._encode(batch["inputs"]))
                 targets = batch["targets"].reshape(len(inputs), -1, *inputs.shape[2:])
-                targets = self.target_scale.encode(targets) if self.normalised else targets
-                yield span, (inputs, targets, *points)
+                yield span, (inputs, self.encode_targets(targets), *points)
 
-        if is_unequal(rows):
+        if is_unequal(samples):
             single = ([each[0] for each in parts] for _, parts in blocks())
             return list(map(list, zip(*single, strict=True)))
         copies: list[Tensor] = []
         for span, parts in blocks():
             copies = copies or [
-                roomy_tensor(rows, (sample_count(rows), *each.shape[1:])) for each in parts
+                roomy_tensor(samples, (sample_count(samples), *each.shape[1:])) for each in parts
             ]
             for copy, values in zip(copies, parts, strict=True):
                 copy[span] = values
@@ -184,6 +181,10 @@ class Model(nn.Module):
             among = f", of which the last {self.task.dimension} are points" * bool(self.task.points)
             raise InputError(f"the model takes {wanted} channels{among}, not {inputs.shape[1]}")
         return inputs
+
+    def encode_targets(self, targets: Tensor) -> Tensor:
+        """The targets in the units in which the operator predicts them."""
+        return self.target_scale.encode(targets) if self.normalised else targets
 
     def _encode(self, inputs: Tensor) -> Tensor:
         return self.input_scale.encode(inputs) if self.normalised else inputs

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from types import NoneType
 from typing import Any
@@ -35,9 +36,9 @@ def shapes_of(model: Model) -> list[list[int]]:
     return [list(parameter.shape) for parameter in model.parameters()]
 
 
-def probe(model: Model, objective: Objective, rows: Batch) -> Probe:
-    """`model` is fitted, and is spoilt by this. `rows` are one batch."""
-    settings = _settings(model.operator)
+def probe(model: Model, objective: Objective, samples: Batch) -> Probe:
+    """`model` is fitted, and is spoilt by this. `samples` are one batch."""
+    settings, global_texts = _settings(model.operator)
     numbers = {
         "initial weights": checksum_of(model.parameters()),
         "buffers": checksum_of(model.buffers()),
@@ -52,21 +53,26 @@ def probe(model: Model, objective: Objective, rows: Batch) -> Probe:
     def note(name: str, numbers_now: Checksum) -> None:
         # Dropout draws other masks on another kind of device, or of processor.
         drew = random_state() != before
-        place = f" on {rows['inputs'].device.type}, {platform.machine()}" if drew else ""
+        place = f" on {samples['inputs'].device.type}, {platform.machine()}" if drew else ""
         numbers[name + place] = numbers_now
 
     def outputs() -> Checksum:
         with torch.no_grad():
-            return checksum_of([objective.predictions(model.eval(), take(rows, slice(None)))])
+            return checksum_of([objective.predictions(model.eval(), take(samples, slice(None)))])
 
     note("output", outputs())
     for number in range(1, STEPS * bool(model.trainable) + 1):
-        losses = objective.losses(model.train(), take(rows, slice(None)))
+        losses = objective.losses(model.train(), take(samples, slice(None)))
         note(f"loss in step {number}", checksum_of([losses]))
         _descend(model.trainable, losses.sum())
     note("output after training", outputs())
     return Probe(
-        shapes=digest(shapes_of(model)), settings=settings, numbers=numbers, repeatable=True
+        shapes=digest(shapes_of(model)),
+        settings=settings,
+        global_texts=global_texts,
+        gpus=torch.cuda.device_count(),
+        numbers=numbers,
+        repeatable=True,
     )
 
 
@@ -84,17 +90,6 @@ def probe_optimiser(step: Step) -> Checksum:
     return (moves[0] + ROUNDING * checksum_of(before)[0], *moves[1:]) if moves else ()
 
 
-def without_global_texts(found: Probe) -> Probe:
-    """And switches. One may be a time stamp, which differs in each process without any edit."""
-    machine = _machine()
-    settings = {name: each for name, each in found.settings.items() if not name.endswith(machine)}
-    return found.model_copy(update={"settings": settings})
-
-
-def _machine() -> str:
-    return f" (with {torch.cuda.device_count()} GPUs)"
-
-
 def _descend(parameters: list[nn.Parameter], loss: torch.Tensor) -> None:
     gradients = torch.autograd.grad(loss, parameters, allow_unused=True, materialize_grads=True)
     with torch.no_grad():
@@ -105,13 +100,13 @@ def _descend(parameters: list[nn.Parameter], loss: torch.Tensor) -> None:
             parameter.sub_(STEP_SIZE * size / (slope + 1e-30) * gradient)
 
 
-def _settings(operator: nn.Module) -> dict[str, str]:
-    """Plain values that it reaches, which may not show for hundreds of steps: a warm-up's length.
+def _settings(operator: nn.Module) -> tuple[dict[str, str], dict[str, str]]:
+    """Digests of the plain values that an operator can reach: `settings` and `global_texts`.
 
-    A global switch or text may only tell whether there is a GPU, so its name says how many there
-    are, and it is compared only between such machines.
+    Such a value, as the length of a warm-up, may not show in the outputs for hundreds of steps.
+    Global switches and texts are kept apart, since one may only tell whether there is a GPU.
     """
-    values, machine = defaultdict(list), _machine()
+    settings, global_texts = defaultdict(list), defaultdict(list)
     for path, owner, members, shared in owners(operator):
         kind = path[-1] if path and isinstance(owner, dict | list | tuple) else type(owner).__name__
         for key, value in list(members.items()):
@@ -119,11 +114,17 @@ def _settings(operator: nn.Module) -> dict[str, str]:
             if name in _UNSTEADY or (name.startswith("_") and name not in _FOLLOWED):
                 del members[key]
             elif name:
-                where = machine * isinstance(value, bool | str | NoneType)
                 with suppress(TypeError):
                     plain = _comparable(value)
-                    values[name + where if shared else f"{kind}.{name}"].append(plain)
-    return {name: digest(json.dumps(each))[:8] for name, each in values.items()}
+                    if shared and isinstance(value, bool | str | NoneType):
+                        global_texts[name].append(plain)
+                    else:
+                        settings[name if shared else f"{kind}.{name}"].append(plain)
+    return _digests(settings), _digests(global_texts)
+
+
+def _digests(found: Mapping[str, list[Any]]) -> dict[str, str]:
+    return {name: digest(json.dumps(values))[:8] for name, values in found.items()}
 
 
 def _comparable(value: Any) -> Any:

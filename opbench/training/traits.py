@@ -30,7 +30,7 @@ class Traits:
     makes_layers: bool = False
     # Whether a snapshot holds all its state. If not, nothing but training may run it until the end.
     restorable: bool = True
-    # The rows that fit in the cache, or a whole batch if it may not be split.
+    # The samples that fit in the cache, or a whole batch if it may not be split.
     micro_batch: int | None = None
     # The parameters that got no gradient, by name. None if that is unknown.
     idle: frozenset[str] | None = None
@@ -39,19 +39,19 @@ class Traits:
 
 
 def find_traits(
-    model: Model, objective: Objective, rows: Batch, recipe: Recipe, train_size: int
+    model: Model, objective: Objective, samples: Batch, recipe: Recipe, train_size: int
 ) -> Traits:
-    """`model` is fitted, and `rows` are one batch."""
+    """`model` is fitted, and `samples` are one batch."""
     start, known = Snapshot(model), list(model.parameters())
     with torch.no_grad():
-        objective.losses(model, take(rows, slice(None)))
+        objective.losses(model, take(samples, slice(None)))
     makes_layers = not {*map(id, model.parameters())} <= {*map(id, known)}
     if not makes_layers:
         start.restore()
-    restorable = _is_restorable(model, rows["inputs"])
+    restorable = _is_restorable(model, samples["inputs"])
     with preserved(model):
         own = {id(each) for each in model.parameters()}
-        used = set(_parameters_behind(objective.losses(model, take(rows, slice(None)))))
+        used = set(_parameters_behind(objective.losses(model, take(samples, slice(None)))))
     unregistered = sum(
         each.numel() * (1 + each.is_complex()) for each in used if id(each) not in own
     )
@@ -59,15 +59,15 @@ def find_traits(
         return Traits(makes_layers, restorable, unregistered=unregistered)
     size = None
     if objective.is_additive(model):
-        size = micro_batch_size(model, objective, rows, min(recipe.batch_size, train_size))
-    idle = idle_parameters(Step(model, objective, rows, recipe, "eager"), sample_count(rows))
+        size = micro_batch_size(model, objective, samples, min(recipe.batch_size, train_size))
+    idle = idle_parameters(Step(model, objective, samples, recipe, "eager"), sample_count(samples))
     return Traits(makes_layers, restorable, size if restorable else None, idle, unregistered)
 
 
 def idle_parameters(step: Step, size: int) -> frozenset[str]:
     """Those that some steps on batches of this size leave without a gradient. This trains."""
     idle = trainable_names(step.model)
-    batches = torch.arange(sample_count(step.rows), device=step.device).split(size)
+    batches = torch.arange(sample_count(step.samples), device=step.device).split(size)
     for batch in islice(cycle(batches), STEPS):
         step(batch)
         if not (idle := still_idle(step.model, idle)):

@@ -3,8 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,22 +10,16 @@ from torch import Tensor
 from ...core.errors import CaptureFailed, summary_of
 from ...core.host import in_callers_process
 from ...core.recipe import Recipe
+from ...core.record import Fallback
 from ...data.batches import Batch, Samples, is_resident, sample_count, take
 from ...objectives.objective import Objective
+from ...processes import job
 from ..model import Model
 from ..randomness import random_state
 from ..state.snapshot import Snapshot, preserved
 from .step import Step
 
 Action = Callable[[], None]
-
-_earlier_failure: ContextVar[str | None] = ContextVar("earlier_failure", default=None)
-
-
-def without_capture(job: Callable[..., Any], reason: str, **options: Any) -> Any:
-    """A job: another one again, in a new worker, after its capture failed for this reason."""
-    _earlier_failure.set(reason)
-    return job(**options)
 
 
 def _chain(error: BaseException | None) -> list[BaseException]:
@@ -78,28 +70,28 @@ class GraphStep(Step):
         self,
         model: Model,
         objective: Objective,
-        rows: Samples,
+        samples: Samples,
         recipe: Recipe,
         capture: Callable[[Action], Action] = capture_cuda_graph,
     ) -> None:
-        super().__init__(model, objective, rows, recipe, "tuned", replayed=True)
+        super().__init__(model, objective, samples, recipe, "tuned", replayed=True)
         self._capture = capture
         # Adam warns of any step outside a capture, and every capture needs some.
         vars(self.optimiser.inner)["_warned_capturable_if_run_uncaptured"] = True
-        # A graph reads fixed memory, so streamed rows pass through that of one batch.
+        # A graph reads fixed memory, so streamed samples pass through that of one batch.
         self._stage: Batch | None = None
-        if not is_resident(rows):
-            self.resident = self._stage = take(rows, slice(recipe.batch_size))
-        # For each batch size: the buffer of row numbers that the graph reads, and its replay.
+        if not is_resident(samples):
+            self.resident = self._stage = take(samples, slice(recipe.batch_size))
+        # For each batch size: the buffer of sample numbers that the graph reads, and its replay.
         self._graphs: dict[int, tuple[Tensor, Action]] = {}
         # Undoing a warm-up drops the caches that it filled, whose memory the graphs still read.
         self._caches: list[Snapshot] = []
 
     def prepare(self) -> None:
-        if reason := _earlier_failure.get():
-            self.engine, self.fallback = "eager", reason
+        if job.failed_capture:
+            self._fall_back(job.failed_capture)
             return
-        everything = torch.arange(sample_count(self.rows), device=self.device)
+        everything = torch.arange(sample_count(self.samples), device=self.device)
         # A short last batch has its own graph, since padding would change the loss.
         sizes = sorted({len(batch) for batch in everything.split(self.recipe.batch_size)})
         try:
@@ -112,8 +104,7 @@ class GraphStep(Step):
             failure = next((each for each in _chain(error) if type(each) is CaptureFailed), None)
             if failure and not in_callers_process():
                 raise CaptureFailed(*failure.args) from error
-            self.release()
-            self.engine, self.fallback = "eager", str(failure or summary_of(error))
+            self._fall_back(str(failure or summary_of(error)))
         else:
             self.engine = "graph"
 
@@ -131,11 +122,15 @@ class GraphStep(Step):
         else:
             super().__call__(batch)
 
+    def _fall_back(self, message: str) -> None:
+        self.release()
+        self.engine, self.fallback = "eager", Fallback(kind="capture", message=message)
+
     def _staged(self, batch: Tensor) -> Tensor:
-        """The numbers under which these rows are resident."""
+        """The numbers under which these samples are resident."""
         if self._stage is None:
             return batch
-        for name, values in take(self.rows, batch).items():
+        for name, values in take(self.samples, batch).items():
             self._stage[name][: len(batch)] = values
         return torch.arange(len(batch), device=self.device)
 

@@ -77,17 +77,17 @@ class Obstacle(NamedTuple):
 def obstacles_to_capture(
     model: Model, objective: Objective, stored: Batch, recipe: Recipe
 ) -> list[Obstacle]:
-    """In the order met. `model` is new and is used up, and `stored` are a dataset's rows."""
+    """In the order met. `model` is new and is used up, and `stored` are a dataset's samples."""
     _fit_and_move(model, objective, stored)
-    rows = objective.training_samples({name: each.to(META) for name, each in stored.items()})
-    batch = torch.arange(min(recipe.batch_size, sample_count(rows)), device=META)
+    samples = objective.training_samples({name: each.to(META) for name, each in stored.items()})
+    batch = torch.arange(min(recipe.batch_size, sample_count(samples)), device=META)
     watch = _Watch()
     try:
         with _taken_for_a_gpu(), _Functions(watch), _Kernels(watch):
             # This makes any late layers.
             with torch.no_grad():
-                objective.losses(model, take(rows, batch))
-            step = Step(model.to(META), objective, rows, recipe, "tuned", replayed=True)
+                objective.losses(model, take(samples, batch))
+            step = Step(model.to(META), objective, samples, recipe, "tuned", replayed=True)
             # The first step may fill caches, as a capture's warm-up does.
             step(batch)
             warm, before = Snapshot(model), random_state()
@@ -115,7 +115,7 @@ def verdict_on(found: list[Obstacle]) -> str:
 
 
 def _fit_and_move(model: Model, objective: Objective, stored: Batch) -> None:
-    """Fitting needs values. What it keeps would be on the rows' device, so that is moved too."""
+    """Fitting needs values. What it keeps would be on the samples' device, so that is moved too."""
     built = [each for owner in owners(model) for each in owner.members.values()]
     model.fit_to(objective.training_samples(stored))
     known = set(map(id, built))

@@ -24,12 +24,12 @@ OVERHEAD = 0.15
 SAFE_FACTOR = 5
 
 
-def micro_batch_size(model: Model, objective: Objective, rows: Batch, batch_size: int) -> int:
+def micro_batch_size(model: Model, objective: Objective, samples: Batch, batch_size: int) -> int:
     """The whole batch, unless splitting it pays and a trial shows that it changes nothing."""
     if batch_size <= 2:
         return batch_size
     try:
-        size = _trial(model, objective, rows, batch_size) or batch_size
+        size = _trial(model, objective, samples, batch_size) or batch_size
     except Exception:  # such as batch norm refusing one sample; a real fault recurs in training
         size = batch_size
     model.zero_grad()
@@ -53,11 +53,11 @@ def _evened(size: int, batch_size: int) -> int:
     return math.ceil(batch_size / math.ceil(batch_size / size))
 
 
-def _trial(model: Model, objective: Objective, rows: Batch, batch_size: int) -> int | None:
+def _trial(model: Model, objective: Objective, samples: Batch, batch_size: int) -> int | None:
     def gradients(*parts: slice) -> list[Tensor]:
         model.zero_grad()
         for part in parts:
-            objective.losses(model, take(rows, part)).sum().backward()
+            objective.losses(model, take(samples, part)).sum().backward()
         return [each.grad for each in model.trainable if each.grad is not None]
 
     with preserved(model):

@@ -6,23 +6,23 @@ import torch
 from torch import Tensor
 
 from ...core.recipe import Engine, Recipe
+from ...core.record import Fallback, StepPlan
 from ...data.batches import Samples, device_of, sample_count, taken_in_parts
 from ...objectives.objective import Objective
 from ..model import Model
 from ..optimisers import Adam, Maker, users_optimiser
 from ..precision import mixed, tensor_cores
-from .convolutions import convolutions_as
-from .step_plan import StepPlan, onednn_products
+from .step_plan import convolutions_as, onednn_products
 
 
 class Step:
-    """Trains on the given rows, and adds their loss to a total that stays on the device."""
+    """Trains on the given samples, and adds their loss to a total that stays on the device."""
 
     def __init__(
         self,
         model: Model,
         objective: Objective,
-        rows: Samples,
+        samples: Samples,
         recipe: Recipe,
         engine: Engine,
         *,
@@ -32,17 +32,18 @@ class Step:
     ) -> None:
         self.model = model
         self.objective = objective
-        self.rows = rows
+        self.samples = samples
         # What a batch's numbers pick from.
-        self.resident = rows
+        self.resident = samples
         self.recipe = recipe
-        # The rows of a whole batch.
-        self.batch_size = min(recipe.batch_size, sample_count(rows))
-        self.device = device_of(rows)
+        # The samples of a whole batch.
+        self.batch_size = min(recipe.batch_size, sample_count(samples))
+        self.device = device_of(samples)
         self.engine: Literal["eager", "tuned", "graph"] = engine
-        self.fallback: str | None = None
-        self.pace = StepPlan(micro_batch or recipe.batch_size)
-        # What a compiled pace runs in the model's place.
+        self.fallback: Fallback | None = None
+        splits = micro_batch and micro_batch < self.batch_size
+        self.step_plan = StepPlan(micro_batch=micro_batch if splits else None)
+        # What a compiled step plan runs in the model's place.
         self.compiled: Model | None = None
         self.optimiser = (
             users_optimiser(make_optimiser, model.operator, recipe)
@@ -50,10 +51,6 @@ class Step:
             else Adam(model.operator, recipe, fused=engine == "tuned", replayed=replayed)
         )
         self.loss_total = torch.zeros((), device=self.device)
-
-    @property
-    def pace_phrase(self) -> str:
-        return self.pace.phrase(self.batch_size)
 
     def prepare(self) -> None:
         """Called once, after any checkpoint is loaded and before the first step."""
@@ -63,22 +60,22 @@ class Step:
         self.compiled = None
 
     def __call__(self, batch: Tensor) -> None:
-        """`batch` holds row numbers."""
+        """`batch` holds sample numbers."""
         self.compute_gradients(batch)
         self.optimiser.step()
 
     def compute_gradients(self, batch: Tensor) -> None:
         self.optimiser.clear_gradients()
-        pace = self.pace
+        plan = self.step_plan
         whole = len(batch) == self.batch_size
         # A short last batch would have to be compiled for itself.
-        model = self.compiled if self.compiled and pace.compiled and whole else self.model
+        model = self.compiled if self.compiled and plan.compiled and whole else self.model
         with (
             tensor_cores(self.recipe, self.device),
-            onednn_products(pace.onednn),
-            convolutions_as(pace.convolutions),
+            onednn_products(plan.onednn),
+            convolutions_as(plan.convolutions),
         ):
-            for part in taken_in_parts(self.resident, batch, pace.micro_batch):
+            for part in taken_in_parts(self.resident, batch, plan.micro_batch):
                 with mixed(self.recipe, self.device):
                     loss = self.objective.losses(model, part).sum()
                 (loss / len(batch) if self.objective.averaged else loss).backward()

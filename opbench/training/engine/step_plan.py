@@ -2,36 +2,19 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from ..model import Model
-from .convolutions import Convolutions
 
 # Of a product's norm. float32 is ten times within it, and any lesser format a hundred times past.
 PRODUCT_TOLERANCE = 5e-6
-
-
-@dataclass(frozen=True)
-class StepPlan:
-    # The rows that are taken at a time.
-    micro_batch: int
-    # Whether matrix products go to oneDNN. MKL leaves AMD's widest instructions unused.
-    onednn: bool = False
-    convolutions: Convolutions | None = None
-    compiled: bool = False
-
-    def phrase(self, batch_size: int) -> str:
-        parts = {
-            f"micro-batches of {self.micro_batch}": self.micro_batch < batch_size,
-            "oneDNN's products": self.onednn,
-            self.convolutions or "": bool(self.convolutions),
-            "compiled": self.compiled,
-        }
-        return ", ".join(text for text, holds in parts.items() if holds) or "whole batches"
 
 
 @contextmanager
@@ -64,6 +47,44 @@ def has_exact_onednn() -> bool:
             if not (left @ right - exact).norm() <= PRODUCT_TOLERANCE * exact.norm():
                 return False
     return True
+
+
+@contextmanager
+def convolutions_as(way: str | None) -> Iterator[None]:
+    """torch's layers look these functions up when called. A function mode would slow every call."""
+    with ExitStack() as stack:
+        for name in ("conv1d", "conv2d", "conv3d") * bool(way):
+            usual = getattr(functional, name)
+            stack.callback(setattr, functional, name, usual)
+            setattr(functional, name, partial(_convolve, way, usual))
+        yield
+
+
+def _convolve(
+    way: str | None,
+    usual: Callable[..., Tensor],
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    axes = weight.ndim - 2
+    if input.ndim == weight.ndim and way == "channels_last" and axes > 1:
+        layout = torch.channels_last if axes == 2 else torch.channels_last_3d
+        input = input.contiguous(memory_format=layout)
+    elif (
+        input.ndim == weight.ndim
+        and weight.shape[2:].numel() == groups == 1
+        and stride in (1, (1,) * axes)
+        and padding in (0, (0,) * axes)
+    ):
+        factors = weight.flatten(1).expand(len(input), -1, -1), input.flatten(2)
+        total = torch.bmm(*factors) if bias is None else torch.baddbmm(bias[:, None], *factors)
+        return total.unflatten(2, input.shape[2:])
+    return usual(input, weight, bias, stride, padding, dilation, groups)
 
 
 def compiled(model: Model) -> Model:

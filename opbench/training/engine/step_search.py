@@ -1,4 +1,4 @@
-"""Finds a run's fastest pace on the CPU by a short measurement, where the run will repay it.
+"""Finds a run's fastest plan on the CPU by a short measurement, where the run will repay it.
 
 A clock decides, so the choice is stored. A run that is resumed or repeated on this machine follows
 it, and so rounds as it did.
@@ -9,7 +9,6 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 from statistics import median
@@ -17,31 +16,31 @@ from statistics import median
 import torch
 from torch import Tensor, nn
 
-from ...core import choices
 from ...core.errors import FAULTS
 from ...core.host import in_callers_process
+from ...core.io import can_store_choices, store_choice, stored_choice
+from ...core.record import StepPlan
 from ...data.batches import index_device, is_unequal, sample_count
 from ..devices import device_name
 from ..state.snapshot import Snapshot, preserved
 from ..timing.timer import own_seconds
 from ..traits import Traits
-from .convolutions import Convolutions
 from .counter import OperationCounter
 from .micro_batches import agree, sizes_to_try
 from .step import Step
-from .step_plan import StepPlan, compiled, forgive_compiler, has_exact_onednn
+from .step_plan import compiled, forgive_compiler, has_exact_onednn
 
 # Trying oneDNN takes 8 steps, and the rest some 17 more: a tenth of these.
 FEWEST_STEPS, FEWEST_STEPS_FOR_ALL = 80, 250
 # In a step that makes fewer bytes, Python's own time is all.
 FEWEST_BYTES = 8 * 2**20
-# Two paces are timed in turn once for so many steps of the run, within these limits.
+# Two plans are timed in turn once for so many steps of the run, within these limits.
 STEPS_FOR_A_ROUND, ROUNDS = 200, range(2, 8)
 # After this long, the fewest rounds will do.
 ENOUGH_SECONDS = 3.0
 # A bias before batch norm has a gradient of rounding errors alone, which grow with the grid.
 NOISE = 3e-5
-# What a pace has to gain to replace a plainer one.
+# What a plan has to gain to replace a plainer one.
 MARGIN = 1.03
 # The time to compile, at the least and for each operator call, and the share of a run it may take.
 COMPILE_SECONDS, COMPILE_SECONDS_A_CALL, COMPILE_SHARE = 15.0, 0.03, 0.04
@@ -50,33 +49,33 @@ COMPILE_SECONDS, COMPILE_SECONDS_A_CALL, COMPILE_SHARE = 15.0, 0.03, 0.04
 def choose_step_plan(step: Step, traits: Traits, steps: int, run_key: str | None) -> None:
     """Leaves the model as it was. Without a key, the choice is neither looked up nor stored.
 
-    Call it before any checkpoint is loaded, so that a stored pace passes its check as it first did.
+    Call it before any checkpoint is loaded, so that a stored plan passes its check as it first did.
     """
     if step.engine != "tuned" or step.device.type != "cpu" or not traits.restorable:
         return
-    name = ["pace", run_key, device_name(step.device), torch.__version__]
-    if steps < FEWEST_STEPS or (run_key and not choices.can_store()):
+    name = ["step plan", run_key, device_name(step.device), torch.__version__]
+    if steps < FEWEST_STEPS or (run_key and not can_store_choices()):
         return
     trials = _Trials(step, steps)
     with trials.undone():
-        stored = choices.recalled(name) if run_key else None
+        stored = stored_choice(name) if run_key else None
         if not stored and trials.counted.allocated_bytes >= FEWEST_BYTES:
-            stored = asdict(trials.fastest(traits.micro_batch))
-            stored = choices.stored(name, stored) if run_key else stored
-        pace = StepPlan(**stored) if stored else trials.usual
+            stored = trials.fastest(traits.micro_batch).model_dump()
+            stored = store_choice(name, stored) if run_key else stored
+        plan = StepPlan(**stored) if stored else trials.usual
         # The compiler may have gone since.
-        step.pace = pace if trials.is_sound(pace) else trials.usual
-    if step.pace.compiled:
+        step.step_plan = plan if trials.is_sound(plan) else trials.usual
+    if step.step_plan.compiled:
         forgive_compiler()
 
 
 class _Trials:
     def __init__(self, step: Step, steps: int) -> None:
-        self.step, self.steps, self.usual = step, steps, step.pace
+        self.step, self.steps, self.usual = step, steps, step.step_plan
         self.size = step.batch_size
         self.counted = OperationCounter()
         self._sound = {self.usual: True}
-        # Of a step at the pace that won last.
+        # Of a step at the plan that won last.
         self._seconds = 0.0
         self._counts_in_python = False
 
@@ -98,26 +97,27 @@ class _Trials:
             self.step.optimiser.clear_gradients()
 
     def fastest(self, counted_size: int | None) -> StepPlan:
-        best = self._faster(self.usual, replace(self.usual, onednn=True))
-        if self.steps >= FEWEST_STEPS_FOR_ALL and not is_unequal(self.step.rows):
+        best = self._faster(self.usual, self.usual.replaced(onednn=True))
+        if self.steps >= FEWEST_STEPS_FOR_ALL and not is_unequal(self.step.samples):
             for way in self._ways_to_convolve():
-                best = self._faster(best, replace(best, convolutions=way))
+                best = self._faster(best, best.replaced(convolutions=way))
             for sizes in sizes_to_try(counted_size or self.size, self.size):
                 for size in sizes:
-                    best = self._faster(best, replace(best, micro_batch=size))
-                    if best.micro_batch != size:
+                    candidate = best.replaced(micro_batch=size if size < self.size else None)
+                    best = self._faster(best, candidate)
+                    if best != candidate:
                         break
             if self._repays_compiling(best):
-                best = self._faster(best, replace(best, convolutions=None, compiled=True))
+                best = self._faster(best, best.replaced(convolutions=None, compiled=True))
         return best
 
-    def _ways_to_convolve(self) -> Iterator[Convolutions]:
+    def _ways_to_convolve(self) -> Iterator[str]:
         kinds = nn.Conv1d, nn.Conv2d, nn.Conv3d
         sizes = [each.kernel_size for each in self.step.model.modules() if isinstance(each, kinds)]
         if any(math.prod(each) == 1 for each in sizes):
-            yield "1×1 convolutions as products"
+            yield "products"
         if any(len(each) > 1 for each in sizes):
-            yield "channels last"
+            yield "channels_last"
 
     def _repays_compiling(self, best: StepPlan) -> bool:
         model = self.step.model
@@ -127,65 +127,67 @@ class _Trials:
             or self._counts_in_python
         ):
             return False
-        calls = self.counted.calls / math.ceil(self.size / self.usual.micro_batch)
+        calls = self.counted.calls / math.ceil(self.size / (self.usual.micro_batch or self.size))
         seconds = self._seconds or self._timed(best)
         return (
             COMPILE_SECONDS + COMPILE_SECONDS_A_CALL * calls <= COMPILE_SHARE * seconds * self.steps
         )
 
-    def _faster(self, held: StepPlan, rival: StepPlan) -> StepPlan:
-        """In turn and on the same rows, so that a machine's drift falls on both."""
-        if not self.is_sound(rival):
+    def _faster(self, held: StepPlan, candidate: StepPlan) -> StepPlan:
+        """In turn and on the same samples, so that a machine's drift falls on both."""
+        if not self.is_sound(candidate):
             return held
         rounds = min(max(self.steps // STEPS_FOR_A_ROUND, ROUNDS.start), ROUNDS[-1])
         times: list[list[float]] = []
         while len(times) < (ROUNDS.start if sum(map(sum, times)) > ENOUGH_SECONDS else rounds):
-            times.append([self._timed(pace, len(times)) for pace in (held, rival)])
+            times.append([self._timed(plan, len(times)) for plan in (held, candidate)])
         wins = median(ours / theirs for ours, theirs in times) > MARGIN
         self._seconds = min(each[wins] for each in times)
-        return rival if wins else held
+        return candidate if wins else held
 
-    def is_sound(self, pace: StepPlan) -> bool:
-        """Whether it runs, gives the usual pace's results, and gives them the same every time."""
-        if pace not in self._sound:
+    def is_sound(self, plan: StepPlan) -> bool:
+        """Whether it runs, gives the usual plan's results, and gives them the same every time."""
+        if plan not in self._sound:
             try:
-                self._sound[pace] = self._tried(pace)
-            except FAULTS:  # no compiler, or no memory for so many rows
-                self._sound[pace] = False
-        return self._sound[pace]
+                self._sound[plan] = self._tried(plan)
+            except FAULTS:  # no compiler, or no memory for so many samples
+                self._sound[plan] = False
+        return self._sound[plan]
 
-    def _tried(self, pace: StepPlan) -> bool:
+    def _tried(self, plan: StepPlan) -> bool:
         # In the caller's process, under --debug, breakpoints have to work.
-        if (pace.onednn and not has_exact_onednn()) or (pace.compiled and in_callers_process()):
+        if (plan.onednn and not has_exact_onednn()) or (plan.compiled and in_callers_process()):
             return False
-        if not pace.compiled and pace.micro_batch != self.usual.micro_batch:
+        if not plan.compiled and plan.micro_batch != self.usual.micro_batch:
             # The rehearsal has shown that its batch may be split.
-            return bool(self._timed(pace))
-        if pace.compiled:
+            return bool(self._timed(plan))
+        if plan.compiled:
             self.step.compiled = compiled(self.step.model)
         with _quiet():
-            found = self._outcome(pace)
-        if pace.compiled and not all(map(torch.equal, chain(*found), chain(*self._outcome(pace)))):
+            found = self._outcome(plan)
+        if plan.compiled and not all(map(torch.equal, chain(*found), chain(*self._outcome(plan)))):
             return False
         return all(map(partial(agree, floor=NOISE), found, self._outcome(self.usual)))
 
-    def _outcome(self, pace: StepPlan) -> list[list[Tensor]]:
+    def _outcome(self, plan: StepPlan) -> list[list[Tensor]]:
         """A step's gradients; and its loss and buffers, which have another scale."""
         model = self.step.model
         with preserved(model):
             self.step.loss_total.zero_()
-            self._timed(pace)
+            self._timed(plan)
             gradients = (each.grad for each in model.trainable if each.grad is not None)
             buffers = (each for each in model.buffers() if each.is_floating_point())
             groups = gradients, (self.step.loss_total, *buffers)
             # An attention mask holds infinities.
             return [[torch.where(each.isinf(), 0, each) for each in group] for group in groups]
 
-    def _timed(self, pace: StepPlan, turn: int = 0) -> float:
-        rows = self.step.rows
-        numbers = torch.arange(turn * self.size, (turn + 1) * self.size, device=index_device(rows))
-        self.step.pace = pace
-        return own_seconds(partial(self.step.compute_gradients, numbers % sample_count(rows)))
+    def _timed(self, plan: StepPlan, turn: int = 0) -> float:
+        samples = self.step.samples
+        numbers = torch.arange(
+            turn * self.size, (turn + 1) * self.size, device=index_device(samples)
+        )
+        self.step.step_plan = plan
+        return own_seconds(partial(self.step.compute_gradients, numbers % sample_count(samples)))
 
 
 @contextmanager

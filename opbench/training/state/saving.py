@@ -18,7 +18,7 @@ _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _BOOKKEEPING = set(vars(nn.Module()))
 
 
-class Baseline:
+class InitialState:
     """The plain values of a model that was just built, which building it again will bring back."""
 
     def __init__(self, module: nn.Module) -> None:
@@ -52,8 +52,8 @@ def weights_of(module: nn.Module) -> dict[str, Tensor]:
     return {name: stored(each) for name, each in module.state_dict().items() if is_storable(each)}
 
 
-def state_of(module: nn.Module, baseline: Baseline, device: torch.device) -> State:
-    """Beside the `state_dict`: all that has changed since the baseline, and the model's own arrays.
+def state_of(module: nn.Module, initial: InitialState, device: torch.device) -> State:
+    """Beside the `state_dict`: all that has changed since it was built, and the model's own arrays.
 
     Those may have come from an unseeded generator, so that building it again gives others.
     """
@@ -64,7 +64,7 @@ def state_of(module: nn.Module, baseline: Baseline, device: torch.device) -> Sta
             with suppress(NotPlain):
                 state.entries[name] = encode(value, state.tensors)
     for place, value, own_array in _plain_values(module):
-        if own_array or not baseline.has(place, value):
+        if own_array or not initial.has(place, value):
             state.attributes.append((place, encode(value, state.tensors)))
     return state
 

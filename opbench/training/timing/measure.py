@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from ...core.errors import FAULTS
+from ...core.errors import FAULTS, Failed
 from ...core.recipe import PASS_EPOCHS, PASS_SECONDS, Engine
-from ...core.record import Timing
+from ...core.record import Fallback, Timing
 from ...data.batches import (
     Batch,
     Samples,
@@ -23,13 +23,12 @@ from ...data.batches import (
 )
 from ...objectives.objective import Objective
 from ..devices import device_name
-from ..engine.counter import OperationCounter
+from ..engine.counter import FlopCounter, OperationCounter, unfused_layers
 from ..engine.step import Step
 from ..fit import batches_of
 from ..model import Model
 from ..state.members import held_values
 from ..state.snapshot import preserved
-from .flops import FlopCounter, unfused_layers
 from .timer import Timer
 
 # Raise it with a change to the engine or a kernel that moves times by more than noise does.
@@ -43,8 +42,8 @@ PATIENCE_SECONDS = 5.0
 FEWEST_EPOCHS = 3
 
 
-class Disturbed(Exception):
-    """No true time could be had, for this reason."""
+class Disturbed(Failed):
+    """Other programs were using the processor or the GPU, so no time could be trusted."""
 
 
 def undisturbed(timers: Sequence[Timer]) -> list[float]:
@@ -61,7 +60,7 @@ def time_epochs(step: Step) -> list[float]:
 
     def epoch(timer: Timer) -> None:
         with timer.running():
-            for batch in prefetched(step.rows, batches):
+            for batch in prefetched(step.samples, batches):
                 step(batch)
 
     step.prepare()
@@ -75,7 +74,7 @@ def time_epochs(step: Step) -> list[float]:
 def timing_of(
     model: Model,
     objective: Objective,
-    rows: Samples,
+    samples: Samples,
     batch_size: int,
     step: Step | None,
     epoch_seconds: Sequence[float],
@@ -85,22 +84,22 @@ def timing_of(
     plain_form: Callable[[Model, Samples], Model],
     includes_warm_up: bool = False,
 ) -> Timing:
-    device, batch = device_of(rows), first_batches(rows, batch_size)
+    device, batch = device_of(samples), first_batches(samples, batch_size)
     # Only a training step is ever captured.
-    no_graph = "it has no training step" if engine == "tuned" and device.type == "cuda" else None
-    paced = engine == "tuned" and device.type == "cpu"
+    no_graph = Fallback(kind="no_step") if engine == "tuned" and device.type == "cuda" else None
+    has_plan = engine == "tuned" and device.type == "cpu"
     with preserved(model):
         return Timing(
             device=device_name(device),
             engine=step.engine if step else "eager" if no_graph else engine,
             fallback=step.fallback if step else no_graph,
-            pace=step.pace_phrase if step and paced else None,
+            step_plan=step.step_plan if step and has_plan else None,
             speed_version=SPEED_VERSION,
             fast_form=model.declared("fast_form"),
             epoch_seconds=median(epoch_seconds) if epoch_seconds else None,
             epochs_timed=len(epoch_seconds),
             includes_warm_up=includes_warm_up,
-            streamed=bool(step and is_streamed(step.rows)),
+            streamed=bool(step and is_streamed(step.samples)),
             inference_seconds=_inference_seconds(model, objective, batch),
             variant_seconds={
                 name: _inference_seconds(variant, objective, batch)
@@ -116,23 +115,20 @@ def _repeated(
 ) -> list[float]:
     """The seconds of `count` undisturbed repeats, or of fewer once they have taken `budget`."""
     seconds: list[float] = []
-    wasted: list[Timer] = []
+    wasted: list[float] = []
     while len(seconds) < count and sum(seconds) < budget:
         action(timer := Timer(device))
-        if not timer.disturbance:
-            seconds.append(timer.seconds)
-        else:
-            wasted.append(timer)
-        if len(wasted) > 1 and sum(each.seconds for each in wasted) > PATIENCE_SECONDS:
+        (wasted if timer.disturbance else seconds).append(timer.seconds)
+        if timer.disturbance and len(wasted) > 1 and sum(wasted) > PATIENCE_SECONDS:
+            if not seconds:
+                raise Disturbed(timer.disturbance)
             break
-    if not seconds:
-        raise Disturbed(wasted[-1].disturbance)
     return seconds
 
 
 @torch.no_grad()
 def _inference_seconds(model: Model, objective: Objective, batch: list[Batch]) -> float:
-    """Eager on every device. `batch` is in as many parts as its rows need."""
+    """Eager on every device. `batch` is in as many parts as its samples need."""
 
     def forward(timer: Timer) -> None:
         copies = [each["inputs"].clone() for each in batch]
@@ -152,9 +148,9 @@ def _plain_costs(step: Step, plain_form: Callable[[Model, Samples], Model]) -> d
     """What only the plain form cannot do, such as fit in memory, costs no other figure."""
     costs: dict[str, Any] = {}
     try:
-        plain = plain_form(step.model, step.rows)
-        costs["flops"] = _flops(plain, step.objective, step.rows)
-        eager = Step(plain, step.objective, step.rows, step.recipe, "eager")
+        plain = plain_form(step.model, step.samples)
+        costs["flops"] = _flops(plain, step.objective, step.samples)
+        eager = Step(plain, step.objective, step.samples, step.recipe, "eager")
         costs["plain_epoch_seconds"] = _plain_epoch_seconds(eager)
     except Disturbed:
         raise
@@ -164,9 +160,9 @@ def _plain_costs(step: Step, plain_form: Callable[[Model, Samples], Model]) -> d
 
 
 @torch.no_grad()
-def _flops(model: Model, objective: Objective, rows: Samples) -> int:
-    """Of all that is predicted for one row."""
-    inputs = first_batches(rows, 1)[0]["inputs"]
+def _flops(model: Model, objective: Objective, samples: Samples) -> int:
+    """Of all that is predicted for one sample."""
+    inputs = first_batches(samples, 1)[0]["inputs"]
     model.eval()
     # A first pass may fill a cache.
     objective.infer(model, inputs.clone())
@@ -177,8 +173,8 @@ def _flops(model: Model, objective: Objective, rows: Samples) -> int:
 
 def _plain_epoch_seconds(step: Step) -> float:
     """From a few steps, which train the model."""
-    rows, size = sample_count(step.rows), step.batch_size
-    numbers = torch.arange(size, device=index_device(step.rows))
+    samples, size = sample_count(step.samples), step.batch_size
+    numbers = torch.arange(size, device=index_device(step.samples))
     step.model.train()
     with OperationCounter() as counter:
         step(first := numbers[:2])
@@ -197,7 +193,9 @@ def _plain_epoch_seconds(step: Step) -> float:
     if len(fitting) > len(first):
         step(fitting)
     gradients = seconds(partial(step.compute_gradients, fitting))
-    return gradients * rows / len(fitting) + seconds(step.optimiser.step) * math.ceil(rows / size)
+    return gradients * samples / len(fitting) + seconds(step.optimiser.step) * math.ceil(
+        samples / size
+    )
 
 
 def _peak_memory(model: Model, objective: Objective, batch: list[Batch], step: Step | None) -> int:
