@@ -1,4 +1,4 @@
-"""A trained model's files: written with what verifies them, and read into a rebuilt model."""
+"""Writes a trained model's weights and state, and reads them back into a rebuilt model."""
 
 import json
 from collections.abc import Callable
@@ -17,16 +17,20 @@ from ..data.batches import Batch, Samples, device_of
 from ..objectives.direct import Direct
 from ..training.fit import fit_without_gradients
 from ..training.model import Model
-from ..training.state.checksums import checksum_of, input_ranges, made_up_fields, output_checksum
+from ..training.state.checksums import (
+    CHECKSUM_SAMPLES,
+    checksum_of,
+    input_ranges,
+    made_up_fields,
+    output_checksum,
+)
 from ..training.state.saving import State, restore, state_of
 from ..training.state.snapshot import Snapshot
 from .layout import state_path, weights_checksum
 
-WITNESS_ROWS = 2
-
 
 def serialised(model: Model, device: torch.device) -> tuple[bytes, bytes]:
-    """Its `state_dict`, and whatever else it holds: nothing, for most models."""
+    """The bytes of a model's weights file, and of its state file, which most models leave empty."""
     state = state_of(model.exported, model.initial_state, device)
     extras = {str(index): value for index, value in enumerate(state.tensors)}
     metadata = {"state": json.dumps(state.description())}
@@ -35,14 +39,15 @@ def serialised(model: Model, device: torch.device) -> tuple[bytes, bytes]:
 
 
 def write_weights(path: Path, model: Model, training: Samples) -> Weights:
+    """Write a model's files, and return the checksums by which they are verified later."""
     weights, rest = serialised(model, device := device_of(training))
     state_path(path).unlink(missing_ok=True)
     write_file(path, weights)
     if rest:
         write_file(state_path(path), rest)
     ranges, outputs = input_ranges(training), None
-    inputs = made_up_fields(ranges, model.task.shape, WITNESS_ROWS).to(device)
-    with suppress(*FAULTS):  # It may refuse made-up inputs.
+    inputs = made_up_fields(ranges, model.task.shape, CHECKSUM_SAMPLES).to(device)
+    with suppress(*FAULTS):  # The model may refuse made-up inputs.
         found, drew = output_checksum(model, inputs, training=False)
         outputs = None if drew else found
     return Weights(checksum=weights_checksum(path), input_ranges=ranges, outputs=outputs)
@@ -51,7 +56,7 @@ def write_weights(path: Path, model: Model, training: Samples) -> Weights:
 def read_weights(path: Path, model: Model, record: Record, device: torch.device) -> bool:
     """Bring a new model to its trained state, and tell whether it then computes as it did."""
     state = _read_state(path, record)
-    made_up = partial(_made_up_rows, model, record, device)
+    made_up = partial(_made_up_samples, model, record, device)
     try:
         restore_or_refit(model.to(device), state, device, made_up, record.model.recipe.batch_size)
     except FAULTS as error:
@@ -68,7 +73,10 @@ def read_weights(path: Path, model: Model, record: Record, device: torch.device)
 def restore_or_refit(
     model: Model, state: State, device: torch.device, samples: Callable[[], Batch], batch_size: int
 ) -> None:
-    """Fitting, or a first forward pass, may make layers or objects in which the state belongs."""
+    """Restore a model's state, after fitting it to `samples()` if it has no place for some of it.
+
+    Fitting, or a first forward pass, may make the layers or objects that the state belongs in.
+    """
     start = Snapshot(model)
     try:
         restore(model.exported, state, device)
@@ -96,7 +104,7 @@ def _read_state(path: Path, record: Record) -> State:
         return State(weights, tensors=tensors, **json.loads(file.metadata()["state"]))
 
 
-def _made_up_rows(model: Model, record: Record, device: torch.device) -> Batch:
+def _made_up_samples(model: Model, record: Record, device: torch.device) -> Batch:
     task, count = model.task, record.protocol.train_size
     ranges = record.weights.input_ranges if record.weights else [(0.5, 1.5)] * task.in_channels
     return {
@@ -106,15 +114,16 @@ def _made_up_rows(model: Model, record: Record, device: torch.device) -> Batch:
 
 
 def _reproduces(model: Model, record: Record, device: torch.device) -> bool:
+    """Whether a model gives the outputs that its record holds. True if it holds none."""
     task = model.task
     if record.weights:
         if record.weights.outputs is None:
             return True
-        inputs = made_up_fields(record.weights.input_ranges, task.shape, WITNESS_ROWS)
+        inputs = made_up_fields(record.weights.input_ranges, task.shape, CHECKSUM_SAMPLES)
         return close(
             record.weights.outputs, output_checksum(model, inputs.to(device), training=False)[0]
         )
-    # Format 1 has only a sample for drawing, which on a small grid is a whole one.
+    # A record without checksums still has its examples, which on a small grid are not thinned.
     example = record.diagnostics.median if record.diagnostics else None
     if not example or (example.shape, task.in_channels, task.out_channels) != (task.shape, 1, 1):
         return True

@@ -1,1 +1,1 @@
-"""Turns one run into one record."""
+"""Builds and trains a model. Nothing here knows of a results folder."""

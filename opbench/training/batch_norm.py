@@ -15,8 +15,8 @@ from .state.snapshot import preserved
 
 
 def running_norms(model: Model) -> list[_BatchNorm]:
-    """Those whose statistics move in training, and so not one that the operator keeps frozen."""
-    norms = [each for each in model.modules() if isinstance(each, _BatchNorm)]
+    """The batch norm layers whose statistics move in training. Frozen ones are left out."""
+    norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
     if not norms:
         return []
     with preserved(model):

@@ -1,4 +1,4 @@
-"""The state of an unfinished run, in one file that loads without pickle."""
+"""Saves and loads the state of an unfinished run, in one file that needs no pickle."""
 
 import json
 from collections.abc import Callable
@@ -18,20 +18,19 @@ from ..data.batches import is_unequal, take
 from .engine.step import Step
 from .fit import Position
 from .randomness import random_state, set_random_state
-from .state.checksums import output_checksum
+from .state.checksums import CHECKSUM_SAMPLES, output_checksum
 from .state.saving import State, restore, state_of, tensor_digest, weights_of
 from .state.snapshot import Snapshot, preserved
 
-# Samples of the witness. Batch norm needs two.
-WITNESS_ROWS = 2
+_MODES = "training", "evaluation"
 
 
 class CannotResume(Exception):
-    """The run starts again, for this reason. The step is as it was."""
+    """A checkpoint cannot be used, for the reason given. The model has been left as it was."""
 
 
 def save_checkpoint(path: Path, step: Step, position: Position, context: Any = None) -> None:
-    """`context` is whatever else the run must find unchanged, in a form that JSON can hold."""
+    """Write a checkpoint. `context` is any JSON data that the caller will verify on resuming."""
     model = step.model
     state = state_of(model.exported, model.initial_state, step.device)
     prefix = "model/" if model.normalised else "model/operator."
@@ -47,19 +46,21 @@ def save_checkpoint(path: Path, step: Step, position: Position, context: Any = N
         "random": random_state(),
         "model": state.description(),
         "optimiser": optimiser,
-        "witnesses": _witnesses(step),
+        # Released checkpoints have the output checksums under this key.
+        "witnesses": _output_checksums(step),
         "context": context,
     }
     text = json.dumps(description)
-    metadata = {"state": text, "checksum": _checksum(tensors, text)}
+    metadata = {"state": text, "checksum": _file_digest(tensors, text)}
     write_file(path, safetensors.torch.save(tensors, metadata))
 
 
 def load_checkpoint(
     path: Path, step: Step, verify: Callable[[Any], None] = lambda context: None
 ) -> Position:
-    """Go on from `path`, if the model is then the very one that was saved.
+    """Restore the step's model and optimiser, and return the position that training had reached.
 
+    Raises `CannotResume` unless the model then gives the outputs that it gave when it was saved.
     `verify` is given the saved context, and may raise `CannotResume` too.
     """
     tensors, description = _read(path)
@@ -77,15 +78,15 @@ def load_checkpoint(
     )
     start = Snapshot(step.model)
     try:
-        # Format 1 has no witnesses, and saved nothing but the weights.
+        # A checkpoint without output checksums also lacks all state outside the `state_dict`.
         same = "witnesses" in description or _weights_suffice(step)
         restore(step.model.exported, state, step.device)
-        same = same and _agree(description.get("witnesses", {}), _witnesses(step))
+        same = same and _agree(description.get("witnesses", {}), _output_checksums(step))
     except FAULTS:
         same = False
     if not same:
         start.restore()
-        raise CannotResume("the model keeps state that its checkpoint cannot bring back")
+        raise CannotResume("the model keeps state that its checkpoint cannot restore")
     step.optimiser.load(under("adam/"), description.get("optimiser"))
     step.loss_total.copy_(tensors["loss/total"])
     set_random_state(description["random"])
@@ -99,34 +100,38 @@ def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata = file.metadata()
             tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
-        if metadata["checksum"] == _checksum(tensors, metadata["state"]):
+        if metadata["checksum"] == _file_digest(tensors, metadata["state"]):
             return tensors, json.loads(metadata["state"])
     except (safetensors.SafetensorError, LookupError, TypeError, ValueError):
         pass
     raise CannotResume("its checkpoint is damaged")
 
 
-def _checksum(tensors: dict[str, Tensor], text: str) -> str:
+def _file_digest(tensors: dict[str, Tensor], text: str) -> str:
     return digest([{name: tensor_digest(value) for name, value in tensors.items()}, text])
 
 
-def _witness_rows(step: Step) -> slice:
-    return slice(1 if is_unequal(step.samples) else WITNESS_ROWS)
+def _checked_samples(step: Step) -> slice:
+    return slice(1 if is_unequal(step.samples) else CHECKSUM_SAMPLES)
 
 
-def _witnesses(step: Step) -> dict[str, Any]:
-    """In both modes. One that draws random numbers holds only on its own type of device."""
+def _output_checksums(step: Step) -> dict[str, Any]:
+    """Checksums of the model's outputs, by mode.
+
+    If a mode draws random numbers, its key also names the type of device, since others draw others.
+    """
     found = {}
-    for mode in ("training", "evaluation"):
-        inputs = take(step.samples, _witness_rows(step))["inputs"]
-        with suppress(*FAULTS):  # It may need a whole batch.
+    for mode in _MODES:
+        inputs = take(step.samples, _checked_samples(step))["inputs"]
+        with suppress(*FAULTS):  # The model may need a whole batch.
             outputs, drew = output_checksum(step.model, inputs, training=mode == "training")
             found[f"{mode} on {step.device.type}" if drew else mode] = outputs
     return found
 
 
 def _agree(saved: dict[str, Any], found: dict[str, Any]) -> bool:
-    comparable = [name for name in saved if name in found or " on " not in name]
+    """Whether the checksums match, apart from saved ones that hold only on another device."""
+    comparable = [name for name in saved if name in found or name in _MODES]
     return all(name in found and close(tuple(saved[name]), found[name]) for name in comparable)
 
 
@@ -135,8 +140,8 @@ def _weights_suffice(step: Step) -> bool:
     model = step.model
     with preserved(model):
         for _ in range(3):
-            step.objective.losses(model, take(step.samples, _witness_rows(step)))
-        weights, expected = weights_of(model.exported), _witnesses(step)
+            step.objective.losses(model, take(step.samples, _checked_samples(step)))
+        weights, expected = weights_of(model.exported), _output_checksums(step)
     with preserved(model):
         restore(model.exported, State(weights), step.device)
-        return _agree(expected, _witnesses(step))
+        return _agree(expected, _output_checksums(step))

@@ -16,7 +16,7 @@ from ..core.errors import InputError
 from ..core.host import in_callers_process, keep_freed_memory, limit_memory, processor
 from .randomness import random_state, set_random_state
 
-# Each has a `fp32_precision`, which it inherits from an earlier one while its own is "none".
+# torch's objects with a `fp32_precision`. One set to "none" inherits from an earlier one.
 _PRECISION_OWNERS: list[Any] = [
     torch.backends,
     torch.backends.cudnn,
@@ -27,8 +27,8 @@ _PRECISION_OWNERS: list[Any] = [
 
 
 def parse_devices(names: Sequence[str]) -> list[torch.device]:
-    """With no name: the first GPU if one can be used, and else the CPU."""
-    # Asking starts the driver, after which a process cannot fork.
+    """The devices of these names. The default is the first usable GPU, or else the CPU."""
+    # Counting GPUs starts their driver, after which a process cannot fork.
     count, trouble = (0, "") if set(names) == {"cpu"} else _usable_gpus()
     if trouble and any(name.startswith("cuda") for name in names):
         raise InputError(f"{trouble}; mend that, or choose --device cpu")
@@ -44,18 +44,18 @@ def parse_devices(names: Sequence[str]) -> list[torch.device]:
 
 
 def _usable_gpus() -> tuple[int, str]:
-    """How many, and why none is. The count alone includes those whose driver is too old."""
+    """The number of usable GPUs, and the reason if torch sees some but cannot use them."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         count = torch.cuda.device_count()
         if not count or torch.cuda.is_available():
             return count, ""
-    reasons = (str(each.message).partition(". ")[0] for each in caught or ())
+    reasons = (str(warning.message).partition(". ")[0] for warning in caught or ())
     reason = next(reasons, "its driver may be too old for this build of torch")
     return 0, f"there is a GPU, but torch cannot use it ({reason})"
 
 
 def is_usable(device: torch.device) -> bool:
-    """After some faults, such as a bad index, a GPU refuses all further work of the process."""
+    """Whether the device still takes work. A GPU refuses all after a fault such as a bad index."""
     try:
         if device.type == "cuda":
             torch.cuda.synchronize(device)
@@ -74,10 +74,11 @@ def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     threads = torch.get_num_threads()
-    return f"{processor()}, {threads} thread{'s' * (threads > 1)}"
+    return f"{processor()}, {threads} thread{'s' if threads > 1 else ''}"
 
 
 def environment(device: torch.device, precision: str) -> dict[str, str]:
+    """The device, platform and library versions that a record notes."""
     return {
         "device": device_name(device),
         "precision": "float32, TF32 off" if precision == "float32" else precision,
@@ -88,7 +89,7 @@ def environment(device: torch.device, precision: str) -> dict[str, str]:
 
 
 def use_standard_settings() -> None:
-    """Float32 with TF32 off, whatever a caller or an imported library has set."""
+    """Set torch to float32 with TF32 off, whatever a caller or an imported library has set."""
     for owner in _PRECISION_OWNERS:
         owner.fp32_precision = "none"
     torch.set_float32_matmul_precision("highest")
@@ -100,7 +101,7 @@ def use_standard_settings() -> None:
 
 
 def set_up(device: torch.device, *, tuned: bool) -> None:
-    """For the rest of a worker's life. A caller's process, under --debug, is left as it is."""
+    """Set a worker up for this device. Under --debug, the caller's settings are left alone."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.cuda.init()
@@ -114,7 +115,7 @@ def set_up(device: torch.device, *, tuned: bool) -> None:
             keep_freed_memory()
     elif native := getattr(torch.backends, "python_native", None):
         # From 2.13 torch gives a `bmm` of inner size 1 to Triton, which fails without a C compiler.
-        # A last batch of one sample makes such products in many a model.
+        # A last batch of one sample makes such products in many models.
         native.disable_operations("bmm")
 
 
@@ -147,7 +148,7 @@ def callers_state_kept() -> Iterator[None]:
 
 
 def _put_back(write: Any, read: Any, value: Any) -> None:
-    """Only what has changed, since even writing a switch's own value can disturb another."""
+    """Restore a switch only if it has changed, since writing one can disturb another."""
     with suppress(RuntimeError):
         if read() == value:
             return

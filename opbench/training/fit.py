@@ -36,25 +36,25 @@ from .traits import Traits, still_idle, trainable_names
 
 # A checkpoint follows the first epoch to end this long after the last one.
 CHECKPOINT_SECONDS = 20.0
-# An epoch is interrupted for one only when it is this much later still.
+# An epoch is interrupted for a checkpoint only after this multiple of that time.
 CHECKPOINT_GRACE = 1.4
-# Points on the scored samples' learning curve. They are only drawn: nothing is chosen by them.
+# The most points on the curve of test errors. No model is chosen by them.
 CURVE_POINTS = 25
 
 
 class Stopped(Exception):
-    """The time is up. The run can go on from its checkpoint."""
+    """The deadline has passed. The run can be resumed from its checkpoint."""
 
 
 @dataclass
 class Position:
-    """How far a run has come. One epoch can outlast the time between checkpoints."""
+    """How far a run has come. It counts batches too, since a checkpoint may split an epoch."""
 
     epoch: int = 0
     batch: int = 0
     train_curve: list[float] = field(default_factory=list)
     test_curve: dict[int, float] = field(default_factory=dict)
-    # The parameters that have had no gradient so far. None until it is known.
+    # The names of the parameters that have had no gradient so far. None until that is known.
     idle: list[str] | None = None
 
 
@@ -67,8 +67,9 @@ def first_step(
     traits: Traits,
     make_optimiser: Maker | None = None,
 ) -> Step | None:
-    """Bring a model that was just built to where training starts. None if it has no training."""
-    fit_without_gradients(model, objective, samples, recipe.batch_size * traits.makes_layers)
+    """Prepare a new model for training, and return its step; None if it has no weights to train."""
+    shown = recipe.batch_size if traits.makes_layers else 0
+    fit_without_gradients(model, objective, samples, shown)
     if not model.trainable:
         return None
     if device_of(samples).type == "cuda" and engine == "tuned":
@@ -99,7 +100,10 @@ def first_step(
 def fit_without_gradients(
     model: Model, objective: Objective, samples: Samples, shown: int = 0
 ) -> None:
-    """Move it to the samples' device and fit it. It then makes any late layers from `shown` samples."""
+    """Move a model to the samples' device, and fit all that needs no gradient.
+
+    It is then run on `shown` samples, if any, so that it makes the layers of its first pass.
+    """
     model.to(device_of(samples)).fit_to(samples)
     if shown:
         with torch.no_grad():
@@ -108,7 +112,7 @@ def fit_without_gradients(
 
 
 def batches_of(step: Step, seed: int, epoch: int) -> tuple[Tensor, ...]:
-    """Row numbers, shuffled by the seed and the epoch alone, so all operators see one order."""
+    """An epoch's batches of sample numbers. Only the seed and the epoch decide their order."""
     order = np.random.default_rng([seed, epoch]).permutation(sample_count(step.samples))
     return torch.from_numpy(order).to(index_device(step.samples)).split(step.recipe.batch_size)
 
@@ -124,10 +128,10 @@ def fit(
     deadline: float = math.inf,
     curve_every: int | None = None,
 ) -> Iterator[Timer]:
-    """Advance `position` to the last epoch, yielding the timer of each as it ends.
+    """Train from `position` to the last epoch, and yield each epoch's timer as it ends.
 
-    The learning curve is taken on `scored`, and `save` is called whenever a checkpoint is due.
-    At the `deadline`, by `time.time`, it saves and raises `Stopped`.
+    `test_error` scores the model for the learning curve, and `save` is called whenever a
+    checkpoint is due. At the `deadline`, by `time.time`, it saves and raises `Stopped`.
     """
     saved_at = time.monotonic()
 
@@ -176,6 +180,7 @@ def _close_epoch(
     test_error: Callable[[], float | None] | None,
     every: int,
 ) -> None:
+    """Note an epoch's loss, its idle parameters and, every few epochs, its test error."""
     model, loss = step.model, float(step.loss_total) / sample_count(step.samples)
     step.loss_total.zero_()
     position.epoch, position.batch = position.epoch + 1, 0

@@ -1,14 +1,16 @@
-"""An operator's module as the harness holds it: seeded, normalised and checked."""
+"""Wraps an operator's module with its seeding, its normalisation and checks of its shapes."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..core.contract import Task, declaration_of
-from ..core.domain import Points
-from ..core.errors import InputError
+from ..core.contract import Declaration, Task, declaration_of
+from ..core.domain import Grid, Points
+from ..core.errors import InputError, Unsupported
 from ..data.batches import (
     Lazy,
     Samples,
@@ -19,14 +21,58 @@ from ..data.batches import (
     spans,
     take,
 )
-from .calling import Calling
-from .precision import widened
 from .randomness import seed_generators
 from .state.saving import InitialState
 
 
+@dataclass(frozen=True)
+class Calling:
+    """How an operator is called: with fields on a grid, or with inputs and points.
+
+    Elsewhere a problem's coordinates are just the last channels of its inputs. They are split off
+    only here, so that batches, windows and the engine need not know of them.
+    """
+
+    # The problem's task, which may differ from the one that the operator is built for.
+    task: Task
+    takes_points: bool = False
+
+    @classmethod
+    def of(cls, task: Task, declaration: Declaration) -> "Calling":
+        if not (task.has_grid or declaration.points):
+            # Even an operator that never reads `task.grid` would take the points' order for a grid.
+            raise Unsupported("needs a grid, and these points form none")
+        return cls(task, declaration.points is True or not task.has_grid)
+
+    def operators_task(self, normalised: bool) -> Task:
+        """The task as the operator sees it, with points only if it takes them."""
+        task = self.task
+        if not self.takes_points:
+            return replace(task, points=None)
+        if not task.points:
+            unit_cube = ((0.0, 1.0),) * len(task.grid)
+            return replace(task, points=Points(unit_cube, math.prod(task.grid), "shared"))
+        points = task.points.in_unit_cube() if normalised else task.points
+        return replace(task, in_channels=task.in_channels - points.dimension, points=points)
+
+    def arguments(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        """The operator's arguments for inputs of shape (batch, channels, *grid)."""
+        if not self.takes_points:
+            return (inputs,)
+        flat = inputs.flatten(2)
+        if self.task.points:
+            parts = flat.tensor_split([flat.shape[1] - self.task.dimension], dim=1)
+            return tuple(part.contiguous() for part in parts)
+        places = Grid(tuple(inputs.shape[2:]), self.task.periodic).coordinates(inputs)
+        return flat, places.repeat(len(inputs), 1, 1)
+
+    def shape_for(self, inputs: Tensor) -> tuple[int, ...]:
+        """The shape of one channel of the operator's output."""
+        return (math.prod(inputs.shape[2:]),) if self.takes_points else tuple(inputs.shape[2:])
+
+
 def _moments(blocks: Iterable[Tensor]) -> Tensor:
-    """(2, channels): the mean and deviation of blocks of (samples, channels, *grid)."""
+    """The mean and the deviation of each channel, over blocks of (samples, channels, *grid)."""
     count, sums = 0, torch.zeros(0)
     for fields in blocks:
         variance, mean = torch.var_mean(fields.double(), (0, *range(2, fields.ndim)), correction=0)
@@ -42,7 +88,7 @@ def _moments(blocks: Iterable[Tensor]) -> Tensor:
 
 
 class Standardiser(nn.Module):
-    """One mean and deviation per channel, which suits every grid."""
+    """Shifts and scales fields by one mean and deviation per channel, which suits every grid."""
 
     mean: Tensor
     deviation: Tensor
@@ -54,13 +100,13 @@ class Standardiser(nn.Module):
 
     def fit(self, samples: Samples, name: str) -> None:
         mean, deviation = measured(samples, name, _moments)
-        # A constant channel has no deviation, and its own size keeps the units out of it.
+        # A constant channel has no deviation. Dividing it by its size still removes its units.
         size = torch.where(mean != 0, mean.abs(), 1)
         self.mean.copy_(mean)
         self.deviation.copy_(torch.where(deviation > 1e-7 * mean.abs(), deviation, size))
 
     def fit_coordinates(self, points: Points) -> None:
-        """The last channels go into the unit cube by one factor, which keeps distances' ratios."""
+        """Map the coordinate channels into the unit cube, by one factor so that shapes are kept."""
         self.mean[-points.dimension :] = self.mean.new_tensor([low for low, _ in points.bounds])
         self.deviation[-points.dimension :] = points.extent
 
@@ -74,7 +120,8 @@ class Standardiser(nn.Module):
 class Model(nn.Module):
     """Maps (batch, in_channels, *grid) to (batch, out_channels, *grid), in the data's own units.
 
-    Its methods are not named as the contract's are, since a loaded one may be an operator's module.
+    No method has the name of one in the operator contract, since a user may load a trained `Model`
+    and return it as an operator.
     """
 
     def __init__(
@@ -82,7 +129,7 @@ class Model(nn.Module):
     ) -> None:
         super().__init__()
         self.operator = operator
-        # The problem's, whose input channels end with any coordinates.
+        # The problem's task, whose input channels end with any coordinates.
         self.task = task
         self.calling = Calling(task, takes_points)
         self.normalised = normalise
@@ -93,7 +140,7 @@ class Model(nn.Module):
 
     @property
     def exported(self) -> nn.Module:
-        """What is saved and handed to users: the operator's own module, where that is enough."""
+        """The module that is saved and handed to users: the operator itself, if that is enough."""
         task = self.task
         wrapped = self.normalised or self.calling.takes_points or task.points or task.history
         return self if wrapped else self.operator
@@ -103,15 +150,15 @@ class Model(nn.Module):
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
     def declared(self, name: str) -> Any:
-        """One of the contract's optional attributes, or None."""
+        """One of the contract's optional attributes of the operator, or None if it lacks it."""
         return getattr(self.operator, name, None)
 
     def real_parameter_count(self) -> int:
-        return sum(each.numel() * (1 + each.is_complex()) for each in self.parameters())
+        return real_count(self.parameters())
 
     @torch.no_grad()
     def fit_to(self, samples: Samples) -> None:
-        """All that is computed from the training samples without gradients."""
+        """Fit the standardisers, and call the operator's `fit_training_rows` if it has one."""
         if self.normalised:
             self.input_scale.fit(samples, "inputs")
             self.target_scale.fit(samples, "targets")
@@ -121,7 +168,7 @@ class Model(nn.Module):
             fit(*self._copies(samples.for_fitting() if isinstance(samples, Lazy) else samples))
 
     def _copies(self, samples: Samples) -> list[Any]:
-        """All inputs, targets and any points as the operator sees them. It may change them."""
+        """Copies of all inputs, targets and any points, in the operator's form and units."""
 
         def blocks() -> Iterator[tuple[slice, tuple[Tensor, ...]]]:
             for span in spans(samples):
@@ -131,12 +178,12 @@ class Model(nn.Module):
                 yield span, (inputs, self.encode_targets(targets), *points)
 
         if is_unequal(samples):
-            single = ([each[0] for each in parts] for _, parts in blocks())
+            single = ([part[0] for part in parts] for _, parts in blocks())
             return list(map(list, zip(*single, strict=True)))
         copies: list[Tensor] = []
         for span, parts in blocks():
             copies = copies or [
-                roomy_tensor(samples, (sample_count(samples), *each.shape[1:])) for each in parts
+                roomy_tensor(samples, (sample_count(samples), *part.shape[1:])) for part in parts
             ]
             for copy, values in zip(copies, parts, strict=True):
                 copy[span] = values
@@ -150,7 +197,7 @@ class Model(nn.Module):
         return outputs.unflatten(2, inputs.shape[2:]) if self.calling.takes_points else outputs
 
     def rollout(self, inputs: Tensor, steps: int, points: Tensor | None = None) -> Tensor:
-        """(batch, steps, out_channels, *grid): the frames that follow those in the inputs."""
+        """Predict the frames that follow the inputs, as (batch, steps, out_channels, *grid)."""
         if not self.task.history:
             raise InputError("this model was not trained on a rollout; give --history or --horizon")
         inputs, frames = self._joined(inputs, points), []
@@ -161,12 +208,12 @@ class Model(nn.Module):
         return torch.stack(frames, 1)
 
     def advanced(self, inputs: Tensor, frame: Tensor) -> Tensor:
-        """The inputs one step on: without their oldest frame, and with this as the newest."""
+        """The inputs for the next step: without their oldest frame, and with this one added."""
         count, end = self.task.out_channels, self.task.history * self.task.out_channels
         return torch.cat([inputs[:, count:end], frame, inputs[:, end:]], 1)
 
     def on_subset(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Predictions (batch, out_channels, count) at the flat indices (batch, count)."""
+        """Predictions (batch, out_channels, count) at the flat indices (batch, count) it picks."""
         arguments = self.calling.arguments(self._encode(inputs))
         outputs, indices = self.declared("forward_subset")(*arguments)
         expected = len(inputs), self.task.out_channels, indices.shape[1]
@@ -176,9 +223,11 @@ class Model(nn.Module):
         if points is not None and not self.task.points:
             raise InputError("this model was trained on a uniform grid, and takes no points")
         inputs = inputs if points is None else torch.cat([inputs, points], 1)
-        # Left alone, one channel could broadcast over the statistics of several.
+        # Unchecked, one channel could broadcast over the statistics of several.
         if (wanted := self.task.in_channels) != inputs.shape[1]:
-            among = f", of which the last {self.task.dimension} are points" * bool(self.task.points)
+            among = ""
+            if self.task.points:
+                among = f", of which the last {self.task.dimension} are points"
             raise InputError(f"the model takes {wanted} channels{among}, not {inputs.shape[1]}")
         return inputs
 
@@ -190,13 +239,19 @@ class Model(nn.Module):
         return self.input_scale.encode(inputs) if self.normalised else inputs
 
     def _decode(self, outputs: Tensor, expected: tuple[int, ...]) -> Tensor:
-        # Left alone, a wrong shape could broadcast into a plausible but meaningless error.
+        # Unchecked, a wrong shape could broadcast into a plausible but meaningless error.
         found = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
         if found != expected:
             layout = f"(batch, out_channels, {'n' if self.calling.takes_points else '*grid'})"
             raise ValueError(f"the model returned {found} where {layout} is {expected}")
-        outputs = widened(outputs)
+        if outputs.dtype == torch.bfloat16:
+            outputs = outputs.float()
         return self.target_scale.decode(outputs) if self.normalised else outputs
+
+
+def real_count(tensors: Iterable[Tensor]) -> int:
+    """The number of real numbers in these tensors. A complex entry counts twice."""
+    return sum(tensor.numel() * (2 if tensor.is_complex() else 1) for tensor in tensors)
 
 
 def build_model(
@@ -207,7 +262,7 @@ def build_model(
     seed: int,
     normalise: bool,
 ) -> Model:
-    """Build on the CPU, so that a seed gives the same start on every device."""
+    """Build an operator's model on the CPU, so that a seed gives one start on every device."""
     seed_generators(seed)
     calling = Calling.of(task, declaration_of(build))
     operator = build(calling.operators_task(normalise), **arguments)

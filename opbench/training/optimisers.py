@@ -1,4 +1,4 @@
-"""torch's optimisers, with what the loop needs of any: a rate to set, and a state to save."""
+"""Optimisers and learning-rate schedules: torch's own, behind the interface that training needs."""
 
 import inspect
 import warnings
@@ -15,18 +15,21 @@ from torch.optim import lr_scheduler
 from ..core.recipe import Recipe
 from .state.encoding import NotPlain, decode, encode
 
-# A user's: an optimiser's class, or a function that makes one.
+# A user's optimiser: its class, or a function that makes one.
 Maker = Callable[..., torch.optim.Optimizer]
-# torch's default, for a one-cycle schedule without a warm-up of its own.
+# torch's default share of rising steps, for a one-cycle schedule without --warmup.
 ONE_CYCLE_RISE = 0.3
 
 
 class Optimiser:
+    """Any torch optimiser, with gradient clipping, a rate to set and a state to save."""
+
     def __init__(self, module: nn.Module, recipe: Recipe, inner: torch.optim.Optimizer) -> None:
-        self.parameters = [each for each in module.parameters() if each.requires_grad]
+        self.parameters = [weight for weight in module.parameters() if weight.requires_grad]
         self.clip, self.inner = recipe.clip, inner
-        # A user's may give each group a rate of its own, which the schedule keeps in proportion.
+        # A user's optimiser may give each group its own rate. The schedule scales them all.
         self._peaks = [float(group["lr"]) for group in inner.param_groups]
+        # The share of the peak rate and the momentum that were set last.
         self._set: tuple[float, float | None] = (1.0, None)
 
     @property
@@ -75,10 +78,10 @@ class Optimiser:
                     attributes[name] = value
         tensors: list[Tensor] = []
         tree = encode([self.inner.state_dict(), attributes], tensors)
-        return {str(index): each for index, each in enumerate(tensors)}, tree
+        return {str(index): tensor for index, tensor in enumerate(tensors)}, tree
 
     def load(self, tensors: dict[str, Tensor], tree: Any) -> None:
-        """Replaces the state's tensors, so it must come before any capture."""
+        """Load a saved state. This replaces its tensors, so do it before a graph is captured."""
         device = self.parameters[0].device
         listed = [tensors[str(index)] for index in range(len(tensors))]
         state, attributes = decode(tree, listed, {device.type: device}, None)
@@ -96,8 +99,11 @@ class Adam(Optimiser):
     def __init__(
         self, module: nn.Module, recipe: Recipe, *, fused: bool, replayed: bool = False
     ) -> None:
-        trainable = [each for each in module.parameters() if each.requires_grad]
-        self.views, device = [_real_view(each, each) for each in trainable], trainable[0].device
+        trainable = [weight for weight in module.parameters() if weight.requires_grad]
+        self.views, device = (
+            [_real_view(weight, weight) for weight in trainable],
+            trainable[0].device,
+        )
 
         def number(value: float) -> Any:
             # A graph would freeze a float; it reads a tensor again on every replay.
@@ -109,14 +115,15 @@ class Adam(Optimiser):
             self.views,
             lr=number(recipe.learning_rate),
             weight_decay=recipe.weight_decay,
-            fused=(fused and not cycled and all(each.is_contiguous() for each in self.views))
+            fused=(fused and not cycled and all(view.is_contiguous() for view in self.views))
             or None,
-            # Its kernels for lists of tensors would read that momentum back to the host.
+            # Adam's kernels for lists of tensors would read that momentum back to the host.
             foreach=False if cycled else None,
             capturable=replayed and device.type != "cpu",
         )
         if cycled:
-            # Only now, as Adam wants two of a kind at first. It would read a second tensor back.
+            # Adam's constructor wants two floats or two tensors, and a step would read a second
+            # tensor back to the host. So the first alone is replaced, afterwards.
             inner.param_groups[0]["betas"] = number(0.9), 0.999
         super().__init__(module, recipe, inner)
         self._peaks = [recipe.learning_rate]
@@ -132,7 +139,7 @@ class Adam(Optimiser):
         self.inner.step()
 
     def saved(self) -> tuple[dict[str, Tensor], Any]:
-        """The moments alone, so that a run can go on with another engine or device."""
+        """Only the moments, so that a run can be resumed with another engine or device."""
         return {name: value.cpu() for name, value in self.tensors().items()}, None
 
     def load(self, tensors: dict[str, Tensor], tree: Any) -> None:
@@ -144,9 +151,9 @@ class Adam(Optimiser):
 
 
 def users_optimiser(make: Maker, module: nn.Module, recipe: Recipe) -> Optimiser:
-    """It is given the parameters, or the module if its first argument is called so."""
+    """Make a user's optimiser from the parameters, or from the module if it asks for that."""
     first = next(iter(inspect.signature(make).parameters), "")
-    trainable = [each for each in module.parameters() if each.requires_grad]
+    trainable = [weight for weight in module.parameters() if weight.requires_grad]
     settings = {name: getattr(recipe, field) for field, name in _taken(make)}
     inner = make(module if first in ("model", "module") else trainable, **settings)
     if not isinstance(inner, torch.optim.Optimizer):
@@ -160,12 +167,13 @@ def ignored_settings(make: Maker) -> list[str]:
 
 
 def _taken(make: Maker) -> Iterator[tuple[str, str]]:
-    """Each field of the recipe that it takes, with its name for it."""
+    """Each recipe field that a user's optimiser takes, with the name of its parameter."""
     own = inspect.signature(make).parameters
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in own.values())
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in own.values())
     for names in (("lr", "learning_rate"), ("weight_decay",)):
-        if name := next((each for each in names if each in own), names[0] * takes_any):
-            yield names[-1], name
+        named = [name for name in names if name in own]
+        if named or takes_any:
+            yield names[-1], (named or names)[0]
 
 
 def _assigned(held: Tensor | float, value: float) -> Tensor | float:
@@ -181,7 +189,7 @@ def _real_view(tensor: Tensor, like: Tensor) -> Tensor:
 
 
 class Schedule:
-    """Known for every step from the start, so a resumed run cannot restart it."""
+    """The learning rate as a function of the step alone, so that resuming cannot restart it."""
 
     def __init__(self, recipe: Recipe, epoch_steps: int) -> None:
         self._recipe, self._epoch_steps = recipe, epoch_steps
@@ -203,18 +211,18 @@ class Schedule:
 
 
 def _tabulated(recipe: Recipe, steps: int) -> np.ndarray:
-    """(steps, 2): the rate and the momentum that torch's scheduler gives, from a rate of 1."""
+    """The rate and the momentum that torch's scheduler gives at each step, for a peak rate of 1."""
     optimiser = torch.optim.SGD([torch.zeros(1)], lr=1.0)
     scheduler: lr_scheduler.LRScheduler
     if recipe.schedule == "cosine":
         scheduler = lr_scheduler.CosineAnnealingLR(optimiser, steps)
     else:
         rise = recipe.warmup or ONE_CYCLE_RISE
-        # It divides by zero if the rise is exactly one step.
+        # OneCycleLR divides by zero if the rise is exactly one step.
         rise += 1e-9 * (rise * steps == 1)
         scheduler = lr_scheduler.OneCycleLR(optimiser, 1.0, total_steps=steps, pct_start=rise)
     table, (group,) = np.empty((steps, 2)), optimiser.param_groups
-    with warnings.catch_warnings(action="ignore"):  # that the optimiser has not stepped
+    with warnings.catch_warnings(action="ignore"):  # It warns that the optimiser has not stepped.
         for step in range(steps):
             table[step] = group["lr"], group["momentum"]
             scheduler.step()

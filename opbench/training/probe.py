@@ -1,4 +1,7 @@
-"""What a model does, in a few numbers. They see a changed setting, however it was read."""
+"""Fingerprints a model by what it computes, which shows a changed setting however it was read.
+
+Records store these numbers and their names, so changing either would retrain users' models.
+"""
 
 import json
 import os
@@ -23,12 +26,15 @@ from .state.checksums import checksum_of
 from .state.members import owners
 
 STEPS = 2
-# Each moves the weights by this share of their norm. Adam would magnify rounding.
+# A plain descent step moves the weights by this share of their norm. Adam would magnify rounding.
 STEP_SIZE = 1e-3
-# Weights smaller than this are shaken, so that no layer hides behind a gate that starts shut.
-SMALL, SHAKE = 1e-3, 0.02
+# Weights below SMALL get NOISE added, so that a gate that starts at zero hides no layer.
+SMALL, NOISE = 1e-3, 0.02
+# The share of the weights' norm that is added to the norm of an optimiser's move.
 ROUNDING = 1e-2
-_UNSTEADY = ("training", "device", "table_notes")
+# Attributes that change without any edit, or that decide no result.
+_IGNORED = ("training", "device", "table_notes")
+# The only names with a leading underscore that are searched for settings.
 _FOLLOWED = ("_modules", "__class__", "__bases__")
 
 
@@ -37,7 +43,7 @@ def shapes_of(model: Model) -> list[list[int]]:
 
 
 def probe(model: Model, objective: Objective, samples: Batch) -> Probe:
-    """`model` is fitted, and is spoilt by this. `samples` are one batch."""
+    """Probe a fitted model on one batch of samples. This changes its weights."""
     settings, global_texts = _settings(model.operator)
     numbers = {
         "initial weights": checksum_of(model.parameters()),
@@ -47,7 +53,7 @@ def probe(model: Model, objective: Objective, samples: Batch) -> Probe:
     with torch.no_grad():
         for parameter in model.trainable:
             if parameter.numel() and parameter.abs().max() < SMALL:
-                parameter.add_(SHAKE * torch.randn(parameter.shape).to(parameter))
+                parameter.add_(NOISE * torch.randn(parameter.shape).to(parameter))
     before = random_state()
 
     def note(name: str, numbers_now: Checksum) -> None:
@@ -61,7 +67,7 @@ def probe(model: Model, objective: Objective, samples: Batch) -> Probe:
             return checksum_of([objective.predictions(model.eval(), take(samples, slice(None)))])
 
     note("output", outputs())
-    for number in range(1, STEPS * bool(model.trainable) + 1):
+    for number in range(1, STEPS + 1) if model.trainable else ():
         losses = objective.losses(model.train(), take(samples, slice(None)))
         note(f"loss in step {number}", checksum_of([losses]))
         _descend(model.trainable, losses.sum())
@@ -77,16 +83,16 @@ def probe(model: Model, objective: Objective, samples: Batch) -> Probe:
 
 
 def probe_optimiser(step: Step) -> Checksum:
-    """Where a few of its steps take the weights, on made-up gradients far from zero."""
+    """A checksum of how the optimiser moves the weights, on made-up gradients far from zero."""
     seed_generators(0)
     parameters = step.optimiser.parameters
-    before = [each.detach().clone() for each in parameters]
+    before = [parameter.detach().clone() for parameter in parameters]
     for _ in range(STEPS):
         for parameter in parameters:
             parameter.grad = (1 + torch.rand(parameter.shape)).to(parameter)
         step.optimiser.step()
     moves = checksum_of(now - then for now, then in zip(parameters, before, strict=True))
-    # Beside the weights' own norm, since a small move is known only to their rounding.
+    # The norm sets the tolerance, and a small move is known only to the weights' rounding.
     return (moves[0] + ROUNDING * checksum_of(before)[0], *moves[1:]) if moves else ()
 
 
@@ -94,7 +100,8 @@ def _descend(parameters: list[nn.Parameter], loss: torch.Tensor) -> None:
     gradients = torch.autograd.grad(loss, parameters, allow_unused=True, materialize_grads=True)
     with torch.no_grad():
         size, slope = (
-            torch.stack([each.norm() for each in group]).norm() for group in (parameters, gradients)
+            torch.stack([tensor.norm() for tensor in group]).norm()
+            for group in (parameters, gradients)
         )
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.sub_(STEP_SIZE * size / (slope + 1e-30) * gradient)
@@ -111,7 +118,7 @@ def _settings(operator: nn.Module) -> tuple[dict[str, str], dict[str, str]]:
         kind = path[-1] if path and isinstance(owner, dict | list | tuple) else type(owner).__name__
         for key, value in list(members.items()):
             name = key if isinstance(key, str) else ""
-            if name in _UNSTEADY or (name.startswith("_") and name not in _FOLLOWED):
+            if name in _IGNORED or (name.startswith("_") and name not in _FOLLOWED):
                 del members[key]
             elif name:
                 with suppress(TypeError):
@@ -128,7 +135,7 @@ def _digests(found: Mapping[str, list[Any]]) -> dict[str, str]:
 
 
 def _comparable(value: Any) -> Any:
-    """Without what another machine would change: paths, and the last digits of a number."""
+    """A plain value without what another machine would change: paths, and a float's last digits."""
     match value:
         case None | bool() | int():
             return value

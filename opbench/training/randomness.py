@@ -1,4 +1,4 @@
-"""The global generators that a model may draw from."""
+"""Seeds, saves and restores the global random generators that a model may draw from."""
 
 import random
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ def seed_generators(seed: int) -> None:
 
 
 def random_state() -> dict[str, Any]:
-    """In a form that JSON can hold. Of the GPUs', only the current one's."""
+    """The states of Python's, NumPy's, torch's and the current GPU's generators, fit for JSON."""
     numpy_state: Any = np.random.get_state()
     return {
         "torch": torch.get_rng_state().tolist(),

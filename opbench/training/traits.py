@@ -1,4 +1,4 @@
-"""What the harness must know of a model before it trains, found on one that is then thrown away."""
+"""Finds what must be known of a model before it trains, by trial steps on a spare copy."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,35 +13,35 @@ from ..data.batches import Batch, sample_count, take
 from ..objectives.objective import Objective
 from .engine.micro_batches import micro_batch_size
 from .engine.step import Step
-from .model import Model
+from .model import Model, real_count
 from .state.checksums import output_checksum
 from .state.members import owners
 from .state.snapshot import Snapshot, preserved
 
-# A layer that starts at zero hides those before it for the first few.
+# Trial steps. A layer that starts at zero keeps gradients from earlier layers for the first few.
 STEPS = 10
 
 
 @dataclass(frozen=True)
 class Traits:
-    """The defaults are safe for a model that could not be rehearsed."""
+    """What trial steps showed of a model. The defaults are safe for one on which they failed."""
 
     # Whether its first forward pass makes layers.
     makes_layers: bool = False
-    # Whether a snapshot holds all its state. If not, nothing but training may run it until the end.
+    # Whether a snapshot holds all its state. If not, only training steps may run it until the end.
     restorable: bool = True
-    # The samples that fit in the cache, or a whole batch if it may not be split.
+    # How many samples fit in the CPU's cache, or the batch size if a batch may not be split.
     micro_batch: int | None = None
     # The parameters that got no gradient, by name. None if that is unknown.
     idle: frozenset[str] | None = None
-    # The real numbers in weights that it uses, and that are not among its parameters.
+    # The count of real numbers in weights that it uses but does not list among its parameters.
     unregistered: int = 0
 
 
 def find_traits(
     model: Model, objective: Objective, samples: Batch, recipe: Recipe, train_size: int
 ) -> Traits:
-    """`model` is fitted, and `samples` are one batch."""
+    """Take trial steps with a fitted model on one batch of samples. This changes its weights."""
     start, known = Snapshot(model), list(model.parameters())
     with torch.no_grad():
         objective.losses(model, take(samples, slice(None)))
@@ -50,11 +50,9 @@ def find_traits(
         start.restore()
     restorable = _is_restorable(model, samples["inputs"])
     with preserved(model):
-        own = {id(each) for each in model.parameters()}
+        own = {id(weight) for weight in model.parameters()}
         used = set(_parameters_behind(objective.losses(model, take(samples, slice(None)))))
-    unregistered = sum(
-        each.numel() * (1 + each.is_complex()) for each in used if id(each) not in own
-    )
+    unregistered = real_count(weight for weight in used if id(weight) not in own)
     if not model.trainable:
         return Traits(makes_layers, restorable, unregistered=unregistered)
     size = None
@@ -65,7 +63,7 @@ def find_traits(
 
 
 def idle_parameters(step: Step, size: int) -> frozenset[str]:
-    """Those that some steps on batches of this size leave without a gradient. This trains."""
+    """Train for a few batches of this size, and name the parameters that got no gradient."""
     idle = trainable_names(step.model)
     batches = torch.arange(sample_count(step.samples), device=step.device).split(size)
     for batch in islice(cycle(batches), STEPS):
@@ -76,20 +74,23 @@ def idle_parameters(step: Step, size: int) -> frozenset[str]:
 
 
 def trainable_names(model: Model) -> frozenset[str]:
-    return frozenset(name for name, each in model.operator.named_parameters() if each.requires_grad)
+    return frozenset(
+        name for name, weight in model.operator.named_parameters() if weight.requires_grad
+    )
 
 
 def still_idle(model: Model, idle: frozenset[str]) -> frozenset[str]:
-    """Without those that the last step gave a gradient."""
+    """The idle parameters to which the last step gave no gradient either."""
     named = dict(model.operator.named_parameters()) if idle else {}
     gradients = {name: named[name].grad for name in idle if name in named}
-    return frozenset(name for name, each in gradients.items() if each is None or not each.any())
+    return frozenset(name for name, found in gradients.items() if found is None or not found.any())
 
 
 def _is_restorable(model: Model, inputs: Tensor) -> bool:
-    members = (each for owner in owners(model) for each in owner.members.values())
-    # An open file is one too, but holds nothing that the model computes with.
-    if any(isinstance(each, Iterator) and not hasattr(each, "write") for each in members):
+    """Whether a snapshot undoes a forward pass, so that a second one gives the same outputs."""
+    members = (member for owner in owners(model) for member in owner.members.values())
+    # An iterator cannot be rewound. An open file is one too, but does not affect the outputs.
+    if any(isinstance(member, Iterator) and not hasattr(member, "write") for member in members):
         return False
     first, second = (
         [output_checksum(model, inputs, training=mode) for mode in (bool(model.trainable), False)]
@@ -99,6 +100,7 @@ def _is_restorable(model: Model, inputs: Tensor) -> bool:
 
 
 def _parameters_behind(losses: Tensor) -> Iterator[nn.Parameter]:
+    """The parameters that autograd's graph of these losses leads back to."""
     seen, waiting = set(), [losses.grad_fn]
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:

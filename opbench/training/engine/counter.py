@@ -1,4 +1,4 @@
-"""Counts what some torch code does. Unlike times, the counts are the same on every run."""
+"""Counts the calls, memory and FLOPs of torch code. Unlike times, counts repeat exactly."""
 
 import inspect
 import math
@@ -14,20 +14,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-# Products by the places of their two factors among the arguments.
+# Each matrix product, with the place of its first factor among the arguments.
 _PRODUCTS = {
     **dict.fromkeys(["mm", "bmm", "mv", "dot", "vdot"], 0),
     **dict.fromkeys(["addmm", "baddbmm", "addbmm", "addmv", "_sparse_addmm"], 1),
 }
 _REDUCTIONS = {"sum", "mean", "linalg_vector_norm"}
 _NORMS = {"native_layer_norm", "native_group_norm", "native_batch_norm", "_softmax", "_log_softmax"}
-# For each number: two sums and three pointwise steps.
+# A norm layer takes two sums and three pointwise steps for each number.
 _NORM_FLOPS = 5
 _TRANSFORMS = {"_fft_c2c": 5.0, "_fft_r2c": 2.5, "_fft_c2r": 2.5}
 
 
 class OperationCounter(TorchDispatchMode):
-    """While entered: operator calls, and the bytes of new tensors, in all and at most."""
+    """Counts torch's operator calls, and the bytes of new tensors in all and at their peak."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -54,7 +54,7 @@ class OperationCounter(TorchDispatchMode):
 
 
 class _BareCounter(OperationCounter):
-    """torch hides a mode from its compiler, and takes a second to import that for the purpose."""
+    """A counter without the wrapper that hides it from torch's compiler, and imports that."""
 
     __torch_dispatch__ = inspect.unwrap(OperationCounter.__torch_dispatch__)
 
@@ -64,12 +64,12 @@ class _BareCounter(OperationCounter):
 
 
 def quick_counter() -> OperationCounter:
-    """For a plan, which may have no other use for torch's compiler."""
+    """A counter that spares a dry run the second that importing torch's compiler takes."""
     return OperationCounter() if "torch._dynamo" in sys.modules else _BareCounter()
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
-    return [each for each in tree_leaves(tree) if isinstance(each, Tensor)]
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def _storages(tree: Any) -> Iterator[torch.UntypedStorage]:
@@ -82,8 +82,9 @@ def _storages(tree: Any) -> Iterator[torch.UntypedStorage]:
 
 
 class FlopCounter(TorchDispatchMode):
-    """While entered: `products` has matrix products, convolutions and attention.
+    """Counts floating-point operations, with a multiply-add as two. torch's own counter lacks FFTs.
 
+    `products` has those of matrix products, convolutions and attention.
     `total` adds 5 n log2 n for a complex FFT, half that for a real one, and one for each number
     that a pointwise function makes or a sum takes in, or five in a norm layer or a softmax.
     """
@@ -102,7 +103,7 @@ class FlopCounter(TorchDispatchMode):
 
 @contextmanager
 def unfused_layers() -> Iterator[None]:
-    """torch runs its transformer and recurrent layers as single calls, which hide their work."""
+    """Stop torch fusing transformer and recurrent layers into single calls that hide their work."""
     backends: Any = torch.backends
 
     def switch(attention: bool, onednn: bool, cudnn: bool) -> None:
@@ -146,4 +147,6 @@ def _other_flops(func: Any, args: Any, result: Any) -> int:
     numbers = args[0] if name in _REDUCTIONS else result if is_pointwise else None
     if not isinstance(numbers, Tensor):
         return 0
-    return numbers.numel() * (2 if numbers.is_complex() else numbers.is_floating_point())
+    if numbers.is_complex():
+        return 2 * numbers.numel()
+    return numbers.numel() if numbers.is_floating_point() else 0

@@ -23,13 +23,13 @@ Action = Callable[[], None]
 
 
 def _chain(error: BaseException | None) -> list[BaseException]:
-    """It and those during whose handling it was raised, the earliest first."""
+    """An exception and those during whose handling it was raised, the earliest first."""
     return [*_chain(error.__context__), error] if error else []
 
 
 @contextmanager
 def _on_side_stream(device: torch.device) -> Iterator[None]:
-    """For the trials too, since autograd remembers the stream that a weight was used on."""
+    """Work on a new stream, as a capture needs. Trial steps must too, as autograd remembers it."""
     if device.type != "cuda":
         yield
         return
@@ -42,8 +42,8 @@ def _on_side_stream(device: torch.device) -> Iterator[None]:
 
 
 def capture_cuda_graph(action: Action) -> Action:
-    """Returns the replay. The warm-up really runs `action`; the capture itself runs nothing."""
-    # These create cuFFT plans, cached constants and Adam's state.
+    """Capture `action`, and return the function that replays it. Only the warm-up runs it."""
+    # The warm-up creates cuFFT plans, cached constants and Adam's state.
     for _ in range(3):
         action()
     # A capture that fails half way can leave the device unusable, so look for trouble first.
@@ -78,7 +78,7 @@ class GraphStep(Step):
         self._capture = capture
         # Adam warns of any step outside a capture, and every capture needs some.
         vars(self.optimiser.inner)["_warned_capturable_if_run_uncaptured"] = True
-        # A graph reads fixed memory, so streamed samples pass through that of one batch.
+        # A graph reads fixed addresses, so streamed samples are copied into this one batch.
         self._stage: Batch | None = None
         if not is_resident(samples):
             self.resident = self._stage = take(samples, slice(recipe.batch_size))
@@ -100,8 +100,8 @@ class GraphStep(Step):
                     self._add_graph([everything.roll(shift * size)[:size] for shift in range(4)])
         except (RuntimeError, CaptureFailed) as error:
             # On torch 2.11 a failed capture leaves the generator and the allocator broken, so that
-            # undoing the trial may have raised in its turn.
-            failure = next((each for each in _chain(error) if type(each) is CaptureFailed), None)
+            # undoing the trial step may have raised another exception.
+            failure = next((link for link in _chain(error) if type(link) is CaptureFailed), None)
             if failure and not in_callers_process():
                 raise CaptureFailed(*failure.args) from error
             self._fall_back(str(failure or summary_of(error)))
@@ -127,7 +127,7 @@ class GraphStep(Step):
         self.engine, self.fallback = "eager", Fallback(kind="capture", message=message)
 
     def _staged(self, batch: Tensor) -> Tensor:
-        """The numbers under which these samples are resident."""
+        """Copy a streamed batch to the device, and return its samples' numbers in `resident`."""
         if self._stage is None:
             return batch
         for name, values in take(self.samples, batch).items():
@@ -135,6 +135,7 @@ class GraphStep(Step):
         return torch.arange(len(batch), device=self.device)
 
     def _add_graph(self, batches: list[Tensor]) -> None:
+        """Capture a step on the first batch, and check replays against eager steps on the rest."""
         buffer, trial = self._staged(batches[0]), batches[1:]
         expected = self._outcome(trial)
         with self._undone():
@@ -161,7 +162,7 @@ class GraphStep(Step):
 
         def state() -> Tensor:
             tensors = (*self.model.parameters(), *self.model.buffers())
-            return torch.cat([each.detach().flatten() for each in tensors])
+            return torch.cat([tensor.detach().flatten() for tensor in tensors])
 
         losses = []
         with self._undone():
@@ -178,7 +179,7 @@ class GraphStep(Step):
 
     @contextmanager
     def _undone(self) -> Iterator[None]:
-        """Trials train, so all that they touch is put back, in place: graphs hold addresses."""
+        """Undo the trial steps taken inside. It restores in place, since graphs hold addresses."""
         moments = {name: value.clone() for name, value in self.optimiser.tensors().items()}
         total = self.loss_total.clone()
         try:

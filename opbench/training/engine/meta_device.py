@@ -59,13 +59,15 @@ MOST_READS = 1000
 
 # On a GPU these wait for a status, to raise if the matrix is unfit.
 _CHECKED = {"_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "linalg_eig", "linalg_lstsq"}
-# Their gradients look for zeros on the host, unless they are being watched as here.
+# Their gradients look for zeros on the host. Under a dispatch mode they do not, so it is not seen.
 _PRODUCTS = {"prod", "cumprod"}
 _PUTS = {"index_put", "index_put_", "_index_put_impl_"}
 _FROM_VALUES = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor}
 
 
 class Obstacle(NamedTuple):
+    """Something that a step does, and that a CUDA graph could not replay."""
+
     what: str
     # Such as "net.py:12". Empty if no one line is to blame.
     line: str = ""
@@ -77,14 +79,17 @@ class Obstacle(NamedTuple):
 def obstacles_to_capture(
     model: Model, objective: Objective, stored: Batch, recipe: Recipe
 ) -> list[Obstacle]:
-    """In the order met. `model` is new and is used up, and `stored` are a dataset's samples."""
+    """The obstacles in a model's training step, in the order in which they are met.
+
+    `model` is newly built, and is of no use afterwards. `stored` are a data set's samples.
+    """
     _fit_and_move(model, objective, stored)
-    samples = objective.training_samples({name: each.to(META) for name, each in stored.items()})
+    samples = objective.training_samples({name: values.to(META) for name, values in stored.items()})
     batch = torch.arange(min(recipe.batch_size, sample_count(samples)), device=META)
     watch = _Watch()
     try:
-        with _taken_for_a_gpu(), _Functions(watch), _Kernels(watch):
-            # This makes any late layers.
+        with _meta_as_gpu(), _Functions(watch), _Kernels(watch):
+            # A first pass may make layers.
             with torch.no_grad():
                 objective.losses(model, take(samples, batch))
             step = Step(model.to(META), objective, samples, recipe, "tuned", replayed=True)
@@ -95,28 +100,33 @@ def obstacles_to_capture(
             step(batch)
             found = list(watch.found)
     except FAULTS:
-        # What it was told in place of values may well have caused this.
-        if not {each.what for each in watch.found} & {READS, SHAPES, TO_NUMPY}:
+        # The made-up values that the model was given may well have caused this exception.
+        if not {obstacle.what for obstacle in watch.found} & {READS, SHAPES, TO_NUMPY}:
             raise
         return [*watch.found, Obstacle(UNSEEN)]
-    found += [Obstacle(DRAWS)] * (random_state() != before)
-    return found + [Obstacle(COUNTS)] * warm.changed_in_python()
+    if random_state() != before:
+        found.append(Obstacle(DRAWS))
+    if warm.changed_in_python():
+        found.append(Obstacle(COUNTS))
+    return found
 
 
 def verdict_on(found: list[Obstacle]) -> str:
-    """The first few of each consequence, and that consequence."""
+    """The obstacles in words for `opbench check`, grouped by what they will cause on a GPU."""
     groups: dict[str, list[str]] = defaultdict(list)
-    for each in found:
-        groups[_CONSEQUENCES.get(each.what, "so a GPU will run it eagerly")].append(str(each))
+    for obstacle in found:
+        groups[_CONSEQUENCES.get(obstacle.what, "so a GPU will run it eagerly")].append(
+            str(obstacle)
+        )
     return ". ".join(
-        f"{'; '.join(listed[:SHOWN])}{' and more' * (len(listed) > SHOWN)}, {consequence}"
+        f"{'; '.join(listed[:SHOWN])}{' and more' if len(listed) > SHOWN else ''}, {consequence}"
         for consequence, listed in groups.items()
     )
 
 
 def _fit_and_move(model: Model, objective: Objective, stored: Batch) -> None:
-    """Fitting needs values. What it keeps would be on the samples' device, so that is moved too."""
-    built = [each for owner in owners(model) for each in owner.members.values()]
+    """Fit a model on real values, and move it to `meta` with the tensors that fitting kept."""
+    built = [member for owner in owners(model) for member in owner.members.values()]
     model.fit_to(objective.training_samples(stored))
     known = set(map(id, built))
     for owner in list(owners(model.to(META))):
@@ -127,8 +137,8 @@ def _fit_and_move(model: Model, objective: Objective, stored: Batch) -> None:
 
 
 @contextmanager
-def _taken_for_a_gpu() -> Iterator[None]:
-    """Adam takes the paths that it takes there. Autocast is accepted, and casts nothing."""
+def _meta_as_gpu() -> Iterator[None]:
+    """Make Adam treat `meta` as it treats a GPU, and let autocast accept it without casting."""
     autocast = torch.autocast.__init__
 
     def on_any_device(self: Any, device_type: str, *arguments: Any, **options: Any) -> None:
@@ -148,6 +158,8 @@ def _taken_for_a_gpu() -> Iterator[None]:
 
 
 class _Watch:
+    """Collects obstacles, each with the line of code that caused it."""
+
     def __init__(self) -> None:
         self.found: dict[Obstacle, None] = {}
         # The line that made each node of autograd's graph, by the node's number.
@@ -155,7 +167,7 @@ class _Watch:
         self._reads = 0
 
     def remember_line(self) -> None:
-        """In a kernel's call, autograd has just numbered its node."""
+        """Note which line is calling a kernel, under the number of autograd's new node."""
         if (number := torch.autograd._get_sequence_nr() - 1) not in self._lines:
             self._lines[number] = _calling_line()
 
@@ -169,7 +181,7 @@ class _Watch:
 
 
 def _calling_line() -> str:
-    """The innermost line of a user's, or else of any code but torch's, inside the step."""
+    """The innermost line of the user's code in the step, or else of any code but torch's."""
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code is not obstacles_to_capture.__code__:
@@ -177,7 +189,7 @@ def _calling_line() -> str:
         if module != __name__ and module.partition(".")[0] != "torch":
             frames.append(frame)
         frame = frame.f_back
-    users = (each for each in frames if is_users_module(each.f_globals.get("__name__")))
+    users = (outer for outer in frames if is_users_module(outer.f_globals.get("__name__")))
     chosen = next(users, frames[0] if frames else None)
     if not chosen:
         return ""
@@ -187,7 +199,7 @@ def _calling_line() -> str:
 
 
 class _Functions(TorchFunctionMode):
-    """Sees the values that go to the `meta` device without a kernel, since it has no memory."""
+    """Watches torch's functions, for the copies to and from `meta` that call no kernel."""
 
     def __init__(self, watch: _Watch) -> None:
         super().__init__()
@@ -200,18 +212,18 @@ class _Functions(TorchFunctionMode):
             return _with_ones(func, args, kwargs)
         if func in (Tensor.__getitem__, Tensor.__setitem__) and args[0].is_meta:
             indices = args[1] if isinstance(args[1], tuple) else (args[1],)
-            if any(isinstance(each, list | tuple | range | np.ndarray) for each in indices):
+            if any(isinstance(index, list | tuple | range | np.ndarray) for index in indices):
                 self._watch.note(LIST_INDEX)
         result = func(*args, **kwargs)
         if func in _FROM_VALUES and result.is_meta:
-            given = args[func is Tensor.new_tensor :]
+            given = args[1:] if func is Tensor.new_tensor else args
             if not (given and isinstance(given[0], Tensor)):
                 self._watch.note(LITERAL)
         return result
 
 
 class _Kernels(TorchDispatchMode):
-    """Sees every kernel, in the backward pass too. Where one needs values, it is given ones."""
+    """Watches every kernel of both passes. A kernel that needs values is given ones."""
 
     def __init__(self, watch: _Watch) -> None:
         super().__init__()
@@ -222,7 +234,7 @@ class _Kernels(TorchDispatchMode):
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
         tensors = tensors_in((args, kwargs))
         target = kwargs.get("device") or (args[0].device if name == "copy_" else None)
-        if not any(each.is_meta for each in tensors):
+        if not any(tensor.is_meta for tensor in tensors):
             if name == "_to_copy" and target == META:
                 self._watch.note(COPIES)
             return func(*args, **kwargs)
@@ -238,23 +250,23 @@ class _Kernels(TorchDispatchMode):
             self._last_any = func(*args, **kwargs)
             return self._last_any
         # A GPU's kernel takes a lone number from the host as an argument.
-        if any(not each.is_meta and (each.ndim or name == "copy_") for each in tensors):
+        if any(not tensor.is_meta and (tensor.ndim or name == "copy_") for tensor in tensors):
             copied = name in {"copy_", "index", *_PUTS} and args[0].is_meta
             self._watch.note(COPIES if copied else MIXES)
-            args, kwargs = tree_map_only(Tensor, lambda each: each.to(META), (args, kwargs))
+            args, kwargs = tree_map_only(Tensor, lambda tensor: tensor.to(META), (args, kwargs))
         if what := _obstacle_in(name, args):
             self._watch.note(what)
         if name.startswith("_fused_adam"):
             return None
         try:
             return func(*args, **kwargs)
-        except RuntimeError:  # It needs values for its shape, or has no kernel here.
+        except RuntimeError:  # The result's shape depends on values, or `meta` has no kernel.
             result = _with_ones(func, args, kwargs)
         if torch.Tag.dynamic_output_shape in func.tags:
             self._watch.note(SHAPES)
         if func._schema.is_mutable:
             return None if result is None else args[0]
-        return tree_map_only(Tensor, lambda each: each.to(META), result)
+        return tree_map_only(Tensor, lambda tensor: tensor.to(META), result)
 
 
 def _obstacle_in(name: str, args: Any) -> str | None:
@@ -263,13 +275,13 @@ def _obstacle_in(name: str, args: Any) -> str | None:
     ):
         return READS
     if name in _PUTS and args[2].numel() > 1:
-        return SHAPES if any(each.dtype == torch.bool for each in tensors_in(args[1])) else None
+        return SHAPES if any(tensor.dtype == torch.bool for tensor in tensors_in(args[1])) else None
     if name == "bmm" and args[0].shape[2] == 1 and not args[0].is_complex():
         return OUTER_PRODUCT
     if name.startswith("_fused_adam"):
         # Weights, gradients and the two moments.
         for group in zip(*args[:4], strict=True):
-            if len({_layout(each) for each in group}) > 1:
+            if len({_layout(tensor) for tensor in group}) > 1:
                 return STRIDES
     return None
 
@@ -279,7 +291,7 @@ def _layout(tensor: Tensor) -> tuple[int, ...]:
 
 
 def _with_ones(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Its result on the host, so that the step goes on to show what else is in the way."""
+    """Call `func` on the host with tensors of ones, so that the step can go on to show more."""
 
     def on_host(tensor: Tensor) -> Tensor:
         return torch.ones_like(tensor, device="cpu") if tensor.is_meta else tensor

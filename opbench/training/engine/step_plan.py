@@ -1,4 +1,4 @@
-"""The ways in which a CPU can take a step. They give the same gradients, to rounding."""
+"""The faster ways to compute that a `StepPlan` can select on a CPU. They change only rounding."""
 
 import copy
 import warnings
@@ -13,15 +13,16 @@ from torch.nn import functional
 
 from ..model import Model
 
-# Of a product's norm. float32 is ten times within it, and any lesser format a hundred times past.
+# As a share of a product's norm. float32 errs by a tenth of it, and shorter formats by 100 times.
 PRODUCT_TOLERANCE = 5e-6
 
 
 @contextmanager
 def onednn_products(wanted: bool) -> Iterator[None]:
-    """torch hands float32 products to oneDNN only with leave to round them.
+    """Send matrix products to oneDNN, if `wanted`.
 
-    oneDNN takes that leave only on a processor with AMX: see `has_exact_onednn`.
+    torch does so only when it is allowed to round them to bfloat16. oneDNN really rounds only on a
+    processor with AMX, which `has_exact_onednn` rules out.
     """
     if not wanted:
         yield
@@ -35,7 +36,7 @@ def onednn_products(wanted: bool) -> Iterator[None]:
 
 
 def has_exact_onednn() -> bool:
-    """Whether its products stay in float32 here: by the processor, and by trying."""
+    """Whether oneDNN's products stay in float32 here, by the processor's features and by a test."""
     if torch.backends.cpu.get_cpu_capability() != "AVX512" or torch.cpu._is_amx_tile_supported():
         return False
     generator = torch.Generator().manual_seed(0)
@@ -51,9 +52,12 @@ def has_exact_onednn() -> bool:
 
 @contextmanager
 def convolutions_as(way: str | None) -> Iterator[None]:
-    """torch's layers look these functions up when called. A function mode would slow every call."""
+    """Take convolutions in the way that a step plan names, to spare torch reordering their data.
+
+    This replaces the functions that torch's layers call. A function mode would slow every call.
+    """
     with ExitStack() as stack:
-        for name in ("conv1d", "conv2d", "conv3d") * bool(way):
+        for name in ("conv1d", "conv2d", "conv3d") if way else ():
             usual = getattr(functional, name)
             stack.callback(setattr, functional, name, usual)
             setattr(functional, name, partial(_convolve, way, usual))
@@ -88,7 +92,7 @@ def _convolve(
 
 
 def compiled(model: Model) -> Model:
-    """A stand-in with the same weights and state, whose operator is compiled when first called."""
+    """A twin with the same weights and state, whose operator is compiled when first called."""
     twin = copy.copy(model)
     with warnings.catch_warnings(action="ignore"):
         # Dropout must draw what it would have drawn.
@@ -98,6 +102,6 @@ def compiled(model: Model) -> Model:
     return twin
 
 
-def forgive_compiler() -> None:
-    """Whatever it has yet to compile, and cannot, is to run as it is."""
+def ignore_compiler_errors() -> None:
+    """Let code that fails to compile later in the run execute uncompiled."""
     torch._dynamo.config.suppress_errors = True

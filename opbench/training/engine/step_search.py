@@ -1,7 +1,7 @@
-"""Finds a run's fastest plan on the CPU by a short measurement, where the run will repay it.
+"""Finds a run's fastest step plan on the CPU by timing candidates, if the run is long enough.
 
-A clock decides, so the choice is stored. A run that is resumed or repeated on this machine follows
-it, and so rounds as it did.
+Times vary, so the choice is stored. A run that is resumed or repeated on this machine follows the
+stored plan, and therefore rounds as it did before.
 """
 
 import logging
@@ -28,28 +28,29 @@ from ..traits import Traits
 from .counter import OperationCounter
 from .micro_batches import agree, sizes_to_try
 from .step import Step
-from .step_plan import compiled, forgive_compiler, has_exact_onednn
+from .step_plan import compiled, has_exact_onednn, ignore_compiler_errors
 
-# Trying oneDNN takes 8 steps, and the rest some 17 more: a tenth of these.
+# The steps that a run needs for oneDNN to be tried, and for all candidates. Trials take a tenth.
 FEWEST_STEPS, FEWEST_STEPS_FOR_ALL = 80, 250
-# In a step that makes fewer bytes, Python's own time is all.
+# A step that allocates fewer bytes spends its time in Python, which no plan speeds up.
 FEWEST_BYTES = 8 * 2**20
-# Two plans are timed in turn once for so many steps of the run, within these limits.
+# Two plans are compared in one round for every so many steps of the run, within these limits.
 STEPS_FOR_A_ROUND, ROUNDS = 200, range(2, 8)
-# After this long, the fewest rounds will do.
+# Once a comparison has taken this long, the fewest rounds will do.
 ENOUGH_SECONDS = 3.0
 # A bias before batch norm has a gradient of rounding errors alone, which grow with the grid.
 NOISE = 3e-5
-# What a plan has to gain to replace a plainer one.
+# How many times as fast a candidate must be to replace a plainer plan.
 MARGIN = 1.03
 # The time to compile, at the least and for each operator call, and the share of a run it may take.
 COMPILE_SECONDS, COMPILE_SECONDS_A_CALL, COMPILE_SHARE = 15.0, 0.03, 0.04
 
 
 def choose_step_plan(step: Step, traits: Traits, steps: int, run_key: str | None) -> None:
-    """Leaves the model as it was. Without a key, the choice is neither looked up nor stored.
+    """Set `step.step_plan` for a run of so many steps, and leave the model as it was.
 
-    Call it before any checkpoint is loaded, so that a stored plan passes its check as it first did.
+    Without a `run_key`, the choice is neither looked up nor stored. Call this before a checkpoint
+    is loaded, so that a stored plan is checked on the weights that it was chosen on.
     """
     if step.engine != "tuned" or step.device.type != "cpu" or not traits.restorable:
         return
@@ -63,24 +64,27 @@ def choose_step_plan(step: Step, traits: Traits, steps: int, run_key: str | None
             stored = trials.fastest(traits.micro_batch).model_dump()
             stored = store_choice(name, stored) if run_key else stored
         plan = StepPlan(**stored) if stored else trials.usual
-        # The compiler may have gone since.
-        step.step_plan = plan if trials.is_sound(plan) else trials.usual
+        # A stored plan may no longer work, as when the compiler has been removed.
+        step.step_plan = plan if trials.is_valid(plan) else trials.usual
     if step.step_plan.compiled:
-        forgive_compiler()
+        ignore_compiler_errors()
 
 
 class _Trials:
+    """Checks and times step plans by trial steps, which leave the weights as they are."""
+
     def __init__(self, step: Step, steps: int) -> None:
         self.step, self.steps, self.usual = step, steps, step.step_plan
         self.size = step.batch_size
         self.counted = OperationCounter()
-        self._sound = {self.usual: True}
-        # Of a step at the plan that won last.
+        self._valid = {self.usual: True}
+        # The time of one step under the plan that won last.
         self._seconds = 0.0
         self._counts_in_python = False
 
     @contextmanager
     def undone(self) -> Iterator[None]:
+        """Warm the model up and count a step's work. At the end, undo every trial step."""
         total = self.step.loss_total.clone()
         try:
             with preserved(self.step.model), warnings.catch_warnings(action="ignore"):
@@ -113,10 +117,12 @@ class _Trials:
 
     def _ways_to_convolve(self) -> Iterator[str]:
         kinds = nn.Conv1d, nn.Conv2d, nn.Conv3d
-        sizes = [each.kernel_size for each in self.step.model.modules() if isinstance(each, kinds)]
-        if any(math.prod(each) == 1 for each in sizes):
+        sizes = [
+            layer.kernel_size for layer in self.step.model.modules() if isinstance(layer, kinds)
+        ]
+        if any(math.prod(size) == 1 for size in sizes):
             yield "products"
-        if any(len(each) > 1 for each in sizes):
+        if any(len(size) > 1 for size in sizes):
             yield "channels_last"
 
     def _repays_compiling(self, best: StepPlan) -> bool:
@@ -133,33 +139,33 @@ class _Trials:
             COMPILE_SECONDS + COMPILE_SECONDS_A_CALL * calls <= COMPILE_SHARE * seconds * self.steps
         )
 
-    def _faster(self, held: StepPlan, candidate: StepPlan) -> StepPlan:
-        """In turn and on the same samples, so that a machine's drift falls on both."""
-        if not self.is_sound(candidate):
-            return held
+    def _faster(self, best: StepPlan, candidate: StepPlan) -> StepPlan:
+        """The faster plan. They take turns on the same samples, so that drift falls on both."""
+        if not self.is_valid(candidate):
+            return best
         rounds = min(max(self.steps // STEPS_FOR_A_ROUND, ROUNDS.start), ROUNDS[-1])
         times: list[list[float]] = []
         while len(times) < (ROUNDS.start if sum(map(sum, times)) > ENOUGH_SECONDS else rounds):
-            times.append([self._timed(plan, len(times)) for plan in (held, candidate)])
+            times.append([self._timed(plan, len(times)) for plan in (best, candidate)])
         wins = median(ours / theirs for ours, theirs in times) > MARGIN
-        self._seconds = min(each[wins] for each in times)
-        return candidate if wins else held
+        self._seconds = min(pair[wins] for pair in times)
+        return candidate if wins else best
 
-    def is_sound(self, plan: StepPlan) -> bool:
-        """Whether it runs, gives the usual plan's results, and gives them the same every time."""
-        if plan not in self._sound:
+    def is_valid(self, plan: StepPlan) -> bool:
+        """Whether a plan runs, gives the usual plan's results, and repeats them exactly."""
+        if plan not in self._valid:
             try:
-                self._sound[plan] = self._tried(plan)
-            except FAULTS:  # no compiler, or no memory for so many samples
-                self._sound[plan] = False
-        return self._sound[plan]
+                self._valid[plan] = self._passes_checks(plan)
+            except FAULTS:  # There may be no compiler, or no memory for so many samples.
+                self._valid[plan] = False
+        return self._valid[plan]
 
-    def _tried(self, plan: StepPlan) -> bool:
+    def _passes_checks(self, plan: StepPlan) -> bool:
         # In the caller's process, under --debug, breakpoints have to work.
         if (plan.onednn and not has_exact_onednn()) or (plan.compiled and in_callers_process()):
             return False
         if not plan.compiled and plan.micro_batch != self.usual.micro_batch:
-            # The rehearsal has shown that its batch may be split.
+            # `find_traits` has already shown that a batch may be split.
             return bool(self._timed(plan))
         if plan.compiled:
             self.step.compiled = compiled(self.step.model)
@@ -170,16 +176,18 @@ class _Trials:
         return all(map(partial(agree, floor=NOISE), found, self._outcome(self.usual)))
 
     def _outcome(self, plan: StepPlan) -> list[list[Tensor]]:
-        """A step's gradients; and its loss and buffers, which have another scale."""
+        """A step's gradients and, apart since their scale differs, its loss and buffers."""
         model = self.step.model
         with preserved(model):
             self.step.loss_total.zero_()
             self._timed(plan)
-            gradients = (each.grad for each in model.trainable if each.grad is not None)
-            buffers = (each for each in model.buffers() if each.is_floating_point())
+            gradients = (tensor.grad for tensor in model.trainable if tensor.grad is not None)
+            buffers = (tensor for tensor in model.buffers() if tensor.is_floating_point())
             groups = gradients, (self.step.loss_total, *buffers)
             # An attention mask holds infinities.
-            return [[torch.where(each.isinf(), 0, each) for each in group] for group in groups]
+            return [
+                [torch.where(tensor.isinf(), 0, tensor) for tensor in group] for group in groups
+            ]
 
     def _timed(self, plan: StepPlan, turn: int = 0) -> float:
         samples = self.step.samples
@@ -192,7 +200,7 @@ class _Trials:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The compiler's advice and complaints are about a choice that the user did not make."""
+    """Silence the compiler's log, which is about a choice that the user did not make."""
     logging.disable(logging.CRITICAL)
     try:
         yield

@@ -1,1 +1,1 @@
-"""All that a model holds, in or out of its `state_dict`: found, put back, saved and verified."""
+"""Finds, restores and saves all that a model holds, in or out of its `state_dict`."""

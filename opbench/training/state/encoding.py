@@ -1,4 +1,4 @@
-"""Plain Python data as JSON beside tensors that safetensors can hold, and back. No pickle."""
+"""Encodes plain Python data as JSON and tensors that safetensors can hold, without pickle."""
 
 import io
 import random
@@ -27,7 +27,7 @@ class NotPlain(TypeError):
 
 
 def is_storable(value: Any) -> bool:
-    """Whether safetensors takes it as it is."""
+    """Whether a value is a tensor that safetensors can hold as it is."""
     return (
         isinstance(value, Tensor)
         and value.layout == torch.strided
@@ -36,15 +36,19 @@ def is_storable(value: Any) -> bool:
 
 
 def stored(tensor: Tensor) -> Tensor:
+    """A contiguous copy on the CPU, as safetensors needs it."""
     copy = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
     return copy.resolve_conj().resolve_neg()
 
 
 def encode(value: Any, tensors: list[Tensor], refused: Container[int] = ()) -> Any:
-    """Appends its arrays to `tensors`. `refused` has the ids of tensors saved elsewhere."""
+    """A value as JSON data, whose arrays are appended to `tensors`. Raises `NotPlain` otherwise.
 
-    def inner(each: Any) -> Any:
-        return encode(each, tensors, refused)
+    `refused` has the ids of tensors that are saved elsewhere, and so count as not plain.
+    """
+
+    def inner(item: Any) -> Any:
+        return encode(item, tensors, refused)
 
     def add(tensor: Tensor) -> int:
         tensors.append(stored(tensor))
@@ -72,7 +76,7 @@ def encode(value: Any, tensors: list[Tensor], refused: Container[int] = ()) -> A
             kind is np.ndarray,
         ]
     if kind in _MAPPINGS:
-        return ["dict", [[inner(key), inner(each)] for key, each in value.items()]]
+        return ["dict", [[inner(key), inner(item)] for key, item in value.items()]]
     if kind in _SEQUENCES.values():
         items = sorted(value, key=repr) if kind in (set, frozenset) else value
         return [kind.__name__, list(map(inner, items)), getattr(value, "maxlen", None)]
@@ -83,13 +87,14 @@ def encode(value: Any, tensors: list[Tensor], refused: Container[int] = ()) -> A
 
 
 def decode(tree: Any, tensors: list[Tensor], places: Mapping[str, torch.device], held: Any) -> Any:
-    """The value. It is written into `held`, where that is of its kind, since others may share it.
+    """The value that `encode` made `tree` from.
 
+    If `held` is of the same kind, it is filled in place, since other objects may share it.
     `places` gives the device for the tensors that were saved from each type of device.
     """
 
-    def inner(each: Any, within: Any = None) -> Any:
-        return decode(each, tensors, places, within)
+    def inner(item: Any, within: Any = None) -> Any:
+        return decode(item, tensors, places, within)
 
     match tree:
         case ["complex", real, imaginary]:
@@ -111,14 +116,14 @@ def decode(tree: Any, tensors: list[Tensor], places: Mapping[str, torch.device],
             return held
         case ["dict", pairs]:
             target = held if type(held) in _MAPPINGS else {}
-            items = [(inner(key), inner(each, target.get(inner(key)))) for key, each in pairs]
+            items = [(inner(key), inner(item, target.get(inner(key)))) for key, item in pairs]
             target.clear()
             target.update(dict(items))
             return target
         case [name, items, limit]:
             kind: Any = _SEQUENCES[name]
             earlier = dict(enumerate(held)) if type(held) in (list, tuple) else {}
-            values = [inner(each, earlier.get(place)) for place, each in enumerate(items)]
+            values = [inner(item, earlier.get(place)) for place, item in enumerate(items)]
             if type(held) is not kind or kind not in (list, set, deque):
                 return deque(values, limit) if kind is deque else kind(values)
             held.clear()

@@ -23,17 +23,19 @@ SCALARS = (type(None), bool, int, float, complex, str, bytes)
 
 
 class Owner(NamedTuple):
+    """An object that holds others, as `owners` finds it."""
+
     # The keys that lead to it from the root.
     path: tuple[Any, ...]
     value: Any
-    # Removing one of these keeps the walk out of it.
+    # What it holds, by key. A caller may delete an entry to keep the walk from entering it.
     members: dict[Any, Any]
     # Whether it belongs to a class, a function or a module, and so outlives the model.
     shared: bool
 
 
 def owners(root: Any) -> Iterator[Owner]:
-    """Each object that holds others, once, nearest first."""
+    """Walk from `root`, and yield each object that holds others once, nearest first."""
     # The values are kept, so that no id is used twice.
     seen = {id(root): root}
     waiting: deque[tuple[tuple[Any, ...], Any, bool]] = deque([((), root, False)])
@@ -50,7 +52,7 @@ def owners(root: Any) -> Iterator[Owner]:
 
 
 def members_of(value: Any) -> dict[Any, Any] | None:
-    """None for a value that is opaque, or holds no others."""
+    """The values that a value holds, by key. None if it is opaque, or cannot hold any."""
     if isinstance(value, dict):
         return dict(value)
     if isinstance(value, list | tuple | deque):
@@ -67,9 +69,9 @@ def members_of(value: Any) -> dict[Any, Any] | None:
         if not is_users_module(value.__module__ if isinstance(value, type) else value.__name__):
             return None
         named = {
-            name: each
-            for name, each in vars(value).items()
-            if not name.startswith("__") or isinstance(each, FunctionType)
+            name: member
+            for name, member in vars(value).items()
+            if not name.startswith("__") or isinstance(member, FunctionType)
         }
         return named | {"__bases__": getattr(value, "__bases__", ())}
     walked = isinstance(value, nn.Module | SimpleNamespace | Namespace) or is_users_module(
@@ -92,7 +94,7 @@ def _function_members(function: FunctionType) -> dict[Any, Any]:
         members |= {name: scope[name] for name in _names(function.__code__) if name in scope}
         members["__defaults__"] = function.__defaults__
         for name, cell in _cells(function).items():
-            with suppress(ValueError):  # not assigned yet
+            with suppress(ValueError):  # The variable is not assigned yet.
                 members[name] = cell.cell_contents
     return members
 
@@ -109,6 +111,7 @@ def _cells(function: FunctionType) -> dict[str, Any]:
 
 
 def assign(owner: Any, key: Any, value: Any) -> None:
+    """Set the member that `members_of(owner)` has under this key."""
     if isinstance(owner, list | deque) and key == len(owner):
         owner.append(value)
     elif isinstance(owner, dict | list | deque):
@@ -153,7 +156,7 @@ def content_of(value: Any) -> Any:
 
 
 def held_values(tensor: Tensor) -> Tensor:
-    """Of a sparse tensor, only its entries."""
+    """The numbers that a tensor stores: all of a dense one, and the entries of a sparse one."""
     tensor = tensor.detach()
     return tensor if tensor.layout == torch.strided else tensor.to_sparse_coo().coalesce().values()
 
@@ -172,7 +175,7 @@ def _alike(one: Tensor, other: Tensor) -> bool:
 def _same(one: Any, other: Any) -> bool:
     if isinstance(one, Tensor):
         if one.layout != torch.strided:
-            one, other = (each.to_sparse_coo().coalesce() for each in (one, other))
+            one, other = (sparse.to_sparse_coo().coalesce() for sparse in (one, other))
             return _same(one.indices(), other.indices()) and _same(one.values(), other.values())
         return torch.equal(one, other) or bool(
             ((one == other) | (one.isnan() & other.isnan())).all()
@@ -184,7 +187,7 @@ def _same(one: Any, other: Any) -> bool:
 
 @torch.no_grad()
 def fill(value: Any, content: Any) -> None:
-    """Put a content back in place, since others may share the value, or a graph its address."""
+    """Write `content` into a value in place, since others may share it, or a graph its address."""
     match value:
         case Tensor() if _alike(value, content) and value.layout == torch.strided:
             value.detach().copy_(content)

@@ -1,4 +1,4 @@
-"""A model's state in a form that files can hold, and a rebuilt model brought back to it."""
+"""Turns a model's state into data that files can hold, and restores a rebuilt model from it."""
 
 import json
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _BOOKKEEPING = set(vars(nn.Module()))
 
 
 class InitialState:
-    """The plain values of a model that was just built, which building it again will bring back."""
+    """Digests of a new model's plain values. Those that stay unchanged need not be saved."""
 
     def __init__(self, module: nn.Module) -> None:
         self._digests = {
@@ -34,6 +34,8 @@ class InitialState:
 
 @dataclass
 class State:
+    """All that is saved of a model."""
+
     # The tensors of its `state_dict`.
     weights: dict[str, Tensor]
     # The rest, encoded: other entries of the `state_dict` by name, and values outside it by place.
@@ -48,14 +50,16 @@ class State:
 
 
 def weights_of(module: nn.Module) -> dict[str, Tensor]:
-    """Copies on the CPU."""
-    return {name: stored(each) for name, each in module.state_dict().items() if is_storable(each)}
+    """Copies on the CPU of the tensors in a module's `state_dict` that safetensors can hold."""
+    return {
+        name: stored(value) for name, value in module.state_dict().items() if is_storable(value)
+    }
 
 
 def state_of(module: nn.Module, initial: InitialState, device: torch.device) -> State:
-    """Beside the `state_dict`: all that has changed since it was built, and the model's own arrays.
+    """A module's `state_dict`, the values that changed since it was built, and its own arrays.
 
-    Those may have come from an unseeded generator, so that building it again gives others.
+    Even unchanged arrays are saved, since they may have come from an unseeded generator.
     """
     state = State(weights_of(module), device=device.type)
     for name, value in module.state_dict().items():
@@ -70,7 +74,7 @@ def state_of(module: nn.Module, initial: InitialState, device: torch.device) -> 
 
 
 def restore(module: nn.Module, state: State, device: torch.device) -> None:
-    """Raises if the model lacks a place for any of it."""
+    """Put a saved state into a module. Raises if the module lacks a place for any part of it."""
     places = {state.device: device}
     for place, tree in state.attributes:
         *path, key = decode(place, [], {}, None)
@@ -84,7 +88,7 @@ def restore(module: nn.Module, state: State, device: torch.device) -> None:
     entries = {
         name: decode(tree, state.tensors, places, None) for name, tree in state.entries.items()
     }
-    # An extra state that could not be saved stays as it is. A witness shows whether that matters.
+    # An extra state that could not be saved stays as it is. A checksum shows if that matters.
     unsaved = {name: value for name, value in own.items() if name.endswith("_extra_state")}
     saved = unsaved | entries | state.weights
     for name, buffer in module.named_buffers():
@@ -98,12 +102,14 @@ def _plain_values(module: nn.Module) -> Iterator[tuple[Any, Any, bool]]:
 
     The flag tells whether it holds an array that belongs to this model alone.
     """
-    elsewhere = {id(each): each for each in module.state_dict(keep_vars=True).values()}
+    elsewhere = {id(tensor): tensor for tensor in module.state_dict(keep_vars=True).values()}
     for path, owner, members, shared in owners(module):
-        is_librarys = isinstance(owner, nn.Module) and not is_users_module(type(owner).__module__)
+        is_from_library = isinstance(owner, nn.Module) and not is_users_module(
+            type(owner).__module__
+        )
         for key, value in list(members.items()):
             # Hooks and caches, which a rebuilt model makes for itself, on its own device.
-            private = is_librarys or (isinstance(owner, nn.Module) and key in _BOOKKEEPING)
+            private = is_from_library or (isinstance(owner, nn.Module) and key in _BOOKKEEPING)
             if private and key.startswith("_") and key not in (*_REGISTRIES, "__class__"):
                 del members[key]
                 continue
@@ -121,5 +127,5 @@ def _digest(value: Any) -> str:
 
 
 def tensor_digest(tensor: Tensor) -> str:
-    """Of a contiguous tensor on the CPU."""
+    """A digest of the bytes of a contiguous tensor on the CPU."""
     return digest(tensor.flatten().view(torch.uint8).numpy().tobytes())

@@ -1,4 +1,4 @@
-"""Undoes whatever a trial did to a model, so that probes, timing and scoring leave no trace."""
+"""Undoes whatever running a model did to it, so that probes, timing and scoring leave no trace."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ class Snapshot:
     def __init__(self, root: Any) -> None:
         self._generators = random_state()
         self._owners = list(owners(root))
-        values = {id(each): each for owner in self._owners for each in owner.members.values()}
+        values = {id(item): item for owner in self._owners for item in owner.members.values()}
         contents = ((value, content_of(value)) for value in values.values())
         self._contents = [(value, content) for value, content in contents if content is not None]
 
@@ -23,7 +23,7 @@ class Snapshot:
         for _, owner, members, _ in self._owners:
             keys = _changed_keys(members, members_of(owner) or {})
             if keys and isinstance(owner, dict | list | deque):
-                # Whole, since the order counts too.
+                # A container is refilled whole, since its order matters too.
                 owner.clear()
                 keys = list(members)
             for key in keys:
@@ -37,14 +37,14 @@ class Snapshot:
         set_random_state(self._generators)
 
     def changed(self) -> bool:
-        """Whether anything has: an attribute, a tensor or a generator."""
+        """Whether any attribute, tensor or generator has changed since the snapshot."""
         return self._generators != random_state() or not (
             all(holds(value, content) for value, content in self._contents)
             and not any(self._reassigned())
         )
 
     def changed_in_python(self) -> bool:
-        """Whether a number, a text or a flag has, which a replayed graph would leave as it is."""
+        """Whether a Python number, text or flag has changed, which a graph would not replay."""
         return any(isinstance(value, SCALARS) for _, value in self._reassigned())
 
     def _reassigned(self) -> Iterator[tuple[Any, Any]]:
@@ -68,6 +68,7 @@ def _changed_keys(before: dict[Any, Any], after: dict[Any, Any]) -> list[Any]:
 
 @contextmanager
 def preserved(root: Any) -> Iterator[None]:
+    """On leaving the block, restore all that `root` reaches, and the global generators."""
     snapshot = Snapshot(root)
     try:
         yield

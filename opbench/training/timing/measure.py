@@ -1,4 +1,4 @@
-"""The figures of a record's `Timing`, from training or from a short pass of their own."""
+"""Measures a record's `Timing`, from the epochs of training or from a short timing pass."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -34,7 +34,7 @@ from .timer import Timer
 # Raise it with a change to the engine or a kernel that moves times by more than noise does.
 SPEED_VERSION = 2
 INFERENCE_REPEATS, INFERENCE_SECONDS = 9, 0.5
-# On a CPU, a plain form is timed on as much of a batch as these bytes hold.
+# On a CPU, a plain form is timed on as many samples of a batch as fit in PLAIN_BYTES.
 PLAIN_REPEATS, PLAIN_SECONDS, PLAIN_BYTES = 5, 0.3, 2**30
 # Disturbed repeats are tried again for this long.
 PATIENCE_SECONDS = 5.0
@@ -47,7 +47,7 @@ class Disturbed(Failed):
 
 
 def undisturbed(timers: Sequence[Timer]) -> list[float]:
-    """The seconds of a training's epochs that can be trusted, if they are enough."""
+    """The seconds of the undisturbed epochs. Raises `Disturbed` if there are too few."""
     seconds = [timer.seconds for timer in timers if not timer.disturbance]
     if len(seconds) < min(FEWEST_EPOCHS, len(timers)):
         raise Disturbed(next(timer.disturbance for timer in timers if timer.disturbance))
@@ -55,7 +55,7 @@ def undisturbed(timers: Sequence[Timer]) -> list[float]:
 
 
 def time_epochs(step: Step) -> list[float]:
-    """A short pass, which trains the step's model."""
+    """The seconds of a few epochs, after a warm-up. This trains the step's model."""
     batches = batches_of(step, seed=0, epoch=0)
 
     def epoch(timer: Timer) -> None:
@@ -84,6 +84,7 @@ def timing_of(
     plain_form: Callable[[Model, Samples], Model],
     includes_warm_up: bool = False,
 ) -> Timing:
+    """Add inference times, memory and FLOPs to the times of epochs. The model is left as it was."""
     device, batch = device_of(samples), first_batches(samples, batch_size)
     # Only a training step is ever captured.
     no_graph = Fallback(kind="no_step") if engine == "tuned" and device.type == "cuda" else None
@@ -128,24 +129,24 @@ def _repeated(
 
 @torch.no_grad()
 def _inference_seconds(model: Model, objective: Objective, batch: list[Batch]) -> float:
-    """Eager on every device. `batch` is in as many parts as its samples need."""
+    """The eager inference time per sample. A batch of unequal samples comes in several parts."""
 
     def forward(timer: Timer) -> None:
-        copies = [each["inputs"].clone() for each in batch]
+        copies = [part["inputs"].clone() for part in batch]
         with timer.running():
             for inputs in copies:
                 objective.infer(model, inputs)
 
     model.eval()
-    # To warm up, which takes only one step of a rollout.
-    for each in batch:
-        model(each["inputs"].clone())
+    # One step is enough to warm up, even for a rollout.
+    for part in batch:
+        model(part["inputs"].clone())
     seconds = _repeated(forward, device_of(batch[0]), INFERENCE_REPEATS, INFERENCE_SECONDS)
     return median(seconds) / sum(map(sample_count, batch))
 
 
 def _plain_costs(step: Step, plain_form: Callable[[Model, Samples], Model]) -> dict[str, Any]:
-    """What only the plain form cannot do, such as fit in memory, costs no other figure."""
+    """The plain form's FLOPs and epoch time. If it fails, as for memory, those are left out."""
     costs: dict[str, Any] = {}
     try:
         plain = plain_form(step.model, step.samples)
@@ -161,7 +162,7 @@ def _plain_costs(step: Step, plain_form: Callable[[Model, Samples], Model]) -> d
 
 @torch.no_grad()
 def _flops(model: Model, objective: Objective, samples: Samples) -> int:
-    """Of all that is predicted for one sample."""
+    """The FLOPs of predicting one sample, over the whole horizon in a rollout."""
     inputs = first_batches(samples, 1)[0]["inputs"]
     model.eval()
     # A first pass may fill a cache.
@@ -172,8 +173,8 @@ def _flops(model: Model, objective: Objective, samples: Samples) -> int:
 
 
 def _plain_epoch_seconds(step: Step) -> float:
-    """From a few steps, which train the model."""
-    samples, size = sample_count(step.samples), step.batch_size
+    """Estimate an epoch's time from a few steps, which train the model."""
+    count, size = sample_count(step.samples), step.batch_size
     numbers = torch.arange(size, device=index_device(step.samples))
     step.model.train()
     with OperationCounter() as counter:
@@ -193,15 +194,13 @@ def _plain_epoch_seconds(step: Step) -> float:
     if len(fitting) > len(first):
         step(fitting)
     gradients = seconds(partial(step.compute_gradients, fitting))
-    return gradients * samples / len(fitting) + seconds(step.optimiser.step) * math.ceil(
-        samples / size
-    )
+    return gradients * count / len(fitting) + seconds(step.optimiser.step) * math.ceil(count / size)
 
 
 def _peak_memory(model: Model, objective: Objective, batch: list[Batch], step: Step | None) -> int:
-    """Counted tensor by tensor, so that the data is not in it."""
+    """The most bytes held during a step. Tensors are counted one by one, to leave the data out."""
     tensors = (*model.parameters(), *model.buffers())
-    held = sum(held_values(each).nbytes for each in tensors)
+    held = sum(held_values(tensor).nbytes for tensor in tensors)
     if step is None:
         inputs = batch[0]["inputs"].clone()
         with torch.no_grad(), OperationCounter() as counter:
@@ -211,5 +210,5 @@ def _peak_memory(model: Model, objective: Objective, batch: list[Batch], step: S
     with OperationCounter() as counter:
         count = sum(map(sample_count, batch))
         step.compute_gradients(torch.arange(count, device=index_device(step.resident)))
-    moments = sum(each.nbytes for each in step.optimiser.tensors().values())
+    moments = sum(tensor.nbytes for tensor in step.optimiser.tensors().values())
     return held + moments + counter.peak_bytes

@@ -1,4 +1,4 @@
-"""Notices when other programs take the processor or the GPU from work that is being timed."""
+"""Times work on a device, and notices when other programs take the processor or the GPU."""
 
 import os
 import time
@@ -19,6 +19,7 @@ TOLERATED = 0.1
 TICKS = 0.03
 # What a program costs this one by sharing a core's other hardware thread, as a share of its time.
 SIBLING_COST = 0.25
+_CORES = psutil.cpu_count(logical=False) or os.cpu_count() or 1
 
 
 class Timer:
@@ -49,28 +50,28 @@ class Timer:
 
 
 def own_seconds(action: Callable[[], object]) -> float:
-    """For choices and estimates on a CPU. One thread's wait for a busy core is left out."""
+    """An action's time on a CPU, for choices and estimates. One thread's waiting is left out."""
     wall, used = time.perf_counter(), time.process_time()
     action()
     return min(time.perf_counter() - wall, time.process_time() - used)
 
 
 class Reading(NamedTuple):
-    """Seconds since some start."""
+    """The system's clocks at one moment, in seconds. Only differences mean anything."""
 
     wall: float
-    # That each of this process's threads was ready to run and had no core. Only Linux tells.
+    # How long each of this process's threads has waited for a core. Only Linux tells.
     waiting: dict[str, float]
-    # That the processors gave to other programs.
+    # The time that the processors gave to other programs.
     others: float
-    # That the host of a virtual machine withheld from each of them.
+    # The time that the host of a virtual machine withheld from each processor.
     stolen: float
 
 
 def reading() -> Reading:
     waiting = {}
     for task in Path("/proc/self/task").glob("*"):
-        with suppress(OSError):  # the thread has just ended
+        with suppress(OSError):  # The thread has just ended.
             waiting[task.name] = int((task / "schedstat").read_bytes().split()[1]) / 1e9
     system = psutil.cpu_times()
     others = system.user + system.nice + system.system - time.process_time()
@@ -79,6 +80,7 @@ def reading() -> Reading:
 
 
 def lost_seconds(before: Reading, after: Reading, threads: int, cores: int) -> float:
+    """The time that this process lost to other programs between two readings."""
     waited = sum(value - before.waiting.get(task, 0) for task, value in after.waiting.items())
     others = after.others - before.others
     crowding = others - TICKS - max(cores - threads, 0) * (after.wall - before.wall)
@@ -88,7 +90,7 @@ def lost_seconds(before: Reading, after: Reading, threads: int, cores: int) -> f
 
 
 def disturbance(before: Reading, after: Reading, device: torch.device) -> Failure | None:
-    """What makes the time between two readings untrue, if anything does."""
+    """Why the time between two readings cannot be trusted, or None if it can."""
     if device.type == "cuda" and shares_gpu(str(torch.cuda.get_device_properties(device).uuid)):
         return Failure(kind="busy_gpu")
     threads = torch.get_num_threads() if device.type == "cpu" else 1
@@ -96,17 +98,14 @@ def disturbance(before: Reading, after: Reading, device: torch.device) -> Failur
     return Failure(kind="busy_processor") if lost > TOLERATED * (after.wall - before.wall) else None
 
 
-_CORES = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-
-
 def shares_gpu(identifier: str) -> bool:
-    """Whether the driver lists another process on it, other than a notebook waiting for this."""
+    """Whether the driver lists another process on this GPU, apart from a calling notebook."""
     try:
         pynvml.nvmlInit()
         handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{identifier}")
-        users = [each.pid for each in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]
+        users = [process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]
     except pynvml.NVMLError:
         return False
-    callers = {each.pid for each in psutil.Process().parents()}
-    # By count, since inside a container this process has another number than the driver gives.
+    callers = {process.pid for process in psutil.Process().parents()}
+    # Counted, not matched: in a container, this process's id differs from the driver's for it.
     return len([pid for pid in users if pid not in callers]) > 1
