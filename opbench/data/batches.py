@@ -1,4 +1,4 @@
-"""Rows as tensors. The loop takes batches from them, and does not know where they are held."""
+"""Samples as tensors. Training takes batches from them, and does not know where they are held."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,14 +15,14 @@ CPU = torch.device("cpu")
 # Batches that are fetched from the disk while an earlier one trains.
 PREFETCHED = 4
 
-# Named tensors with rows first. The engine slices and captures it without knowing the names.
+# Named tensors with samples first. The engine slices and captures it without knowing the names.
 Batch = dict[str, Tensor]
-# From blocks of (rows, channels, ...) to (figures, channels).
+# Reduces blocks of (samples, channels, ...) to statistics of shape (statistics, channels).
 Measure = Callable[[Iterator[Tensor]], Tensor]
 
 
 class Lazy(ABC):
-    """Rows whose batches are put together when they are taken."""
+    """Samples whose batches are put together when they are taken."""
 
     device: torch.device
 
@@ -39,19 +39,19 @@ class Lazy(ABC):
 
     @abstractmethod
     def prefetch(self, numbers: list[int]) -> None:
-        """Called only if the values are spilled."""
+        """Start to read these samples from the disk. It is called only if they are there."""
 
     def measured(self, name: str, measure: Measure) -> Tensor:
         return measure(self.take_of(name, span) for span in spans(self))
 
     def for_fitting(self) -> "Samples":
-        """Those of which an operator's `fit_training_rows` is given a copy."""
+        """The samples of which an operator's `fit_training_rows` is given a copy."""
         return self
 
 
 @dataclass(frozen=True)
 class Streamed(Lazy):
-    """Rows on disk, or in the host's memory, which come to the device a batch at a time."""
+    """Samples on disk, or in the host's memory, which come to the device a batch at a time."""
 
     pairs: Pairs
     device: torch.device
@@ -65,7 +65,7 @@ class Streamed(Lazy):
 
     def take_of(self, name: str, numbers: Tensor | slice) -> Tensor:
         index = numbers if isinstance(numbers, slice) else numbers.cpu().numpy()
-        # Into torch's own memory, since a kernel's rounding may depend on its alignment.
+        # A copy in torch's own memory, since a kernel's rounding may depend on its alignment.
         return torch.from_numpy(getattr(self.pairs, name)[index]).to(self.device, copy=True)
 
     def prefetch(self, numbers: list[int]) -> None:
@@ -78,113 +78,115 @@ Samples = Batch | Lazy
 
 
 def samples_on(pairs: Pairs, device: torch.device = CPU) -> Batch | Streamed:
+    """The pairs as tensors on the device if they fit there, and otherwise streamed to it."""
     if isinstance(pairs.inputs, Spilled | Ragged):
         return Streamed(pairs, device)
-    size = sum(each.nbytes for each in pairs)
+    size = sum(values.nbytes for values in pairs)
     if device.type == "cuda" and size > HELD_SHARE * torch.cuda.mem_get_info(device)[0]:
         return Streamed(pairs, device)
-    return {name: torch.from_numpy(each).to(device) for name, each in pairs._asdict().items()}
+    return {name: torch.from_numpy(side).to(device) for name, side in pairs._asdict().items()}
 
 
-def _on_host(rows: Samples) -> object:
-    """The inputs, unless they are tensors on the device."""
-    stored = rows.stored if isinstance(rows, Lazy) else rows
+def _on_host(samples: Samples) -> object:
+    """The store that holds the inputs, or None if they are tensors on the device."""
+    stored = samples.stored if isinstance(samples, Lazy) else samples
     return stored.pairs.inputs if isinstance(stored, Streamed) else None
 
 
-def is_resident(rows: Samples) -> bool:
-    return _on_host(rows) is None
+def is_resident(samples: Samples) -> bool:
+    """Whether all the samples are held as tensors on their device."""
+    return _on_host(samples) is None
 
 
-def is_unequal(rows: Samples) -> bool:
-    """Whether they differ in their number of points, so that only one can be taken at a time."""
-    return isinstance(_on_host(rows), Ragged)
+def is_unequal(samples: Samples) -> bool:
+    """Whether the samples differ in their number of points, and so are taken one at a time."""
+    return isinstance(_on_host(samples), Ragged)
 
 
-def is_streamed(rows: Samples) -> bool:
-    """Whether they come from the disk, or from the host's memory to a GPU."""
-    values = _on_host(rows)
-    held = isinstance(values, Ragged) and not values.file and device_of(rows) == CPU
+def is_streamed(samples: Samples) -> bool:
+    """Whether the samples come from the disk, or from the host's memory to a GPU."""
+    values = _on_host(samples)
+    held = isinstance(values, Ragged) and not values.file and device_of(samples) == CPU
     return not (values is None or held)
 
 
-def shape_of(rows: Samples, name: str) -> tuple[int, ...]:
-    return rows.shape_of(name) if isinstance(rows, Lazy) else tuple(rows[name].shape)
+def shape_of(samples: Samples, name: str) -> tuple[int, ...]:
+    return samples.shape_of(name) if isinstance(samples, Lazy) else tuple(samples[name].shape)
 
 
-def sample_count(rows: Samples) -> int:
-    return shape_of(rows, "inputs")[0]
+def sample_count(samples: Samples) -> int:
+    return shape_of(samples, "inputs")[0]
 
 
-def device_of(rows: Samples) -> torch.device:
-    return rows.device if isinstance(rows, Lazy) else next(iter(rows.values())).device
+def device_of(samples: Samples) -> torch.device:
+    return samples.device if isinstance(samples, Lazy) else next(iter(samples.values())).device
 
 
-def index_device(rows: Samples) -> torch.device:
-    """Where row numbers belong, so that taking rows waits for no device."""
-    return device_of(rows) if is_resident(rows) else CPU
+def index_device(samples: Samples) -> torch.device:
+    """The device on which to keep indices, so that taking samples never waits for a GPU."""
+    return device_of(samples) if is_resident(samples) else CPU
 
 
-def take(rows: Samples, numbers: Tensor | slice) -> Batch:
-    """A copy of some rows, on the device."""
-    names = Pairs._fields if isinstance(rows, Lazy) else rows
-    return {name: take_of(rows, name, numbers) for name in names}
+def take(samples: Samples, numbers: Tensor | slice) -> Batch:
+    """A copy of some samples, on the device."""
+    names = Pairs._fields if isinstance(samples, Lazy) else samples
+    return {name: take_of(samples, name, numbers) for name in names}
 
 
-def take_of(rows: Samples, name: str, numbers: Tensor | slice) -> Tensor:
-    """The same for one name, which reads nothing of the others."""
-    if isinstance(rows, Lazy):
-        return rows.take_of(name, numbers)
+def take_of(samples: Samples, name: str, numbers: Tensor | slice) -> Tensor:
+    """A copy of some samples' inputs or targets. The other of the two is not read."""
+    if isinstance(samples, Lazy):
+        return samples.take_of(name, numbers)
     if isinstance(numbers, slice):
-        return rows[name][numbers].clone()
-    return rows[name].index_select(0, numbers)
+        return samples[name][numbers].clone()
+    return samples[name].index_select(0, numbers)
 
 
-def taken_in_parts(rows: Samples, numbers: Tensor, most: int | None = None) -> Iterator[Batch]:
-    """These rows in turn, as many at a time as can be."""
-    size = 1 if is_unequal(rows) else most or len(numbers)
-    return (take(rows, part) for part in numbers.split(size))
+def taken_in_parts(samples: Samples, numbers: Tensor, most: int | None = None) -> Iterator[Batch]:
+    """These samples in batches of at most `most`, or one at a time if they are unequal."""
+    size = 1 if is_unequal(samples) else most or len(numbers)
+    return (take(samples, part) for part in numbers.split(size))
 
 
-def first_batches(rows: Samples, size: int) -> list[Batch]:
-    """The first rows as one batch or, if they are unequal, as a batch each."""
-    numbers = torch.arange(min(size, sample_count(rows)), device=index_device(rows))
-    return list(taken_in_parts(rows, numbers))
+def first_batches(samples: Samples, size: int) -> list[Batch]:
+    """The first samples as one batch or, if they are unequal, as a batch each."""
+    numbers = torch.arange(min(size, sample_count(samples)), device=index_device(samples))
+    return list(taken_in_parts(samples, numbers))
 
 
-def sample_batch(rows: Samples, size: int) -> Batch:
-    """One batch to try a model on. Unequal rows are cut to the shortest, so it is never scored."""
-    parts = first_batches(rows, size)
-    least = min(each["inputs"].shape[-1] for each in parts)
-    return {name: torch.cat([each[name][..., :least] for each in parts]) for name in parts[0]}
+def sample_batch(samples: Samples, size: int) -> Batch:
+    """A batch to try a model on, never to score: unequal samples are cut to the shortest."""
+    parts = first_batches(samples, size)
+    least = min(part["inputs"].shape[-1] for part in parts)
+    return {name: torch.cat([part[name][..., :least] for part in parts]) for name in parts[0]}
 
 
-def measured(rows: Samples, name: str, measure: Measure) -> Tensor:
-    """Figures for each channel, over all rows."""
-    if isinstance(rows, Lazy):
-        return rows.measured(name, measure)
-    return measure(take_of(rows, name, span) for span in spans(rows))
+def measured(samples: Samples, name: str, measure: Measure) -> Tensor:
+    """Statistics of each channel of the inputs or the targets, over all samples."""
+    if isinstance(samples, Lazy):
+        return samples.measured(name, measure)
+    return measure(take_of(samples, name, span) for span in spans(samples))
 
 
-def roomy_tensor(rows: Samples, shape: tuple[int, ...]) -> Tensor:
-    """Empty. If the rows are not resident, it is on the host, and maybe on disk."""
-    if is_resident(rows):
-        like = take_of(rows, "inputs", slice(0))
+def roomy_tensor(samples: Samples, shape: tuple[int, ...]) -> Tensor:
+    """An empty tensor: on the samples' device if they are resident, else in memory or on disk."""
+    if is_resident(samples):
+        like = take_of(samples, "inputs", slice(0))
         return like.new_empty(shape)
     return torch.from_numpy(roomy_array(shape))
 
 
-def spans(rows: Samples, values: int = BLOCK_VALUES) -> Iterator[slice]:
-    """All rows in turn, with about so many input values in each span."""
-    size = max(1, math.prod(shape_of(rows, "inputs")[1:]))
-    count = 1 if is_unequal(rows) else max(1, values // size)
-    return (slice(start, start + count) for start in range(0, sample_count(rows), count))
+def spans(samples: Samples, values: int = BLOCK_VALUES) -> Iterator[slice]:
+    """Slices that cover all samples in turn, each with about `values` input values."""
+    size = max(1, math.prod(shape_of(samples, "inputs")[1:]))
+    count = 1 if is_unequal(samples) else max(1, values // size)
+    return (slice(start, start + count) for start in range(0, sample_count(samples), count))
 
 
-def prefetched(rows: Samples, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+def prefetched(samples: Samples, batches: Sequence[Tensor]) -> Iterator[Tensor]:
     """The batches in turn, with the next few on their way from the disk."""
     for number, batch in enumerate(batches):
-        if isinstance(rows, Lazy) and isinstance(_on_host(rows), Spilled):
+        if isinstance(samples, Lazy) and isinstance(_on_host(samples), Spilled):
             for coming in batches[number + PREFETCHED if number else 0 : number + PREFETCHED + 1]:
-                rows.prefetch(coming.tolist())
+                samples.prefetch(coming.tolist())
         yield batch

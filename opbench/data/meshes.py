@@ -1,4 +1,4 @@
-"""Generated rows that each have their own mesh, made and cached for each mesh size apart."""
+"""Generated samples that each have their own mesh, made and cached anew for each mesh size."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +17,10 @@ from .dataset import Part
 
 @dataclass(frozen=True, kw_only=True)
 class MeshGenerator(Generator):
-    """`points` is its finest resolution. The coordinates are its last input channels."""
+    """Makes samples on meshes. The coordinates are the last input channels.
+
+    `points` is the finest resolution.
+    """
 
     periodic: ClassVar[bool] = False
 
@@ -28,7 +31,7 @@ class MeshGenerator(Generator):
     @property
     @abstractmethod
     def counts(self) -> dict[int, int]:
-        """About how many points a row has, at each resolution that it can make."""
+        """About how many points a sample has, at each resolution that it can make."""
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -36,21 +39,21 @@ class MeshGenerator(Generator):
 
     @abstractmethod
     def meshed(self, streams: Sequence[Stream], resolution: int) -> list[np.ndarray]:
-        """Each row's inputs and then targets, (channels, n).
+        """Each sample's inputs and then its targets, as (channels, points).
 
         A stream gives the same problem at every resolution.
         """
 
     def generate(self, streams: Sequence[Stream]) -> tuple[np.ndarray, np.ndarray]:
-        raise NotImplementedError("rows on meshes differ in size, so they form no array")
+        raise NotImplementedError("samples on meshes differ in size, so they form no array")
 
 
 @dataclass(frozen=True, kw_only=True)
 class MeshDataset(GeneratedDataset):
-    """A chunk holds each row's number of points, and then the rows."""
+    """Samples on meshes. A chunk holds each sample's number of points, and then the values."""
 
     generator: MeshGenerator
-    # The resolutions that `prepare` makes, of the training rows and of the scored ones.
+    # The resolutions that `prepare` makes, of the training samples and of the scored ones.
     trained: tuple[int, ...] = ()
     scored: tuple[int, ...] = ()
 
@@ -58,7 +61,7 @@ class MeshDataset(GeneratedDataset):
     def info(self) -> DataInfo:
         bounds, counts = self.generator.bounds, self.generator.counts
         geometry = Geometry(bounds=bounds, sharing="unequal", counts=counts)
-        return super().info.model_copy(update={"geometry": geometry})
+        return super().info.replaced(geometry=geometry)
 
     def needed_at(self, trained: Sequence[int], scored: Sequence[int]) -> "MeshDataset":
         return replace(self, trained=tuple(trained), scored=tuple(scored))
@@ -68,19 +71,19 @@ class MeshDataset(GeneratedDataset):
         return tuple(sorted({*asked})) or (min(self.generator.counts),)
 
     def _source(
-        self, part: Part, rows: range, resolution: int
+        self, part: Part, numbers: range, resolution: int
     ) -> tuple[str, Callable[[], np.ndarray]]:
         if resolution not in self.generator.counts:
             self.check_resolution(resolution)
-        return f"{part}-s{resolution}", partial(self._meshed, part, rows, resolution)
+        return f"{part}-s{resolution}", partial(self._meshed, part, numbers, resolution)
 
-    def _meshed(self, part: Part, rows: range, resolution: int) -> np.ndarray:
-        made = self.generator.meshed(sample_streams(self.suite, part, rows), resolution)
-        counts = np.array([row.shape[1] for row in made])
-        return self._finite(np.concatenate([counts, *made], axis=None), part, rows)
+    def _meshed(self, part: Part, numbers: range, resolution: int) -> np.ndarray:
+        made = self.generator.meshed(sample_streams(self.suite, part, numbers), resolution)
+        counts = np.array([sample.shape[1] for sample in made])
+        return self._finite(np.concatenate([counts, *made], axis=None), part, numbers)
 
-    def _unpacked(self, chunk: Chunk, resolution: int, rows: slice) -> Iterator[np.ndarray]:
-        counts, values = np.split(chunk.values(), [self.generator.chunk_rows])
+    def _unpacked(self, chunk: Chunk, resolution: int, within: slice) -> Iterator[np.ndarray]:
+        counts, values = np.split(chunk.values(), [self.generator.chunk_samples])
         channels = sum(self.generator.channels)
-        for row in np.split(values, channels * counts[:-1].astype(int).cumsum())[rows]:
-            yield row.reshape(1, channels, -1)
+        for sample in np.split(values, channels * counts[:-1].astype(int).cumsum())[within]:
+            yield sample.reshape(1, channels, -1)

@@ -1,6 +1,6 @@
 """The files of the six standard benchmarks as published: names, arrays and split.
 
-Listing the suites imports this, so it imports no reader.
+`opbench list` imports this module, so it imports none of the slow file readers.
 """
 
 from dataclasses import dataclass
@@ -8,27 +8,31 @@ from typing import NamedTuple
 
 
 class Stored(NamedTuple):
+    """An array in a benchmark's published files."""
+
     key: str
     shape: tuple[int, ...]
     axes: str
-    # The one that is used, if not all are.
+    # The one channel that is used, if not all are.
     channel: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Standard:
-    # Several hold one array each, under their stems.
+    """A standard benchmark's published files, and its published split."""
+
+    # If there are several, each holds one array, whose key is the file's stem.
     files: tuple[str, ...]
     test_file: str | None = None
     inputs: tuple[Stored, ...] = ()
     points: tuple[Stored, ...] = ()
     target: Stored
-    # The first rows train.
+    # The training samples are the first in the file.
     train_size: int
     test_size: int
-    # The first test row, unless the last rows test.
+    # The index of the first test sample, or None if the test samples are the last.
     test_start: int | None = None
-    # Whether its suite reads only these files. The others take any, by their own keys and axes.
+    # Whether the suite reads only these files. Otherwise it takes any, with any keys and axes.
     is_fixed: bool = True
 
     @property
@@ -41,17 +45,18 @@ class Standard:
 
     @property
     def needs(self) -> str:
-        """The end of a sentence."""
+        """What the user must give, to end an error message: "--data with the folder ..."."""
         *most, last = self.names
-        return f"--data with the folder that holds {', '.join(most)}{' and ' * bool(most)}{last}"
+        listed = f"{', '.join(most)} and {last}" if most else last
+        return f"--data with the folder that holds {listed}"
 
 
-def _flow(name: str, rows: int, grid: tuple[int, int], fields: int, channel: int) -> Standard:
-    """From the nodes of a structured mesh to one field of the flow."""
+def _flow(name: str, samples: int, grid: tuple[int, int], fields: int, channel: int) -> Standard:
+    """A benchmark that maps the nodes of a structured mesh to one field of a flow."""
     return Standard(
-        files=tuple(f"{name}_{each}.npy" for each in "XYQ"),
-        points=tuple(Stored(f"{name}_{each}", (rows, *grid), "nxy") for each in "XY"),
-        target=Stored(f"{name}_Q", (rows, fields, *grid), "ncxy", channel),
+        files=tuple(f"{name}_{letter}.npy" for letter in "XYQ"),
+        points=tuple(Stored(f"{name}_{axis}", (samples, *grid), "nxy") for axis in "XY"),
+        target=Stored(f"{name}_Q", (samples, fields, *grid), "ncxy", channel),
         train_size=1000,
         test_size=200,
         test_start=1000,

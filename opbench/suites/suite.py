@@ -5,21 +5,21 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.errors import InputError
-from ..core.protocol import RolloutProtocol
+from ..core.protocol import Cut, RolloutProtocol
 from ..data.cache import GeneratedDataset, Generator
 from ..data.dataset import Dataset, held_out_of
 from ..data.meshes import MeshDataset, MeshGenerator
 from ..data.standards import STANDARDS, Standard
 from ..plugins.signatures import arguments_for, defaults_of, parameters_of, parse_options
 
-# The operators of the MCNO paper, and those that it timed, each with the control.
+# The models of the MCNO paper, and those that it timed, each with the control.
 PAPER_MODELS = ("mcno", "fno", "wno", "mwt", "gno", "lno", "mgno", "linear")
 TIMED_MODELS = ("mcno", "fno", "wno", "mwt", "linear")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """A cut-down protocol."""
+    """A shorter protocol, for a first look at a suite."""
 
     epochs: int
     train_size: int
@@ -32,7 +32,7 @@ class Preset:
 
 @dataclass(frozen=True, kw_only=True)
 class Data:
-    """A generator, and what a table should say about its rows."""
+    """A generator, and what a table should say about its samples."""
 
     generator: Generator
     notes: tuple[str, ...] = ()
@@ -41,25 +41,28 @@ class Data:
 
 @dataclass(frozen=True, kw_only=True)
 class Suite:
+    """A named problem: its data, its split, and the resolutions and models run by default."""
+
     name: str
     # For captions.
     title: str
     # Handed to operators as `task.equation`.
     equation: object
     resolutions: tuple[int, ...]
-    # The rows of the default table.
+    # The models that are run by default.
     models: tuple[str, ...]
     quick: Preset
-    # None for a suite that has only its published files. A table then says this of them.
+    # None for a suite that has only its published files.
     data: Data | None = None
+    # What a table says about those files, and cites for them.
     file_notes: tuple[str, ...] = ()
     file_citations: tuple[str, ...] = ()
     # Replaces `data` under the quick preset, where that would take too long to generate.
     quick_data: Data | None = None
-    # The extra that generating its data needs.
+    # The optional dependencies, as pip's extra, that generating the data needs.
     extra: str | None = None
     normalise: bool = False
-    # Where the data has several output channels.
+    # Whether errors weigh the output channels by their scales, if there are several.
     weigh_channels: bool = True
     train_size: int = 1000
     test_size: int = 100
@@ -67,8 +70,8 @@ class Suite:
     rollout: RolloutProtocol | None = None
     # Takes a generator and the suite's options, by keyword, and gives the generator for those.
     adjust: Callable[..., Generator] = lambda generator: generator
-    # Phrases for the options that are not at their defaults.
-    changes: tuple[str, ...] = ()
+    # The suite's options that are not at their defaults.
+    changes: tuple[Cut, ...] = ()
 
     @property
     def periodic(self) -> bool:
@@ -76,10 +79,11 @@ class Suite:
 
     @property
     def standard(self) -> Standard | None:
-        """Its published files."""
+        """The published files of this suite, if it is a standard benchmark."""
         return STANDARDS.get(self.name)
 
     def adjusted(self, settings: Mapping[str, Any]) -> "Suite":
+        """This suite with the options of `--set suite.NAME=VALUE` applied to its generators."""
         parameters = parameters_of(self.adjust)
         options = parse_options(parameters, settings, "suite")
         if not (changes := changes_of(defaults_of(parameters), options)) or not self.data:
@@ -87,18 +91,17 @@ class Suite:
 
         def changed(data: Data) -> Data:
             generator = self.adjust(data.generator, **arguments_for(parameters, options))
-            note = f"The data departs from that: {'; '.join(changes)}."
-            return replace(data, generator=generator, notes=(*data.notes, note))
+            return replace(data, generator=generator)
 
         quick_data = self.quick_data and changed(self.quick_data)
         data, rollout = changed(self.data), self.rollout
         if quick_data and quick_data.generator == data.generator:
-            # Or its notes would call a converged grid too small.
+            # The quick data's notes call its grid too small, which no longer holds.
             quick_data = None
         if rollout:
             # A horizon that ran to the last frame still does, and any other keeps within them.
             before, after = (
-                each.generator.frame_count - rollout.history for each in (self.data, data)
+                source.generator.frame_count - rollout.history for source in (self.data, data)
             )
             horizon = after if rollout.horizon == before else min(rollout.horizon, after)
             rollout = RolloutProtocol(history=rollout.history, horizon=horizon)
@@ -107,6 +110,7 @@ class Suite:
     def dataset(
         self, *, train_size: int, test_size: int, quick: bool = False, validation: bool = False
     ) -> Dataset:
+        """The generated data. Under `validation`, a tenth of `train_size` is scored instead."""
         held_out = held_out_of(train_size, validation)
         data = self.quick_data if quick and self.quick_data else self.data
         if not data:
@@ -125,9 +129,10 @@ class Suite:
         )
 
 
-def changes_of(usual: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[str, ...]:
+def changes_of(usual: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[Cut, ...]:
+    """A cut for each of a suite's options that differs from its default, or has no default."""
     return tuple(
-        f"{name} {value} instead of {usual[name]}" if name in usual else f"{name} {value}"
+        Cut(field=f"suite.{name}", value=value, usual=usual.get(name), has_usual=name in usual)
         for name, value in sorted(options.items())
         if (name, value) not in usual.items()
     )
