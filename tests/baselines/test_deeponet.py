@@ -21,7 +21,7 @@ def fitted(task, samples=12, **options):
     model = build(task, width=8, rank=4, **options)
     inputs = torch.randn(samples, task.in_channels, *task.grid)
     targets = torch.randn(samples, task.out_channels, *task.grid) + 3
-    model.fit_training_samples(inputs, targets)
+    model.fit_training_rows(inputs, targets)
     return model, inputs, targets
 
 

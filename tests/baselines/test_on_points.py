@@ -32,7 +32,7 @@ def made(module, task, **options):
     model = module.build(task, **SMALL[module] | options)
     if module not in (gino, linear):
         scrambled(model).float()
-    if fit := getattr(model, "fit_training_samples", None):
+    if fit := getattr(model, "fit_training_rows", None):
         inputs, points = samples(task, 12)
         targets = uniform(12, 1, 1).float() + inputs.sum(1, keepdim=True)
         fit(inputs, targets.expand(-1, task.out_channels, -1), points)
