@@ -1,7 +1,7 @@
 """`pytest -m gpu`: all that only a CUDA device can show. Without one, these fail.
 
 Those that are not marked `alone` may run side by side.
-With OPBENCH_TEST_DEVICE=cpu they are rehearsed on the CPU, which tests only the tests.
+With OPBENCH_TEST_DEVICE=cpu they run on the CPU, which tests only the tests.
 """
 
 import copy
@@ -17,6 +17,7 @@ import opbench
 from opbench import Task, Unsupported
 from opbench.config.names import registered
 from opbench.core.recipe import Recipe
+from opbench.core.scores import resolution_test
 from opbench.data.batches import CPU, samples_on, take
 from opbench.objectives.direct import Direct
 from opbench.scoring.fft_check import TOLERANCE, fft_difference
@@ -28,14 +29,14 @@ from opbench.training.model import build_model
 from opbench.training.state.snapshot import preserved
 from opbench.training.timing.timer import Timer
 from opbench.training.traits import Traits
-from tests.places import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
+from tests.baselines.small_tasks import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
 from tests.studies import TINY, built_in, only_record, records, waves
 
 pytestmark = pytest.mark.gpu
 KIND = os.environ.get("OPBENCH_TEST_DEVICE", "cuda")
 DEVICE = torch.device("cuda:0" if KIND == "cuda" else KIND)
 CAPTURED = "graph" if KIND == "cuda" else "tuned"
-not_rehearsed = pytest.mark.skipif(KIND != "cuda", reason="it calls CUDA itself")
+only_on_cuda = pytest.mark.skipif(KIND != "cuda", reason="it calls CUDA itself")
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +53,7 @@ def burgers(resolution, count, device=CPU):
     return samples_on(dataset.read("train", resolution), device)
 
 
-def assert_graph_follows_eager(build, objective, rows, recipe, path):
+def assert_graph_follows_eager(build, objective, samples, recipe, path):
     """Across drops of the rate, a short last batch and a resume."""
 
     def curve(engine, resume=False):
@@ -60,14 +61,14 @@ def assert_graph_follows_eager(build, objective, rows, recipe, path):
             model = build().to(DEVICE)
         except Unsupported as reason:
             pytest.skip(str(reason))
-        step = first_step(model, objective, rows, recipe, engine, Traits())
+        step = first_step(model, objective, samples, recipe, engine, Traits())
         position = load_checkpoint(path, step) if resume else Position()
         for _ in fit(step, position, seed=0):
             if position.epoch == 2:
                 save_checkpoint(path, step, position)
                 # Scoring between replays must not disturb the memory that they read.
                 with preserved(model), torch.no_grad():
-                    model.eval()(take(rows, slice(3))["inputs"])
+                    model.eval()(take(samples, slice(3))["inputs"])
         assert (step.engine, step.fallback) == ("eager" if engine == "eager" else CAPTURED, None)
         return position.train_curve
 
@@ -79,8 +80,8 @@ def assert_graph_follows_eager(build, objective, rows, recipe, path):
 @pytest.mark.parametrize("name", TRAINED)
 def test_graph_follows_eager_at_full_size(tmp_path, name):
     build = partial(build_model, built_in(name), Task((256,)), {}, seed=0, normalise=False)
-    rows = burgers(256, 50, DEVICE)
-    assert_graph_follows_eager(build, Direct(), rows, Recipe(epochs=5), tmp_path / "saved")
+    samples = burgers(256, 50, DEVICE)
+    assert_graph_follows_eager(build, Direct(), samples, Recipe(epochs=5), tmp_path / "saved")
 
 
 class ImaginaryMean(torch.nn.Module):
@@ -101,7 +102,7 @@ def test_a_difference_of_ffts_is_reported_wherever_there_is_one(size):
     assert bool(fft_difference(model, {"inputs": inputs.to(DEVICE)})) == differs
 
 
-@not_rehearsed
+@only_on_cuda
 @pytest.mark.alone
 def test_the_timer_agrees_with_a_synchronised_clock():
     matrix, timer = torch.randn(4096, 4096, device=DEVICE), Timer(DEVICE)
@@ -115,7 +116,7 @@ def test_the_timer_agrees_with_a_synchronised_clock():
     assert timer.seconds == pytest.approx(time.perf_counter() - began, rel=0.05)
 
 
-@not_rehearsed
+@only_on_cuda
 @pytest.mark.alone
 def test_a_model_that_cannot_be_captured_is_marked_and_the_next_is_captured(project, capfd):
     opbench.run(models="net.py:build,fno", device=KIND, **TINY)
@@ -142,7 +143,7 @@ def test_a_rollout_and_a_mesh_score_as_on_the_cpu(project, suite, models):
 
 
 @pytest.mark.alone
-def test_a_last_batch_of_one_row_is_captured_without_a_c_compiler(project, monkeypatch):
+def test_a_last_batch_of_one_sample_is_captured_without_a_c_compiler(project, monkeypatch):
     monkeypatch.setenv("CC", "false")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(project / "triton"))
     table = opbench.run(models="fno,mcno,lno", train_size=21, device=KIND, **TINY)
@@ -157,19 +158,19 @@ class OnlyOnCuda(torch.nn.Conv1d):
         return super().forward(torch.fft.irfft(torch.fft.rfft(inputs.cuda())))
 
 
-@not_rehearsed
+@only_on_cuda
 @pytest.mark.alone
 def test_a_model_that_runs_only_on_cuda_keeps_its_transfer_cells(project):
     # The first grid is scored after training, and the second from the weights.
     for transfer in ("8", "8,32"):
         opbench.run(models=[OnlyOnCuda], transfer=transfer, device=KIND, **TINY)
-    assert all(only_record().scores.transfer[size]["rel_l2"] > 0 for size in (8, 32))
+    assert all(only_record().mean(test=resolution_test(size)) > 0 for size in (8, 32))
 
 
 @pytest.mark.alone
 def test_workers_that_share_a_gpu_are_timed_alone_afterwards(project):
     opbench.run(models="mcno", seeds="0,1", device=KIND, jobs=2, **TINY)
-    assert [each.timing.epochs_timed for each in records().values()] == [5, 5]
+    assert [record.timing.epochs_timed for record in records().values()] == [5, 5]
 
 
 @pytest.mark.alone
@@ -177,7 +178,7 @@ def test_weights_from_a_gpu_give_their_number_on_the_cpu(project):
     opbench.run(models="fno", device=KIND, **TINY)
     inputs, targets = (torch.tensor(each[-10:, None, ::2]).float() for each in waves().values())
     errors = (opbench.load("out")(inputs).detach() - targets).norm(dim=-1) / targets.norm(dim=-1)
-    assert float(errors.mean()) == pytest.approx(only_record().scores.mean(), rel=1e-3)
+    assert float(errors.mean()) == pytest.approx(only_record().mean(), rel=1e-3)
 
 
 class Awkward(torch.nn.Conv1d):
@@ -194,7 +195,7 @@ class Awkward(torch.nn.Conv1d):
         return self.last
 
 
-@not_rehearsed
+@only_on_cuda
 @pytest.mark.alone
 def test_a_failed_capture_and_a_bad_index_on_another_grid_leave_the_device_usable(project):
     models = {"breaks": Awkward, "keeps": Awkward, "gno": "gno"}
@@ -202,7 +203,7 @@ def test_a_failed_capture_and_a_bad_index_on_another_grid_leave_the_device_usabl
     options = {"epochs": 2, "train_size": 40, "test_size": 2, "out": "out"}
     opbench.run("kdv", models=models, set=habits, resolutions=512, device=KIND, **options)
     assert [records()[name, 512, 0].timing.engine for name in models] == ["eager", "graph", "graph"]
-    assert "on that grid" in records()["keeps", 512, 0].scores.transfer[128]
+    assert records()["keeps", 512, 0].test_sets[resolution_test(128)].failure.kind == "other_grid"
 
 
 @pytest.mark.alone
@@ -228,11 +229,11 @@ def test_a_device_side_assert_fails_one_run(project):
 )
 @pytest.mark.parametrize("name", ["fno", "fno-modern", "mcno", "mwt", "unet"])
 def test_every_part_of_the_recipe_is_captured(name, fields):
-    recipe, rows = Recipe(epochs=3, **fields), burgers(256, 50, DEVICE)
+    recipe, samples = Recipe(epochs=3, **fields), burgers(256, 50, DEVICE)
     curves = []
     for engine in ("eager", "tuned"):
         model = build_model(built_in(name), Task((256,)), {}, seed=0, normalise=False)
-        step = first_step(model, Direct(loss=recipe.loss), rows, recipe, engine, Traits())
+        step = first_step(model, Direct(loss=recipe.loss), samples, recipe, engine, Traits())
         list(fit(step, position := Position(), seed=0))
         curves.append(position.train_curve)
     assert (step.engine, curves[1]) == (CAPTURED, pytest.approx(curves[0], rel=2e-2))
@@ -245,30 +246,30 @@ def test_every_part_of_the_recipe_is_captured(name, fields):
 def test_graph_follows_eager_elsewhere(tmp_path, name, place):
     recipe = Recipe(epochs=3, batch_size=4, **ROLLOUT if "rollout" in place else {})
     task, objective, stored = made_up_problem(PLACES[place.split()[0]], recipe, 10)
-    rows = objective.training_samples({key: each.to(DEVICE) for key, each in stored.items()})
+    samples = objective.training_samples({key: values.to(DEVICE) for key, values in stored.items()})
     build = partial(model_of, built_in(name), task)
-    assert_graph_follows_eager(build, objective, rows, recipe, tmp_path / "saved")
+    assert_graph_follows_eager(build, objective, samples, recipe, tmp_path / "saved")
 
 
-def assert_devices_agree(name, task, rows=None, **options):
-    rows = rows or made_up_problem(task, Recipe(), 2)[2]
+def assert_devices_agree(name, task, samples=None, **options):
+    samples = samples or made_up_problem(task, Recipe(), 2)[2]
     try:
         model = build_model(built_in(name), task, options, seed=0, normalise=False)
     except Unsupported as reason:
         pytest.skip(str(reason))
-    model.fit_to(rows)
+    model.fit_to(samples)
     if model.trainable:
         # Spectral weights start too small, and too nearly real, to show cuFFT's fault.
         with torch.no_grad():
             for parameter in model.trainable:
                 parameter.add_(0.01 * torch.randn_like(parameter))
     results = []
-    for device, each in [("cpu", model), (DEVICE, copy.deepcopy(model).to(DEVICE))]:
-        outputs = each.eval()(rows["inputs"].to(device))
+    for device, moved in [("cpu", model), (DEVICE, copy.deepcopy(model).to(DEVICE))]:
+        outputs = moved.eval()(samples["inputs"].to(device))
         found = [outputs.detach()]
-        if each.trainable:
+        if moved.trainable:
             loss = outputs.square().mean()
-            gradients = torch.autograd.grad(loss, each.trainable, materialize_grads=True)
+            gradients = torch.autograd.grad(loss, moved.trainable, materialize_grads=True)
             found.append(torch.cat([gradient.flatten() for gradient in gradients]))
         results.append([tensor.cpu() for tensor in found])
     for on_cpu, on_gpu, tolerance in zip(*results, (1e-4, 1e-2), strict=False):

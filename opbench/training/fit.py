@@ -26,8 +26,8 @@ from ..data.batches import (
 from ..objectives.objective import Objective
 from .batch_norm import refresh_statistics
 from .engine.cuda_graphs import GraphStep
-from .engine.micro_batches import usual_size
 from .engine.step import Step
+from .engine.step_plan import usual_size
 from .model import Model
 from .optimisers import Maker, Schedule
 from .state.snapshot import preserved

@@ -11,8 +11,8 @@ from ..core.recipe import Recipe
 from ..core.record import close
 from ..data.batches import Batch, sample_count, take
 from ..objectives.objective import Objective
-from .engine.micro_batches import micro_batch_size
 from .engine.step import Step
+from .engine.step_plan import micro_batch_size
 from .model import Model, real_count
 from .state.checksums import output_checksum
 from .state.members import owners

@@ -26,9 +26,8 @@ from ..state.snapshot import Snapshot, preserved
 from ..timing.timer import own_seconds
 from ..traits import Traits
 from .counter import OperationCounter
-from .micro_batches import agree, sizes_to_try
 from .step import Step
-from .step_plan import compiled, has_exact_onednn, ignore_compiler_errors
+from .step_plan import agree, compiled, has_exact_onednn, ignore_compiler_errors, sizes_to_try
 
 # The steps that a run needs for oneDNN to be tried, and for all candidates. Trials take a tenth.
 FEWEST_STEPS, FEWEST_STEPS_FOR_ALL = 80, 250

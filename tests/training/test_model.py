@@ -1,4 +1,4 @@
-"""How an operator is called on points, and rows that differ in their number."""
+"""How an operator is called on points, and samples that differ in their number."""
 
 import copy
 from dataclasses import replace
@@ -85,21 +85,21 @@ def test_normalising_puts_the_points_in_the_unit_cube_and_keeps_their_shape():
     assert model.operator.task.points.bounds == ((0, 1), (0, 0.5))
 
 
-def test_leaving_the_points_out_is_an_error():
+def test_calling_a_model_without_its_points_is_an_error():
     with pytest.raises(opbench.InputError, match="the last 2 are points"):
         built(SCATTERED, normalise=True)(torch.rand(1, 1, 12))
 
 
 @pytest.mark.parametrize("held", [True, False])
-def test_unequal_rows_give_exactly_the_result_of_taking_them_one_at_a_time(held):
+def test_unequal_samples_give_exactly_the_result_of_taking_them_one_at_a_time(held):
     generator = np.random.default_rng(0)
     samples = [
         Pairs(*(generator.random((1, each, count), np.float32) for each in (3, 1)))
         for count in (7, 30, 12)
     ]
     blocks = [Block(np.array([place]), each) for place, each in enumerate(samples)]
-    rows = samples_on(gathered_unequal(reversed(blocks), 3, held))
-    assert is_streamed(rows) != held
+    ragged = samples_on(gathered_unequal(reversed(blocks), 3, held))
+    assert is_streamed(ragged) != held
     model = built(SCATTERED)
     alone, errors = copy.deepcopy(model.operator), []
     for inputs, targets in (map(torch.from_numpy, each) for each in samples):
@@ -107,17 +107,18 @@ def test_unequal_rows_give_exactly_the_result_of_taking_them_one_at_a_time(held)
         error.backward()
         errors.append(error.item())
 
-    Step(model, Direct(), rows, Recipe(), "eager").compute_gradients(torch.arange(3))
+    Step(model, Direct(), ragged, Recipe(), "eager").compute_gradients(torch.arange(3))
     for ours, theirs in zip(model.parameters(), alone.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad, rtol=1e-6, atol=1e-8)
-    scores = evaluate(model, Direct(), rows)
-    assert scores.rel_l2 == pytest.approx(errors, rel=1e-6)
-    assert (scores.rel_h1, scores.error_spectrum, scores.first.shape) == ([], [], (7,))
-    assert np.allclose(scores.first.points, samples[0].inputs[0, 1:], rtol=1e-5)
+    scores, diagnostics = evaluate(model, Direct(), ragged)
+    assert scores["rel_l2"] == pytest.approx(errors, rel=1e-6)
+    assert "rel_h1" not in scores
+    assert (diagnostics.error_spectrum, diagnostics.first.shape) == ([], (7,))
+    assert np.allclose(diagnostics.first.points, samples[0].inputs[0, 1:], rtol=1e-5)
 
     seen = []
     model.operator.fit_training_rows = lambda *lists: seen.extend(lists)
-    model.fit_to(rows)
-    assert [[tuple(row.shape) for row in side] for side in seen] == [
+    model.fit_to(ragged)
+    assert [[tuple(sample.shape) for sample in side] for side in seen] == [
         [(channels, count) for count in (7, 30, 12)] for channels in (1, 1, 2)
     ]

@@ -14,7 +14,7 @@ from opbench.training.engine import meta_device as meta
 from opbench.training.engine.counter import OperationCounter
 from opbench.training.engine.meta_device import META, Obstacle, obstacles_to_capture
 from opbench.training.model import build_model
-from tests.places import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
+from tests.baselines.small_tasks import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
 from tests.studies import built_in
 
 
@@ -75,7 +75,7 @@ def test_no_part_of_the_recipe_is_an_obstacle(fields):
 
 
 @pytest.mark.parametrize("name", ["fno", "mcno", "lno"])
-def test_a_batch_of_one_row_has_only_the_products_that_a_worker_keeps_from_triton(name):
+def test_a_batch_of_one_sample_has_only_the_products_that_a_worker_keeps_from_triton(name):
     assert {each.what for each in obstacles(built_in(name), batch_size=1)} <= {meta.OUTER_PRODUCT}
 
 
@@ -144,7 +144,7 @@ class Habitual(nn.Conv1d):
 
 @pytest.mark.parametrize(("what", "habit"), HABITS)
 def test_a_habit_is_found_at_its_line(what, habit):
-    line = f"test_training_meta_device.py:{habit.__code__.co_firstlineno}"
+    line = f"test_meta_device.py:{habit.__code__.co_firstlineno}"
     found = obstacles(Habitual, options={"habit": habit})
     assert found[:1] == ([Obstacle(what, line)] if what else [])
 
@@ -172,7 +172,7 @@ def iterates(x, net):
 
 @pytest.mark.parametrize("habit", [refuses, iterates])
 def test_a_step_that_made_up_values_derail_keeps_what_was_found(habit):
-    line = f"test_training_meta_device.py:{habit.__code__.co_firstlineno + 1}"
+    line = f"test_meta_device.py:{habit.__code__.co_firstlineno + 1}"
     found = obstacles(Habitual, options={"habit": habit})
     assert found == [Obstacle(meta.READS, line), Obstacle(meta.UNSEEN)]
 
@@ -181,7 +181,7 @@ def test_a_product_in_the_backward_pass_is_traced_to_its_forward_line():
     def habit(x, net):
         return x * (x @ x.mT)
 
-    line = f"the gradient of test_training_meta_device.py:{habit.__code__.co_firstlineno + 1}"
+    line = f"the gradient of test_meta_device.py:{habit.__code__.co_firstlineno + 1}"
     assert obstacles(Habitual, options={"habit": habit}) == [Obstacle(meta.OUTER_PRODUCT, line)]
 
 

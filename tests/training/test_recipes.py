@@ -5,11 +5,10 @@ from functools import partial
 
 import pytest
 import torch
-from test_training_graphs import record
 from torch import nn
 from torch.optim import lr_scheduler
 
-from opbench import Task, Unsupported
+from opbench import Task
 from opbench.config.names import registered
 from opbench.core.recipe import Recipe
 from opbench.objectives.direct import Direct
@@ -20,9 +19,10 @@ from opbench.training.fit import Position, Stopped, batches_of, first_step, fit
 from opbench.training.model import build_model
 from opbench.training.traits import Traits
 from tests.studies import built_in
+from tests.training.recorded_graph import record
 
 INPUTS = torch.randn(10, 1, 32, generator=torch.Generator().manual_seed(0))
-ROWS = {"inputs": INPUTS, "targets": INPUTS.roll(1, -1) + INPUTS**2}
+SAMPLES = {"inputs": INPUTS, "targets": INPUTS.roll(1, -1) + INPUTS**2}
 # Three batches, the last one short, in each of five epochs.
 BASE, STEPS = {"epochs": 5, "batch_size": 4, "learning_rate": 0.01, "weight_decay": 0.1}, 15
 
@@ -79,9 +79,9 @@ def plain_loop(model, step, make=torch.optim.Adam, schedule=None, clip=None, los
     optimiser = make(model.parameters(), lr=0.01, weight_decay=0.1)
     scheduler = (schedule or (lambda o: lr_scheduler.StepLR(o, 3, 0.5)))(optimiser)
     for epoch in range(5):
-        for rows in batches_of(step, 0, epoch):
+        for batch in batches_of(step, 0, epoch):
             optimiser.zero_grad()
-            loss(model(ROWS["inputs"][rows]), ROWS["targets"][rows]).backward()
+            loss(model(SAMPLES["inputs"][batch]), SAMPLES["targets"][batch]).backward()
             if clip:
                 nn.utils.clip_grad_norm_(model.parameters(), clip)
             optimiser.step()
@@ -90,7 +90,7 @@ def plain_loop(model, step, make=torch.optim.Adam, schedule=None, clip=None, los
 
 
 def flat(model):
-    return torch.cat([each.detach().flatten() for each in model.parameters()])
+    return torch.cat([weight.detach().flatten() for weight in model.parameters()])
 
 
 def assert_trains_as(step, **plain):
@@ -106,9 +106,11 @@ def test_a_recipe_trains_as_a_plain_loop_does(case, engine):
     recipe = Recipe(**BASE, **fields)
     objective = Direct(loss=recipe.loss)
     if engine == "graph":
-        step = GraphStep(small(), objective, ROWS, recipe, record)
+        step = GraphStep(small(), objective, SAMPLES, recipe, record)
     else:
-        step = Step(small(), objective, ROWS, recipe, engine, micro_batch=3 * (engine == "tuned"))
+        step = Step(
+            small(), objective, SAMPLES, recipe, engine, micro_batch=3 * (engine == "tuned")
+        )
     assert_trains_as(step, **plain)
     # On a CPU, torch's Adam reads a momentum that is a tensor back, so only a GPU captures that.
     assert step.engine == engine or recipe.schedule == "one-cycle"
@@ -120,12 +122,12 @@ def grouped(model, learning_rate):
     return torch.optim.SGD(groups, learning_rate, momentum=0.5)
 
 
-def test_a_users_optimiser_and_loss():
+def test_a_users_optimiser_and_loss_train_as_in_a_plain_loop():
     def loss(predictions, targets, inputs):
         return (predictions - targets - inputs).abs().mean()
 
     model = small()
-    step = first_step(model, Direct(loss=loss), ROWS, Recipe(**BASE), "tuned", Traits(), grouped)
+    step = first_step(model, Direct(loss=loss), SAMPLES, Recipe(**BASE), "tuned", Traits(), grouped)
     twin = copy.deepcopy(model)
     inputs = {}
     twin.register_forward_pre_hook(lambda _, given: inputs.update(now=given[0]))
@@ -139,11 +141,6 @@ def test_a_users_optimiser_and_loss():
     torch.testing.assert_close(flat(model), flat(twin))
 
 
-def test_a_loss_of_the_wrong_shape_is_refused():
-    with pytest.raises(ValueError, match=r"returned \(10, 1, 32\)"):
-        Direct(loss=lambda p, t: (p - t) ** 2).losses(small(), ROWS)
-
-
 class Penalised(nn.Conv1d):
     def extra_loss(self):
         return 3 * self.weight.square().sum()
@@ -154,7 +151,10 @@ def test_a_models_own_term_is_added_once_to_the_batch(name, loss):
     model = build_model(
         lambda task: Penalised(1, 1, 3, padding=1), Task((32,)), {}, seed=0, normalise=False
     )
-    step, twin = Step(model, Direct(loss=name), ROWS, Recipe(**BASE), "tuned"), copy.deepcopy(model)
+    step, twin = (
+        Step(model, Direct(loss=name), SAMPLES, Recipe(**BASE), "tuned"),
+        copy.deepcopy(model),
+    )
     assert not step.objective.is_additive(model)
     plain_loop(twin, step, loss=lambda p, t: loss(p, t) + twin.operator.extra_loss())
     list(fit(step, Position(), seed=0))
@@ -184,7 +184,7 @@ class Counting(torch.optim.RMSprop):
 def test_stopping_after_every_step_changes_no_bit(tmp_path, fields, make):
     def fresh():
         return first_step(
-            small(), Direct(), ROWS, Recipe(**BASE, **fields), "tuned", Traits(), make
+            small(), Direct(), SAMPLES, Recipe(**BASE, **fields), "tuned", Traits(), make
         )
 
     list(fit(straight := fresh(), whole := Position(), seed=0))
@@ -207,13 +207,8 @@ def test_every_operator_takes_bfloat16_and_keeps_its_gradients(name):
     found = []
     for precision in ("float32", "bfloat16"):
         model = build_model(built_in(name), Task((32,)), {}, seed=0, normalise=False)
-        Step(model, Direct(), ROWS, Recipe(precision=precision), "tuned").compute_gradients(
+        Step(model, Direct(), SAMPLES, Recipe(precision=precision), "tuned").compute_gradients(
             torch.arange(4)
         )
-        found.append(torch.cat([each.grad.flatten() for each in model.trainable]))
+        found.append(torch.cat([weight.grad.flatten() for weight in model.trainable]))
     assert 0 < (found[0] - found[1]).norm() < 0.3 * found[0].norm()
-
-
-def test_a_loss_that_needs_the_grid_skips_an_operator_that_trains_on_subsets():
-    with pytest.raises(Unsupported, match="subsets"):
-        Direct(loss="rel_h1").losses(small("gno", width=4), ROWS)

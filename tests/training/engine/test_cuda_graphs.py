@@ -1,19 +1,14 @@
-"""The logic of the captured step, on the CPU.
-
-A recording of the step's kernel calls stands in for the CUDA graph. Like a graph, it runs no
-Python when replayed, freezes every Python number, and keeps the tensors that it saw.
-"""
+"""The logic of the captured step, with a recording in place of the CUDA graph."""
 
 import random
 import sys
 import warnings
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opbench import Task
 from opbench.core.protocol import RolloutProtocol
@@ -22,6 +17,7 @@ from opbench.data.batches import CPU, Streamed
 from opbench.data.dataset import Pairs
 from opbench.objectives.direct import Direct
 from opbench.objectives.rollout import Rollout
+from opbench.scoring.evaluate import mean_error
 from opbench.training.checkpoint import load_checkpoint, save_checkpoint
 from opbench.training.engine.cuda_graphs import GraphStep
 from opbench.training.engine.step import Step
@@ -29,55 +25,26 @@ from opbench.training.fit import Position, fit
 from opbench.training.model import build_model
 from opbench.training.state.saving import weights_of
 from tests.studies import built_in
+from tests.training.recorded_graph import record
 
 RECIPE = Recipe(epochs=5, batch_size=4)
 CYCLED = {"epochs": 3, "batch_size": 4, "schedule": "one-cycle", "learning_rate": 0.01}
 
 
-class Recording(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if func is torch.ops.aten._local_scalar_dense.default:
-            raise RuntimeError("called a synchronizing operation")
-        result = func(*args, **(kwargs or {}))
-        if func.namespace == "aten":
-            self.calls.append((func, args, kwargs or {}, result))
-        return result
-
-    @torch.no_grad()
-    def replay(self):
-        for func, args, kwargs, result in self.calls:
-            if func.is_view or torch.Tag.inplace_view in func.tags:
-                continue
-            fresh = func(*tree_map_only(torch.Tensor, torch.Tensor.detach, args), **kwargs)
-            for old, new in zip(tree_leaves(result), tree_leaves(fresh), strict=True):
-                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
-                    old.detach().copy_(new)
-
-
-def record(action):
-    action()
-    with Recording() as recording:
-        action()
-    return recording.replay
-
-
 def steps_of(build, **options):
-    """A captured step and an eager one, on ten rows: two full batches and a short one."""
+    """A captured step and an eager one, on ten samples: two full batches and a short one."""
     inputs = torch.randn(10, 1, 32, generator=torch.Generator().manual_seed(0))
-    rows = {"inputs": inputs, "targets": inputs.roll(1, -1)}
+    samples = {"inputs": inputs, "targets": inputs.roll(1, -1)}
     models = [build_model(build, Task((32,)), options, seed=0, normalise=True) for _ in range(2)]
-    return GraphStep(models[0], Direct(), rows, RECIPE, record), Step(
-        models[1], Direct(), rows, RECIPE, "eager"
+    return GraphStep(models[0], Direct(), samples, RECIPE, record), Step(
+        models[1], Direct(), samples, RECIPE, "eager"
     )
 
 
 def finish(step, position=None, on_progress=print):
     position = position or Position()
-    list(fit(step, position, seed=0, scored=step.rows, on_progress=on_progress))
+    test_error = partial(mean_error, step.model, step.objective, step.samples)
+    list(fit(step, position, seed=0, test_error=test_error, on_progress=on_progress))
     return position.train_curve
 
 
@@ -158,7 +125,8 @@ def test_a_step_that_a_graph_would_get_wrong_runs_eagerly_and_says_why(fault, re
     before = weights_of(graph.model)
     graph.prepare()
     assert graph.engine == "eager"
-    assert reason in graph.fallback
+    assert graph.fallback.kind == "capture"
+    assert reason in graph.fallback.message
     assert graph.model.operator.calls == 0
     torch.testing.assert_close(weights_of(graph.model), before, rtol=0, atol=0)
     graph(torch.arange(4))
@@ -176,11 +144,11 @@ def test_a_mask_of_infinities_does_not_prevent_a_capture():
     assert graph.engine == "graph"
 
 
-def test_streamed_rows_reach_a_graph_through_fixed_memory():
+def test_streamed_samples_reach_a_graph_through_fixed_memory():
     held, _ = steps_of(built_in("fno"), width=4)
     model = steps_of(built_in("fno"), width=4)[0].model
-    rows = Streamed(Pairs(*(each.numpy() for each in held.rows.values())), CPU)
-    streamed = GraphStep(model, Direct(), rows, RECIPE, record)
+    samples = Streamed(Pairs(*(values.numpy() for values in held.samples.values())), CPU)
+    streamed = GraphStep(model, Direct(), samples, RECIPE, record)
     positions = Position(), Position()
     for step, position in zip((held, streamed), positions, strict=True):
         finish(step, position)
@@ -189,14 +157,14 @@ def test_streamed_rows_reach_a_graph_through_fixed_memory():
 
 @pytest.mark.parametrize("mode", [{"unroll": 2}, {"pushforward": 2, "noise": 0.1}])
 def test_a_rollout_is_captured_and_trains_as_it_does_eagerly(mode):
-    recipe = RECIPE.model_copy(update={"epochs": 2, **mode})
+    recipe = RECIPE.replaced(epochs=2, **mode)
     objective = Rollout(Direct(), RolloutProtocol(history=2, horizon=3), recipe, 1)
     frames = torch.randn(3, 6, 32, generator=torch.Generator().manual_seed(0))
-    rows = objective.training_samples({"inputs": frames[:, :1].abs(), "targets": frames})
+    samples = objective.training_samples({"inputs": frames[:, :1].abs(), "targets": frames})
     curves = []
     for kind, last in ((GraphStep, record), (Step, "eager")):
         task = Task((32,), 3, history=2)
         model = build_model(built_in("fno"), task, {"width": 4}, seed=0, normalise=True)
-        curves.append(finish(step := kind(model, objective, rows, recipe, last)))
+        curves.append(finish(step := kind(model, objective, samples, recipe, last)))
         assert step.fallback is None
     assert curves[0] == pytest.approx(curves[1], rel=1e-4)

@@ -12,7 +12,7 @@ from opbench.objectives.direct import Direct
 from opbench.training.engine.step import Step
 from opbench.training.fit import batches_of
 from opbench.training.model import build_model
-from opbench.training.schedules import Schedule
+from opbench.training.optimisers import Schedule
 from tests.studies import CHECKPOINT_EVERY_STEP, TINY, error_of, only_record, records, table, waves
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
@@ -138,7 +138,7 @@ def test_a_model_with_state_ends_as_in_a_plain_loop_also_after_a_resume_and_a_lo
     interrupt()
     opbench.run(**SEVEN)
     record = only_record()
-    assert (record.scores.mean(), record.resumed_from_epoch) == (expected, 3)
+    assert (record.mean(), record.resumed_from_epoch) == (expected, 3)
     assert error_of(opbench.load("out")) == expected
 
 
@@ -146,7 +146,7 @@ def test_state_that_cannot_be_saved_starts_again_and_load_says_so():
     expected = pytest.approx(plain_loop(write_model(*UNSAVABLE)), rel=1e-5)
     interrupt()
     opbench.run(**SEVEN)
-    assert (only_record().scores.mean(), only_record().resumed_from_epoch) == (expected, 0)
+    assert (only_record().mean(), only_record().resumed_from_epoch) == (expected, 0)
     with pytest.raises(opbench.InputError, match="keeps state that cannot be saved"):
         opbench.load("out")
 
@@ -159,16 +159,16 @@ def test_a_checkpoint_that_does_not_bring_the_model_back_is_not_resumed_from(cap
     interrupt()
     opbench.run(**SEVEN)
     assert "starts again: the model keeps state" in capsys.readouterr().out
-    assert only_record().scores.mean() == pytest.approx(plain_loop(source), rel=1e-5)
+    assert only_record().mean() == pytest.approx(plain_loop(source), rel=1e-5)
 
 
 @pytest.mark.parametrize("normalise", [False, True])
-def test_fitting_is_given_copies_of_the_rows(normalise):
+def test_fitting_is_given_copies_of_the_samples(normalise):
     errors = []
     for change in ("pass", "inputs *= 3; targets /= targets.max()"):
         write_model(more=f"def fit_training_rows(self, inputs, targets): {change}")
         opbench.run(**{**SEVEN, "normalise": normalise})
-        errors.append(only_record().scores.mean())
+        errors.append(only_record().mean())
     assert errors[0] == errors[1]
 
 
@@ -179,7 +179,7 @@ def test_fitting_is_given_copies_of_the_rows(normalise):
         ("self.scale = targets.std(0)", "self.scale"),
         ("self.scale = targets.numpy().std()", "self.scale"),
         ("self.helper = Helper(targets.std())", "self.helper.value"),
-        ("self.register_buffer('rows', targets[:, 0, 0].clone())", "self.rows.sum()"),
+        ("self.register_buffer('samples', targets[:, 0, 0].clone())", "self.samples.sum()"),
         ("self.scale = nn.Parameter(targets.std())", "self.scale"),
     ],
 )
@@ -188,7 +188,7 @@ def test_load_brings_back_what_fitting_set(fitted, value):
         value=f"20 * {value}", more=f"def fit_training_rows(self, inputs, targets): {fitted}"
     )
     opbench.run(**SEVEN)
-    assert error_of(opbench.load("out")) == pytest.approx(only_record().scores.mean())
+    assert error_of(opbench.load("out")) == pytest.approx(only_record().mean())
 
 
 @pytest.mark.parametrize(
@@ -219,9 +219,9 @@ def test_layers_made_in_the_first_pass_are_counted_trained_resumed_and_loaded():
     interrupt()
     opbench.run(**SEVEN)
     record = only_record()
-    assert (record.parameters, record.resumed_from_epoch, record.notes) == (2 * 272, 3, ())
+    assert (record.parameters, record.resumed_from_epoch, record.untrained) == (2 * 272, 3, ())
     assert record.train_curve[-1] < 0.99 * record.train_curve[0]
-    assert error_of(opbench.load("out")) == pytest.approx(record.scores.mean())
+    assert error_of(opbench.load("out")) == pytest.approx(record.mean())
 
 
 @pytest.mark.parametrize(
@@ -257,11 +257,11 @@ def test_weights_that_training_never_reaches_are_noted_in_the_table(init, advanc
     assert note in table()
 
 
-def test_weights_that_only_later_steps_reach_are_not():
+def test_weights_that_only_later_steps_reach_are_not_noted():
     late = "self.count += 1\n        inputs = self.late(inputs) if self.count > 15 else inputs"
     write_model("self.count, self.late = 0, nn.Linear(16, 16)", late)
     opbench.run(**SEVEN)
-    assert only_record().notes == ()
+    assert only_record().untrained == ()
 
 
 def test_seeds_that_a_model_overrides_are_marked():

@@ -1,19 +1,13 @@
-"""Choosing and setting up a GPU, and doubting its FFT, with stand-ins for the GPU."""
+"""Choosing and setting up a GPU, with stand-ins for it."""
 
 import warnings
 
 import pytest
 import torch
-from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from opbench import InputError, Task
-from opbench.scoring import fft_check as host_transforms
-from opbench.scoring.fft_check import fft_difference
+from opbench import InputError
 from opbench.training import devices
 from opbench.training.devices import callers_state_kept, parse_devices, use_standard_settings
-from opbench.training.model import build_model
-from tests.studies import built_in
 
 
 @pytest.fixture
@@ -34,7 +28,9 @@ def test_a_gpu_that_cannot_be_used_is_passed_over_with_the_reason(old_driver, ca
     )
 
 
-def test_it_is_refused_if_it_was_asked_for_and_not_mentioned_if_the_cpu_was(old_driver, capsys):
+def test_an_unusable_gpu_is_refused_if_asked_for_and_not_mentioned_if_the_cpu_was(
+    old_driver, capsys
+):
     with pytest.raises(InputError, match=r"too old.*--device cpu"):
         parse_devices(["cuda"])
     assert (parse_devices(["cpu"]), capsys.readouterr().err) == ([torch.device("cpu")], "")
@@ -75,7 +71,7 @@ KERNELS = [
 @pytest.mark.parametrize("owner", [BACKENDS, BACKENDS.cudnn, *KERNELS])
 def test_tf32_is_off_however_it_was_turned_on_and_the_caller_gets_it_back(owner):
     def precisions():
-        return [each.fp32_precision for each in KERNELS]
+        return [kernel.fp32_precision for kernel in KERNELS]
 
     with callers_state_kept():
         use_standard_settings()
@@ -87,36 +83,3 @@ def test_tf32_is_off_however_it_was_turned_on_and_the_caller_gets_it_back(owner)
             assert not BACKENDS.cudnn.allow_tf32
         assert precisions() == callers
         use_standard_settings()
-
-
-class Sawtooth(TorchDispatchMode):
-    """An inverse FFT in single precision that does not ignore an imaginary mean."""
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        if func is torch.ops.aten._fft_c2r.default and result.dtype == torch.float32:
-            result += args[0][..., :1].imag * (-1) ** torch.arange(result.shape[-1])
-        return result
-
-
-class Spectral(nn.Module):
-    def __init__(self, task):
-        super().__init__()
-        self.weight = nn.Parameter(torch.randn(4, dtype=torch.cfloat))
-
-    def forward(self, inputs):
-        spectrum = torch.fft.rfft(inputs + 0.1 * torch.rand_like(inputs))[..., :4]
-        return torch.fft.irfft(spectrum * self.weight, inputs.shape[-1])
-
-
-def test_a_sawtooth_is_found_and_rounding_is_not(monkeypatch):
-    monkeypatch.setattr(host_transforms, "TRUSTED_DEVICES", set())
-    rows = {"inputs": torch.rand(2, 1, 64)}
-    usual, mended = (
-        build_model(build, Task((64,)), {}, seed=0, normalise=False)
-        for build in (Spectral, built_in("fno-modern"))
-    )
-    assert fft_difference(usual, rows) is None
-    with Sawtooth():
-        assert fft_difference(usual, rows) > 0.1
-        assert fft_difference(mended, rows) is None

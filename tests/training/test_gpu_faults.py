@@ -36,8 +36,8 @@ def graph(*_, **options):
         raise RuntimeError("operation failed due to a previous error during capture")
     yield
 
-def first_step(model, objective, rows, recipe, *_, **options):
-    return GraphStep(model, objective, rows, recipe)
+def first_step(model, objective, samples, recipe, *_, **options):
+    return GraphStep(model, objective, samples, recipe)
 
 if os.environ.get("CAPTURE"):
     torch.cuda.graph = graph
@@ -125,9 +125,9 @@ class Sawtooth(TorchDispatchMode):
                 result += args[0][..., :1].imag * (-1) ** torch.arange(32)
         return result
 
-def with_sawtooth(model, rows, real=host_transforms.fft_difference):
+def with_sawtooth(model, samples, real=host_transforms.fft_difference):
     with Sawtooth():
-        return real(model, rows)
+        return real(model, samples)
 
 from opbench.study import execution, remeasuring
 host_transforms.TRUSTED_DEVICES = set()

@@ -1,4 +1,4 @@
-"""FLOPs against counts by hand, and the plain form's figures in a record."""
+"""Counts of FLOPs and bytes against closed forms, and the plain form's figures in a record."""
 
 import pytest
 import torch
@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 import opbench
-from opbench.training.timing.flops import FlopCounter, unfused_layers
+from opbench.training.engine.counter import FlopCounter, OperationCounter, unfused_layers
 from tests.studies import NEVER_DISTURBED, TINY, only_record
 
 ones = torch.ones
@@ -39,18 +39,18 @@ def counted(action):
         (lambda: torch.sparse.mm(torch.eye(9).to_sparse(), ones(9, 4)), 2 * 9 * 4),
     ],
 )
-def test_flops_are_those_counted_by_hand(action, expected):
+def test_flops_are_those_of_the_closed_form(action, expected):
     assert counted(action).total == expected
 
 
-def test_torchs_own_attention_layer_hides_nothing():
+def test_torchs_attention_layer_hides_no_flops():
     layer, tokens = nn.MultiheadAttention(8, 2, batch_first=True).eval(), ones(1, 9, 8)
     found = counted(lambda: layer(tokens, tokens, tokens)).products
     assert found == 4 * 2 * 9 * 8 * 8 + 2 * 2 * 9 * 9 * 8
 
 
 @pytest.mark.parametrize(("kind", "gates"), [(nn.RNN, 1), (nn.GRU, 3), (nn.LSTM, 4)])
-def test_a_recurrent_layer_hides_nothing(kind, gates):
+def test_a_recurrent_layer_hides_no_flops(kind, gates):
     layer = kind(3, 8).eval()
     assert counted(lambda: layer(ones(9, 2, 3))).products == 2 * 9 * 2 * gates * 8 * (3 + 8)
 
@@ -77,4 +77,11 @@ def test_the_costs_table_has_the_plain_forms_figures_and_they_change_no_error(pr
     assert (timing.fast_form, timing.flops, table.flops[0]) == ("a diagonal", 2 * 16 * 16, 512)
     assert table.plain_epoch_seconds[0] == timing.plain_epoch_seconds > 0
     assert " 512 |" in (project / "out" / "table-costs.md").read_text()
-    assert only_record().scores.mean() == pytest.approx(only_record().test_curve[3], rel=1e-5)
+    assert only_record().mean() == pytest.approx(only_record().test_curve[3], rel=1e-5)
+
+
+def test_the_counter_counts_live_bytes_and_not_views():
+    with OperationCounter() as counter:
+        for _ in range(3):
+            torch.zeros(1000).view(10, 100).add_(1)
+    assert (counter.allocated_bytes, counter.peak_bytes) == (12000, 4000)

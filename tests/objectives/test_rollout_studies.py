@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import opbench
+from opbench.core.scores import resolution_test
 from opbench.data import holding
 from tests.studies import CHECKPOINT_EVERY_STEP, NET, only_record, records, table, weights
 
@@ -27,11 +28,13 @@ class Growing(nn.Module):
 """
 
 
-def travelling(rows=12, frames=8):
+def travelling(samples=12, frames=8):
     """Around 300, so that the data's units are not the model's."""
     generator = np.random.default_rng(0)
-    places = (np.arange(32) - 2 * np.arange(frames)[:, None]) / 32 + generator.random((rows, 1, 1))
-    return 300 + generator.uniform(50, 150, (rows, 1, 1)) * np.sin(2 * np.pi * places)
+    places = (np.arange(32) - 2 * np.arange(frames)[:, None]) / 32 + generator.random(
+        (samples, 1, 1)
+    )
+    return 300 + generator.uniform(50, 150, (samples, 1, 1)) * np.sin(2 * np.pi * places)
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +45,7 @@ def flow(project, hurried):
 def test_a_loaded_model_rolls_out_to_the_tables_number_and_a_blow_up_spoils_nothing():
     Path("growing.py").write_text(GROWING)
     frame = opbench.run(models="net.py:build,growing.py:Growing,linear", unroll=2, **FLOW)
-    by_name = {name: each for (name, *_), each in records().items()}
+    by_name = {name: record for (name, *_), record in records().items()}
     inputs, targets = opbench.test_rows("out")
     assert np.allclose(inputs, travelling()[-3:, :2, ::2])
     assert np.allclose(targets[:, :, 0], travelling()[-3:, 2:6, ::2])
@@ -53,8 +56,8 @@ def test_a_loaded_model_rolls_out_to_the_tables_number_and_a_blow_up_spoils_noth
     assert frame.set_index("model").test_rel_l2["net.py:build"] == pytest.approx(
         float(error), rel=1e-5
     )
-    assert by_name["linear"].scores.mean() < 1e-4
-    assert by_name["linear"].scores.transfer[32]["rel_l2"] < 1e-4
+    assert by_name["linear"].mean() < 1e-4
+    assert by_name["linear"].mean(test=resolution_test(32)) < 1e-4
 
     blown = by_name["growing.py:Growing"]
     assert (blown.status, blown.rollout.blow_up, len(blown.rollout.rel_l2)) == ("diverged", 3, 2)
@@ -70,6 +73,7 @@ def test_streamed_trajectories_give_the_same_result_bit_for_bit(monkeypatch):
     opbench.run(**options)
     held, streamed = only_record("held"), only_record()
     assert (streamed.status, streamed.scores, streamed.rollout) == ("ok", held.scores, held.rollout)
+    assert streamed.diagnostics == held.diagnostics
     assert weights(streamed) == weights(held, "held")
 
 
@@ -127,4 +131,4 @@ def test_what_an_operator_declares_for_rollouts_lapses_on_a_pair_of_times():
     declared = "import opbench\nbuild = opbench.declare(recipe={'noise': 0.1})(build)\n"
     Path("net.py").write_text(NET + declared)
     opbench.run(models="net.py:build", **FLOW | {"history": None, "horizon": None, "epochs": 1})
-    assert (only_record().status, only_record().operator.recipe.noise) == ("ok", 0)
+    assert (only_record().status, only_record().model.recipe.noise) == ("ok", 0)
