@@ -1,23 +1,10 @@
-"""Opens what earlier releases stored. No other code knows of their formats."""
+"""Opens and upgrades what earlier releases stored. No other code knows of their formats.
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+Release 0.1.0 wrote format 1, and 0.2.0 format 2. docs/records.md says how they are read.
+"""
 
+from .format1 import unclaimed_checkpoint
+from .old_folders import upgrade, upgraded_study
 from .old_records import migrated
 
-if TYPE_CHECKING:
-    from ..run import Run
-
 __all__ = ["migrated", "unclaimed_checkpoint", "upgrade", "upgraded_study"]
-
-
-def upgrade(folder: Path) -> None:
-    pass
-
-
-def upgraded_study(folder: Path) -> dict[str, Any] | None:
-    return None
-
-
-def unclaimed_checkpoint(folder: Path, run: "Run", shapes: list[list[int]]) -> Path | None:
-    return None

@@ -6,20 +6,19 @@ from pathlib import Path
 from ...core.io import digest, file_name
 from ...core.protocol import Protocol
 from ...core.recipe import CALLABLE
+from ...core.record import FORMAT
 from ...core.scores import TEST, resolution_test
 from ...suites.citations import CITATION
 from . import sentences
-from .format1 import byte_sources
+from .format1 import GAINED_OPTIONS, byte_sources
 from .sentences import Json
 
-# Options that built-ins have gained, with the values that give their behaviour before that.
-_GAINED_OPTIONS: dict[str, Json] = {"fno": {"activation": "relu"}, "solver": {"refinement": 1.0}}
 _METRICS = ("rel_l2", "rel_h1", "max_error")
 
 
 def migrated(content: Json, path: Path) -> Json:
     """A record's JSON, as read from `path`, in format 3. Nothing is written."""
-    if content["format"] >= 3:
+    if content["format"] >= FORMAT:
         return content
     folder = path.resolve().parents[2 if path.parent.name == "superseded" else 1]
     record = _without(content, "reason", "harness")
@@ -32,7 +31,7 @@ def migrated(content: Json, path: Path) -> Json:
     protocol = _protocol(content["protocol"])
     environment = content.get("environment", {})
     return record | {
-        "format": 3,
+        "format": FORMAT,
         "protocol": protocol,
         "operator": _model(model),
         "fingerprint": fingerprint,
@@ -77,7 +76,7 @@ def _model(old: Json) -> Json:
     # What the user gave is in the folder's study file.
     model = _without(old, "code", "given_options")
     options = old.get("options", {})
-    model["options"] = options | _without(_GAINED_OPTIONS.get(old["source"], {}), *options)
+    model["options"] = options | _without(GAINED_OPTIONS.get(old["source"], {}), *options)
     model["tuning"] = _renamed(old.get("tuning"), "validation_rows", "validation_samples")
     # Format 1 cited the MCNO paper without its authors.
     if str(old.get("citation")).startswith("@misc{mcno2025,"):
@@ -196,8 +195,7 @@ def _is_default(name: str, new_protocol: Json, model: Json) -> bool:
     )
     if protocol.data.generated and not protocol.validation:
         middle = f"(-quick|{middle})" if protocol.cuts else ""
-    # A record does not hold which of its model's names --param was given. Nor does one that was
-    # not swept know the options that others in its folder were swept over.
-    options = "|".join(re.escape(option.lower()) for option in model.get("swept", ())) or ".+"
-    ending = rf"(-sweep-(.*\.)?({options})(-[0-9a-f]{{6}})?)*"
+    # A record does not hold which of its model's names --param was given.
+    options = "|".join(re.escape(option.lower()) for option in model.get("swept", ()))
+    ending = rf"(-sweep-(.*\.)?({options})(-[0-9a-f]{{6}})?)*" if options else ""
     return bool(re.fullmatch(re.escape(file_name(protocol.suite)) + middle + ending, name))

@@ -87,7 +87,7 @@ def _fact(sentence: str, kinds: dict[str, str]) -> Json | None:
     return None
 
 
-def _value(text: str) -> Any:
+def literal(text: str) -> Any:
     """The value that Python printed as this text. Anything else was a string."""
     try:
         return ast.literal_eval(text)
@@ -136,7 +136,7 @@ def changes(sentence: str | None) -> list[Json]:
     if re.match(r"\w+ was .*, now ", sentence):
         settings = re.findall(r"(\w+) was (.*?), now (.*?)(?=, \w+ was .*, now |$)", sentence)
         return [
-            {"kind": "setting", "name": name, "before": _value(before), "after": _value(after)}
+            {"kind": "setting", "name": name, "before": literal(before), "after": literal(after)}
             for name, before, after in settings
         ]
     if match := re.fullmatch(r"(.*) changed", sentence):
@@ -188,11 +188,11 @@ def cut(phrase: str, protocol: Json) -> Json:
             return {"field": field, "value": value, "usual": usual}
     setting, has_usual, usual = phrase.partition(" instead of ")
     name, _, text = setting.partition(" ")
-    is_rollout = (name, _value(text)) in (protocol.get("rollout") or {}).items()
+    is_rollout = (name, literal(text)) in (protocol.get("rollout") or {}).items()
     return {
         "field": name if is_rollout else f"suite.{name}",
-        "value": _value(text),
-        "usual": _value(usual) if has_usual else None,
+        "value": literal(text),
+        "usual": literal(usual) if has_usual else None,
         "has_usual": bool(has_usual),
     }
 
@@ -207,8 +207,8 @@ def array_layouts(text: str) -> Iterator[Json]:
     """Each `ArrayLayout` in a text such as "'u' (20, 3, 8), axes ntx, time 2 of 0 to 2"."""
     for array in _ARRAY.finditer(text):
         yield {
-            "key": _value(array["key"]),
-            "shape": _value(array["shape"]),
+            "key": literal(array["key"]),
+            "shape": literal(array["shape"]),
             "axes": array["axes"],
             "time": array["time"],
             "frames": array["first"] and (array["first"], array["last"], array["by"] or 1),
@@ -218,11 +218,13 @@ def array_layouts(text: str) -> Iterator[Json]:
 
 
 def reading_facts(note: str) -> Json | None:
-    """The fields of a `FileReading` that one of the data's notes states. None for a suite's note."""
+    """The fields of a `FileReading` that a note on the data states. None for a suite's note."""
     if match := re.match(
         r"The training and test (?:rows|files) have ([\dx ]+) and ([\dx ]+) points; both are read",
         note,
-    ) or re.match(r"The training rows have (?:up to )?(\d+) points, and the test rows \D*(\d+)", note):
+    ) or re.match(
+        r"The training rows have (?:up to )?(\d+) points, and the test rows \D*(\d+)", note
+    ):
         grids = [grid.split(" x ") for grid in match.groups()]
         return {"grids": grids, "finer_test_grid": note.endswith("is scored as a transfer.")}
     if note.startswith("The arrays that were read are not those of the published benchmark"):
@@ -230,9 +232,11 @@ def reading_facts(note: str) -> Json | None:
     if match := re.match(r"(\d+) of the \w+ rows repeat training rows", note):
         return {"repeats_scored": match[1]}
     if match := re.match(r"The points of (.*) are not evenly spaced, but are treated so", note):
-        return {"uneven_key": _value(match[1])}
-    if match := re.match(r"The rows (?:are sorted by (.*)|seem sorted by .*), so the \w+ rows", note):
-        return {"is_sorted": True, "sorted_by": match[1] and _value(match[1])}
+        return {"uneven_key": literal(match[1])}
+    if match := re.match(
+        r"The rows (?:are sorted by (.*)|seem sorted by .*), so the \w+ rows", note
+    ):
+        return {"is_sorted": True, "sorted_by": match[1] and literal(match[1])}
     # The arrays' layouts and the seed of the shuffle were also stored apart from these notes.
     if note.startswith(("Each row's own time step is an input", "The rows were shuffled, with")):
         return {}
