@@ -1,35 +1,35 @@
 """From folders' records to a report's files."""
 
 import gc
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 import pandas as pd
 
 from ..config.view import AS_RECORDED, View
 from ..core.errors import InputError
-from ..core.io import digest
-from ..core.record import Metric
-from .anchors import place_of
-from .bibliography import bibliography
-from .comparison import Comparison, Parts, compare, named_after_folders
+from ..core.io import digest, write_file
+from ..core.scores import MAIN_METRIC
+from ..scoring.metrics import require_metric
+from ..store.layout import MANIFEST
+from .comparison import Comparison, Problems, compare, named_after_folders
+from .folders import merged_by_protocol, read_folder
 from .frame import csv_text, runs_frame, runs_text, steps_frame
-from .merging import by_protocol, read_source
-from .naming import METRIC_TITLES, listed
-from .outputs import write_outputs
-from .render.latex import latex, setup_section, tabular
+from .naming import place_of
+from .render.latex import bibliography, latex, preview, setup_section, tabular
 from .render.plain import markdown, terminal
 from .results import Results, arrange
-from .tables import published
-from .tables.appendix import setup_sections
-from .tables.measured import cost_table, main_table, sweep_tables, transfer_table
+from .tables.measured import cost_table, main_table, sweep_tables, transfer_tables, tuning_table
 from .tables.overview import overview_table
-from .tables.rollout_table import in_short, rollout_tables
-from .tables.searches import tuning_tables
+from .tables.published import published_tables
+from .tables.rollouts import in_short, rollout_tables
 from .tables.table import Table
+from .wording.appendix import setup_sections
 
 Folder = str | os.PathLike[str]
 Folders = Folder | Sequence[Folder] | Mapping[str, Folder]
@@ -37,29 +37,31 @@ Folders = Folder | Sequence[Folder] | Mapping[str, Folder]
 
 @dataclass(frozen=True)
 class Summary:
+    """What a report holds, for the command or the script that asked for it."""
+
     # results.csv, with users' text as they gave it.
     frame: pd.DataFrame
     # The main table, or a sweep's, and a rollout's scores, for the terminal.
     text: str
     # A line about each damaged record, which was left out.
-    problems: list[str]
+    damaged: list[str]
 
 
 def write_tables(
     folders: Folders,
-    metric: Metric = "rel_l2",
+    metric: str = MAIN_METRIC,
     *,
     view: View = AS_RECORDED,
     out: Folder | None = None,
     series: str | None = None,
 ) -> Summary:
-    """Write what `write_report` does but its figures and pages, and remove those now stale."""
+    """Write the files of `write_report` but its figures and pages. Stale ones are removed."""
     return _write(folders, metric, view, out, series, illustrated=False)
 
 
 def write_report(
     folders: Folders,
-    metric: Metric = "rel_l2",
+    metric: str = MAIN_METRIC,
     *,
     view: View = AS_RECORDED,
     out: Folder | None = None,
@@ -75,58 +77,49 @@ def write_report(
 
 def _write(
     folders: Folders,
-    metric: Metric,
+    metric: str,
     view: View,
     out: Folder | None,
     series: str | None,
     illustrated: bool,
 ) -> Summary:
-    if metric not in METRIC_TITLES:
-        raise InputError(f"unknown metric {metric!r}: choose from {listed(METRIC_TITLES)}")
+    require_metric(metric)
     given = [folders] if isinstance(folders, str | os.PathLike) else folders
     directory = _destination(list(given.values() if isinstance(given, Mapping) else given), out)
-    subject = _subject(given, view, place_of(directory), series)
-    if isinstance(subject, Results):
-        parts: Parts = {"": subject}
-        tables = _tables(subject, metric)
-    else:
-        parts = subject.parts
-        tables = {"table": [overview_table(subject, metric)]}
-    if searches := tuning_tables(parts):
-        tables["table-tuning"] = searches
+    content = _content(given, view, place_of(directory), series)
+    problems = {"": content} if isinstance(content, Results) else content.problems
+    tables = _tables(content, problems, metric)
 
-    every_table = (table for group in tables.values() for table in group)
-    setup = setup_sections(parts, metric, every_table, subject.problems)
-    frame, steps = runs_frame(subject), steps_frame(subject)
+    every_table = [table for group in tables.values() for table in group]
+    setup = setup_sections(problems, metric, every_table, content.damaged)
+    frame, steps = runs_frame(content), steps_frame(content)
     texts = {
         "results.csv": runs_text(frame),
-        "references.bib": bibliography(
-            parts.values(), tables["table"][0].citations, quotes_paper="table-published" in tables
-        ),
+        "references.bib": bibliography(_citations(problems, every_table)),
         "tabular.tex": tabular(tables["table"][0]),
-        "setup.tex": setup_section(setup, subject.anchor.label("setup")),
+        "setup.tex": setup_section(setup, content.anchor.label("setup")),
     }
     if not steps.empty:
         texts["rollout.csv"] = csv_text(steps)
-    twin = {}
+    copies = {}
     if series:
-        # Under its own label, so that a paper may input both files.
-        label = subject.anchor.label("sweep", metric)
-        twin["table-sweep"] = [replace(tables["table"][0], label=label)]
-    for name, group in (tables | twin).items():
+        # The same table under another label, so that a paper may input both files.
+        label = content.anchor.label("sweep", metric)
+        copies["table-sweep"] = [replace(tables["table"][0], label=label)]
+    for name, group in (tables | copies).items():
         texts[f"{name}.md"] = "\n".join(map(markdown, group))
         texts[f"{name}.tex"] = "\n".join(map(latex, group))
     files: dict[str, str | bytes] = dict(texts)
     if illustrated:
-        files |= _illustrations(subject, metric, tables, texts, directory)
-    write_outputs(directory, files, source=digest(texts))
+        files |= _illustrations(content, metric, tables, texts, directory)
+    _write_files(directory, files, source=digest(texts))
 
     shown = tables["table"]
-    if isinstance(subject, Results) and subject.sweeps:
-        all_swept = sum(len(sweep.rows) for sweep in subject.sweeps) == len(subject.rows)
+    if isinstance(content, Results) and content.sweeps:
+        all_swept = sum(len(sweep.models) for sweep in content.sweeps) == len(content.models)
         shown = ([] if all_swept else shown) + tables["table-sweep"]
     shown = shown + [in_short(table) for table in tables.get("table-rollout", ())]
-    return Summary(frame, "\n\n".join(map(terminal, shown)), subject.problems)
+    return Summary(frame, "\n\n".join(map(terminal, shown)), content.damaged)
 
 
 def _destination(folders: list[Folder], out: Folder | None) -> Path:
@@ -143,40 +136,57 @@ def _destination(folders: list[Folder], out: Folder | None) -> Path:
     return directory
 
 
-def _subject(
+def _content(
     folders: Sequence[Folder] | Mapping[str, Folder],
     view: View,
     place: tuple[str, ...],
     series: str | None,
 ) -> Results | Comparison:
     if isinstance(folders, Mapping):
-        named = {name: read_source(Path(path), required=False) for name, path in folders.items()}
+        named = {name: read_folder(Path(path), required=False) for name, path in folders.items()}
         return compare(named, view, place, series)
     if series:
         raise InputError(f"a sweep over {series} needs a mapping from each value to its folder")
-    sources = by_protocol([read_source(Path(folder)) for folder in folders])
-    if len(sources) > 1:
-        return compare(named_after_folders(sources), view, place, series)
-    return arrange(sources, view, [place])[1][0]
+    protocols = merged_by_protocol([read_folder(Path(folder)) for folder in folders])
+    if len(protocols) > 1:
+        return compare(named_after_folders(protocols), view, place, series)
+    return arrange(protocols, view, [place])[1][0]
 
 
-def _tables(results: Results, metric: Metric) -> dict[str, list[Table]]:
+def _tables(
+    content: Results | Comparison, problems: Problems, metric: str
+) -> dict[str, list[Table]]:
     """The tables that apply, under the stems of their files."""
-    beside_paper, transfer = published.published_table(results), transfer_table(results, metric)
-    tables = {
-        "table": [main_table(results, metric)],
-        "table-rollout": rollout_tables(results),
-        "table-sweep": sweep_tables(results, metric),
-        "table-published": [beside_paper] if beside_paper else [],
-        "table-costs": [cost_table(results)],
-        "table-transfer": [transfer] if transfer else [],
-    }
+    if isinstance(content, Comparison):
+        tables = {"table": [overview_table(content, metric)]}
+    else:
+        tables = {
+            "table": [main_table(content, metric)],
+            "table-rollout": rollout_tables(content),
+            "table-sweep": sweep_tables(content, metric),
+            "table-published": published_tables(content),
+            "table-costs": [cost_table(content)],
+            "table-transfer": transfer_tables(content, metric),
+        }
+    tables["table-tuning"] = [
+        tuning_table(results, name) for name, results in problems.items() if results.budgets
+    ]
     return {name: group for name, group in tables.items() if group}
+
+
+def _citations(problems: Problems, tables: list[Table]) -> Iterator[str]:
+    """All that a report cites. The tables' own come first, to keep the keys that they use."""
+    for table in tables:
+        yield from table.citations
+    for results in problems.values():
+        yield from (model.info.citation for model in results.models if model.info.citation)
+    for results in problems.values():
+        yield from results.protocol.data.citations
 
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Drawing makes many objects, and searching them for garbage took a sixth of its time."""
+    """Pause the garbage collector, which otherwise takes a sixth of the time of drawing."""
     resume = gc.enable if gc.isenabled() else gc.disable
     gc.disable()
     try:
@@ -187,8 +197,8 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def _illustrations(
-    subject: Results | Comparison,
-    metric: Metric,
+    content: Results | Comparison,
+    metric: str,
     tables: dict[str, list[Table]],
     texts: dict[str, str],
     directory: Path,
@@ -196,14 +206,60 @@ def _illustrations(
     # These import matplotlib, which rewriting the tables after every run must not wait for.
     from .figures.gallery import draw_figures
     from .render.page import page
-    from .render.preview import preview
 
-    pictures = draw_figures(subject, metric)
+    pictures = draw_figures(content, metric)
+    captions = {picture.name: picture.caption for picture in pictures}
     files: dict[str, str | bytes] = {
-        "report.html": page(subject, tables, pictures, texts, directory),
-        "preview.tex": preview(tables, pictures, has_references=bool(texts["references.bib"])),
+        "report.html": page(content, tables, pictures, texts, directory),
+        "preview.tex": preview(tables, captions, has_references=bool(texts["references.bib"])),
     }
     for picture in pictures:
         files[f"figures/{picture.name}.pdf"] = picture.pdf
         files[f"figures/{picture.name}.png"] = picture.png
     return files
+
+
+def _write_files(directory: Path, files: Mapping[str, str | bytes], source: str) -> None:
+    """Write a report's files, and remove those of an earlier report that no longer apply.
+
+    `source` is a digest of the tables. Earlier files with the same digest, such as figures, stay.
+    A file that the user has edited is never removed or overwritten.
+    """
+    earlier_source, earlier = _read_manifest(directory / MANIFEST)
+    written = {}
+    for path in sorted([*directory.glob("*"), *directory.glob("figures/*")]):
+        name = path.relative_to(directory).as_posix()
+        if name in files or name not in earlier or not path.is_file():
+            continue
+        if source == earlier_source:
+            written[name] = earlier[name]
+        elif digest(path.read_bytes()) == earlier[name]:
+            path.unlink()
+    for name, content in files.items():
+        data = content.encode() if isinstance(content, str) else content
+        written[name] = digest(data)
+        path = directory / name
+        held = path.read_bytes() if path.is_file() else None
+        if held not in (None, data) and digest(held) != earlier.get(name):
+            copy = _unused_name(path)
+            path.rename(copy)
+            print(f"{path} was edited, so it is kept as {copy.name}", flush=True)
+        if held != data:
+            write_file(path, data)
+    manifest = json.dumps({"source": source, "files": written}, indent=1, sort_keys=True)
+    write_file(directory / MANIFEST, manifest + "\n")
+
+
+def _unused_name(path: Path) -> Path:
+    """A free name for an edited file: table.edited.tex, then table.edited-2.tex."""
+    marks = ("edited" if number == 1 else f"edited-{number}" for number in count(1))
+    copies = (path.with_name(f"{path.stem}.{mark}{path.suffix}") for mark in marks)
+    return next(copy for copy in copies if not copy.exists())
+
+
+def _read_manifest(path: Path) -> tuple[str | None, dict[str, str]]:
+    try:
+        manifest = json.loads(path.read_bytes())
+        return manifest["source"], dict(manifest["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None, {}

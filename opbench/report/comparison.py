@@ -12,32 +12,33 @@ from typing import Any
 
 from ..config.view import View
 from ..core.errors import InputError
-from .anchors import Anchor
-from .choosing import Heading
-from .merging import Source
-from .naming import is_number, listed
-from .results import Results, Row, arrange
+from .folders import FolderRecords
+from .naming import Anchor, Heading, is_number
+from .results import ModelResults, Results, arrange
+from .wording.phrases import listed
 
-# Results by the names of their problems. An ordinary report has one, and no name is shown for it.
-Parts = Mapping[str, Results]
+# Results by the names of their problems. An ordinary report has one, whose name is empty.
+Problems = Mapping[str, Results]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    # Every problem, also those that have no records yet.
-    sources: dict[str, Source]
-    # Those that have records, whether or not the view shows any of them.
+    """All that a report shows of several protocols."""
+
+    # Every problem, even one that has no records yet.
+    folders: dict[str, FolderRecords]
+    # The problems that have records, whether or not the view shows any of them.
     recorded: dict[str, Results]
     headings: list[Heading]
     view: View
     anchor: Anchor
-    # The option whose values name the problems.
+    # The option whose values name the problems, if this is a sweep.
     series: str | None
 
     @cached_property
-    def parts(self) -> Parts:
-        """Those with a row to show, under the names that sentences call them."""
-        return {self.title(name): each for name, each in self.recorded.items() if each.rows}
+    def problems(self) -> Problems:
+        """The problems that have a model to show, under the names that sentences call them."""
+        return {self.title(name): found for name, found in self.recorded.items() if found.models}
 
     def title(self, name: str) -> str:
         return f"{self.option}={name}" if self.series else name
@@ -46,36 +47,36 @@ class Comparison:
     def option(self) -> str:
         return (self.series or "").removeprefix("suite.")
 
-    def rows_in(self, name: str) -> list[Row]:
-        """A row for each heading, with no cells where the problem lacks it."""
+    def models_in(self, name: str) -> list[ModelResults]:
+        """One problem's results under each heading, with no cells for a model that it lacks."""
         results = self.recorded.get(name)
-        held = {row.operator.name: row for row in results.rows} if results else {}
+        held = {model.info.name: model for model in results.models} if results else {}
         return [
-            held.get(heading.operator.name) or Row(**vars(heading), cells={})
+            held.get(heading.info.name) or ModelResults(**vars(heading), cells={})
             for heading in self.headings
         ]
 
     @property
-    def problems(self) -> list[str]:
+    def damaged(self) -> list[str]:
         return [
-            f"{self.title(name)}: {problem}"
-            for name, source in self.sources.items()
-            for problem in source.problems
+            f"{self.title(name)}: {line}"
+            for name, folder in self.folders.items()
+            for line in folder.damaged
         ]
 
 
 def compare(
-    sources: dict[str, Source], view: View, place: tuple[str, ...], series: str | None
+    folders: dict[str, FolderRecords], view: View, place: tuple[str, ...], series: str | None
 ) -> Comparison:
-    if series and all(is_number(series_value(name)) for name in sources):
-        sources = {name: sources[name] for name in sorted(sources, key=series_value)}
-    held = {name: source for name, source in sources.items() if source.records}
+    if series and all(is_number(series_value(name)) for name in folders):
+        folders = {name: folders[name] for name in sorted(folders, key=series_value)}
+    held = {name: folder for name, folder in folders.items() if folder.records}
     if not held:
-        folders = (folder for source in sources.values() for folder in source.folders)
-        raise InputError(f"there are no records in {listed(folders)}")
+        paths = (path for folder in folders.values() for path in folder.paths)
+        raise InputError(f"there are no records in {listed(paths)}")
     headings, results = arrange(list(held.values()), view, [(*place, name) for name in held])
     return Comparison(
-        sources,
+        folders,
         dict(zip(held, results, strict=True)),
         [heading for heading in headings if heading.shown],
         view,
@@ -84,20 +85,20 @@ def compare(
     )
 
 
-def named_after_folders(sources: Sequence[Source]) -> dict[str, Source]:
-    """With the parent's name where two are equal, and a number if that does not help."""
-    folders = [source.folders[0].resolve() for source in sources]
-    named: dict[str, Source] = {}
-    for folder, source in zip(folders, sources, strict=True):
-        alone = [each.name for each in folders].count(folder.name) == 1
-        name = folder.name if alone else Path(folder.parent.name, folder.name).as_posix()
+def named_after_folders(folders: Sequence[FolderRecords]) -> dict[str, FolderRecords]:
+    """Records by their folders' names. Equal names get their parent's, and then a number."""
+    paths = [folder.paths[0].resolve() for folder in folders]
+    named: dict[str, FolderRecords] = {}
+    for path, folder in zip(paths, folders, strict=True):
+        is_unique = [other.name for other in paths].count(path.name) == 1
+        name = path.name if is_unique else Path(path.parent.name, path.name).as_posix()
         candidates = (name if number == 1 else f"{name} #{number}" for number in count(1))
-        named[next(each for each in candidates if each not in named)] = source
+        named[next(candidate for candidate in candidates if candidate not in named)] = folder
     return named
 
 
 def series_value(text: str) -> Any:
-    """A number if the text is one."""
+    """A swept value as a number if it is one, and otherwise as the text."""
     for kind in (int, float):
         with suppress(ValueError):
             if math.isfinite(value := kind(text)):
@@ -105,15 +106,18 @@ def series_value(text: str) -> Any:
     return text
 
 
-def holders(parts: Parts, texts: Callable[[Results], Iterable[str]]) -> dict[str, str]:
-    """Each text once, with the names of the parts that have it, or nothing if all do."""
-    names: dict[str, list[str]] = defaultdict(list)
-    for name, results in parts.items():
+def holders(problems: Problems, texts: Callable[[Results], Iterable[str]]) -> dict[str, str]:
+    """Each text once, with the names of the problems that have it, or nothing if all do."""
+    found: dict[str, list[str]] = defaultdict(list)
+    for name, results in problems.items():
         for text in dict.fromkeys(texts(results)):
-            names[text].append(name)
-    return {text: listed(each) if len(each) < len(parts) else "" for text, each in names.items()}
+            found[text].append(name)
+    return {
+        text: listed(names) if len(names) < len(problems) else "" for text, names in found.items()
+    }
 
 
-def across(parts: Parts, sentences: Callable[[Results], Iterable[str]]) -> list[str]:
-    found = holders(parts, sentences)
+def across(problems: Problems, sentences: Callable[[Results], Iterable[str]]) -> list[str]:
+    """Each sentence once, after "For kdv: " or the like unless it holds for every problem."""
+    found = holders(problems, sentences)
     return [f"For {names}: {text}" if names else text for text, names in found.items()]

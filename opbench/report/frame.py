@@ -1,4 +1,4 @@
-"""results.csv, with a row per run, and rollout.csv, with a row per step of each run."""
+"""results.csv, with a row for each run, and rollout.csv, with a row for each step of each run."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -8,18 +8,18 @@ import pandas as pd
 
 from ..core.recipe import ROLLOUT_FIELDS
 from ..core.record import Record
+from ..core.scores import MAIN_METRIC, TEST
+from ..scoring.metrics import METRICS
 from .comparison import Comparison, series_value
 from .naming import swept_option
-from .results import Results
-from .tables.rollout_table import correlation_steps
+from .results import Results, correlation_steps
+from .wording.facts import changes_text, failure_text, fallback_text, step_plan_text
 
-# From a run's record and its row's label.
-_Lines = Callable[[Record, str], Iterable[dict[str, Any]]]
+# Makes the CSV's rows from a run's record and its model's label.
+_RowMaker = Callable[[Record, str], Iterable[dict[str, Any]]]
 
+# Without these types, pandas would choose another for a column that has gaps.
 _REALS = (
-    "test_rel_l2",
-    "test_rel_h1",
-    "test_max_error",
     "epoch_seconds",
     "inference_seconds",
     "plain_epoch_seconds",
@@ -47,54 +47,36 @@ _COUNTS = (
 )
 
 
-def runs_frame(subject: Results | Comparison) -> pd.DataFrame:
-    return _frame(subject, lambda record, label: [_line(record, label)])
+def runs_frame(content: Results | Comparison) -> pd.DataFrame:
+    """The table of results.csv."""
+    return _frame(content, lambda record, label: [_run_row(record, label)])
 
 
-def steps_frame(subject: Results | Comparison) -> pd.DataFrame:
-    """Empty unless something was rolled out."""
-    return _frame(subject, lambda record, _: _steps(record))
-
-
-def _frame(subject: Results | Comparison, lines_of: _Lines) -> pd.DataFrame:
-    if isinstance(subject, Results):
-        lines = _lines(subject, lines_of)
-    else:
-        lines = []
-        for name, results in subject.recorded.items():
-            if subject.series:
-                swept = {"swept_option": subject.series, "swept_value": series_value(name)}
-                lines += [line | swept for line in _lines(results, lines_of)]
-            else:
-                lines += [{"problem": name} | line for line in _lines(results, lines_of)]
-    frame = pd.DataFrame(lines)
-    # Named, since a column with gaps or of nothing but gaps would be given another type.
-    types = dict.fromkeys(_REALS, "float64") | dict.fromkeys(_COUNTS, "Int64")
-    return frame.astype({name: kind for name, kind in types.items() if name in frame})
-
-
-def _lines(results: Results, lines_of: _Lines) -> list[dict[str, Any]]:
-    runs = ((record, row) for row in results.rows + results.hidden for record in row.runs)
-    return [line for record, row in runs for line in lines_of(record, row.operator.label)]
+def steps_frame(content: Results | Comparison) -> pd.DataFrame:
+    """The table of rollout.csv. It is empty unless something was rolled out."""
+    return _frame(content, lambda record, _: _step_rows(record))
 
 
 def runs_text(frame: pd.DataFrame) -> str:
-    """A metric that the domain does not have reads n/a, which pandas reads back as a gap."""
-    absent = frame["test_rel_h1"].isna() & frame["test_rel_l2"].notna()
-    return csv_text(
-        frame.assign(test_rel_h1=frame["test_rel_h1"].astype(object).mask(absent, "n/a"))
-    )
+    """The text of results.csv. A metric that a scored run lacks is n/a, a gap to pandas."""
+    scored = frame[f"test_{MAIN_METRIC}"].notna()
+    errors = {
+        name: frame[name].astype(object).mask(scored & frame[name].isna(), "n/a")
+        for name in _metric_columns()
+    }
+    return csv_text(frame.assign(**errors))
 
 
 def csv_text(frame: pd.DataFrame) -> str:
+    """A table as CSV in which a spreadsheet takes no text for a formula."""
     safe = frame.copy()
     for name in frame.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = frame[name].map(_defused)
+        safe[name] = frame[name].map(_not_a_formula)
     return safe.to_csv(index=False, lineterminator="\n")
 
 
-def _defused(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+def _not_a_formula(value: Any) -> Any:
+    """The value, after an apostrophe if it is text that a spreadsheet would run."""
     if not isinstance(value, str):
         return value
     # Before Python 3.13, a lone carriage return is not quoted, and would start a new row.
@@ -103,27 +85,59 @@ def _defused(value: Any) -> Any:
     return f"'{text}" if formula else text
 
 
-def _line(record: Record, label: str) -> dict[str, Any]:
-    protocol, operator, scores = record.protocol, record.operator, record.scores
-    timing = record.timing.model_dump() if record.timing else {}
-    option, value = swept_option(operator) or (None, None)
-    line = {
+def _metric_columns() -> dict[str, str]:
+    return {f"test_{metric}": metric for metric in METRICS}
+
+
+def _frame(content: Results | Comparison, make_rows: _RowMaker) -> pd.DataFrame:
+    if isinstance(content, Results):
+        rows = _rows(content, make_rows)
+    else:
+        rows = []
+        for name, results in content.recorded.items():
+            if content.series:
+                swept = {"swept_option": content.series, "swept_value": series_value(name)}
+                rows += [row | swept for row in _rows(results, make_rows)]
+            else:
+                rows += [{"problem": name} | row for row in _rows(results, make_rows)]
+    frame = pd.DataFrame(rows)
+    types = dict.fromkeys([*_metric_columns(), *_REALS], "float64")
+    types |= dict.fromkeys(_COUNTS, "Int64")
+    return frame.astype({name: kind for name, kind in types.items() if name in frame})
+
+
+def _rows(results: Results, make_rows: _RowMaker) -> list[dict[str, Any]]:
+    return [
+        row
+        for model in results.models + results.hidden
+        for record in model.runs
+        for row in make_rows(record, model.info.label)
+    ]
+
+
+def _run_row(record: Record, label: str) -> dict[str, Any]:
+    protocol, model = record.protocol, record.model
+    timing = dict(record.timing or {})
+    option, value = swept_option(model) or (None, None)
+    errors = {name: record.mean(metric) for name, metric in _metric_columns().items()}
+    failure = record.replacement_failure or record.failure
+    channels = record.diagnostics and record.diagnostics.channel_rel_l2
+    row = {
         "suite": protocol.suite,
-        "model": operator.name,
+        "model": model.name,
         "resolution": record.resolution,
         "seed": record.seed,
         # A script that asked for this run must not take the older numbers for its outcome.
         "status": "failed" if record.replacement_failure else record.status,
-        "test_rel_l2": scores.mean("rel_l2") if scores else None,
+        f"test_{MAIN_METRIC}": record.mean(),
         "epoch_seconds": timing.get("epoch_seconds"),
         "parameters": record.parameters,
-        "epochs": operator.recipe.epochs,
+        "epochs": model.recipe.epochs,
         "train_size": protocol.train_size,
         "resumed_from_epoch": record.resumed_from_epoch,
         "test_size": protocol.test_size,
         "validation": protocol.validation,
-        "test_rel_h1": scores.mean("rel_h1") if scores else None,
-        "test_max_error": scores.mean("max_error") if scores else None,
+        **errors,
         "inference_seconds": timing.get("inference_seconds"),
         "peak_memory_bytes": timing.get("peak_memory_bytes"),
         "device": timing.get("device"),
@@ -131,36 +145,34 @@ def _line(record: Record, label: str) -> dict[str, Any]:
         "epochs_timed": timing.get("epochs_timed"),
         "includes_warm_up": timing.get("includes_warm_up"),
         "fast_form": timing.get("fast_form"),
-        "fallback": timing.get("fallback"),
+        "fallback": timing.get("fallback") and fallback_text(timing["fallback"]),
         "label": label,
-        "source": operator.source,
-        "options": json.dumps(operator.options, sort_keys=True, ensure_ascii=False),
-        "swept_from": operator.swept_from,
+        "source": model.source,
+        "options": json.dumps(model.options, sort_keys=True, ensure_ascii=False),
+        "swept_from": model.swept_from,
         "swept_option": option,
         "swept_value": value,
-        "reason": record.replacement_failure or record.reason,
+        "reason": failure and failure_text(failure, protocol),
         "data_fingerprint": protocol.data.fingerprint,
         "key": record.key,
-        "outdated": record.outdated,
-        "untimed": record.untimed,
-        "channel_rel_l2": json.dumps(scores.channel_rel_l2)
-        if scores and scores.channel_rel_l2
-        else None,
-        **operator.recipe.model_dump(exclude=None if protocol.rollout else {*ROLLOUT_FIELDS}),
-        "tuning_trials": operator.tuning.trials if operator.tuning else None,
-        "matched_parameters": operator.matched_parameters,
+        "outdated": changes_text(record.outdated) or None,
+        "untimed": record.untimed and failure_text(record.untimed),
+        "channel_rel_l2": json.dumps(channels) if channels else None,
+        **model.recipe.model_dump(exclude=None if protocol.rollout else {*ROLLOUT_FIELDS}),
+        "tuning_trials": model.tuning.trials if model.tuning else None,
+        "matched_parameters": model.matched_parameters,
         "flops": timing.get("flops"),
         "plain_epoch_seconds": timing.get("plain_epoch_seconds"),
-        "pace": timing.get("pace"),
+        "pace": timing.get("step_plan") and step_plan_text(timing["step_plan"]),
     }
-    if scores and record.resolution in scores.fft_differences:
-        line["fft_difference"] = scores.fft_differences[record.resolution]
+    if (test_set := record.test_sets.get(TEST)) and test_set.fft_difference:
+        row["fft_difference"] = test_set.fft_difference
     if protocol.data.counts:
-        line["points"] = protocol.data.counts.get(record.resolution)
-    return line | _rollout_fields(record)
+        row["points"] = protocol.data.counts.get(record.resolution)
+    return row | _rollout_columns(record)
 
 
-def _rollout_fields(record: Record) -> dict[str, Any]:
+def _rollout_columns(record: Record) -> dict[str, Any]:
     if not record.protocol.rollout:
         return {}
     rollout, time_step = record.rollout, record.protocol.data.time_step
@@ -170,7 +182,7 @@ def _rollout_fields(record: Record) -> dict[str, Any]:
         **record.protocol.rollout.model_dump(),
         "time_step": time_step,
         "blow_up_step": rollout and rollout.blow_up,
-        "rows_blown_up": rollout and rollout.rows_blown_up,
+        "rows_blown_up": rollout and rollout.samples_blown_up,
         "one_step_rel_l2": rollout and rollout.one_step,
         "correlation_steps": steps,
         "correlation_time": steps * time_step if time_step and steps is not None else None,
@@ -180,7 +192,7 @@ def _rollout_fields(record: Record) -> dict[str, Any]:
     }
 
 
-def _steps(record: Record) -> Iterator[dict[str, Any]]:
+def _step_rows(record: Record) -> Iterator[dict[str, Any]]:
     if not (rollout := record.rollout):
         return
     time_step = record.protocol.data.time_step
@@ -188,7 +200,7 @@ def _steps(record: Record) -> Iterator[dict[str, Any]]:
     for step, (error, correlation, vrmse) in enumerate(scores, 1):
         yield {
             "suite": record.protocol.suite,
-            "model": record.operator.name,
+            "model": record.model.name,
             "resolution": record.resolution,
             "seed": record.seed,
             "step": step,
@@ -198,5 +210,5 @@ def _steps(record: Record) -> Iterator[dict[str, Any]]:
             "vrmse": vrmse,
             "blow_up_step": rollout.blow_up,
             "validation": record.protocol.validation,
-            "outdated": record.outdated,
+            "outdated": changes_text(record.outdated) or None,
         }

@@ -1,95 +1,145 @@
-"""The order of rows, and what rows, options and metrics are called."""
+"""What a report calls things: the labels and the order of its models, and its LaTeX labels."""
 
-import json
 import re
+import tomllib
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from ..core.record import Metric, ModelInfo
-from .render.characters import printable
+from ..config.names import nicknames
+from ..config.view import View
+from ..core.errors import InputError
+from ..core.io import digest
+from ..core.record import ModelInfo
+from ..core.scores import MAIN_METRIC
+from ..scoring.metrics import METRICS
+from .render.characters import escape_latex, printable
+from .wording.phrases import listed, value_text
 
 CONTROLS = ("persistence", "linear", "solver")
-
 # The order of the MCNO paper's Table 1, and what that paper calls an operator's option.
-TABLE_ORDER = ("gno", "lno", "mgno", "wno", "fno", "mcno", "mwt")
-SYMBOLS = {("mcno", "samples"): "N", ("mcno-plus", "samples"): "N"}
-METRIC_TITLES: dict[Metric, str] = {
-    "rel_l2": "Relative L² error",
-    "rel_h1": "Relative H¹ error",
-    "max_error": "Relative maximum error",
-}
+_TABLE_ORDER = ("gno", "lno", "mgno", "wno", "fno", "mcno", "mwt")
+_SYMBOLS = {("mcno", "samples"): "N", ("mcno-plus", "samples"): "N"}
 
 
-def swept_option(operator: ModelInfo) -> tuple[str, Any] | None:
-    return next(iter(operator.swept.items()), None)
+@dataclass(frozen=True)
+class Heading:
+    """How a model appears in every table and figure of one report."""
+
+    # With the view's label, if it gives one.
+    info: ModelInfo
+    # Unlike `info.label`, it is unique among the models that are shown.
+    label: str
+    shown: bool
+    highlighted: bool
+    # The user's own LaTeX source for the label.
+    latex: str | None
 
 
-def option_title(operator: ModelInfo, option: str) -> str:
-    return SYMBOLS.get((operator.source, option), option)
+@dataclass(frozen=True)
+class Anchor:
+    """The maker of a report's LaTeX labels.
+
+    Labels differ between folders, and stay the same as models and seeds are added.
+    """
+
+    prefix: str
+    identity: tuple[Any, ...] = ()
+    # The folder's name, after its study's. Empty for a default folder, which `identity` tells.
+    place: tuple[str, ...] = ()
+
+    def label(self, kind: str, metric: str = MAIN_METRIC, topic: str = "") -> str:
+        mark = digest([*self.identity, topic, *self.place])[:6]
+        parts = [self.prefix, kind, topic, "" if metric == MAIN_METRIC else metric, *self.place]
+        return "-".join(filter(None, map(slug, [*parts, mark])))
+
+
+def place_of(out: Path) -> tuple[str, ...]:
+    """A folder's name, after that of its parent if it holds one problem of a study."""
+    out = out.resolve()
+    try:
+        study = tomllib.loads((out.parent / "study.toml").read_text("utf-8-sig"))
+    except (OSError, ValueError):
+        return (out.name,)
+    return (out.parent.name, out.name) if "problems" in study else (out.name,)
+
+
+def slug(text: str) -> str:
+    """The part of a text that is safe in a file name or a LaTeX label."""
+    return "-".join(re.findall("[a-z0-9]+", text.lower()))[:40]
+
+
+def metric_title(metric: str) -> str:
+    return METRICS[metric].title
+
+
+def swept_option(model: ModelInfo) -> tuple[str, Any] | None:
+    """The option that a sweep set for this model, with its value."""
+    return next(iter(model.swept.items()), None)
+
+
+def option_title(model: ModelInfo, option: str) -> str:
+    return _SYMBOLS.get((model.source, option), option)
 
 
 def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def value_text(value: object) -> str:
-    """An option's value as it is typed on the command line."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def base_label(model: ModelInfo) -> str:
+    """A model's label without any swept value."""
+    return printable(model.label) or printable(model.name)
 
 
-def options_text(options: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={value_text(value)}" for name, value in sorted(options.items()))
-
-
-def listed(values: Iterable[object]) -> str:
-    return ", ".join(map(str, values))
-
-
-def counted(noun: str, values: list[int]) -> str:
-    """As in "seed 0" and "seeds 0, 1"."""
-    return f"{noun}{'s' if len(values) > 1 else ''} {listed(values)}"
-
-
-def so_many(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
-def slug(text: str) -> str:
-    """What is safe of a text in a file name or a LaTeX label."""
-    return "-".join(re.findall("[a-z0-9]+", text.lower()))[:40]
-
-
-def row_order(operator: ModelInfo) -> tuple[Any, ...]:
-    name = operator.swept_from or operator.name
-    if operator.source in CONTROLS:
-        rank = len(TABLE_ORDER) + 1
+def model_order(model: ModelInfo) -> tuple[Any, ...]:
+    """A key that sorts the MCNO paper's models first, then others by name, then the controls."""
+    name = model.swept_from or model.name
+    if model.source in CONTROLS:
+        rank = len(_TABLE_ORDER) + 1
     else:
-        rank = TABLE_ORDER.index(name) if name in TABLE_ORDER else len(TABLE_ORDER)
-    option, value = swept_option(operator) or ("", "")
+        rank = _TABLE_ORDER.index(name) if name in _TABLE_ORDER else len(_TABLE_ORDER)
+    option, value = swept_option(model) or ("", "")
     position = (0, value) if is_number(value) else (1, value_text(value))
-    return rank, name.casefold(), name, option, position, operator.name
+    return rank, name.casefold(), name, option, position, model.name
 
 
-def base_label(operator: ModelInfo) -> str:
-    """The label without any swept value."""
-    return printable(operator.label) or printable(operator.name)
+def headings_of(models: Iterable[ModelInfo], view: View) -> list[Heading]:
+    """The headings of the models that a view shows, in its order, and then those of the rest."""
+    models = sorted(models, key=model_order)
+    labels = _by_model(view.labels, models, strict=True)
+    sources = _by_model(view.latex, models, strict=False)
+    highlighted = _selected(view.highlight, models, strict=True)
+    first = _selected(view.models or view.order, models, strict=bool(view.models))
+    by_name = {model.name: model for model in models}
+    models = [
+        by_name[name].replaced(label=labels.get(name, by_name[name].label))
+        for name in dict.fromkeys([*first, *by_name])
+    ]
+    count = len(first) if view.models else len(models)
+    distinct = _distinct_labels(models[:count]) + _distinct_labels(models[count:])
+    headings = []
+    for number, (model, label) in enumerate(zip(models, distinct, strict=True)):
+        latex = sources.get(model.name)
+        if latex and model.swept:
+            latex += f" {escape_latex(label.removeprefix(base_label(model)))}"
+        headings.append(Heading(model, label, number < count, model.name in highlighted, latex))
+    return headings
 
 
-def distinct_labels(operators: list[ModelInfo]) -> list[str]:
-    """Labels, with a sweep's value added, and then the row's name wherever two would be equal."""
+def _distinct_labels(models: list[ModelInfo]) -> list[str]:
+    """Labels with a sweep's value added, and the model's name wherever two would be equal."""
     labels = []
-    for operator in operators:
-        label = base_label(operator)
-        if swept := swept_option(operator):
-            label = printable(
-                f"{label} ({option_title(operator, swept[0])}={value_text(swept[1])})"
-            )
+    for model in models:
+        label = base_label(model)
+        if swept := swept_option(model):
+            label = printable(f"{label} ({option_title(model, swept[0])}={value_text(swept[1])})")
         labels.append(label)
     counts = Counter(labels)
     labels = [
-        label if counts[label] == 1 else f"{label} ({printable(operator.name)})"
-        for label, operator in zip(labels, operators, strict=True)
+        label if counts[label] == 1 else f"{label} ({printable(model.name)})"
+        for label, model in zip(labels, models, strict=True)
     ]
     while len(counts := Counter(labels)) < len(labels):
         labels = [
@@ -97,3 +147,29 @@ def distinct_labels(operators: list[ModelInfo]) -> list[str]:
             for number, label in enumerate(labels, 1)
         ]
     return labels
+
+
+def _selected(names: Iterable[str], models: list[ModelInfo], strict: bool) -> list[str]:
+    return list(dict.fromkeys(full for name in names for full in _called(name, models, strict)))
+
+
+def _by_model(texts: Mapping[str, str], models: list[ModelInfo], strict: bool) -> dict[str, str]:
+    """Texts by the models' full names. One for a point of a sweep overrides the whole sweep's."""
+    named = {full: text for name, text in texts.items() for full in _called(name, models, strict)}
+    return named | {name: text for name, text in texts.items() if name in named}
+
+
+def _called(name: str, models: list[ModelInfo], strict: bool) -> list[str]:
+    """The full names of the models that a name selects. Own names come before nicknames."""
+    found = [model for model in models if name in (model.name, model.swept_from)] or [
+        model for model in models if name in nicknames(model.swept_from or model.name, model.source)
+    ]
+    if len({model.swept_from or model.name for model in found}) == 1:
+        return [model.name for model in found]
+    if not strict:
+        return []
+    choices = (choice for model in models for choice in (model.swept_from, model.name) if choice)
+    raise InputError(
+        f"{name!r} names {'several' if found else 'none'} of the models; "
+        f"choose from {listed(dict.fromkeys(choices))}"
+    )

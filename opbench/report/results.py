@@ -1,32 +1,32 @@
-"""One protocol's records, arranged in rows and cells."""
+"""One protocol's records, arranged by model, resolution and seed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
-from operator import not_
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from ..config.view import AS_RECORDED, View
 from ..core.io import digest
-from ..core.protocol import Protocol, differences
-from ..core.record import Metric, ModelInfo, Record, Timing
-from ..core.scores import RolloutScores, Scores
-from .anchors import Anchor, anchor_of, place_of
-from .choosing import Heading, headings_of
-from .merging import Source, checked, read_source
-from .naming import base_label, options_text, swept_option
+from ..core.protocol import Cut, Protocol, differences
+from ..core.record import Change, ModelInfo, Record, Timing
+from ..core.scores import TEST, RolloutScores, resolution_test
+from .folders import FolderRecords, checked, read_folder
+from .naming import Anchor, Heading, base_label, headings_of, place_of, swept_option
 from .render.characters import printable
+from .wording.phrases import capitalised, joined, options_text
 
-# A device, an engine and its version. Times are comparable when these are equal.
+# A rollout's correlation time lasts until the correlation falls below this.
+CORRELATION_THRESHOLD = 0.8
+
+# What a time was taken on: a device, an engine and its version. Equal clocks are comparable.
 Clock = tuple[str, str, int]
 
 
 def clock_for(field: str, clock: Clock) -> Clock:
-    """Only training steps are captured, so every other field of `Timing` is measured eagerly."""
+    """The clock of one field of `Timing`. Only training steps run as a CUDA graph."""
     device, engine, version = clock
     return device, "eager" if engine == "graph" and field != "epoch_seconds" else engine, version
 
@@ -48,7 +48,7 @@ class Times:
 
 @dataclass(frozen=True)
 class Cell:
-    """One operator at one resolution: a record per seed, and none if it was not run."""
+    """One model at one resolution: a record for each seed, and none if it was not run."""
 
     records: tuple[Record, ...] = ()
     # Seeds that are out of date, where others are not. No mean is taken across two versions.
@@ -56,48 +56,54 @@ class Cell:
 
     @classmethod
     def of(cls, records: list[Record]) -> "Cell":
-        reason = min((record.outdated or "" for record in records), key=bool)
-        shown = [(record.outdated or "") == reason for record in records]
-        return cls(tuple(compress(records, shown)), tuple(compress(records, map(not_, shown))))
+        changes = min((record.outdated for record in records), key=bool)
+        return cls(
+            tuple(record for record in records if record.outdated == changes),
+            tuple(record for record in records if record.outdated != changes),
+        )
 
     @property
-    def outdated(self) -> str | None:
-        return self.records[0].outdated if self.records else None
+    def outdated(self) -> tuple[Change, ...]:
+        return self.records[0].outdated if self.records else ()
 
     @property
-    def scores(self) -> list[Scores]:
-        """Empty unless every seed finished: a mean of the survivors would flatter the operator."""
-        scores = [record.scores for record in self.records if record.scores]
-        return scores if len(scores) == len(self.records) else []
+    def scored(self) -> list[Record]:
+        """The records if every seed has scores, or none: a mean of the survivors would flatter."""
+        return list(self.records) if all(record.scores for record in self.records) else []
 
-    def errors(self, metric: Metric) -> list[float]:
-        """Also empty for a metric that the domain does not have."""
-        return [scores.mean(metric) for scores in self.scores if getattr(scores, metric)]
+    def errors(self, metric: str, test: str = TEST) -> list[float]:
+        """Each seed's mean of a metric on a test set, or nothing unless every seed has it."""
+        if all(record.scores.get(test, {}).get(metric) for record in self.records):
+            return [record.mean(metric, test) for record in self.records]
+        return []
 
     @property
     def rollouts(self) -> list[RolloutScores]:
-        """Empty unless every seed was rolled out, to the end or until it blew up."""
+        """Each seed's rollout, whole or until it blew up, or nothing unless every seed has one."""
         rollouts = [record.rollout for record in self.records if record.rollout]
         return rollouts if len(rollouts) == len(self.records) else []
 
     def times(self, field: str, preferred: Clock | None) -> Times | None:
         """A field of `Timing` over the seeds that share a clock, the preferred one if any do."""
-        timings = [
-            timing for timing in _timings(self.records) if getattr(timing, field) is not None
-        ]
-        clocks = [clock_for(field, _clock_of(timing)) for timing in timings]
+        by_clock: dict[Clock, list[Timing]] = defaultdict(list)
+        for timing in _timings(self.records):
+            if getattr(timing, field) is not None:
+                by_clock[clock_for(field, _clock_of(timing))].append(timing)
         preferred = preferred and clock_for(field, preferred)
-        clock = preferred if preferred in clocks else _commonest(clocks)
+        counts = {clock: len(timings) for clock, timings in by_clock.items()}
+        clock = preferred if preferred in by_clock else _commonest(counts)
         if clock is None:
             return None
-        timings = list(compress(timings, (each == clock for each in clocks)))
-        timings = [timing for timing in timings if not timing.includes_warm_up] or timings
+        timings = [timing for timing in by_clock[clock] if not timing.includes_warm_up]
+        timings = timings or by_clock[clock]
         seconds = [getattr(timing, field) for timing in timings]
         return Times(seconds, timings, clock, clock == preferred)
 
 
 @dataclass(frozen=True)
-class Row(Heading):
+class ModelResults(Heading):
+    """One model's heading, with its cells by resolution."""
+
     cells: dict[int, Cell]
 
     def at(self, resolution: int) -> Cell:
@@ -105,43 +111,47 @@ class Row(Heading):
 
     @property
     def records(self) -> list[Record]:
+        """The records that tables show."""
         return [record for cell in self.cells.values() for record in cell.records]
 
     @property
     def runs(self) -> list[Record]:
-        """Also those left out of a mean."""
+        """All its records, with those that are left out of a mean."""
         cells = (cell.records + cell.left_out for cell in self.cells.values())
-        return [record for cell in cells for record in sorted(cell, key=lambda each: each.seed)]
+        return [record for cell in cells for record in sorted(cell, key=lambda run: run.seed)]
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """Rows that differ in one option alone."""
+    """Models that differ in one option alone."""
 
     name: str
     option: str
-    rows: list[Row]
+    models: list[ModelResults]
     # What sets it apart from another sweep of this option in the folder.
     settings: dict[str, Any]
 
     @property
     def label(self) -> str:
-        label = base_label(self.rows[0].operator)
+        label = base_label(self.models[0].info)
         return f"{label} ({printable(options_text(self.settings))})" if self.settings else label
 
     @property
     def subject(self) -> str:
-        """Unique in the folder."""
-        return " ".join(filter(None, [f"{self.name}.{self.option}", options_text(self.settings)]))
+        """What is swept, in a text that no other sweep in the folder has."""
+        return joined(f"{self.name}.{self.option}", options_text(self.settings))
 
 
 @dataclass(frozen=True)
 class Results:
+    """All that a report shows of one protocol."""
+
     protocol: Protocol
-    # Those that the view shows, and the others, which only results.csv holds.
-    rows: list[Row]
-    hidden: list[Row]
-    problems: list[str]
+    # The models that the view shows, and the others, which only results.csv holds.
+    models: list[ModelResults]
+    hidden: list[ModelResults]
+    # A line about each damaged record.
+    damaged: list[str]
     view: View
     anchor: Anchor
     # The clock of most of the report's times per epoch. Times from any other are marked.
@@ -151,27 +161,25 @@ class Results:
     def title(self) -> str:
         """The data's title, to open a sentence. A file's name keeps its case."""
         data = self.protocol.data
-        return data.title[:1].upper() + data.title[1:] if data.generated else data.title
+        return capitalised(data.title) if data.generated else data.title
 
     @cached_property
     def records(self) -> list[Record]:
-        return [record for row in self.rows for record in row.runs]
+        return [record for model in self.models for record in model.runs]
 
     def up_to_date(self) -> "Results":
-        """Without the cells that are out of date, which a figure has no way to mark."""
-        rows = [
-            replace(
-                row,
-                cells={s: Cell(cell.records) for s, cell in row.cells.items() if not cell.outdated},
-            )
-            for row in self.rows
-        ]
-        return replace(self, rows=[row for row in rows if row.cells])
+        """A copy without the cells that are out of date, which a figure has no way to mark."""
+        models = []
+        for model in self.models:
+            cells = {s: Cell(cell.records) for s, cell in model.cells.items() if not cell.outdated}
+            if cells:
+                models.append(replace(model, cells=cells))
+        return replace(self, models=models)
 
     @cached_property
     def budgets(self) -> list[int]:
-        """The numbers of trials that rows were tuned with."""
-        tunings = (record.operator.tuning for row in self.rows for record in row.records)
+        """The numbers of trials that models were tuned with."""
+        tunings = (record.model.tuning for model in self.models for record in model.records)
         return sorted({tuning.trials for tuning in tunings if tuning})
 
     @cached_property
@@ -184,30 +192,46 @@ class Results:
 
     @cached_property
     def sweeps(self) -> list[Sweep]:
-        """Points that differ in any other setting are not one curve."""
-        groups: dict[tuple[str, str], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-        for row in self.rows:
-            if row.operator.swept_from and (swept := swept_option(row.operator)):
-                groups[row.operator.swept_from, swept[0]][digest(_fixed(row))].append(row)
+        """The sweeps among the models. Points that differ in another setting are not one sweep."""
+        groups: dict[tuple[str, str], dict[str, list[ModelResults]]] = defaultdict(dict)
+        for model in self.models:
+            if model.info.swept_from and (swept := swept_option(model.info)):
+                curves = groups[model.info.swept_from, swept[0]]
+                curves.setdefault(digest(_fixed_settings(model.info)), []).append(model)
         sweeps = []
         for (name, option), curves in groups.items():
-            first, *others = (_fixed(rows[0]) for rows in curves.values())
-            names = {name for other in others for name in differences(first, other)}
-            for rows in curves.values():
-                settings = {name: _fixed(rows[0]).get(name) for name in names}
-                sweeps.append(Sweep(name, option, rows, settings))
+            fixed = [_fixed_settings(models[0].info) for models in curves.values()]
+            differing = {key for settings in fixed for key in differences(fixed[0], settings)}
+            for models, settings in zip(curves.values(), fixed, strict=True):
+                own = {key: settings.get(key) for key in differing}
+                sweeps.append(Sweep(name, option, models, own))
         return sweeps
 
 
-def _fixed(row: Row) -> dict[str, Any]:
-    operator = row.operator
-    settings = {"source": operator.source, **operator.recipe.model_dump(), **operator.options}
-    return {name: value for name, value in settings.items() if name not in varied(operator)}
+def _fixed_settings(model: ModelInfo) -> dict[str, Any]:
+    settings = {"source": model.source, **model.recipe.model_dump(), **model.options}
+    return {name: value for name, value in settings.items() if name not in varied(model)}
 
 
-def varied(operator: ModelInfo) -> set[str]:
+def varied(model: ModelInfo) -> set[str]:
     """The settings that a sweep or a search chose."""
-    return {*operator.swept, *(operator.tuning.winner if operator.tuning else ())}
+    return {*model.swept, *(model.tuning.winner if model.tuning else ())}
+
+
+def own_recipe(record: Record) -> dict[str, Any]:
+    """The fields in which a model's recipe is not the shared one."""
+    shared = record.protocol.recipe
+    return {name: value for name, value in record.model.recipe if value != getattr(shared, name)}
+
+
+def other_resolutions(records: Iterable[Record]) -> set[int]:
+    """The resolutions at which these runs were tested without being trained there."""
+    return {
+        test_set.resolution
+        for record in records
+        for name, test_set in record.test_sets.items()
+        if name == resolution_test(test_set.resolution)
+    }
 
 
 def blow_up_step(record: Record) -> int | None:
@@ -215,82 +239,94 @@ def blow_up_step(record: Record) -> int | None:
 
 
 def status_of(record: Record) -> str:
-    """A rollout that blew up is recorded as diverged, though its training did not."""
+    """A run's status for readers. A rollout that blew up is stored as "diverged"."""
     return "blew up" if blow_up_step(record) else record.status
 
 
-def own_recipe(record: Record) -> dict[str, Any]:
-    """The fields in which a row's recipe is not the shared one."""
-    shared = record.protocol.recipe
-    return {name: value for name, value in record.operator.recipe if value != getattr(shared, name)}
+def correlation_steps(rollout: RolloutScores) -> tuple[int, bool] | None:
+    """The correlation time in steps, and whether it fell. If not, they are a lower bound."""
+    steps = rollout.correlation_time(CORRELATION_THRESHOLD)
+    if steps < len(rollout.correlation):
+        return steps, True
+    # A rollout that blew up while it was still correlated is not credited with a bound.
+    defined = any(value is not None for value in rollout.correlation)
+    return (steps, False) if defined and not rollout.blow_up else None
 
 
 def load_results(directory: Path, view: View = AS_RECORDED) -> Results:
-    return arrange([read_source(directory)], view, [place_of(directory)])[1][0]
+    return arrange([read_folder(directory)], view, [place_of(directory)])[1][0]
 
 
 def arrange(
-    sources: Sequence[Source], view: View, places: Sequence[tuple[str, ...]]
+    folders: Sequence[FolderRecords], view: View, places: Sequence[tuple[str, ...]]
 ) -> tuple[list[Heading], list[Results]]:
-    """The results of each source, with the headings and the clock that they share."""
-    sources = checked(sources)
+    """The headings that several protocols share, and each one's results, all on one clock."""
+    folders = checked(folders)
     ordered = [
-        sorted(source.records.values(), key=lambda r: (r.resolution, r.seed, r.operator.name))
-        for source in sources
+        sorted(folder.records.values(), key=lambda run: (run.resolution, run.seed, run.model.name))
+        for folder in folders
     ]
-    records = [record for each in ordered for record in each]
-    headings = headings_of(_operators(records).values(), view)
-    shown = {heading.operator.name for heading in headings if heading.shown}
-    timings = _timings(record for record in records if record.operator.name in shown)
+    records = [record for held in ordered for record in held]
+    headings = headings_of(_infos(records).values(), view)
+    shown = {heading.info.name for heading in headings if heading.shown}
+    timings = _timings(record for record in records if record.model.name in shown)
     trained = [timing for timing in timings if timing.epoch_seconds is not None]
-    clock = _commonest(map(_clock_of, trained or timings))
+    clock = _commonest(Counter(map(_clock_of, trained or timings)))
     results = []
-    for source, held, place in zip(sources, ordered, places, strict=True):
-        rows, protocol = _rows(held, headings), _protocol(held)
+    for folder, held, place in zip(folders, ordered, places, strict=True):
+        models = _models(held, headings)
         results.append(
             Results(
-                protocol,
-                [row for row in rows if row.shown],
-                [row for row in rows if not row.shown],
-                source.problems,
+                _protocol(held),
+                [model for model in models if model.shown],
+                [model for model in models if not model.shown],
+                folder.damaged,
                 view,
-                anchor_of(protocol, [row.operator for row in rows], place),
+                _anchor(held, place),
                 clock,
             )
         )
     return headings, results
 
 
-def _operators(records: list[Record]) -> dict[str, ModelInfo]:
-    """Each row as its first record has it, of those that are up to date and finished."""
-    operators: dict[str, ModelInfo] = {}
+def _infos(records: list[Record]) -> dict[str, ModelInfo]:
+    """Each model as its first record has it, preferring those that are up to date and finished."""
+    infos: dict[str, ModelInfo] = {}
     for record in sorted(records, key=lambda record: (bool(record.outdated), not record.finished)):
-        operators.setdefault(record.operator.name, record.operator)
-    return operators
+        infos.setdefault(record.model.name, record.model)
+    return infos
 
 
-def _rows(records: list[Record], headings: list[Heading]) -> list[Row]:
+def _models(records: list[Record], headings: list[Heading]) -> list[ModelResults]:
     runs: dict[str, dict[int, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
-        runs[record.operator.name][record.resolution].append(record)
-    operators = _operators(records)
-    rows = []
+        runs[record.model.name][record.resolution].append(record)
+    infos = _infos(records)
+    models = []
     for heading in headings:
-        if own := operators.get(heading.operator.name):
-            # Another problem's options and tuning are not this one's.
-            operator = own.model_copy(update={"label": heading.operator.label})
+        if own := infos.get(heading.info.name):
+            # The shared heading may hold another problem's options and tuning.
+            info = own.replaced(label=heading.info.label)
             cells = {s: Cell.of(seeds) for s, seeds in runs[own.name].items()}
-            rows.append(Row(**vars(replace(heading, operator=operator)), cells=cells))
-    return rows
+            models.append(ModelResults(**vars(replace(heading, info=info)), cells=cells))
+    return models
 
 
 def _protocol(records: list[Record]) -> Protocol:
-    """Cuts and notes are no part of a protocol's identity, and the tables must not lose any."""
+    """The records' protocol, with the cuts and notes of them all, in which they may differ."""
     protocols = [record.protocol for record in records]
-    notes = tuple(dict.fromkeys(note for each in protocols for note in each.data.notes))
-    cuts = tuple(dict.fromkeys(cut for each in protocols for cut in each.cuts))
-    data = protocols[0].data.model_copy(update={"notes": notes})
-    return protocols[0].model_copy(update={"cuts": cuts, "data": data})
+    notes = tuple(dict.fromkeys(note for protocol in protocols for note in protocol.data.notes))
+    cuts: list[Cut] = []
+    for protocol in protocols:
+        cuts += [cut for cut in protocol.cuts if cut not in cuts]
+    return protocols[0].replaced(cuts=tuple(cuts), data=protocols[0].data.replaced(notes=notes))
+
+
+def _anchor(records: list[Record], place: tuple[str, ...]) -> Anchor:
+    protocol, infos = records[0].protocol, _infos(records).values()
+    swept = {(info.swept_from, name) for info in infos if info.swept_from for name in info.swept}
+    is_default = place in {(record.default_folder,) for record in records}
+    return Anchor(protocol.suite, (protocol.identity(), sorted(swept)), () if is_default else place)
 
 
 def _timings(records: Iterable[Record]) -> list[Timing]:
@@ -301,7 +337,6 @@ def _clock_of(timing: Timing) -> Clock:
     return timing.device, timing.engine, timing.speed_version
 
 
-def _commonest(clocks: Iterable[Clock]) -> Clock | None:
-    counts = Counter(clocks)
-    # In a tie, the step that could not be captured is the exception.
+def _commonest(counts: dict[Clock, int]) -> Clock | None:
+    # A graph wins a tie, so that the model that could not be captured gets the mark.
     return min(counts, key=lambda clock: (-counts[clock], clock[1] != "graph", clock), default=None)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from opbench.core.errors import Failure
 from opbench.core.protocol import Geometry, RolloutProtocol
-from opbench.core.scores import Band, Example, RolloutScores
+from opbench.core.scores import Band, Diagnostics, Example, RolloutScores
 from tests.report.synthetic import protocol, record, timing
 
 HORIZON = 8
@@ -39,13 +40,13 @@ def cloud(dimension, count=400, seed=0):
     return np.random.default_rng(seed).random((count, dimension))
 
 
-def example(nodes, error, row=0, steps=(), given=True, placed=True):
+def example(nodes, error, sample=0, steps=(), given=True, placed=True):
     """A wave on (*shape, dimension) nodes, which travels if there are steps."""
     flat = nodes.reshape(-1, nodes.shape[-1])
     truth = np.array([np.sin(6 * flat.sum(1) - step / 2) for step in steps or [0]])
     misses = np.outer([error(step) for step in steps] if steps else error, np.cos(15 * flat[:, 0]))
     return Example(
-        row=row,
+        sample=sample,
         shape=nodes.shape[:-1],
         input=flat[:, 0].tolist() if given else [],
         truth=truth.ravel().tolist(),
@@ -70,19 +71,20 @@ def on_mesh(nodes, counts=None, grid=None, data=None, **fields):
         data={"geometry": geometry} | (data or {}),
         **{"suite": "mesh", "title": "a mesh"} | fields,
     )
-    info = shared.data.model_copy(update={"periodic": False, "in_channels": nodes.shape[-1]})
-    return shared.model_copy(update={"data": info})
+    info = shared.data.replaced(periodic=False, in_channels=nodes.shape[-1])
+    return shared.replaced(data=info)
 
 
-def meshed(name, shared, nodes, error=0.05, resolution=None, transfer=None, **fields):
+def meshed(name, shared, nodes, error=0.05, resolution=None, **fields):
     resolution = resolution or shared.data.resolutions()[-1]
     plain = record(name, resolution, error=error, protocol=shared, **fields)
     examples = {
-        kind: example(nodes, scale * error, row, given=False)
-        for kind, row, scale in (("first", 0, 1), ("median", 1, 1), ("worst", 0, 1))
+        kind: example(nodes, scale * error, sample, given=False)
+        for kind, sample, scale in (("first", 0, 1), ("median", 1, 1), ("worst", 0, 1))
     }
-    absent = {"rel_h1": [], "error_spectrum": [], "target_spectrum": [], "transfer": transfer or {}}
-    return plain.replaced(scores=plain.scores.model_copy(update=examples | absent))
+    return plain.replaced(
+        diagnostics=Diagnostics(error_spectrum=[], target_spectrum=[], **examples)
+    )
 
 
 def in_time(grid=(64,), history=2, horizon=HORIZON, nodes=None, data=None, **fields):
@@ -116,26 +118,26 @@ def rolled(name, shared, rate=0.02, blow_up=None, nodes=None, resolution=64, **f
         vrmse=[2 * error(step) for step in steps],
         bands=[Band(lowest=low, highest=high, error=rate * high) for low, high in spans],
         blow_up=blow_up,
-        rows_blown_up=3 * bool(blow_up),
+        samples_blown_up=3 if blow_up else 0,
         film=example(nodes, error, steps=steps, placed=placed) if steps else None,
     )
-    ended = {"status": "diverged", "reason": "its rollout blew up", "scores": None, "timing": None}
-    return plain.replaced(rollout=rollout, **(ended if blow_up else {}))
+    if not blow_up:
+        return plain.replaced(rollout=rollout)
+    failure = Failure(kind="blow_up", step=blow_up)
+    unscored = {"scores": {}, "test_sets": {}, "diagnostics": None, "timing": None}
+    return plain.replaced(rollout=rollout, status=failure.status, failure=failure, **unscored)
 
 
 def rollout_study(grid=(64,), nodes=None):
-    """Two seeds. One row has its own mode, one blows up in a seed, and one at once."""
+    """Two seeds. One model has its own mode, one blows up in a seed, and one at once."""
     shared = in_time(grid, nodes=nodes)
-    own = {"recipe": shared.recipe.model_copy(update={"unroll": 4, "noise": 0.01})}
-    departures = tuple(own["recipe"].departures_from(shared.recipe))
+    own = {"recipe": shared.recipe.replaced(unroll=4, noise=0.01)}
     records = []
     for seed in (0, 1):
         common = {"seed": seed, "nodes": nodes}
         records += [
             rolled("fno", shared, 0.01 + seed / 500, **common),
-            rolled(
-                "mcno", shared, 0.045 + seed / 100, operator=own, departures=departures, **common
-            ),
+            rolled("mcno", shared, 0.045 + seed / 100, model=own, **common),
             rolled("unet", shared, 0.001, blow_up=None if seed else 5, **common),
             rolled("wno", shared, 0.3, blow_up=1 + 2 * seed, **common),
             rolled("persistence", shared, 0.15, parameters=0, **common, **UNTRAINED),

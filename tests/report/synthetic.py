@@ -4,11 +4,12 @@ import re
 
 import numpy as np
 
+from opbench.core.errors import Failure
 from opbench.core.io import digest
-from opbench.core.protocol import DataInfo, Protocol
+from opbench.core.protocol import Cut, DataInfo, FilePart, FileReading, Protocol
 from opbench.core.recipe import Recipe
-from opbench.core.record import ModelInfo, Record, Timing, Tuning
-from opbench.core.scores import Example, Scores
+from opbench.core.record import Change, Departure, Fallback, ModelInfo, Record, Timing, Tuning
+from opbench.core.scores import TEST, Diagnostics, Example, TestSet, resolution_test
 from opbench.store.records import write_record
 
 BURGERS = (256, 512, 1024, 2048, 4096, 8192)
@@ -20,17 +21,29 @@ AWKWARD = (
     "_νέος 神经算子 🙂",
     "two\nlines \x1b[31m}",
 )
+EDITED = (Change(kind="file", name="net.py"),)
 
 
-def protocol(grid=(8192,), title="Burgers' equation", generated=True, data=None, **fields):
+def cut(field, value, usual):
+    return Cut(field=field, value=value, usual=usual)
+
+
+def raised(message):
+    """The failure of a model whose code raised."""
+    return Failure(kind="error", message=message)
+
+
+def protocol(grid=(8192,), title="Burgers' equation", reading=None, data=None, **fields):
+    """A protocol on generated data, or on a file if `reading` is a dictionary of its fields."""
+    part = FilePart(file="data.npz", span=(0, 999), inputs=(), targets=())
     info = DataInfo(
         title=title,
-        generated=generated,
         fingerprint="f00d",
         grid=grid,
         in_channels=1,
         out_channels=1,
         periodic=len(grid) == 1,
+        reading=None if reading is None else FileReading(train=part, test=part, **reading),
         **(data or {}),
     )
     return Protocol(
@@ -50,60 +63,75 @@ def timing(seconds=0.4, **fields):
     return Timing(**defaults | fields)
 
 
-def scores(error, dimensions=1, **fields):
+def scores(error, on_grid=True):
+    errors = {"rel_l2": [error] * 2, "max_error": [2 * error] * 2}
+    return errors | ({"rel_h1": [3 * error] * 2} if on_grid else {})
+
+
+def diagnostics(error, dimensions=1):
     shape = (48,) if dimensions == 1 else (12, 16)
     axes = np.meshgrid(*(np.linspace(0, 1, size) for size in shape), indexing="ij")
     truth = np.prod([np.sin(2 * np.pi * axis) for axis in axes], axis=0).ravel()
 
-    def example(row, scale):
+    def example(sample, scale):
         prediction = truth + scale * error * np.cos(20 * axes[0]).ravel()
         return Example(
-            row=row,
+            sample=sample,
             shape=shape,
             input=np.roll(truth, 5).tolist(),
             truth=truth.tolist(),
             prediction=prediction.tolist(),
         )
 
-    return Scores(
-        rel_l2=[error] * 2,
-        rel_h1=[3 * error] * 2,
-        max_error=[2 * error] * 2,
+    return Diagnostics(
         error_spectrum=[error / (1 + frequency) for frequency in range(24)],
         target_spectrum=[0.0] + [0.6**frequency for frequency in range(23)],
         median=example(1, 1),
         worst=example(0, 3),
-        **fields,
     )
 
 
-def record(name="mcno", resolution=256, seed=0, error=0.01, operator=None, scored=None, **fields):
-    """An error of None goes with a status other than "ok"."""
+def record(name="mcno", resolution=256, seed=0, error=0.01, model=None, transfer=None, **fields):
+    """A run with this error, or without scores if it has a `failure`.
+
+    `model` holds fields of its `ModelInfo`. `transfer` has an error or a `Failure` for each other
+    resolution, and `fft` the FFT's difference at any resolution.
+    """
     shared = fields.pop("protocol", None) or protocol()
+    fft = fields.pop("fft", {})
     info = {"name": name, "label": name.upper(), "source": name, "recipe": shared.recipe}
     defaults = {
         "key": digest([name, resolution, seed]),
         "protocol": shared,
-        "operator": ModelInfo(**info | (operator or {})),
+        "model": ModelInfo(**info | (model or {})),
         "resolution": resolution,
         "seed": seed,
-        "status": "ok",
         "environment": {"device": "Test CPU", "torch": "2.11"},
         "command": ("opbench", "run", "--suite", shared.suite),
     }
-    if error is not None:
-        defaults |= {
-            "parameters": 1_663_681,
-            "scores": scores(error, len(shared.data.grid), **(scored or {})),
-            "timing": timing(0.1 * len(name) * resolution / 256),
-            "train_curve": [error * (1 + 30 / epoch**2) for epoch in range(1, 21)],
-            "test_curve": {epoch: error * 20 / epoch for epoch in (5, 10, 15, 20)},
-        }
-    return Record(**defaults | fields)
+    if failure := fields.get("failure"):
+        return Record(**defaults | {"status": failure.status} | fields)
+    defaults |= {
+        "status": "ok",
+        "parameters": 1_663_681,
+        "diagnostics": diagnostics(error, len(shared.data.grid)),
+        "timing": timing(0.1 * len(name) * resolution / 256),
+        "train_curve": [error * (1 + 30 / epoch**2) for epoch in range(1, 21)],
+        "test_curve": {epoch: error * 20 / epoch for epoch in (5, 10, 15, 20)},
+    }
+    run = Record(**defaults | fields)
+    for s, outcome in ({resolution: error} | (transfer or {})).items():
+        failure = outcome if isinstance(outcome, Failure) else None
+        run = run.with_test_set(
+            TEST if s == resolution else resolution_test(s),
+            TestSet(resolution=s, failure=failure, fft_difference=fft.get(s)),
+            {} if failure else scores(outcome, on_grid=not shared.data.geometry),
+        )
+    return run
 
 
 def swept(value, option="samples", name="mcno", **fields):
-    operator = {
+    model = {
         "label": name.upper(),
         "source": name,
         "swept_from": name,
@@ -111,7 +139,7 @@ def swept(value, option="samples", name="mcno", **fields):
         "options": {option: value},
         "changed_options": {option: value},
     }
-    return record(f"{name}[{option}={value}]", operator=operator, **fields)
+    return record(f"{name}[{option}={value}]", model=model, **fields)
 
 
 def save(directory, records):
@@ -138,7 +166,7 @@ def caption_in(path):
     return re.search(r"\\caption\{(.*)\}", path.read_text("ascii"))[1]
 
 
-def tuned(name, trials=20, operator=None, **fields):
+def tuned(name, trials=20, model=None, **fields):
     rate = 0.0031622776
     tuning = Tuning(
         trials=trials,
@@ -150,34 +178,33 @@ def tuned(name, trials=20, operator=None, **fields):
         error=0.0123,
         default_error=0.0456,
         resolution=256,
-        validation_rows=200,
+        validation_samples=200,
     )
     own = {"tuning": tuning, "recipe": Recipe(learning_rate=rate), "options": {"width": 128}}
-    departures = (f"Learning rate {rate:g}.",)
-    return record(name, operator=own | (operator or {}), departures=departures, **fields)
+    return record(name, model=own | (model or {}), **fields)
 
 
 def marked_study():
     """Every mark that a table can have."""
     sized = {"matched_parameters": 1_600_000}
-    slow = {"operator": {"recipe": Recipe(epochs=900)}, "departures": ("900 epochs.",)}
+    slow = {"recipe": Recipe(epochs=900)}
     return [
-        *(tuned("fno", seed=n, error=0.010 + n / 500, operator=sized) for n in (0, 1)),
+        *(tuned("fno", seed=n, error=0.010 + n / 500, model=sized) for n in (0, 1)),
         *(tuned("mcno", 10, seed=n, error=0.011 + n / 500, start="same") for n in (0, 1)),
-        record("wno", error=0.02, timing=timing(device="H100"), parameters=10, **slow),
-        record("gno", error=0.001, outdated="net.py changed"),
-        record("lno", error=None, status="failed", reason="out of memory"),
+        record("wno", error=0.02, timing=timing(device="H100"), parameters=10, model=slow),
+        record("gno", error=0.001, outdated=EDITED),
+        record("lno", failure=Failure(kind="out_of_memory")),
         record("linear", error=0.3, timing=timing(None), train_curve=[], test_curve={}),
-        record("unet", error=0.4, scored={"fft_differences": {256: 0.2}}),
+        record("unet", error=0.4, fft={256: 0.2}),
     ]
 
 
 def problems(directory):
     """A study's folders, by their problems' names. The last has not been run."""
-    burgers = [each for each in paper_study() if each.resolution <= 512]
-    kdv = protocol(suite="kdv", title="KdV", cuts=("20 epochs instead of 500",))
+    burgers = [run for run in paper_study() if run.resolution <= 512]
+    kdv = protocol(suite="kdv", title="KdV", cuts=(cut("epochs", 20, 500),))
     studies = {
-        "burgers": [each for each in burgers if each.operator.name in ("fno", "mcno", "linear")],
+        "burgers": [run for run in burgers if run.model.name in ("fno", "mcno", "linear")],
         "darcy": darcy_study(),
         "kdv": [tuned(name, protocol=kdv, error=len(name) / 50) for name in ("fno", "mcno")],
         "flow": [],
@@ -189,7 +216,7 @@ def sizes(directory):
     """A sweep over the size of the training set, by its values."""
     folders = {}
     for size in (1000, 100, 300):
-        cuts = (f"{size} training rows instead of 1000",) * (size != 1000)
+        cuts = (cut("train_size", size, 1000),) if size != 1000 else ()
         shared = protocol(train_size=size, cuts=cuts)
         records = [
             record(
@@ -205,21 +232,17 @@ def sizes(directory):
 def paper_study(seeds=(0, 1, 2)):
     errors = {"gno": 0.06, "lno": 0.02, "mgno": 0.03, "wno": 0.011, "fno": 0.002, "mcno": 0.0078}
     errors |= {"mwt": 0.0021, "linear": 0.36}
+    tied = Failure(kind="unsupported", message="Its weights are tied to the grid")
     records = []
     for name, error in errors.items():
         for s in BURGERS:
             for seed in seeds:
-                transfer = {
-                    other: "Its weights are tied to the grid"
-                    if name == "wno"
-                    else dict.fromkeys(("rel_l2", "rel_h1", "max_error"), 1.5 * error)
-                    for other in BURGERS
-                    if other != s
-                }
+                outcome = tied if name == "wno" else 1.5 * error
+                transfer = {other: outcome for other in BURGERS if other != s}
                 noisy = error * (1 + seed / 10 + s / 1e5)
                 closed_form = {"timing": timing(None), "train_curve": [], "test_curve": {}}
                 extra = closed_form if name == "linear" else {}
-                records.append(record(name, s, seed, noisy, scored={"transfer": transfer}, **extra))
+                records.append(record(name, s, seed, noisy, transfer=transfer, **extra))
     return records
 
 
@@ -227,26 +250,31 @@ def awkward_study():
     """Users' text in every place that takes any."""
     text = " ".join(AWKWARD)
     shared = protocol(
-        suite="=my_data%", title=text, cuts=(text,), data={"notes": (text,), "citations": (text,)}
+        suite="=my_data%",
+        title=text,
+        cuts=(cut("suite.wall", text, "soft"),),
+        data={"notes": (text,), "citations": (text,)},
     )
     records = [
         record(
             label,
             s,
             error=0.01 * (number + 1),
-            operator={"label": label, "changed_options": {"k_1": label}, "options": {"k_1": label}},
-            scored={"transfer": {64: label}},
+            model={"label": label, "changed_options": {"k_1": label}, "options": {"k_1": label}},
+            transfer={64: raised(label)},
             protocol=shared,
             notes=(label,),
-            departures=(label,),
-            timing=timing(device=label, fast_form=label, fallback=label),
+            departures=(Departure(field="ignored_by_optimiser", value=label),),
+            timing=timing(
+                device=label, fast_form=label, fallback=Fallback(kind="capture", message=label)
+            ),
             environment={label: label},
             command=("opbench", "run", "--data", "my data; echo $HOME.npz", label),
         )
         for number, label in enumerate(AWKWARD)
         for s in (256, 512)
     ]
-    return [*records, record("bad", error=None, status="failed", reason=text, protocol=shared)]
+    return [*records, record("bad", failure=raised(text), protocol=shared)]
 
 
 def crowded_study(resolutions=tuple(2**power for power in range(5, 15)), seeds=(0, 1)):
@@ -259,15 +287,13 @@ def crowded_study(resolutions=tuple(2**power for power in range(5, 15)), seeds=(
                 error = 10 ** (number / 2.9 - 7) * (1 + seed / 5) if number != 5 else 0.0
                 fields = {"error": error, "notes": (f"A note on operator {number}, " * 4,)}
                 if number % 7 == 1 and seed == 1 and s < 300:
-                    fields = {"error": None, "status": "diverged", "reason": f"NaN in epoch {s}"}
-                records.append(
-                    record(f"net{number:02}", s, seed, operator={"label": label}, **fields)
-                )
+                    fields = {"failure": Failure(kind="loss_not_finite", step=s, message="nan")}
+                records.append(record(f"net{number:02}", s, seed, model={"label": label}, **fields))
     return records
 
 
 def darcy_study():
-    """Two dimensions, validation rows, and a solver with variants on another device."""
+    """Two dimensions, validation samples, and a solver with variants on another device."""
     shared = protocol(grid=(421, 421), title="Darcy flow", suite="darcy", validation=True)
     variants = {
         "steps=2": None,
@@ -282,7 +308,7 @@ def darcy_study():
         43,
         error=1e-3,
         protocol=shared,
-        scored={"variants": variants},
+        variants=variants,
         timing=timing(None, device="Other CPU", inference_seconds=3.2e-4, variant_seconds=seconds),
         train_curve=[],
         test_curve={},

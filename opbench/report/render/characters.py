@@ -1,4 +1,4 @@
-"""Users' text as text: made printable, and escaped for LaTeX and Markdown."""
+"""Any text made safe to show: printable, escaped for LaTeX and Markdown, and measured."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ def code_point(character: str) -> str:
 
 
 def printable(text: str) -> str:
-    """One line, without control characters that a terminal or a parser would act on."""
+    """The text on one line, without control characters that a terminal would act on."""
     line = " ".join(unicodedata.normalize("NFC", text).split())
     return "".join(c if c.isprintable() else code_point(c) for c in line)
 
@@ -120,3 +120,27 @@ def escape_latex(text: str) -> str:
     source = "".join(latex_character(character) or "" for character in settable(text))
     # Two hyphens or two apostrophes would join into another character.
     return re.sub(r"([-'])(?=\1)", r"\1{}", source)
+
+
+# Widths in ems of Computer Modern at 10 points, each class rounded up.
+_WIDTHS = {
+    ".,:;!'[]|il": 0.28,
+    " -fj": 0.334,
+    "()rstI": 0.395,
+    "cez": 0.445,
+    "0123456789ago/*$–_{}\\~^`?": 0.5,
+    'bdhknpquvxy"JS': 0.556,
+    "ABCEFLPRTZw": 0.75,
+    "DGHKNOQUVXY=+<>±×&@": 0.786,
+    "m%#M": 0.92,
+}
+EMS = {character: width for group, width in _WIDTHS.items() for character in group}
+_WIDEST = 1.03
+# The smaller sizes are drawn wider, not scaled.
+_POINTS_PER_EM = {10: 10.0, 9: 9.25, 8: 8.51, 7: 8.0, 6: 7.4}
+
+
+def text_width(text: str, size: int, bold: bool = False) -> float:
+    """An upper estimate of a text's width in points, since tables may use no package to scale."""
+    ems = sum(EMS.get(character, _WIDEST) for character in settable(text))
+    return ems * _POINTS_PER_EM[size] * (1.17 if bold else 1)

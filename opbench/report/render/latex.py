@@ -1,14 +1,15 @@
-"""Tables as LaTeX that needs only booktabs and fits a standard article of one column or two."""
+"""The LaTeX and BibTeX files. Tables need only booktabs, and fit one column or two."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from ...core.io import digest
 from ..tables.table import TIE, Entry, Table
-from .characters import escape_latex, settable
-from .widths import text_width
+from ..wording.marks import TIED
+from .characters import escape_latex, settable, text_width
 
 # In points. The article class has 345 by 550 at its smallest, and 229 in each of two columns.
 _WIDTH = 343
@@ -23,11 +24,12 @@ _ONE_COLUMN: list[tuple[int, float, bool]] = [(9, 5, False), (9, 3, False), (8, 
 _WHOLE_PAGE = [*_ONE_COLUMN, (9, 4, True), (8, 2.5, True), (7, 2, True)]
 _IN_PANELS = (8, 3, True)
 _STYLES = {"best": r"\textbf", "second": r"\underline", "quoted": r"\textit"}
+_BIBTEX_OPENING = re.compile(r"@\w+\s*\{\s*([^,\s{}]+)\s*,")
 
 
 @dataclass(frozen=True)
 class _Block:
-    """What cannot be split between pages."""
+    """A piece of a table that cannot be split between pages."""
 
     source: str
     height: float
@@ -35,6 +37,8 @@ class _Block:
 
 @dataclass(frozen=True)
 class _Layout:
+    """A table set in one size of type, with estimates of the room that it takes."""
+
     table: Table
     # Absolute, so that a document at 12 points does not make the table wider.
     size: int
@@ -70,7 +74,7 @@ class _Layout:
 
     def _marks(self, entry: Entry) -> str:
         letters = sorted(self.table.flag_letters[flag] for flag in entry.flags)
-        return ",".join([*TIE * entry.tied, *letters])
+        return ",".join([TIE, *letters] if entry.tied else letters)
 
     def _entry_width(self, entry: Entry) -> float:
         text, marks = self._text_width(entry), self._marks(entry)
@@ -131,7 +135,7 @@ class _Layout:
         return rf"{text}\,{detail}{marks}" if detail else text + marks
 
     def _group(self, group: str, run: list[int]) -> str:
-        """On one line if the columns under it are wide enough."""
+        """A group's heading, on one line if the columns under it are wide enough."""
         room = sum(self.widths[position] + 2 * self.padding for position in run) - 2 * self.padding
         fits = text_width(group, self.size) <= room
         return escape_latex(group) if fits else self._cell(Entry(group))
@@ -162,7 +166,7 @@ class _Layout:
 
 
 def latex(table: Table) -> str:
-    """One float, followed by continuations if it is taller than a page."""
+    """A table as one float, followed by continuations if it is taller than a page."""
     key = " ".join(f"{mark} {phrase}" for mark, phrase in _key(table))
     short_key = _line_count(key, _NOTE_SIZE, _COLUMN_WIDTH) <= _NOTE_LINES
     narrow = _first_within(table, _ONE_COLUMN, _COLUMN_WIDTH) if short_key else None
@@ -211,6 +215,7 @@ def tabular(table: Table) -> str:
 
 
 def setup_section(sections: Mapping[str, list[str]], label: str) -> str:
+    """setup.tex, from paragraphs under their headings."""
     lines = [r"\section{Experimental setup}", rf"\label{{sec:{label}}}"]
     lines.append(r"\begingroup\tolerance=2000\emergencystretch=20em")
     for heading, paragraphs in sections.items():
@@ -218,12 +223,76 @@ def setup_section(sections: Mapping[str, list[str]], label: str) -> str:
     return "\n".join([*lines, r"\par\endgroup", ""])
 
 
-def _key(table: Table) -> list[tuple[str, str]]:
-    """Phrases, each after its raised mark if it has one."""
-    phrases = [
-        (TIE, phrase.removeprefix(TIE).strip()) if phrase.startswith(TIE) else ("", phrase)
-        for phrase in table.key
+def preview(table_names: Iterable[str], figures: Mapping[str, str], has_references: bool) -> str:
+    """preview.tex: an article that shows everything. `figures` has captions by name."""
+    passes = "pdflatex preview; bibtex preview; " if has_references else ""
+    lines = [
+        f"% Compile with: {passes}pdflatex preview; pdflatex preview",
+        r"\documentclass{article}",
+        r"\usepackage{booktabs}",
+        r"\usepackage{graphicx}",
+        # A file may hold a table for each of many models, and they wait for the next page.
+        r"\extrafloats{500}",
+        "% Quoted rows cite keys of your own bibliography, which is not at hand here.",
+        r"\renewcommand{\cite}[1]{[citation]}",
+        r"\begin{document}",
     ]
+    lines += [rf"\input{{{name}.tex}}\clearpage" for name in table_names]
+    lines.append(r"\input{setup.tex}\clearpage")
+    for name, caption in figures.items():
+        lines += [
+            r"\begin{figure}[htbp]",
+            r"\centering",
+            r"\includegraphics[width=3.4in,height=0.7\textheight,keepaspectratio]"
+            f"{{figures/{name}.pdf}}",
+            rf"\caption{{{breakable(caption)}}}",
+            r"\end{figure}",
+        ]
+    if has_references:
+        lines += [
+            r"\clearpage\raggedright",
+            r"\nocite{*}",
+            r"\bibliographystyle{unsrt}",
+            r"\bibliography{references}",
+        ]
+    return "\n".join([*lines, r"\end{document}", ""])
+
+
+def bibliography(citations: Iterable[str]) -> str:
+    """references.bib, with each work once. Of two works under one key, the first keeps it."""
+    entries: dict[str, str] = {}
+    for entry in map(_bibtex_entry, citations):
+        opening = _BIBTEX_OPENING.match(entry)
+        assert opening
+        key = opening[1].lower()
+        # BibTeX stops at a repeated key, and another work under the same key must not be lost.
+        if key in entries and _bibtex_title(entries[key]) != _bibtex_title(entry):
+            suffix = f"-{digest(_bibtex_title(entry))[:6]}"
+            key += suffix
+            entry = entry[: opening.end(1)] + suffix + entry[opening.end(1) :]
+        entries.setdefault(key, entry)
+    return "\n".join(f"{entries[key]}\n" for key in sorted(entries))
+
+
+def _bibtex_entry(citation: str) -> str:
+    """A citation as a BibTeX entry in ASCII. Free text becomes the note of one."""
+    citation = citation.strip()
+    opening = _BIBTEX_OPENING.match(citation)
+    if opening and opening[1].isascii() and citation.count("{") == citation.count("}"):
+        return re.sub(r"[^\x00-\x7f]", lambda found: escape_latex(found[0]) or " ", citation)
+    key = f"reference-{digest(citation)[:6]}"
+    return f"@misc{{{key},\n  key = {{{key}}},\n  note = {{{escape_latex(citation)}}}\n}}"
+
+
+def _bibtex_title(entry: str) -> str:
+    """The letters of an entry's title, by which one work is recognised in two spellings."""
+    found = re.search(r"\btitle\s*=(.*)", entry, flags=re.IGNORECASE)
+    return re.sub(r"\W", "", found[1] if found else entry).lower()
+
+
+def _key(table: Table) -> list[tuple[str, str]]:
+    """The phrases of a table's key, each after its raised mark if it has one."""
+    phrases = [(TIE if phrase == TIED else "", phrase) for phrase in table.key]
     return phrases + [(letter, flag) for flag, letter in table.flag_letters.items()]
 
 
@@ -237,7 +306,7 @@ def _first_within(
 
 
 def _citation(key: str | None) -> str:
-    """A key that could be anything but a key is shown as text."""
+    """The command that cites a key. A key with characters that LaTeX acts on is shown as text."""
     if not key:
         return ""
     if re.fullmatch(r"[\w:./+,@-]+", key, flags=re.ASCII):

@@ -8,6 +8,8 @@ from rich.cells import cell_len, set_cell_size
 from tabulate import tabulate
 
 from ..tables.table import TIE, Entry, Table
+from ..wording.marks import ON_A_TERMINAL
+from ..wording.phrases import joined
 from .characters import escape_markdown, printable
 
 TERMINAL_WIDTH = 110
@@ -21,12 +23,13 @@ def markdown(table: Table) -> str:
     def cell(entry: Entry) -> str:
         text = _EMPHASIS["quoted" if entry.quoted else entry.standing]
         text = f"{text.format(escape_markdown(entry.cited))} {entry.detail}".strip()
-        text += TIE * entry.tied
+        if entry.tied:
+            text += TIE
         return f"{text}<sup>{table.marks(entry)}</sup>" if entry.footnotes else text
 
     # Markdown has one row of headings, so a group is named at its first column.
     headings = [
-        escape_markdown(": ".join(filter(None, [group * (p == run[0]), table.columns[p].title])))
+        escape_markdown(joined(group if p == run[0] else "", table.columns[p].title, by=": "))
         for group, run in table.groups()
         for p in run
     ]
@@ -45,7 +48,7 @@ def markdown(table: Table) -> str:
 
 
 def _markdown_line(text: str) -> str:
-    """At the start of a line, a sign or a number would open a list."""
+    """Text for the start of a line, where an unescaped sign or number would open a list."""
     return re.sub(r"^(\d*)([-+.)])", r"\1\\\2", escape_markdown(text))
 
 
@@ -59,12 +62,7 @@ def terminal(table: Table) -> str:
     else:
         panels = [_panel(table, panel, stacked=True) for panel in table.panels(fits)]
     notes = [f"({mark}) {note}" for note, mark in table.letters.items()]
-    notes += [
-        note.replace("Bold:", "* marks")
-        .replace("Underlined:", "+ marks")
-        .replace("Figures in italics are quoted", "The figures in quoted rows are")
-        for note in table.explanations
-    ]
+    notes += [ON_A_TERMINAL.get(note, note) for note in table.explanations]
     notes += table.remarks
     parts = [_wrap(table.caption), *panels, "\n".join(_wrap(note, "  ") for note in notes)]
     return "\n\n".join(filter(None, parts))
@@ -77,7 +75,7 @@ def _wrap(text: str, indent: str = "") -> str:
 def _panel(table: Table, panel: list[int], stacked: bool) -> str:
     def cell(entry: Entry) -> str:
         text = textwrap.fill(printable(entry.cited), _LABEL_WIDTH)
-        text += _SIGNS[entry.standing] + TIE * entry.tied
+        text += _SIGNS[entry.standing] + (TIE if entry.tied else "")
         marks = f" ({table.marks(entry)})" if entry.footnotes else ""
         if stacked:
             return f"{text}{marks}\n{entry.detail}".strip()

@@ -1,140 +1,149 @@
-"""The tables of one protocol: errors, sweeps, transfer between resolutions, and costs."""
+"""The tables of one protocol: errors, sweeps, transfer between resolutions, costs and tuning."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from ...core.record import Metric
-from ..choosing import Heading
-from ..naming import CONTROLS, METRIC_TITLES, option_title, value_text
-from ..results import Cell, Results, Row
-from .briefs import brief_caption, error_clause
-from .captions import (
+from ...core.record import Tuning
+from ...core.scores import resolution_test
+from ..naming import CONTROLS, Heading, metric_title, option_title
+from ..results import Cell, ModelResults, Results, other_resolutions
+from ..wording.captions import (
     as_sentences,
+    brief_caption,
     clock_sentence,
+    error_clause,
     error_sentence,
+    place_word,
     protocol_sentences,
     remarks,
+    rollout_phrases,
     time_phrases,
 )
+from ..wording.marks import unscored_notes, version_marks
+from ..wording.notes import fairness_notes, mode_flags, mode_notes, model_flags
+from ..wording.phrases import (
+    error_text,
+    joined,
+    listed,
+    megabytes_text,
+    milliseconds_text,
+    tuned_value_text,
+    value_text,
+)
 from .entries import (
+    ABSENT,
+    NEEDS_GRID,
     error_column,
     error_entry,
+    explanations_of,
     flops_entry,
+    key_of,
+    marked_entry,
     mean_entry,
     name_entry,
-    sentence,
     size_entry,
     time_entry,
 )
-from .fairness import row_flags
-from .marks import NEEDS_GRID, explanations_of, key_of
-from .numerals import milliseconds_text, significant
-from .places import place_word
-from .quoting import NO_QUOTATIONS, Quotations, quotations
-from .table import DASH, Column, Entry, Table
-from .training_modes import mode_flags, rollout_phrases
-
-# A column with its entries.
-Filled = tuple[Column, list[Entry]]
+from .published import NO_QUOTATIONS, Quotations, quotations
+from .table import DASH, Column, Entry, FilledColumn, Table, rows_of
 
 
-def main_table(results: Results, metric: Metric) -> Table:
-    """The form of the paper's Tables 1 and 2."""
-    rows = results.rows
-    names = Column("Model"), [name_entry(row, row_flags(row, results)) for row in rows]
+def main_table(results: Results, metric: str) -> Table:
+    """Times per epoch and errors by resolution, as in the MCNO paper's Tables 1 and 2."""
+    models = results.models
+    names = Column("Model"), [name_entry(model, model_flags(model, results)) for model in models]
     kinds = results.view.columns or ("time", "error")
-    quoted = quotations(results.view, {"": results}, (), metric)
-    quoted = quoted if "error" in kinds else NO_QUOTATIONS
-    table = _table(results, rows, metric, names, kinds, "at resolution s", quoted)
-    rules = control_rule(rows) | ({len(rows)} if quoted.rows else set())
+    quoted = NO_QUOTATIONS
+    if "error" in kinds:
+        quoted = quotations(results.view, {"": results}, (), metric)
+    table = _table(results, models, metric, names, kinds, "at resolution s", quoted)
+    rules = control_rule(models) | ({len(models)} if quoted.models else set())
     return replace(table, label=results.anchor.label("errors", metric), rules=rules)
 
 
-def sweep_tables(results: Results, metric: Metric) -> list[Table]:
+def sweep_tables(results: Results, metric: str) -> list[Table]:
+    """A table for each sweep, with a row for each value."""
     tables = []
     for sweep in results.sweeps:
-        option, rows = sweep.option, sweep.rows
-        title = option_title(rows[0].operator, option)
-        subject = f"{sweep.label} against {title}"
+        option, models = sweep.option, sweep.models
+        title = option_title(models[0].info, option)
+        topic = f"{sweep.label} against {title}"
         values = [
-            Entry(value_text(row.operator.swept[option]), flags=row_flags(row, results))
-            for row in rows
+            Entry(value_text(model.info.swept[option]), flags=model_flags(model, results))
+            for model in models
         ]
         kinds = results.view.columns or ("parameters", "time", "error")
         table = _table(
-            results, rows, metric, (Column(title), values), kinds, f"at resolution s, for {subject}"
+            results, models, metric, (Column(title), values), kinds, f"at resolution s, for {topic}"
         )
         label = results.anchor.label("sweep", metric, sweep.subject)
-        tables.append(replace(table, title=subject, label=label))
+        tables.append(replace(table, title=topic, label=label))
     return tables
 
 
-def transfer_table(results: Results, metric: Metric) -> Table | None:
-    """A line for each resolution of each operator that was scored on other grids than its own."""
-    rows = [row for row in results.rows if _other_grids(row)]
-    if not rows:
-        return None
-    trained_at = {s for row in rows for s in row.cells}
-    scored_at = sorted(trained_at.union(*map(_other_grids, rows)))
+def transfer_tables(results: Results, metric: str) -> list[Table]:
+    """The table of errors at other resolutions than that of training, if any were tested."""
+    models = [model for model in results.models if other_resolutions(model.records)]
+    if not models:
+        return []
+    trained_at = {s for model in models for s in model.cells}
+    scored_at = sorted(trained_at.union(*(other_resolutions(model.records) for model in models)))
     several = len(trained_at) > 1
-    lines = []
-    for row in rows:
-        name = name_entry(row, row_flags(row, results))
-        for trained, cell in row.cells.items():
-            at = f", s={trained}" * several
-            lines.append(
+    rows = []
+    for model in models:
+        name = name_entry(model, model_flags(model, results))
+        for trained, cell in model.cells.items():
+            at = f", s={trained}" if several else ""
+            rows.append(
                 [replace(name, text=name.text + at, latex=name.latex and name.latex + at)]
                 + [_transfer_entry(cell, trained, s, results, metric) for s in scored_at]
             )
     where = "one resolution" if several else f"s={min(trained_at)}"
-    subject = f"trained at {where} and scored at others without retraining"
-    counts = [len(row.cells) for row in rows]
-    return Table(
+    topic = f"trained at {where} and scored at others without retraining"
+    counts = [len(model.cells) for model in models]
+    table = Table(
         title="Resolution transfer",
         label=results.anchor.label("transfer", metric),
-        caption=f"{results.title}, {subject}. {error_sentence(results, metric)} "
+        caption=f"{results.title}, {topic}. {error_sentence(results, metric)} "
         f"{protocol_sentences(results, transfer=True)}",
         brief=brief_caption(
-            _opening(results, metric, f"of models {subject}"), {"": results}, transfer=True
+            _opening(results, metric, f"of models {topic}"), {"": results}, transfer=True
         ),
         columns=[
             Column("Model, trained at" if several else "Model"),
             *(Column(f"s={s}", "Scored at") for s in scored_at),
         ],
-        rows=lines,
-        key=key_of(lines, place_word(results.protocol.data)),
-        remarks=remarks(results, rows, timed=False),
+        rows=rows,
+        key=key_of(rows, place_word(results.protocol.data)),
+        remarks=remarks(results, models, timed=False),
         rules=frozenset(accumulate(counts[:-1]) if min(counts) > 1 else ()),
     )
+    return [table]
 
 
 def cost_table(results: Results) -> Table:
-    ends = _ends(results.rows)
-    groups = (
-        "Parameters",
-        "Inference per sample",
-        "Peak memory",
-        "FLOPs per sample",
-        "Plain epoch",
-    )
-    lines = [
-        [
-            name_entry(row, tuple(mode_flags(row, results))),
-            *(size_entry(row.at(s)) for s in ends),
-            *(time_entry(row.at(s), results, "inference_seconds", milliseconds_text) for s in ends),
-            *(time_entry(row.at(s), results, "peak_memory_bytes", _megabytes) for s in ends),
-            *(flops_entry(row.at(s)) for s in ends),
-            *(time_entry(row.at(s), results, "plain_epoch_seconds") for s in ends),
-        ]
-        for row in results.rows
+    """Sizes, times, memory and operations at the lowest and the highest resolution."""
+    ends = _ends(results.models)
+    groups = {
+        "Parameters": size_entry,
+        "Inference per sample": lambda cell: time_entry(
+            cell, results, "inference_seconds", milliseconds_text
+        ),
+        "Peak memory": lambda cell: time_entry(cell, results, "peak_memory_bytes", megabytes_text),
+        "FLOPs per sample": flops_entry,
+        "Plain epoch": lambda cell: time_entry(cell, results, "plain_epoch_seconds"),
+    }
+    rows = [
+        [name_entry(model, mode_flags(model, results))]
+        + [entry_of(model.at(s)) for entry_of in groups.values() for s in ends]
+        for model in results.models
     ]
-    subject = (
+    opening = (
         f"Costs on {results.protocol.data.title} at resolution s: real parameters (a complex "
         "weight counts twice), inference time per sample in batches, the most memory held in "
         "tensors during a step and, with no specialised kernel, the floating-point operations of "
-        "one prediction and the time of an epoch in a plain loop"
+        "one prediction and the time of an epoch in a plain loop."
     )
     phrases = [
         *time_phrases(results, "inference_seconds"),
@@ -144,127 +153,180 @@ def cost_table(results: Results) -> Table:
     return Table(
         title="Costs",
         label=results.anchor.label("costs"),
-        caption=f"{subject}. {clock_sentence(results, 'inference_seconds')} "
-        f"{protocol_sentences(results)}",
-        brief=f"{subject}.{as_sentences(['; '.join(phrases)])}",
+        caption=joined(
+            opening, clock_sentence(results, "inference_seconds"), protocol_sentences(results)
+        ),
+        brief=joined(opening, as_sentences(["; ".join(phrases)])),
         columns=[Column("Model"), *(Column(f"s={s}", group) for group in groups for s in ends)],
-        rows=lines,
-        key=key_of(lines),
-        remarks=remarks(results, results.rows),
+        rows=rows,
+        key=key_of(rows),
+        remarks=remarks(results, results.models),
     )
 
 
-def measured_columns(results: Results, rows: list[Row], metric: Metric, kind: str) -> list[Filled]:
-    """Errors at every resolution, times at the two ends, or parameters at the coarsest."""
+def tuning_table(results: Results, problem: str) -> Table:
+    """Each tuned model's search space, budget and winner."""
+    rows: list[list[Entry]] = []
+    rules, notes = set(), []
+    for model in results.models:
+        record = min(model.records, key=lambda run: (not run.model.tuning, bool(run.outdated)))
+        found = (*fairness_notes(record, results), *mode_notes(record, results))
+        notes += [f"{model.label}: {note}" for note in found]
+        if not (tuning := record.model.tuning):
+            continue
+        first, *others = _setting_rows(tuning) or [[Entry(DASH)] * 3]
+        texts = (
+            "failed" if error is None else error_text(error, decimals=results.view.digits)
+            for error in (tuning.default_error, tuning.error)
+        )
+        errors = [marked_entry(text, "", *version_marks(Cell((record,)))) for text in texts]
+        rules.add(len(rows))
+        name = name_entry(model, mode_flags(model, results))
+        rows.append([name, *first, Entry(str(tuning.trials)), *errors])
+        rows += [[Entry(""), *setting, *[Entry("")] * 3] for setting in others]
+    title = results.protocol.data.title
+    caption = joined(
+        f"Hyperparameter search on {f'{problem} ({title})' if problem else title}. Each model's "
+        "first trial has its default settings, and the trial of lowest validation error is "
+        "retrained on all training samples for each seed.",
+        as_sentences(rollout_phrases(results)),
+    )
+    key = ["Ranges are searched in their logarithm."]
+    return Table(
+        title=f"Tuning: {problem}" if problem else "Tuning",
+        label=results.anchor.label("tuning"),
+        caption=caption,
+        brief=caption,
+        columns=[
+            *map(Column, ("Model", "Setting", "Space", "Chosen", "Trials")),
+            *(Column(title, "Validation error") for title in ("Default", "Chosen")),
+        ],
+        rows=rows,
+        key=key,
+        explanations=key,
+        remarks=notes,
+        rules=frozenset(rules - {0}),
+    )
+
+
+def measured_columns(
+    results: Results, models: list[ModelResults], metric: str, kind: str
+) -> list[FilledColumn]:
+    """Errors at every resolution, times at the two ends, or parameters at the lowest."""
     if kind == "error":
         return [
-            (Column(f"s={s}", METRIC_TITLES[metric]), error_column(rows, s, results, metric))
-            for s in _resolutions(rows)
+            (Column(f"s={s}", metric_title(metric)), error_column(models, s, results, metric))
+            for s in _resolutions(models)
         ]
     if kind == "time":
         return [
-            (Column(f"s={s}", "Time per epoch"), [time_entry(row.at(s), results) for row in rows])
-            for s in _ends(rows)
+            (Column(f"s={s}", "Time per epoch"), [time_entry(m.at(s), results) for m in models])
+            for s in _ends(models)
         ]
-    # A row that was not run there shows its own coarsest, under a heading that names none.
-    coarsest = [min(row.cells, default=None) for row in rows]
-    resolutions = set(coarsest) - {None}
+    # Each model shows its own lowest resolution, which the heading names if they all agree.
+    lowest = [min(model.cells, default=0) for model in models]
+    resolutions = set(lowest) - {0}
     title = f"s={resolutions.pop()}" if len(resolutions) == 1 else "at lowest s"
-    sizes = [size_entry(row.at(s or 0)) for row, s in zip(rows, coarsest, strict=True)]
+    sizes = [size_entry(model.at(s)) for model, s in zip(models, lowest, strict=True)]
     return [(Column(title, "Parameters"), sizes)]
 
 
 def with_quoted(
-    columns: list[Filled], rows: list[Row], kind: str, quoted: Quotations, problem: str
-) -> list[Filled]:
-    """The columns that `measured_columns` gave, with the quoted rows' entries below."""
+    columns: list[FilledColumn],
+    models: list[ModelResults],
+    kind: str,
+    quoted: Quotations,
+    problem: str,
+) -> list[FilledColumn]:
+    """The columns that `measured_columns` gave, with the quoted models' entries below."""
     below = [quoted.blank] * len(columns)
     if kind == "error":
-        resolutions = _resolutions(rows)
+        resolutions = _resolutions(models)
         below = [quoted.under(problem, s, first=s == resolutions[0]) for s in resolutions]
     return [(column, own + more) for (column, own), more in zip(columns, below, strict=True)]
 
 
-def lines_of(columns: Sequence[Filled]) -> list[list[Entry]]:
-    return [list(line) for line in zip(*(entries for _, entries in columns), strict=True)]
-
-
-def control_rule(rows: Sequence[Heading]) -> frozenset[int]:
-    """Above the controls, if they come last."""
-    count = sum(row.operator.source not in CONTROLS for row in rows)
-    last = all(row.operator.source in CONTROLS for row in rows[count:])
-    return frozenset({count} if last and 0 < count < len(rows) else ())
+def control_rule(models: Sequence[Heading]) -> frozenset[int]:
+    """The place of the rule above the controls, if they come last."""
+    count = sum(model.info.source not in CONTROLS for model in models)
+    last = all(model.info.source in CONTROLS for model in models[count:])
+    return frozenset({count} if last and 0 < count < len(models) else ())
 
 
 def _table(
     results: Results,
-    rows: list[Row],
-    metric: Metric,
-    first: Filled,
+    models: list[ModelResults],
+    metric: str,
+    first: FilledColumn,
     kinds: Sequence[str],
-    subject: str,
+    topic: str,
     quoted: Quotations = NO_QUOTATIONS,
 ) -> Table:
     def caveats(_: Results) -> Iterator[str]:
-        yield from time_phrases(results) * ("time" in kinds)
+        if "time" in kinds:
+            yield from time_phrases(results)
         yield from quoted.brief_caveats(results)
 
     columns = [(first[0], first[1] + quoted.names)]
     for kind in dict.fromkeys(kinds):
-        columns += with_quoted(
-            measured_columns(results, rows, metric, kind), rows, kind, quoted, ""
-        )
-    lines = lines_of(columns)
-    costs = f"Costs on {results.protocol.data.title} {subject}"
-    opening = _opening(results, metric, subject) if "error" in kinds else costs
+        measured = measured_columns(results, models, metric, kind)
+        columns += with_quoted(measured, models, kind, quoted, "")
+    rows = rows_of(columns)
+    costs = f"Costs on {results.protocol.data.title} {topic}"
+    opening = _opening(results, metric, topic) if "error" in kinds else costs
     return Table(
         title="Errors and times",
         label="",
-        caption=f"{results.title} {subject}. {error_sentence(results, metric)} "
+        caption=f"{results.title} {topic}. {error_sentence(results, metric)} "
         f"{protocol_sentences(results)} {clock_sentence(results)}",
         brief=brief_caption(opening, {"": results}, more=caveats),
         columns=[column for column, _ in columns],
-        rows=lines,
-        key=key_of(lines) + quoted.key,
-        explanations=explanations_of(lines) + quoted.explanations + quoted.caveats({"": results}),
-        remarks=remarks(results, rows),
+        rows=rows,
+        key=key_of(rows) + quoted.key,
+        explanations=explanations_of(rows) + quoted.explanations({"": results}),
+        remarks=remarks(results, models),
         citations=quoted.citations,
     )
 
 
-def _opening(results: Results, metric: Metric, subject: str) -> str:
-    return error_clause([results], metric, f"on {results.protocol.data.title} {subject}")
+def _opening(results: Results, metric: str, topic: str) -> str:
+    return error_clause([results], metric, f"on {results.protocol.data.title} {topic}")
 
 
-def _resolutions(rows: list[Row]) -> list[int]:
-    return sorted({resolution for row in rows for resolution in row.cells})
+def _resolutions(models: list[ModelResults]) -> list[int]:
+    return sorted({resolution for model in models for resolution in model.cells})
 
 
-def _ends(rows: list[Row]) -> list[int]:
-    resolutions = _resolutions(rows)
+def _ends(models: list[ModelResults]) -> list[int]:
+    resolutions = _resolutions(models)
     return sorted({min(resolutions), max(resolutions)})
 
 
-def _other_grids(row: Row) -> set[int]:
-    return {s for record in row.records if record.scores for s in record.scores.transfer}
-
-
-def _transfer_entry(
-    cell: Cell, trained: int, scored: int, results: Results, metric: Metric
-) -> Entry:
-    if scored == trained or not cell.scores:
+def _transfer_entry(cell: Cell, trained: int, scored: int, results: Results, metric: str) -> Entry:
+    if scored == trained or not cell.scored:
         return error_entry(cell, results, metric)
-    outcomes = [scores.transfer.get(scored, {}) for scores in cell.scores]
-    if reasons := [sentence(f"Not scored: {why}") for why in outcomes if isinstance(why, str)]:
-        steps = [int(step) for why in reasons for step in re.findall(r"blew up at step (\d+)", why)]
-        text, detail = ("blew up", f"at step {min(steps)}") if steps else ("n/a", "")
-        return Entry(text, detail, footnotes=tuple(dict.fromkeys(reasons)))
-    if all(outcomes) and not cell.errors(metric):
-        return NEEDS_GRID
-    errors = [means[metric] for means in outcomes if isinstance(means, dict) and metric in means]
-    whole = len(errors) == len(outcomes)
-    return mean_entry(errors, cell, results, scored) if whole else Entry(DASH)
+    test = resolution_test(scored)
+    if errors := cell.errors(metric, test):
+        return mean_entry(errors, cell, results, test)
+    test_sets = [record.test_sets[test] for record in cell.records if test in record.test_sets]
+    if failures := [test_set.failure for test_set in test_sets if test_set.failure]:
+        steps = [failure.step for failure in failures if failure.kind == "blow_up" and failure.step]
+        text, detail = ("blew up", f"at step {min(steps)}") if steps else (ABSENT, "")
+        return Entry(text, detail, footnotes=unscored_notes(cell, test))
+    all_tested = len(test_sets) == len(cell.records)
+    return NEEDS_GRID if all_tested and results.protocol.data.geometry else Entry(DASH)
 
 
-def _megabytes(size: float) -> str:
-    return f"{significant(size / 1e6)} MB"
+def _setting_rows(tuning: Tuning) -> list[list[Entry]]:
+    """Each searched setting's name, its space and the value that won."""
+    spaces = {name: listed(map(tuned_value_text, vs)) for name, vs in tuning.choices.items()}
+    for name, ends in tuning.ranges.items():
+        spaces[name] = " to ".join(map(tuned_value_text, ends))
+    return [
+        [
+            Entry(name),
+            Entry(spaces.get(name, DASH)),
+            Entry(tuned_value_text(tuning.winner[name]) if name in tuning.winner else "default"),
+        ]
+        for name in sorted({*spaces, *tuning.winner})
+    ]

@@ -1,170 +1,188 @@
 """The table of several protocols: models by problems, or by the values of a swept option."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
+from statistics import fmean
 
-from ...core.record import Metric
+import pandas as pd
+
 from ..comparison import Comparison, across
-from ..merging import code_differs, options_differ
-from ..results import Results, Row, varied
-from . import marks
-from .briefs import brief_caption, error_clause
-from .captions import (
+from ..folders import code_differs, options_differ
+from ..results import ModelResults, Results, varied
+from ..wording import marks
+from ..wording.captions import (
+    brief_caption,
     clock_sentence,
     damage_notes,
     data_notes,
+    error_clause,
     error_name,
     error_sentence,
     protocol_sentences,
-    row_remarks,
     time_phrases,
 )
-from .entries import name_entry, ranked_errors
-from .fairness import row_flags
-from .measured import Filled, control_rule, lines_of, measured_columns, with_quoted
-from .quoting import NO_QUOTATIONS, Quotations, quotations
-from .ranking import RANK_RULE, mean_ranks, with_standings
-from .table import DASH, Column, Entry, Table
+from ..wording.notes import model_flags, model_remarks
+from .entries import Errors, explanations_of, key_of, name_entry, ranked_errors, with_standings
+from .measured import control_rule, measured_columns, with_quoted
+from .published import NO_QUOTATIONS, Quotations, quotations
+from .table import DASH, Column, Entry, FilledColumn, Table, rows_of
 
-_WORDS = {"error": "Error", "time": "Epoch", "parameters": "Parameters"}
+_HEADINGS = {"error": "Error", "time": "Epoch", "parameters": "Parameters"}
 
 
-def overview_table(comparison: Comparison, metric: Metric) -> Table:
-    parts, series = comparison.parts, comparison.series
-    kinds = list(dict.fromkeys(comparison.view.columns or ["error"]))
+def overview_table(comparison: Comparison, metric: str) -> Table:
+    problems, series = comparison.problems, comparison.series
+    kinds: list[str] = list(dict.fromkeys(comparison.view.columns or ["error"]))
     ranked = "error" in kinds and not series
-    quoted = quotations(comparison.view, parts, comparison.sources, metric)
-    quoted = quoted if ranked else NO_QUOTATIONS
+    quoted = NO_QUOTATIONS
+    if ranked:
+        quoted = quotations(comparison.view, problems, comparison.folders, metric)
     names = _names(comparison)
     columns = [(Column("Model"), names + quoted.names)]
-    for name in comparison.sources:
+    for name in comparison.folders:
         columns += _problem_columns(comparison, name, metric, kinds, names, quoted)
-    resolutions = {s for results in parts.values() for s in results.resolutions}
+    resolutions = {s for results in problems.values() for s in results.resolutions}
     at = "at resolution s"
     if series and kinds == ["error"] and len(resolutions) == 1:
         at = f"at resolution s={min(resolutions)}"
         columns[1:] = [
             (Column(value, comparison.option), entries)
-            for value, (_, entries) in zip(comparison.sources, columns[1:], strict=True)
+            for value, (_, entries) in zip(comparison.folders, columns[1:], strict=True)
         ]
     if ranked:
-        columns.append((Column("Mean rank"), _ranks(comparison, metric) + quoted.blank))
-    lines = lines_of(columns)
+        columns.append((Column("Mean rank"), _rank_entries(comparison, metric) + quoted.blank))
+    rows = rows_of(columns)
 
-    subject = f"against {comparison.option}" if series else "by problem"
-    titles = {results.protocol.data.title for results in parts.values()}
-    subject = f"on {titles.pop()} {subject}" if series and len(titles) == 1 else subject
-    subject += f", {at}"
-    opening = error_clause(parts.values(), metric, subject)
+    topic = f"against {comparison.option}" if series else "by problem"
+    titles = {results.protocol.data.title for results in problems.values()}
+    if series and len(titles) == 1:
+        topic = f"on {titles.pop()} {topic}"
+    topic += f", {at}"
+    shown, opening = "Costs", f"Costs {topic}"
+    if "error" in kinds:
+        shown = error_name(problems.values(), metric)
+        opening = error_clause(problems.values(), metric, topic)
+    explanations = explanations_of(rows)
     if ranked:
         opening += ", and the mean rank over problems, in which a missing result counts as last"
-    shown = error_name(parts.values(), metric) if "error" in kinds else "Costs"
+        explanations.append(marks.RANK_RULE)
 
-    def caveats(results: Results) -> list[str]:
-        return [*time_phrases(results) * ("time" in kinds), *quoted.brief_caveats(results)]
+    def caveats(results: Results) -> Iterator[str]:
+        if "time" in kinds:
+            yield from time_phrases(results)
+        yield from quoted.brief_caveats(results)
 
     return Table(
         title=f"Errors against {comparison.option}" if series else "Overview",
         label=comparison.anchor.label("errors", metric),
-        caption=f"{shown} {subject}.",
-        brief=brief_caption(
-            opening if "error" in kinds else f"Costs {subject}", parts, bool(series), caveats
-        ),
+        caption=f"{shown} {topic}.",
+        brief=brief_caption(opening, problems, series, caveats),
         columns=[column for column, _ in columns],
-        rows=lines,
-        key=marks.key_of(lines) + quoted.key,
-        explanations=marks.explanations_of(lines)
-        + [RANK_RULE] * ranked
-        + quoted.explanations
-        + quoted.caveats(parts),
-        remarks=across(parts, lambda results: _remarks(results, metric, "time" in kinds))
-        + damage_notes(comparison.problems),
-        rules=control_rule(comparison.headings) | ({len(names)} if quoted.rows else set()),
+        rows=rows,
+        key=key_of(rows) + quoted.key,
+        explanations=explanations + quoted.explanations(problems),
+        remarks=across(problems, lambda results: _remarks(results, metric, "time" in kinds))
+        + damage_notes(comparison.damaged),
+        rules=control_rule(comparison.headings) | ({len(names)} if quoted.models else set()),
         citations=quoted.citations,
     )
 
 
-def _remarks(results: Results, metric: Metric, timed: bool) -> list[str]:
-    return [
-        f"The data is {results.protocol.data.title}.",
-        error_sentence(results, metric),
-        protocol_sentences(results),
-        *[clock_sentence(results)] * timed,
-        *data_notes(results),
-        *row_remarks(results, results.rows, timed),
-    ]
+def mean_ranks(problems: Sequence[Sequence[Errors]]) -> dict[int, float]:
+    """Each model's mean rank, by its position, from each problem's columns of errors."""
+    columns = {
+        (problem, number): {model: fmean(errors) for model, errors in enumerate(column) if errors}
+        for problem, own_columns in enumerate(problems)
+        for number, column in enumerate(own_columns)
+        if any(column)
+    }
+    if not columns:
+        return {}
+    means = pd.DataFrame(columns)
+    # A missing result is last. The mean of the places left could beat the place it would have had.
+    ranks = means.rank().fillna(len(means))
+    return dict(ranks.T.groupby(level=0).mean().mean())
+
+
+def _rank_entries(comparison: Comparison, metric: str) -> list[Entry]:
+    ranks = mean_ranks(
+        [
+            [ranked_errors(comparison.models_in(name), s, metric) for s in results.resolutions]
+            for name, results in comparison.recorded.items()
+        ]
+    )
+    column = [[ranks[p]] if p in ranks else [] for p in range(len(comparison.headings))]
+    return with_standings([Entry(f"{rank[0]:.2f}" if rank else DASH) for rank in column], column)
+
+
+def _remarks(results: Results, metric: str, timed: bool) -> Iterator[str]:
+    yield f"The data is {results.protocol.data.title}."
+    yield error_sentence(results, metric)
+    yield protocol_sentences(results)
+    if timed:
+        yield clock_sentence(results)
+    yield from data_notes(results)
+    yield from model_remarks(results, results.models, timed)
 
 
 def _names(comparison: Comparison) -> list[Entry]:
-    """A flag that holds wherever a row was run stands by its name, and any other in its cells."""
+    """The models' names, with the flags that hold in every problem. Others stand in the cells."""
     entries = []
-    for rows in zip(*map(comparison.rows_in, comparison.recorded), strict=True):
-        pairs = zip(rows, comparison.recorded.values(), strict=True)
-        first, *others = (row_flags(row, results) for row, results in pairs if row.cells)
-        entry = name_entry(rows[0], tuple(f for f in first if all(f in each for each in others)))
-        if notes := _variations(rows, swept=bool(comparison.series)):
-            entry = replace(entry, flags=(*entry.flags, marks.VARYING), footnotes=notes)
+    for versions in zip(*map(comparison.models_in, comparison.recorded), strict=True):
+        pairs = zip(versions, comparison.recorded.values(), strict=True)
+        first, *others = (model_flags(model, results) for model, results in pairs if model.cells)
+        common = tuple(flag for flag in first if all(flag in flags for flags in others))
+        entry = name_entry(versions[0], common)
+        if notes := tuple(_variations(versions, swept=bool(comparison.series))):
+            entry = replace(entry, flags=(*common, marks.VARYING), footnotes=notes)
         entries.append(entry)
     return entries
 
 
-def _variations(rows: tuple[Row, ...], swept: bool) -> tuple[str, ...]:
-    """Which of two is the newer cannot be told, so neither is out of date."""
-    current = (
-        [each for each in row.records if each.finished and not each.outdated] for row in rows
-    )
-    records = [each[0] for each in current if each]
+def _variations(versions: tuple[ModelResults, ...], swept: bool) -> Iterator[str]:
+    """Footnotes for a model that differs between problems.
+
+    Nothing tells which version is the newer, so none is marked as out of date.
+    """
+    current = ([r for r in model.records if r.finished and not r.outdated] for model in versions)
+    records = [runs[0] for runs in current if runs]
     pairs = list(combinations(records, 2))
-    files = {Path(record.operator.source).name for record in records}
-    chosen = {name for record in records for name in varied(record.operator)}
-    found = {
-        "Its code is not the same in all columns.": len(files) > 1
-        or any(code_differs(*pair) for pair in pairs),
-        # Problems may well have their own options. A curve is of one model.
-        "Its options are not the same in all columns.": swept
-        and any(options_differ(*pair, apart_from=chosen) for pair in pairs),
-    }
-    return tuple(note for note, holds in found.items() if holds)
+    files = {Path(record.model.source).name for record in records}
+    if len(files) > 1 or any(code_differs(*pair) for pair in pairs):
+        yield marks.CODE_VARIES
+    # A study's problems may well set their own options, but a sweep's curve is of one model.
+    chosen = {name for record in records for name in varied(record.model)}
+    if swept and any(options_differ(*pair, apart_from=chosen) for pair in pairs):
+        yield marks.OPTIONS_VARY
 
 
 def _problem_columns(
     comparison: Comparison,
     name: str,
-    metric: Metric,
+    metric: str,
     kinds: list[str],
     names: list[Entry],
     quoted: Quotations,
-) -> list[Filled]:
-    group, rows = comparison.title(name), comparison.rows_in(name)
-    if not (results := comparison.parts.get(group)):
-        return [
-            (Column("", group), [Entry(DASH)] * len(rows) + quoted.under(name, None, first=True))
-        ]
+) -> list[FilledColumn]:
+    group, models = comparison.title(name), comparison.models_in(name)
+    if not (results := comparison.problems.get(group)):
+        dashes = [Entry(DASH)] * len(models)
+        return [(Column("", group), dashes + quoted.under(name, None, first=True))]
     flags = [
-        tuple(flag for flag in row_flags(row, results) if flag not in entry.flags)
-        for row, entry in zip(rows, names, strict=True)
+        tuple(flag for flag in model_flags(model, results) if flag not in entry.flags)
+        for model, entry in zip(models, names, strict=True)
     ]
     columns = []
     for kind in kinds:
         measured = []
-        for column, entries in measured_columns(results, rows, metric, kind):
-            title = column.title if kinds == ["error"] else f"{_WORDS[kind]}, {column.title}"
+        for column, entries in measured_columns(results, models, metric, kind):
+            title = column.title if kinds == ["error"] else f"{_HEADINGS[kind]}, {column.title}"
             entries = [
                 entry if entry.text == DASH else replace(entry, flags=entry.flags + more)
                 for entry, more in zip(entries, flags, strict=True)
             ]
             measured.append((Column(title, group), entries))
-        columns += with_quoted(measured, rows, kind, quoted, name)
+        columns += with_quoted(measured, models, kind, quoted, name)
     return columns
-
-
-def _ranks(comparison: Comparison, metric: Metric) -> list[Entry]:
-    ranks = mean_ranks(
-        [
-            [ranked_errors(comparison.rows_in(name), s, metric) for s in results.resolutions]
-            for name, results in comparison.recorded.items()
-        ]
-    )
-    column = [[ranks[row]] if row in ranks else [] for row in range(len(comparison.headings))]
-    return with_standings([Entry(f"{rank[0]:.2f}" if rank else DASH) for rank in column], column)

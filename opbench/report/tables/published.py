@@ -1,49 +1,172 @@
-"""The paper's own figures, set beside the measured ones when the protocol is the paper's."""
+"""Other papers' figures in tables: quoted models, and the MCNO paper's own table."""
 
 import json
-from dataclasses import replace
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from statistics import fmean
 from typing import Any
 
+from ...config.view import View
 from ...core.recipe import Recipe
-from ..naming import METRIC_TITLES, listed
-from ..results import Results, Row
-from .briefs import brief_caption, error_clause
-from .captions import clock_sentence, error_sentence, protocol_sentences, remarks
-from .entries import error_entry, time_entry
-from .fairness import row_flags
-from .marks import key_of
-from .numerals import significant
+from ...suites.citations import CITATION
+from ..comparison import Problems, across
+from ..literature import Origin, published_errors, published_resolution
+from ..naming import metric_title
+from ..results import ModelResults, Results
+from ..wording.captions import (
+    benchmark_caveats,
+    brief_benchmark_caveats,
+    brief_caption,
+    clock_sentence,
+    error_clause,
+    error_sentence,
+    paper_caveats,
+    protocol_sentences,
+    remarks,
+)
+from ..wording.marks import QUOTED_RULE
+from ..wording.notes import model_flags
+from ..wording.phrases import error_text, significant
+from .entries import error_entry, key_of, time_entry
 from .table import DASH, Column, Entry, Table
 
-# The figures are strings, so that they are quoted with the digits that the paper prints.
+# The MCNO paper's figures. They are strings, so that they keep the digits that the paper prints.
 PAPER: dict[str, Any] = json.loads(files(__package__).joinpath("published.json").read_bytes())
 
 
-def published_table(results: Results) -> Table | None:
+@dataclass(frozen=True)
+class _Quote:
+    """One quoted model."""
+
+    label: str
+    cite: str | None
+    # By problem, as printed.
+    errors: dict[str, str] = field(default_factory=dict)
+    # None for a model that the user quotes, which names no resolution.
+    origin: Origin | None = None
+
+
+@dataclass(frozen=True)
+class Quotations:
+    """The quoted models that stand below the measured ones in a table."""
+
+    models: list[_Quote]
+    # The problems that have published errors beside them.
+    compared: Problems
+    digits: int | None
+
+    @property
+    def names(self) -> list[Entry]:
+        return [
+            Entry(
+                f"{model.label} (quoted)",
+                cite=model.cite,
+                footnotes=(f"From {model.origin.words} [{model.cite}].",) if model.origin else (),
+            )
+            for model in self.models
+        ]
+
+    @property
+    def blank(self) -> list[Entry]:
+        return [Entry("")] * len(self.models)
+
+    @property
+    def key(self) -> list[str]:
+        return ["Italics: quoted, not ranked."] if self.models else []
+
+    @property
+    def citations(self) -> list[str]:
+        return list(dict.fromkeys(model.origin.bibtex for model in self.models if model.origin))
+
+    def explanations(self, problems: Problems) -> list[str]:
+        """How to read the quoted figures, and how they differ from the measured ones."""
+
+        def caveats(results: Results) -> Iterable[str]:
+            return benchmark_caveats(results.protocol) if self._is_compared(results) else ()
+
+        return [QUOTED_RULE, *across(problems, caveats)] if self.models else []
+
+    def brief_caveats(self, results: Results) -> Iterable[str]:
+        return brief_benchmark_caveats(results.protocol) if self._is_compared(results) else ()
+
+    def under(self, problem: str, resolution: int | None, first: bool) -> list[Entry]:
+        """The entries for a column of errors. A user's figure stands in its problem's first."""
+        results = self.compared.get(problem)
+        published = resolution == published_resolution(results.protocol) if results else first
+        return [
+            self._entry(model.errors.get(problem))
+            if (published if model.origin else first)
+            else blank
+            for model, blank in zip(self.models, self.blank, strict=True)
+        ]
+
+    def _is_compared(self, results: Results) -> bool:
+        return any(results is other for other in self.compared.values())
+
+    def _entry(self, given: str | None) -> Entry:
+        if given is None:
+            return Entry(DASH)
+        # Zeros added to it would be digits that its source never gave.
+        shown = error_text(float(given), decimals=self.digits)
+        return Entry(shown if self.digits and float(shown) != float(given) else given, quoted=True)
+
+
+NO_QUOTATIONS = Quotations([], {}, None)
+
+
+def quotations(view: View, problems: Problems, names: Collection[str], metric: str) -> Quotations:
+    """The models that the view quotes for the problems in `names`, then the published ones."""
+    # Papers quote the relative L² error.
+    if metric != "rel_l2":
+        return NO_QUOTATIONS
+    given = [
+        _Quote(
+            model.label, model.cite, {name: f"{error:.12g}" for name, error in model.errors.items()}
+        )
+        for model in view.quoted
+        if model.errors.keys() & set(names)
+    ]
+    # A view that lists its models gets no published ones added.
+    compared = {
+        name: results
+        for name, results in problems.items()
+        if not view.models and published_resolution(results.protocol) in results.resolutions
+    }
+    published: dict[str, _Quote] = {}
+    for name, results in compared.items():
+        for label, origin, error in published_errors(results.protocol.suite):
+            if not any(model.label == label and name in model.errors for model in given):
+                quote = published.setdefault(label, _Quote(label, origin.key, origin=origin))
+                quote.errors[name] = error
+    return Quotations([*given, *published.values()], compared, view.digits)
+
+
+def published_tables(results: Results) -> list[Table]:
+    """The MCNO paper's figures beside the measured ones, if the protocol is that paper's."""
     if not _follows_paper(results):
-        return None
+        return []
     suite = PAPER["suites"][results.protocol.suite]
     figures = suite["operators"]
+    models = [
+        model
+        for model in results.models
+        if model.info.source in figures
+        and not (model.info.changed_options or model.info.tuning)
+        and model.info.sizes != "quick"
+        and any(str(s) in figures[model.info.source]["errors"] for s in model.cells)
+    ]
+    if not models:
+        return []
+    timed_at, scored_at = (list(figures["mcno"][part]) for part in ("epoch_seconds", "errors"))
     rows = [
         row
-        for row in results.rows
-        if row.operator.source in figures
-        and not (row.operator.changed_options or row.operator.tuning)
-        and row.operator.sizes != "quick"
-        and any(str(s) in figures[row.operator.source]["errors"] for s in row.cells)
+        for model in models
+        for row in _paper_rows(model, results, figures[model.info.source], timed_at)
     ]
-    if not rows:
-        return None
-    timed_at, scored_at = (list(figures["mcno"][part]) for part in ("epoch_seconds", "errors"))
-    lines = [
-        line
-        for row in rows
-        for line in _lines(row, results, figures[row.operator.source], timed_at)
-    ]
+    second_hand = [model.label for model in models if model.info.source in PAPER["second_hand"]]
     source = f"Table {suite['table']} of the MCNO paper (arXiv {PAPER['arxiv']})"
-    return Table(
+    table = Table(
         title="Published beside measured",
         label=results.anchor.label("published"),
         caption=f"{results.title}: measured here, beside figures quoted from Table "
@@ -59,18 +182,20 @@ def published_table(results: Results) -> Table | None:
         columns=[
             Column("Model"),
             *(Column(f"s={s}", "Time per epoch") for s in timed_at),
-            *(Column(f"s={s}", METRIC_TITLES["rel_l2"]) for s in scored_at),
+            *(Column(f"s={s}", metric_title("rel_l2")) for s in scored_at),
         ],
-        rows=lines,
+        rows=rows,
         key=[
             f"Brackets: quoted, with times from a {PAPER['device']}.",
             "Ratio: measured over quoted.",
-            *key_of(lines),
+            *key_of(rows),
         ],
-        explanations=_caveats(results, rows),
-        remarks=remarks(results, rows),
-        rules=frozenset(range(3, 3 * len(rows), 3)),
+        explanations=list(paper_caveats(results.protocol.data, PAPER["device"], second_hand)),
+        remarks=remarks(results, models),
+        rules=frozenset(range(3, 3 * len(models), 3)),
+        citations=[CITATION],
     )
+    return [table]
 
 
 def _follows_paper(results: Results) -> bool:
@@ -86,41 +211,26 @@ def _follows_paper(results: Results) -> bool:
     )
 
 
-def _lines(
-    row: Row, results: Results, figures: dict[str, dict[str, str]], timed_at: list[str]
+def _paper_rows(
+    model: ModelResults, results: Results, figures: dict[str, dict[str, str]], timed_at: list[str]
 ) -> list[list[Entry]]:
-    """One operator's measured figures, the quoted ones, and their ratios."""
+    """One model's three rows: its measured figures, the quoted ones, and their ratios."""
     measured, quoted = (
-        Entry(f"{row.label} {word}", latex=row.latex and f"{row.latex} {word}")
+        Entry(f"{model.label} {word}", latex=model.latex and f"{model.latex} {word}")
         for word in ("measured", "quoted")
     )
-    columns = [(replace(measured, flags=row_flags(row, results)), quoted, Entry("ratio"))]
+    columns = [(replace(measured, flags=model_flags(model, results)), quoted, Entry("ratio"))]
     for resolution in timed_at:
-        seconds = _quoted(figures["epoch_seconds"].get(resolution), " s")
+        seconds = _bracketed(figures["epoch_seconds"].get(resolution), " s")
         # A ratio of times would compare two machines.
-        columns.append((time_entry(row.at(int(resolution)), results), seconds, Entry("")))
+        columns.append((time_entry(model.at(int(resolution)), results), seconds, Entry("")))
     for resolution, error in figures["errors"].items():
-        cell = row.at(int(resolution))
+        cell = model.at(int(resolution))
         errors = cell.errors("rel_l2")
         ratio = f"{significant(fmean(errors) / float(error), 2)}×" if errors else DASH
-        columns.append((error_entry(cell, results, "rel_l2"), _quoted(error), Entry(ratio)))
-    return [list(line) for line in zip(*columns, strict=True)]
+        columns.append((error_entry(cell, results, "rel_l2"), _bracketed(error), Entry(ratio)))
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
-def _quoted(figure: str | None, unit: str = "") -> Entry:
+def _bracketed(figure: str | None, unit: str = "") -> Entry:
     return Entry(f"[{figure}{unit}]", quoted=True) if figure else Entry(DASH)
-
-
-def _caveats(results: Results, rows: list[Row]) -> list[str]:
-    data = results.protocol.data
-    caveats = [
-        "The data was generated by opbench, so its rows are not those of the paper's file."
-        if data.generated
-        else f"The data was not generated but read from a file ({data.title}), which opbench "
-        "cannot confirm to be the paper's.",
-        f"The quoted times are from a {PAPER['device']}, so they cannot be compared with "
-        "those measured here.",
-    ]
-    if labels := [row.label for row in rows if row.operator.source in PAPER["second_hand"]]:
-        caveats.append(f"{listed(labels)}: The paper itself quotes these errors from earlier work.")
-    return caveats

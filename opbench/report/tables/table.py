@@ -15,6 +15,8 @@ Standing = Literal["", "best", "second"]
 
 @dataclass(frozen=True)
 class Entry:
+    """What stands in one row and column of a table."""
+
     text: str
     # What follows the text, or goes under it where space is short: "± 0.0003".
     detail: str = ""
@@ -26,14 +28,14 @@ class Entry:
     cite: str | None = None
     # Sentences, each of which the table marks with a letter.
     footnotes: tuple[str, ...] = ()
-    # What LaTeX marks in their place: phrases from marks.py, so that there are only ever a few.
+    # What LaTeX shows in place of the footnotes: a few fixed phrases from `wording.marks`.
     flags: tuple[str, ...] = ()
     # The user's own source for the text.
     latex: str | None = None
 
     @property
     def cited(self) -> str:
-        """A footnote, where there is one, gives the source in place of the key."""
+        """The text with its BibTeX key, unless a footnote gives the source."""
         return f"{self.text} [{self.cite}]" if self.cite and not self.footnotes else self.text
 
 
@@ -44,9 +46,17 @@ class Column:
     group: str = ""
 
 
+# A column with its entries, from the top.
+FilledColumn = tuple[Column, list[Entry]]
+
+
+def rows_of(columns: Sequence[FilledColumn]) -> list[list[Entry]]:
+    return [list(row) for row in zip(*(entries for _, entries in columns), strict=True)]
+
+
 @dataclass(frozen=True)
 class Table:
-    """The first column names the rows."""
+    """A table with its captions and notes. Its first column names the rows."""
 
     title: str
     label: str
@@ -57,7 +67,7 @@ class Table:
     rows: list[list[Entry]]
     # For a paper, in a few words each: what its marks mean, other than its flags.
     key: list[str] = field(default_factory=list)
-    # In full: how to read it, and then the notes on its data and rows.
+    # In full: how to read it, and then the notes on its data and models.
     explanations: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     # The rows that have a rule above them.

@@ -1,1 +1,1 @@
-"""Every sentence that is made from stored facts. No other code words them, or parses the result."""
+"""Every sentence that is made from the facts in records. No code reads these sentences back."""

@@ -1,0 +1,395 @@
+"""What tables and figures say about a protocol: in full, and in a brief caption for a paper."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from ...core.protocol import DataInfo, Protocol
+from ...core.recipe import Recipe
+from ..comparison import Problems, holders
+from ..literature import BENCHMARKS
+from ..naming import metric_title
+from ..results import ModelResults, Results, clock_for, other_resolutions
+from .facts import SWITCHES, cut_text, suite_option
+from .files import reading_notes
+from .marks import clock_text
+from .notes import mode_of, model_remarks, size_phrase, tuning_phrase, usual_mode
+from .phrases import capitalised, counted, joined, listed, sentence, so_many
+
+ROLLOUT_EPOCH = "an epoch is a pass over every training window"
+
+_SHARING = {
+    "shared": "the same in every sample",
+    "own": "each sample's own",
+    "unequal": "each sample's own and differing in number",
+}
+_OPTIMISERS = {"adam": "Adam", "adamw": "AdamW"}
+_DECAYS = {
+    "adam": "The weight decay is added to the gradient.",
+    "adamw": "The weight decay is decoupled from the gradient.",
+}
+_SCHEDULES = {
+    "cosine": "at rate {rate:g}, annealed along a cosine at every step",
+    "one-cycle": "at a peak rate of {rate:g} in one cycle that moves at every step",
+    "constant": "at the constant rate {rate:g}",
+    "step": "at rate {rate:g}, halved between {stages} equal stages",
+}
+_LOSSES = {
+    "rel_l2": "the relative L² error, summed over the batch",
+    "rel_h1": "the relative H¹ error, summed over the batch",
+    "mse": "the mean squared error",
+}
+_PRECISIONS = {
+    "float32": "Training is in float32.",
+    "tf32": "Training is in float32, with TF32 products on GPUs that have them.",
+    "bfloat16": "Training is in mixed precision, with bfloat16.",
+}
+
+
+def as_sentences(phrases: Iterable[str]) -> str:
+    """The phrases that are not empty, each as a sentence."""
+    return " ".join(sentence(capitalised(phrase)) for phrase in phrases if phrase)
+
+
+# The data
+
+
+def place_word(data: DataInfo) -> str:
+    """What the data's values lie on."""
+    return "set of points" if data.counts else "mesh" if data.geometry else "grid"
+
+
+def domain_phrase(data: DataInfo) -> str:
+    """The data's grid, mesh or points at the finest resolution."""
+    size = " × ".join(map(str, data.grid))
+    if not data.geometry:
+        return f"a {'' if data.periodic else 'non-'}periodic grid of {size} points"
+    sharing = _SHARING[data.geometry.sharing]
+    if not data.counts:
+        return f"a structured mesh of {size} nodes, whose positions are {sharing}"
+    count = _point_count(data, max(data.counts))
+    return f"{count} scattered points in {data.dimension}-D, which are {sharing}"
+
+
+def channels_phrase(data: DataInfo) -> str:
+    """The channels of the data's inputs and outputs, or of its trajectories."""
+    axes = len(data.geometry.bounds) if data.geometry else 0
+    if not data.frames:
+        text = f"{data.in_channels} input and {so_many(data.out_channels, 'output channel')}"
+        verb = "are" if axes == data.in_channels else "include"
+        return f"{text} (the inputs {verb} the coordinates)" if axes else text
+    text = f"training trajectories of {data.frames} frames"
+    if data.time_step:
+        text += f", {data.time_step:.4g} apart in time,"
+    text += f" of {so_many(data.out_channels, 'channel')}"
+    if data.in_channels:
+        text += f" and {so_many(data.in_channels, 'static input')}"
+    return f"{text} (with the coordinates)" if axes else text
+
+
+def data_notes(results: Results) -> list[str]:
+    """The suite's description of its data, what its options changed, and how files were read."""
+    protocol = results.protocol
+    notes = [*protocol.data.notes, *reading_notes(protocol.data, protocol.validation)]
+    changed = [cut_text(cut) for cut in protocol.cuts if suite_option(cut)]
+    if changed and protocol.data.generated:
+        notes.append(f"The data departs from that description: {'; '.join(changed)}")
+    return list(map(sentence, notes))
+
+
+def _point_count(data: DataInfo, resolution: int) -> str:
+    return f"{'about ' if data.is_unequal else ''}{data.counts[resolution]:,}"
+
+
+def _periodicity_phrase(data: DataInfo) -> str:
+    """Whether a file's grid was taken as periodic, which the file itself does not say."""
+    if data.generated or data.counts:
+        return ""
+    return f"the {place_word(data)} is taken as {'' if data.periodic else 'not '}periodic"
+
+
+def _resolution_phrase(results: Results, transfer: bool) -> str:
+    """What a resolution means on a mesh. With `transfer`, those that were only tested count."""
+    data, resolutions = results.protocol.data, set(results.resolutions)
+    if not data.geometry:
+        return ""
+    if not data.counts:
+        return "the resolution s counts the nodes along the mesh's first axis"
+    if transfer:
+        resolutions |= other_resolutions(results.records)
+    known = sorted(resolutions & data.counts.keys())
+    if all(data.counts[s] == s for s in known):
+        return f"the resolution s is {'about ' if data.is_unequal else ''}the number of points"
+    return "there are " + listed(f"{_point_count(data, s)} points at s={s}" for s in known)
+
+
+# Training
+
+
+def protocol_sentences(results: Results, complete: bool = False, transfer: bool = False) -> str:
+    """How the models were trained. Unless `complete`, defaults such as the loss go unsaid."""
+    protocol, recipe = results.protocol, results.protocol.recipe
+    method = {"optimiser", "warmup", "clip", "loss", "precision"}
+    sentences = [_training_sentence(recipe, protocol.train_size, bool(protocol.rollout))]
+    if complete or recipe.model_dump(include=method, exclude_defaults=True):
+        sentences += _method_sentences(recipe)
+    sentences += [
+        *rollout_phrases(results),
+        tuning_phrase(results),
+        _resolution_phrase(results, transfer),
+        _periodicity_phrase(protocol.data),
+    ]
+    if protocol.cuts:
+        sentences.append(f"Not the full protocol: {'; '.join(map(cut_text, protocol.cuts))}")
+    return as_sentences(sentences)
+
+
+def rollout_phrases(results: Results) -> list[str]:
+    """What every caption of a rollout must say: its frames, and how the models were trained."""
+    if not (rollout := results.protocol.rollout):
+        return []
+    frames = (
+        f"rollouts start from {so_many(rollout.history, 'given frame')}, not scored, and are "
+        f"scored on the {so_many(rollout.horizon, 'predicted frame')}"
+    )
+    usual = usual_mode(results)
+    training = f"models are trained {usual.phrase}"
+    if any(mode_of(record) not in (None, usual) for record in results.records):
+        training += ", unless marked otherwise"
+    return [frames, training]
+
+
+def _training_sentence(recipe: Recipe, size: int, is_rollout: bool) -> str:
+    one_stage = recipe.schedule == "step" and recipe.stages == 1
+    schedule = _SCHEDULES["constant" if one_stage else recipe.schedule]
+    count = f"{size} standardised" if recipe.normalise else str(size)
+    samples = f"the windows of {count} trajectories" if is_rollout else f"{count} samples"
+    return (
+        f"Trained on {samples} for {so_many(recipe.epochs, 'epoch')} in batches of "
+        f"{recipe.batch_size}, by {_OPTIMISERS.get(recipe.optimiser, recipe.optimiser)} "
+        f"{schedule.format(rate=recipe.learning_rate, stages=recipe.stages)}, with weight decay "
+        f"{recipe.weight_decay:g}."
+    )
+
+
+def _method_sentences(recipe: Recipe) -> Iterator[str]:
+    if recipe.weight_decay and recipe.optimiser in _DECAYS:
+        yield _DECAYS[recipe.optimiser]
+    if recipe.warmup:
+        rises = "rises to its peak" if recipe.schedule == "one-cycle" else "warms up linearly"
+        yield f"The rate {rises} over the first {100 * recipe.warmup:g}% of the steps."
+    if recipe.clip is not None:
+        yield f"The gradient's norm is clipped at {recipe.clip:g}."
+    yield f"The loss is {_LOSSES.get(recipe.loss, recipe.loss)}."
+    yield _PRECISIONS[recipe.precision]
+
+
+# Errors and times
+
+
+def scored_samples(results: Results) -> str:
+    """Which samples the errors are of: "test" or "validation"."""
+    return "validation" if results.protocol.validation else "test"
+
+
+def error_name(problems: Collection[Results], metric: str) -> str:
+    rollouts = [bool(results.protocol.rollout) for results in problems]
+    whole = "of the whole predicted trajectory"
+    scope = whole if all(rollouts) else f"(in a rollout, {whole})" if any(rollouts) else ""
+    return joined(metric_title(metric), scope)
+
+
+def error_sentence(results: Results, metric: str) -> str:
+    """What the errors are, in full: the metric, the samples and the seeds."""
+    protocol = results.protocol
+    samples = f"{protocol.test_size} {scored_samples(results)} samples"
+    if protocol.validation:
+        samples += " (held out of the training samples; these are not test errors)"
+    if repeats := _repeats_left_out(results):
+        verb = "repeats" if repeats == 1 else "repeat"
+        samples += f", without {repeats} more that {verb} a training sample"
+    if protocol.recipe.weigh_channels:
+        samples += ", with each output channel divided by its root mean square in training"
+    seeds = counted("seed", results.seeds)
+    if len(results.seeds) > 1:
+        seeds = f"mean ± standard deviation over {seeds}"
+    return f"{error_name([results], metric)} after the last epoch on {samples}; {seeds}."
+
+
+def error_clause(problems: Collection[Results], metric: str, topic: str) -> str:
+    """What the errors are, to open a brief caption."""
+    return f"{error_name(problems, metric)} {topic} ({samples_clause(problems)})"
+
+
+def samples_clause(problems: Collection[Results]) -> str:
+    """The samples and the seeds, as in "100 test samples; one seed"."""
+    scored = " or ".join(sorted({scored_samples(results) for results in problems}))
+    sizes = {results.protocol.test_size for results in problems}
+    samples = f"{sizes.pop()} {scored} samples" if len(sizes) == 1 else f"{scored} samples"
+    counts = [len(results.seeds) for results in problems]
+    if max(counts) == 1:
+        return f"{samples}; one seed"
+    seeds = f"up to {max(counts)}" if min(counts) < max(counts) else max(counts)
+    return f"{samples}; mean ± standard deviation over {seeds} seeds"
+
+
+def time_phrases(results: Results, field: str = "epoch_seconds") -> list[str]:
+    """What a field of `Timing` is the time of, in a rollout. Elsewhere it needs no words."""
+    if not (rollout := results.protocol.rollout):
+        return []
+    if field == "epoch_seconds":
+        return [ROLLOUT_EPOCH]
+    return [f"inference is of a sample's whole horizon of {so_many(rollout.horizon, 'step')}"]
+
+
+def clock_sentence(results: Results, field: str = "epoch_seconds") -> str:
+    """What a field of `Timing` was measured on."""
+    if results.clock and any(getattr(record.timing, field, None) for record in results.records):
+        clock = clock_for(field, results.clock)
+        text = f"Times are medians, on {clock_text(clock)}"
+        if clock != results.clock:
+            text += "; only training steps run as a CUDA graph"
+        return joined(f"{text}.", as_sentences(time_phrases(results, field)))
+    devices = sorted({record.environment.get("device", "") for record in results.records} - {""})
+    return f"Run on {listed(devices)}; not timed." if devices else "Not timed."
+
+
+def _repeats_left_out(results: Results) -> int:
+    reading = results.protocol.data.reading
+    return reading.repeats_left_out if reading else 0
+
+
+# Remarks under a table
+
+
+def remarks(results: Results, models: list[ModelResults], timed: bool = True) -> list[str]:
+    """The data's notes, the models' notes, and the records that were left out."""
+    notes = data_notes(results) + model_remarks(results, models, timed)
+    return notes + damage_notes(results.damaged)
+
+
+def damage_notes(damaged: list[str]) -> list[str]:
+    return [f"Left out: {sentence(line)}" for line in damaged]
+
+
+# Brief captions
+
+
+def brief_caption(
+    opening: str,
+    problems: Problems,
+    series: str | None = None,
+    more: Callable[[Results], Iterable[str]] = lambda _: (),
+    transfer: bool = False,
+) -> str:
+    """A caption for a paper: the opening, then one sentence of all that could mislead.
+
+    `series` is an option that is swept across the problems, so it is not repeated as a cut.
+    `more` gives caveats that only this table needs.
+    """
+    found = holders(problems, lambda results: [*_caveats(results, transfer), *more(results)])
+    phrases = [f"{text} (for {names})" if names else text for text, names in found.items() if text]
+    caveats = joined(_cuts_phrase(problems, series), *phrases, by="; ")
+    return f"{opening}. {capitalised(caveats)}." if caveats else f"{opening}."
+
+
+def _cuts_phrase(problems: Problems, series: str | None) -> str:
+    common = [cut for cut, names in holders(problems, _brief_cuts).items() if not names]
+    further: dict[str, list[str]] = defaultdict(list)
+    for name, results in problems.items():
+        for cut in _brief_cuts(results, apart_from=series):
+            if cut not in common:
+                further[cut].append(name)
+    # setup.tex has them all.
+    if len(further) > 3:
+        affected = dict.fromkeys(name for names in further.values() for name in names)
+        further = {"other sizes or settings": list(affected)}
+    phrases = common + [f"{cut} (for {listed(names)})" for cut, names in further.items()]
+    return f"not the full protocol: {listed(phrases)}" if phrases else ""
+
+
+def _brief_cuts(results: Results, apart_from: str | None = None) -> list[str]:
+    """A protocol's cuts in a few words. setup.tex spells out what "another recipe" is."""
+    shared = results.protocol.recipe
+    unsaid = {apart_from}
+    # The shared number of epochs says nothing if no model was trained for it.
+    if all(
+        "epochs" in m.info.swept or m.info.recipe.epochs != shared.epochs for m in results.models
+    ):
+        unsaid.add("epochs")
+    summed_up = Recipe.model_fields.keys() - {"epochs", *SWITCHES}
+    cuts = (cut for cut in results.protocol.cuts if cut.field not in unsaid)
+    texts = ("another recipe" if cut.field in summed_up else cut_text(cut) for cut in cuts)
+    return list(dict.fromkeys(texts))
+
+
+def _caveats(results: Results, transfer: bool) -> Iterator[str]:
+    protocol = results.protocol
+    if protocol.validation:
+        yield "errors are on validation samples, not test samples"
+    yield from rollout_phrases(results)
+    yield _resolution_phrase(results, transfer)
+    yield _periodicity_phrase(protocol.data)
+    if repeats := _repeats_left_out(results):
+        samples = so_many(repeats, f"{scored_samples(results)} sample")
+        repeat, are = ("repeats", "is") if repeats == 1 else ("repeat", "are")
+        yield f"{samples} that {repeat} a training sample {are} left out"
+    yield tuning_phrase(results)
+    yield size_phrase(results)
+    if damaged := len(results.damaged):
+        yield f"{so_many(damaged, 'damaged record')} {'is' if damaged == 1 else 'are'} left out"
+
+
+# Quoted figures
+
+
+def benchmark_caveats(protocol: Protocol) -> Iterator[str]:
+    """Sentences on what keeps measured errors from being like a benchmark's published ones."""
+    benchmark = BENCHMARKS[protocol.suite]
+    if protocol.data.generated:
+        yield (
+            "The measured errors are on new draws generated by opbench, and not on the published "
+            "file that the quoted models used."
+        )
+        settings = protocol.data.generator
+        side = settings.get("solver_points") or settings.get("points", benchmark.solved_at)
+        if side < benchmark.solved_at:
+            yield (
+                f"Those draws were solved on a coarser grid than that file, of {side} points a "
+                f"side instead of {benchmark.solved_at}."
+            )
+    if (protocol.train_size, protocol.test_size) != (benchmark.train_size, benchmark.test_size):
+        yield (
+            f"The quoted models were trained on {benchmark.train_size} samples and tested on "
+            f"{benchmark.test_size}; the measured ones on {protocol.train_size} and "
+            f"{protocol.test_size}."
+        )
+    if protocol.rollout:
+        yield (
+            "The quoted models mix training modes: FNO and LSM were unrolled through ten steps, "
+            "and Transolver and LaMO were trained on single steps from true frames."
+        )
+
+
+def brief_benchmark_caveats(protocol: Protocol) -> Iterator[str]:
+    """The gist of `benchmark_caveats`, as phrases for a brief caption."""
+    if protocol.data.generated:
+        yield "measured errors are on new draws, and quoted ones on the published file"
+    if protocol.rollout:
+        yield "quoted models mix training modes"
+
+
+def paper_caveats(data: DataInfo, device: str, second_hand: list[str]) -> Iterator[str]:
+    """Sentences on what keeps measured figures from being like the MCNO paper's."""
+    if data.generated:
+        yield "The data was generated by opbench, so its samples are not those of the paper's file."
+    else:
+        yield (
+            f"The data was not generated but read from a file ({data.title}), which opbench "
+            "cannot confirm to be the paper's."
+        )
+    yield (
+        f"The quoted times are from a {device}, so they cannot be compared with those measured "
+        "here."
+    )
+    if second_hand:
+        yield f"{listed(second_hand)}: The paper itself quotes these errors from earlier work."

@@ -1,0 +1,165 @@
+"""A record's single facts in words: failures, changes, cuts, departures and step plans."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ...core.errors import Failure
+from ...core.protocol import Cut, Protocol
+from ...core.recipe import CALLABLE
+from ...core.record import Change, Departure, Fallback, ModelInfo, StepPlan, UntrainedWeights
+from .phrases import capitalised, listed, so_many
+
+# Any other kind is told by its message alone.
+_FAILURES = {
+    "out_of_memory": "out of memory",
+    "edited": "{message} changed after the command began; run it again",
+    "loss_not_finite": "the loss was {message} in epoch {step}",
+    "predictions_not_finite": "its predictions are not finite",
+    "blow_up": "its rollout blew up at step {step}",
+    "pruned": "it was stopped early in epoch {step}, far behind earlier trials",
+    "unfinished": "it has not finished",
+    "other_grid": "the model raises {message} on that grid",
+    "weights": "its saved weights do not give the trained model back",
+    "busy_processor": "other programs were using the processor",
+    "busy_gpu": "another process was using the GPU",
+    "debug": "it was trained under --debug",
+}
+_CHANGES = {
+    "source": "it was {before}",
+    "training": "opbench's training changed",
+    "version": "its version was {before}, now {after}",
+    "setting": "{name} was {before}, now {after}",
+    "file": "{name} changed",
+    "import": "it now imports {name}",
+    "shapes": "its parameters' shapes changed",
+    "probe": "its {name} changed",
+    "weights": "its saved weights no longer give its error",
+    "withdrawn": "--retrain was asked for",
+    "retrain": "it was to be trained again",
+    "other": "{name}",
+}
+_DEPARTURES = {
+    "gradients": "Not trained by gradient.",
+    "forward_subset": "Trained on subsets of the points, and scored on the whole grid.",
+    "batch_norm": "Batch norm's statistics are recomputed on the training samples.",
+    "extra_loss": "It adds a term of its own to the loss.",
+    "ignored_by_optimiser": "The optimiser does not take the recipe's {value}.",
+    "precision": "Trained in {value}, since only a GPU has TF32.",
+}
+_UNTRAINED = {
+    "unregistered": "It uses {count:,} weights that are not among its parameters, and so are "
+    "neither counted nor trained.",
+    "no_gradient": "{count:,} of its parameters never got a gradient ({names}).",
+    "made_late": "{count:,} of its parameters were made during training, and never trained "
+    "({names}).",
+}
+_FALLBACKS = {
+    "users_optimiser": "a user's optimiser is not captured",
+    "unrestorable": "capturing takes trial steps, and the model has state that cannot be "
+    "restored after them",
+    "unequal_points": "the samples differ in their number of points",
+    "no_step": "it has no training step",
+}
+_COUNTED_CUTS = {"epochs": "epoch", "train_size": "training sample", "test_size": "test sample"}
+# When off, and when on.
+SWITCHES = {
+    "normalise": ("not normalised", "normalised"),
+    "weigh_channels": ("channels not weighed", "channels weighed"),
+}
+
+
+def failure_text(failure: Failure, protocol: Protocol | None = None) -> str:
+    """Why there is no result, as a clause. With the protocol, a blow-up names the horizon."""
+    text = _FAILURES.get(failure.kind, "{message}").format(**dict(failure))
+    if failure.kind == "blow_up" and protocol and protocol.rollout:
+        return f"{text} of {protocol.rollout.horizon}"
+    return text or "no reason was recorded"
+
+
+def changes_text(changes: Iterable[Change]) -> str:
+    """Why a result is out of date, as in "net.py changed". It is empty if nothing changed."""
+    clauses = []
+    changes = list(changes)
+    for kind in dict.fromkeys(change.kind for change in changes):
+        alike = [change for change in changes if change.kind == kind]
+        if kind in ("file", "import"):
+            names = ("its code" if change.name == CALLABLE else change.name for change in alike)
+            clauses.append(_CHANGES[kind].format(name=listed(names)))
+        else:
+            # One edit moves most of a probe's numbers, and the first says enough.
+            told = alike[:1] if kind == "probe" else alike
+            clauses += [_CHANGES[kind].format(**dict(change)) for change in told]
+    return listed(clauses)
+
+
+def missed_size_text(model: ModelInfo, parameters: int | None) -> str | None:
+    """A sentence for a model that --match-parameters could not bring near its count."""
+    if not model.misses_size(parameters):
+        return None
+    why = "no size_option is free to turn"
+    if model.sized_option:
+        why = f"the nearest that its {model.sized_option} gives"
+    wanted = model.matched_parameters
+    return f"It cannot be sized to {wanted:,} parameters, and has {parameters:,}: {why}."
+
+
+def cut_text(cut: Cut) -> str:
+    """How a protocol differs from the full one, as in "20 epochs instead of 500"."""
+    if cut.field == "quick_data":
+        return "data solved on a small grid"
+    if cut.field in SWITCHES:
+        return SWITCHES[cut.field][bool(cut.value)]
+    if cut.field in _COUNTED_CUTS:
+        return f"{so_many(cut.value, _COUNTED_CUTS[cut.field])} instead of {cut.usual}"
+    if option := suite_option(cut):
+        text = f"{option} {cut.value}"
+        return f"{text} instead of {cut.usual}" if cut.has_usual else text
+    return f"{_setting(cut.field, cut.value)} instead of {_value(cut.usual)}"
+
+
+def suite_option(cut: Cut) -> str | None:
+    """The name of the suite's option that a cut sets, if it sets one."""
+    owner, _, option = cut.field.partition(".")
+    return option if owner == "suite" else None
+
+
+def departure_text(departure: Departure) -> str:
+    return _DEPARTURES[departure.field].format(value=str(departure.value).replace("_", " "))
+
+
+def own_setting_text(field: str, value: Any) -> str:
+    """A sentence for a field in which a model's recipe is not the shared one."""
+    if field == "normalise":
+        return f"Inputs and targets are {SWITCHES[field][bool(value)]}."
+    return f"{capitalised(_setting(field, value))}."
+
+
+def untrained_text(weights: UntrainedWeights) -> str:
+    names = listed(weights.names) + (" and more" if weights.has_more else "")
+    return _UNTRAINED[weights.kind].format(count=weights.count, names=names)
+
+
+def fallback_text(fallback: Fallback) -> str:
+    """Why a training step was not run as a CUDA graph, as a clause."""
+    return _FALLBACKS.get(fallback.kind, fallback.message)
+
+
+def step_plan_text(plan: StepPlan) -> str:
+    """How the engine took a step, as in "micro-batches of 5, compiled"."""
+    parts = [
+        f"micro-batches of {plan.micro_batch}" if plan.micro_batch else None,
+        "oneDNN's products" if plan.onednn else None,
+        plan.convolutions,
+        "compiled" if plan.compiled else None,
+    ]
+    return listed(filter(None, parts)) or "whole batches"
+
+
+def _setting(field: str, value: Any) -> str:
+    return f"{field.replace('_', ' ')} {_value(value)}"
+
+
+def _value(value: Any) -> str:
+    if value is None:
+        return "none"
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,161 @@
+"""The marks on a table's entries: their flags for a paper, their footnotes, and their rules."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from ...core.record import Record
+from ..results import Cell, Clock, Results, Times, status_of
+from .facts import changes_text, failure_text
+from .phrases import counted, error_text, listed, sentence
+
+# A footnote, and the flag that stands for it in a paper.
+Mark = tuple[str, str]
+
+# A paper's table has room for three lines of flags, and all of these together must fit in them.
+FEWER_SEEDS = "Fewer seeds."
+OUT_OF_DATE = "Out of date."
+SAME_START = "Same start."
+TIMED_OTHERWISE = "Time not comparable."
+OTHER_FFT = "FFT differs."
+OWN_RECIPE = "Trained differently."
+UNTUNED = "Not tuned."
+FEWER_TRIALS = "Fewer trials."
+UNMATCHED = "Other size."
+VARYING = "Model varies."
+TIED = "Ties with the best."
+
+CODE_VARIES = "Its code is not the same in all columns."
+OPTIONS_VARY = "Its options are not the same in all columns."
+
+STANDING_RULE = "Bold: the lowest of a column, and any that prints the same. Underlined: the next."
+TIE_RULE = (
+    "† marks a tie with the lowest: the next means in order, for as long as they are under twice "
+    "the lowest and within two standard errors of their difference."
+)
+DASH_RULE = "A dash: not run, not yet timed alone, or not trained in epochs."
+RANK_RULE = (
+    "The mean rank is the mean over problems of a model's mean rank in each problem's columns of "
+    "errors, so problems count equally. Equal errors share their ranks. Where a model is missing, "
+    "did not finish or is out of date, it is given the last place. A column without results is "
+    "passed over, and a model without any has no rank."
+)
+_UNRANKED = (
+    "They were not measured here, may follow another protocol or resolution, and are not ranked."
+)
+QUOTED_RULE = f"Figures in italics are quoted from other papers. {_UNRANKED}"
+BOUND_RULE = "≥: a lower bound, since the correlation never fell within the horizon."
+# A terminal has no bold, underlined or italic type.
+ON_A_TERMINAL = {
+    STANDING_RULE: "* marks the lowest of a column, and any that prints the same. "
+    "+ marks the next.",
+    QUOTED_RULE: f"The figures of quoted models are from other papers. {_UNRANKED}",
+}
+
+_ENGINES = {
+    "eager": "a plain eager loop",
+    "tuned": "an optimised eager loop",
+    "graph": "a CUDA graph",
+}
+
+
+def clock_text(clock: Clock) -> str:
+    """What times were taken on, as in "H100 with a CUDA graph"."""
+    return f"{clock[0]} with {_ENGINES[clock[1]]}"
+
+
+def version_marks(cell: Cell) -> Iterator[Mark]:
+    """The mark that every entry of a cell has if the cell is out of date."""
+    if not cell.outdated:
+        return
+    footnote = sentence(f"Out of date: {changes_text(cell.outdated)}")
+    if failures := [run.replacement_failure for run in cell.records if run.replacement_failure]:
+        reason = failure_text(failures[0], cell.records[0].protocol)
+        footnote += f" Training it again failed: {sentence(reason)}"
+    yield footnote, OUT_OF_DATE
+
+
+def seed_marks(cell: Cell, results: Results) -> Iterator[Mark]:
+    """The marks of a mean that lacks some seeds, or whose seeds began with the same weights."""
+    seeds = [record.seed for record in cell.records]
+    if seeds != results.seeds:
+        yield f"Only {counted('seed', seeds)}.", FEWER_SEEDS
+    if left_out := [record.seed for record in cell.left_out]:
+        yield f"Left out as out of date: {counted('seed', left_out)}.", FEWER_SEEDS
+    starts = Counter(record.start for record in cell.records)
+    if alike := [run.seed for run in cell.records if run.start and starts[run.start] > 1]:
+        yield (
+            f"{counted('Seed', alike)} gave the same initial weights, so the deviation does not "
+            "show their effect.",
+            SAME_START,
+        )
+
+
+def fft_marks(cell: Cell, test: str) -> Iterator[Mark]:
+    """The mark of an error on a test set where the GPU's FFT disagreed with the CPU's."""
+    test_sets = (record.test_sets[test] for record in cell.scored if test in record.test_sets)
+    if difference := max((test_set.fft_difference or 0 for test_set in test_sets), default=0):
+        yield (
+            f"The GPU's FFT changed a prediction by {difference:g} of its norm, against the CPU's. "
+            "Make the zero and Nyquist frequencies real before an inverse real FFT.",
+            OTHER_FFT,
+        )
+
+
+def time_marks(times: Times, field: str, results: Results) -> Iterator[Mark]:
+    """The marks of a time that cannot be compared with the rest of the table's."""
+    if not times.comparable:
+        where = clock_text(times.clock)
+        if results.clock and times.clock[2] != results.clock[2]:
+            where += " of another version of opbench"
+        yield f"Timed on {where}: not comparable with unmarked times.", TIMED_OTHERWISE
+    if field == "epoch_seconds" and times.timings[0].includes_warm_up:
+        yield "The time of a lone epoch, which includes warming up.", TIMED_OTHERWISE
+
+
+def untimed_notes(cell: Cell) -> tuple[str, ...]:
+    """Footnotes on why a cell has no time."""
+    reasons = (failure_text(record.untimed) for record in cell.records if record.untimed)
+    return tuple(sentence(f"No time: {reason}") for reason in dict.fromkeys(reasons))
+
+
+def unscored_notes(cell: Cell, test: str) -> tuple[str, ...]:
+    """Footnotes on why a cell's runs could not be scored on a further test set."""
+    reasons = (
+        failure_text(test_set.failure, record.protocol)
+        for record in cell.records
+        if (test_set := record.test_sets.get(test)) and test_set.failure
+    )
+    return tuple(sentence(f"Not scored: {reason}") for reason in dict.fromkeys(reasons))
+
+
+def unfinished_notes(cell: Cell, metric: str) -> list[str]:
+    """Footnotes on why some of a cell's seeds have no error, and on what the others gave."""
+    seeds: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for record in cell.records:
+        if record.status != "ok":
+            seeds[status_of(record), _reason(record)].append(record.seed)
+    footnotes = []
+    for (status, reason), affected in seeds.items():
+        which = "" if len(affected) == len(cell.records) else f" ({counted('seed', affected)})"
+        footnotes.append(sentence(f"{status.capitalize()}{which}: {reason}"))
+    finished = [
+        f"seed {record.seed} gave {error_text(error)}"
+        for record in cell.records
+        for error in Cell((record,)).errors(metric)
+    ]
+    if finished:
+        footnotes[-1] += f" No mean is taken; {listed(finished)}."
+    return footnotes
+
+
+def _reason(record: Record) -> str:
+    if record.rollout and (step := record.rollout.blow_up):
+        if (count := record.rollout.samples_blown_up) <= 1:
+            return f"a rollout did so at step {step}"
+        return (
+            f"the first rollout did so at step {step}, and {count} of the "
+            f"{record.protocol.test_size} had by the last step"
+        )
+    if not record.failure:
+        return "no reason was recorded"
+    return failure_text(record.failure, record.protocol)

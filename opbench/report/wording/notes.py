@@ -1,0 +1,212 @@
+"""Notes and flags on the models: how each was set up, and whether all were treated alike."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ...core.recipe import ROLLOUT_FIELDS, Recipe
+from ...core.record import Record, is_near
+from ..naming import option_title
+from ..results import ModelResults, Results, own_recipe, varied
+from . import marks
+from .facts import departure_text, fallback_text, missed_size_text, own_setting_text, untrained_text
+from .phrases import listed, options_text, sentence, so_many, tuned_value_text
+
+
+@dataclass(frozen=True, order=True)
+class TrainingMode:
+    """How a model was trained for a rollout."""
+
+    unroll: int = 1
+    pushforward: int = 0
+    noise: float = 0.0
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "TrainingMode":
+        return cls(recipe.unroll, recipe.pushforward, recipe.noise)
+
+    @property
+    def phrase(self) -> str:
+        """The words that follow "trained"."""
+        if self.unroll > 1:
+            text = f"unrolled through {self.unroll} steps"
+        else:
+            text = "on single steps" if self.pushforward else "on single steps from true frames"
+        extras = []
+        if self.pushforward:
+            extras.append(f"pushforward of up to {so_many(self.pushforward, 'step')}")
+        if self.noise:
+            extras.append(f"input noise {self.noise:.3g}")
+        return f"{text} with {' and '.join(extras)}" if extras else text
+
+
+def mode_of(record: Record) -> TrainingMode | None:
+    """A run's training mode. A run that is no rollout has none, nor one that learnt nothing."""
+    if not record.protocol.rollout:
+        return None
+    if record.train_curve:
+        return TrainingMode.of(record.model.recipe)
+    # A fit in closed form is given single steps, whatever the recipe says.
+    return TrainingMode() if record.rollout and record.parameters else None
+
+
+def usual_mode(results: Results) -> TrainingMode:
+    """The commonest mode of the models trained in epochs. Captions name it; others are marked."""
+    shared = TrainingMode.of(results.protocol.recipe)
+    counts = Counter(
+        mode
+        for model in results.models
+        for mode in {mode_of(record) for record in model.records if record.train_curve}
+        if mode
+    )
+    if not counts and any(map(mode_of, results.records)):
+        return TrainingMode()
+    return min(counts, key=lambda mode: (-counts[mode], mode != shared, mode), default=shared)
+
+
+def mode_notes(record: Record, results: Results) -> Iterator[str]:
+    """A note on a run's training mode, if it is not the one that the caption names."""
+    if (mode := mode_of(record)) and mode != usual_mode(results):
+        yield f"Trained {mode.phrase}."
+
+
+def mode_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
+    """A flag for each unusual training mode, unless the model's swept value already tells it."""
+    swept = {name: value for name, value in model.info.swept.items() if name in ROLLOUT_FIELDS}
+    modes = {mode for record in model.records if (mode := mode_of(record))}
+    told = replace(usual_mode(results), **swept)
+    return tuple(f"Trained {mode.phrase}." for mode in sorted(modes - {told}))
+
+
+def model_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
+    """The flags for each way in which a model was not treated like the others."""
+    records = model.records
+    trials = [record.model.tuning.trials for record in records if record.model.tuning]
+    needed = {
+        marks.OWN_RECIPE: any(map(_is_trained_differently, records)),
+        marks.UNTUNED: any(_is_untuned(record, results) for record in records),
+        marks.FEWER_TRIALS: any(count < results.budgets[-1] for count in trials),
+        marks.UNMATCHED: _is_unmatched(model, results),
+    }
+    return (*(flag for flag, raised in needed.items() if raised), *mode_flags(model, results))
+
+
+def tuning_phrase(results: Results) -> str:
+    """A caption's words on which models were tuned and for how long. Empty if none was."""
+    if not (budgets := results.budgets):
+        return ""
+    some = any(_is_untuned(run, results) for model in results.models for run in model.records)
+    budget = f"{so_many(budgets[0], 'trial')} each"
+    if budgets[1:]:
+        budget = f"unequal budgets of {budgets[0]} to {budgets[-1]} trials"
+    return f"{'only some' if some else 'the'} trained models were tuned, with {budget}"
+
+
+def size_phrase(results: Results) -> str:
+    """A caption's words on --match-parameters. Empty if no model was sized."""
+    sizes = " or ".join(f"{size:,}" for size in _matched_sizes(results))
+    return f"models were sized to about {sizes} parameters" if sizes else ""
+
+
+def fairness_notes(record: Record, results: Results) -> Iterator[str]:
+    """Notes on how a run's model was tuned and sized."""
+    model = record.model
+    if tuning := model.tuning:
+        winner = sorted(tuning.winner.items())
+        chosen = listed(f"{name}={tuned_value_text(value)}" for name, value in winner)
+        yield (
+            f"Tuned with {so_many(tuning.trials, 'trial')} ({tuning.pruned} stopped early, "
+            f"{tuning.failed} failed) on {tuning.validation_samples} validation samples at "
+            f"s={tuning.resolution}, which chose {chosen or 'the defaults'}."
+        )
+    if _is_untuned(record, results):
+        yield "Not tuned, unlike others."
+    if model.matched_parameters and record.train_curve:
+        sized = f"Sized to about {model.matched_parameters:,} parameters."
+        yield missed_size_text(model, record.parameters) or sized
+
+
+def model_notes(results: Results, model: ModelResults, timed: bool = True) -> dict[str, str]:
+    """A model's notes, each with " at s=256" or the like unless it holds at every resolution."""
+    resolutions = defaultdict(set)
+    for record in model.records:
+        for note in _run_notes(record, results, timed):
+            resolutions[sentence(note)].add(record.resolution)
+    finished = {record.resolution for record in model.records if record.scores or record.rollout}
+    return {
+        note: "" if where >= finished else f" at s={listed(sorted(where))}"
+        for note, where in resolutions.items()
+    }
+
+
+def model_remarks(results: Results, models: list[ModelResults], timed: bool = True) -> list[str]:
+    """Each note once, after the labels of all the models that it applies to."""
+    holders: dict[str, list[str]] = defaultdict(list)
+    for model in models:
+        for note, where in model_notes(results, model, timed).items():
+            holders[note].append(model.label + where)
+    notes = defaultdict(list)
+    for note, labels in holders.items():
+        notes[listed(_with_sweeps_joined(labels, results))].append(note)
+    return [f"{labels}: {' '.join(sentences)}" for labels, sentences in notes.items()]
+
+
+def _with_sweeps_joined(labels: list[str], results: Results) -> list[str]:
+    """The labels, with "MCNO (every N)" or the like in place of all the points of a sweep."""
+    for sweep in results.sweeps:
+        members = {model.label for model in sweep.models}
+        if len(members) > 1 and members <= set(labels):
+            whole = f"{sweep.label} (every {option_title(sweep.models[0].info, sweep.option)})"
+            labels = list(dict.fromkeys(whole if label in members else label for label in labels))
+    return labels
+
+
+def _run_notes(record: Record, results: Results, timed: bool) -> Iterator[str]:
+    model, own = record.model, own_recipe(record)
+    if kept := {k: v for k, v in model.size_options.items() if model.options.get(k) == v}:
+        share = "" if kept == model.size_options else "some of "
+        yield f"Run at {share}its {model.sizes} sizes ({options_text(kept)})."
+    # The label gives a swept value, and other notes give tuning's winner and the recipe.
+    told = {*varied(model), *own.keys() - model.options.keys()}
+    if changed := {k: v for k, v in model.changed_options.items() if k not in told}:
+        yield f"Run with {options_text(changed)}"
+    yield from map(departure_text, record.departures)
+    yield from (own_setting_text(k, v) for k, v in own.items() if k not in ROLLOUT_FIELDS)
+    yield from mode_notes(record, results)
+    yield from fairness_notes(record, results)
+    yield from record.notes
+    yield from map(untrained_text, record.untrained)
+    if timed and (timing := record.timing):
+        if timing.fast_form:
+            yield f"Timed with a specialised kernel ({timing.fast_form})."
+        if timing.streamed:
+            yield "Its time includes streaming the training samples, which did not fit in memory."
+        if timing.fallback:
+            yield f"Ran eagerly, not as a CUDA graph ({fallback_text(timing.fallback)})."
+
+
+def _is_untuned(record: Record, results: Results) -> bool:
+    return bool(results.budgets and record.train_curve and not record.model.tuning)
+
+
+def _is_trained_differently(record: Record) -> bool:
+    """Whether a run's training differs from the others' in a way that nothing else shows.
+
+    A swept or tuned field is shown by the label or the caption, and a rollout's training mode by
+    a flag of its own.
+    """
+    if record.parameters == 0:
+        return False
+    own_fields = own_recipe(record).keys() - varied(record.model) - {*ROLLOUT_FIELDS}
+    return bool(own_fields or (record.departures and record.train_curve))
+
+
+def _matched_sizes(results: Results) -> list[int]:
+    return sorted({size for model in results.models if (size := model.info.matched_parameters)})
+
+
+def _is_unmatched(model: ModelResults, results: Results) -> bool:
+    """Whether a model is far from the others' size at every resolution. It is sized at only one."""
+    counts = [record.parameters or 0 for record in model.records if record.train_curve]
+    sizes = _matched_sizes(results)
+    return bool(sizes and counts) and not any(is_near(n, size) for n in counts for size in sizes)
