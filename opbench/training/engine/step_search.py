@@ -56,20 +56,20 @@ def choose_step_plan(step: Step, traits: Traits, steps: int, run_key: str | None
     name = ["step plan", run_key, device_name(step.device), torch.__version__]
     if steps < FEWEST_STEPS or (run_key and not can_store_choices()):
         return
-    trials = _Trials(step, steps)
-    with trials.undone():
+    search = _Search(step, steps)
+    with search.undone():
         stored = stored_choice(name) if run_key else None
-        if not stored and trials.counted.allocated_bytes >= FEWEST_BYTES:
-            stored = trials.fastest(traits.micro_batch).model_dump()
+        if not stored and search.counted.allocated_bytes >= FEWEST_BYTES:
+            stored = search.fastest(traits.micro_batch).model_dump()
             stored = store_choice(name, stored) if run_key else stored
-        plan = StepPlan(**stored) if stored else trials.usual
+        plan = StepPlan(**stored) if stored else search.usual
         # A stored plan may no longer work, as when the compiler has been removed.
-        step.step_plan = plan if trials.is_valid(plan) else trials.usual
+        step.step_plan = plan if search.is_valid(plan) else search.usual
     if step.step_plan.compiled:
         ignore_compiler_errors()
 
 
-class _Trials:
+class _Search:
     """Checks and times step plans by trial steps, which leave the weights as they are."""
 
     def __init__(self, step: Step, steps: int) -> None:
@@ -116,9 +116,8 @@ class _Trials:
 
     def _ways_to_convolve(self) -> Iterator[str]:
         kinds = nn.Conv1d, nn.Conv2d, nn.Conv3d
-        sizes = [
-            layer.kernel_size for layer in self.step.model.modules() if isinstance(layer, kinds)
-        ]
+        layers = self.step.model.modules()
+        sizes = [layer.kernel_size for layer in layers if isinstance(layer, kinds)]
         if any(math.prod(size) == 1 for size in sizes):
             yield "products"
         if any(len(size) > 1 for size in sizes):
@@ -184,15 +183,11 @@ class _Trials:
             buffers = (tensor for tensor in model.buffers() if tensor.is_floating_point())
             groups = gradients, (self.step.loss_total, *buffers)
             # An attention mask holds infinities.
-            return [
-                [torch.where(tensor.isinf(), 0, tensor) for tensor in group] for group in groups
-            ]
+            return [[tensor.where(~tensor.isinf(), 0) for tensor in group] for group in groups]
 
     def _timed(self, plan: StepPlan, turn: int = 0) -> float:
         samples = self.step.samples
-        numbers = torch.arange(
-            turn * self.size, (turn + 1) * self.size, device=index_device(samples)
-        )
+        numbers = turn * self.size + torch.arange(self.size, device=index_device(samples))
         self.step.step_plan = plan
         return own_seconds(partial(self.step.compute_gradients, numbers % sample_count(samples)))
 
