@@ -1,5 +1,6 @@
 """The committed records: every version must open them, and make the committed tables from them."""
 
+import json
 import re
 import shutil
 import tomllib
@@ -8,10 +9,12 @@ import pandas as pd
 import pytest
 
 import opbench
+from opbench.core.record import FORMAT
 from opbench.report import write_tables
 from opbench.store.records import read_records
 from opbench.suites import SUITES
-from tests.studies import CHECKOUT, assert_whole
+from tests.store.migrations.released import assert_whole
+from tests.studies import CHECKOUT
 
 REFERENCE = CHECKOUT / "results/reference"
 SUITES_RUN = ["burgers", "kdv", "kdv-nonlinear", "darcy"]
@@ -28,7 +31,7 @@ def tables_in(folder):
 @pytest.mark.parametrize("name", [*FOLDERS, *QUICK, "burgers-best"])
 def test_the_tables_are_those_of_the_records(name, tmp_path):
     shutil.copytree(REFERENCE / name / "records", tmp_path / name / "records")
-    assert write_tables(tmp_path / name).problems == []
+    assert write_tables(tmp_path / name).damaged == []
     assert tables_in(tmp_path / name) == tables_in(REFERENCE / name)
 
 
@@ -37,15 +40,19 @@ def test_every_record_opens_whole_and_is_of_the_full_protocol(name):
     found, damaged = read_records(REFERENCE / name / "records")
     assert found and not damaged
     for path, record in found.items():
-        assert_whole(record, path)
+        # Those of an earlier format come from runs that were begun before the last release.
+        if (stored := json.loads(path.read_bytes()))["format"] < FORMAT:
+            assert_whole(path)
+        else:
+            assert record.model_dump(mode="json", by_alias=True, exclude_unset=True) == stored
         protocol = record.protocol
         assert (protocol.train_size, protocol.test_size, protocol.recipe.epochs) == (1000, 100, 500)
         assert (protocol.cuts, protocol.validation) == ((), False)
 
 
 @pytest.mark.parametrize("name", FOLDERS)
-def test_every_record_can_still_stand_for_its_run(name, capsys):
-    folder, suite = REFERENCE / name, name.removesuffix("-sweep")
+def test_every_record_can_still_stand_for_its_run(name, tmp_path, capsys):
+    folder, suite = shutil.copytree(REFERENCE / name, tmp_path / name), name.removesuffix("-sweep")
     cells = pd.read_csv(folder / "results.csv").groupby(["model", "resolution"]).seed.agg(tuple)
     for (model, seeds), runs in cells.reset_index().groupby(["model", "seed"]):
         options = {"resolutions": list(runs.resolution), "seeds": seeds, "dry_run": True}
@@ -59,11 +66,21 @@ def test_every_record_can_still_stand_for_its_run(name, capsys):
         assert "Plan: 0 of" in printed and "out of date" not in printed
 
 
+@pytest.mark.parametrize("name", QUICK)
+def test_the_quick_presets_records_can_still_stand_for_their_runs(name, tmp_path, capsys):
+    folder = shutil.copytree(REFERENCE / name, tmp_path / name)
+    opbench.run(folder.name, preset="quick", out=folder, dry_run=True)
+    printed = capsys.readouterr().out
+    assert "Plan: 0 of" in printed and "out of date" not in printed
+
+
 @pytest.mark.parametrize("suite", SUITES_RUN)
 def test_the_suites_still_make_the_data_of_the_records(suite):
     found, _ = read_records(REFERENCE / suite / "records")
     dataset = SUITES[suite].dataset(train_size=1000, test_size=100)
-    assert {each.protocol.data.fingerprint for each in found.values()} == {dataset.info.fingerprint}
+    assert {record.protocol.data.fingerprint for record in found.values()} == {
+        dataset.info.fingerprint
+    }
 
 
 @pytest.mark.parametrize(
@@ -72,11 +89,11 @@ def test_the_suites_still_make_the_data_of_the_records(suite):
 def test_the_manual_quotes_the_records(page, between):
     text = (CHECKOUT / page).read_text(encoding="utf-8")
     cell = r" ([\d.]+(?: ± [\d.]+)?) \|"
-    rows = re.findall(rf"^\| `([\w-]+)`[^|]*\|{cell}{between}{cell}", text, re.MULTILINE)
+    lines = re.findall(rf"^\| `([\w-]+)`[^|]*\|{cell}{between}{cell}", text, re.MULTILINE)
     for column, (suite, resolution) in enumerate([("burgers", 256), ("kdv", 128)], start=1):
         frame = pd.read_csv(REFERENCE / suite / "results.csv").query("model != 'wno-8'")
         cells = frame[frame.resolution == resolution].groupby("model").test_rel_l2
-        assert {row[0]: row[column] for row in rows} == {
+        assert {line[0]: line[column] for line in lines} == {
             model: f"{errors.mean():.4f} ± {errors.std():.4f}".removesuffix(" ± nan")
             for model, errors in cells
         }
@@ -85,13 +102,13 @@ def test_the_manual_quotes_the_records(page, between):
 def test_the_lowest_error_on_burgers_is_that_of_its_study():
     study = tomllib.loads((CHECKOUT / "studies/burgers-best.toml").read_text())
     records = read_records(REFERENCE / "burgers-best/records")[0].values()
-    assert sorted(each.seed for each in records) == study["seeds"]
+    assert sorted(record.seed for record in records) == study["seeds"]
     trials = pd.read_csv(REFERENCE / "burgers-best/tuning/trials.csv")
     assert len(trials) == study["tune"]
     for record in records:
         assert (record.protocol.train_size, record.protocol.validation) == (1000, False)
-        assert record.operator.options.items() >= study["models"]["fno"]["set"].items()
-        assert record.operator.tuning.error == pytest.approx(trials.validation_rel_l2.min())
-    errors = pd.Series([each.scores.mean() for each in records])
+        assert record.model.options.items() >= study["models"]["fno"]["set"].items()
+        assert record.model.tuning.error == pytest.approx(trials.validation_rel_l2.min())
+    errors = pd.Series([record.mean() for record in records])
     for page in ("README.md", "docs/reproduction.md"):
         assert f"{errors.mean():.6f} ± {errors.std():.6f}" in (CHECKOUT / page).read_text("utf-8")

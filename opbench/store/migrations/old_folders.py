@@ -167,9 +167,10 @@ def _shared_options(words: list[str], folder: Path) -> Json:
             continue
         name = word.removeprefix("--").removeprefix("no-").replace("-", "_")
         is_switch = text.startswith("--")
-        value = not word.startswith("--no-") if is_switch else _from_folder(name, text, folder)
+        text = _from_folder(name, text, folder)
+        value = not word.startswith("--no-") if is_switch else text
         if name in Recipe.model_fields:
-            document["recipe"][name] = value if is_switch else literal(value)
+            document["recipe"][name] = value if is_switch else literal(text)
         elif name in _NUMBERS:
             document[name] = int(text)
         elif name in _LISTS:
@@ -184,7 +185,7 @@ def _shared_options(words: list[str], folder: Path) -> Json:
     return dict(document)
 
 
-def _from_folder(option: str, text: str, folder: Path) -> Any:
+def _from_folder(option: str, text: str, folder: Path) -> str:
     """An option's text, with any path in it leading from the results folder."""
     if option in ("data", "test_data"):
         file, rest = text, ""
@@ -208,7 +209,7 @@ def _models(records: list[Json]) -> Json:
     shared = _extent(records)
     for key in ("tune", "match_parameters"):
         shared[key] = max(_choosing(own[0]).get(key, 0) for own in by_name.values())
-    entries = defaultdict(list)
+    entries: dict[str, list[Json]] = defaultdict(list)
     for own in sorted(by_name.values(), key=lambda own: _sweep_order(own[0]["operator"])):
         model = own[0]["operator"]
         # An object that was passed from Python cannot be named in a file.

@@ -1,10 +1,16 @@
 """Copies of the folders that earlier releases wrote, and ways to compare them with today's."""
 
 import json
+import re
 import shutil
+import sys
 from collections import Counter
 from pathlib import Path
 
+import pandas as pd
+import pytest
+
+from opbench import cli
 from opbench.store.records import read_record
 
 RELEASED = Path(__file__).parents[2] / "released"
@@ -13,6 +19,14 @@ EXPECTED = json.loads((RELEASED / "format2/expected.json").read_bytes())
 
 def copy_released(name, target="."):
     shutil.copytree(RELEASED / name, target, dirs_exist_ok=True)
+
+
+def status_of(command):
+    """The exit status of a command line without quotes, which runs in this process."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as leaving:
+        patch.setattr(sys, "argv", command.split())
+        cli.main()
+    return leaving.value.code or 0
 
 
 def record_files(root):
@@ -50,6 +64,22 @@ def trained_since(before, root):
     after = results(root)
     assert before.keys() <= after.keys()
     return sorted(cell for cell in after if after[cell] != before.get(cell))
+
+
+def assert_same_numbers(stored, written):
+    """Two folders' CSV files and Markdown tables agree in all the numbers that `stored` has."""
+    for path in Path(stored).glob("*.csv"):
+        old, new = pd.read_csv(path), pd.read_csv(written / path.name)
+        texts = ["model", "status", "label", "key", "device", "engine", "pace"]
+        columns = [*old.select_dtypes(["number", "bool"]), *old.columns.intersection(texts)]
+        pd.testing.assert_frame_equal(old[columns], new[columns], check_dtype=False)
+    for path in Path(stored).glob("table*.md"):
+        assert cell_numbers(path) <= cell_numbers(written / path.name), path
+
+
+def cell_numbers(table):
+    lines = (line for line in table.read_text("utf-8").splitlines() if line.startswith("|"))
+    return Counter(re.findall(r"\d+(?:[.,]\d+)*", "".join(lines)))
 
 
 def leaves(value):
