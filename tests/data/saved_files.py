@@ -8,6 +8,7 @@ import torch
 
 from opbench.config.options import FileOptions
 from opbench.data.files.opening import Usual, open_files
+from opbench.report.wording.files import reading_lines, reading_notes
 
 
 def save_hdf5(path, arrays):
@@ -113,24 +114,75 @@ def opened(
 
 
 def assert_holds(dataset, inputs, targets, resolution=None):
-    """The training rows and then the test rows are exactly these (rows, channels, *grid)."""
+    """The training samples and then the test samples are exactly these (samples, channels, *grid)."""
     parts = [dataset.read(part, resolution or dataset.info.grid[0]) for part in ("train", "test")]
     for found, expected in zip(zip(*parts, strict=True), (inputs, targets), strict=True):
         np.testing.assert_array_equal(np.concatenate(found), expected.astype("f4"), strict=True)
 
 
-def smooth(rows, *grid, seed=0, length=1.0):
-    """(rows, *grid): random waves of period 1, sampled over `length` without its right end."""
-    random = np.random.default_rng([seed, rows, *grid])
+def smooth(samples, *grid, seed=0, length=1.0):
+    """(samples, *grid): random waves of period 1, sampled over `length` without its right end."""
+    random = np.random.default_rng([seed, samples, *grid])
     places = np.meshgrid(*(length * np.arange(size) / size for size in grid), indexing="ij")
-    fields = np.zeros((rows, *grid))
+    fields = np.zeros((samples, *grid))
     for _ in range(8):
         numbers = random.integers(-3, 4, len(grid))
         angles = 2 * np.pi * sum(each * place for each, place in zip(numbers, places, strict=True))
-        size, phase = random.standard_normal((2, rows, *[1] * len(grid)))
+        size, phase = random.standard_normal((2, samples, *[1] * len(grid)))
         fields += size * np.sin(angles + 9 * phase) / (1 + np.abs(numbers).sum())
     return fields
 
 
 def printed(dataset):
-    return "\n".join(dataset.printout)
+    """What the plan says about how the files were read."""
+    return "\n".join(reading_lines(dataset))
+
+
+def notes(dataset):
+    """What a table says about how the files were read."""
+    return list(reading_notes(dataset.info, bool(dataset.held_out)))
+
+
+def coordinates(times, *grid):
+    """The coordinates of a PDEBench file."""
+    space = {
+        f"{axis}-coordinate": np.arange(size * 1.0) for axis, size in zip("xyz", grid, strict=False)
+    }
+    return {"t-coordinate": np.arange(times + 1.0), **space}
+
+
+def first_tenth_last(values):
+    return np.roll(values, -(len(values) // 10), axis=0)
+
+
+def well_file(path, seed, samples):
+    """Write a file of The Well. Returns its first frames with the static fields, and its last."""
+    pressure, density = (
+        noise(samples, 5, 8, 12, seed=seed),
+        noise(samples, 5, 8, 12, seed=seed + 50),
+    )
+    velocity, stress = (
+        noise(samples, 5, 8, 12, 2, seed=seed),
+        noise(samples, 5, 8, 12, 2, 2, seed=seed),
+    )
+    wall = noise(8, 1, seed=seed)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file.attrs["n_spatial_dims"] = 2
+        file.update(
+            {f"dimensions/{k}": np.arange(n * 1.0) for k, n in {"time": 5, "x": 8, "y": 12}.items()}
+        )
+        file.update(
+            {"t0_fields/pressure": pressure, "t0_fields/density": density, "t0_fields/wall": wall}
+        )
+        file.update(
+            {"t1_fields/velocity": velocity, "t2_fields/stress": stress, "scalars/tcool": seed}
+        )
+        file["boundary_conditions/x_periodic/mask"] = np.arange(8) % 7 == 0
+        file["t0_fields"].attrs["field_names"] = ["pressure", "density", "wall"]
+        for key in ("t0_fields/wall", "scalars/tcool"):
+            file[key].attrs.update(sample_varying=False, time_varying=False)
+    others = np.concatenate([velocity, stress.reshape(samples, 5, 8, 12, 4)], -1)
+    fields = np.concatenate([np.stack([pressure, density], 2), np.moveaxis(others, -1, 2)], 2)
+    walls = np.broadcast_to(wall, (samples, 1, 8, 12))
+    return np.concatenate([fields[:, 0, :2], walls, fields[:, 0, 2:]], 1), fields[:, -1]

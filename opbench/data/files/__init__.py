@@ -1,1 +1,1 @@
-"""Users' data files: their formats, keys and axes."""
+"""Users' data files. `opening.open_files` finds their layout, and gives a `FileDataset`."""

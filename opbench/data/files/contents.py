@@ -10,11 +10,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from ...core.errors import InputError
-from .arrays import Array, Index, joined, with_rows
-from .known import Collection, recognise
+from .arrays import Array, Index, joined, stacked, with_samples
+from .collections import Collection, recognise
+from .formats import LISTERS, list_arrays
 from .names import names_places, names_times, natural_order, part_of, without_part
-from .readers import LISTERS, list_arrays
-from .stacks import stacked
 
 MOST_FILES = 500_000
 MOST_OPEN_FILES = 8
@@ -23,6 +22,8 @@ MOST_LISTED = 12
 
 @dataclass(frozen=True)
 class Contents:
+    """The arrays in a file or a folder by key, and the public collection that it is from."""
+
     path: Path
     arrays: dict[str, Array]
     collection: Collection | None = None
@@ -31,7 +32,7 @@ class Contents:
 
     @cached_property
     def main(self) -> list[Array]:
-        """Without the test and validation rows that are kept beside them under other keys."""
+        """The arrays, without any that hold test or validation samples under keys of their own."""
         others = {key for key in self.arrays if part_of(key) in ("test", "val")}
         rest = self.arrays.keys() - others
         if "train" not in map(part_of, rest):
@@ -46,13 +47,15 @@ class Contents:
 
     def exactly(self, key: str) -> Array | None:
         """The array of this key, or the member of a stack that had it."""
-        members = (each for array in self.arrays.values() for each in array.members.values())
-        return self.arrays.get(key) or next((each for each in members if each.key == key), None)
+        members = (member for array in self.arrays.values() for member in array.members.values())
+        return self.arrays.get(key) or next(
+            (member for member in members if member.key == key), None
+        )
 
 
 @contextmanager
 def open_contents(path: Path, only: tuple[str, ...] = ()) -> Iterator[Contents]:
-    """No values are read yet."""
+    """List the arrays of a file, or of a folder's files (`only` those, if any are named)."""
     with ExitStack() as stack:
         yield (
             replace(_folder(path, only, stack), only=only) if path.is_dir() else _file(path, stack)
@@ -65,7 +68,7 @@ def _file(path: Path, stack: ExitStack) -> Contents:
 
 
 class _OpenFiles:
-    """The few that were used last. A folder may hold more than a process can keep open."""
+    """Keeps the last few files of a folder open, since a process cannot keep thousands open."""
 
     def __init__(self) -> None:
         self._held: OrderedDict[Path, tuple[Contents, ExitStack]] = OrderedDict()
@@ -79,11 +82,11 @@ class _OpenFiles:
         return self._held[path][0]
 
     def listed(self, path: Path) -> Contents:
-        """Its arrays open the file again when they have to."""
+        """A file's contents, whose arrays open the file again if it has been closed meanwhile."""
         found = self.contents(path)
         arrays = {
-            key: replace(each, fetch=partial(self._fetch, path, key), attributes=dict, members={})
-            for key, each in found.arrays.items()
+            key: replace(array, fetch=partial(self._fetch, path, key), attributes=dict, members={})
+            for key, array in found.arrays.items()
         }
         return replace(found, arrays=arrays)
 
@@ -100,13 +103,13 @@ def _folder(path: Path, only: tuple[str, ...], stack: ExitStack) -> Contents:
     stack.callback(files.close)
     names = list(map(PurePosixPath, only)) or _data_files(path)
     listed = {name: files.listed(path / name) for name in names}
-    if all(each.collection for each in listed.values()):
+    if all(contents.collection for contents in listed.values()):
         return _chunks_joined(path, listed)
     arrays: dict[str, Array] = {}
     for name, contents in listed.items():
         stem, keys = str(name.with_suffix("")), list(contents.arrays)
         data = [key for key in keys if not (names_places(key) or names_times(key))]
-        # In a file of x and y, those are the data.
+        # A file's only data goes by the file's name, even beside vectors of coordinates.
         is_lone = len(data) == 1 and all(
             len(contents.arrays[key].long_shape) == 1 for key in keys if key not in data
         )
@@ -122,7 +125,7 @@ def _data_files(folder: Path) -> list[PurePosixPath]:
     names = []
     for path in folder.rglob("*"):
         name = PurePosixPath(path.relative_to(folder).as_posix())
-        hidden = any(each.startswith((".", "__")) for each in name.parts)
+        hidden = any(level.startswith((".", "__")) for level in name.parts)
         if path.suffix.lower() in LISTERS and not hidden and not path.is_dir():
             names.append(name)
         if len(names) > MOST_FILES:
@@ -133,10 +136,10 @@ def _data_files(folder: Path) -> list[PurePosixPath]:
 
 
 def _chunks_joined(path: Path, files: dict[PurePosixPath, Contents]) -> Contents:
-    """The files of a public set, with the rows of each array one file after another."""
+    """The files of a public collection as one, with each array's samples file after file."""
     (first_name, first), *_ = files.items()
     chunks: dict[str, list[Array]] = defaultdict(list)
-    rows: dict[str, list[int]] = defaultdict(list)
+    samples: dict[str, list[int]] = defaultdict(list)
     for name, contents in files.items():
         count = next(iter(contents.arrays.values())).shape[0]
         if contents.collection != first.collection:
@@ -145,19 +148,21 @@ def _chunks_joined(path: Path, files: dict[PurePosixPath, Contents]) -> Contents
             )
         for key, array in contents.arrays.items():
             chunks[str(name.parent / key)].append(array)
-            rows[str(name.parent / key)].append(count)
+            samples[str(name.parent / key)].append(count)
     arrays = {}
     for key, parts in chunks.items():
-        # The others are coordinates, or scalars whose layout is not known.
-        has_rows = (parts[0].axes or "").startswith("n") or len({each.shape for each in parts}) > 1
-        is_shared = (names_places(key) or names_times(key)) and not has_rows
-        if is_shared or not all(each.shape for each in parts):
+        # An array without samples is coordinates, or a scalar whose layout is not known.
+        has_samples = (parts[0].axes or "").startswith("n") or len(
+            {part.shape for part in parts}
+        ) > 1
+        is_shared = (names_places(key) or names_times(key)) and not has_samples
+        if is_shared or not all(part.shape for part in parts):
             spread = [
-                each if each.shape[1:] and each.shape[0] == count else with_rows(each, count)
-                for each, count in zip(parts, rows[key], strict=True)
+                part if part.shape[1:] and part.shape[0] == count else with_samples(part, count)
+                for part, count in zip(parts, samples[key], strict=True)
             ]
-            by_row = joined(spread, path, key) if names_times(key) else None
-            arrays[key] = replace(parts[0], key=key, path=path, by_row=by_row)
+            by_sample = joined(spread, path, key) if names_times(key) else None
+            arrays[key] = replace(parts[0], key=key, path=path, by_sample=by_sample)
         else:
             arrays[key] = joined(parts, path, key)
     return Contents(path, arrays, first.collection)

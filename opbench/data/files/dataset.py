@@ -1,8 +1,9 @@
-"""Rows of a user's files as a dataset."""
+"""The samples of a user's files, as a dataset."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,45 +12,46 @@ from ...core.protocol import DataInfo, RolloutProtocol
 from ..dataset import Block, Dataset, OnProgress, Part
 from ..holding import BLOCK_VALUES
 from .contents import open_contents
-from .fields import Layout
-from .survey import checksums_of, name_row
+from .layout import Layout
+from .survey import checksums_of, name_sample
 
 # The fewest points along an axis at a default resolution, by the number of dimensions.
 COARSEST_DEFAULT = {1: 32, 2: 16, 3: 16}
-# Rows this small are kept once read: probes and other grids ask again, and some formats load whole.
+# Samples with this many values in all are kept once read, because probes and other grids ask for
+# them again, and some formats can only be loaded whole.
 KEPT_VALUES = 32 * BLOCK_VALUES
 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """Some rows of a file, in the order of their use, as they were when it was opened."""
+    """Some samples of a file, in the order of their use, as they were when it was opened."""
 
     layout: Layout
     numbers: np.ndarray
     checksums: np.ndarray
-    # From the file's grid to the one that the training and the test rows share.
+    # From the file's grid to the one that the training and the test samples share.
     stride: int
-    # As the survey has them.
+    # By stride: (samples, frames), true where a target is zero at every point.
     zeros: dict[int, np.ndarray]
 
     def only(self, places: np.ndarray | slice) -> "Selection":
-        zeros = {stride: each[places] for stride, each in self.zeros.items()}
+        zeros = {stride: flags[places] for stride, flags in self.zeros.items()}
         return replace(
             self, numbers=self.numbers[places], checksums=self.checksums[places], zeros=zeros
         )
 
-    def zero_rows(self, frames: slice) -> dict[int, str]:
-        """By stride, a row in which all these frames are zero at every point."""
+    def zero_samples(self, frames: slice) -> dict[int, str]:
+        """By stride, the name of a sample in which all these frames are zero everywhere."""
         found = {}
         for stride, zeros in self.zeros.items():
-            if (rows := self.numbers[zeros[:, frames].all(1)]).size:
+            if (samples := self.numbers[zeros[:, frames].all(1)]).size:
                 first = (frames.start or 0) * self.layout.channels[1]
-                rest = ", with all its later scored times," * (zeros[:, frames].shape[1] > 1)
-                found[stride] = name_row(self.layout, 1, first, rows.min()) + rest
+                rest = ", with all its later scored times," if zeros[:, frames].shape[1] > 1 else ""
+                found[stride] = name_sample(self.layout, 1, first, samples.min()) + rest
         return found
 
     def blocks(self, count: int | None) -> Iterator[Block]:
-        """On the file's own grid."""
+        """The first `count` samples on the file's own grid. Refuses values that have changed."""
         with open_contents(self.layout.path, self.layout.only) as contents:
             for block in self.layout.blocks(contents, self.numbers[:count]):
                 if not np.array_equal(checksums_of(block.pairs), self.checksums[block.places]):
@@ -62,16 +64,44 @@ def _kept(selection: Selection, count: int | None) -> list[Block]:
     return list(selection.blocks(count))
 
 
+class PartSummary(NamedTuple):
+    """Which of a file's samples were chosen for training, or for testing."""
+
+    size: int
+    # The number of samples that they were chosen from.
+    total: int
+    # The first and the last index of each run of consecutive samples. Empty if they were shuffled.
+    runs: tuple[tuple[int, int], ...]
+    # The number of frames in each, or zero for pairs.
+    frames: int
+
+
+class ReadingSummary(NamedTuple):
+    """Facts about a reading that the plan prints. Records store only the `FileReading`."""
+
+    train: PartSummary
+    test: PartSummary
+    # Whether the test samples have arrays of their own in the training file.
+    has_test_arrays: bool
+    # The name of the public collection whose layout the files have.
+    collection: str | None
+    # How many samples neither train nor test, where both parts come from the same arrays.
+    left_over: int
+    # The key and the shape of each array that has values for every sample, and is not read.
+    unused: tuple[tuple[str, tuple[int, ...]], ...]
+    # Whether the values, and not an option or a suite, decided if the grid is periodic.
+    is_periodicity_judged: bool
+
+
 @dataclass(frozen=True)
 class FileDataset(Dataset):
-    """Holds no values: any process reads them from the files, and checks them against checksums."""
+    """A user's files. Any process reads the values anew, and checks them against checksums."""
 
     train_size: int
     test_size: int
     held_out: int
     description: DataInfo
-    # How the files were read, with the option that changes each choice.
-    printout: tuple[str, ...]
+    summary: ReadingSummary
     selections: dict[Part, Selection]
     # The test file's own resolution, if that is finer than the training file's.
     finer: tuple[int, ...] = ()
@@ -79,16 +109,15 @@ class FileDataset(Dataset):
     rollout: RolloutProtocol | None = None
 
     @cached_property
-    def zero_rows(self) -> dict[int, str]:
-        """By stride, a row whose target is zero there."""
+    def zero_samples(self) -> dict[int, str]:
+        """By stride, the name of a sample whose target is zero on that grid."""
         # The first frame is always given, and a system may well start from rest.
         trained = scored = slice(1 if self.info.frames else 0, None)
         if self.rollout:
             trained = slice(self.rollout.history, None)
             scored = slice(trained.start, trained.start + self.rollout.horizon)
-        return self.selections["test"].zero_rows(scored) | self.selections["train"].zero_rows(
-            trained
-        )
+        train, test = self.selections["train"], self.selections["test"]
+        return test.zero_samples(scored) | train.zero_samples(trained)
 
     @property
     def info(self) -> DataInfo:
@@ -99,9 +128,9 @@ class FileDataset(Dataset):
         return self.selections["test"].layout.frames
 
     def resolutions(self) -> list[int]:
-        """Without those at which a target vanishes."""
+        """The resolutions that striding gives, without those at which a target is zero."""
         return [
-            size for size in self.info.resolutions() if self._stride(size) not in self.zero_rows
+            size for size in self.info.resolutions() if self._stride(size) not in self.zero_samples
         ]
 
     def _stride(self, resolution: int) -> int:
@@ -126,9 +155,9 @@ class FileDataset(Dataset):
 
     def check_resolution(self, resolution: int) -> None:
         """Refuse a resolution that striding cannot give, or at which a target vanishes."""
-        if row := self.zero_rows.get(self._stride(resolution)):
+        if sample := self.zero_samples.get(self._stride(resolution)):
             raise InputError(
-                f"{row} has zero norm at resolution {resolution}, "
+                f"{sample} has zero norm at resolution {resolution}, "
                 "so its relative error is undefined"
             )
 
@@ -145,7 +174,7 @@ class FileDataset(Dataset):
         if resolution not in self.finer:
             self.check_resolution(resolution)
             stride = selection.stride * self._stride(resolution)
-        small = len(selection.numbers[:count]) * selection.layout.row_values <= KEPT_VALUES
+        small = len(selection.numbers[:count]) * selection.layout.sample_values <= KEPT_VALUES
         keep = small and (part == "test" or count is not None)
         for places, pairs in _kept(selection, count) if keep else selection.blocks(count):
             yield Block(places, pairs.strided(stride))

@@ -13,28 +13,30 @@ _TIMES = {"t", "tt", "ts", "time", "times"}
 _AXES = {"x", "y", "z", "xx", "yy", "zz", "xs", "ys", "zs", "lat", "lon", "latitude", "longitude"}
 _POINTS = {"xy", "xyz", "points", "nodes", "vertices", "pos", "positions"}
 _GRIDS = {"grid", "mesh", "coord", "coords", "coordinate", "coordinates"}
-_ROWS = {"n", "sample", "samples", "row", "rows", "batch", "case", "member", "trajectory"}
+_SAMPLES = {"n", "sample", "samples", "row", "rows", "batch", "case", "member", "trajectory"}
 _CHANNELS = {"c", "channel", "channels", "component", "components", "field", "variable"}
 
 
 def part_of(key: str) -> str | None:
-    """ "train", "test" or "val", if the key names one."""
+    """The part of the split that the key names: "train", "test", "val" or None."""
     matches = list(_PART.finditer(key))
     return next(filter(None, matches[-1].groups())).lower() if matches else None
 
 
 def without_part(key: str) -> str:
-    """The same for `f_train`, `test/f` and `f`."""
+    """The key without the part that it names, so that `f_train`, `test/f` and `f` agree."""
     return re.sub(r"[\W_]+", "/", _PART.sub("/", key)).strip("/")
 
 
 def base_name(key: str) -> str:
-    """Its last name, in lower case and without the part or the number of a stack."""
-    names = (_PART.sub("", each).strip("_-. *") for each in reversed(key.split("/")))
+    """The key's last component, in lower case and without its part or a stack's *."""
+    names = (_PART.sub("", name).strip("_-. *") for name in reversed(key.split("/")))
     return next(filter(None, names), "").lower()
 
 
 def are_siblings(one: str, other: str) -> bool:
+    """Whether two keys are in the same group, and of the same part of the split."""
+
     def group(key: str) -> str:
         return posixpath.dirname(key.removesuffix("/*"))
 
@@ -50,37 +52,39 @@ def names_times(key: str) -> bool:
 
 
 def names_places(key: str) -> bool:
+    """Whether the key suggests coordinates in space."""
     return not names_times(key) and (names_only_places(key) or bool(_words(key) & _POINTS))
 
 
 def names_only_places(key: str) -> bool:
-    """As `mesh_pos`, unlike `sensor_pos`."""
+    """Whether all the key's words suggest coordinates, as in `mesh_pos` but not `sensor_pos`."""
     return _words(key) <= _AXES | _GRIDS | _POINTS
 
 
 def names_one_axis(key: str) -> bool:
-    """As `x` or `y`, which is also what data is often called."""
+    """Whether the key is one axis's name, such as `x` or `y`. Data is often called so too."""
     return base_name(key) in _AXES
 
 
 def axis_named(key: str) -> str:
-    """The `x` of `x_grid`. Empty for a name such as `xy`, or `grid`."""
+    """The axis that the key names, such as the `x` of `x_grid`. Empty for `xy` or `grid`."""
     axes = _words(key) & _AXES
     return axes.pop() if len(axes) == 1 else ""
 
 
 def natural_order(name: str) -> list[str | int]:
-    return [int(each) if each.isdecimal() else each for each in re.split(r"(\d+)", name)]
+    """A sort key that puts `case2` before `case10`."""
+    return [int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", name)]
 
 
 def letters_of_dimensions(variables: Sequence[Sequence[Hashable]]) -> dict[Hashable, str]:
-    """From each variable's dimensions, for those with usual names. Empty unless one is the rows."""
+    """The axis letter of each netCDF dimension with a usual name. Empty unless one is n."""
     letters: dict[Hashable, str] = {}
     space = iter("xyz")
     for dimensions in sorted(variables, key=len, reverse=True):
-        for dimension in (each for each in dimensions if each not in letters):
+        for dimension in (name for name in dimensions if name not in letters):
             name = str(dimension).lower()
-            for letter, names in (("n", _ROWS), ("t", _TIMES), ("c", _CHANNELS)):
+            for letter, names in (("n", _SAMPLES), ("t", _TIMES), ("c", _CHANNELS)):
                 if name in names:
                     letters[dimension] = letter
             if name in _AXES and (axis := next(space, None)):

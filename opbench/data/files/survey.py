@@ -1,41 +1,51 @@
-"""One pass over the chosen rows, which checks their values and notes what is needed of each."""
+"""One pass over the chosen samples, which checks their values, and what follows from it."""
 
 import hashlib
 import math
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ...core.domain import Sharing
 from ...core.errors import InputError
+from ...core.protocol import Geometry
 from ..dataset import Pairs
 from .contents import Contents
-from .fields import Layout
-from .signs import row_features
+from .layout import Layout
 
 # A channel's root mean square must lie within this of 1, for float32 to hold its gradients.
 WIDEST_SCALE = 1e30
+# float32 must tell points apart whose distance is this share of the domain's longest side.
+FINEST = 1e-4
+# About so many points of a sample enter its features.
+FEATURE_POINTS = 256
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Of rows in the order of their use. All but `checksums` is of the shared grid."""
+    """Facts about each of some samples, in the order of their use.
+
+    `checksums` are of the file's own grid. All else is of the grid that the training and the test
+    samples share.
+    """
 
     checksums: np.ndarray
-    # Equal for equal rows.
+    # Checksums that are equal if one sample repeats another.
     marks: np.ndarray
     # Of the inputs and of the targets, in the file's order.
     digests: list[str]
-    # Of the inputs and of the targets: (rows, channels), over all frames.
+    # Of the inputs and of the targets: (samples, channels), over all frames.
     mean_squares: list[np.ndarray]
+    # (samples, features): numbers by which sorted samples are noticed.
     features: np.ndarray
-    # By stride: (rows, frames), true where a target is zero at every point. A pair has one frame.
+    # By stride: (samples, frames), true where a target is zero everywhere. A pair has one frame.
     zeros: dict[int, np.ndarray]
-    # Of each row's coordinates: (rows, components, 2) from least to greatest, and a checksum.
+    # Of each sample's coordinates: (samples, components, 2) from least to greatest, and a checksum.
     bounds: np.ndarray
-    placings: np.ndarray
+    point_checksums: np.ndarray
 
 
 def checksums_of(pairs: Pairs) -> np.ndarray:
@@ -51,9 +61,10 @@ def survey(
     strides: Collection[int],
     marked: int,
 ) -> Survey:
-    """`stride` leads to the shared grid, and `strides` from there to the coarser ones.
+    """Read the samples with these indices once, and refuse values that are not finite.
 
-    Trajectories count as equal if their first `marked` frames are, which all parts have.
+    `stride` leads to the shared grid, and `strides` from there to the coarser ones. Trajectories
+    count as equal if their first `marked` frames are, which all parts have.
     """
     hashes = [hashlib.sha256(), hashlib.sha256()]
     found, channels = [], layout.channels[1]
@@ -67,10 +78,10 @@ def survey(
             flat = _flat(values)
             squares.append(np.einsum("rcp,rcp->rc", flat, flat, dtype=float) / flat.shape[2])
         squares[1] = squares[1].reshape(len(places), -1, channels).mean(1)
-        zeros = [_zero_frames(pairs.strided(each).targets, channels) for each in strides]
+        zeros = [_zero_frames(pairs.strided(coarser).targets, channels) for coarser in strides]
         points = _flat(pairs.inputs[:, layout.channels[0] - layout.components :])
         bounds = np.stack([points.min(2), points.max(2)], 2)
-        placings = np.array([zlib.crc32(row) for row in points])
+        point_checksums = np.array([zlib.crc32(sample) for sample in points])
         marks = checksums = checksums_of(own)
         if stride > 1 or marked < layout.frames:
             marks = checksums_of(Pairs(pairs.inputs, pairs.targets[:, : max(marked, 1) * channels]))
@@ -78,34 +89,35 @@ def survey(
             first = np.concatenate([pairs.targets[:, :channels], pairs.inputs], 1)
             pairs = Pairs(first, pairs.targets[:, (marked - 1) * channels : marked * channels])
         found.append(
-            (places, checksums, marks, row_features(pairs), bounds, placings, *squares, *zeros)
+            (places, checksums, marks, _features(pairs), bounds, point_checksums, *squares, *zeros)
         )
     places, *columns = map(np.concatenate, zip(*found, strict=True))
-    checksums, marks, features, bounds, placings, *rest = (
-        each[np.argsort(places)] for each in columns
+    checksums, marks, features, bounds, point_checksums, *rest = (
+        column[np.argsort(places)] for column in columns
     )
-    digests = [each.hexdigest() for each in hashes]
+    digests = [running.hexdigest() for running in hashes]
     by_stride = dict(zip(strides, rest[2:], strict=True))
-    return Survey(checksums, marks, digests, rest[:2], features, by_stride, bounds, placings)
+    return Survey(checksums, marks, digests, rest[:2], features, by_stride, bounds, point_checksums)
 
 
 def _flat(values: np.ndarray) -> np.ndarray:
-    """(rows, channels, points), even of no channels."""
+    """The values as (samples, channels, points), even if there are no channels."""
     return values.reshape(*values.shape[:2], math.prod(values.shape[2:]))
 
 
 def _zero_frames(targets: np.ndarray, channels: int) -> np.ndarray:
-    # Every coarser grid has the first point, which is seldom zero.
+    """(samples, frames): whether a frame is zero at every point."""
+    # The first point is seldom zero, so testing it first rules out most frames at once.
     corner: Any = (..., *[0] * (targets.ndim - 2))
     zeros = targets[corner][:, ::channels] == 0
-    for row, frame in np.argwhere(zeros):
-        zeros[row, frame] = not targets[row, frame * channels : (frame + 1) * channels].any()
+    for sample, frame in np.argwhere(zeros):
+        zeros[sample, frame] = not targets[sample, frame * channels : (frame + 1) * channels].any()
     return zeros
 
 
-def scales_of(layout: Layout, found: Survey, rows: int) -> tuple[float, ...]:
-    """The root mean square of each target channel over the first rows."""
-    scales = [np.sqrt(squares[:rows].mean(0)) for squares in found.mean_squares]
+def scales_of(layout: Layout, found: Survey, count: int) -> tuple[float, ...]:
+    """The root mean square of each target channel over the first `count` samples."""
+    scales = [np.sqrt(squares[:count].mean(0)) for squares in found.mean_squares]
     for side, channels in enumerate(scales):
         for channel, scale in enumerate(channels):
             if scale and not 1 / WIDEST_SCALE <= scale <= WIDEST_SCALE:
@@ -115,20 +127,69 @@ def scales_of(layout: Layout, found: Survey, rows: int) -> tuple[float, ...]:
                     f"{WIDEST_SCALE:.0e}; rescale it"
                 )
     # Rounded, so that another machine's sums give the same.
-    return tuple(float(f"{each:.5g}") for each in scales[1])
+    return tuple(float(f"{scale:.5g}") for scale in scales[1])
 
 
 def _refuse_infinite(layout: Layout, side: int, values: np.ndarray, numbers: np.ndarray) -> None:
     finite = _flat(np.isfinite(values)).all(axis=2)
     if not finite.all():
-        row, channel = np.argwhere(~finite)[0]
-        is_nan = np.isnan(values[row, channel]).any()
+        sample, channel = np.argwhere(~finite)[0]
+        is_nan = np.isnan(values[sample, channel]).any()
         found = "NaN or a fill value" if is_nan else "infinity or a value beyond float32"
-        raise InputError(f"{name_row(layout, side, channel, numbers[row])} holds {found}")
+        raise InputError(f"{name_sample(layout, side, channel, numbers[sample])} holds {found}")
 
 
-def name_row(layout: Layout, side: int, channel: int, number: int) -> str:
+def name_sample(layout: Layout, side: int, channel: int, number: int) -> str:
+    """A sample's file, index, array and time, for an error message."""
     field = layout.field_at(side, channel)
     time = "" if field.time is None else f" at time {field.time}"
-    row = f"row {number} (counting from 0) of " if "n" in field.axes else ""
-    return f"{layout.path.name}: {row}{field.key!r}{time}"
+    sample = f"sample {number} (counting from 0) of " if "n" in field.axes else ""
+    return f"{layout.path.name}: {sample}{field.key!r}{time}"
+
+
+def _features(pairs: Pairs) -> np.ndarray:
+    """(samples, features): numbers that a parameter of the problem is likely to move."""
+    features, first_channels = [], []
+    for fields in pairs:
+        flat = fields.reshape(*fields.shape[:2], -1)
+        step = max(1, flat.shape[2] // FEATURE_POINTS) | 1
+        values = flat[..., :-1:step].astype(float)
+        changes = flat[..., 1::step] - values
+        size, change = (
+            np.sqrt(np.einsum("rcp,rcp->rc", series, series)) for series in (values, changes)
+        )
+        features += [values.mean(2), size, change / (size + 1e-300)]
+        first_channels.append((values[:, 0], size[:, :1] + 1e-150))
+    (inputs, input_size), (targets, target_size) = first_channels
+    overlap = np.einsum("rp,rp->r", inputs, targets)[:, None] / (input_size * target_size)
+    return np.hstack([*features, target_size / input_size, overlap])
+
+
+def geometry_of(
+    layout: Layout, surveys: Sequence[Survey], counts: Sequence[np.ndarray | None], trained: int
+) -> Geometry | None:
+    """Where the points lie, or None on a uniform grid. The `trained` samples set the bounds.
+
+    `counts` has each part's numbers of points by sample, where those vary.
+    """
+    if not layout.points:
+        return None
+    low, high = surveys[0].bounds[:trained, :, 0].min(0), surveys[0].bounds[:trained, :, 1].max(0)
+    offsets = np.maximum(np.abs(low), np.abs(high))
+    if np.spacing(offsets.max()) > FINEST * (extent := (high - low).max()):
+        field = layout.field_at(0, layout.channels[0] - layout.components + int(offsets.argmax()))
+        raise InputError(
+            f"{layout.path.name}: the points of {field.key!r} lie within {extent:.3g} of one "
+            f"another at {offsets.max():.6g}, where float32 cannot tell them apart; "
+            "subtract that offset"
+        )
+    point_checksums = np.concatenate([found.point_checksums for found in surveys])
+    sharing: Sharing = "shared" if (point_checksums == point_checksums[0]).all() else "own"
+    if sharing == "own" and any(part is not None for part in counts):
+        sharing = "unequal"
+    usual = layout.grid[0] if counts[0] is None else round(counts[0][:trained].mean())
+    return Geometry(
+        bounds=tuple(zip(low.tolist(), high.tolist(), strict=True)),
+        sharing=sharing,
+        counts={layout.grid[0]: usual} if layout.is_scattered else {},
+    )

@@ -1,32 +1,30 @@
 """Small files in the layouts of the public collections open with no option, on their own splits."""
 
-import h5py
 import numpy as np
 import pytest
 
 from opbench.core.errors import InputError
-from tests.data.saved_files import assert_holds, noise, opened, printed, save, save_netcdf
-
-
-def coordinates(times, *grid):
-    space = {
-        f"{axis}-coordinate": np.arange(size * 1.0) for axis, size in zip("xyz", grid, strict=False)
-    }
-    return {"t-coordinate": np.arange(times + 1.0), **space}
-
-
-def first_tenth_last(values):
-    return np.roll(values, -(len(values) // 10), axis=0)
+from tests.data.saved_files import (
+    assert_holds,
+    coordinates,
+    first_tenth_last,
+    noise,
+    opened,
+    printed,
+    save,
+    save_netcdf,
+    well_file,
+)
 
 
 @pytest.mark.parametrize("times", [11, 32, 41])
 def test_pdebench_tests_on_its_first_tenth(tmp_path, times):
     tensor = noise(30, times, 32)
     path = save(tmp_path, "plain.HDF5", tensor=tensor, **coordinates(times, 32))
-    rows = first_tenth_last(tensor)
-    assert_holds(dataset := opened(path), rows[:, :1], rows[:, -1:])
+    samples = first_tenth_last(tensor)
+    assert_holds(dataset := opened(path), samples[:, :1], samples[:, -1:])
     assert (dataset.test_size, "PDEBench" in printed(dataset)) == (3, True)
-    assert_holds(opened(path, times=(2, -3)), rows[:, [2]], rows[:, [-3]])
+    assert_holds(opened(path, times=(2, -3)), samples[:, [2]], samples[:, [-3]])
     chosen = tensor[np.r_[3:8, :2]]
     assert_holds(opened(path, train_size=5, test_size=2), chosen[:, :1], chosen[:, -1:])
     chosen = tensor[np.r_[6:30, :6]]
@@ -38,10 +36,10 @@ def test_pdebench_fluids(tmp_path, grid):
     names = ["density", "pressure", "Vx", "Vy", "Vz"][: 2 + len(grid)]
     fields = noise(10, len(names), 4, *grid)
     arrays = {name: fields[:, channel] for channel, name in enumerate(names)}
-    rows = first_tenth_last(fields)
+    samples = first_tenth_last(fields)
     path = save(tmp_path, "plain.HDF5", **arrays, **coordinates(4, *grid))
-    assert_holds(opened(path), rows[:, :, 0], rows[:, :, -1])
-    assert_holds(opened(path, input_key="Vx"), rows[:, 2:3, 0], rows[:, 2:3, -1])
+    assert_holds(opened(path), samples[:, :, 0], samples[:, :, -1])
+    assert_holds(opened(path, input_key="Vx"), samples[:, 2:3, 0], samples[:, 2:3, -1])
 
 
 def test_pdebench_darcy(tmp_path):
@@ -56,10 +54,12 @@ def test_pdebench_groups_test_on_their_last_tenth(tmp_path, shape):
     grid = {
         axis: np.arange(size * 1.0) for axis, size in zip("txy", data.shape[1:-1], strict=False)
     }
-    arrays = {f"{row:04}/data": values for row, values in enumerate(data)}
-    arrays |= {f"{row:04}/grid/{axis}": each for row in range(20) for axis, each in grid.items()}
-    dataset, rows = opened(save(tmp_path, "plain.h5", **arrays)), np.moveaxis(data, -1, 2)
-    assert_holds(dataset, rows[:, 0], rows[:, -1])
+    arrays = {f"{sample:04}/data": values for sample, values in enumerate(data)}
+    arrays |= {
+        f"{sample:04}/grid/{axis}": each for sample in range(20) for axis, each in grid.items()
+    }
+    dataset, samples = opened(save(tmp_path, "plain.h5", **arrays)), np.moveaxis(data, -1, 2)
+    assert_holds(dataset, samples[:, 0], samples[:, -1])
     assert (dataset.test_size, "Not used" in printed(dataset)) == (2, False)
 
 
@@ -71,8 +71,8 @@ def test_pdebench_incompressible_files_are_joined(tmp_path):
         "force": force,
         "t": np.ones((8, 5)).cumsum(1),
     }
-    for number, rows in {2: slice(4), 10: slice(4, 8)}.items():
-        part = {key: values[rows] for key, values in arrays.items()}
+    for number, samples in {2: slice(4), 10: slice(4, 8)}.items():
+        part = {key: values[samples] for key, values in arrays.items()}
         save(tmp_path, "plain.h5", **part).rename(tmp_path / f"ns_incom_inhom_2d_512-{number}.h5")
     fields = np.moveaxis(np.concatenate([velocity, particles], -1), -1, 2)
     inputs = np.concatenate([fields[:, 0], np.moveaxis(force, -1, 1)], 1)
@@ -87,34 +87,7 @@ def test_two_sets_in_one_folder_are_not_mixed(tmp_path):
         opened(tmp_path)
 
 
-def well_file(path, seed, rows):
-    """Returns its first frames with the static fields, and its last frames."""
-    pressure, density = noise(rows, 5, 8, 12, seed=seed), noise(rows, 5, 8, 12, seed=seed + 50)
-    velocity, stress = noise(rows, 5, 8, 12, 2, seed=seed), noise(rows, 5, 8, 12, 2, 2, seed=seed)
-    wall = noise(8, 1, seed=seed)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with h5py.File(path, "w") as file:
-        file.attrs["n_spatial_dims"] = 2
-        file.update(
-            {f"dimensions/{k}": np.arange(n * 1.0) for k, n in {"time": 5, "x": 8, "y": 12}.items()}
-        )
-        file.update(
-            {"t0_fields/pressure": pressure, "t0_fields/density": density, "t0_fields/wall": wall}
-        )
-        file.update(
-            {"t1_fields/velocity": velocity, "t2_fields/stress": stress, "scalars/tcool": seed}
-        )
-        file["boundary_conditions/x_periodic/mask"] = np.arange(8) % 7 == 0
-        file["t0_fields"].attrs["field_names"] = ["pressure", "density", "wall"]
-        for key in ("t0_fields/wall", "scalars/tcool"):
-            file[key].attrs.update(sample_varying=False, time_varying=False)
-    others = np.concatenate([velocity, stress.reshape(rows, 5, 8, 12, 4)], -1)
-    fields = np.concatenate([np.stack([pressure, density], 2), np.moveaxis(others, -1, 2)], 2)
-    walls = np.broadcast_to(wall, (rows, 1, 8, 12))
-    return np.concatenate([fields[:, 0, :2], walls, fields[:, 0, 2:]], 1), fields[:, -1]
-
-
-def test_the_well(tmp_path):
+def test_the_well_opens_as_a_folder_or_a_file(tmp_path):
     names = {
         "train/set_0.03": 5,
         "train/set_0.10": 4,
@@ -123,8 +96,8 @@ def test_the_well(tmp_path):
         "valid/set_0.03": 1,
     }
     pairs = [
-        well_file(tmp_path / f"set/data/{name}.hdf5", seed, rows)
-        for seed, (name, rows) in enumerate(names.items(), 1)
+        well_file(tmp_path / f"set/data/{name}.hdf5", seed, samples)
+        for seed, (name, samples) in enumerate(names.items(), 1)
     ]
     inputs, targets = map(np.concatenate, zip(*pairs[:4], strict=True))
     for folder in ("set", "set/data"):
@@ -139,7 +112,7 @@ def test_the_well(tmp_path):
     assert_holds(opened(train / "set_0.03.hdf5"), *pairs[0])
 
 
-def test_pdearena(tmp_path):
+def test_pdearena_tests_on_its_test_files(tmp_path):
     fields = noise(14, 3, 6, 8, 8).astype("f8")
     spans = {
         "train_1": slice(5),
@@ -147,9 +120,9 @@ def test_pdearena(tmp_path):
         "test_3": slice(9, 12),
         "valid_4": slice(12, 14),
     }
-    for name, rows in spans.items():
-        count = len(fields[rows])
-        arrays = dict(zip(("u", "vx", "vy"), fields[rows].swapaxes(0, 1), strict=True))
+    for name, samples in spans.items():
+        count = len(fields[samples])
+        arrays = dict(zip(("u", "vx", "vy"), fields[samples].swapaxes(0, 1), strict=True))
         arrays |= {
             key: np.ones((count, size)).cumsum(1) for key, size in {"t": 6, "x": 8, "y": 8}.items()
         }
@@ -159,9 +132,9 @@ def test_pdearena(tmp_path):
     assert_holds(dataset := opened(tmp_path), fields[:12, :, 0], fields[:12, :, -1])
     assert (dataset.train_size, "'train/buo_y' (9,)" in printed(dataset)) == (9, True)
     train = tmp_path / "NavierStokes2D_train_2.h5"
-    for name, rows in {"test_3": np.r_[5:12], "valid_4": np.r_[5:9, 12:14]}.items():
+    for name, samples in {"test_3": np.r_[5:12], "valid_4": np.r_[5:9, 12:14]}.items():
         dataset = opened(train, test_data=tmp_path / f"NavierStokes2D_{name}.h5")
-        assert_holds(dataset, fields[rows, :, 0], fields[rows, :, -1])
+        assert_holds(dataset, fields[samples, :, 0], fields[samples, :, -1])
 
 
 def test_pdearena_kuramoto(tmp_path):
@@ -171,13 +144,13 @@ def test_pdearena_kuramoto(tmp_path):
 
 
 @pytest.mark.parametrize("named", [True, False])
-def test_poseidon_leaves_out_its_validation_rows(tmp_path, named):
+def test_poseidon_leaves_out_its_validation_samples(tmp_path, named):
     velocity = noise(700, 3, 3, 4, 4)
     names = {"velocity": ["sample", "time", "channel", "x", "y"]} if named else None
     for number, chunk in enumerate(np.split(velocity, 2)):
         save_netcdf(tmp_path / f"velocity_{number}.nc", {"velocity": chunk}, dimensions=names)
-    rows = velocity[np.r_[:340, 460:700]]
-    assert_holds(dataset := opened(tmp_path), rows[:, 0], rows[:, -1])
+    samples = velocity[np.r_[:340, 460:700]]
+    assert_holds(dataset := opened(tmp_path), samples[:, 0], samples[:, -1])
     assert dataset.test_size == 240
 
 
@@ -187,13 +160,13 @@ def test_poseidon_waves_and_poisson(tmp_path):
         return opened(tmp_path / name)
 
     solution, c = noise(600, 4, 4, 4), noise(600, 4, 4)
-    rows = np.r_[:300, 360:600]
+    samples = np.r_[:300, 360:600]
     dataset = saved("Wave-Gauss.nc", solution=solution, c=c)
-    assert_holds(dataset, np.stack([solution[rows, 0], c[rows]], 1), solution[rows, -1:])
-    assert "60 rows are in neither part" in printed(dataset)
-    rows = np.r_[:240, 360:600]
+    assert_holds(dataset, np.stack([solution[samples, 0], c[samples]], 1), solution[samples, -1:])
+    assert "60 samples are in neither part" in printed(dataset)
+    samples = np.r_[:240, 360:600]
     dataset = saved("Poisson-Gauss.nc", source=c, solution=solution[:, 0])
-    assert_holds(dataset, c[rows, None], solution[rows, :1])
+    assert_holds(dataset, c[samples, None], solution[samples, :1])
     small = saved("Poisson-Gauss.nc", source=c[:20], solution=solution[:20, 0])
     own = saved("mine.nc", source=c, solution=solution[:, 0])
     assert [(each.train_size, each.test_size) for each in (small, own)] == [(16, 4), (500, 100)]

@@ -1,12 +1,12 @@
-"""Which of a file's arrays are the inputs, and which the outputs."""
+"""Guesses which of a file's arrays are the inputs, and which the outputs."""
 
 from collections.abc import Sequence
 
-from ...core.errors import InputError
-from .arrays import Array
-from .contents import Contents
+from ....core.errors import InputError
+from ..arrays import Array
+from ..contents import Contents
+from ..names import are_siblings, base_name, part_of, without_part
 from .coordinates import is_coordinate
-from .names import are_siblings, base_name, part_of, without_part
 
 USUAL_PAIRS = (("a", "u"), ("input", "output"), ("x", "y"), ("coeff", "sol"))
 # These count only in a file without a usual pair.
@@ -27,7 +27,7 @@ def choose_arrays(
     output_keys: Sequence[str],
     trajectories: bool = False,
 ) -> tuple[list[Array], list[Array]]:
-    """The inputs and the outputs. No outputs stand for those inputs that are trajectories."""
+    """The input and output arrays. If there are no outputs, the inputs with times serve."""
     inputs, outputs = (find_all(contents, keys) for keys in (input_keys, output_keys))
     if inputs and outputs:
         return inputs, outputs
@@ -39,7 +39,7 @@ def choose_arrays(
         return given, outputs
     pairs = _pairs(contents.main, USUAL_PAIRS) or _pairs(contents.main, RARER_PAIRS, given)
     if given:
-        pairs = [pair for pair in pairs if any(each in pair for each in given)] or pairs
+        pairs = [pair for pair in pairs if any(array in pair for array in given)] or pairs
         if not pairs:
             return given, outputs
     if len(pairs) == 1:
@@ -54,7 +54,7 @@ def choose_arrays(
 
 
 def find_all(contents: Contents, keys: Sequence[str]) -> list[Array]:
-    """Each text is a key, or several between commas."""
+    """The arrays that the user named. Each text is a key, or several separated by commas."""
     names = (
         name for text in keys for name in ([text] if contents.exactly(text) else text.split(","))
     )
@@ -62,7 +62,7 @@ def find_all(contents: Contents, keys: Sequence[str]) -> list[Array]:
 
 
 def _find(contents: Contents, key: str) -> Array:
-    """By its whole key or, where that is enough, by its end, with or without "train"."""
+    """The array with this key, or the only one whose key ends so, with or without "train"."""
     if found := contents.exactly(key) or contents.exactly(key.lstrip("/")):
         return found
     plain = without_part(key)
@@ -81,7 +81,7 @@ def _find(contents: Contents, key: str) -> Array:
     raise InputError(f"{problem}: {contents}")
 
 
-def test_array_of(key: str, contents: Contents) -> Array | None:
+def counterpart_of(key: str, contents: Contents) -> Array | None:
     """The array whose key differs from this one only in saying "test"."""
     found = (
         array
@@ -94,7 +94,7 @@ def test_array_of(key: str, contents: Contents) -> Array | None:
 def _pairs(
     arrays: list[Array], names: Sequence[tuple[str, str]], given: Sequence[Array] = ()
 ) -> list[Pair]:
-    """Pairs with these names in one group. Of several, those most plainly meant as data."""
+    """Input and output arrays with these names in one group; readable, exact matches if any."""
     pairs = [
         (first, second)
         for input_name, output_name in names
@@ -104,7 +104,7 @@ def _pairs(
         if base_name(second.key) == output_name
         and are_siblings(first.key, second.key)
         # An unreadable array stays in, so that the user hears why it is refused.
-        and all(array.fault or _has_rows(array) for array in (first, second))
+        and all(array.fault or _has_samples(array) for array in (first, second))
         and (not given or first in given)
     ]
     pairs = [pair for pair in pairs if not any(array.fault for array in pair)] or pairs
@@ -112,7 +112,7 @@ def _pairs(
     return exact or pairs
 
 
-def _has_rows(array: Array) -> bool:
+def _has_samples(array: Array) -> bool:
     return any(size > 1 for size in array.shape[1:]) and not is_coordinate(array)
 
 

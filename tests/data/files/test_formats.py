@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import textwrap
 
 import h5py
 import netCDF4
@@ -14,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opbench.core.errors import InputError
-from opbench.data.files import contents, raw
-from opbench.data.files.keys import USUAL_PAIRS
+from opbench.data.files import contents, formats
+from opbench.data.files.infer.keys import USUAL_PAIRS
 from tests.data.saved_files import (
     ONE_OF_EACH,
     WRITERS,
@@ -25,6 +26,7 @@ from tests.data.saved_files import (
     save,
     save_netcdf,
 )
+from tests.places import CHECKOUT
 
 
 def laid_out(values, channels_last, squeeze):
@@ -160,20 +162,41 @@ def test_paths_that_hold_no_data(tmp_path):
 
 @pytest.mark.parametrize("name", ["plain.npz", "compressed.NPZ", "zip.pt", "folder"])
 @pytest.mark.parametrize("order", "CF")
-def test_large_arrays_are_read_through_small_windows(tmp_path, monkeypatch, name, order):
-    monkeypatch.setattr(raw, "WINDOW_BYTES", 300)
-    monkeypatch.setattr(raw, "fits_in_memory", lambda size: False)
+def test_mapped_arrays_give_the_same_values(tmp_path, monkeypatch, name, order):
+    monkeypatch.setattr(formats, "MAPPED_BYTES", 300)
+    monkeypatch.setattr(formats, "fits_in_memory", lambda size: False)
     u = noise(12, 5, 2, 8, 8)
     path = save(tmp_path, name, spare=noise(7), u=u.astype("f8", order=order))
     assert_holds(opened(path, axes="ntcxy", times=(1, 3)), u[:, 1], u[:, 3])
 
 
 def test_large_tensors_that_are_views_or_that_numpy_lacks(tmp_path, monkeypatch):
-    monkeypatch.setattr(raw, "WINDOW_BYTES", 100)
+    monkeypatch.setattr(formats, "MAPPED_BYTES", 100)
     both = torch.from_numpy(noise(16, 2, 11)).bfloat16()
     x, y = both[:, 0, 1:].T, both[:, 1, 1:].T
     torch.save({"x": x, "y": y.float().to_sparse()}, tmp_path / "data.pt")
     assert_holds(opened(tmp_path / "data.pt"), *(each.float().numpy()[:, None] for each in (x, y)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the cap")
+@pytest.mark.parametrize("name", ["folder", "plain.npz", "zip.pt"])
+def test_a_file_larger_than_the_cap_on_memory_is_read(tmp_path, name):
+    u = np.ones((40, 2**10, 2**10), "f4")
+    u[:, -1, 0] = np.arange(40)
+    path = save(tmp_path, name, u=u)
+    code = """
+        import resource, sys
+        import psutil, torch
+        from tests.data.saved_files import opened
+        import pandas
+        torch.set_num_threads(1)
+        cap = psutil.Process().memory_info().data + 10**8
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+        dataset = opened(sys.argv[1], axes="ntx")
+        print(dataset.read("test", 2**10).targets[-1, 0, 0])
+    """
+    command = [sys.executable, "-c", textwrap.dedent(code), path]
+    assert subprocess.check_output(command, cwd=CHECKOUT, text=True) == "39.0\n"
 
 
 def test_a_file_of_one_array(tmp_path):
@@ -216,7 +239,7 @@ def test_netcdf_is_unpacked_and_its_dimensions_name_the_axes(tmp_path, form):
     assert_holds(opened(tmp_path / "packed.nc"), expected[:, :1], expected[:, -1:])
     with netCDF4.Dataset(tmp_path / "packed.nc", "a") as file:
         file["h"][2, 0, 2, 4] = np.ma.masked
-    with pytest.raises(InputError, match=r"row 4 .*fill value"):
+    with pytest.raises(InputError, match=r"sample 4 .*fill value"):
         opened(tmp_path / "packed.nc")
 
 
@@ -228,8 +251,8 @@ def struct_array(path, a, u):
 
 def cells(path, a, u):
     arrays = {key: np.empty(len(a), object) for key in "au"}
-    for row in range(len(a)):
-        arrays["a"][row], arrays["u"][row] = a[row], u[row]
+    for sample in range(len(a)):
+        arrays["a"][sample], arrays["u"][sample] = a[sample], u[sample]
     scipy.io.savemat(path.with_suffix(".mat"), arrays)
     return path.with_suffix(".mat")
 
@@ -237,18 +260,23 @@ def cells(path, a, u):
 def struct_array_73(path, a, u):
     with h5py.File(path.with_suffix(".mat"), "w") as file:
         for key, values in {"a": a, "u": u}.items():
-            rows = [
-                file.create_dataset(f"#refs#/{key}{i}", data=row.T) for i, row in enumerate(values)
+            samples = [
+                file.create_dataset(f"#refs#/{key}{i}", data=sample.T)
+                for i, sample in enumerate(values)
             ]
             file.create_dataset(
-                f"samples/{key}", data=[[row.ref] for row in rows], dtype=h5py.ref_dtype
+                f"samples/{key}", data=[[sample.ref] for sample in samples], dtype=h5py.ref_dtype
             )
     return path.with_suffix(".mat")
 
 
 def groups(path, a, u, name="Sample_{}"):
     pairs = {"input": a, "output": u}.items()
-    arrays = {f"{name.format(i)}/{key}": row for key, rows in pairs for i, row in enumerate(rows)}
+    arrays = {
+        f"{name.format(i)}/{key}": sample
+        for key, samples in pairs
+        for i, sample in enumerate(samples)
+    }
     return save(path, "plain.h5", **arrays)
 
 
@@ -261,16 +289,16 @@ def lettered_groups(path, a, u):
 
 def files(path, a, u):
     path.mkdir()
-    for row in range(len(a)):
-        np.savez(path / f"case{row}.npz", a=a[row], u=u[row])
+    for sample in range(len(a)):
+        np.savez(path / f"case{sample}.npz", a=a[sample], u=u[sample])
     return path
 
 
 def two_folders(path, a, u):
     for key, values in {"inputs": a, "outputs": u}.items():
         (path / key).mkdir(parents=True)
-        for row in range(len(a)):
-            np.save(path / key / f"{row}.npy", values[row])
+        for sample in range(len(a)):
+            np.save(path / key / f"{sample}.npy", values[sample])
     return path
 
 
@@ -284,7 +312,7 @@ def test_a_group_or_a_file_for_each_sample(tmp_path, write, grid, monkeypatch):
     assert_holds(opened(write(tmp_path / "data", a, u)), a[:, None], u[:, None])
 
 
-def test_one_sample_is_never_read_as_rows_unasked(tmp_path):
+def test_one_sample_is_never_read_as_samples_unasked(tmp_path):
     a, u = noise(12, 64, 64), noise(12, 64, 64, seed=1)
     path = groups(tmp_path, a, u)
     assert_holds(opened(path, input_key="input", output_key="output"), a[:, None], u[:, None])
@@ -306,7 +334,7 @@ def test_samples_that_do_not_line_up(tmp_path):
         opened(path)
 
 
-def test_files_of_several_rows_each_are_joined_when_asked(tmp_path):
+def test_files_of_several_samples_each_are_joined_when_asked(tmp_path):
     a, u = noise(6, 20, 32), noise(6, 20, 32, seed=1)
     with pytest.raises(InputError, match="--axes nnx"):
         opened(path := files(tmp_path / "chunks", a, u))

@@ -1,30 +1,30 @@
-"""What the axes of the inputs and the outputs mean, as one letter for each.
+"""Guesses what the axes of the inputs and the outputs mean, in the letters of `files.layout`.
 
-The letters are n (rows), t (time), c (channels), x, y and z, and 1 for an axis of length one.
-Inference uses "?" for an axis beside the grid that may yet be time or channels. It takes an axis
-for time, of which two frames are kept, only on some sign. Otherwise it asks.
+A "reading" is one candidate string of letters. In it, "?" marks an axis beside the grid that may be
+time or channels. Taking it for time discards all but two frames, so that needs some sign in the
+file. Where more than one reading remains, the user is asked for `--axes`.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
 
-from ...core.domain import SMALLEST_RESOLUTION
-from ...core.errors import InputError
-from .arrays import Array
+from ....core.domain import SMALLEST_RESOLUTION
+from ....core.errors import InputError
+from ..arrays import Array
+from ..layout import grid_of, size_of, spread
+from ..names import base_name, names_places
 from .coordinates import Coordinates
-from .names import base_name, names_places
 from .signs import wraps
 
 # Where the file gives no sign, an axis this short is channels, and one this long can be space.
 MOST_CHANNELS = 4
 FEWEST_POINTS = 16
-# Numbers for each row, beside the fields.
+# The longest vector of numbers that a sample may have beside its fields.
 MOST_PARAMETERS = 32
 
-LETTERS = "n rows, t time, c channels, x, y and z the grid"
+LETTERS = "n samples, t time, c channels, x, y and z the grid"
 _GRIDS = ("x", "xy", "xyz")
 _PATTERNS = [form.format(grid) for grid in _GRIDS for form in ("{}", "?{}", "{}?")]
 _TRAJECTORIES = [form.format(grid) for grid in _GRIDS for form in ("t{}", "{}t", "t{}c", "tc{}")]
@@ -32,16 +32,8 @@ _TRAJECTORIES = [form.format(grid) for grid in _GRIDS for form in ("t{}", "{}t",
 Reading = TypeVar("Reading")
 
 
-def size_of(letter: str, axes: str, shape: Sequence[int]) -> int:
-    return math.prod(size for each, size in zip(axes, shape, strict=True) if each == letter)
-
-
-def grid_of(axes: str, shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(size_of(letter, axes, shape) for letter in "xyz" if letter in axes)
-
-
 def given_axes(option: str, given: Sequence[str], arrays: Sequence[Array]) -> dict[Array, str]:
-    """Each text names the axes of every array that has that many."""
+    """The axes that an option gives. Each of its texts applies to all arrays with that many."""
     found = {}
     for text in given:
         axes = text.lower()
@@ -60,7 +52,7 @@ def given_axes(option: str, given: Sequence[str], arrays: Sequence[Array]) -> di
 
 
 def starts_with(outputs: Array, output_axes: str, inputs: Array, input_axes: str) -> bool:
-    """Whether the output's first time repeats the input, judged on the first row."""
+    """Whether the output's first time repeats the input, judged on the first sample."""
     first, second = (
         array.read(tuple(slice(1 if letter in "nt" else None) for letter in axes)).squeeze()
         for array, axes in ((inputs, input_axes), (outputs, output_axes))
@@ -72,27 +64,20 @@ def starts_with(outputs: Array, output_axes: str, inputs: Array, input_axes: str
 
 
 def has_grid(array: Array, known: Coordinates) -> bool:
+    """Whether the array can be read as samples of values on a grid."""
     if known.grid:
         return bool(_placed(_readings(array, _PATTERNS), str, array, known))
     return bool(_readings(array, _PATTERNS, last=False))
 
 
-def spread(pattern: str, shape: Sequence[int]) -> str | None:
-    """The pattern over the long axes, with those of length one put back."""
-    if len(pattern) != sum(size > 1 for size in shape):
-        return None
-    letters = iter(pattern)
-    return "".join(next(letters) if size > 1 else "1" for size in shape)
-
-
 def _readings(array: Array, patterns: Sequence[str], last: bool = True) -> list[str]:
-    """The patterns that fit the array with rows first, and then those with rows `last`."""
+    """The readings that fit the array with samples first, then (if `last`) with samples last."""
     ends = [("n{}", array.shape[1:]), ("{}n", array.shape[:-1])][: 1 + last]
     readings = (
         form.format(axes)
         for form, rest in ends
-        for each in patterns
-        if (axes := spread(each, rest))
+        for pattern in patterns
+        if (axes := spread(pattern, rest))
     )
     return [axes for axes in readings if min(grid_of(axes, array.shape)) >= SMALLEST_RESOLUTION]
 
@@ -100,47 +85,52 @@ def _readings(array: Array, patterns: Sequence[str], last: bool = True) -> list[
 def _placed(
     readings: list[Reading], axes_of: Callable[[Reading], str], array: Array, known: Coordinates
 ) -> list[Reading]:
-    """Those that the file's coordinates allow. Rows come first unless those forbid it."""
-    grids = {each: grid_of(axes_of(each), array.shape) for each in readings}
+    """The readings that the file's coordinates allow, with samples first if they allow that."""
+    grids = {reading: grid_of(axes_of(reading), array.shape) for reading in readings}
     if known.grid:
         readings = [
-            each
-            for each in readings
-            if grids[each] == known.grid
-            and known.rows in (None, size_of("n", axes_of(each), array.shape))
+            reading
+            for reading in readings
+            if grids[reading] == known.grid
+            and known.samples in (None, size_of("n", axes_of(reading), array.shape))
         ]
-    # All the axes at once, or else each length, which may also be that of the cells' edges.
+    # Match all axes at once, or else one by one. Coordinates of cells' edges are one longer.
     agreeing = [
-        each
-        for each in readings
-        if len(known.lengths) > 1 and sorted(grids[each]) == sorted(known.lengths)
+        reading
+        for reading in readings
+        if len(known.lengths) > 1 and sorted(grids[reading]) == sorted(known.lengths)
     ]
     readings, settled = agreeing or readings, bool(agreeing)
     for length in known.lengths:
         for size in (length, length - 1):
-            if agreeing := [each for each in readings if size in grids[each]]:
+            if agreeing := [reading for reading in readings if size in grids[reading]]:
                 readings, settled = agreeing, True
                 break
-    return [each for each in readings if axes_of(each)[0] == "n"] or readings * settled
+    return [reading for reading in readings if axes_of(reading)[0] == "n"] or readings * settled
 
 
 def _grid_likelihood(axes: str, array: Array, known: Coordinates) -> int:
-    """2 for a line, a square, a cube or a grid with coordinates; 1 for a large rectangle."""
+    """How likely it is that a reading's grid is the true one.
+
+    It is 2 for a line, a square, a cube or a grid with coordinates, 1 for a large rectangle, and
+    otherwise 0.
+    """
     grid = grid_of(axes, array.shape)
     timed = any(known.time_along(array, axes.index(letter)) for letter in "xyz"[: len(grid)])
     if known.cover(grid) or (len(set(grid)) == 1 and not (timed and len(grid) > 2)):
         return 2
-    # A stack's members may hold several rows each, and (S, S, N) may have its rows last.
+    # A stack's members may hold several samples each, and (S, S, N) may have its samples last.
     doubtful = timed or known.lengths or array.members or array.shape[0] == array.shape[1]
     return int(min(grid) >= FEWEST_POINTS and not doubtful)
 
 
 def infer_trajectory(array: Array, known: Coordinates) -> str:
+    """The axes of an array that is both the input and the output, at two different times."""
     if sum(size > 1 for size in array.shape[1:]) < 2:
         raise InputError(
             f"{array.path.name}: {array} has no time axis, so it cannot be both the input and "
             "the output; name two arrays with --input-key and --output-key. If it is a single "
-            "trajectory, cut it into rows, since training and testing need separate ones"
+            "trajectory, cut it into samples, since training and testing need separate ones"
         )
     possible = _placed(_readings(array, _TRAJECTORIES), str, array, known)
     readings = [axes for axes in possible if size_of("c", axes, array.shape) <= MOST_CHANNELS]
@@ -155,8 +145,8 @@ def infer_trajectory(array: Array, known: Coordinates) -> str:
         times, points = (size_of(letter, readings[0], array.shape) for letter in "tx")
         if base_name(array.key) == "tensor" or times < min(points, FEWEST_POINTS):
             return readings[0]
-        rows = array.read((slice(8),))[:, None]
-        readings = [axes for axes in readings if wraps(rows, axes.index("x") + 1)] or readings
+        samples = array.read((slice(8),))[:, None]
+        readings = [axes for axes in readings if wraps(samples, axes.index("x") + 1)] or readings
         readings = readings[:1] if clocked else readings
     # Times, points and channels look just like a rectangular grid with a few times.
     if len(readings) == 1 and (
@@ -173,7 +163,7 @@ def infer_pair(
     known: Coordinates,
     timed: bool,
 ) -> tuple[str, str]:
-    """`timed` says that the user asked for times, so there are some."""
+    """The axes of an input and an output array. `timed` says that the user asked for times."""
     both = f"{inputs} and {outputs}" if inputs is not outputs else str(outputs)
     possible = _on_one_grid(inputs, outputs, given, known, both)
     readings = [pair for pair in possible if any(given) or _grid_likelihood(pair[0], inputs, known)]
@@ -216,7 +206,7 @@ def infer_pair(
 
 
 def _oddness(grid: tuple[int, ...]) -> tuple[bool, int]:
-    """Squares and cubes come first among the suggestions."""
+    """A sort key that puts squares and cubes first among the suggested axes."""
     return len(grid) == 1 or len(set(grid)) > 1, -len(grid)
 
 
@@ -227,7 +217,7 @@ def _on_one_grid(
     known: Coordinates,
     both: str,
 ) -> list[tuple[str, str]]:
-    """The readings under which the two have the same rows and grid."""
+    """The readings under which the two have the same samples and grid."""
     firsts, seconds = (
         [axes] if axes else _readings(array, _PATTERNS)
         for array, axes in zip((inputs, outputs), given, strict=True)
@@ -246,8 +236,8 @@ def _on_one_grid(
     counts = size_of("n", firsts[0], inputs.shape), size_of("n", seconds[0], outputs.shape)
     if counts[0] != counts[1]:
         raise InputError(
-            f"{inputs.path.name}: {inputs} has {counts[0]} rows but {outputs} has {counts[1]}; "
-            "if rows are not the first axis, say so with --axes"
+            f"{inputs.path.name}: {inputs} has {counts[0]} samples but {outputs} has {counts[1]}; "
+            "if samples are not the first axis, say so with --axes"
         )
     raise InputError(
         f"{inputs.path.name}: {both} are on different grids, and must share one; "
@@ -256,7 +246,7 @@ def _on_one_grid(
 
 
 def infer_beside(array: Array, given: str | None, sizes: dict[str, int]) -> str:
-    """Of a further field, or of numbers for each row, once the other letters' `sizes` are known."""
+    """The axes of a further field or of numbers for each sample, given the letters' `sizes`."""
 
     def fits(axes: str) -> bool:
         lengths = zip(axes, array.shape, strict=True)
@@ -273,17 +263,18 @@ def infer_beside(array: Array, given: str | None, sizes: dict[str, int]) -> str:
         raise _unclear(array, str(array), readings)
     grid = " x ".join(str(sizes[letter]) for letter in "xyz" if letter in sizes)
     raise InputError(
-        f"{array.path.name}: {array} does not fit the {sizes['n']} rows on {grid} points; "
+        f"{array.path.name}: {array} does not fit the {sizes['n']} samples on {grid} points; "
         f"if it does, name its axes with --axes ({LETTERS})"
     )
 
 
 def _beside(array: Array, sizes: dict[str, int]) -> Iterator[str]:
+    """Every reading that an array beside the main input and output could have."""
     space = "".join(letter for letter in "xyz" if letter in sizes)
     forms = ("{}", "c{}", "{}c", "t{}", "{}t", "tc{}", "t{}c")
     inner = dict.fromkeys(form.format(grid) for form in forms for grid in (space, ""))
     ends = ("n{}", "{}n", "{}")
-    for pattern in dict.fromkeys(end.format(each) for each in inner for end in ends):
+    for pattern in dict.fromkeys(end.format(middle) for middle in inner for end in ends):
         if (axes := spread(pattern, array.shape)) and ("n" in axes or "x" in axes):
             channels = size_of("c", axes, array.shape)
             most = MOST_CHANNELS if "x" in axes else MOST_PARAMETERS
@@ -292,11 +283,12 @@ def _beside(array: Array, sizes: dict[str, int]) -> Iterator[str]:
 
 
 def _unclear(array: Array, subject: str, hints: list[str]) -> InputError:
+    """The error for axes that cannot be told, with up to four suggestions."""
     examples = " or ".join(f"--axes {hint}" for hint in list(dict.fromkeys(hints))[:4])
     rest = "xyz"[: len(array.shape) - 2]
-    chains = f"; or --axes nn{rest} if each member holds several rows" * bool(
-        array.members and rest
-    )
+    chains = ""
+    if array.members and rest:
+        chains = f"; or --axes nn{rest} if each member holds several samples"
     return InputError(
         f"{array.path.name}: cannot tell the axes of {subject}; name them with "
         f"{examples or '--axes and --output-axes'} ({LETTERS}){chains}"

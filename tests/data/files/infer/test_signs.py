@@ -1,4 +1,4 @@
-"""What is judged from the values: whether the grid is periodic, and whether the rows are sorted."""
+"""What is judged from the values: whether the grid is periodic, and whether the samples are sorted."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.integrate import cumulative_trapezoid
 
 from opbench.suites import SUITES
-from tests.data.saved_files import noise, opened, printed, save, smooth
+from tests.data.saved_files import noise, notes, opened, printed, save, smooth
 
 seeds = st.integers(0, 1000)
 grids = st.sampled_from([(32,), (64,), (1000,), (32, 32), (24, 48)])
@@ -18,15 +18,18 @@ def is_periodic(folder, a, u, **options):
 
 
 @given(
-    seed=seeds, grid=grids, rows=st.sampled_from([20, 100]), scale=st.sampled_from([1e-20, 1, 1e9])
+    seed=seeds,
+    grid=grids,
+    samples=st.sampled_from([20, 100]),
+    scale=st.sampled_from([1e-20, 1, 1e9]),
 )
 def test_a_whole_period_is_periodic_and_any_other_length_is_not(
-    tmp_path_factory, seed, grid, rows, scale
+    tmp_path_factory, seed, grid, samples, scale
 ):
     folder = tmp_path_factory.mktemp("saved")
     # The last holds both ends of one period.
     for length in (1, 0.6, grid[0] / (grid[0] - 1))[: 2 + (len(set(grid)) == 1)]:
-        a = scale * smooth(rows, *grid, seed=seed, length=length)
+        a = scale * smooth(samples, *grid, seed=seed, length=length)
         assert is_periodic(folder, a, a * np.abs(a / scale)) == (length == 1)
 
 
@@ -54,16 +57,16 @@ def test_where_nothing_shows_only_a_line_is_periodic(tmp_path):
     assert not is_periodic(tmp_path, noise(20, 17, 17), noise(20, 17, 17, seed=1))
 
 
-def test_the_test_rows_have_no_say(tmp_path):
+def test_the_test_samples_have_no_say_in_periodicity(tmp_path):
     a = np.concatenate([smooth(20, 32), smooth(80, 32, length=0.6)])
     assert is_periodic(tmp_path, a, a**2, train_size=20, test_size=80)
 
 
 @pytest.mark.parametrize("name", ["burgers", "kdv", "darcy"])
-def test_the_suites_own_rows_are_judged_rightly_and_as_unsorted(tmp_path, name):
+def test_the_suites_own_samples_are_judged_rightly_and_as_unsorted(tmp_path, name):
     suite = SUITES[name]
-    rows = suite.dataset(train_size=50, test_size=1, quick=True)
-    a, u = rows.read("train", suite.quick.resolutions[0])
+    generated = suite.dataset(train_size=50, test_size=1, quick=True)
+    a, u = generated.read("train", suite.quick.resolutions[0])
     dataset = opened(save(tmp_path, a=a, u=u))
     assert (dataset.info.periodic, "sorted" in printed(dataset)) == (suite.periodic, False)
 
@@ -76,19 +79,19 @@ def evolved(parameters, kind):
 
 @pytest.mark.parametrize("kind", ["diffusion", "advection"])
 @pytest.mark.parametrize("values", [np.linspace(0.05, 1, 200), np.repeat([1, 0.5, 0.1, 0.05], 50)])
-def test_sorted_rows_are_noticed_with_or_without_their_parameter(tmp_path, kind, values):
+def test_sorted_samples_are_noticed_with_or_without_their_parameter(tmp_path, kind, values):
     arrays = evolved(values, kind)
     dataset = opened(path := save(tmp_path, **arrays))
     assert "seem sorted" in printed(dataset) and "--shuffle" in printed(dataset)
-    assert "extrapolation" in dataset.info.notes[0]
+    assert "extrapolation" in notes(dataset)[0]
     assert "sorted" not in printed(opened(path, shuffle=0))
     assert "sorted by 'nu'" in printed(opened(save(tmp_path, **arrays, nu=values)))
 
 
-@given(seed=seeds, rows=st.integers(12, 300))
-def test_rows_in_no_order_are_not_called_sorted(tmp_path_factory, seed, rows):
-    values = np.random.default_rng(seed).uniform(0.05, 1, rows)
-    arrays = evolved(values, "diffusion") | {"nu": values, "index": np.arange(rows)}
+@given(seed=seeds, samples=st.integers(12, 300))
+def test_samples_in_no_order_are_not_called_sorted(tmp_path_factory, seed, samples):
+    values = np.random.default_rng(seed).uniform(0.05, 1, samples)
+    arrays = evolved(values, "diffusion") | {"nu": values, "index": np.arange(samples)}
     assert "sorted" not in printed(opened(save(tmp_path_factory.mktemp("saved"), **arrays)))
 
 

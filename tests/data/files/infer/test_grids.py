@@ -56,11 +56,11 @@ def test_neuraloperator_darcy(shared):
     assert (dataset.train_size, dataset.test_size, dataset.info.periodic) == (1000, 50, False)
 
 
-@pytest.mark.parametrize("form", ["vectors", "mesh", "mesh in every row"])
+@pytest.mark.parametrize("form", ["vectors", "mesh", "mesh in every sample"])
 def test_coordinates_do_not_compete_with_data(tmp_path, form):
     points = np.arange(8.0)
     x, y = (points, points) if form == "vectors" else np.meshgrid(points, points)
-    if form == "mesh in every row":
+    if form == "mesh in every sample":
         x, y = np.tile(x, (8, 1, 1)), np.tile(y, (8, 1, 1))
     u = noise(8, 6, 8, 8)
     pair = save(tmp_path, "v5.mat", coeff=u[:, 0], sol=u[:, -1], x=x, y=y)
@@ -121,11 +121,11 @@ def test_unclear_file_asks_and_an_option_settles_it(tmp_path, shapes, options, g
 @pytest.mark.parametrize(
     ("shapes", "options", "message"),
     [
-        ({"a": (10, 16), "u": (11, 16)}, {}, "has 10 rows but .* has 11"),
+        ({"a": (10, 16), "u": (11, 16)}, {}, "has 10 samples but .* has 11"),
         ({"a": (10, 16), "u": (10, 32)}, {}, "different grids"),
         ({"a": (10, 16), "u": (10, 32)}, {"axes": "nx"}, "different grids"),
         ({"a": (10, 8, 8), "u": (10, 16, 16)}, {}, "different grids"),
-        ({"a": (0, 16), "u": (0, 16)}, {}, "not rows of values"),
+        ({"a": (0, 16), "u": (0, 16)}, {}, "does not hold samples of values"),
         ({"a": (10, 16), "b": (9,), "u": (10, 16)}, {"input_key": "a,b"}, "does not fit the 10"),
         ({"a": (10, 16), "u": (10, 16)}, {"input_key": "b"}, r"no array 'b'.*'a' \(10, 16\)"),
         ({"a": (10, 16), "u": (10, 16)}, {"input_key": "u"}, "no time axis"),
@@ -141,7 +141,7 @@ def test_unclear_file_asks_and_an_option_settles_it(tmp_path, shapes, options, g
         ({"u": (10, 5, 16)}, {"axes": "ntx", "output_axes": "nxt"}, "read one way"),
     ],
 )
-def test_layout_faults(tmp_path, shapes, options, message):
+def test_arrays_or_options_that_give_no_layout_are_refused(tmp_path, shapes, options, message):
     path = save(tmp_path, **{key: noise(*shape) for key, shape in shapes.items()})
     with pytest.raises(InputError, match=message):
         opened(path, **options)
@@ -158,7 +158,7 @@ def test_neuraloperator_darcy_on_two_grids(shared):
 
 
 @pytest.mark.parametrize("name", ["v5.mat", "v73.mat", "plain.npz"])
-def test_coordinates_settle_which_axis_is_the_rows(tmp_path, name):
+def test_coordinates_settle_which_axis_is_the_samples(tmp_path, name):
     a, u = noise(128, 50), noise(128, 50, seed=1)
     for size, expected in {128: (a.T, u.T), 50: (a, u)}.items():
         dataset = opened(save(tmp_path, name, a=a, u=u, x=np.linspace(0, 1, size)[:, None]))
@@ -225,7 +225,7 @@ def test_unused_arrays_are_named_and_can_be_channels(tmp_path):
     a, f, u = (noise(10, 1, 16, seed=seed) for seed in range(3))
     nu, more, mask, x = noise(10), noise(10, 3), noise(16), np.arange(16.0)
     path = save(tmp_path, "v5.mat", a=a, f=f[:, 0], nu=nu, more=more, mask=mask, x=x, u=u)
-    (line,) = [each for each in opened(path).printout if each.startswith("Not used")]
+    (line,) = [each for each in printed(opened(path)).splitlines() if each.startswith("Not used")]
     assert re.findall(r"'(\w+)'", line) == ["f", "more", "nu"]
     spread = [nu[:, None, None], more[:, :, None], mask[None, None]]
     spread = [np.broadcast_to(each, (10, each.shape[1], 16)) for each in spread]
@@ -250,10 +250,10 @@ def test_a_published_split_under_its_own_keys(tmp_path, form, files):
     f, u = noise(17, 1, 16), noise(17, 1, 16, seed=1)
     train, test = (
         {
-            form.format(key=key, part=part, Part=part.title()): values[rows]
+            form.format(key=key, part=part, Part=part.title()): values[samples]
             for key, values in {"f": f, "u": u}.items()
         }
-        for part, rows in {"train": slice(10), "test": slice(10, None)}.items()
+        for part, samples in {"train": slice(10), "test": slice(10, None)}.items()
     )
     path = save(tmp_path, "plain.h5", **train, **(test if files == 1 else {}))
     options = {"test_data": save(tmp_path / "other", "plain.h5", **test)} if files == 2 else {}
@@ -268,7 +268,7 @@ def test_a_published_split_under_its_own_keys(tmp_path, form, files):
         assert "Not used" not in printed(dataset)
 
 
-def test_test_rows_under_other_names(tmp_path):
+def test_test_samples_under_other_names(tmp_path):
     a, u = noise(17, 1, 16), noise(17, 1, 16, seed=1)
     path = save(tmp_path, strain=a[:10], stress=u[:10], p=a[10:], q=u[10:])
     keys = {"input_key": "strain", "output_key": "stress"}
@@ -288,7 +288,7 @@ def test_a_square_trajectory_is_read_by_the_axis_that_wraps(tmp_path):
         assert_holds(opened(save(tmp_path, u=stored, **clocks)), u[:, :1], u[:, -1:])
 
 
-def test_rows_last_by_both_coordinates_or_by_the_cells_edges(tmp_path):
+def test_samples_last_by_both_coordinates_or_by_the_cells_edges(tmp_path):
     a, u, line = noise(16, 16, 40), noise(16, 16, 40, seed=1), np.arange(16.0)
     expected = [np.moveaxis(each, -1, 0)[:, None] for each in (a, u)]
     for x, y in ((line, line), np.meshgrid(line, line)):
@@ -299,7 +299,7 @@ def test_rows_last_by_both_coordinates_or_by_the_cells_edges(tmp_path):
     assert_holds(edges, *(each[:, :, 0] for each in expected))
 
 
-def test_a_number_for_each_row_is_no_coordinate_whatever_its_name(tmp_path):
+def test_a_number_for_each_sample_is_no_coordinate_whatever_its_name(tmp_path):
     for name in ("t", "T", "x", "pos"):
         dataset = opened(
             save(tmp_path, a=noise(20, 16), u=noise(20, 16, seed=1), **{name: noise(20)})

@@ -9,16 +9,15 @@ import numpy as np
 from ...config.options import FileOptions, flag_word
 from ...core.errors import InputError
 from ..standards import Standard, Stored
-from .axes import size_of
 from .contents import Contents
-from .fields import Field, Layout
+from .layout import Field, Layout, size_of
 
-# The options that leave the keys, the axes and the test rows' place as they are.
+# A suite with fixed files allows these options, since they change neither keys nor axes.
 FREE_OPTIONS = {"data", "title", "shuffle", "periodic"}
 
 
-def located(standard: Standard, options: FileOptions) -> tuple[FileOptions, tuple[str, ...]]:
-    """With the files' own paths, and the only ones to open if that is a folder."""
+def locate_files(standard: Standard, options: FileOptions) -> tuple[FileOptions, tuple[str, ...]]:
+    """The options with the paths of the benchmark's files, and the files to open in a folder."""
     assert options.data
     if standard.is_fixed:
         for name in sorted(options.model_dump(exclude_defaults=True).keys() - FREE_OPTIONS):
@@ -33,11 +32,13 @@ def located(standard: Standard, options: FileOptions) -> tuple[FileOptions, tupl
         path = path.parent
     if not path.is_dir() or options.test_data:
         return options, ()
-    # As the downloads unpack, they may lie some folders down.
+    # The published archives unpack into folders, so the files may lie some levels down.
     folders = {file.parent for name in standard.names for file in path.rglob(name)}
     if not (folders or standard.is_fixed):
         return options, ()
-    whole = [each for each in folders if all((each / name).exists() for name in standard.names)]
+    whole = [
+        folder for folder in folders if all((folder / name).exists() for name in standard.names)
+    ]
     if not whole:
         nearest = min(folders, default=path)
         lacking = ", ".join(name for name in standard.names if not (nearest / name).exists())
@@ -47,11 +48,11 @@ def located(standard: Standard, options: FileOptions) -> tuple[FileOptions, tupl
     folder = path if path in whole else whole[0]
     paths = {"data": folder if several else folder / standard.files[0]}
     paths |= {"test_data": folder / standard.test_file} if standard.test_file else {}
-    return options.model_copy(update=paths), standard.files * several
+    return options.model_copy(update=paths), standard.files if several else ()
 
 
 def prescribed_layout(standard: Standard, contents: Contents) -> Layout:
-    """The published keys and axes, on files that may have other numbers of rows or of points."""
+    """The published keys and axes, on files that may have other numbers of samples or of points."""
     sizes: dict[str, int] = {}
 
     def field(stored: Stored) -> Field:
@@ -63,32 +64,32 @@ def prescribed_layout(standard: Standard, contents: Contents) -> Layout:
             size == (usual if letter == "c" else sizes.setdefault(letter, size)) > 1
             for letter, size, usual in found
         ):
-            shapes = " and ".join(f"{each.key!r} {each.shape}" for each in standard.arrays)
+            shapes = " and ".join(f"{wanted.key!r} {wanted.shape}" for wanted in standard.arrays)
             raise InputError(
                 f"{contents.path.name}: {array} does not match the published layout, {shapes}"
             )
         return Field(array.key, array.shape, stored.axes, channel=stored.channel)
 
-    inputs, points = (tuple(map(field, each)) for each in (standard.inputs, standard.points))
+    inputs, points = (tuple(map(field, side)) for side in (standard.inputs, standard.points))
     targets = (field(standard.target),)
     return Layout(contents.path, inputs, targets, points=points, only=contents.only)
 
 
 def is_standard(standard: Standard, train: Layout, test: Layout | None) -> bool:
-    """Whether these are its files, by their names or else by their arrays, so its split applies."""
+    """Whether these are the benchmark's files, judged by their names or else their arrays."""
     if standard.is_fixed:
         return True
     if bool(test) != bool(standard.test_file):
         return False
-    layouts = [each for each in (train, test) if each]
-    names = tuple(Path(each.path).name for each in layouts)
+    layouts = [layout for layout in (train, test) if layout]
+    names = tuple(Path(layout.path).name for layout in layouts)
     if set(names) & set(standard.names):
         return names == standard.names
-    return all(has_published_arrays(standard, each) for each in layouts)
+    return all(has_published_arrays(standard, layout) for layout in layouts)
 
 
 def has_published_arrays(standard: Standard, layout: Layout) -> bool:
-    fields = [Field(*each[:3], channel=each.channel) for each in standard.arrays]
+    fields = [Field(*stored[:3], channel=stored.channel) for stored in standard.arrays]
     target = standard.target
     if "t" in target.axes:
         fields[-1] = replace(fields[-1], frames=range(size_of("t", target.axes, target.shape)))
@@ -96,7 +97,7 @@ def has_published_arrays(standard: Standard, layout: Layout) -> bool:
 
 
 def is_published_split(standard: Standard, numbers: Sequence[np.ndarray]) -> bool:
-    rows = size_of("n", standard.target.axes, standard.target.shape)
-    start = rows - standard.test_size if standard.test_start is None else standard.test_start
+    samples = size_of("n", standard.target.axes, standard.target.shape)
+    start = samples - standard.test_size if standard.test_start is None else standard.test_start
     published = np.arange(standard.train_size), start + np.arange(standard.test_size)
     return all(map(np.array_equal, numbers, published))

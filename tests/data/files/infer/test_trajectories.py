@@ -7,22 +7,25 @@ import numpy as np
 import pytest
 import scipy.io
 import torch
-from test_file_collections import coordinates, first_tenth_last, well_file
 
 from opbench.config.options import FileOptions, parse_config
 from opbench.core.errors import InputError
 from opbench.core.protocol import RolloutProtocol
-from opbench.data.files import fields
+from opbench.data.files import layout
 from opbench.data.files.opening import Usual, open_files
 from tests.data.saved_files import (
     ONE_OF_EACH,
     assert_holds,
+    coordinates,
+    first_tenth_last,
     noise,
+    notes,
     opened,
     printed,
     save,
     save_netcdf,
     smooth,
+    well_file,
 )
 
 
@@ -31,10 +34,10 @@ def rolled(path, **options):
 
 
 def assert_frames(dataset, frames, static=None):
-    """`frames` is (rows, times, channels, *grid)."""
-    rows, times, channels, *grid = frames.shape
-    static = np.zeros((rows, 0, *grid)) if static is None else static
-    assert_holds(dataset, static, frames.reshape(rows, -1, *grid))
+    """`frames` is (samples, times, channels, *grid)."""
+    samples, times, channels, *grid = frames.shape
+    static = np.zeros((samples, 0, *grid)) if static is None else static
+    assert_holds(dataset, static, frames.reshape(samples, -1, *grid))
     info = dataset.info
     assert (info.frames, info.in_channels, info.out_channels) == (times, static.shape[1], channels)
 
@@ -78,7 +81,7 @@ def test_neuraloperator_burgers_as_trajectories(shared):
 
 def test_the_single_trajectory_of_raissi(shared, tmp_path):
     path = shared / "samples" / "KS.mat"
-    with pytest.raises(InputError, match="single trajectory, cut it into rows"):
+    with pytest.raises(InputError, match="single trajectory, cut it into samples"):
         rolled(path)
     real = scipy.io.loadmat(path)
     u = real["uu"][:-1, :200].reshape(512, 10, 20).transpose(1, 0, 2)
@@ -95,11 +98,13 @@ def test_pdebench_with_one_time_too_many(tmp_path):
     assert dataset.info.time_step == pytest.approx(0.01, rel=1e-4)
 
 
-def test_groups_and_chunks(tmp_path):
+def test_trajectories_in_groups_and_in_chunks_of_a_folder(tmp_path):
     u = noise(10, 6, 8, 8, 2)
     grid = {"t": np.arange(6) / 4, "x": np.arange(8.0), "y": np.arange(8.0)}
-    arrays = {f"{row:04}/data": values for row, values in enumerate(u)}
-    arrays |= {f"{row:04}/grid/{axis}": each for row in range(10) for axis, each in grid.items()}
+    arrays = {f"{sample:04}/data": values for sample, values in enumerate(u)}
+    arrays |= {
+        f"{sample:04}/grid/{axis}": each for sample in range(10) for axis, each in grid.items()
+    }
     frames = np.moveaxis(u, -1, 2)
     assert_frames(dataset := rolled(save(tmp_path / "a", "plain.h5", **arrays)), frames)
     assert dataset.info.time_step == 0.25
@@ -125,18 +130,18 @@ def test_the_well_whose_files_differ_in_their_step(tmp_path):
 
 
 @pytest.mark.parametrize("keys", [("t", "dt", "dx"), ("t",), ("dt",)])
-def test_rows_with_their_own_steps_are_given_them(tmp_path, keys):
+def test_samples_with_their_own_steps_are_given_them(tmp_path, keys):
     u, dt, dx = noise(12, 6, 16), 1 + np.arange(12) / 64, 1 + noise(12) / 20
     known = {"pde_6-16": u, "t": dt[:, None] * np.arange(6), "dt": dt, "dx": dx}
     arrays = {
-        f"{part}/{key}": known[key][rows]
+        f"{part}/{key}": known[key][samples]
         for key in ("pde_6-16", *keys)
-        for part, rows in {"train": slice(8), "test": slice(8, None)}.items()
+        for part, samples in {"train": slice(8), "test": slice(8, None)}.items()
     }
     dataset = rolled(save(tmp_path, "plain.h5", **arrays))
     static = [spread(each, 16) for each in (dt, dx)[: 1 + ("dx" in keys)]]
     assert_frames(dataset, u[:, :, None], np.concatenate(static, 1))
-    assert dataset.info.time_step is None and "own time step" in dataset.info.notes[0]
+    assert dataset.info.time_step is None and "own time step" in notes(dataset)[0]
 
 
 def test_a_test_file_with_more_frames(tmp_path):
@@ -145,7 +150,7 @@ def test_a_test_file_with_more_frames(tmp_path):
     path = save(tmp_path, u=u, t=np.arange(5.0))
     dataset = rolled(path, test_data=save(tmp_path / "b", u=longer, t=np.arange(9.0)))
     np.testing.assert_array_equal(dataset.read("test", 16).targets, longer[[0, 2, 3]])
-    assert dataset.info.frames == 5 and "(9 in a test row)" in printed(dataset)
+    assert dataset.info.frames == 5 and "(9 in a test sample)" in printed(dataset)
     with pytest.raises(InputError, match=r"time step is 1 for the training .* but 2 for the test"):
         rolled(path, test_data=save(tmp_path / "b", u=longer, t=2 * np.arange(9.0)))
 
@@ -171,7 +176,7 @@ def test_uneven_times_can_be_cut_away(tmp_path):
         ({"u": (5, 16), "v": (6, 16)}, {"input_key": "u,v", "axes": "ntx"}, "does not fit"),
     ],
 )
-def test_what_is_no_trajectory(tmp_path, shapes, options, message):
+def test_arrays_that_are_no_trajectories_are_refused(tmp_path, shapes, options, message):
     arrays = {key: noise(10, *shape, seed=len(key) + ord(key[0])) for key, shape in shapes.items()}
     with pytest.raises(InputError, match=message):
         rolled(save(tmp_path, **arrays), **options)
@@ -189,7 +194,7 @@ def test_only_scored_frames_may_not_vanish(tmp_path):
     u[:, 0] = u[9, 2:4] = 0
     dataset = rolled(save(tmp_path, u=u))
     replace(dataset, rollout=RolloutProtocol(history=2, horizon=3)).check_resolution(16)
-    with pytest.raises(InputError, match=r"row 9 .* at time 2, .* zero norm"):
+    with pytest.raises(InputError, match=r"sample 9 .* at time 2, .* zero norm"):
         replace(dataset, rollout=RolloutProtocol(history=2, horizon=2)).check_resolution(16)
 
 
@@ -197,7 +202,7 @@ def test_a_bad_value_is_named_by_its_time(tmp_path):
     u, v = noise(10, 6, 16), noise(10, 6, 16, seed=1)
     v[4, 3, 2] = np.nan
     path = save(tmp_path, u=u, v=v)
-    with pytest.raises(InputError, match=r"row 4 .* of 'v' at time 3 holds NaN"):
+    with pytest.raises(InputError, match=r"sample 4 .* of 'v' at time 3 holds NaN"):
         rolled(path, input_key="u,v", times="1,5")
     assert rolled(path, input_key="u,v", times="0,4,2").info.frames == 3
 
@@ -219,7 +224,7 @@ def test_periodicity_of_long_trajectories(tmp_path, length):
 def test_a_folder_repeats_the_axes_and_blocks_stay_small(tmp_path, monkeypatch):
     u = noise(10, 16, 20)
     info = rolled(path := save(tmp_path, u=u), axes="nxt", times="0,18,3").info
-    monkeypatch.setattr(fields, "BLOCK_VALUES", 2 * 16 * 7)
+    monkeypatch.setattr(layout, "BLOCK_VALUES", 2 * 16 * 7)
     options = FileOptions(data=path, times="0,18,3")
     again = open_files(
         options, Usual.of(info, True), train_size=None, test_size=None, trajectories=True

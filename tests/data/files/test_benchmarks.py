@@ -17,7 +17,7 @@ from opbench.plugins.registry import find_plugin
 from opbench.study.export import export_suite
 from opbench.study.problem import problem_of
 from opbench.suites import SUITES
-from tests.data.saved_files import assert_holds, noise, printed, save
+from tests.data.saved_files import assert_holds, noise, notes, printed, save
 from tests.studies import CHECKOUT
 
 
@@ -26,7 +26,7 @@ def problem(suite, data, held=None, **options):
 
 
 def is_published(found):
-    return found.protocol.data.recipe.get("published", False)
+    return found.protocol.data.reading.published
 
 
 def write(folder, name, *shapes):
@@ -56,12 +56,12 @@ def shrink(monkeypatch, name, shape):
     monkeypatch.setitem(STANDARDS, name, small)
 
 
-def test_elasticity_has_its_rows_last_and_tests_on_the_last_200(tmp_path):
+def test_elasticity_has_its_samples_last_and_tests_on_the_last_200(tmp_path):
     xy, sigma = write(tmp_path / "Meshes", "elasticity")
     np.save(tmp_path / "Meshes/Random_UnitCell_rr_10.npy", noise(42, 2000))
     (tmp_path / "Meshes/broken.npy").write_bytes(b"not an array")
-    found, rows = problem("elasticity", tmp_path), np.r_[:1000, 1800:2000]
-    assert_holds(found.dataset, xy.T[rows], sigma.T[rows, None])
+    found, samples = problem("elasticity", tmp_path), np.r_[:1000, 1800:2000]
+    assert_holds(found.dataset, xy.T[samples], sigma.T[samples, None])
     assert is_published(found) and found.resolutions == (972,)
     assert (found.protocol.cuts, found.protocol.data.title) == ((), "Elasticity")
     one = tmp_path / "Meshes/Random_UnitCell_XY_10.npy"
@@ -71,36 +71,36 @@ def test_elasticity_has_its_rows_last_and_tests_on_the_last_200(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "rows", "fields", "channel"), [("airfoil", 2490, 5, 4), ("pipe", 2310, 3, 0)]
+    ("name", "samples", "fields", "channel"), [("airfoil", 2490, 5, 4), ("pipe", 2310, 3, 0)]
 )
-def test_flows_test_on_rows_1000_to_1199(tmp_path, name, rows, fields, channel):
-    x, y, q = write(tmp_path, name, (rows, 6, 5), (rows, 6, 5), (rows, fields, 6, 5))
+def test_flows_test_on_samples_1000_to_1199(tmp_path, name, samples, fields, channel):
+    x, y, q = write(tmp_path, name, (samples, 6, 5), (samples, 6, 5), (samples, fields, 6, 5))
 
-    def assert_rows(numbers, **options):
+    def assert_samples(numbers, **options):
         found = problem(name, tmp_path, **options)
         assert_holds(found.dataset, np.stack([x, y], 1)[numbers], q[numbers, channel, None])
         return found
 
-    found = assert_rows(np.r_[:1200])
+    found = assert_samples(np.r_[:1200])
     assert found.protocol.recipe.normalise == (name == "pipe") and not is_published(found)
-    assert "not those of the published" in found.protocol.data.notes[-1]
+    assert "not those of the published" in notes(found.dataset)[-1]
     assert found.protocol.data.geometry and not found.protocol.data.counts
-    assert_rows(np.r_[:50, 1000:1200], train_size=50)
-    assert_rows(np.r_[:100, 1000:1020], preset="quick")
-    assert_rows(np.r_[:1000], validate=True)
-    found = assert_rows(np.r_[:1000, 1200:1300, 1000:1200], train_size=1100)
-    assert "rows 0 to 999 and 1200 to 1299" in printed(found.dataset)
+    assert_samples(np.r_[:50, 1000:1200], train_size=50)
+    assert_samples(np.r_[:100, 1000:1020], preset="quick")
+    assert_samples(np.r_[:1000], validate=True)
+    found = assert_samples(np.r_[:1000, 1200:1300, 1000:1200], train_size=1100)
+    assert "samples 0 to 999 and 1200 to 1299" in printed(found.dataset)
 
 
 def test_plasticity_is_one_grid_with_four_unweighed_channels(tmp_path):
     die, output = write(tmp_path, "plasticity", (987, 6), (987, 6, 5, 4, 4))
-    found, rows = problem("plasticity", tmp_path), np.r_[:900, 907:987]
-    inputs = die[rows, None, :, None, None] * np.ones((5, 4))
-    assert_holds(found.dataset, inputs, np.moveaxis(output, -1, 1)[rows])
+    found, samples = problem("plasticity", tmp_path), np.r_[:900, 907:987]
+    inputs = die[samples, None, :, None, None] * np.ones((5, 4))
+    assert_holds(found.dataset, inputs, np.moveaxis(output, -1, 1)[samples])
     assert not (found.protocol.recipe.weigh_channels or found.protocol.cuts)
 
 
-def test_darcy_tests_on_the_first_rows_of_its_second_file(tmp_path, monkeypatch):
+def test_darcy_tests_on_the_first_samples_of_its_second_file(tmp_path, monkeypatch):
     shrink(monkeypatch, "darcy", (1024, 5, 5))
     a, u, test_a, test_u = write(tmp_path, "darcy")
     first, second = (tmp_path / name for name in STANDARDS["darcy"].names)
@@ -112,11 +112,11 @@ def test_darcy_tests_on_the_first_rows_of_its_second_file(tmp_path, monkeypatch)
     assert is_published(found) and not is_published(problem("darcy", tmp_path))
     assert problem("darcy", first, test_data=second, test_size=200).protocol == found.protocol
     assert not is_published(problem("darcy", second, test_data=first, test_size=200))
-    # A folder from before these files were known tested on the last rows, and still does.
+    # A folder from before these files were known tested on the last samples, and still does.
     with monkeypatch.context() as patch:
         patch.delitem(STANDARDS, "darcy")
         older = problem("darcy", first, test_data=second, test_size=200).protocol
-    assert older.data.recipe["test"]["rows"] == [824, 1023]
+    assert older.data.reading.test.span == (824, 1023)
     assert problem("darcy", first, older, test_data=second, test_size=200).protocol == older
 
 
@@ -141,10 +141,10 @@ def test_without_its_files_a_suite_names_them(tmp_path, name):
             problem(name, data)
         assert all(file in str(error.value) for file in STANDARDS[name].files)
     with pytest.raises(InputError, match="generates no data"):
-        export_suite(SUITES[name], tmp_path / "rows.npz", train_size=None, test_size=None)
+        export_suite(SUITES[name], tmp_path / "samples.npz", train_size=None, test_size=None)
 
 
-def test_the_listing_names_the_files():
+def test_the_listing_names_a_benchmarks_files():
     assert "Pipe_Q.npy" in listing()
 
 
@@ -180,13 +180,13 @@ def test_darcy_loss_against_numpys_differences():
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
-def write_all(folder, rows=14):
-    write(folder / "darcy", "darcy", *[(rows, 85, 85)] * 2)
-    write(folder, "navier-stokes", (rows, 16, 16, 20))
-    write(folder / "elasticity/Meshes", "elasticity", (40, 2, rows), (40, rows))
-    write(folder, "plasticity", (rows, 17), (rows, 17, 16, 16, 4))
+def write_all(folder, samples=14):
+    write(folder / "darcy", "darcy", *[(samples, 85, 85)] * 2)
+    write(folder, "navier-stokes", (samples, 16, 16, 20))
+    write(folder / "elasticity/Meshes", "elasticity", (40, 2, samples), (40, samples))
+    write(folder, "plasticity", (samples, 17), (samples, 17, 16, 16, 4))
     for name, fields in {"airfoil": 5, "pipe": 3}.items():
-        write(folder / name, name, *[(rows, 21, 17)] * 2, (rows, fields, 21, 17))
+        write(folder / name, name, *[(samples, 21, 17)] * 2, (samples, fields, 21, 17))
 
 
 def test_the_standard_study_plans_all_six(project):

@@ -12,17 +12,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opbench.core.errors import InputError
+from opbench.core.protocol import ArrayLayout, FilePart, FileReading
 from opbench.data import holding
-from opbench.data.files import fields
-from tests.data.saved_files import ONE_OF_EACH, assert_holds, noise, opened, printed, save
+from opbench.data.files import layout
+from tests.data.saved_files import ONE_OF_EACH, assert_holds, noise, notes, opened, printed, save
 
 
-def pair(rows, *grid, seed=0):
-    return {"a": noise(rows, 1, *grid, seed=seed), "u": noise(rows, 1, *grid, seed=seed + 1)}
+def pair(samples, *grid, seed=0):
+    return {"a": noise(samples, 1, *grid, seed=seed), "u": noise(samples, 1, *grid, seed=seed + 1)}
 
 
 @pytest.mark.parametrize(
-    ("rows", "given_sizes", "sizes"),
+    ("samples", "given_sizes", "sizes"),
     [
         (600, (None, None), (500, 100)),
         (52, (None, None), (42, 10)),
@@ -32,16 +33,16 @@ def pair(rows, *grid, seed=0):
         (50, (45, 5), (45, 5)),
     ],
 )
-def test_first_rows_train_and_last_rows_test(tmp_path, rows, given_sizes, sizes):
-    arrays = pair(rows, 8)
+def test_first_samples_train_and_last_samples_test(tmp_path, samples, given_sizes, sizes):
+    arrays = pair(samples, 8)
     dataset = opened(save(tmp_path, **arrays), train_size=given_sizes[0], test_size=given_sizes[1])
     assert (dataset.train_size, dataset.test_size) == sizes
-    chosen = np.r_[: sizes[0], rows - sizes[1] : rows]
+    chosen = np.r_[: sizes[0], samples - sizes[1] : samples]
     assert_holds(dataset, arrays["a"][chosen], arrays["u"][chosen])
 
 
 @pytest.mark.parametrize(
-    ("rows", "sizes", "message"),
+    ("samples", "sizes", "message"),
     [
         (1, {}, "without overlap"),
         (50, {"train_size": 41}, "without overlap"),
@@ -50,12 +51,12 @@ def test_first_rows_train_and_last_rows_test(tmp_path, rows, given_sizes, sizes)
         (50, {"test_size": -1}, "--test-size must be at least 1"),
     ],
 )
-def test_impossible_split(tmp_path, rows, sizes, message):
+def test_impossible_split(tmp_path, samples, sizes, message):
     with pytest.raises(InputError, match=message):
-        opened(save(tmp_path, **pair(rows, 8)), **sizes)
+        opened(save(tmp_path, **pair(samples, 8)), **sizes)
 
 
-def test_two_files_equal_one(tmp_path):
+def test_a_training_and_a_test_file_equal_one_file_of_both(tmp_path):
     arrays = pair(20, 16)
     train = save(tmp_path, "v5.mat", a=arrays["a"][:12], u=arrays["u"][:12])
     test = save(tmp_path, "zip.pt", x=arrays["a"][12:, 0], y=arrays["u"][12:, 0])
@@ -63,15 +64,15 @@ def test_two_files_equal_one(tmp_path):
     two = opened(train, test_data=test, test_size=3)
     one = opened(save(tmp_path, **arrays), train_size=12, test_size=3)
     assert two.info.fingerprint == one.info.fingerprint
-    with pytest.raises(InputError, match=r"zip\.pt has 8 rows, too few for 9"):
+    with pytest.raises(InputError, match=r"zip\.pt has 8 samples, too few for 9"):
         opened(train, test_data=test, test_size=9)
 
 
-def test_training_rows_are_not_test_rows(tmp_path):
+def test_training_samples_are_not_test_samples(tmp_path):
     path = save(tmp_path, **pair(10, 16))
     with pytest.raises(InputError, match="without overlap"):
         opened(path, test_data=path)
-    with pytest.raises(InputError, match="the training rows over again"):
+    with pytest.raises(InputError, match="the training samples over again"):
         opened(path, test_data=save(tmp_path, "plain.h5", **pair(10, 16)))
 
 
@@ -82,9 +83,9 @@ def test_test_file_is_read_like_the_training_file(tmp_path):
     assert_holds(dataset, u[:, None, :, 0], u[:, None, :, -1])
 
 
-def test_test_file_with_unequal_rows(tmp_path):
+def test_test_file_with_unequal_samples(tmp_path):
     test = save(tmp_path, "plain.h5", a=noise(5, 1, 16), u=noise(6, 1, 16))
-    with pytest.raises(InputError, match=r"plain\.h5.* 5 rows but .* 6"):
+    with pytest.raises(InputError, match=r"plain\.h5.* 5 samples but .* 6"):
         opened(save(tmp_path, **pair(10, 16)), test_data=test)
 
 
@@ -115,8 +116,9 @@ def test_files_on_two_grids_share_the_finest(tmp_path, grids, steps):
         for key in "au"
     ]
     assert_holds(dataset, *expected)
-    assert "finest grid" in dataset.printout[-1]
-    assert dataset.info.notes == (dataset.printout[-1],)
+    last_line = printed(dataset).splitlines()[-1]
+    assert "finest grid" in last_line
+    assert notes(dataset) == [last_line]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +145,7 @@ def test_striding_keeps_both_ends_whatever_the_blocks(tmp_path, name, monkeypatc
     arrays = pair(10, 21, 21)
     path = save(tmp_path, name, **arrays)
     fingerprint = opened(path).info.fingerprint
-    monkeypatch.setattr(fields, "BLOCK_VALUES", 3 * 21 * 21)
+    monkeypatch.setattr(layout, "BLOCK_VALUES", 3 * 21 * 21)
     dataset = opened(path)
     assert dataset.info.fingerprint == fingerprint
     assert_holds(dataset, *(values[..., ::5, ::5] for values in arrays.values()), resolution=5)
@@ -151,8 +153,8 @@ def test_striding_keeps_both_ends_whatever_the_blocks(tmp_path, name, monkeypatc
         dataset.read("train", 7)
 
 
-@given(key=st.sampled_from("au"), row=st.integers(0, 14), point=st.integers(0, 15))
-def test_fingerprint_follows_exactly_the_chosen_rows(tmp_path_factory, key, row, point):
+@given(key=st.sampled_from("au"), sample=st.integers(0, 14), point=st.integers(0, 15))
+def test_fingerprint_follows_exactly_the_chosen_samples(tmp_path_factory, key, sample, point):
     folder, arrays = tmp_path_factory.mktemp("saved"), pair(15, 16)
 
     def fingerprints():
@@ -160,21 +162,21 @@ def test_fingerprint_follows_exactly_the_chosen_rows(tmp_path_factory, key, row,
         return [opened(path, train_size=10, validation=each).info.fingerprint for each in (0, 1)]
 
     before = fingerprints()
-    arrays[key][row, 0, point] = np.nextafter(arrays[key][row, 0, point], np.float32(9))
+    arrays[key][sample, 0, point] = np.nextafter(arrays[key][sample, 0, point], np.float32(9))
     changed = [one != other for one, other in zip(before, fingerprints(), strict=True)]
-    assert changed == [row < 10 or row >= 12, row < 10]
+    assert changed == [sample < 10 or sample >= 12, sample < 10]
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 @pytest.mark.parametrize(
     ("value", "message"), [(np.nan, "NaN"), (-np.inf, "infinity"), (1e39, "beyond float32")]
 )
-def test_bad_value_names_its_row(tmp_path, name, value, message, monkeypatch):
-    monkeypatch.setattr(fields, "BLOCK_VALUES", 16)
+def test_bad_value_names_its_sample(tmp_path, name, value, message, monkeypatch):
+    monkeypatch.setattr(layout, "BLOCK_VALUES", 16)
     u = noise(20, 16).astype("f8")
     u[19, 3] = value
     path = save(tmp_path, name, a=noise(20, 16), u=u)
-    with pytest.raises(InputError, match=rf"row 19 \(counting from 0\) of 'u'.*{message}"):
+    with pytest.raises(InputError, match=rf"sample 19 \(counting from 0\) of 'u'.*{message}"):
         opened(path)
     validation = opened(path, validation=True)
     assert validation.read("train", 16).targets.shape == (15, 1, 16)
@@ -187,12 +189,12 @@ def test_target_of_zero_norm(tmp_path):
     arrays["u"][3, :, ::4] = 0
     path = save(tmp_path, **arrays)
     assert opened(path).default_resolutions() == (64, 128)
-    with pytest.raises(InputError, match=r"row 3 .* zero norm at resolution 32"):
+    with pytest.raises(InputError, match=r"sample 3 .* zero norm at resolution 32"):
         opened(path, resolutions=[32, 128])
-    with pytest.raises(InputError, match=r"row 3 .* zero norm at resolution 32"):
+    with pytest.raises(InputError, match=r"sample 3 .* zero norm at resolution 32"):
         opened(path).read("train", 32)
     arrays["u"][9] = 0
-    with pytest.raises(InputError, match=r"row 9 .* zero norm at resolution 128"):
+    with pytest.raises(InputError, match=r"sample 9 .* zero norm at resolution 128"):
         opened(save(tmp_path, **arrays))
 
 
@@ -242,7 +244,7 @@ def unwritten(path, shape):
     return path
 
 
-def test_only_the_rows_and_times_needed_are_read(tmp_path):
+def test_only_the_samples_and_times_needed_are_read(tmp_path):
     path = unwritten(tmp_path / "large.h5", (10_000, 201, 1024))
     tracemalloc.start()
     try:
@@ -282,7 +284,7 @@ def test_units_that_float32_cannot_serve(tmp_path, key, scale):
         opened(save(tmp_path, **arrays))
 
 
-def test_rows_that_repeat_training_rows_are_not_scored(tmp_path):
+def test_samples_that_repeat_training_samples_are_not_scored(tmp_path):
     arrays = pair(50, 16)
     for values in arrays.values():
         values[[36, 41, 48]] = values[[2, 7, 7]]
@@ -290,41 +292,53 @@ def test_rows_that_repeat_training_rows_are_not_scored(tmp_path):
     path = save(tmp_path, **arrays)
     kept = np.delete(np.arange(50), [41, 48])
     assert_holds(dataset := opened(path), *(values[kept] for values in arrays.values()))
-    assert "Not scored: 2 test rows" in printed(dataset)
+    assert "Not scored: 2 test samples" in printed(dataset)
     validation = opened(path, validation=True)
     np.testing.assert_array_equal(validation.read("test", 16).inputs, arrays["a"][37:40])
 
 
 @given(seed=st.integers(0, 2**32 - 1), sizes=st.tuples(st.integers(1, 30), st.integers(1, 20)))
-def test_shuffling_permutes_whole_rows_before_the_split(tmp_path_factory, seed, sizes):
+def test_shuffling_permutes_whole_samples_before_the_split(tmp_path_factory, seed, sizes):
     arrays = pair(50, 16)
     path = save(tmp_path_factory.mktemp("saved"), "plain.h5", **arrays)
     dataset = opened(path, shuffle=seed, train_size=sizes[0], test_size=sizes[1])
     order = np.random.RandomState(seed).permutation(50)
-    rows = np.r_[order[: sizes[0]], order[-sizes[1] :]]
-    assert_holds(dataset, *(values[rows] for values in arrays.values()))
+    samples = np.r_[order[: sizes[0]], order[-sizes[1] :]]
+    assert_holds(dataset, *(values[samples] for values in arrays.values()))
     np.testing.assert_array_equal(
-        dataset.read("train", 16, 3).inputs, arrays["a"][rows[: sizes[0]][:3]]
+        dataset.read("train", 16, 3).inputs, arrays["a"][samples[: sizes[0]][:3]]
     )
 
 
-def test_the_order_of_the_training_rows_is_in_the_fingerprint(tmp_path):
+def test_the_order_of_the_training_samples_is_in_the_fingerprint(tmp_path):
     path, test = save(tmp_path, **pair(20, 16)), save(tmp_path, "plain.h5", **pair(5, 16))
     found = {opened(path, test_data=test, shuffle=seed).info.fingerprint for seed in (None, 0, 1)}
     assert len(found) == 3
 
 
-def test_what_was_understood(tmp_path):
+def test_the_plan_says_how_a_file_was_read(tmp_path):
     dataset = opened(save(tmp_path, u=noise(10, 5, 16)))
-    assert list(dataset.printout) == [
+    assert printed(dataset).splitlines() == [
         "Input: 'u' (10, 5, 16), axes ntx, time 0 of 0 to 4 (--input-key, --axes)",
         "Output: 'u' (10, 5, 16), axes ntx, time 4 of 0 to 4 (--output-key, --output-axes)",
-        "Training rows: 8, rows 0 to 7 of the 10 in plain.npz (--train-size)",
-        "Test rows: 2, rows 8 to 9 of the 10 in plain.npz (--test-size, --test-data)",
+        "Training samples: 8, samples 0 to 7 of the 10 in plain.npz (--train-size)",
+        "Test samples: 2, samples 8 to 9 of the 10 in plain.npz (--test-size, --test-data)",
         "Grid: 1-D, 16 points (--axes, --resolutions)",
         "Channels: 1 in, 1 out (--axes, --output-axes)",
         "Times: from index 0 to index 4 (--times FIRST,LAST)",
-        "Periodic: yes, with the right end left out, judged from the training rows (--no-periodic)",
+        "Periodic: yes, with the right end left out, judged from the training samples "
+        "(--no-periodic)",
     ]
     assert dataset.info.title == "plain.npz"
     assert tmp_path.name not in dataset.info.model_dump_json()
+
+
+def test_a_reading_is_stored_as_facts_and_not_as_sentences(tmp_path):
+    info = opened(save(tmp_path, u=noise(10, 5, 16)), times=(1, 3), shuffle=3).info
+    first, last = (ArrayLayout(key="u", shape=(10, 5, 16), axes="ntx", time=at) for at in (1, 3))
+    order = np.random.RandomState(3).permutation(10).tolist()
+    train, test = (
+        FilePart(file="plain.npz", span=(min(part), max(part)), inputs=(first,), targets=(last,))
+        for part in (order[:8], order[8:])
+    )
+    assert (info.reading, info.notes) == (FileReading(train=train, test=test, shuffle=3), ())

@@ -1,8 +1,10 @@
+"""Generated samples: cached in chunks, checked when they are read, and made on all cores."""
+
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import partial, wraps
 from time import sleep
 
 import numpy as np
@@ -11,17 +13,17 @@ import pytest
 
 from opbench import InputError
 from opbench.core import host
-from opbench.data import filling
+from opbench.data import chunks
 from opbench.data.cache import GeneratedDataset, Generator, sample_streams
-from opbench.data.chunks import writing
+from opbench.data.chunks import Chunk, MakeChunks, writing
 
 
 @dataclass(frozen=True, kw_only=True)
 class Noise(Generator):
     factor: float = 2.0
 
-    chunk_rows = 4
-    measured_rows = 2
+    chunk_samples = 4
+    measured_samples = 2
 
     def generate(self, streams):
         inputs = np.stack([stream.standard_normal(self.grid) for stream in streams])
@@ -42,14 +44,14 @@ def dataset(tmp_path, monkeypatch):
 
 @pytest.fixture
 def generated(monkeypatch):
-    """The part and first row of each chunk that is generated."""
+    """The part and first sample of each chunk that is generated."""
     calls = []
     original = GeneratedDataset._generate
 
     @wraps(original)
-    def recording(self, part, rows):
-        calls.append((part, rows[0]))
-        return original(self, part, rows)
+    def recording(self, part, samples):
+        calls.append((part, samples[0]))
+        return original(self, part, samples)
 
     monkeypatch.setattr(GeneratedDataset, "_generate", recording)
     return calls
@@ -59,14 +61,14 @@ def ignore(done, total):
     pass
 
 
-def test_read_gives_the_generators_rows_strided(dataset):
+def test_read_gives_the_generators_samples_strided(dataset):
     expected = dataset.generator.generate(sample_streams("noise", "train", range(10)))
     for values, full in zip(dataset.read("train", 8), expected, strict=True):
         assert values.flags.c_contiguous and values.flags.writeable and values.flags.owndata
         np.testing.assert_array_equal(values, full[:, None, ::2].astype("float32"), strict=True)
 
 
-def test_rows_do_not_depend_on_the_sizes_and_are_all_different(dataset):
+def test_samples_do_not_depend_on_the_sizes_and_are_all_different(dataset):
     train, test = (dataset.read(part, 16).inputs for part in ("train", "test"))
     shutil.rmtree(dataset.folder)
     smaller = replace(dataset, train_size=5, test_size=2)
@@ -76,7 +78,7 @@ def test_rows_do_not_depend_on_the_sizes_and_are_all_different(dataset):
     assert len(np.unique(np.concatenate([train, test]), axis=0)) == 13
 
 
-def test_preparing_the_training_rows_leaves_the_test_rows_alone(dataset, generated):
+def test_preparing_the_training_samples_leaves_the_test_samples_alone(dataset, generated):
     progress = []
     dataset.prepare(("train",), lambda *counts: progress.append(counts))
     dataset.read("train", 16)
@@ -127,30 +129,30 @@ def test_readers_side_by_side_generate_each_chunk_once(dataset, generated):
     np.testing.assert_array_equal(others, [first, first])
 
 
-def test_the_checks_join_the_recipe_and_not_the_fingerprint(dataset, tmp_path):
+def test_the_checks_join_the_settings_and_not_the_fingerprint(dataset, tmp_path):
     before = dataset.info
-    assert "checks" not in before.recipe
+    assert "checks" not in before.generator
     assert not list(tmp_path.iterdir())
     dataset.prepare(("train",), ignore)
     assert dataset.info.fingerprint == before.fingerprint
-    assert dataset.info.recipe == {
-        **before.recipe,
-        "checks": {"training_samples": 2, "drift": 0.25},
+    assert dataset.info.generator == {
+        **before.generator,
+        "checks": {"training_rows": 2, "drift": 0.25},
     }
 
 
 @pytest.mark.parametrize("old", ["0.25", "}"])
-def test_a_damaged_recipe_is_measured_again(dataset, old):
+def test_damaged_settings_are_measured_again(dataset, old):
     dataset.prepare(("train",), ignore)
     path = dataset.folder / "recipe.json"
     path.write_text(path.read_text().replace(old, "0.5"))
-    assert "checks" not in dataset.info.recipe
+    assert "checks" not in dataset.info.generator
     dataset.prepare(("train",), ignore)
-    assert dataset.info.recipe["checks"]["drift"] == 0.25
+    assert dataset.info.generator["checks"]["drift"] == 0.25
 
 
 @pytest.mark.parametrize("change", [{"factor": 3.0}, {"version": 2}])
-def test_another_recipe_does_not_share_the_cache(dataset, generated, change):
+def test_other_settings_do_not_share_the_cache(dataset, generated, change):
     other = replace(dataset, generator=replace(dataset.generator, **change))
     dataset.read("test", 16)
     other.read("test", 16)
@@ -173,7 +175,7 @@ def test_an_unusable_cache_folder_is_explained(dataset, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("size", ["train_size", "test_size"])
-def test_too_many_rows_are_refused(dataset, size):
+def test_too_many_samples_are_refused(dataset, size):
     with pytest.raises(InputError, match="limit is 100000"):
         replace(dataset, **{size: 10**9})
 
@@ -181,8 +183,8 @@ def test_too_many_rows_are_refused(dataset, size):
 @pytest.fixture
 def spread(monkeypatch):
     """Workers from the first chunk on."""
-    monkeypatch.setattr(filling, "ALONE_SECONDS", 0)
-    monkeypatch.setattr(filling, "usable_cores", lambda: 3)
+    monkeypatch.setattr(chunks, "ALONE_SECONDS", 0)
+    monkeypatch.setattr(chunks, "usable_cores", lambda: 3)
 
 
 def chunks_of(dataset):
@@ -238,11 +240,11 @@ def test_an_interruption_ends_the_workers_and_frees_their_chunks(dataset, spread
     assert len(dataset.read("train", 16).inputs) == 10
 
 
-def test_a_chunk_that_another_command_is_making_is_left_to_it(dataset, generated):
-    chunks = [chunk for chunk, _ in dataset._chunks("train", 16)]
-    with writing(chunks[1].path):
-        filling.claim_all(chunks)
-    assert generated == [("train", 0), ("train", 8)]
+def test_a_chunk_that_another_command_is_making_is_left_to_it(tmp_path):
+    wanted = [Chunk(tmp_path / f"{number}.chunk", partial(np.ones, 4)) for number in range(3)]
+    with writing(wanted[1].path):
+        MakeChunks(wanted)()
+    assert [chunk.path.exists() for chunk in wanted] == [True, False, True]
 
 
 @pytest.mark.parametrize(

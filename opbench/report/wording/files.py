@@ -1,0 +1,157 @@
+"""How a user's files were read, in words: for the plan, and for the notes under a table."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from ...core.protocol import ArrayLayout, DataInfo, FilePart
+from ...data.files.names import base_name
+
+if TYPE_CHECKING:
+    from ...data.files.dataset import FileDataset, PartSummary
+
+
+def reading_lines(dataset: "FileDataset") -> Iterator[str]:
+    """The plan's lines on how the files were read, each with the option that changes it."""
+    data, summary, validation = dataset.info, dataset.summary, bool(dataset.held_out)
+    assert data.reading
+    train, test = data.reading.train, data.reading.test
+    if summary.collection:
+        left = f"; {summary.left_over} samples are in neither part" if summary.left_over else ""
+        yield f"Layout: that of {summary.collection}{left}"
+    inputs, targets = ("Static input", "Trajectory") if data.frames else ("Input", "Output")
+    yield f"{inputs}: {_arrays_text(train.inputs) or 'none'} (--input-key, --axes)"
+    yield f"{targets}: {_arrays_text(train.targets)} (--output-key, --output-axes)"
+    if unused := ", ".join(f"{key!r} {shape}" for key, shape in summary.unused):
+        yield f"Not used, though with values for each sample: {unused} (--input-key A,B)"
+    yield f"Training samples: {_part_text(summary.train, train)} (--train-size)"
+    under = f" under {test.targets[0].key!r}" if summary.has_test_arrays else ""
+    yield f"Test samples: {_part_text(summary.test, test)}{under} (--test-size, --test-data)"
+    if repeats := data.reading.repeats_left_out:
+        yield f"Not scored: {repeats} {_scored(validation)} that repeat training samples"
+    yield from _shape_lines(dataset, train)
+    yield from _notes_but_order(data, validation)
+    if data.reading.is_sorted:
+        yield f"{_order_note(data.reading.sorted_by, validation)} To mix them, give --shuffle 0."
+
+
+def reading_notes(data: DataInfo, validation: bool) -> Iterator[str]:
+    """What a reader of the results must know about the files. Generated data gets no notes."""
+    if data.reading:
+        yield from _notes_but_order(data, validation)
+        if data.reading.is_sorted:
+            yield _order_note(data.reading.sorted_by, validation)
+
+
+def _shape_lines(dataset: "FileDataset", train: FilePart) -> Iterator[str]:
+    """The plan's lines on a sample's points, channels and times."""
+    data, geometry, grid = dataset.info, dataset.info.geometry, _grid_text(dataset.info.grid)
+    if geometry:
+        yield f"Coordinates: {_arrays_text(train.points)} (--points-key)"
+        kind = "scattered points" if data.counts else "nodes of a structured mesh"
+        most = "up to " if data.is_unequal else ""
+        whose = "the same in every sample" if geometry.sharing == "shared" else "each sample's own"
+        yield f"Points: {len(geometry.bounds)}-D, {most}{grid} {kind}, {whose}"
+    else:
+        yield f"Grid: {len(data.grid)}-D, {grid} points (--axes, --resolutions)"
+    channels = "{} static, {} in a frame" if data.frames else "{} in, {} out"
+    channels = channels.format(data.in_channels, data.out_channels)
+    yield f"Channels: {channels} (--axes, --output-axes)"
+    if data.frames:
+        tested = dataset.summary.test.frames
+        others = f" ({tested} in a test sample)" if tested != data.frames else ""
+        apart = f", {data.time_step:g} apart" if data.time_step else ""
+        yield f"Frames: {data.frames}{others}{apart} (--times FIRST,LAST,STRIDE)"
+    inputs = train.inputs + train.points
+    if any(array.time is not None for array in inputs + train.targets):
+        first, last = _time_text(inputs), _time_text(train.targets)
+        yield f"Times: from {first} to {last} (--times FIRST,LAST)"
+    basis = ", judged from the training samples" if dataset.summary.is_periodicity_judged else ""
+    if data.periodic:
+        yield f"Periodic: yes, with the right end left out{basis} (--no-periodic)"
+    elif not geometry:
+        yield f"Periodic: no, the grid holds both ends{basis} (--periodic)"
+
+
+def _notes_but_order(data: DataInfo, validation: bool) -> Iterator[str]:
+    """All notes but the one on sorted samples, to which the plan adds some advice."""
+    reading = data.reading
+    assert reading
+    if reading.grids:
+        train, test = map(_grid_text, reading.grids)
+        if data.counts:
+            most = "up to " if data.is_unequal else ""
+            yield (
+                f"The training samples have {most}{train} points, "
+                f"and the test samples {most}{test}."
+            )
+        else:
+            finer = " The test samples' own grid is scored as a transfer."
+            yield (
+                f"The training and test samples have {train} and {test} points; both are read at "
+                f"{_grid_text(data.grid)}, the finest grid that striding gives from both."
+                f"{finer if reading.finer_test_grid else ''}"
+            )
+    if reading.unlike_standard:
+        yield "The arrays that were read are not those of the published benchmark in shape."
+    if reading.repeats_scored:
+        repeats = f"{reading.repeats_scored} of the {_scored(validation)} repeat training samples"
+        if reading.standard_split:
+            yield f"{repeats}, and are scored."
+        else:
+            yield (
+                f"{repeats}. This folder's protocol scores them, which flatters every model; "
+                "a new folder would not."
+            )
+    for array in reading.train.inputs if data.frames else ():
+        if array.is_time_step or base_name(array.key) == "dt":
+            yield f"Each sample's own time step is an input, from {array.key!r}."
+            break
+    if reading.uneven_key:
+        yield f"The points of {reading.uneven_key!r} are not evenly spaced, but are treated so."
+    if reading.shuffle is not None:
+        yield f"The samples were shuffled, with seed {reading.shuffle}, before they were split."
+
+
+def _order_note(key: str | None, validation: bool) -> str:
+    order = "seem sorted by some parameter" if key is None else f"are sorted by {key!r}"
+    return f"The samples {order}, so the {_scored(validation)} measure extrapolation."
+
+
+def _scored(validation: bool) -> str:
+    return "validation samples" if validation else "test samples"
+
+
+def _part_text(summary: "PartSummary", part: FilePart) -> str:
+    runs = " and ".join(f"{first} to {last}" for first, last in summary.runs)
+    which = f"samples {runs}" if runs else "drawn out"
+    return f"{summary.size}, {which} of the {summary.total} in {part.file}"
+
+
+def _arrays_text(arrays: Sequence[ArrayLayout]) -> str:
+    return "; ".join(
+        f"{array.key!r} {array.shape}, axes {array.axes}{_choice_text(array)}" for array in arrays
+    )
+
+
+def _choice_text(array: ArrayLayout) -> str:
+    """Which times or channel of an array were read, to follow its axes."""
+    if array.is_time_step:
+        return ", as each sample's time step"
+    times = array.shape[array.axes.index("t")] if "t" in array.axes else 1
+    if array.frames:
+        first, last, stride = array.frames
+        steps = f" in steps of {stride}" if stride > 1 else ""
+        return f", times {first} to {last}{steps} of 0 to {times - 1}"
+    if array.channel is not None:
+        return f", channel {array.channel}"
+    return "" if array.time is None else f", time {array.time} of 0 to {times - 1}"
+
+
+def _time_text(arrays: Sequence[ArrayLayout]) -> str:
+    """The time at which these arrays were read or, if they have no times, the first one's key."""
+    times = (f"index {array.time}" for array in arrays if array.time is not None)
+    return next(times, repr(arrays[0].key))
+
+
+def _grid_text(grid: Sequence[int]) -> str:
+    return " x ".join(map(str, grid))
