@@ -1,4 +1,4 @@
-"""Made-up records for the report's tests."""
+"""Made-up records for the report's tests, and readers of the files that a report writes."""
 
 import re
 
@@ -8,8 +8,20 @@ from opbench.core.errors import Failure
 from opbench.core.io import digest
 from opbench.core.protocol import Cut, DataInfo, FilePart, FileReading, Protocol
 from opbench.core.recipe import Recipe
-from opbench.core.record import Change, Departure, Fallback, ModelInfo, Record, Timing, Tuning
+from opbench.core.record import (
+    Change,
+    Departure,
+    Fallback,
+    Fingerprint,
+    ModelInfo,
+    Probe,
+    Record,
+    SourceFile,
+    Timing,
+    Tuning,
+)
 from opbench.core.scores import TEST, Diagnostics, Example, TestSet, resolution_test
+from opbench.report import View, write_tables
 from opbench.store.records import write_record
 
 BURGERS = (256, 512, 1024, 2048, 4096, 8192)
@@ -164,6 +176,38 @@ def contents(directory):
 
 def caption_in(path):
     return re.search(r"\\caption\{(.*)\}", path.read_text("ascii"))[1]
+
+
+def table_of(directory, records, name="table", **options):
+    write_tables(save(directory, records), **options)
+    path = directory / f"{name}.md"
+    return cells(path), path.read_text("utf-8")
+
+
+def written(directory, records, name="table.tex", **view):
+    write_tables(save(directory, records), view=View(**view))
+    return (directory / name).read_text("utf-8")
+
+
+def flags_in(source):
+    """The phrases that each line of a LaTeX table is marked with, by the row's name."""
+    phrases = dict(re.findall(r"\\textsuperscript\{(\w)\}\\,([^.]*)\.", source))
+    lines = re.findall(r"^(\w+)(.* & .*)", source, re.MULTILINE)
+    return {
+        name: {phrases[letter] for letter in re.findall(r"[{,]([a-z])(?=[,}])", rest)}
+        for name, rest in lines
+        if name != "Model"
+        for rest in ["".join(re.findall(r"superscript(\{.*?\})", rest))]
+    }
+
+
+def folders_of(directory, *studies):
+    return [save(directory / f"folder{n}", records) for n, records in enumerate(studies)]
+
+
+def fingerprint(syntax="a", output=1.0):
+    probe = Probe(shapes="s", settings={}, numbers={"outputs": (1.0, output)}, repeatable=True)
+    return Fingerprint(sources={"net": SourceFile(path="net.py", syntax=syntax)}, probe=probe)
 
 
 def tuned(name, trials=20, model=None, **fields):

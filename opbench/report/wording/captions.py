@@ -1,6 +1,5 @@
 """What tables and figures say about a protocol: in full, and in a brief caption for a paper."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from ...core.protocol import DataInfo, Protocol
@@ -91,7 +90,7 @@ def data_notes(results: Results) -> list[str]:
     protocol = results.protocol
     notes = [*protocol.data.notes, *reading_notes(protocol.data, protocol.validation)]
     changed = [cut_text(cut) for cut in protocol.cuts if suite_option(cut)]
-    if changed and protocol.data.generated:
+    if changed and protocol.data.generated and protocol.data.notes:
         notes.append(f"The data departs from that description: {'; '.join(changed)}")
     return list(map(sentence, notes))
 
@@ -293,12 +292,12 @@ def brief_caption(
 
 
 def _cuts_phrase(problems: Problems, series: str | None) -> str:
-    common = [cut for cut, names in holders(problems, _brief_cuts).items() if not names]
-    further: dict[str, list[str]] = defaultdict(list)
-    for name, results in problems.items():
-        for cut in _brief_cuts(results, apart_from=series):
-            if cut not in common:
-                further[cut].append(name)
+    cuts = {name: _brief_cuts(results, series) for name, results in problems.items()}
+    having = {
+        cut: [name for name in cuts if cut in cuts[name]] for own in cuts.values() for cut in own
+    }
+    common = [cut for cut, names in having.items() if len(names) == len(problems)]
+    further = {cut: names for cut, names in having.items() if cut not in common}
     # setup.tex has them all.
     if len(further) > 3:
         affected = dict.fromkeys(name for names in further.values() for name in names)
@@ -307,10 +306,10 @@ def _cuts_phrase(problems: Problems, series: str | None) -> str:
     return f"not the full protocol: {listed(phrases)}" if phrases else ""
 
 
-def _brief_cuts(results: Results, apart_from: str | None = None) -> list[str]:
+def _brief_cuts(results: Results, series: str | None) -> list[str]:
     """A protocol's cuts in a few words. setup.tex spells out what "another recipe" is."""
     shared = results.protocol.recipe
-    unsaid = {apart_from}
+    unsaid = {series}
     # The shared number of epochs says nothing if no model was trained for it.
     if all(
         "epochs" in m.info.swept or m.info.recipe.epochs != shared.epochs for m in results.models

@@ -21,7 +21,7 @@ _FAILURES = {
     "other_grid": "the model raises {message} on that grid",
     "weights": "its saved weights do not give the trained model back",
     "busy_processor": "other programs were using the processor",
-    "busy_gpu": "another process was using the GPU",
+    "busy_gpu": "other programs were using the GPU",
     "debug": "it was trained under --debug",
 }
 _CHANGES = {
@@ -60,6 +60,7 @@ _FALLBACKS = {
     "unequal_points": "the samples differ in their number of points",
     "no_step": "it has no training step",
 }
+_CONVOLUTIONS = {"products": "1×1 convolutions as products", "channels_last": "channels last"}
 _COUNTED_CUTS = {"epochs": "epoch", "train_size": "training sample", "test_size": "test sample"}
 # When off, and when on.
 SWITCHES = {
@@ -149,7 +150,7 @@ def step_plan_text(plan: StepPlan) -> str:
     parts = [
         f"micro-batches of {plan.micro_batch}" if plan.micro_batch else None,
         "oneDNN's products" if plan.onednn else None,
-        plan.convolutions,
+        plan.convolutions and _CONVOLUTIONS[plan.convolutions],
         "compiled" if plan.compiled else None,
     ]
     return listed(filter(None, parts)) or "whole batches"

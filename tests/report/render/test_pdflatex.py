@@ -1,4 +1,4 @@
-"""The outputs in the programs that people open them with."""
+"""The LaTeX files, compiled by pdflatex."""
 
 import re
 import shutil
@@ -8,7 +8,6 @@ import pytest
 
 from opbench.papers.mcno.convergence import measure
 from opbench.report import Quoted, View, write_report, write_tables
-from opbench.report.render.characters import printable
 from tests.report.shapes import airfoil, mesh_study, plate, rollout_study
 from tests.report.synthetic import (
     AWKWARD,
@@ -19,6 +18,7 @@ from tests.report.synthetic import (
     marked_study,
     paper_study,
     problems,
+    raised,
     record,
     save,
     sizes,
@@ -27,6 +27,7 @@ from tests.report.synthetic import (
 )
 
 pytestmark = pytest.mark.external
+
 
 STUDIES = {
     "paper": paper_study,
@@ -41,10 +42,9 @@ STUDIES = {
         airfoil(),
         grid=(221, 51),
         suite="airfoil",
-        generated=False,
-        data={"recipe": {"published": True}},
+        reading={"published": True},
     ),
-    "failed": lambda: [record(error=None, status="failed", reason="/a/long/path" * 40)],
+    "failed": lambda: [record(failure=raised("/a/long/path" * 40))],
 }
 
 
@@ -119,7 +119,7 @@ def test_reports_of_several_protocols_compile(tmp_path, kind):
 @pytest.mark.parametrize("columns", [("error",), ("error", "time")])
 def test_every_mark_at_once_takes_three_lines(tmp_path, columns, options):
     folders = {"a": save(tmp_path / "a", marked_study())}
-    folders["b"] = save(tmp_path / "b", [tuned("fno", operator={"source": "other.py:fno"})])
+    folders["b"] = save(tmp_path / "b", [tuned("fno", model={"source": "other.py:fno"})])
     view = View(columns=columns, quoted=[Quoted(label="LSM", errors={"a": 0.1})])
     write_tables(folders, out=tmp_path, view=view)
     source = (tmp_path / "table.tex").read_text()
@@ -156,83 +156,3 @@ def test_every_layout_fits_and_every_known_character_sets(tmp_path):
 def test_the_convergence_tables_compile(tmp_path):
     measure(tmp_path)
     compile_with_booktabs(tmp_path, [tmp_path / "convergence.tex"], "twocolumn")
-
-
-def test_the_page_in_chromium(tmp_path):
-    from playwright.sync_api import sync_playwright
-
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "chromium is not on PATH"
-    write_report(save(tmp_path, awkward_study()))
-    (tmp_path / "alone").mkdir()
-    address = (tmp_path / "report.html").rename(tmp_path / "alone/report.html").as_uri()
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        context = browser.new_context(
-            offline=True, permissions=["clipboard-read", "clipboard-write"]
-        )
-        page = context.new_page()
-        requests, errors = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda message: errors.append(message.text))
-        page.goto(address)
-
-        assert page.evaluate("window.broken") is None
-        labels = page.locator("section.table").first.locator("tbody th").all_text_contents()
-        assert {printable(label) for label in AWKWARD} < set(labels)
-        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == len(list(tmp_path.glob("figures/*.png")))
-        assert all(widths)
-
-        for number, name in enumerate(["table.tex", "table-costs.tex"]):
-            if number:
-                page.evaluate("navigator.clipboard.writeText = undefined")
-            button = page.locator("button.copy").nth(number)
-            button.click()
-            page.wait_for_function("b => b.textContent == 'Copied'", arg=button.element_handle())
-            copied = page.evaluate("navigator.clipboard.readText()")
-            assert copied.strip() == (tmp_path / name).read_text().strip()
-
-        page.set_viewport_size({"width": 400, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
-        assert [url for url in requests if not url.startswith("data:")] == [address]
-        assert not errors
-        browser.close()
-
-
-@pytest.mark.parametrize("motion", ["no-preference", "reduce"])
-def test_the_film_plays_pauses_and_scrubs(tmp_path, motion):
-    from playwright.sync_api import sync_playwright
-
-    write_report(save(tmp_path, rollout_study((64, 64))[:3]))
-    with sync_playwright() as playwright:
-        chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_context(offline=True, reduced_motion=motion).new_page()
-        errors = []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda message: errors.append(message.text))
-        page.clock.install(time=0)
-        page.clock.pause_at(1)
-        page.goto((tmp_path / "report.html").as_uri())
-        button, slider, step = (
-            page.locator(f".film {tag}") for tag in ("button", "input", "output")
-        )
-
-        page.clock.run_for(700)
-        assert step.text_content() == ("Step 8" if motion == "reduce" else "Step 2")
-        before = page.locator(".frames").first.screenshot()
-        slider.fill("4")
-        page.clock.run_for(700)
-        assert (button.text_content(), step.text_content()) == ("Play", "Step 5")
-        assert page.locator(".frames").first.screenshot() != before
-        button.click()
-        page.clock.run_for(400)
-        assert (button.text_content(), step.text_content()) == ("Pause", "Step 6")
-
-        page.set_viewport_size({"width": 400, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
-        assert not errors
-        browser.close()

@@ -1,4 +1,4 @@
-"""Reports of several folders: merged seeds, the overview, and sweeps across protocols."""
+"""The table of several problems, and of a sweep across protocols."""
 
 import re
 
@@ -6,15 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opbench.core.errors import InputError
 from opbench.core.recipe import Recipe
-from opbench.core.record import Fingerprint, Probe, SourceFile
 from opbench.report import Quoted, View, write_report, write_tables
-from opbench.report.tables.ranking import mean_ranks
+from opbench.report.tables.overview import mean_ranks
 from tests.report.synthetic import (
     caption_in,
     cells,
     contents,
+    cut,
+    fingerprint,
+    folders_of,
     problems,
     protocol,
     record,
@@ -24,60 +25,7 @@ from tests.report.synthetic import (
 )
 
 
-def folders_of(directory, *studies):
-    return [save(directory / f"folder{n}", records) for n, records in enumerate(studies)]
-
-
-def fingerprint(syntax="a", output=1.0):
-    probe = Probe(shapes="s", settings={}, numbers={"outputs": (1.0, output)}, repeatable=True)
-    return Fingerprint(sources={"net": SourceFile(path="net.py", syntax=syntax)}, probe=probe)
-
-
-def test_a_colleagues_seeds_give_the_report_of_one_folder(tmp_path):
-    runs = [record(seed=seed, error=0.01 * (1 + seed)) for seed in range(3)]
-    untimed = runs[1].replaced(timing=None, key="other")
-    folders = folders_of(tmp_path, runs[:2], [untimed, runs[2], runs[0]])
-    write_tables(save(tmp_path / "whole/out", runs))
-    for number, order in enumerate([folders, folders[::-1], folders * 2]):
-        write_tables(order, out=tmp_path / f"{number}/out")
-        assert contents(tmp_path / f"{number}/out") == contents(tmp_path / "whole/out")
-    assert not any(map(contents, folders))
-
-
-@pytest.mark.parametrize(
-    ("other", "phrase"),
-    [
-        ({"seed": 0, "error": 0.02}, "both hold"),
-        ({"seed": 0, "fingerprint": fingerprint("b")}, "both hold"),
-        ({"operator": {"options": {"width": 3}}}, "options"),
-        ({"operator": {"options": {"depth": 3}, "changed_options": {"depth": 3}}}, "options"),
-        ({"operator": {"recipe": Recipe(clip=1)}}, "recipe"),
-        ({"operator": {"version": 2}}, "version"),
-        ({"operator": {"source": "other.py:net"}}, "source"),
-        ({"fingerprint": fingerprint("b")}, "code"),
-        ({"fingerprint": fingerprint(output=1.1)}, "probed"),
-    ],
-)
-def test_two_versions_of_a_row_are_never_merged(tmp_path, other, phrase):
-    usual = {"operator": {"options": {"width": 2}}, "fingerprint": fingerprint()}
-    folders = folders_of(tmp_path, [record(**usual)], [record(**usual | {"seed": 1} | other)])
-    with pytest.raises(InputError, match=f"folder0.*folder1.*{phrase}"):
-        write_tables(folders, out=tmp_path / "out")
-
-
-def test_another_processors_probe_merges_and_an_older_training_is_left_out(tmp_path):
-    folders = folders_of(
-        tmp_path,
-        [record(fingerprint=fingerprint(), training_version=2)],
-        [record(seed=1, fingerprint=fingerprint(output=1.00001), training_version=2)],
-        [record(seed=2, error=0.5)],
-    )
-    text = write_tables(folders, out=tmp_path / "out").text
-    assert "0.0100" in text
-    assert "Left out as out of date: seed 2." in text
-
-
-def test_the_overview(tmp_path):
+def test_the_overview_ranks_models_by_problem_and_links_their_pages(tmp_path):
     out, folders = tmp_path / "study", problems(tmp_path / "study")
     folders["flow #1"] = folders.pop("darcy").rename(out / "flow #1")
     quoted = Quoted(label="LSM", cite="wu2023lsm", errors={"kdv": 0.001, "flow": 0.15})
@@ -124,7 +72,7 @@ COLUMN = st.lists(st.lists(st.sampled_from([0.1, 0.2, 0.3]), max_size=1), min_si
 
 
 @given(st.lists(COLUMN, min_size=1, max_size=3))
-def test_a_row_never_gains_by_lacking_a_result_that_others_have(columns):
+def test_a_model_never_gains_by_lacking_a_result_that_others_have(columns):
     full = [[0.2]] * 4
     columns[0][1] = [0.2]
     before = mean_ranks([[full], columns])[0]
@@ -135,7 +83,7 @@ def test_a_row_never_gains_by_lacking_a_result_that_others_have(columns):
 def test_an_older_version_in_one_problem_is_marked_and_not_ranked(tmp_path):
     older = [record("fno", error=0.001), record("mcno"), record("net", fingerprint=fingerprint())]
     newer = [
-        record("fno", error=0.001, operator={"version": 2}),
+        record("fno", error=0.001, model={"version": 2}),
         record("net", fingerprint=fingerprint("b")),
     ]
     folders = dict(zip("ab", folders_of(tmp_path, older, newer), strict=True))
@@ -149,15 +97,15 @@ def test_an_older_version_in_one_problem_is_marked_and_not_ranked(tmp_path):
     assert "Its code is not the same in all columns." in text
 
 
-def test_a_rows_own_recipe_is_marked_in_the_problem_that_has_it(tmp_path):
-    own = record(operator={"recipe": Recipe(epochs=900)})
+def test_a_models_own_recipe_is_marked_in_the_problem_that_has_it(tmp_path):
+    own = record(model={"recipe": Recipe(epochs=900)})
     write_tables(
         dict(zip("ab", folders_of(tmp_path, [record()], [own]), strict=True)), out=tmp_path
     )
     assert r"MCNO & 0.0100 & 0.0100\textsuperscript{a} &" in (tmp_path / "table.tex").read_text()
 
 
-def test_a_view_may_leave_a_problem_without_rows(tmp_path):
+def test_a_view_may_leave_a_problem_without_models(tmp_path):
     view = View(models=["solver"], columns=["parameters", "error"])
     write_report(problems(tmp_path), out=tmp_path, view=view)
     assert cells(tmp_path / "table.md") == {
@@ -165,7 +113,7 @@ def test_a_view_may_leave_a_problem_without_rows(tmp_path):
     }
 
 
-def test_a_sweep_across_protocols(tmp_path):
+def test_a_sweep_across_protocols_has_a_column_for_each_value(tmp_path):
     folders = sizes(tmp_path) | {"3000": tmp_path / "absent"}
     summary = write_report(folders, out=tmp_path, series="train_size")
     for name in ("table", "table-sweep"):
@@ -188,36 +136,19 @@ def test_a_sweep_marks_times_from_another_folders_device(tmp_path):
 
 
 def test_a_curve_whose_options_vary_is_marked_and_problems_may_have_their_own(tmp_path):
-    studies = [[record(operator={"options": {"width": width}})] for width in (2, 3)]
+    studies = [[record(model={"options": {"width": width}})] for width in (2, 3)]
     folders = dict(zip("12", folders_of(tmp_path, *studies), strict=True))
     for series in (None, "train_size"):
         write_tables(folders, out=tmp_path, series=series)
         assert ("Model varies" in (tmp_path / "table.tex").read_text()) == bool(series)
 
 
-def test_going_back_to_an_earlier_version_does_not_put_it_out_of_date(tmp_path):
-    dropped = record(seed=1, operator={"version": 2}, outdated="its version was 2, now 1")
-    frame = write_tables(save(tmp_path, [record(), dropped])).frame
-    assert list(frame.outdated.isna()) == [True, False]
+@pytest.mark.parametrize("series", ["learning_rate", "suite.viscosity"])
+def test_a_sweeps_caption_omits_only_the_cut_that_is_swept(tmp_path, series):
+    def run(value, *cuts):
+        return [record(protocol=protocol(cuts=(cut(series, value, 1), *cuts)))]
 
-
-def test_many_different_cuts_are_left_to_the_setup(tmp_path):
-    studies = [[record(protocol=protocol(cuts=(f"{n} epochs instead of 9",)))] for n in range(4)]
-    write_tables(dict(zip("abcd", folders_of(tmp_path, *studies), strict=True)), out=tmp_path)
-    assert "protocol: other sizes or settings (for a, b, c, d)" in caption_in(
-        tmp_path / "table.tex"
-    )
-    assert "3 epochs instead of 9" in (tmp_path / "setup.tex").read_text()
-
-
-def test_bad_sets_of_folders_are_refused(tmp_path):
-    folders = folders_of(tmp_path, [record()], [record(seed=1)])
-    for given_folders, options, phrase in [
-        (folders, {}, "--out"),
-        ([], {"out": tmp_path}, "at least one"),
-        ([*folders, tmp_path / "absent"], {"out": tmp_path}, "not a folder"),
-        (folders, {"out": tmp_path, "series": "train_size"}, "mapping"),
-        ({"a": tmp_path / "absent"}, {"out": tmp_path}, "no records"),
-    ]:
-        with pytest.raises(InputError, match=phrase):
-            write_tables(given_folders, **options)
+    folders = folders_of(tmp_path, run(2, cut("epochs", 2, 500)), run(3))
+    write_tables(dict(zip("23", folders, strict=True)), out=tmp_path, series=series)
+    caption = caption_in(tmp_path / "table.tex").partition("Not the full protocol: ")[2]
+    assert re.fullmatch(r"2 epochs instead of 500 \(for \S+=2\)\.", caption)
