@@ -114,7 +114,7 @@ def opened(
 
 
 def assert_holds(dataset, inputs, targets, resolution=None):
-    """The training samples and then the test samples are exactly these (samples, channels, *grid)."""
+    """The training and then the test samples are exactly these (samples, channels, *grid)."""
     parts = [dataset.read(part, resolution or dataset.info.grid[0]) for part in ("train", "test")]
     for found, expected in zip(zip(*parts, strict=True), (inputs, targets), strict=True):
         np.testing.assert_array_equal(np.concatenate(found), expected.astype("f4"), strict=True)

@@ -9,7 +9,7 @@ import struct
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -282,16 +282,17 @@ def _load_torch(path: Path) -> Any:
                 f"{path.name} is damaged, or holds objects that only pickle can read (NumPy arrays "
                 "among them); save tensors alone, as in torch.save({'x': x, 'y': y}, FILE)"
             ) from error
+        except RuntimeError as error:
+            if "unable to mmap" in str(error):
+                raise MemoryError from error
+            raise
 
     size = path.stat().st_size
     # Only the zip form, the default since PyTorch 1.6, can be mapped.
     if size <= MAPPED_BYTES or not zipfile.is_zipfile(path):
         return load(path, mapped=False)
-    try:
+    with suppress(MemoryError):
         return load(path, mapped=True)
-    except RuntimeError as error:
-        if "unable to mmap" not in str(error):
-            raise
     # torch's usual mapping is copy-on-write, so Linux refuses one that exceeds the memory or
     # `ulimit -d`. A shared mapping has no such limit, but torch opens its file for writing. It is
     # therefore given a copy, and never the user's file.
@@ -299,10 +300,7 @@ def _load_torch(path: Path) -> Any:
         shutil.copyfileobj(original, copy, 2**22)
         copy.seek(0)
         with torch.serialization.set_default_mmap_options(mmap.MAP_SHARED):
-            try:
-                return load(f"/dev/fd/{copy.fileno()}", mapped=True)
-            except RuntimeError as error:
-                raise MemoryError from error
+            return load(f"/dev/fd/{copy.fileno()}", mapped=True)
 
 
 LISTERS = {

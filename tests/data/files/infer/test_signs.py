@@ -1,4 +1,4 @@
-"""What is judged from the values: whether the grid is periodic, and whether the samples are sorted."""
+"""What is judged from the values: whether the grid is periodic, and the samples are sorted."""
 
 import numpy as np
 import pytest

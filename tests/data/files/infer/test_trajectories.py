@@ -8,7 +8,7 @@ import pytest
 import scipy.io
 import torch
 
-from opbench.config.options import FileOptions, parse_config
+from opbench.config.options import FileOptions, parse_flags
 from opbench.core.errors import InputError
 from opbench.core.protocol import RolloutProtocol
 from opbench.data.files import layout
@@ -184,7 +184,7 @@ def test_arrays_that_are_no_trajectories_are_refused(tmp_path, shapes, options, 
 
 def test_a_stride_is_positive_and_for_rollouts(tmp_path):
     with pytest.raises(InputError, match="stride of 1 or more"):
-        parse_config({"times": "0,4,0"})
+        parse_flags({"times": "0,4,0"})
     with pytest.raises(InputError, match="is for rollouts"):
         opened(save(tmp_path, u=noise(10, 5, 16)), times="0,4,2")
 
