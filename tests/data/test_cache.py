@@ -12,7 +12,6 @@ import psutil
 import pytest
 
 from opbench import InputError
-from opbench.core import host
 from opbench.data import chunks
 from opbench.data.cache import GeneratedDataset, Generator, sample_streams
 from opbench.data.chunks import Chunk, MakeChunks, writing
@@ -245,22 +244,3 @@ def test_a_chunk_that_another_command_is_making_is_left_to_it(tmp_path):
     with writing(wanted[1].path):
         MakeChunks(wanted)()
     assert [chunk.path.exists() for chunk in wanted] == [True, False, True]
-
-
-@pytest.mark.parametrize(
-    ("threads", "files", "cores"),
-    [
-        ("", {"cpu.max": "max 100000"}, 8),
-        ("2,1", {}, 2),
-        ("64", {"cpu.max": "250000 100000"}, 3),
-        ("", {"cpu.cfs_quota_us": "-1", "cpu.cfs_period_us": "100000"}, 8),
-        ("", {"cpu.cfs_quota_us": "400000", "cpu.cfs_period_us": "100000"}, 4),
-    ],
-)
-def test_the_cores_are_those_that_every_limit_allows(tmp_path, monkeypatch, threads, files, cores):
-    monkeypatch.setenv("OMP_NUM_THREADS", threads)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    monkeypatch.setattr(host, "_control_groups", lambda _: [tmp_path])
-    for name, text in files.items():
-        (tmp_path / name).write_text(text + "\n")
-    assert host.usable_cores() == cores

@@ -3,6 +3,7 @@
 import os
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -11,10 +12,13 @@ import scipy.io
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opbench.config.options import FileOptions
 from opbench.core.errors import InputError
 from opbench.core.protocol import ArrayLayout, FilePart, FileReading
 from opbench.data import holding
 from opbench.data.files import layout
+from opbench.data.files.opening import Usual, open_files
+from opbench.store.records import read_record
 from tests.data.saved_files import ONE_OF_EACH, assert_holds, noise, notes, opened, printed, save
 
 
@@ -342,3 +346,12 @@ def test_a_reading_is_stored_as_facts_and_not_as_sentences(tmp_path):
         for part in (order[:8], order[8:])
     )
     assert (info.reading, info.notes) == (FileReading(train=train, test=test, shuffle=3), ())
+
+
+@pytest.mark.parametrize(("name", "test_size", "shuffle"), [("grid", 6, 2), ("points", None, None)])
+def test_a_released_folders_files_are_read_as_its_records_say(name, test_size, shuffle):
+    released = Path(__file__).parents[2] / "released" / "format2"
+    stored = read_record(min((released / name / "records").glob("*.json"))).protocol.data
+    options = FileOptions(data=released / f"{name}.npz", shuffle=shuffle)
+    usual = Usual.of(stored, published_split=True)
+    assert open_files(options, usual, train_size=None, test_size=test_size).info == stored
