@@ -1,119 +1,271 @@
-"""The commands as Python functions. None of them runs a model in the caller's process."""
+"""The commands as Python functions. Only `load` runs a model in the caller's process."""
 
+import functools
 import os
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
-from .config.models import rows_of
+from .config.models import models_of
 from .config.names import Given
-from .config.options import parse_config
+from .config.options import Sizes, parse_flags
+from .config.study import ModelSpec
 from .core.errors import InputError
+from .core.host import in_callers_process
 from .core.recipe import Engine
-from .core.record import Metric
-from .jobs.calls import Finding
-from .processes.workers import Job, WorkerDied
-from .study.local import Local
+from .papers.mcno import N_SWEEP
+from .processes import fork_server
 
 if TYPE_CHECKING:
     import pandas as pd
+    from torch import nn
+
+    from .jobs.calls import Finding
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+PathLike = str | os.PathLike[str]
+# A list may also be one item, or a text with commas, as on the command line.
+Numbers = int | str | Iterable[int]
+Texts = str | Iterable[str]
+# A mapping, or texts of the form "name=value".
+Assignments = Mapping[str, Any] | Texts
+Models = Given | Iterable[Given | tuple[str, Given]] | Mapping[str, Given]
 
 
-def run(suite: Any = None, **options: Any) -> "pd.DataFrame":
+def _refusing_unknown(command: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Have an unknown option raise `InputError`, like any other bad input, and not `TypeError`."""
+
+    @functools.wraps(command)
+    def checked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
+        parse_flags(dict.fromkeys(options))
+        return command(*arguments, **options)
+
+    return checked
+
+
+@_refusing_unknown
+def run(
+    suite: Given | PathLike | None = None,
+    *,
+    preset: Literal["paper", "quick"] | None = None,
+    resolutions: Numbers | None = None,
+    train_size: int | None = None,
+    test_size: int | None = None,
+    history: int | None = None,
+    horizon: int | None = None,
+    validate: bool | None = None,
+    transfer: Numbers | None = None,
+    # The models.
+    models: Models | None = None,
+    seeds: Numbers | None = None,
+    set: Assignments | None = None,
+    label: Assignments | None = None,
+    param: Assignments | None = None,
+    tune: int | None = None,
+    match_parameters: int | None = None,
+    sizes: Sizes | None = None,
+    # The recipe.
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    weight_decay: float | None = None,
+    stages: int | None = None,
+    optimiser: Given | None = None,
+    schedule: Literal["step", "cosine", "one-cycle", "constant"] | None = None,
+    warmup: float | None = None,
+    clip: float | None = None,
+    loss: Given | None = None,
+    precision: Literal["float32", "tf32", "bfloat16"] | None = None,
+    unroll: int | None = None,
+    pushforward: int | None = None,
+    noise: float | None = None,
+    normalise: bool | None = None,
+    weigh_channels: bool | None = None,
+    # A user's files.
+    data: PathLike | None = None,
+    test_data: PathLike | None = None,
+    input_key: Texts | None = None,
+    output_key: Texts | None = None,
+    points_key: Texts | None = None,
+    test_input_key: Texts | None = None,
+    test_output_key: Texts | None = None,
+    axes: Texts | None = None,
+    output_axes: Texts | None = None,
+    title: str | None = None,
+    shuffle: int | None = None,
+    times: Numbers | None = None,
+    periodic: bool | None = None,
+    # Where and how to run.
+    device: Texts | None = None,
+    engine: Engine | None = None,
+    metric: str | None = None,
+    out: PathLike | None = None,
+    jobs: int | None = None,
+    retrain: bool | None = None,
+    stop_after: float | None = None,
+    tensorboard: bool | None = None,
+    debug: bool | None = None,
+    dry_run: bool | None = None,
+    on_epoch: Callable[[dict[str, Any]], object] | None = None,
+    # A cluster.
+    slurm: bool | None = None,
+    partition: str | None = None,
+    account: str | None = None,
+    qos: str | None = None,
+    memory: str | int | None = None,
+    time_limit: int | None = None,
+    gpus: int | None = None,
+    cpus: int | None = None,
+) -> "pd.DataFrame":
     """Train, and return the folder's results.csv. The options are those of `opbench run`.
 
         opbench.run(suite="burgers", models=[build, "fno"], resolutions=[256], seeds=[0, 1, 2],
                     set={"fno.modes": 12})
         opbench.run("paper.toml")
 
-    `models` may also map names to operators, and a suite, a loss or an optimiser may be an object.
-    `on_epoch` is called with a dictionary for each epoch. Bad input raises `InputError`; a run that
-    fails has that status in its row. With `dry_run`, the rows are those of the plan.
+    An option that is None has its default. `models` may also map names to operators, and a suite,
+    a loss or an optimiser may be an object. `on_epoch` is called with a dictionary for each epoch.
+    Bad input raises `InputError`, and a run that fails has that status in the table. With
+    `dry_run`, the table lists the planned runs.
     """
-    return carry_out({"suite": suite, **options})[0]
+    return carry_out(locals())[0]
 
 
+def _like(other: Callable[Arguments, Returned]) -> Callable[[Any], Callable[Arguments, Returned]]:
+    """Give a function the signature of another, for editors and type checkers."""
+    return lambda command: functools.wraps(other, assigned=(), updated=())(command)
+
+
+@_like(run)
 def sweep(suite: Any = None, **options: Any) -> "pd.DataFrame":
     """As `run`, over the values of one option: `param={"mcno.samples": [25, 50, 100]}`."""
-    return carry_out({"suite": suite, **options}, sweep=True)[0]
+    return carry_out({"suite": suite, **options}, is_sweep=True)[0]
 
 
-def test_rows(folder: str | os.PathLike, resolution: int | None = None) -> tuple[Any, ...]:
-    """The inputs and targets that a folder's runs were scored on: (rows, channels, *grid) each.
+def carry_out(options: Mapping[str, Any], *, is_sweep: bool = False) -> tuple["pd.DataFrame", bool]:
+    """Run a study. Returns its table, and whether none of the runs failed or diverged."""
+    _start_workers(bool(options.get("debug")))
+    import pandas as pd
 
-    A rollout's targets are (rows, horizon, channels, *grid). Where the data has coordinates, the
-    points come third; and where rows differ in their number, each of the three is a list of rows.
-    `resolution` may be left out where the folder has only one.
-    """
-    from .config.resolve import Single, request_of
-    from .data.windows import scored_tensors
-    from .store.folder import Folder, results_in
-    from .study.problem import problem_of
+    from .study.reports import show_summary
+    from .study.runner import run_study
 
-    sizes = sorted({record.resolution for record in results_in(Path(folder))})
-    if resolution is None and len(sizes) > 1:
-        raise InputError(f"choose a resolution from {', '.join(map(str, sizes))}")
-    request = request_of({"out": folder})
-    assert isinstance(request, Single)
-    problem = problem_of(request.config)
-    Folder(Path(folder)).require(problem.protocol)
-    return scored_tensors(problem.dataset.read("test", resolution or sizes[0]), problem.protocol)
-
-
-# Or pytest would collect it from a user's test that imports it.
-test_rows.__test__ = False  # type: ignore[attr-defined]
+    result = run_study(options, N_SWEEP if is_sweep else None)
+    if result.summary:
+        show_summary(result.summary, result.study.folder)
+        return result.summary.frame, all(plan.succeeded for plan in result.plans)
+    lines = [
+        (
+            plan.experiment.name,
+            one.run.model.name,
+            one.run.resolution,
+            one.run.seed,
+            one.inspection.parameters,
+        )
+        for plan in result.plans
+        for one in plan.runs
+    ]
+    frame = pd.DataFrame(lines, columns=["problem", "model", "resolution", "seed", "parameters"])
+    return frame if result.study.groups else frame.drop(columns="problem"), True
 
 
 def retime(
-    folder: str | os.PathLike,
+    folder: PathLike,
     *,
     device: str | None = None,
     engine: Engine = "tuned",
     plain: bool = False,
-    metric: Metric = "rel_l2",
+    metric: str = "rel_l2",
 ) -> "pd.DataFrame":
     """`opbench time`. Returns the folder's results.csv as a DataFrame."""
-    from .study.timing import retime_folder
+    _start_workers()
+    from .study.timing import time_folder
 
-    parse_config({"engine": engine, "metric": metric})
-    return retime_folder(Path(folder), device=device, engine=engine, plain=plain, metric=metric)[
-        0
-    ].frame
+    parse_flags({"engine": engine})
+    return time_folder(Path(folder), device, engine, plain, metric)[0].frame
 
 
-def check(model: Given, *, set: Any = (), grid: Any = None, debug: bool = False) -> list[Finding]:
-    """One finding for each check. `set` is as in `run`; `grid` is a list of one to three sizes."""
-    config = parse_config({"models": [model], "set": set, "resolutions": grid})
-    rows, shape = rows_of(config), config.problem.resolutions
-    if len(rows) != 1 or len(shape or ()) > 3:
+def check(
+    model: Given, *, set: Assignments = (), grid: Numbers | None = None, debug: bool = False
+) -> "list[Finding]":
+    """`opbench check`. `set` is as in `run`, and `grid` is a list of one to three sizes."""
+    _start_workers(debug)
+    from .jobs.calls import Check, Finding, call
+    from .plugins.registry import find_plugin
+    from .processes.workers import WorkerDied
+
+    options = parse_flags({"models": [model], "set": set, "resolutions": grid})
+    specs = models_of(options.models, ModelSpec(name="", source="", resolutions=(), seeds=()))
+    shape = options.problem.resolutions
+    if len(specs) != 1 or len(shape or ()) > 3:
         raise InputError("check takes one operator, and a grid of one to three sizes")
     try:
-        return Local(debug).call(Job("checks:findings_for", rows[0], shape))
+        return call(Check(specs[0], find_plugin(specs[0].source), shape), debug=debug)
     except WorkerDied as death:
         return [Finding("process", "FAIL", str(death))]
 
 
-def carry_out(options: dict[str, Any], *, sweep: bool = False) -> tuple["pd.DataFrame", bool]:
-    """The table of runs, and whether none of those asked for failed or diverged."""
-    # First, so that the workers' server imports torch while this process imports the rest.
-    Local(bool(options.get("debug")))
-    import pandas as pd
+def load(
+    folder: PathLike,
+    model: str | None = None,
+    resolution: int | None = None,
+    seed: int | None = None,
+    *,
+    device: str = "cpu",
+    build: Given | None = None,
+) -> "nn.Module":
+    """A trained module in evaluation mode, on (batch, channels, *grid) in the data's own units.
 
-    from .config.resolve import Group, request_of
-    from .study.reports import show_summary
-    from .study.runner import Runner
+    Where the data has coordinates, it is called as `module(inputs, points)`. A model of a rollout
+    also has `module.rollout(inputs, steps)`.
 
-    request = request_of(options, sweep=sweep)
-    runner = Runner(request)
-    summary = runner.run()
-    if summary is None:
-        cells = [
-            (study.name, each.run.info.name, each.run.resolution, each.run.seed, each.parameters)
-            for study in runner.studies
-            for each in study.plan.runs
-        ]
-        frame = pd.DataFrame(
-            cells, columns=["problem", "model", "resolution", "seed", "parameters"]
+    `model`, `resolution` and `seed` may be left out where the folder has only one. `build` gives
+    the operator's code where the record cannot find it, or where it was edited since.
+    """
+    from .jobs.load import chosen_record, load_model
+
+    path = Path(folder)
+    return load_model(chosen_record(path, model, resolution, seed), path, device, build)
+
+
+def unwrap(model: "nn.Module") -> "nn.Module":
+    """The operator's own module in what `load` gave. If it was normalised, it is in those units."""
+    from .training.model import Model
+
+    return model.operator if isinstance(model, Model) else model
+
+
+def test_rows(folder: PathLike, resolution: int | None = None) -> tuple[Any, ...]:
+    """The inputs and targets that a folder's runs were scored on: (samples, channels, *grid) each.
+
+    A rollout's targets are (samples, horizon, channels, *grid). Where the data has coordinates, the
+    points come third; and where samples differ in their number, each of the three is a list.
+    `resolution` may be left out where the folder has only one.
+    """
+    from .data.windows import scored_tensors
+    from .store.folder import Folder, results_in
+    from .study.runner import open_study
+
+    sizes = sorted({record.resolution for record in results_in(Path(folder))})
+    if resolution is None and len(sizes) > 1:
+        raise InputError(f"choose a resolution from {', '.join(map(str, sizes))}")
+    (problem,) = open_study({"out": folder})[1].values()
+    Folder(Path(folder)).require(problem.protocol)
+    return scored_tensors(problem.dataset.read("test", resolution or sizes[0]), problem.protocol)
+
+
+# Otherwise pytest would collect it from a user's test that imports it.
+test_rows.__test__ = False  # type: ignore[attr-defined]
+
+
+def _start_workers(debug: bool = False) -> None:
+    """Start the workers' server first, so that it imports torch while this process gets on."""
+    if not in_callers_process():
+        raise RuntimeError(
+            "an operator's code starts opbench when it runs; put that call under "
+            "`if __name__ == '__main__':`"
         )
-        return frame if isinstance(request, Group) else frame.drop(columns="problem"), True
-    show_summary(summary, request.root if isinstance(request, Group) else runner.studies[0].path)
-    return summary.frame, all(study.succeeded for study in runner.studies)
+    if not debug:
+        fork_server.start()

@@ -13,7 +13,8 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from .config import options as config
+from . import api
+from .config import options as declared
 from .config.options import DEBUG_HELP, ENGINE_HELP, METRIC_HELP, SET_HELP, SUITE_HELP
 from .core.errors import InputError, going_on
 
@@ -26,11 +27,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-MetricName = StrEnum("MetricName", ["rel_l2", "rel_h1", "max_error"])
 EngineName = StrEnum("EngineName", ["tuned", "eager"])
 
 
 def text(metavar: str, explanation: str, *names: str) -> Any:
+    """A flag whose help says its own default."""
     return Option(*names, metavar=metavar, help=explanation, show_default=False)
 
 
@@ -75,15 +76,13 @@ def study(
     study: Annotated[Text, Argument(metavar="[STUDY.toml]", help="Flags override it.")] = None,
     **given: Any,
 ) -> None:
-    from . import api
-
     options = {name: value for name, value in given.items() if value not in (None, [])}
-    _, succeeded = api.carry_out(options | {"study": study}, sweep=context.info_name == "sweep")
+    _, succeeded = api.carry_out(options | {"study": study}, is_sweep=context.info_name == "sweep")
     raise typer.Exit(0 if succeeded else 1)
 
 
-def _parameter(option: config.Option) -> inspect.Parameter:
-    """Values stay text, and the configuration validates them as it does those from Python."""
+def _parameter(option: declared.Option) -> inspect.Parameter:
+    """A flag of `run`. Its value stays text, and is validated like one from Python."""
     flag, word = option.flag, option.word
     kind: Any = list[str] | None if flag.repeatable else Text
     if not flag.metavar:
@@ -96,10 +95,10 @@ def _parameter(option: config.Option) -> inspect.Parameter:
 
 _PARAMETERS = [
     *list(inspect.signature(study).parameters.values())[:2],
-    *map(_parameter, config.OPTIONS.values()),
+    *map(_parameter, declared.OPTIONS.values()),
 ]
 study.__signature__ = inspect.Signature(_PARAMETERS)  # type: ignore[attr-defined]
-study.__annotations__ = {each.name: each.annotation for each in _PARAMETERS}
+study.__annotations__ = {parameter.name: parameter.annotation for parameter in _PARAMETERS}
 command("run", help="Train operators at each resolution, and write the tables.")(study)
 command("sweep", help="Train over the values of one option, and draw error and time.")(study)
 
@@ -107,10 +106,10 @@ command("sweep", help="Train over the values of one option, and draw error and t
 @command()
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Results folders, or studies.")],
-    metric: Annotated[MetricName, Option(help=METRIC_HELP)] = MetricName.rel_l2,
-    models: Annotated[Texts, text("LIST", "Only these rows, in this order.")] = None,
-    label: Annotated[Texts, text("MODEL=TEXT", "A row's label. Repeatable.")] = None,
-    highlight: Annotated[Texts, text("LIST", "Rows that stand out in the figures.")] = None,
+    metric: Annotated[str, Option(metavar="NAME", help=METRIC_HELP)] = "rel_l2",
+    models: Annotated[Texts, text("LIST", "Only these models, in this order.")] = None,
+    label: Annotated[Texts, text("MODEL=TEXT", "A model's label. Repeatable.")] = None,
+    highlight: Annotated[Texts, text("LIST", "Models that stand out in the figures.")] = None,
     digits: Annotated[
         Count, Option(min=1, max=12, metavar="N", help="Decimals of an error.")
     ] = None,
@@ -118,14 +117,12 @@ def report(
     out: Annotated[Path | None, text("DIR", "Write there, and not to the folder.")] = None,
 ) -> None:
     """Rebuild tables, figures and page from the records of one folder, or of several."""
-    from .study.edits import unmarked_edits
-    from .study.reports import chosen_view, report_on, show_summary
+    from .study.reports import chosen_view, report_on, show_summary, unmarked_edits
 
-    error: Any = metric.value
     chosen = chosen_view(
         models=models, labels=label, highlight=highlight, digits=digits, columns=columns
     )
-    show_summary(report_on(folders, error, out=out, chosen=chosen), out or folders[0])
+    show_summary(report_on(folders, metric, out=out, chosen=chosen), out or folders[0])
     for folder in folders:
         for edit in dict.fromkeys(unmarked_edits(folder)):
             advice = f"`opbench run --out {folder}` trains it again"
@@ -138,14 +135,14 @@ def time(
     device: Annotated[Text, text("NAME", "cpu, cuda or cuda:1. [default: a GPU if any]")] = None,
     engine: Annotated[EngineName, Option(help=ENGINE_HELP)] = EngineName.tuned,
     plain: Annotated[bool, text("", "Time the operators' plain forms.", "--plain")] = False,
-    metric: Annotated[MetricName, Option(help=METRIC_HELP)] = MetricName.rel_l2,
+    metric: Annotated[str, Option(metavar="NAME", help=METRIC_HELP)] = "rel_l2",
 ) -> None:
     """Measure a folder's times again, on this device alone."""
     from .study.reports import show_summary
-    from .study.timing import retime_folder
+    from .study.timing import time_folder
 
-    chosen: dict[str, Any] = {"engine": engine.value, "metric": metric.value}
-    summary, complete = retime_folder(folder, device=device, plain=plain, **chosen)
+    chosen: Any = engine.value
+    summary, complete = time_folder(folder, device, chosen, plain, metric)
     show_summary(summary, folder)
     raise typer.Exit(0 if complete else 1)
 
@@ -153,16 +150,20 @@ def time(
 @command()
 def data(
     suite: Annotated[str, text("NAME", SUITE_HELP)],
-    out: Annotated[Path, text("FILE.npz", "Gets the rows, test rows last.")],
-    train_size: Annotated[Count, Option(min=1, metavar="N", help="Training rows.")] = None,
-    test_size: Annotated[Count, Option(min=1, metavar="N", help="Test rows.")] = None,
+    out: Annotated[Path, text("FILE.npz", "Gets the samples, test samples last.")],
+    train_size: Annotated[Count, Option(min=1, metavar="N", help="Training samples.")] = None,
+    test_size: Annotated[Count, Option(min=1, metavar="N", help="Test samples.")] = None,
     settings: Annotated[Texts, text("suite.OPTION=VALUE", "Repeatable.", "--set")] = None,
 ) -> None:
     """Export a suite's data on its finest grid."""
+    from .config.resolve import suite_settings
+    from .config.study import ProblemSpec
     from .study.export import export_suite
     from .study.problem import suite_of
 
-    chosen = suite_of(config.parse_config({"suite": suite, "set": settings}))
+    options = declared.parse_flags({"suite": suite, "set": settings})
+    given = suite_settings(dict(options.models.settings))
+    chosen = suite_of(ProblemSpec(options.problem, options.files, options.recipe, given))
     assert chosen
     print(export_suite(chosen, out, train_size=train_size, test_size=test_size))
 
@@ -175,11 +176,9 @@ def check(
     debug: Annotated[bool, text("", DEBUG_HELP, "--debug")] = False,
 ) -> None:
     """Test an operator against the contract."""
-    from .api import check as run_checks
-
-    findings = run_checks(model, set=settings or (), grid=grid, debug=debug)
+    findings = api.check(model, set=settings or (), grid=grid, debug=debug)
     print("\n".join(map(str, findings)))
-    raise typer.Exit(1 if any(each.outcome == "FAIL" for each in findings) else 0)
+    raise typer.Exit(1 if any(finding.outcome == "FAIL" for finding in findings) else 0)
 
 
 @command()
@@ -197,7 +196,7 @@ def convergence(
 @command("list")
 def list_everything() -> None:
     """List the operators and suites, with their options."""
-    from .listing import listing
+    from .jobs.listing import listing
 
     print(listing())
 

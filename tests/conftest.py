@@ -13,7 +13,7 @@ settings.load_profile("quick")
 
 
 def pytest_configure():
-    # Or, where Python is told to write no bytecode, every command would compile it all again.
+    # Otherwise, where Python is told to write no bytecode, every command would compile it all again.
     for package in ("opbench", "baselines"):
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=2)
 
@@ -37,11 +37,11 @@ def project(tmp_path, monkeypatch):
     """A user's folder as the current one, with net.py and waves.npz. Figures are not drawn."""
     import numpy as np
 
-    from opbench.study import reports as outputs
+    from opbench.study import reports
     from tests.studies import NET, waves
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(outputs, "write_report", outputs.write_tables)
+    monkeypatch.setattr(reports, "write_report", reports.write_tables)
     (tmp_path / "net.py").write_text(NET)
     np.savez(tmp_path / "waves.npz", **waves())
     return tmp_path
@@ -59,27 +59,27 @@ def patient(project):
 def trained(project, monkeypatch):
     """Runs a study, and returns the (name, resolution, seed) of each run that it trained."""
     import opbench
-    from opbench.study.local import Local
+    from opbench.study.local import Machine
     from tests.studies import TINY
 
-    log, train = [], Local.train
+    log, train = [], Machine.train
 
-    def logged(local, runs, *arguments):
-        log.extend((run.info.name, run.resolution, run.seed) for run in runs)
-        return train(local, runs, *arguments)
+    def logged(machine, jobs, *arguments):
+        log.extend((job.run.model.name, job.run.resolution, job.run.seed) for job in jobs)
+        return train(machine, jobs, *arguments)
 
     def study(models, **options):
         log.clear()
         opbench.run(models=models, **{**TINY, "epochs": 1, **options})
         return sorted(log)
 
-    monkeypatch.setattr(Local, "train", logged)
+    monkeypatch.setattr(Machine, "train", logged)
     return study
 
 
 @pytest.fixture
 def hurried(monkeypatch):
     """For tests that need no time, and would wait for one while other tests run beside them."""
-    from opbench.study import finishing
+    from opbench.study import runner
 
-    monkeypatch.setattr(finishing, "retime_record", lambda *_: None)
+    monkeypatch.setattr(runner, "time_runs", lambda *_: False)

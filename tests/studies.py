@@ -1,6 +1,5 @@
 """Tiny studies, and ways to run the real command line."""
 
-import json
 import os
 import signal
 import subprocess
@@ -68,11 +67,11 @@ opbench.training.fit.CHECKPOINT_SECONDS = 0
 """
 
 NEVER_DISTURBED = """
-import opbench.training.timing.contention
-opbench.training.timing.contention.TOLERATED = float("inf")
+import opbench.training.timing.timer
+opbench.training.timing.timer.TOLERATED = float("inf")
 """
 
-# 50 training rows: two full batches and a short one.
+# 50 training samples: two full batches and a short one.
 TINY = {"data": "waves.npz", "resolutions": [16], "epochs": 3, "test_size": 10, "out": "out"}
 # So that `load` gives the model's own module, and a plain loop gives the same numbers.
 TINY["normalise"] = False
@@ -107,28 +106,12 @@ def weights(record, folder="out"):
     return Path(folder, "weights", f"{record.key}.safetensors").read_bytes()
 
 
-def assert_whole(record, path):
-    """All that the file holds is in the record, but for its format and a mended citation."""
-
-    def within(stored, opened):
-        if isinstance(stored, list) and len(stored) == len(opened):
-            return all(map(within, stored, opened))
-        if not isinstance(stored, dict):
-            return stored == opened
-        return all(
-            key in ("format", "citation") or within(each, opened[key])
-            for key, each in stored.items()
-        )
-
-    assert within(json.loads(path.read_bytes()), record.model_dump(mode="json"))
-
-
 def table(folder="out"):
     return Path(folder, "table.md").read_text(encoding="utf-8")
 
 
 def error_of(model, rows=10):
-    """On the test rows of `TINY`, computed without the harness."""
+    """On the test samples of `TINY`, computed without the harness."""
     import torch
 
     inputs, targets = (torch.tensor(each[-rows:, None, ::2]).float() for each in waves().values())

@@ -1,4 +1,4 @@
-"""How models are named in options: by a registered name, a file, a module or an alias."""
+"""How options name a model: by a registered name, a file, a module, an object or an alias."""
 
 import re
 import sys
@@ -13,7 +13,7 @@ Given = str | Callable[..., Any]
 
 
 def registered(kind: str = "operator") -> dict[str, str]:
-    """Each name among the entry points of operators or suites, with its `module:name`."""
+    """The installed operators or suites by name, each with its `module:name`."""
     return _registered(f"opbench.{kind}s", tuple(sys.path))
 
 
@@ -22,52 +22,69 @@ def _registered(group: str, path: tuple[str, ...]) -> dict[str, str]:
     return {entry.name: entry.value for entry in entry_points(group=group)}
 
 
+def file_of(source: str) -> str | None:
+    """The path in "file.py:name", or None for a source of another form."""
+    location = source.rpartition(":")[0]
+    return location if location.lower().endswith(".py") else None
+
+
+def default_name(given: Given) -> str:
+    """The name of a model that has no alias. A file's folder is no part of it."""
+    if not isinstance(given, str):
+        inner = getattr(given, "func", given)
+        return getattr(inner, "__name__", type(inner).__name__)
+    if file := file_of(given):
+        return f"{Path(file).expanduser().resolve().name}:{given.rpartition(':')[2]}"
+    return given
+
+
 def file_stem(name: str) -> str:
-    """The short name of an operator from a file: "net" for "net.py:build". Others keep theirs."""
+    """The short name of a model from a file: "net" for "net.py:build". Others keep theirs."""
     return name.partition(".py:")[0]
 
 
+def nicknames(name: str, source: str) -> set[str]:
+    """What else a model may be called: "net", "build" and its path, for "net.py:build".
+
+    A model that has an alias goes by that alone.
+    """
+    attribute = source.rpartition(":")[2]
+    return {source, file_stem(name), attribute} if name.endswith(f":{attribute}") else set()
+
+
 def named_models(models: Any) -> list[tuple[str | None, Given]]:
-    """The value of --models, in any of its forms, as operators with their aliases."""
+    """The value of --models, in any of its forms, as pairs of an alias or None and a source."""
     if isinstance(models, Mapping):
         return list(models.items())
+    if isinstance(models, str) or callable(models) or not isinstance(models, Iterable):
+        models = [models]
     named: list[tuple[str | None, Given]] = []
-    for model in models if isinstance(models, Iterable) and not _is_one(models) else [models]:
+    for model in models:
         if isinstance(model, str):
-            named += map(_aliased, _separated(model))
+            named += map(_split_alias, _split_list(model))
         else:
             named.append(tuple(model) if isinstance(model, tuple | list) else (None, model))
     others = [(None, name) for name in registered() if (None, name) not in named]
-    return [each for pair in named for each in (others if pair == (None, "all") else [pair])]
+    return [model for pair in named for model in (others if pair == (None, "all") else [pair])]
 
 
-def _is_one(models: Any) -> bool:
-    return isinstance(models, str) or callable(models)
-
-
-def _separated(text: str) -> list[str]:
-    """A comma may also belong to a path or an alias."""
+def _split_list(text: str) -> list[str]:
+    """Split at the commas, unless the text is one model whose path or alias holds a comma."""
     parts = [part.strip() for part in text.split(",") if part.strip()]
-    if all(_exists(_aliased(part)[1]) for part in parts) or not _exists(_aliased(text)[1]):
-        return parts
-    # An alias that runs over a comma and a second operator is a list with a mistake in it.
-    return parts if any(_exists(_aliased(part)[1]) for part in parts[:-1]) else [text]
+    found = [_exists(_split_alias(part)[1]) for part in parts]
+    # If a part before the last is a model by itself, this is a list with a mistake in it.
+    is_one = not all(found) and not any(found[:-1]) and _exists(_split_alias(text)[1])
+    return [text] if is_one else parts
 
 
-def _aliased(text: str) -> tuple[str | None, str]:
-    """So may an equals sign. The first reading that finds an operator wins."""
+def _split_alias(text: str) -> tuple[str | None, str]:
+    """Split "alias=source". A path may hold "=" too, so the first split that finds a model wins."""
     splits = [(text[: sign.start()], text[sign.end() :]) for sign in re.finditer("=", text)]
-    readings = [(None, text), *((alias.strip(), given.strip()) for alias, given in splits)]
-    return next((each for each in readings if _exists(each[1])), readings[-1])
+    readings = [(None, text), *((alias.strip(), source.strip()) for alias, source in splits)]
+    return next((reading for reading in readings if _exists(reading[1])), readings[-1])
 
 
-def _exists(given: str) -> bool:
-    location = given.rpartition(":")[0]
-    if location.lower().endswith(".py"):
-        return Path(location).expanduser().is_file()
-    return given in ("all", *registered()) or bool(re.fullmatch(r"[\w.]+:[\w.]+", given))
-
-
-def object_name(build: Any) -> str:
-    inner = getattr(build, "func", build)
-    return getattr(inner, "__name__", type(inner).__name__)
+def _exists(source: str) -> bool:
+    if file := file_of(source):
+        return Path(file).expanduser().is_file()
+    return source in ("all", *registered()) or bool(re.fullmatch(r"[\w.]+:[\w.]+", source))

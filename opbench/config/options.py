@@ -1,4 +1,4 @@
-"""What the user asked for. Flags and Python arguments both become one validated `Config`.
+"""The options of `opbench run`. Flags, Python arguments and a study file's keys all become these.
 
 An option is declared once, as a field with a `Flag`. None leaves the choice to the suite, the
 preset or the data file.
@@ -7,7 +7,6 @@ preset or the data file.
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -25,16 +24,15 @@ from ..core.errors import InputError, complaint
 from ..core.flags import Assignments, Flag, Listed, Split
 from ..core.io import Frozen
 from ..core.recipe import CALLABLE, CODE_FIELDS, Engine, Recipe
-from ..core.record import Metric
-from ..plugins.registry import Operator, find_plugin
-from .names import Given, named_models, object_name
+from ..core.scores import MAIN_METRIC
+from .names import Given, default_name, named_models
 
 SUITE_HELP = "One that `opbench list` shows, or your own as file.py:name."
-METRIC_HELP = "The error that the tables show."
+METRIC_HELP = "The error that the tables show: rel_l2, rel_h1 or max_error."
 ENGINE_HELP = "eager is a plain loop, timed as the paper did."
 DEBUG_HELP = "Run models in this process, so that breakpoint() works."
 SIZES_HELP = "default, quick, published or published-on-gpu. [default: by the preset]"
-SET_HELP = "Set an operator's option or own recipe, or suite.OPTION. Repeatable."
+SET_HELP = "Set a model's option or a field of its recipe, or suite.OPTION. Repeatable."
 
 
 def _none_as_empty(value: Any) -> Any:
@@ -42,6 +40,8 @@ def _none_as_empty(value: Any) -> Any:
 
 
 class ProblemOptions(Frozen):
+    """The suite, and how much of its data is used."""
+
     suite: Annotated[str | None, Flag("NAME", SUITE_HELP)] = None
     preset: Annotated[
         Literal["paper", "quick"], Flag("paper|quick", "quick takes minutes. [default: paper]")
@@ -49,8 +49,8 @@ class ProblemOptions(Frozen):
     resolutions: Annotated[
         Listed[PositiveInt] | None, Flag("LIST", "Grid sizes, such as 256,512.", repeatable=True)
     ] = None
-    train_size: Annotated[PositiveInt | None, Flag("N", "Training rows.")] = None
-    test_size: Annotated[PositiveInt | None, Flag("N", "Test rows.")] = None
+    train_size: Annotated[PositiveInt | None, Flag("N", "Training samples.")] = None
+    test_size: Annotated[PositiveInt | None, Flag("N", "Test samples.")] = None
     history: Annotated[
         PositiveInt | None, Flag("K", "Roll out: the frames given. [default: the suite's, or 1]")
     ] = None
@@ -60,7 +60,7 @@ class ProblemOptions(Frozen):
     validation: Annotated[
         bool,
         Field(alias="validate"),
-        Flag("", "Score on the last tenth of the training rows, held out."),
+        Flag("", "Score on the last tenth of the training samples, held out."),
     ] = False
     transfer: Annotated[
         Annotated[tuple[PositiveInt, ...], BeforeValidator(_none_as_empty), Split] | None,
@@ -72,24 +72,9 @@ Seeds = Listed[Annotated[int, Field(ge=0, lt=2**32)]]
 Sizes = Literal["default", "quick", "published", "published-on-gpu"]
 
 
-class ModelEntry(Frozen):
-    """A table under `models` in a study file."""
+class ModelOptions(Frozen):
+    """Which models are trained, and what is set for them."""
 
-    source: str | None = None
-    label: str | None = None
-    latex: str | None = None
-    set: dict[str, Any] = {}
-    param: Annotated[dict[str, list[Any]], Field(max_length=1)] = {}
-    # In place of the problem's.
-    resolutions: Listed[PositiveInt] | None = None
-    seeds: Seeds | None = None
-    # Zero turns it off for this row.
-    tune: Annotated[int, Field(ge=0, le=10_000)] | None = None
-    match_parameters: Annotated[int, Field(ge=0, le=10**9)] | None = None
-    sizes: Sizes | None = None
-
-
-class RowOptions(Frozen):
     # Each with its alias, or None.
     models: Annotated[
         Annotated[
@@ -107,7 +92,7 @@ class RowOptions(Frozen):
     settings: Annotated[
         Assignments, Field(alias="set"), Flag("MODEL.OPTION=VALUE", SET_HELP, repeatable=True)
     ] = ()
-    label: Annotated[Assignments, Flag("MODEL=TEXT", "A row's label. Repeatable.", True)] = ()
+    label: Annotated[Assignments, Flag("MODEL=TEXT", "A model's label. Repeatable.", True)] = ()
     param: Annotated[
         Assignments,
         Flag(
@@ -116,28 +101,17 @@ class RowOptions(Frozen):
     ] = ()
     tune: Annotated[
         Annotated[int, Field(ge=1, le=10_000)] | None,
-        Flag("TRIALS", "Tune every trained row with so many trials, on validation rows."),
+        Flag("TRIALS", "Tune every trained model with so many trials, on validation samples."),
     ] = None
     match_parameters: Annotated[
         Annotated[int, Field(ge=1, le=10**9)] | None,
-        Flag("N", "Size every row to about N parameters."),
+        Flag("N", "Size every model to about N parameters."),
     ] = None
     sizes: Annotated[Sizes | None, Flag("NAME", SIZES_HELP)] = None
-    # From a study file. The options above override these.
-    entries: tuple[tuple[str, ModelEntry], ...] = ()
-    usual_settings: dict[str, Any] = {}
-    usual_labels: dict[str, str] = {}
-    # Whether it is one folder of a sweep across protocols.
-    in_series: bool = False
-
-    @property
-    def suite_settings(self) -> dict[str, Any]:
-        settings = self.usual_settings | dict(self.settings)
-        return {key[6:]: value for key, value in settings.items() if key.startswith("suite.")}
 
 
 def _one_or_more(value: Any) -> Any:
-    """Commas stay, since a key may hold one."""
+    """A single key as a list of one. It is not split at commas, since a key may hold them."""
     return [value] if isinstance(value, str) else value
 
 
@@ -152,47 +126,55 @@ Axes = Annotated[tuple[str, ...], Split]
 
 
 class FileOptions(Frozen):
+    """A user's data files, and how to read them."""
+
     data: Annotated[
         Path | None,
         Flag("PATH", "Your data: .mat, .npy, .npz, .pt, .nc, HDF5, or a folder of them."),
     ] = None
-    test_data: Annotated[Path | None, Flag("PATH", "The test rows, if in their own file.")] = None
+    test_data: Annotated[Path | None, Flag("PATH", "The test samples, if in their own file.")] = (
+        None
+    )
     input_key: Annotated[Keys, Flag("LIST", "The arrays of inputs, such as a,f,nu.", True)] = ()
     output_key: Annotated[Keys, Flag("LIST", "The arrays of outputs.", True)] = ()
     points_key: Annotated[
         Keys, Flag("LIST", "The coordinates, such as xy or x,y; or none.", True)
     ] = ()
     test_input_key: Annotated[
-        Keys, Flag("LIST", "The test rows' inputs, if named apart.", True)
+        Keys, Flag("LIST", "The test samples' inputs, if named apart.", True)
     ] = ()
-    test_output_key: Annotated[Keys, Flag("LIST", "The test rows' outputs.", True)] = ()
-    axes: Annotated[Axes, Flag("LETTERS", "n rows, t time, c channel, x, y, z: as ntx.")] = ()
+    test_output_key: Annotated[Keys, Flag("LIST", "The test samples' outputs.", True)] = ()
+    axes: Annotated[Axes, Flag("LETTERS", "n samples, t time, c channel, x, y, z: as ntx.")] = ()
     output_axes: Annotated[Axes, Flag("LETTERS", "The outputs' axes, if they differ.")] = ()
     title: Annotated[str | None, Flag("TEXT", "For captions. [default: the file's name]")] = None
     shuffle: Annotated[
         Annotated[int, Field(ge=0, lt=2**32)] | None,
-        Flag("SEED", "Shuffle the file's rows before they are split."),
+        Flag("SEED", "Shuffle the file's samples before they are split."),
     ] = None
     times: Annotated[
         Annotated[tuple[int, ...], Split, AfterValidator(_times)] | None,
         Flag("FIRST,LAST[,STRIDE]", "A trajectory's times. [default: 0,-1]"),
     ] = None
     periodic: Annotated[
-        bool | None, Flag("", "Whether the grid wraps. [default: as the rows show]")
+        bool | None, Flag("", "Whether the grid wraps. [default: as the samples show]")
     ] = None
 
 
 class MeasureOptions(Frozen):
+    """Where runs are trained and timed, and which error is shown."""
+
     device: Annotated[
         tuple[str, ...],
         Split,
         Flag("LIST", "cpu, cuda or cuda:0,cuda:1. [default: a GPU if any]", repeatable=True),
     ] = ()
     engine: Annotated[Engine, Flag("tuned|eager", ENGINE_HELP)] = "tuned"
-    metric: Annotated[Metric, Flag("rel_l2|rel_h1|max_error", METRIC_HELP)] = "rel_l2"
+    metric: Annotated[str, Flag("NAME", METRIC_HELP)] = MAIN_METRIC
 
 
 class RunningOptions(Frozen):
+    """How the command goes about its work. None of these changes a result."""
+
     out: Annotated[Path | None, Flag("DIR", "[default: under results/, by protocol]")] = None
     jobs: Annotated[
         Annotated[int, Field(ge=1, le=256)] | None,
@@ -210,6 +192,8 @@ class RunningOptions(Frozen):
 
 
 class ClusterOptions(Frozen):
+    """What each run asks of a SLURM cluster."""
+
     slurm: Annotated[bool, Flag("", "Submit to SLURM; again to collect.")] = False
     partition: Annotated[str | None, Flag("NAME", "SLURM partition.")] = None
     account: Annotated[str | None, Flag("NAME", "SLURM account.")] = None
@@ -223,9 +207,11 @@ class ClusterOptions(Frozen):
     cpus: Annotated[PositiveInt, Flag("N", "For each SLURM job. [default: 2]")] = 2
 
 
-class Config(Frozen):
+class Options(Frozen):
+    """Every option, validated, in sections."""
+
     problem: ProblemOptions = ProblemOptions()
-    rows: RowOptions = RowOptions()
+    models: ModelOptions = ModelOptions()
     # Only the fields that were given count; the problem supplies the others.
     recipe: Recipe = Recipe()
     files: FileOptions = FileOptions()
@@ -235,33 +221,21 @@ class Config(Frozen):
     # Suites, losses and optimisers that were passed from Python, by the texts that stand for them.
     objects: dict[str, Callable[..., Any]] = {}
     on_epoch: Callable[[dict[str, Any]], object] | None = None
-    # Of a study file: the command that ran it, and its folder, where its modules may be.
-    invocation: tuple[str, ...] = ()
-    directory: Path | None = None
 
-    def find(self, text: Given, kind: str = "operator") -> Operator:
-        """A user's model, suite, loss or optimiser."""
-        found = find_plugin(
-            self.objects.get(text, text) if isinstance(text, str) else text, kind=kind
-        )
-        if self.directory and found.roots and not found.file:
-            return replace(found, roots=(self.directory.resolve(), *found.roots))
-        return found
-
-    def command(self) -> tuple[str, ...]:
-        """The command line that asks for the same results, wherever they are computed."""
-        if self.invocation:
-            return self.invocation
-        words = ["opbench", "sweep" if self.rows.param else "run"]
+    def words(self) -> list[str]:
+        """These options as flags, without those that only say where and how to run."""
+        words = []
         for option in OPTIONS.values():
             section = getattr(self, option.section)
             placement = option.section in ("running", "cluster")
             if option.field in section.model_fields_set and not placement:
                 words += _spelled(option, getattr(section, option.field))
-        return tuple(words)
+        return words
 
 
 class Option(NamedTuple):
+    """One option, and the field of `Options` that holds it."""
+
     # As a Python argument.
     name: str
     section: str
@@ -280,10 +254,10 @@ def flag_word(name: str) -> str:
 
 
 def _options() -> Iterator[Option]:
-    for section, holder in Config.model_fields.items():
+    for section, holder in Options.model_fields.items():
         fields: dict[str, FieldInfo] = getattr(type(holder.default), "model_fields", {})
         for name, field in fields.items():
-            for flag in (each for each in field.metadata if isinstance(each, Flag)):
+            for flag in (mark for mark in field.metadata if isinstance(mark, Flag)):
                 negatable = section == "recipe" or field.default is None
                 yield Option(field.alias or name, section, name, flag, negatable)
 
@@ -292,53 +266,65 @@ OPTIONS = {option.name: option for option in _options()}
 
 
 class InvalidOption(InputError):
-    def __init__(self, option: str, problem: str) -> None:
-        super().__init__(f"{flag_word(option)} {problem}")
-        self.option, self.problem = option, problem
+    """A bad value. A study file words it again, with the key in place of the flag."""
+
+    def __init__(self, option: str, fault: str) -> None:
+        super().__init__(f"{flag_word(option)} {fault}")
+        self.option, self.fault = option, fault
 
 
-def _named(name: str, value: Any, objects: dict[str, Callable[..., Any]]) -> Any:
-    """With a text in place of each object that stands for code."""
-    if name in ("set", "param") and isinstance(value, Mapping):
-        return {key: _named(key.rpartition(".")[2], each, objects) for key, each in value.items()}
-    if name in CODE_FIELDS and isinstance(value, list | tuple):
-        return [_named(name, each, objects) for each in value]
-    if name not in ("suite", *CODE_FIELDS) or not callable(value):
-        return value
-    texts = (f"{CALLABLE} {object_name(value)}" + "'" * count for count in range(len(objects) + 1))
-    return next(text for text in texts if objects.setdefault(text, value) is value)
-
-
-def parse_config(options: Mapping[str, Any]) -> Config:
-    """From flat names, as flags and Python arguments have them."""
+def parse_flags(given: Mapping[str, Any]) -> Options:
+    """Validate options that are given by their Python names. A value of None is not given."""
     sections: dict[str, Any] = defaultdict(dict)
-    for name, value in options.items():
+    for name, value in given.items():
         if name == "on_epoch":
             sections[name] = value
         elif name not in OPTIONS:
             raise InputError(f"unknown option {name!r}; choose from {', '.join(OPTIONS)}")
         elif value is not None:
-            sections[OPTIONS[name].section][name] = _named(name, value, sections["objects"])
+            value = _with_objects_named(name, value, sections["objects"])
+            sections[OPTIONS[name].section][name] = value
     try:
-        return Config.model_validate(sections)
+        return Options.model_validate(sections)
     except ValidationError as error:
         first = error.errors()[0]
-    problem = complaint(first["msg"])
+    fault = complaint(first["msg"])
     if first["type"] == "too_short":
-        problem = "should name at least one"
+        fault = "should name at least one"
     elif first["type"] == "string_pattern_mismatch":
-        problem = f"should be a size such as 16G, not {first['input']!r}"
+        fault = f"should be a size such as 16G, not {first['input']!r}"
     elif first["type"] not in ("value_error", "missing"):
-        problem += f", not {first['input']!r}"
-    raise InvalidOption(str(first["loc"][:2][-1]), problem)
+        fault += f", not {first['input']!r}"
+    raise InvalidOption(str(first["loc"][:2][-1]), fault)
+
+
+def _with_objects_named(name: str, value: Any, objects: dict[str, Callable[..., Any]]) -> Any:
+    """Put a text in place of each suite, loss or optimiser object, and note it in `objects`."""
+    if name in ("set", "param") and isinstance(value, Mapping):
+        return {
+            target: _with_objects_named(target.rpartition(".")[2], item, objects)
+            for target, item in value.items()
+        }
+    if name in CODE_FIELDS and isinstance(value, list | tuple):
+        return [_with_objects_named(name, item, objects) for item in value]
+    if name not in ("suite", *CODE_FIELDS) or not callable(value):
+        return value
+    text = f"{CALLABLE} {default_name(value)}"
+    # Two objects may have one name.
+    while objects.setdefault(text, value) is not value:
+        text += "'"
+    return text
 
 
 def _spelled(option: Option, value: Any) -> list[str]:
-    if isinstance(value, bool):
-        return [option.word] if value else [f"--no-{option.word[2:]}"] * option.negatable
+    """The words that give an option this value on a command line."""
+    if value is False:
+        return [f"--no-{option.word[2:]}"] if option.negatable else []
+    if value is True:
+        return [option.word]
     if option.name == "models":
-        texts = [f"{alias}=" * bool(alias) + _operator_text(given) for alias, given in value]
-        # One at a time, a comma in a path or an alias is told from those between the names.
+        texts = [_model_text(*model) for model in value]
+        # In flags of their own, a comma in a path or an alias is not taken for a separator.
         texts = texts if any("," in text for text in texts) else [",".join(texts)]
     elif option.name == "param":
         texts = [f"{name}={_values_text(values)}" for name, values in value]
@@ -346,15 +332,16 @@ def _spelled(option: Option, value: Any) -> list[str]:
         texts = [f"{name}={_value_text(item)}" for name, item in value]
     elif option.name.endswith("_key"):
         texts = list(value)
-    elif isinstance(value, tuple):
-        texts = [",".join(map(str, value)) or "none"] * bool(value or option.name == "transfer")
+    elif value == ():
+        texts = ["none"] if option.name == "transfer" else []
     else:
-        texts = [str(value)]
+        texts = [",".join(map(str, value)) if isinstance(value, tuple) else str(value)]
     return [word for text in texts for word in (option.word, text)]
 
 
-def _operator_text(given: str | Callable[..., Any]) -> str:
-    return given if isinstance(given, str) else f"<{getattr(given, '__name__', 'callable')}>"
+def _model_text(alias: str | None, given: Given) -> str:
+    source = given if isinstance(given, str) else f"<{getattr(given, '__name__', 'callable')}>"
+    return f"{alias}={source}" if alias else source
 
 
 def _value_text(value: Any) -> str:

@@ -1,122 +1,164 @@
-"""From a study file and the options beside it to a configuration for each results folder."""
+"""From a study file, the flags and the results folder to one `Study`.
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+A flag overrides a problem's table, which overrides the top of the file. The folder supplies what
+earlier commands chose and this one leaves open: labels, and where models were tuned and sized.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from pydantic import ValidationError
 
 from ..core.errors import InputError, complaint
 from ..core.flags import values_of
 from ..core.io import digest, file_name
-from ..papers.mcno.paper import N_SWEEP
-from ..study.repeating import document_in, is_series, series_folder, view_of
+from .models import Tables, models_of
 from .names import file_stem, named_models
-from .options import OPTIONS, Config, InvalidOption, ModelEntry, parse_config
-from .study_file import FILE_NAME, VIEW_KEYS, Document, dotted, entries_of, read_document
+from .options import OPTIONS, InvalidOption, Options, parse_flags
+from .study import Experiment, Group, ModelSpec, ProblemSpec, Study
+from .study_file import (
+    FILE_NAME,
+    SECOND_NAME,
+    VIEW_KEYS,
+    Decisions,
+    Document,
+    ModelTable,
+    dotted,
+    is_series,
+    is_unedited,
+    member_folder,
+    model_tables,
+    read_document,
+    view_of,
+)
 from .view import View
 
+Parsed = TypeVar("Parsed")
+
+
+class Defaults(Protocol):
+    """What only the opened data can tell."""
+
+    @property
+    def folder(self) -> Path: ...
+    @property
+    def resolutions(self) -> tuple[int, ...]: ...
+    @property
+    def default_models(self) -> tuple[str, ...]: ...
+
 
 @dataclass(frozen=True)
-class Single:
-    """One problem, in one results folder."""
+class _Section:
+    """One problem of a study file, with what the top of the file adds to it. Flags need none."""
 
-    name: str
-    config: Config
-    view: View = field(default_factory=View)
+    path: Path | None = None
+    top: Document | None = None
+    name: str = ""
 
+    @property
+    def place(self) -> str:
+        return f"problems.{self.name}." if self.name else ""
 
-@dataclass(frozen=True)
-class Group:
-    """Folders under one root, which has their overview or, with a `series`, their curves."""
+    @property
+    def tables(self) -> tuple[Document, Document]:
+        """The top of the file, and the problem's own table."""
+        top = self.top or {}
+        return top, top["problems"][self.name] if self.name else {}
 
-    root: Path
-    # By a problem's name, or by a value of the option. None for one that has nothing to run.
-    members: "dict[str, Single | Group | None]"
-    view: View
-    series: str | None = None
+    def merged(self, key: str) -> Document:
+        """The table `set` or `label`."""
+        top, own = self.tables
+        return dotted(top.get(key, {})) | dotted(own.get(key, {}))
 
-
-Request = Single | Group
-
-
-def singles_of(request: Request | None) -> Iterator[Single]:
-    if isinstance(request, Single):
-        yield request
-    elif request:
-        for member in request.members.values():
-            yield from singles_of(member)
-
-
-def request_of(options: Mapping[str, Any], *, sweep: bool = False) -> Request:
-    flags = {name: value for name, value in options.items() if value is not None}
-    if flags.get("param") and not sweep:
-        raise InputError("param belongs to opbench.sweep")
-    study = flags.pop("study", None)
-    if (
-        not study
-        and isinstance(flags.get("suite"), str | Path)
-        and str(flags["suite"]).lower().endswith(".toml")
-    ):
-        study = flags.pop("suite")
-    given = parse_config(flags)
-    if len(given.rows.param) > 1:
-        raise InputError("a sweep takes one --param")
-    out = given.running.out
-    document = read_document(Path(study)) if study else None
-    if not (study or "suite" in flags or "data" in flags) and out:
-        document, study = document_in(out), out / FILE_NAME
-        if not document:
-            raise InputError(
-                f"give --suite, --data FILE or a study file: {out} holds no study to go on with"
-            )
-    if sweep and not (given.rows.param or (document and "param" in document)):
-        flags["param"] = N_SWEEP
-    if not document:
-        return _swept("", parse_config(flags), View())
-    return _Study(Path(study), document, flags).request()
-
-
-class _Study:
-    def __init__(self, path: Path, document: Document, flags: dict[str, Any]) -> None:
-        self.path, self.document, self.flags = path, document, flags
-        verb, *words = parse_config(flags).command()[1:]
-        self.command = "opbench", verb, path.as_posix(), *words
-
-    def request(self) -> Request:
-        document, path = self.document, self.path
-        # A results folder's own file goes on in that folder.
-        is_own = path.name == FILE_NAME and (
-            path.with_name("records").is_dir() or path.with_name("results.csv").exists()
-        )
-        usual = path.parent if is_own else Path("results", file_name(path.stem))
-        out = Path(self.flags.get("out") or document.get("out") or usual)
-        problems = document.get("problems")
-        view = self._view(document, list(problems or ()))
-        if problems is None:
-            request = self._problem("", {}, out)
-            assert request
-            return request
-        members = {
-            name: self._problem(name, table, out / file_name(name))
-            for name, table in problems.items()
-        }
-        if not any(members.values()):
-            raise InputError(f"{path}: none of its problems has a row to run")
-        return Group(out, members, view)
-
-    def _view(self, table: Document, problems: list[str]) -> View:
+    def options(self, flags: Mapping[str, Any]) -> Options | None:
+        """Its options under these flags, or None if they leave it no model."""
+        keys, values = {}, {}
+        for place, table in zip(("", self.place), self.tables, strict=True):
+            for prefix, given in ((place, table), (f"{place}recipe.", table.get("recipe", {}))):
+                for key in given.keys() & OPTIONS.keys() - {"models", "set", "label"}:
+                    keys[key] = prefix + key
+                    values[key] = dotted(given[key]) if key == "param" else given[key]
+        if (chosen := self._chosen(flags)) == []:
+            return None
         try:
-            view = view_of(table)
-        except ValidationError as error:
-            raise self._mistake(error, "", list(table.get("quoted", ()))) from error
-        names = [name for name, _ in entries_of(table)]
+            options = parse_flags({**values, **flags, "models": chosen})
+        except InvalidOption as error:
+            key = keys.get(error.option, error.option)
+            raise InputError(f"{self.path}: {key} {error.fault}") from error
+        if len(options.models.param) > 1:
+            raise InputError(f"{self.path}: {self.place}param takes one option")
+        return options
+
+    def _chosen(self, flags: Mapping[str, Any]) -> list[Any] | None:
+        """The models to run, or None for all that the file defines."""
+        top, own = self.tables
+        names = own.get("models", top.get("models"))
+        listed = None if names is None or isinstance(names, dict) else named_models(names)
+        if "models" not in flags:
+            return listed
+        # A model of the study stays out of a problem that does not list it.
+        defined = {(None, name) for name, _ in self.model_tables(flags)}
+        barred = defined - set(listed) if listed else set()
+        return [model for model in named_models(flags["models"]) if model not in barred]
+
+    def model_tables(self, flags: Mapping[str, Any]) -> Tables:
+        """The models that it defines, without the keys that flags override for every model."""
+        top, own = (list(model_tables(table)) for table in self.tables)
+        found = [("", name, table) for name, table in top if name not in dict(own)]
+        for name, table in own:
+            shared = dict(top).get(name, {})
+            settings = shared.get("set", {}) | table.get("set", {})
+            found.append((self.place, name, shared | table | {"set": settings}))
+        overridden = {"seeds", "resolutions", "tune", "match_parameters", "sizes"} & flags.keys()
+        tables = []
+        for place, name, table in found:
+            kept = {key: value for key, value in table.items() if key not in overridden}
+            place += f"models.{name}."
+            tables.append((name, self.validated(ModelTable.model_validate, kept, place)))
+        return tables
+
+    def models(
+        self, options: Options, flags: Mapping[str, Any], defaults: Defaults | None
+    ) -> list[ModelSpec]:
+        """Its models under these options."""
+        chosen, quick = options.models, options.problem.preset == "quick"
+        resolutions = options.problem.resolutions or (defaults.resolutions if defaults else ())
+        usual = ModelSpec(
+            name="",
+            source="",
+            resolutions=resolutions,
+            seeds=chosen.seeds,
+            sizes=chosen.sizes or ("quick" if quick else "default"),
+            tune=chosen.tune or 0,
+            match_parameters=chosen.match_parameters or 0,
+        )
+        if chosen.param and is_series(chosen.param[0][0]):
+            chosen = chosen.replaced(param=())
+        names = defaults.default_models if defaults else ()
+        tables, settings, labels = self.model_tables(flags), *map(self.merged, ("set", "label"))
+        return models_of(chosen, usual, names, tables, settings, labels)
+
+    def view(self) -> View:
+        """How its own folder shows its results."""
+        top, own = self.tables
+        shown = {key: value for key, value in (top | own).items() if key in VIEW_KEYS}
+        defined = [table["models"] for table in (top, own) if isinstance(table.get("models"), dict)]
+        models = {name: table for tables in defined for name, table in tables.items()}
+        return self.checked_view(shown | {"models": models})
+
+    def checked_view(self, document: Document) -> View:
+        """The view of a document, whose models and problems must exist."""
+        view = self.validated(view_of, document, "")
+        names = [name for name, _ in model_tables(document)]
         if names and (odd := set(view.highlight) - {*names, *map(file_stem, names)}):
             raise InputError(
-                f"{self.path}: highlight names no row {min(odd)!r}; choose from {', '.join(names)}"
+                f"{self.path}: highlight names no model {min(odd)!r}; "
+                f"choose from {', '.join(names)}"
             )
-        for name, quoted in zip(table.get("quoted", ()), view.quoted, strict=True):
+        problems = list(document.get("problems", ()))
+        for name, quoted in zip(document.get("quoted", ()), view.quoted, strict=True):
             if unknown := quoted.errors.keys() - set(problems):
                 raise InputError(
                     f"{self.path}: quoted.{name}.errors.{min(unknown)} names no problem; "
@@ -124,150 +166,244 @@ class _Study:
                 )
         return view
 
-    def _mistake(self, error: ValidationError, place: str, quoted: list[str]) -> InputError:
-        first = error.errors()[0]
+    def decisions(self) -> Decisions:
+        top, own = self.tables
+        given = {key: value for key, value in (top | own).items() if key in Decisions.model_fields}
+        return self.validated(Decisions.model_validate, given, self.place)
+
+    def validated(self, parse: Callable[[Any], Parsed], table: Document, place: str) -> Parsed:
+        """Parse a table, and word a bad value by its key in the file."""
+        try:
+            return parse(table)
+        except ValidationError as error:
+            first = error.errors()[0]
         steps = list(first["loc"])
         if steps[0] == "quoted":
-            steps[1] = quoted[int(steps[1])]
-        key = ".".join(each for each in steps if isinstance(each, str))
-        problem = complaint(first["msg"]).replace("Field required", "is missing")
-        return InputError(f"{self.path}: {place}{key} {problem}")
+            steps[1] = list(table["quoted"])[int(steps[1])]
+        key = ".".join(step for step in steps if isinstance(step, str))
+        fault = "is missing" if first["type"] == "missing" else complaint(first["msg"])
+        raise InputError(f"{self.path}: {place}{key} {fault}")
 
-    def _problem(self, name: str, table: Document, out: Path) -> Request | None:
-        place = f"problems.{name}." * bool(name)
-        # Each option with the key that gave it, from the weakest to the strongest.
-        options: dict[str, tuple[str, Any]] = {}
-        for prefix, source in (("", self.document), (place, table)):
-            for inner, values in ((prefix, source), (f"{prefix}recipe.", source.get("recipe", {}))):
-                options |= {
-                    key: (inner + key, each) for key, each in values.items() if key in OPTIONS
-                }
-        for key in ("models", "set", "label"):
-            options.pop(key, None)
-        if "param" in options:
-            options["param"] = options["param"][0], dotted(options["param"][1])
-        entries, chosen = self._models(table, place)
-        if chosen == []:
-            return None
-        values = {key: value for key, (_, value) in options.items()} | self.flags
-        try:
-            config = parse_config(values | {"out": out, "models": chosen})
-        except InvalidOption as error:
-            key = options.get(error.option, (error.option,))[0]
-            raise InputError(f"{self.path}: {key} {error.problem}") from error
-        if len(config.rows.param) > 1:
-            raise InputError(f"{self.path}: {place}param takes one option")
-        usual = {
-            key: dotted(self.document.get(key, {})) | dotted(table.get(key, {}))
-            for key in ("set", "label")
-        }
-        rows = config.rows.model_copy(
-            update={
-                "entries": entries,
-                "usual_settings": usual["set"],
-                "usual_labels": usual["label"],
-            }
-        )
-        config = config.model_copy(
-            update={"rows": rows, "invocation": self.command, "directory": self.path.parent}
-        )
-        shown = {
-            key: each
-            for key, each in (self.document | table).items()
-            if key in (*VIEW_KEYS, "models")
-        }
-        if not isinstance(shown.get("models"), dict):
-            shown["models"] = self.document.get("models")
-        elif isinstance(top := self.document.get("models"), dict):
-            shown["models"] = top | shown["models"]
-        return _swept(name, config, self._view(shown, []))
 
-    def _models(self, table: Document, place: str) -> tuple[Any, list[Any] | None]:
-        """The rows that the file defines, and those to run: None for all of them."""
-        own = list(entries_of(table))
-        top = dict(entries_of(self.document))
-        listed = [each for each in entries_of(self.document) if each[0] not in dict(own)]
-        listed += [
-            (
-                name,
-                top.get(name, {})
-                | each
-                | {"set": top.get(name, {}).get("set", {}) | each.get("set", {})},
+def resolve(
+    given: Mapping[str, Any],
+    *,
+    open_problem: Callable[[str, ProblemSpec], Defaults],
+    saved_study: Callable[[Path], Document | None],
+    default_sweep: str | None = None,
+) -> Study:
+    """The study that a command asks for. This checks all of it, and changes no folder.
+
+    `given` has the flags by their Python names, and perhaps a file as "study". `open_problem` is
+    given each problem with its name, and `saved_study` reads the study that a folder keeps.
+    `opbench sweep` has a `default_sweep`, for use where nothing names another.
+    """
+    flags = {name: value for name, value in given.items() if value is not None}
+    if flags.get("param") and not default_sweep:
+        raise InputError("param belongs to opbench.sweep")
+    path = flags.pop("study", None)
+    if not path and str(flags.get("suite")).lower().endswith(".toml"):
+        path = flags.pop("suite")
+    options = parse_flags(flags)
+    if len(options.models.param) > 1:
+        raise InputError("a sweep takes one --param")
+
+    file, out = _Section(), options.running.out
+    if path:
+        file = _Section(Path(path), read_document(Path(path)))
+    elif out and not flags.keys() & {"suite", "data"}:
+        file = _Section(out / FILE_NAME, saved_study(out))
+        if not file.top:
+            raise InputError(
+                f"give --suite, --data FILE or a study file: {out} holds no study to go on with"
             )
-            for name, each in own
+    if default_sweep and not (options.models.param or _has_sweep(file.top or {})):
+        flags["param"] = default_sweep
+    return _Resolver(file, flags, open_problem, saved_study).study()
+
+
+def saved_models(folder: Path, saved: Document | None) -> list[ModelSpec]:
+    """The models of the study that a folder keeps."""
+    section = _Section(folder / FILE_NAME, saved)
+    options = section.options({}) if saved and saved.get("models") else None
+    return section.models(options, {}, None) if options else []
+
+
+def suite_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The suite's own options, among all that --set gives."""
+    own = {target: value for target, value in settings.items() if target.startswith("suite.")}
+    return {target.removeprefix("suite."): value for target, value in own.items()}
+
+
+def _has_sweep(document: Document) -> bool:
+    sections = [document, *document.get("problems", {}).values()]
+    tables = [table for section in sections for _, table in model_tables(section)]
+    return any("param" in table for table in (*sections, *tables))
+
+
+@dataclass(frozen=True)
+class _Resolver:
+    file: _Section
+    flags: dict[str, Any]
+    open_problem: Callable[[str, ProblemSpec], Defaults]
+    saved_study: Callable[[Path], Document | None]
+
+    def study(self) -> Study:
+        path, top, out = self.file.path, self.file.top or {}, self._out()
+        view = self.file.checked_view(top)
+        sections = list(top.get("problems", [""]))
+        # Every problem's options are checked before any data is opened.
+        asked = []
+        for name in sections:
+            section = replace(self.file, name=name)
+            folder = member_folder(out, name) if out and name else out
+            if options := section.options(self.flags | {"out": folder}):
+                asked.append((section, options))
+        if not asked:
+            raise InputError(f"{path}: none of its problems has a model to run")
+
+        experiments, groups = [], []
+        for section, options in asked:
+            problems, group = _problems(section, options)
+            experiments += [self._experiment(section, options, *pair) for pair in problems]
+            groups += [group] if group else []
+        if out and "problems" in top:
+            groups.append(Group(out, tuple(sections), view))
+        # Where and how to run is the same for all problems.
+        options = asked[0][1]
+        return Study(
+            experiments=tuple(experiments),
+            groups=tuple(groups),
+            measure=options.measure,
+            running=options.running,
+            cluster=options.cluster,
+            on_epoch=options.on_epoch,
+        )
+
+    def _out(self) -> Path | None:
+        """The study's folder, or None where that is named after the protocol."""
+        path, out = self.file.path, self.flags.get("out") or (self.file.top or {}).get("out")
+        if out or not path:
+            return Path(out) if out else None
+        has_results = path.with_name("records").is_dir() or path.with_name("results.csv").exists()
+        # A results folder's own file goes on in that folder.
+        if path.name == FILE_NAME and has_results:
+            return path.parent
+        return Path("results", file_name(path.stem))
+
+    def _experiment(
+        self, section: _Section, options: Options, name: str, problem: ProblemSpec
+    ) -> Experiment:
+        defaults = self.open_problem(name, problem)
+        folder, path = defaults.folder, section.path
+        saved = self.saved_study(folder) or {}
+        if "problems" in saved or any(map(is_series, dotted(saved.get("param", {})))):
+            raise InputError(f"{folder} holds a study of several folders; choose another --out")
+        earlier = saved_models(folder, saved)
+        defined = {name for name, _ in section.model_tables({})}
+        models = [
+            model if model.name in defined else _labelled(model, earlier)
+            for model in section.models(options, self.flags, defaults)
         ]
-        # Flags hold for every row.
-        overridden = {
-            "seeds",
-            "resolutions",
-            "tune",
-            "match_parameters",
-            "sizes",
-        } & self.flags.keys()
-        entries = []
-        for name, entry in listed:
-            try:
-                kept = {key: each for key, each in entry.items() if key not in overridden}
-                entries.append((name, ModelEntry.model_validate(kept)))
-            except ValidationError as error:
-                raise self._mistake(
-                    error, f"{place * (name in dict(own))}models.{name}.", []
-                ) from error
-        names = next(
-            (
-                each
-                for each in (table.get("models"), self.document.get("models"))
-                if each is not None
+
+        second = folder / SECOND_NAME
+        kept = _Section(folder / FILE_NAME, read_document(second) if second.is_file() else saved)
+        given, stored = section.decisions(), kept.decisions()
+        tuned = [model for model in models if model.tune]
+        sized = [model for model in models if model.match_parameters]
+        verb = "sweep" if self.flags.get("param") else "run"
+        return Experiment(
+            name=name,
+            problem=problem,
+            folder=folder,
+            models=tuple(models),
+            file_models=self._file_models(section, defaults),
+            view=section.view() if path else kept.view(),
+            tuned_at=_extended(given.tuned_at or stored.tuned_at or (), tuned),
+            # The folder's earlier resolutions come first, since its other models have those.
+            sized_at=_extended(
+                given.sized_at or stored.sized_at or _extended((), earlier if sized else ()), sized
             ),
-            None,
+            command=("opbench", verb, *([path.as_posix()] if path else []), *self._words()),
         )
-        allowed = None if names is None or isinstance(names, dict) else named_models(names)
-        if "models" not in self.flags:
-            return tuple(entries), allowed
-        # A row of the study stays out of a problem that does not list it.
-        barred = {(None, name) for name, _ in entries} - set(allowed) if allowed else set()
-        return tuple(entries), [
-            each for each in named_models(self.flags["models"]) if each not in barred
-        ]
+
+    def _words(self) -> list[str]:
+        return parse_flags(self.flags).words()
+
+    def _file_models(self, section: _Section, defaults: Defaults) -> tuple[ModelSpec, ...] | None:
+        """All that a user's file asks for by itself. A folder's own file decides nothing."""
+        path = section.path
+        if not (path and path.is_file()) or is_unedited(path):
+            return None
+        # Models that flags add may be ones that the file's `set` speaks of.
+        options = section.options({})
+        if not options:
+            return ()
+        if "models" in self.flags and not options.models.models:
+            names = [name for name, _ in section.model_tables({})] or defaults.default_models
+            chosen = tuple((None, name) for name in dict.fromkeys(names))
+            options = options.replaced(models=options.models.replaced(models=chosen))
+        return tuple(section.models(options, {}, defaults))
 
 
-def _swept(name: str, config: Config, view: View) -> Request:
-    """An option that changes the protocol gets a folder for each of its values."""
-    if not (config.rows.param and is_series(option := config.rows.param[0][0])):
-        return Single(name, config, view)
-    root = config.running.out or _series_root(config, option)
-    members: dict[str, Single | Group | None] = {}
-    for value in dict.fromkeys(map(str, values_of(option, config.rows.param[0][1]))):
-        rows, problem = (
-            config.rows.model_copy(update={"param": (), "in_series": True}),
-            config.problem,
-        )
-        if option == "train_size":
-            size = parse_config({option: value}).problem.train_size
-            problem = problem.model_copy(update={option: size})
-        elif option in dict(rows.settings):
-            raise InputError(f"{option} is given by both --set and --param")
-        else:
-            rows = rows.model_copy(update={"settings": (*rows.settings, (option, value))})
-        running = config.running.model_copy(update={"out": series_folder(root, option, value)})
-        changed = {
-            "rows": rows,
-            "problem": problem,
-            "running": running,
-            "invocation": config.command(),
-        }
-        members[value] = Single(
-            f"{name} {option}={value}".strip(), config.model_copy(update=changed), view
-        )
-    return Group(root, members, view, option)
-
-
-def _series_root(config: Config, option: str) -> Path:
-    stem = config.problem.suite or (config.files.data.stem if config.files.data else "")
-    sections = config.problem, config.files, config.recipe
-    asked = [
-        each.model_dump(mode="json", exclude_unset=True, exclude={"resolutions", "transfer"})
-        for each in sections
+def _problems(
+    section: _Section, options: Options
+) -> tuple[list[tuple[str, ProblemSpec]], Group | None]:
+    """A section's problem with its name; or, for a series, one for each value, and their group."""
+    settings = section.merged("set") | dict(options.models.settings)
+    option, values = options.models.param[0] if options.models.param else (None, ())
+    problem = ProblemSpec(
+        options.problem,
+        options.files,
+        options.recipe,
+        suite_settings(settings),
+        options.running.out,
+        option,
+        section.path.parent if section.path else None,
+        options.objects,
+        options.running.debug,
+    )
+    if not (option and is_series(option)):
+        return [(section.name, problem)], None
+    if option in dict(options.models.settings):
+        raise InputError(f"{option} is given by both --set and --param")
+    root = problem.out or _series_root(problem, option)
+    members = tuple(dict.fromkeys(map(str, values_of(option, values))))
+    problems = [
+        (f"{section.name} {option}={value}".strip(), _member(problem, root, option, value))
+        for value in members
     ]
-    mark = digest([asked, config.rows.suite_settings])[:6]
+    return problems, Group(root, members, section.view(), option)
+
+
+def _member(problem: ProblemSpec, root: Path, option: str, value: str) -> ProblemSpec:
+    """The problem at one value of a series."""
+    problem = replace(problem, out=member_folder(root, value, option))
+    if option == "train_size":
+        size = parse_flags({option: value}).problem.train_size
+        return replace(problem, options=problem.options.replaced(train_size=size))
+    settings = {**problem.suite_settings, option.removeprefix("suite."): value}
+    return replace(problem, suite_settings=settings)
+
+
+def _series_root(problem: ProblemSpec, option: str) -> Path:
+    """The default folder of a series. Its name differs wherever another option does."""
+    stem = problem.options.suite or (problem.files.data.stem if problem.files.data else "")
+    asked = [
+        part.model_dump(mode="json", exclude_unset=True, exclude={"resolutions", "transfer"})
+        for part in (problem.options, problem.files, problem.recipe)
+    ]
+    mark = digest([asked, problem.suite_settings])[:6]
     return Path("results", f"{file_name(Path(stem).name)}-sweep-{file_name(option)}-{mark}")
+
+
+def _labelled(model: ModelSpec, earlier: Sequence[ModelSpec]) -> ModelSpec:
+    """A model that is given no label keeps the one that the folder has for it."""
+    same = next((other for other in earlier if other.name == model.name), None)
+    return replace(model, label=same.label, latex=same.latex) if same and not model.label else model
+
+
+def _extended(order: Sequence[int], models: Sequence[ModelSpec]) -> tuple[int, ...]:
+    """An order of resolutions, followed by the models' other ones from the coarsest."""
+    others = sorted({resolution for model in models for resolution in model.resolutions})
+    return tuple(dict.fromkeys([*order, *others]))

@@ -1,4 +1,4 @@
-"""Study files: reading them, checking their keys, and moving their paths."""
+"""The study file: its keys, reading it, moving its paths, and writing a folder's own."""
 
 import difflib
 import os
@@ -6,34 +6,68 @@ import re
 import tomllib
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import tomli_w
+from pydantic import Field, PositiveInt
 
 from ..core.errors import InputError
+from ..core.flags import Listed, listed
+from ..core.io import Frozen, digest, file_name, write_file
 from ..core.recipe import CODE_FIELDS, Recipe
-from .options import OPTIONS, ModelEntry
+from .options import OPTIONS, Seeds, Sizes
+from .view import View
 
+# A study file as TOML gives it, with its keys checked. `resolve` checks the values.
 Document = dict[str, Any]
 
 FILE_NAME = "study.toml"
+# Where a folder keeps its study if its study.toml is the user's own.
+SECOND_NAME = "study.opbench.toml"
+HEADER = "# Repeats this folder's results: opbench run study.toml. Written by opbench, as "
 MOST_BYTES = 10**7
 VIEW_KEYS = ("order", "highlight", "digits", "columns")
-_PER_PROBLEM = ("problem", "files", "recipe", "rows")
+
+
+class ModelTable(Frozen):
+    """A table under `models`. None leaves the choice to the problem."""
+
+    source: str | None = None
+    label: str | None = None
+    latex: str | None = None
+    set: dict[str, Any] = {}
+    param: Annotated[dict[str, list[Any]], Field(max_length=1)] = {}
+    resolutions: Listed[PositiveInt] | None = None
+    seeds: Seeds | None = None
+    tune: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    match_parameters: Annotated[int, Field(ge=0, le=10**9)] | None = None
+    sizes: Sizes | None = None
+
+
+class Decisions(Frozen):
+    """The keys in which a folder keeps where its models were tuned and sized."""
+
+    tuned_at: Listed[PositiveInt] | None = None
+    sized_at: Listed[PositiveInt] | None = None
+
+
+_SHARED_KEYS = [*VIEW_KEYS, *Decisions.model_fields, "recipe"]
+_PROBLEM_SECTIONS = ("problem", "files", "recipe", "models")
 _PROBLEM_KEYS = [
-    *(name for name, option in OPTIONS.items() if option.section in _PER_PROBLEM),
-    *VIEW_KEYS,
-    "recipe",
+    *(name for name, option in OPTIONS.items() if option.section in _PROBLEM_SECTIONS),
+    *_SHARED_KEYS,
 ]
-_TOP_KEYS = [*OPTIONS, *VIEW_KEYS, "recipe", "problems", "quoted"]
+_TOP_KEYS = [*OPTIONS, *_SHARED_KEYS, "problems", "quoted"]
+_QUOTED_KEYS = ("label", "cite", "errors")
 _EXAMPLES = {
     "set": "{ fno.width = 32 }",
     "label": '{ fno = "FNO" }',
     "param": "{ train_size = [100, 1000] }",
 }
-_QUOTED_KEYS = ("label", "cite", "errors")
 
 
 def read_document(path: Path) -> Document:
-    """With its paths from the current folder."""
+    """Read a study file, and make its paths lead from the current folder."""
     try:
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"{path} is larger than the {MOST_BYTES:,} bytes of a study file")
@@ -43,10 +77,10 @@ def read_document(path: Path) -> Document:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it in that encoding") from error
     except tomllib.TOMLDecodeError as error:
-        hint = "; write a path with / or in 'single quotes'" * (
-            "hex" in str(error) or "\\" in str(error)
-        )
-        raise InputError(f"{path} is not valid TOML: {error}{hint}") from error
+        message = f"{path} is not valid TOML: {error}"
+        if "hex" in str(error) or "\\" in str(error):
+            message += "; write a path with / or in 'single quotes'"
+        raise InputError(message) from error
     try:
         _check(document)
         return relocated(document, path.parent, Path())
@@ -54,29 +88,61 @@ def read_document(path: Path) -> Document:
         raise InputError(f"{path}: {error}") from error
 
 
+def save_document(folder: Path, document: Document) -> None:
+    """Write a folder's own study file. The document's paths lead from that folder.
+
+    A file of the user's is never replaced, and one of opbench's that was edited is kept aside.
+    """
+    path, body = folder / FILE_NAME, tomli_w.dumps(document)
+    if path.exists() and not has_header(path):
+        path = folder / SECOND_NAME
+    elif path.exists() and not is_unedited(path):
+        copy = path.with_name(f"study.edited-{digest(_header_and_body(path)[1])[:6]}.toml")
+        path.replace(copy)
+        print(f"{path} was edited, so it is kept as {copy.name}", flush=True)
+    write_file(path, f"{HEADER}{digest(body)}\n{body}")
+
+
+def has_header(path: Path) -> bool:
+    """Whether opbench wrote this study file, though the user may have edited it since."""
+    return path.is_file() and _header_and_body(path)[0].startswith(HEADER)
+
+
+def is_unedited(path: Path) -> bool:
+    """Whether this study file is exactly as opbench wrote it."""
+    header, body = _header_and_body(path)
+    return header == HEADER + digest(body)
+
+
+def _header_and_body(path: Path) -> tuple[str, str]:
+    header, _, body = path.read_text(encoding="utf-8-sig", errors="replace").partition("\n")
+    return header, body
+
+
 def _check(document: Document) -> None:
+    """Refuse an unknown key, and a value that should be a table and is none."""
     _check_keys(document, _TOP_KEYS, "")
-    for name, table in _tables(document, "quoted", ""):
+    for name, table in _tables(document, "quoted"):
         _check_keys(table, _QUOTED_KEYS, f"quoted.{name}.")
-    problems = list(_tables(document, "problems", ""))
-    for name, table in problems:
-        _check_keys(table, _PROBLEM_KEYS, f"problems.{name}.")
-    for place, table in [("", document), *((f"problems.{name}.", each) for name, each in problems)]:
+    problems = [(f"problems.{name}.", table) for name, table in _tables(document, "problems")]
+    for place, table in problems:
+        _check_keys(table, _PROBLEM_KEYS, place)
+    for place, table in [("", document), *problems]:
         _check_keys(_table(table, "recipe", place), Recipe.model_fields, f"{place}recipe.")
         if both := table.keys() & table.get("recipe", {}).keys():
             raise InputError(f"{place}{min(both)} is also given under [{place}recipe]")
-        for key in ("set", "label", "param"):
+        for key, example in _EXAMPLES.items():
             if isinstance(text := table.get(key), str):
-                raise InputError(
-                    f"{place}{key} should be a table such as {_EXAMPLES[key]}, not {text!r}"
-                )
+                raise InputError(f"{place}{key} should be a table such as {example}, not {text!r}")
             _table(table, key, place)
-        for name, entry in entries_of(table, place):
-            _check_keys(entry, ModelEntry.model_fields, f"{place}models.{name}.")
+        for name, entry in model_tables(table, place):
+            _check_keys(entry, ModelTable.model_fields, f"{place}models.{name}.")
 
 
 def _check_keys(table: Document, known: Collection[str], place: str) -> None:
-    for key in (each for each in table if each not in known):
+    for key in table:
+        if key in known:
+            continue
         nearest = difflib.get_close_matches(key.replace("-", "_"), list(known), 1, cutoff=0.5)
         if "models." in place and (not nearest or key in Recipe.model_fields):
             advice = f"an operator's options and own recipe go in set = {{ {key} = ... }}"
@@ -93,13 +159,13 @@ def _table(document: Document, key: str, place: str) -> Document:
     return table
 
 
-def _tables(document: Document, key: str, place: str) -> Iterator[tuple[str, Document]]:
-    outer = _table(document, key, place)
-    return ((name, _table(outer, name, f"{place}{key}.")) for name in outer)
+def _tables(document: Document, key: str) -> Iterator[tuple[str, Document]]:
+    outer = _table(document, key, "")
+    return ((name, _table(outer, name, f"{key}.")) for name in outer)
 
 
-def entries_of(document: Document, place: str = "") -> Iterator[tuple[str, Document]]:
-    """The tables under `models`. An operator that is swept in several ways has several."""
+def model_tables(document: Document, place: str = "") -> Iterator[tuple[str, Document]]:
+    """The tables under `models`, by name. A model that is swept in several ways has several."""
     models = document.get("models")
     for name, tables in models.items() if isinstance(models, dict) else ():
         for table in tables if isinstance(tables, list) else [tables]:
@@ -107,16 +173,59 @@ def entries_of(document: Document, place: str = "") -> Iterator[tuple[str, Docum
 
 
 def dotted(table: Document) -> Document:
-    """TOML reads `fno.width = 8` as a table in a table."""
-    nested = {
-        name: each for name, each in table.items() if isinstance(each, dict) and "." not in name
+    """A table with keys such as "fno.width", which TOML reads as tables in a table."""
+    flat: Document = {}
+    for name, value in table.items():
+        if isinstance(value, dict) and "." not in name:
+            flat |= {f"{name}.{key}": inner for key, inner in value.items()}
+        else:
+            flat[name] = value
+    return flat
+
+
+def view_of(document: Document) -> View:
+    """How the document wants its results shown. Raises `ValidationError`."""
+    order, latex = [], {}
+    for name, table in model_tables(document):
+        # A model without an alias is named by its file, wherever that is.
+        order.append(Path(name).name if table.get("source") == name else name)
+        if "latex" in table:
+            latex[order[-1]] = table["latex"]
+    quoted = [{"label": name, **table} for name, table in document.get("quoted", {}).items()]
+    shown = {
+        key: document[key] if key == "digits" else listed(document[key])
+        for key in VIEW_KEYS
+        if key in document
     }
-    inner = {f"{name}.{key}": value for name, each in nested.items() for key, value in each.items()}
-    return {name: each for name, each in table.items() if name not in nested} | inner
+    return View.model_validate(
+        {"order": list(dict.fromkeys(order)), "latex": latex, "quoted": quoted, **shown}
+    )
+
+
+def is_series(option: str) -> bool:
+    """Whether a sweep over this option changes the protocol."""
+    return option == "train_size" or option.startswith("suite.")
+
+
+def series_of(document: Document) -> tuple[str, list[Any]] | None:
+    """The option and the values of the document's series, if it is one."""
+    swept = dotted(document.get("param", {})).items()
+    return next(((option, values) for option, values in swept if is_series(option)), None)
+
+
+def member_folder(root: Path, member: object, series: str | None = None) -> Path:
+    """The results folder of one problem of a study, or of one value of a series."""
+    return root / file_name(f"{series}-{member}" if series else str(member))
+
+
+def members_of(root: Path, document: Document) -> dict[str, Path]:
+    """The results folders under a root, by problem or by value. One problem's folder has none."""
+    option, names = series_of(document) or (None, document.get("problems", ()))
+    return {str(name): member_folder(root, name, option) for name in names}
 
 
 def relocated(value: Any, origin: Path, target: Path, key: str = "") -> Any:
-    """A document whose paths lead from `origin`, with paths that lead from `target`."""
+    """A copy of a document whose paths lead from `origin`, with paths that lead from `target`."""
 
     def moved(text: str) -> str:
         if not text.isprintable():
@@ -127,19 +236,16 @@ def relocated(value: Any, origin: Path, target: Path, key: str = "") -> Any:
         return Path(os.path.relpath(path.parent.resolve() / path.name, target.resolve())).as_posix()
 
     if isinstance(value, list):
-        return [relocated(each, origin, target, key) for each in value]
+        return [relocated(item, origin, target, key) for item in value]
     if isinstance(value, dict):
         if key == "models":
-            value = {name: _with_source(name, each) for name, each in value.items()}
-        # Only an option that names code is a path among an operator's own.
-        plain = (
-            ("data", "test_data", "out", "source", "suite")
-            if key in ("set", "param", "label", "errors")
-            else ()
-        )
+            value = {name: _with_source(name, table) for name, table in value.items()}
+        # In these tables the names are the user's own, and one that is called "data" is no path.
+        is_users = key in ("set", "param", "label", "errors")
+        plain = ("data", "test_data", "out", "source", "suite") if is_users else ()
         return {
-            name: each if name in plain else relocated(each, origin, target, name)
-            for name, each in value.items()
+            name: item if name in plain else relocated(item, origin, target, name)
+            for name, item in value.items()
         }
     if isinstance(value, str) and key in ("data", "test_data", "out"):
         return moved(value)
@@ -150,7 +256,8 @@ def relocated(value: Any, origin: Path, target: Path, key: str = "") -> Any:
     return value
 
 
-def _with_source(name: str, entry: Any) -> Any:
-    if isinstance(entry, list):
-        return [_with_source(name, each) for each in entry]
-    return {"source": name, **entry} if ".py:" in name and isinstance(entry, dict) else entry
+def _with_source(name: str, table: Any) -> Any:
+    """Give a model that is named by its file a `source`, which can be moved as its name cannot."""
+    if isinstance(table, list):
+        return [_with_source(name, item) for item in table]
+    return {"source": name, **table} if ".py:" in name and isinstance(table, dict) else table

@@ -18,14 +18,17 @@ class Quoted(Frozen):
 
 
 class View(Frozen):
-    """Rows are named as `--set` names them: in full, by alias, or by their file's stem."""
+    """Which models a report shows, and how.
 
-    # Only these rows, in this order. Empty for all.
+    Models are named as `--set` names them: in full, by alias, or by their file's stem.
+    """
+
+    # Only these models, in this order. Empty for all.
     models: tuple[str, ...] = ()
-    # Without `models`, these come first, in this order. Names that no row has are passed over.
+    # Without `models`, these come first, in this order. Names that no model has are passed over.
     order: tuple[str, ...] = ()
     labels: dict[str, str] = {}
-    # By a row's name: what LaTeX shows in place of its label. The only text that is not escaped.
+    # By a model's name: what LaTeX shows in place of its label. The only text that is not escaped.
     latex: dict[str, str] = {}
     highlight: tuple[str, ...] = ()
     # Decimals of an error.

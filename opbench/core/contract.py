@@ -1,4 +1,4 @@
-"""What an operator is given, and what it may declare.
+"""What an operator is given, and what an operator or a suite may declare.
 
 An operator is a callable `build(task, **options) -> torch.nn.Module`. The module maps
 (batch, in_channels, *grid) to (batch, out_channels, *grid). `build` raises `Unsupported` for a
@@ -15,8 +15,8 @@ static fields. The output is the next frame.
 The module may also have:
 
 - `fit_training_rows(inputs, targets)`: called once before training, with a copy of all
-  training rows as the module will see them; streamed rows are on the CPU, and mapped from disk.
-  Rows that differ in their number of points come as lists of (channels, n).
+  training samples as the module will see them; streamed ones are on the CPU, and mapped from disk.
+  Samples that differ in their number of points come as lists of (channels, n).
   A module without trainable parameters is only fitted.
 - `forward_subset(inputs) -> (predictions, indices)`: used in place of `forward` while training,
   to train on some points only. `predictions` is (batch, out_channels, count) and `indices` is
@@ -71,13 +71,13 @@ class Task:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one channel of a training row: the grid, or the number of points."""
+        """The shape of one channel of a training sample: the grid, or the number of points."""
         return (self.points.count,) if self.points and not self.has_grid else self.grid
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScatteredTask(Task):
-    """On points that form no grid."""
+    """A task on points that form no grid. Asking for its `grid` raises `Unsupported`."""
 
     grid: tuple[int, ...] = field(init=False, repr=False, compare=False)
     periodic: bool = False
@@ -137,7 +137,7 @@ def declare(**fields: Any) -> Callable[[Builder], Builder]:
 
 
 def declaration_of(build: Callable[..., Any]) -> Declaration:
-    """A partial keeps its function's declaration."""
+    """What an operator has declared. A `functools.partial` has its function's declaration."""
     declared = build if hasattr(build, "opbench_declaration") else getattr(build, "func", None)
     return getattr(declared, "opbench_declaration", Declaration())
 
@@ -147,6 +147,8 @@ Maker = TypeVar("Maker", bound=Callable[..., Any])
 
 @dataclass(frozen=True, kw_only=True)
 class SuiteDeclaration:
+    """What a user's function says about the problem that it makes."""
+
     # The largest is the `points` that the function is called with.
     resolutions: Sequence[int]
     periodic: bool
@@ -162,7 +164,7 @@ class SuiteDeclaration:
     models: Sequence[str] | None = None
     # One BibTeX entry.
     citation: str | None = None
-    # Raise it when its rows change in a way that neither its code nor its first rows show.
+    # Raise it when its samples change in a way that neither its code nor its first samples show.
     version: int = 1
 
     @property
@@ -173,7 +175,7 @@ class SuiteDeclaration:
 def suite(**fields: Any) -> Callable[[Maker], Maker]:
     """Decorate `make(rng, points, **options) -> (input, output)` with a `SuiteDeclaration`.
 
-    It makes one row on the finest grid: two arrays, each (*grid) or (channels, *grid).
+    It makes one sample on the finest grid: two arrays, each (*grid) or (channels, *grid).
     With `history` or `horizon` it returns a stack of such frames, or `(static, frames)`.
     """
     declaration = SuiteDeclaration(**fields)

@@ -1,4 +1,4 @@
-"""Where a field's values lie."""
+"""Where a field's values lie: on a uniform grid, or at given points."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Grid:
 
     @property
     def cells(self) -> tuple[int, ...]:
-        """The intervals along each axis."""
+        """The number of intervals along each axis."""
         return tuple(size - self._right_end for size in self.shape)
 
     @property
@@ -59,9 +59,10 @@ class Grid:
                 exact.append(stride)
             elif stride.bit_count() == 1 and not any(size % stride for size in cuts):
                 halving.append(stride)
-        return dict(sorted({self.strided(each).shape[0]: each for each in halving + exact}.items()))
+        return dict(sorted({self.strided(step).shape[0]: step for step in halving + exact}.items()))
 
     def keeps_ends(self, resolution: int) -> bool:
+        """Whether the grid at this resolution still holds the last point of each axis."""
         return not any(count % self.stride_for(resolution) for count in self.cells)
 
     def stride_for(self, resolution: int) -> int:
@@ -86,7 +87,7 @@ class Grid:
         return None
 
     def coordinates(self, like: "Tensor") -> "Tensor":
-        """(dimension, points), row by row. Made on the device, so a step can be captured."""
+        """The points, (dimension, n), in C order. They are made on the device, for CUDA graphs."""
         import torch
 
         axes = (
@@ -96,7 +97,7 @@ class Grid:
         return torch.stack(torch.meshgrid(*axes, indexing="ij")).flatten(1)
 
     def gradients(self, fields: "Tensor") -> Iterator["Tensor"]:
-        """Forward differences of (rows, channels, *shape) along each axis in turn."""
+        """Forward differences of (samples, channels, *shape) along each axis in turn."""
         for axis, count in enumerate(self.cells, start=2):
             steps = fields.roll(-1, axis) - fields if self.periodic else fields.diff(dim=axis)
             yield steps * count
@@ -106,9 +107,9 @@ class Grid:
 class Points:
     """Places that are given by their coordinates. They have no gradients and no spectrum."""
 
-    # Of the training rows. A scored row may lie a little outside.
+    # Of the training samples. A test sample may lie a little outside.
     bounds: Bounds
-    # In a training row; about so many, if that varies.
+    # In a training sample; about so many, if that varies.
     count: int
     sharing: Sharing = "own"
 
@@ -122,6 +123,6 @@ class Points:
         return max(high - low for low, high in self.bounds) or 1.0
 
     def in_unit_cube(self) -> "Points":
-        """Moved to the origin and divided by `extent`, which keeps every shape."""
+        """The points moved to the origin and divided by `extent`, which keeps their shape."""
         bounds = tuple((0.0, (high - low) / self.extent) for low, high in self.bounds)
         return Points(bounds, self.count, self.sharing)

@@ -142,6 +142,12 @@ def traceback_of(subject: object, error: BaseException) -> str:
     return "".join([f"{subject} raised:\n", *lines])
 
 
+def going_on(retraining: bool) -> str:
+    """The end of a message that says how to go on after a stop."""
+    command = "the same command without --retrain" if retraining else "the same command"
+    return f"{command} goes on from where it stopped"
+
+
 def complaint(message: str) -> str:
     """pydantic's message about a value, as the end of a sentence that starts with its name."""
     return message.removeprefix("Value error, ").removeprefix("Input ")

@@ -1,4 +1,4 @@
-"""What makes a field of the configuration an option, and the forms that its value may take."""
+"""The mark that makes a field an option, and the forms that an option's value may take."""
 
 import json
 from collections.abc import Mapping
@@ -25,23 +25,23 @@ class Flag:
 
 
 def listed(value: Any) -> Any:
-    """A list may also be a single item, and any text in it may hold several, between commas."""
+    """A value as a list. It may be a single item, and a text may hold several between commas."""
     if isinstance(value, str | int):
         value = [value]
     if not isinstance(value, list | tuple):
         return value
-    parts = (each.split(",") if isinstance(each, str) else [each] for each in value)
-    items = (each.strip() if isinstance(each, str) else each for part in parts for each in part)
-    return [each for each in items if each != ""]
+    parts = (item.split(",") if isinstance(item, str) else [item] for item in value)
+    items = (item.strip() if isinstance(item, str) else item for part in parts for item in part)
+    return [item for item in items if item != ""]
 
 
 def _unwrapped(value: Any) -> Any:
-    """NumPy's numbers and arrays, or a range."""
+    """A NumPy number or array, or a range, as plain Python values."""
     return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
 def _plain(name: str, value: Any) -> Any:
-    """As JSON holds it, which is how it reaches a worker, a record and a recorded command."""
+    """A value as JSON holds it, which is how it reaches a worker and a record."""
     try:
         return to_jsonable_python(value, fallback=_unwrapped)
     except (TypeError, ValueError) as error:
@@ -49,7 +49,7 @@ def _plain(name: str, value: Any) -> Any:
 
 
 def _assigned(value: Any) -> Any:
-    """Pairs may also be a mapping, "name=value", or a list of those."""
+    """Pairs of a name and a value, from a mapping, a text "name=value" or a list of texts."""
     if isinstance(value, Mapping):
         return [(name, _plain(name, item)) for name, item in value.items()]
     pairs = []
@@ -62,14 +62,14 @@ def _assigned(value: Any) -> Any:
 
 
 def values_of(target: str, values: Any) -> list[Any]:
-    """Those of a sweep."""
+    """The values of a sweep, from a list or from a text with commas."""
     if isinstance(values, str):
         try:
             # So that a list can be one value, as in [8,16],[4].
             items = json.loads(f"[{values}]")
         except ValueError:
             return values.split(",")
-        values = [each if isinstance(each, str) else json.dumps(each) for each in items]
+        values = [item if isinstance(item, str) else json.dumps(item) for item in items]
     if not (isinstance(values, list) and values):
         raise InputError(f"--param {target} should be a list of values")
     return values

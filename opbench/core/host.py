@@ -17,17 +17,19 @@ _is_worker = False
 
 
 def become_worker() -> None:
-    """From here on the process is the harness's own, to set up as it likes."""
+    """Note that this process is the harness's own, which may change its limits and settings."""
     global _is_worker
     _is_worker = True
 
 
 def in_callers_process() -> bool:
+    """Whether this is the user's own process, and no worker."""
     return not _is_worker
 
 
 @cache
 def processor() -> str:
+    """The processor's name."""
     # py-cpuinfo gives the same name from this file, after a second spent measuring the clock.
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         for line in lines:
@@ -39,7 +41,7 @@ def processor() -> str:
 
 
 def free_memory() -> int:
-    """In bytes, without swap, and within a container's, a scheduler's and `ulimit`'s cap."""
+    """The free bytes, without swap, within a container's, a scheduler's and `ulimit`'s caps."""
     free = [psutil.virtual_memory().available, *_allotted_room()]
     if sys.platform == "linux":
         process = psutil.Process()
@@ -55,7 +57,7 @@ def free_memory() -> int:
 
 
 def usable_cores() -> int:
-    """Within the affinity, a container's quota and OMP_NUM_THREADS."""
+    """The number of cores within the affinity, a container's quota and OMP_NUM_THREADS."""
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
     counts = [len(allowed) or os.cpu_count() or 1]
     with suppress(ValueError):
@@ -69,7 +71,7 @@ def usable_cores() -> int:
 
 
 def one_thread() -> AbstractContextManager[object]:
-    """For NumPy's and SciPy's linear algebra."""
+    """Keep NumPy's and SciPy's linear algebra to one thread within a block."""
     if os.environ.get("OMP_NUM_THREADS") == "1":
         return nullcontext()
     from threadpoolctl import threadpool_limits
@@ -78,7 +80,7 @@ def one_thread() -> AbstractContextManager[object]:
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """This process's, and those above it."""
+    """The folders of this process's control group, and of the groups above it."""
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)
@@ -89,7 +91,10 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _allotted_room() -> Iterator[int]:
-    yield from (room for each in _control_groups("memory") if (room := _room_in(each)) is not None)
+    """The bytes left under each cap that a container or SLURM has set."""
+    yield from (
+        room for group in _control_groups("memory") if (room := _room_in(group)) is not None
+    )
     # Where SLURM has no control groups, it watches a job's memory and kills it.
     node, core, cores = (
         int(os.environ.get(f"SLURM_{name}") or 0)
@@ -100,7 +105,7 @@ def _allotted_room() -> Iterator[int]:
 
 
 def _room_in(group: Path) -> int | None:
-    """Cached files count as used in a control group, though they give way. So they are left out."""
+    """The bytes left in a control group. Cached files give way, so they do not count as used."""
     for limit, used in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
         with suppress(OSError, ValueError, KeyError):
             counts = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
@@ -118,7 +123,7 @@ def limit_memory(share: float = 1) -> None:
             [psutil.virtual_memory().available + psutil.swap_memory().free, *_allotted_room()]
         )
         wanted = psutil.Process().memory_info().data + int(share * room)
-        set_limits = [each for each in limits if each != resource.RLIM_INFINITY]
+        set_limits = [limit for limit in limits if limit != resource.RLIM_INFINITY]
         resource.setrlimit(resource.RLIMIT_DATA, (min([wanted, *set_limits]), limits[1]))
 
 

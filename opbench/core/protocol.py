@@ -5,7 +5,7 @@ from typing import Any
 from .domain import Bounds, Grid, Sharing
 from .errors import InputError
 from .io import Frozen
-from .recipe import Recipe
+from .recipe import ROLLOUT_FIELDS, Recipe
 
 
 class Geometry(Frozen):
@@ -203,6 +203,35 @@ class Protocol(Frozen):
             **(self.rollout.model_dump() if self.rollout else {}),
             **self.recipe.identity(),
         }
+
+    def require_usable(self, recipe: Recipe, model: str = "") -> None:
+        """Refuse a recipe that cannot train this problem: the shared one, or that of `model`."""
+
+        def option(name: str) -> str:
+            return f"{model}.{name}" if model else f"--{name}"
+
+        data, rollout = self.data, self.rollout
+        if recipe.loss == "rel_h1" and data.geometry:
+            raise InputError(
+                f"{option('loss')} rel_h1 needs a uniform grid, and {data.title} has none"
+            )
+        unrolling = recipe.model_dump(include={*ROLLOUT_FIELDS}, exclude_defaults=True)
+        if unrolling and not rollout:
+            raise InputError(
+                f"{option(min(unrolling))} is for rollouts, and {data.title} is not one; "
+                "give --history or --horizon with a file of trajectories"
+            )
+        if rollout and rollout.windows(data.frames, recipe) < 1:
+            raise InputError(
+                f"{data.title}: {frames_given(rollout.history)} and {recipe.reach} trained on need "
+                f"{rollout.history + recipe.reach}, and the training trajectories have "
+                f"{data.frames}; lower --history, {option('unroll')} or {option('pushforward')}"
+            )
+
+
+def frames_given(history: int) -> str:
+    """The start of a message about a rollout's history."""
+    return "1 frame given" if history == 1 else f"{history} frames given"
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

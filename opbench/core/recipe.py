@@ -122,7 +122,7 @@ def declared_recipe(fields: Mapping[str, Any]) -> dict[str, Any]:
     """An operator's own fields of the recipe, validated."""
     if not isinstance(fields, Mapping):
         raise InputError(f'a declared recipe should be such as {{"clip": 0.1}}, not {fields!r}')
-    for name in (each for each in fields if each not in DECLARABLE_FIELDS):
+    for name in (field for field in fields if field not in DECLARABLE_FIELDS):
         raise InputError(
             f"a declared recipe cannot set {name!r}; choose from {', '.join(DECLARABLE_FIELDS)}"
         )

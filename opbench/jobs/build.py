@@ -1,4 +1,4 @@
-"""From a model's description to the model, in whichever process runs the operator's code."""
+"""From a run to its model, in whichever process runs the operator's code."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,60 +11,64 @@ from typing import Any
 import torch
 
 from ..core.contract import declaration_of
-from ..core.record import Record, SourceFile
+from ..core.recipe import Engine
+from ..core.record import Change, Record, SourceFile
 from ..data.batches import Samples, samples_on
 from ..data.dataset import Pairs
 from ..objectives.direct import Direct
 from ..objectives.objective import Objective
 from ..objectives.rollout import Rollout
-from ..plugins.registry import Code, Operator
+from ..plugins.fingerprint import file_changes, needed_sources, sources_of
+from ..plugins.registry import Code, Plugin
 from ..plugins.signatures import arguments_for
-from ..plugins.sources import bytes_digest
-from ..store.migrations.format1 import changed_since_release
-from ..store.reuse import edited_sources, needed_sources, sources_of
-from ..store.run import ModelSpec
+from ..store.run import Run
 from ..training.devices import use_standard_settings
-from ..training.fit import fit_without_gradients
+from ..training.engine.step import Step
+from ..training.fit import first_step, fit_without_gradients
 from ..training.model import Model, build_model
 from ..training.optimisers import Maker
 from ..training.randomness import seed_generators
 from ..training.state.snapshot import preserved
+from ..training.traits import Traits
 
 
 @contextmanager
-def imported(operator: Operator, seed: int = 0, *, keep: bool = False) -> Iterator[Code]:
-    """What its module draws as it is imported follows from the seed, like the rest of the model.
+def imported(plugin: Plugin, seed: int = 0, *, keep: bool = False) -> Iterator[Code]:
+    """Import a plugin so that whatever its module draws at random follows from the seed.
 
     An object of the caller's is put back as it was, unless its model is theirs to `keep`.
     """
-    # Another stream than the model's own, or a layer made on import could equal one made later.
+    # This stream is not the model's own, or a layer made on import could equal one made later.
     seed_generators((seed + 2**31) % 2**32)
     use_standard_settings()
     with ExitStack() as stack:
-        if operator.live and not keep:
-            stack.enter_context(preserved(operator.live))
-        yield stack.enter_context(operator.imported())
+        if plugin.live and not keep:
+            stack.enter_context(preserved(plugin.live))
+        yield stack.enter_context(plugin.imported())
 
 
 @dataclass(frozen=True)
 class Builder:
-    spec: ModelSpec
+    """A run whose code is imported. It makes the run's model, objective and training step."""
+
+    run: Run
     code: Code
+    # A user's loss or optimiser, by its field of the recipe.
     recipe_code: dict[str, Code] = field(default_factory=dict)
 
     @cached_property
     def objective(self) -> Objective:
-        own = self.recipe_code.get("loss")
-        data, scales, recipe = (
-            self.spec.protocol.data,
-            self.spec.error_scales,
-            self.spec.info.recipe,
-        )
-        direct = Direct(scales, own.build if own else recipe.loss)
-        if not (rollout := self.spec.protocol.rollout):
+        run, own = self.run, self.recipe_code.get("loss")
+        data, recipe = run.protocol.data, run.model.recipe
+        direct = Direct(run.error_scales, own.build if own else recipe.loss)
+        if not (rollout := run.protocol.rollout):
             return direct
-        sizes = map(truediv, data.target_scales, cycle(scales or [1]))
+        sizes = map(truediv, data.target_scales, cycle(run.error_scales or [1]))
         return Rollout(direct, rollout, recipe, data.out_channels, max(sizes, default=0))
+
+    @property
+    def make_optimiser(self) -> Maker | None:
+        return own.build if (own := self.recipe_code.get("optimiser")) else None
 
     def training_samples(self, pairs: Pairs, device: torch.device) -> Samples:
         return self.objective.training_samples(samples_on(pairs, device))
@@ -72,69 +76,74 @@ class Builder:
     def scored_samples(self, pairs: Pairs, device: torch.device) -> Samples:
         return self.objective.scored_samples(samples_on(pairs, device))
 
-    @property
-    def make_optimiser(self) -> Maker | None:
-        return own.build if (own := self.recipe_code.get("optimiser")) else None
-
     def model(self, **overrides: Any) -> Model:
-        spec, normalise = self.spec, self.spec.info.recipe.normalise
-        arguments = arguments_for(self.code.parameters, {**spec.info.options, **overrides})
-        # Before and after, as importing or building may have switched TF32 on.
+        """A new model from the run's seed, with these options in place of its own."""
+        run = self.run
+        arguments = arguments_for(self.code.parameters, run.model.options | overrides)
+        # Importing or building may have switched TF32 on.
         use_standard_settings()
+        normalise = run.model.recipe.normalise
         model = build_model(
-            self.code.build, spec.task, arguments, seed=spec.seed, normalise=normalise
+            self.code.build, run.task, arguments, seed=run.seed, normalise=normalise
         )
         use_standard_settings()
-        if normalise and spec.protocol.data.is_read_as_released:
-            model.input_scale.sizes_constants = model.target_scale.sizes_constants = False
         return model
 
-    def variants(self, model: Model, rows: Samples) -> dict[str, Model]:
+    def first_step(
+        self, model: Model, samples: Samples, engine: Engine, traits: Traits
+    ) -> Step | None:
+        """Bring a new model to where training starts. None if it is only fitted."""
+        recipe = self.run.model.recipe
+        return first_step(
+            model, self.objective, samples, recipe, engine, traits, self.make_optimiser
+        )
+
+    def variants(self, model: Model, samples: Samples) -> dict[str, Model]:
         """An untrained operator, fitted, at each declared setting, under names like "steps=10"."""
         declared = {} if model.trainable else declaration_of(self.code.build).variants
-        declared = declared(self.spec.task) if callable(declared) else declared
+        declared = declared(self.run.task) if callable(declared) else declared
         variants = {
             f"{option}={value}": self.model(**{option: value})
             for option, values in declared.items()
             for value in values
         }
         for variant in variants.values():
-            fit_without_gradients(variant, self.objective, rows)
+            fit_without_gradients(variant, self.objective, samples)
         return variants
 
-    def plain_form(self, model: Model, rows: Samples) -> Model:
-        """The model itself, or a fitted one without its specialised kernel."""
-        if not (model.declared("fast_form") and "plain" in self.spec.info.options):
+    def plain_form(self, model: Model, samples: Samples) -> Model:
+        """The model itself or, if it has a specialised kernel, a fitted one without that."""
+        if not (model.declared("fast_form") and "plain" in self.run.model.options):
             return model
-        fit_without_gradients(plain := self.model(plain=True), self.objective, rows)
+        fit_without_gradients(plain := self.model(plain=True), self.objective, samples)
         return plain
 
     def sources(self) -> dict[str, SourceFile]:
-        return sources_of(self.spec.operator, self.code) | {
-            f"{field}: {name}": source
-            for field, code in self.recipe_code.items()
-            for name, source in needed_sources(self.spec.recipe_code[field], code).items()
+        """The user's files that the operator, the loss and the optimiser have imported so far."""
+        return sources_of(self.run.operator, self.code) | {
+            f"{role}: {name}": file.replaced(role=role)
+            for role, code in self.recipe_code.items()
+            for name, file in needed_sources(self.run.recipe_plugins[role], code).items()
         }
 
-    def file_digests(self) -> dict[str, str]:
-        return {f"{name}.py": bytes_digest(each.content) for name, each in self.code.loaded.items()}
-
-    def edits_since(self, record: Record) -> str:
-        """Which of the user's files are no longer those that a record was trained with."""
-        if fingerprint := record.fingerprint:
-            sources = fingerprint.sources if self.recipe_code else fingerprint.operator_sources
-            return edited_sources(sources, self.sources(), self.code.home)
-        return changed_since_release(record.operator.code, self.file_digests(), self.code.home)
+    def edits_since(self, record: Record) -> tuple[Change, ...]:
+        """The user's files that are no longer those that a record was trained with."""
+        if not (fingerprint := record.fingerprint):
+            return ()
+        sources = fingerprint.sources if self.recipe_code else fingerprint.operator_sources
+        return file_changes(sources, self.sources(), self.code.home)
 
 
 @contextmanager
-def builder_of(spec: ModelSpec, *, keep: bool = False) -> Iterator[Builder]:
+def builder_of(run: Run, *, keep: bool = False) -> Iterator[Builder]:
+    """Import a run's code. The operator comes last, so what its model imports later is its own."""
     with ExitStack() as stack:
-        own = {
-            field: stack.enter_context(imported(each, spec.seed))
-            for field, each in spec.recipe_code.items()
+        recipe_code = {
+            role: stack.enter_context(imported(plugin, run.seed))
+            for role, plugin in run.recipe_plugins.items()
         }
-        yield Builder(spec, stack.enter_context(imported(spec.operator, spec.seed, keep=keep)), own)
+        code = stack.enter_context(imported(run.operator, run.seed, keep=keep))
+        yield Builder(run, code, recipe_code)
 
 
 def device_for(model: Model, device: torch.device) -> torch.device:

@@ -1,4 +1,4 @@
-"""Jobs that call a user's suite: to learn what it is, and to make its rows."""
+"""Calls a user's suite: to learn what it is, and to make its samples."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,16 +10,17 @@ import numpy as np
 from ..core.contract import SuiteDeclaration
 from ..core.errors import FAULTS, InputError, summary_of, traceback_of
 from ..data.cache import Stream, sample_streams
-from ..plugins.registry import Code, Operator
+from ..plugins.fingerprint import needed_sources
+from ..plugins.registry import Code, Plugin
 from ..plugins.signatures import arguments_for, defaults_of, parse_options
-from ..store.reuse import needed_sources
 from ..training.randomness import seed_generators
 from .build import imported
 from .user_suite import Described
 
 
 @contextmanager
-def _running(maker: Operator) -> Iterator[Code]:
+def _running(maker: Plugin) -> Iterator[Code]:
+    """Import the suite. Whatever it raises within the block stops the command."""
     try:
         with imported(maker) as code:
             yield code
@@ -30,7 +31,7 @@ def _running(maker: Operator) -> Iterator[Code]:
         raise InputError(f"the suite {maker.name} raised {summary_of(error)}") from error
 
 
-def describe(maker: Operator, settings: Mapping[str, Any]) -> Described:
+def describe(maker: Plugin, settings: Mapping[str, Any]) -> Described:
     with _running(maker) as code:
         declared = getattr(code.build, "opbench_suite", None)
         if not isinstance(declared, SuiteDeclaration):
@@ -44,25 +45,29 @@ def describe(maker: Operator, settings: Mapping[str, Any]) -> Described:
         options = usual | parse_options(parameters, settings, "suite")
         points = max(declared.resolutions)
         first, second, again = (
-            _row(
+            _sample(
                 maker,
                 code,
                 options,
                 points,
-                sample_streams("probe", "train", range(row, row + 1))[0],
+                sample_streams("probe", "train", range(index, index + 1))[0],
             )
-            for row in (0, 1, 0)
+            for index in (0, 1, 0)
         )
         if not all(
             np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(a).max(initial=0))
             for a, b in zip(first, again, strict=True)
         ):
-            raise InputError(f"the suite {maker.name} gives two rows from one seed; draw from rng")
+            raise InputError(
+                f"the suite {maker.name} gives two samples from one seed; draw from rng"
+            )
         if all(map(np.array_equal, first, second)):
-            raise InputError(f"the suite {maker.name} gives one row from every seed; draw from rng")
-        # To see a setting that is read from elsewhere. Few digits, which all machines share.
-        sizes = [f"{np.linalg.norm(each.astype(float)):.3e}" for each in (*first, *second)]
-        syntax = {name: each.syntax for name, each in needed_sources(maker, code).items()}
+            raise InputError(
+                f"the suite {maker.name} gives one sample from every seed; draw from rng"
+            )
+        # These show a setting that is read from elsewhere. All machines agree on so few digits.
+        sizes = [f"{np.linalg.norm(array.astype(float)):.3e}" for array in (*first, *second)]
+        syntax = {name: str(file.syntax) for name, file in needed_sources(maker, code).items()}
         return Described(
             declaration=declared,
             usual=usual,
@@ -73,30 +78,33 @@ def describe(maker: Operator, settings: Mapping[str, Any]) -> Described:
         )
 
 
-def make_rows(
-    maker: Operator, planned: Described, streams: Sequence[Stream]
-) -> tuple[np.ndarray, ...]:
-    """Inputs and targets, each with rows before its planned shape."""
+def make_samples(
+    maker: Plugin, planned: Described, streams: Sequence[Stream]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The inputs and the targets of one sample from each stream, stacked."""
     shapes = planned.shapes
     with _running(maker) as code:
-        rows = [_row(maker, code, planned.options, shapes[0][1], stream) for stream in streams]
+        samples = [
+            _sample(maker, code, planned.options, shapes[0][1], stream) for stream in streams
+        ]
         sources = needed_sources(maker, code).items()
-    if any(planned.syntax.get(name, each.syntax) != each.syntax for name, each in sources):
+    if any(planned.syntax.get(name, file.syntax) != file.syntax for name, file in sources):
         raise InputError(f"the suite {maker.name} changed after the command began; run it again")
-    for row in rows:
-        if (found := [each.shape for each in row]) != list(shapes):
+    for sample in samples:
+        if (found := [array.shape for array in sample]) != list(shapes):
             raise InputError(
-                f"the suite {maker.name} gave rows of shapes {list(shapes)} and {found}"
+                f"the suite {maker.name} gave samples of shapes {list(shapes)} and {found}"
             )
-    return tuple(map(np.stack, zip(*rows, strict=True)))
+    inputs, targets = map(np.stack, zip(*samples, strict=True))
+    return inputs, targets
 
 
-def _row(
-    maker: Operator, code: Code, options: Mapping[str, Any], points: int, stream: Stream
+def _sample(
+    maker: Plugin, code: Code, options: Mapping[str, Any], points: int, stream: Stream
 ) -> list[np.ndarray]:
-    """Its input and its target, shaped as `Described` says."""
+    """One sample's input and target, shaped as `Described` says."""
     seed = stream.randint(2**32, size=4, dtype=np.uint32)
-    # Or every worker would repeat the rows of a function that draws from a global generator.
+    # Otherwise a function that draws from a global generator would repeat itself in each worker.
     seed_generators(int(seed[0]))
     made = code.build(
         np.random.default_rng(seed), points, **arguments_for(code.parameters, options)
@@ -108,21 +116,21 @@ def _row(
     else:
         fields = _pair(maker, made, points)
         scored = fields[1]
-    if not (all(np.isfinite(each).all() for each in fields) and scored.any()):
+    if not (all(np.isfinite(array).all() for array in fields) and scored.any()):
         raise InputError(
-            f"the suite {maker.name} gave a row that is not finite, or a target of zero"
+            f"the suite {maker.name} gave a sample that is not finite, or a target of zero"
         )
     return fields
 
 
-def _pair(maker: Operator, pair: Any, points: int) -> list[np.ndarray]:
+def _pair(maker: Plugin, pair: Any, points: int) -> list[np.ndarray]:
     if not isinstance(pair, tuple | list) or len(pair) != 2 or any(map(np.iscomplexobj, pair)):
         raise InputError(
             f"the suite {maker.name} should return two real arrays: input and output; "
             "for a trajectory, give @opbench.suite a history or a horizon"
         )
-    fields = [_with_channels(each, points, 0) for each in pair]
-    if not _is_grid({each.shape[1:] for each in fields}, points):
+    fields = [_with_channels(array, points, 0) for array in pair]
+    if not _is_grid({array.shape[1:] for array in fields}, points):
         raise InputError(
             f"the suite {maker.name} returned shapes {np.shape(pair[0])} and "
             f"{np.shape(pair[1])}; each should be (*grid) or (channels, *grid), on one grid whose "
@@ -131,8 +139,8 @@ def _pair(maker: Operator, pair: Any, points: int) -> list[np.ndarray]:
     return fields
 
 
-def _trajectory(maker: Operator, made: Any, points: int, history: int) -> list[np.ndarray]:
-    """A tuple has static fields first. Anything else, a list too, is the frames."""
+def _trajectory(maker: Plugin, made: Any, points: int, history: int) -> list[np.ndarray]:
+    """Static fields and frames. A tuple has both; anything else, a list too, is the frames."""
     *given, stack = made if isinstance(made, tuple) and len(made) == 2 else (made,)
     if any(map(np.iscomplexobj, (*given, stack))):
         raise InputError(f"the suite {maker.name} should return real arrays")
@@ -142,7 +150,7 @@ def _trajectory(maker: Operator, made: Any, points: int, history: int) -> list[n
     if not _is_grid({grid, static.shape[1:]}, points):
         raise InputError(
             f"the suite {maker.name} returned "
-            f"{' and '.join(str(np.shape(each)) for each in (*given, stack))}; it should return "
+            f"{' and '.join(str(np.shape(array)) for array in (*given, stack))}; it should return "
             "(frames, *grid) or (frames, channels, *grid), alone or after static fields, on one "
             f"grid whose first axis has {points} points"
         )
@@ -155,10 +163,11 @@ def _trajectory(maker: Operator, made: Any, points: int, history: int) -> list[n
 
 
 def _with_channels(values: Any, points: int, axis: int) -> np.ndarray:
+    """An array in float32, with an axis of channels at this place if it has none."""
     with np.errstate(over="ignore"):
         values = np.array(values, np.float32)
     return np.expand_dims(values, axis) if values.shape[axis : axis + 1] == (points,) else values
 
 
 def _is_grid(shapes: set[tuple[int, ...]], points: int) -> bool:
-    return len(shapes) == 1 and all(each[:1] == (points,) and len(each) <= 3 for each in shapes)
+    return len(shapes) == 1 and all(array[:1] == (points,) and len(array) <= 3 for array in shapes)

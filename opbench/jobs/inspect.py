@@ -1,198 +1,140 @@
-"""Jobs that look at an operator before it trains: its options, its fingerprint and its traits."""
+"""Looks at a model before it trains: its options, its size, its cost, its probe and its traits.
+
+All of that is found on spare models, which are thrown away.
+"""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 import torch
 
-from ..config.models import Row
 from ..core.contract import declaration_of
-from ..core.errors import FAULTS, InputError, blame
+from ..core.errors import FAULTS, InputError, failure_of, traceback_of
 from ..core.io import digest
-from ..core.protocol import Protocol
-from ..core.recipe import ROLLOUT_FIELDS
-from ..core.record import Fingerprint, ModelInfo, Probe
+from ..core.record import Fingerprint, Probe
 from ..data.batches import CPU, Batch, sample_batch
-from ..data.dataset import Pairs
-from ..objectives.objective import Objective
-from ..plugins.registry import Code
-from ..plugins.signatures import defaults_of, parse_options
+from ..data.dataset import Pairs, made_up_pairs
 from ..processes.workers import isolated
-from ..store.reuse import Present
-from ..store.run import Fault, Inspection, ModelSpec
-from ..study.horizons import require_usable
-from ..study.made_up import made_up_pairs
-from ..study.sizing import nearest_size
+from ..store.run import Run
 from ..training.devices import set_up
 from ..training.engine.counter import quick_counter
 from ..training.engine.step import Step
 from ..training.fit import fit_without_gradients
 from ..training.model import Model
 from ..training.probe import probe, probe_optimiser, shapes_of
-from ..training.state.snapshot import preserved
+from ..training.state.snapshot import Snapshot, preserved
 from ..training.timing.timer import own_seconds
 from ..training.traits import Traits, find_traits
 from .build import Builder, builder_of, imported
-from .describe import infos_of, search_of
+from .calls import Inspect, Inspection, read_samples
+from .describe import described, search_of
 
-# Rows in a probe's batch.
+# The samples in a probe's batch.
 SMALL_BATCH = 4
 
 Result = TypeVar("Result")
-# Reads the first so many training rows, or all of them.
+# Reads the first so many training samples, or all of them.
 Reader = Callable[[int | None], Pairs]
 
 
-def describe(row: Row, source: str, protocol: Protocol, suite: str) -> list[Present] | Fault:
-    """The row as its code defines it now, or each row of its sweep."""
+def inspect(job: Inspect) -> list[Inspection]:
+    """An inspection for each of the job's resolutions. A bad option raises `InputError`."""
+    if job.device == "cpu":
+        set_up(CPU, tuned=False)
+    found = Inspection(job.run)
+    with ExitStack() as stack:
+        try:
+            builder, found = _imported(job, stack)
+        except InputError:
+            raise
+        except FAULTS as error:
+            found = _failed(found, job.run.model.name, error)
+            return [replace(found, run=replace(job.run, resolution=at)) for at in job.resolutions]
+        inspections: list[Inspection] = []
+        for resolution in job.resolutions:
+            builder = replace(builder, run=replace(builder.run, resolution=resolution))
+            timed = job.timed and not any(earlier.seconds_per_sample for earlier in inspections)
+            inspections.append(_inspected(builder, job, found, timed=timed))
+        return inspections
+
+
+def _imported(job: Inspect, stack: ExitStack) -> tuple[Builder, Inspection]:
+    """Import the model's code, and work out its options if the job asks for that."""
+    run = replace(job.run, seed=0)
+    if not job.describe:
+        builder = stack.enter_context(builder_of(run))
+        model = run.model.replaced(version=declaration_of(builder.code.build).version)
+        return replace(builder, run=replace(run, model=model)), Inspection(run)
+    # Which of these it uses is known only from the operator's signature, which is imported last.
+    candidates = {
+        name: stack.enter_context(imported(plugin)) for name, plugin in job.describe.plugins.items()
+    }
+    code = stack.enter_context(imported(run.operator))
+    run, spec = described(run, job.describe, code)
+    recipe_code = {name[0]: candidates[name] for name in run.model.recipe.users_code().items()}
+    search = search_of(code, run.protocol.data.dimension, spec.name)
+    return Builder(run, code, recipe_code), Inspection(run, spec, search)
+
+
+def _inspected(builder: Builder, job: Inspect, found: Inspection, *, timed: bool) -> Inspection:
+    """Build one model, and take from it all that the plan needs."""
+    run, probed = builder.run, None
+
+    def read(count: int | None) -> Pairs:
+        held = job.first_samples
+        if held and count and count <= job.run.probed_samples:
+            return held.first(count)
+        return read_samples(job.dataset, "train", run.resolution, count)
+
     try:
-        with imported(row.operator) as code:
-            dimensions, scattered = protocol.data.dimension, bool(protocol.data.counts)
-            infos = infos_of(
-                row,
-                code,
-                source,
-                protocol.recipe,
-                suite=suite,
-                dimensions=dimensions,
-                scattered=scattered,
-            )
-            return [
-                Present(
-                    _sized(row, _suited(info, protocol), code, protocol),
-                    defaults_of(code.parameters),
-                    search=search_of(row, code, dimensions),
-                )
-                for info in infos
-            ]
-    except InputError:
-        raise
-    except FAULTS as error:
-        return Fault.of(row.name, error)
-
-
-def _suited(info: ModelInfo, protocol: Protocol) -> ModelInfo:
-    """What an operator declares for rollouts lapses elsewhere. What the user set does not."""
-    given = {*info.changed_options} - {*info.options}
-    lapsed = set() if protocol.rollout else {*ROLLOUT_FIELDS} - given
-    recipe = info.recipe.model_copy(update=protocol.recipe.model_dump(include=lapsed))
-    require_usable(recipe, protocol, info.swept_from or info.name)
-    return info.model_copy(update={"recipe": recipe})
-
-
-def _sized(row: Row, info: ModelInfo, code: Code, protocol: Protocol) -> ModelInfo:
-    """What the user has set stays as it is. A run that misses the count says so."""
-    if not (wanted := row.match_parameters):
-        return info
-    info, option = (
-        info.model_copy(update={"matched_parameters": wanted}),
-        declaration_of(code.build).size_option,
-    )
-    if not option or option in row.settings or option in info.swept:
-        return info
-
-    def count_at(resolution: int, size: int) -> int:
-        builder = Builder(ModelSpec(protocol, info, row.operator, resolution, seed=0), code)
-        # The sizes on the way may be too small to make sense.
-        with preserved(code.build), warnings.catch_warnings(action="ignore"):
-            return builder.model(
-                **parse_options(code.parameters, {option: size}, row.name)
-            ).real_parameter_count()
-
-    if option not in code.parameters:
-        raise InputError(f"{row.name} declares size_option={option!r}, and has no such option")
-    sizes = (nearest_size(partial(count_at, each), wanted) for each in row.sized_at)
-    if (size := next(filter(None, sizes), None)) is None:
-        return info
-    changed = info.changed_options | ({option: size} if size != info.options.get(option) else {})
-    return info.model_copy(
-        update={
-            "options": info.options | {option: size},
-            "changed_options": changed,
-            "sized_option": option,
-        }
-    )
-
-
-def inspect(spec: ModelSpec, read: Reader | None, device_name: str, *, timed: bool) -> Inspection:
-    """Build it from seed 0, and probe it if given rows. `timed` adds a guess at its cost."""
-    device = torch.device(device_name)
-    if device.type == "cpu":
-        set_up(device, tuned=False)
-    found = Inspection(Present(spec.info))
-    try:
-        with builder_of(replace(spec, seed=0)) as builder:
-            found = Inspection(_present(builder))
-            with preserved(builder.code.build):
-                model = builder.model()
-                shapes, count = shapes_of(model), model.real_parameter_count()
-                trained = bool(model.trainable)
-                del model
-            probed = _probe(builder, read, device, shapes) if read else None
-            found = Inspection(
-                _present(builder, probed, shapes=shapes), parameters=count if trained else None
-            )
-            return replace(found, **_cost(builder)) if timed else found
+        with one_thread(), preserved(builder.code.build):
+            spares = _Spares(builder, read, torch.device(job.device))
+            model = spares.first
+            count = model.real_parameter_count() if model.trainable else None
+            found = replace(found, parameters=count, shapes=shapes_of(model))
+            if not run.is_built_in:
+                probed = spares.probed()
+            if timed:
+                found = replace(found, **_cost(builder, model))
     except InputError as error:
-        raise type(error)(f"{spec.info.name}: {error}") from error
+        raise type(error)(f"{run.model.name}: {error}") from error
     except FAULTS as error:
-        return replace(found, fault=Fault.of(spec, error))
+        found = _failed(found, run, error)
+    return replace(found, run=_fingerprinted(builder, probed))
 
 
-def inspect_each(specs: dict[int, ModelSpec], device_name: str) -> dict[int, Inspection]:
-    """Without probes, and with a guess at the cost of the first that gives one."""
-    found: dict[int, Inspection] = {}
-    for resolution, spec in specs.items():
-        timed = not any(each.seconds_per_row for each in found.values())
-        found[resolution] = inspect(spec, None, device_name, timed=timed)
-    return found
+def traits_of(
+    run: Run, read: Reader, device: torch.device, *, probed: bool
+) -> tuple[Traits, Run | None]:
+    """A model's traits and, if `probed`, the run with the fingerprint that its code has now.
 
+    Call it before this process has run any model.
+    """
 
-def _present(builder: Builder, probed: Probe | None = None, **fields: Any) -> Present:
-    spec, code = builder.spec, builder.code
-    fingerprint = Fingerprint(sources=builder.sources(), probe=probed)
-    return Present(
-        spec.info.model_copy(update={"version": declaration_of(code.build).version}),
-        defaults_of(code.parameters),
-        None if spec.is_built_in else fingerprint,
-        code.home,
-        target=f"{spec.operator.module}:{spec.operator.attribute}",
-        code=builder.file_digests(),
-        **fields,
-    )
+    def look() -> tuple[Traits, Run | None]:
+        traits, now = None, None
+        # Whatever is wrong with the model is met again by the one that trains, which reports it.
+        with (
+            one_thread(),
+            suppress(*FAULTS),
+            builder_of(replace(run, seed=0)) as builder,
+            preserved(builder.code.build),
+        ):
+            spares = _Spares(builder, read, device)
+            now = _fingerprinted(builder, spares.probed()) if probed else None
+            traits = spares.traits()
+        return traits or Traits(), now
 
-
-def rehearsed(
-    spec: ModelSpec, read: Reader, device: torch.device, *, probed: bool
-) -> tuple[Traits, Present | None]:
-    """Its traits and, if `probed`, what it is known by now. Call it before any model has run."""
-
-    def traits_of(model: Model, objective: Objective, rows: Batch) -> Traits:
-        return find_traits(model, objective, rows, spec.info.recipe, spec.epoch_rows)
-
-    def job() -> tuple[Traits, Present | None]:
-        present, traits = None, None
-        # Whatever is wrong with it is met again by the model that trains, which reports it.
-        with one_thread(), suppress(*FAULTS), builder_of(replace(spec, seed=0)) as builder:
-            if probed:
-                with preserved(builder.code.build):
-                    shapes = shapes_of(builder.model())
-                present = _present(builder, _probe(builder, read, device, shapes))
-            traits = _on_a_spare(builder, read, device, traits_of)
-        return traits or Traits(), present
-
-    # A built-in keeps nothing outside its model.
-    return job() if spec.is_built_in else isolated(job)
+    # A built-in keeps nothing outside its model, so it cannot change the one that trains.
+    return look() if run.is_built_in else isolated(look)
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """So that rounding does not vary with the cores, and so that the process can still fork."""
+    """Keep torch to one thread: rounding then ignores the cores, and the process can still fork."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -201,77 +143,111 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _probe(builder: Builder, read: Reader, device: torch.device, shapes: list[list[int]]) -> Probe:
-    def probed(model: Model, objective: Objective, rows: Batch) -> Probe:
-        numbers = {}
-        if builder.make_optimiser and model.trainable:
+class _Spares:
+    """A fitted model and a batch to try things on, as cheaply as the model allows.
+
+    One model on a small batch on the CPU serves for all, unless it raises. It may need the run's
+    device, a whole batch, or more samples to be fitted to; each further attempt builds another.
+    """
+
+    def __init__(self, builder: Builder, read: Reader, device: torch.device) -> None:
+        self._builder, self._read, self._device = builder, read, device
+        self._untouched = Snapshot(builder.code.build)
+        self.first = builder.model()
+        self._attempts = self._fitted()
+        self._spare: tuple[Model, Batch] | None = None
+
+    def probed(self) -> Probe:
+        """The model's probe. One that always raises is known by its shapes alone."""
+        shapes = digest(shapes_of(self.first))
+        unknown = Probe(shapes=shapes, settings={}, numbers={}, repeatable=False)
+        return self._tried(self._probe) or unknown
+
+    def traits(self) -> Traits | None:
+        builder, run = self._builder, self._builder.run
+        return self._tried(
+            lambda model, batch: find_traits(
+                model, builder.objective, batch, run.model.recipe, run.epoch_samples
+            )
+        )
+
+    def _tried(self, action: Callable[[Model, Batch], Result]) -> Result | None:
+        while spare := self._spare or next(self._attempts, None):
+            try:
+                self._spare = spare
+                return action(*spare)
+            except FAULTS as error:
+                failure_of(error)
+                self._spare = None
+        return None
+
+    def _fitted(self) -> Iterator[tuple[Model, Batch]]:
+        builder, device = self._builder, self._device
+        whole, few = builder.run.model.recipe.batch_size, builder.run.probed_samples
+        attempts: list[tuple[torch.device, int, int | None]]
+        attempts = [(CPU, SMALL_BATCH, few), (device, whole, few)]
+        if self.first.declared("fit_training_rows"):
+            attempts.append((device, whole, None))
+        for number, (place, size, count) in enumerate(attempts):
+            pairs = self._read(count)
+            if place.type == "cuda":
+                set_up(place, tuned=False)
+            try:
+                if number:
+                    self._untouched.restore()
+                model = builder.model() if number else self.first
+                samples = builder.training_samples(pairs, place)
+                fit_without_gradients(model, builder.objective, samples)
+                batch = sample_batch(samples, size)
+            except FAULTS as error:
+                failure_of(error)
+            else:
+                yield model, batch
+
+    def _probe(self, model: Model, batch: Batch) -> Probe:
+        """Probe a model, and leave it as it was."""
+        builder, numbers = self._builder, {}
+        if (own := builder.make_optimiser) and model.trainable:
             with preserved(model):
-                step = Step(
-                    model,
-                    objective,
-                    rows,
-                    builder.spec.info.recipe,
-                    "eager",
-                    make_optimiser=builder.make_optimiser,
-                )
+                recipe = builder.run.model.recipe
+                step = Step(model, builder.objective, batch, recipe, "eager", make_optimiser=own)
                 numbers["optimiser's step"] = probe_optimiser(step)
             model.zero_grad()
-        found = probe(model, objective, rows)
-        return found.model_copy(update={"numbers": found.numbers | numbers})
-
-    with one_thread():
-        found = _on_a_spare(builder, read, device, probed)
-    return found or Probe(shapes=digest(shapes), settings={}, numbers={}, repeatable=False)
+        with preserved(model):
+            found = probe(model, builder.objective, batch)
+        return found.replaced(numbers=found.numbers | numbers)
 
 
-def _on_a_spare(
-    builder: Builder,
-    read: Reader,
-    device: torch.device,
-    action: Callable[[Model, Objective, Batch], Result],
-) -> Result | None:
-    """On a fitted model and a batch, as cheaply as the model allows. None if it always raises.
-
-    It may need the run's device, a whole batch, or more rows to be fitted to.
-    """
-    whole, few, fits = builder.spec.info.recipe.batch_size, builder.spec.probed_rows, False
-    attempts = (CPU, SMALL_BATCH, few), (device, whole, few), (device, whole, None)
-    for place, size, count in attempts:
-        if count is None and not fits:
-            break
-        pairs = read(count)
-        if place.type == "cuda":
-            set_up(place, tuned=False)
-        try:
-            with preserved(builder.code.build):
-                model, rows = builder.model(), builder.training_samples(pairs, place)
-                fits = bool(model.declared("fit_training_rows"))
-                fit_without_gradients(model, builder.objective, rows)
-                return action(model, builder.objective, sample_batch(rows, size))
-        except FAULTS as error:
-            blame(error)
-    return None
+def _fingerprinted(builder: Builder, probed: Probe | None) -> Run:
+    if builder.run.is_built_in:
+        return builder.run
+    fingerprint = Fingerprint(sources=builder.sources(), probe=probed)
+    return replace(builder.run, fingerprint=fingerprint, home=builder.code.home)
 
 
-def _cost(builder: Builder) -> dict[str, Any]:
-    """From one small forward and backward pass. A fault here is left for the run to report."""
-    model, seconds = builder.model(), 0.0
-    spec = builder.spec
-    count = max(2, min(20, 2**12 // math.prod(spec.task.shape)))
-    pairs = made_up_pairs(spec, math.ceil(count / spec.windows))
-    rows = sample_batch(builder.training_samples(pairs, CPU), count)
-    counter = quick_counter()
+def _failed(found: Inspection, subject: object, error: BaseException) -> Inspection:
+    return replace(found, failure=failure_of(error), traceback=traceback_of(subject, error))
+
+
+def _cost(builder: Builder, model: Model) -> dict[str, Any]:
+    """A guess at a sample's seconds and bytes, from one small forward and backward pass."""
+    run, seconds, counter = builder.run, 0.0, quick_counter()
+    count = max(2, min(20, 2**12 // math.prod(run.task.shape)))
+    stored = math.ceil(count / run.windows)
+    pairs = made_up_pairs(run.protocol.data, run.resolution, stored, run.error_scales)
+    batch = sample_batch(builder.training_samples(pairs, CPU), count)
 
     def step() -> None:
-        builder.objective.losses(model, rows).sum().backward()
+        builder.objective.losses(model, batch).sum().backward()
 
     if model.trainable:
-        with suppress(Exception), one_thread():
+        # A fault here is left for the run to report.
+        with suppress(Exception):
             with counter:
                 step()
             seconds = own_seconds(step)
     return {
-        "seconds_per_row": seconds / count,
-        "bytes_per_row": counter.peak_bytes / count,
+        "seconds_per_sample": seconds / count,
+        "bytes_per_sample": counter.peak_bytes / count,
         "on_whole_grid": not model.declared("forward_subset"),
     }

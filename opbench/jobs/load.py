@@ -1,7 +1,6 @@
-"""Brings a trained model back from a results folder."""
+"""Brings a trained model back from a results folder, in the caller's own process."""
 
 import importlib
-import os
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,98 +9,97 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from ..config.names import Given, file_stem
+from ..config.names import Given, nicknames
 from ..core.errors import InputError
 from ..core.record import ModelInfo, Record
+from ..plugins.fingerprint import changed_files
 from ..plugins.registry import find_plugin
+from ..store import layout
 from ..store.folder import results_in
-from ..store.layout import weights_path
-from ..store.run import ModelSpec
+from ..store.records import read_records
+from ..store.run import Run
 from ..store.weights import read_weights
 from ..training.devices import callers_state_kept, parse_devices
-from ..training.model import Model
 from .build import builder_of, device_for
 
 
-def load(
-    folder: str | os.PathLike,
-    model: str | None = None,
-    resolution: int | None = None,
-    seed: int | None = None,
-    *,
-    device: str = "cpu",
-    build: Given | None = None,
-) -> nn.Module:
-    """A trained module in evaluation mode, on (batch, channels, *grid) in the data's own units.
-
-    Where the data has coordinates, it is called as `module(inputs, points)`. A model of a rollout
-    also has `module.rollout(inputs, steps)`.
-
-    `model`, `resolution` and `seed` may be left out where the folder has only one. `build` gives
-    the operator's code where the record cannot find it, or where it was edited since.
-    """
-    path, (place,) = Path(folder), parse_devices([device])
-    record = _chosen(path, model, resolution, seed)
-    name = record.operator.name
-    spec = ModelSpec.of(record, path, find_plugin(build) if build else None, trains=False)
+def load_model(record: Record, folder: Path, device: str, build: Given | None) -> nn.Module:
+    """A record's trained module. `build` is its operator, where the record's will not do."""
+    (place,), name = parse_devices([device]), record.model.name
+    run = Run.of(record, folder, find_plugin(build) if build else None, trains=False)
     if place.type == "cuda":
         torch.cuda.init()
-    with callers_state_kept(), builder_of(spec, keep=True) as builder:
-        if not build and (changed := builder.edits_since(record)):
-            raise InputError(f"{changed} since {name} was trained")
-        # A model that imports as it runs must find its neighbours after this block too.
-        for module in record.fingerprint.sources if record.fingerprint and not build else ():
-            with suppress(ImportError):
-                importlib.import_module(module)
-        rebuilt = builder.model()
-        same = read_weights(
-            weights_path(path, record.key), rebuilt, record, device_for(rebuilt, place)
-        )
-    if not same:
+    with callers_state_kept(), builder_of(run, keep=True) as builder:
+        if not build:
+            if edits := builder.edits_since(record):
+                raise InputError(f"{changed_files(edits)} changed since {name} was trained")
+            _import_its_modules(record)
+        model, weights = builder.model(), layout.weights_path(folder, record.key)
+        is_same = read_weights(weights, model, record, device_for(model, place))
+    if not is_same:
         message = (
             f"{name}, rebuilt with its saved weights, does not reproduce the trained model: it "
             "keeps state that cannot be saved, or its code, or something that it reads, has changed"
         )
-        # Format 1 saved nothing but the weights, and what it holds must still open.
+        # Without a checksum, the weights may be all that was saved, and they must still open.
         if not build and record.weights:
             raise InputError(f"{message}. To load it all the same, give its code as build=")
-        warnings.warn(message, stacklevel=2)
-    return rebuilt.essential.eval()
+        warnings.warn(message, stacklevel=3)
+    return model.exported.eval()
 
 
-def unwrap(model: nn.Module) -> nn.Module:
-    """The operator's own module in what `load` gave. If it was normalised, it is in those units."""
-    return model.operator if isinstance(model, Model) else model
+def _import_its_modules(record: Record) -> None:
+    """Import now what a model would import as it runs, while its folder is still on the path."""
+    for module, file in record.fingerprint.operator_sources.items() if record.fingerprint else ():
+        if file.path.endswith(".py"):
+            with suppress(ImportError):
+                importlib.import_module(module)
 
 
-def _chosen(path: Path, model: str | None, resolution: int | None, seed: int | None) -> Record:
-    records = [record for record in results_in(path) if record.status == "ok" or record.weights]
+def chosen_record(
+    folder: Path, model: str | None, resolution: int | None, seed: int | None
+) -> Record:
+    """The one trained run that fits. A run that the study file has dropped can still be named."""
+    shown = results_in(folder)
+    try:
+        return _only(shown, model, resolution, seed, folder)
+    except InputError:
+        cells = {layout.record_path(folder, record) for record in shown}
+        superseded = read_records(layout.superseded_directory(folder))[0].values()
+        dropped = [found for found in superseded if layout.record_path(folder, found) not in cells]
+        with suppress(InputError):
+            if model:
+                return _only(dropped, model, resolution, seed, folder)
+        raise
+
+
+def _only(
+    records: list[Record], model: str | None, resolution: int | None, seed: int | None, folder: Path
+) -> Record:
+    records = [record for record in records if record.status == "ok" or record.weights]
     if not records:
-        raise InputError(f"{path} has no finished run")
+        raise InputError(f"{folder} has no finished run")
     records.sort(key=lambda record: (record.resolution, record.seed))
-    # As in --set, a row without an alias goes by its file's stem or path, or its builder's name.
-    names = {record.operator.name for record in records}
-    meant = {
-        each.operator.name
-        for each in records
-        if model and Path(model).name in _nicknames(each.operator)
-    }
-    model = meant.pop() if model not in names and len(meant) == 1 else model
+    if model and model not in {record.model.name for record in records}:
+        meant = {found.model.name for found in records if Path(model).name in _names(found.model)}
+        model = meant.pop() if len(meant) == 1 else model
     choices: list[tuple[str, object, Callable[[Record], object]]] = [
-        ("model", model, lambda record: record.operator.name),
+        ("model", model, lambda record: record.model.name),
         ("resolution", resolution, lambda record: record.resolution),
         ("seed", seed, lambda record: record.seed),
     ]
     for what, wanted, value_of in choices:
-        present = list(dict.fromkeys(map(value_of, records)))
-        if wanted not in present and (wanted is not None or len(present) > 1):
-            raise InputError(f"choose a {what} from {', '.join(map(str, present))}")
+        held = list(dict.fromkeys(map(value_of, records)))
+        if wanted not in held and (wanted is not None or len(held) > 1):
+            raise InputError(f"choose a {what} from {', '.join(map(str, held))}")
         records = [record for record in records if wanted in (None, value_of(record))]
+    if len({record.key for record in records}) > 1:
+        raise InputError(f"{folder} has several earlier versions of {model}")
     return records[0]
 
 
-def _nicknames(info: ModelInfo) -> set[str]:
-    name = info.swept_from or info.name
-    own = {name, file_stem(name), name.rpartition(":")[2]}
-    # A sweep's row is its operator's name and then the value, as in net[width=8].
-    return own | {each + info.name.removeprefix(name) for each in own}
+def _names(model: ModelInfo) -> set[str]:
+    """All that a model may be called. One of a sweep may have its value after, as net[width=8]."""
+    name = model.swept_from or model.name
+    names = {name, *nicknames(name, model.source)}
+    return names | {short + model.name.removeprefix(name) for short in names}

@@ -5,46 +5,52 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
-from ..store.run import Run, Update
+from ..processes.job import send_progress
+from ..store import layout
 from ..training.fit import Position
+from .calls import Train, Update
 
 # Waking the command more often would take a processor from short epochs.
 PROGRESS_SECONDS = 0.5
 
 
 class Log:
-    def __init__(self, run: Run, position: Position, on_progress: Callable[[Update], None]) -> None:
-        self._run, self._position, self._on_progress = run, position, on_progress
-        self._error = "validation_error" if run.protocol.validation else "test_error"
+    """Writes each epoch to the run's files, and tells the command how far the run has come."""
+
+    def __init__(self, job: Train, position: Position) -> None:
+        self._job, self._position = job, position
+        self._error = "validation_error" if job.run.protocol.validation else "test_error"
         self._writers: list[Callable[[dict[str, Any]], None]] = []
         self._unsent: list[dict[str, Any]] = []
         self._sent_at = time.monotonic()
 
     @contextmanager
     def opened(self) -> Iterator["Log"]:
-        """A resumed run writes its earlier epochs again, without those after its checkpoint."""
-        run = self._run
+        """Start the files afresh. A resumed run writes the epochs before its checkpoint again."""
+        job, run = self._job, self._job.run
+        name = layout.cell_path(job.folder, run.model.name, run.resolution, run.seed).stem
         with ExitStack() as stack:
-            path = run.folder / "curves" / f"{run.cell.stem}.csv"
+            path = job.folder / "curves" / f"{name}.csv"
             path.parent.mkdir(exist_ok=True)
             file = stack.enter_context(path.open("w", buffering=1, newline=""))
             table = csv.DictWriter(file, ["epoch", "train_loss", self._error], lineterminator="\n")
             table.writeheader()
             self._writers.append(table.writerow)
-            if run.tensorboard:
-                self._writers.append(_tensorboard(run, stack))
+            if job.tensorboard:
+                self._writers.append(_tensorboard(job.folder / "tensorboard" / name, stack))
             for epoch in range(1, self._position.epoch + 1):
                 self._write(epoch)
             stack.callback(self.progress, now=True)
             yield self
 
     def epoch_ended(self) -> None:
-        run = self._run
+        run = self._job.run
         which = {
-            "problem": run.problem or run.protocol.suite,
-            "model": run.info.name,
+            "problem": self._job.problem or run.protocol.suite,
+            "model": run.model.name,
             "resolution": run.resolution,
             "seed": run.seed,
         }
@@ -64,13 +70,13 @@ class Log:
         if now or time.monotonic() - self._sent_at >= PROGRESS_SECONDS:
             self._sent_at, ended, self._unsent = time.monotonic(), self._unsent, []
             loss = next(reversed(self._position.train_curve), None)
-            self._on_progress(Update(epoch or self._position.epoch, loss, tuple(ended)))
+            send_progress(Update(epoch or self._position.epoch, loss, tuple(ended)))
 
 
-def _tensorboard(run: Run, stack: ExitStack) -> Callable[[dict[str, Any]], None]:
+def _tensorboard(folder: Path, stack: ExitStack) -> Callable[[dict[str, Any]], None]:
     from torch.utils.tensorboard import SummaryWriter
 
-    shutil.rmtree(folder := run.folder / "tensorboard" / run.cell.stem, ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)
     writer = stack.enter_context(SummaryWriter(str(folder), flush_secs=10))
 
     def write(line: dict[str, Any]) -> None:

@@ -1,251 +1,271 @@
-"""The job that turns a run into a record, in a local worker or on a cluster."""
+"""Turns a run into a record: builds the model, trains it, scores it and times it."""
 
 import math
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 
-from ..core.errors import FAULTS, DataError, Diverged, InputError
+from ..core.errors import FAULTS, DataError, Diverged, Failed, Failure, failure_of, traceback_of
 from ..core.io import digest, locked
-from ..core.record import Record, SourceFile
-from ..core.scores import Scores, rounded
+from ..core.record import Change, Departure, Record, SourceFile, UntrainedWeights
+from ..core.scores import TEST, TestSet, resolution_test, rounded
 from ..data.batches import Samples, spans, take_of
 from ..data.dataset import PARTS, Pairs
-from ..objectives.objective import Objective
+from ..plugins.fingerprint import changed_files, file_changes
 from ..processes.workers import WorkerDied
 from ..scoring.evaluate import evaluate, mean_error
 from ..scoring.fft_check import fft_difference
 from ..store import work
 from ..store.records import write_record
-from ..store.reuse import edited_sources, fingerprint_change
-from ..store.run import STOPPED_EARLY, Fault, Run, Update, read_rows
+from ..store.reuse import fingerprint_changes
 from ..store.weights import serialised, write_weights
-from ..study.notes import declared_notes, departures, untrained_notes
+from ..training.batch_norm import running_norms
 from ..training.checkpoint import CannotResume, load_checkpoint, save_checkpoint
 from ..training.devices import environment, is_usable, set_up
 from ..training.engine.step import Step
 from ..training.engine.step_search import choose_step_plan
-from ..training.fit import CURVE_POINTS, Position, Stopped, first_step, fit
+from ..training.fit import CURVE_POINTS, Position, Stopped, fit
 from ..training.model import Model
-from ..training.probe import without_global_texts
+from ..training.optimisers import ignored_settings
 from ..training.state.encoding import NotPlain, stored
 from ..training.state.members import held_values
 from ..training.state.saving import tensor_digest
-from ..training.timing.measure import Disturbed, timing_of, undisturbed
+from ..training.timing.measure import timing_of, undisturbed
 from ..training.timing.timer import Timer
 from ..training.traits import Traits
 from .build import Builder, builder_of, device_for
-from .inspect import one_thread, rehearsed
+from .calls import Train, read_samples
+from .inspect import one_thread, traits_of
 from .logs import Log
-from .score import transfer_errors
+from .score import score_resolution
+
+NAMES_SHOWN = 3
 
 
-def execute(
-    run: Run,
-    device_name: str,
-    *,
-    alone: Container[str],
-    jobs: int = 1,
-    on_progress: Callable[[Update], None] = lambda update: None,
-) -> None:
-    """Train, score, and leave the record in the folder's work area for the command to collect.
-
-    `alone` holds the kinds of device ("cpu", "cuda") that no other run shares. Only times taken on
-    those are kept. `jobs` runs share the machine's memory.
-    """
+def train(job: Train) -> None:
+    """Leave the run's record in the work area, unless its time is up or it is no longer wanted."""
     # A job on a cluster may be working on this very run.
-    with locked(run.work("lock")):
-        if work.is_wanted(run.folder, run.key):
-            execution = _Execution(run, torch.device(device_name), alone, on_progress)
+    with locked(job.work("lock")):
+        if work.is_wanted(job.folder, job.key):
             with suppress(Stopped):
-                write_record(run.work("json"), execution.record(jobs))
+                write_record(job.work("json"), _Training(job).outcome())
 
 
-class _Execution:
-    def __init__(
-        self,
-        run: Run,
-        device: torch.device,
-        alone: Container[str],
-        on_progress: Callable[[Update], None],
-    ) -> None:
-        self.run, self.device, self.alone, self.on_progress = run, device, alone, on_progress
-        # The record's fields as they become known, so that a failure keeps them.
-        self.found: dict[str, Any] = {}
+class _Training:
+    """One run in progress. Its record gains each fact as that is found, so a failure keeps them."""
+
+    def __init__(self, job: Train) -> None:
+        self.job, self.run, self.record = job, job.run, job.record()
         self.position = Position()
-        # Files that were imported before a resume.
+        # The user's files that were imported before the run was resumed.
         self.earlier_sources: dict[str, SourceFile] = {}
 
-    def record(self, jobs: int) -> Record:
-        run = self.run
+    def outcome(self) -> Record:
+        job, device = self.job, torch.device(self.job.device)
         try:
             with one_thread():
-                pairs = [read_rows(run.dataset, part, run.resolution, jobs=jobs) for part in PARTS]
-            traits = self._rehearse(pairs[0])
-            set_up(self.device, tuned=run.engine == "tuned")
-            with builder_of(run) as builder:
-                return self._finished(builder, traits, *pairs)
+                training, test = (
+                    read_samples(job.dataset, part, self.run.resolution, jobs=job.jobs)
+                    for part in PARTS
+                )
+            traits = self._traits(training, device)
+            set_up(device, tuned=job.engine == "tuned")
+            with builder_of(self.run) as builder:
+                try:
+                    self._carry_out(builder, traits, training, test, device)
+                finally:
+                    self._note_progress(builder)
+            return self.record
         except Stopped:
             raise
-        except Diverged as error:
-            return self._record("diverged", reason=str(error))
         except WorkerDied as death:
-            return self._record("failed", reason=str(death))
+            failure = death.failure
         except FAULTS as error:
-            fault = Fault.of(run, error)
-            print(fault.traceback, end="", file=sys.stderr)
-            return self._record(fault.status, reason=fault.reason)
+            failure = failure_of(error)
+            print(traceback_of(job, error), end="", file=sys.stderr)
+        unscored: dict[str, Any] = {"scores": {}, "test_sets": {}, "diagnostics": None}
+        return self.record.replaced(status=failure.status, failure=failure, **unscored)
 
-    def _record(self, status: Any, **fields: Any) -> Record:
-        curves = {"train_curve": self.position.train_curve, "test_curve": self.position.test_curve}
-        return self.run.record(status, **curves, **self.found, **fields)
+    def _note(self, **facts: Any) -> None:
+        self.record = self.record.replaced(**facts)
 
-    def _rehearse(self, training: Pairs) -> Traits:
-        planned = self.run.present.fingerprint
-        traits, present = rehearsed(self.run, training.first, self.device, probed=bool(planned))
-        if planned and present and present.fingerprint and present.home:
-            probe = planned.probe and without_global_texts(planned.probe)
-            planned = planned.model_copy(update={"probe": probe})
-            _refuse_edit(fingerprint_change(planned, present.fingerprint, present.home))
+    def _note_progress(self, builder: Builder) -> None:
+        """Note the curves so far, and the files that the model has imported so far."""
+        self._note(train_curve=self.position.train_curve, test_curve=self.position.test_curve)
+        if planned := self.run.fingerprint:
+            sources = self.earlier_sources | planned.sources | builder.sources()
+            self._note(fingerprint=planned.replaced(sources=sources))
+
+    def _traits(self, training: Pairs, device: torch.device) -> Traits:
+        """Find the model's traits, and make sure that it is still the one that was planned."""
+        planned = self.run.fingerprint
+        traits, now = traits_of(self.run, training.first, device, probed=bool(planned))
+        if planned and now and now.fingerprint and now.home:
+            # A global text may be a time stamp, which differs in each process without any edit.
+            probe = planned.probe and planned.probe.replaced(global_texts={})
+            _refuse(fingerprint_changes(planned.replaced(probe=probe), now.fingerprint, now.home))
         return traits
 
-    def _finished(self, builder: Builder, traits: Traits, *pairs: Pairs) -> Record:
-        run, model, objective = self.run, builder.model(), builder.objective
-        if planned := run.present.fingerprint:
-            loaded = {
-                name: each for name, each in builder.sources().items() if name in planned.sources
-            }
-            _refuse_edit(edited_sources(planned.sources, loaded, builder.code.home))
-        device = device_for(model, self.device)
-        self.found["environment"] = environment(device, run.info.recipe.precision)
-        training, scored = (
-            builder.training_samples(pairs[0], device),
-            builder.scored_samples(pairs[1], device),
-        )
-        if run.protocol.rollout:
+    def _carry_out(
+        self, builder: Builder, traits: Traits, training: Pairs, test: Pairs, device: torch.device
+    ) -> None:
+        job, model = self.job, builder.model()
+        if planned := self.run.fingerprint:
+            sources = builder.sources()
+            loaded = {name: file for name, file in sources.items() if name in planned.sources}
+            _refuse(file_changes(planned.sources, loaded, builder.code.home))
+        device = device_for(model, device)
+        self._note(environment=environment(device, self.run.model.recipe.precision))
+        samples = builder.training_samples(training, device)
+        scored = builder.scored_samples(test, device)
+        if self.run.protocol.rollout:
             _refuse_blank(scored)
-        step = first_step(
-            model, objective, training, run.info.recipe, run.engine, traits, builder.make_optimiser
-        )
-        self.found.update(
+        step = builder.first_step(model, samples, job.engine, traits)
+        notes = model.declared("table_notes") or ()
+        self._note(
             parameters=model.real_parameter_count(),
-            notes=tuple(declared_notes(model)),
-            departures=list(departures(model, builder, device)),
+            notes=(notes,) if isinstance(notes, str) else tuple(notes),
+            departures=tuple(_departures(model, builder, device)),
         )
-        # Now, so that what cannot be saved costs no training.
+        # If the weights cannot be saved, that should show before the training and not after.
         serialised(model, device)
+
+        timers: list[Timer] = []
         try:
-            timers, scores = (
-                self._train(builder, step, traits, scored)
-                if step
-                else ([], self._evaluate(model, objective, scored))
-            )
+            if step:
+                timers = self._fit(builder, step, traits, scored)
+            else:
+                self._score(builder, model, scored)
         except Diverged:
-            # It did train, and its owner will want to look at why it blows up.
-            if "rollout" in self.found and not run.trial:
-                self.found["weights"] = write_weights(run.work("safetensors"), model, training)
+            # A rollout that blows up did train, and its owner will want to look into it.
+            if self.record.rollout and not job.is_trial:
+                self._note(weights=write_weights(job.work("safetensors"), model, samples))
             raise
-        finally:
-            self._note_sources(builder)
-        if run.trial:
-            return self._record("ok", scores=scores)
-        self.found["notes"] += tuple(untrained_notes(model, step, traits, self.position))
-        self.found["weights"] = write_weights(run.work("safetensors"), model, training)
-        variants = builder.variants(model, training)
-        errors = {name: mean_error(each, objective, scored) for name, each in variants.items()}
-        # Settings that all give one error trade nothing on this task.
-        if len(set(errors.values())) < 2:
-            variants, errors = {}, {}
-        scores = scores.model_copy(update={"variants": errors})
-        scores = scores.with_fft_difference(run.resolution, fft_difference(model, scored))
-
-        def keep() -> Record:
-            """Nothing that follows may cost the finished run, not even the death of the process."""
-            self._note_sources(builder)
-            record = self._record("ok", scores=scores)
-            write_record(run.work("scored"), record)
-            return record
-
-        keep()
-        if device.type in self.alone:
-            self._time(builder, model, step, timers, training, variants)
-        for resolution in (each for each in run.transfer if each != run.resolution):
-            keep()
-            outcome = transfer_errors(model, objective, run.dataset, resolution, device)
-            scores = scores.with_transfer(resolution, outcome)
-            # A fault may have disabled the GPU for this process, so others score the rest.
-            if not is_usable(device):
-                break
-        return keep()
-
-    def _evaluate(self, model: Model, objective: Objective, scored: Samples) -> Scores:
-        return evaluate(model, objective, scored, lambda found: self.found.update(rollout=found))
-
-    def _train(
-        self, builder: Builder, step: Step, traits: Traits, scored: Samples
-    ) -> tuple[list[Timer], Scores]:
-        path = self.run.work("checkpoint")
-        self.found["start"] = digest(
-            [tensor_digest(stored(held_values(each))) for each in step.model.trainable]
+        if job.is_trial:
+            return
+        self._note(
+            untrained=tuple(_untrained(model, step, traits, self.position)),
+            weights=write_weights(job.work("safetensors"), model, samples),
         )
+        variants = self._score_variants(builder, model, samples, scored)
+        usual = TestSet(
+            resolution=self.run.resolution, fft_difference=fft_difference(model, scored)
+        )
+        self._note(test_sets={TEST: usual})
 
-        def save() -> None:
-            sources = self.earlier_sources | builder.sources()
-            context = {name: each.model_dump() for name, each in sources.items()}
-            # An optimiser whose state only pickle could save has no checkpoints.
-            with suppress(NotPlain):
-                save_checkpoint(path, step, self.position, context)
+        self._keep(builder)
+        if device.type in job.alone:
+            self._time(builder, model, step, timers, samples, variants)
+        self._score_other_resolutions(builder, model, device)
 
-        def verify(context: dict[str, Any] | None) -> None:
-            sources = {name: SourceFile(**each) for name, each in (context or {}).items()}
-            if changed := edited_sources(
-                sources, builder.sources() if sources else {}, builder.code.home
-            ):
-                raise CannotResume(changed)
-            self.earlier_sources = sources
+    def _keep(self, builder: Builder) -> None:
+        """Store the record so far, so that not even a crash from here on costs the training."""
+        self._note_progress(builder)
+        write_record(self.job.work("scored"), self.record)
 
-        choose_step_plan(step, traits, self.run.steps, self.run.key)
-        if step.engine == "tuned":
-            self.found["environment"]["pace"] = step.pace_phrase
+    def _fit(self, builder: Builder, step: Step, traits: Traits, scored: Samples) -> list[Timer]:
+        """Train to the last epoch, from the checkpoint if there is one, and score the model."""
+        job, epochs, model = self.job, self.run.model.recipe.epochs, step.model
+        start = [tensor_digest(stored(held_values(weights))) for weights in model.trainable]
+        choose_step_plan(step, traits, self.run.steps, job.key)
+        self._note(
+            start=digest(start), step_plan=step.step_plan if step.engine == "tuned" else None
+        )
         self.position.idle = None if traits.idle is None else sorted(traits.idle)
-        if path.exists():
-            try:
-                if not traits.restorable:
-                    raise CannotResume("the model keeps state that cannot be saved")
-                self.position = load_checkpoint(path, step, verify)
-            except CannotResume as reason:
-                print(f"{self.run} starts again: {reason}")
+        if job.work("checkpoint").exists():
+            self._resume(builder, step, traits)
         # The epoch that it goes on in counts, however little of it was done.
-        self.found["resumed_from_epoch"] = self.position.epoch or int(self.position.batch > 0)
-        observers: dict[str, Any] = {"scored": scored, "save": save} if traits.restorable else {}
-        run, position, timers = self.run, self.position, []
-        epochs = run.info.recipe.epochs
-        every = math.ceil(epochs / CURVE_POINTS) if run.trial else None
-        with Log(run, position, self.on_progress).opened() as log:
-            observers |= {"on_progress": log.progress, "deadline": run.deadline}
-            for timer in fit(step, position, seed=run.seed, curve_every=every, **observers):
+        self._note(resumed_from_epoch=self.position.epoch or int(self.position.batch > 0))
+
+        # A model whose state cannot be put back is run by nothing but training until the end.
+        test_error = partial(mean_error, model, builder.objective, scored)
+        position, timers = self.position, []
+        with Log(job, position).opened() as log:
+            for timer in fit(
+                step,
+                position,
+                seed=self.run.seed,
+                test_error=test_error if traits.restorable else None,
+                save=partial(self._save, builder, step) if traits.restorable else None,
+                on_progress=log.progress,
+                deadline=job.deadline,
+                curve_every=math.ceil(epochs / CURVE_POINTS) if job.is_trial else None,
+            ):
                 timers.append(timer)
                 if position.epoch < epochs:
                     log.epoch_ended()
-                    self._stop_if_poor()
-            scores = self._evaluate(step.model, step.objective, scored)
-            position.test_curve[epochs] = rounded(scores.mean())
+                    self._prune_if_poor()
+            self._score(builder, model, scored)
+            position.test_curve[epochs] = rounded(self.record.mean())
             log.epoch_ended()
-        return timers, scores
+        return timers
 
-    def _stop_if_poor(self) -> None:
+    def _save(self, builder: Builder, step: Step) -> None:
+        sources = self.earlier_sources | builder.sources()
+        context = {name: file.model_dump() for name, file in sources.items()}
+        # An optimiser whose state only pickle could save has no checkpoints.
+        with suppress(NotPlain):
+            save_checkpoint(self.job.work("checkpoint"), step, self.position, context)
+
+    def _resume(self, builder: Builder, step: Step, traits: Traits) -> None:
+        def verify(context: dict[str, Any] | None) -> None:
+            sources = {name: SourceFile(**file) for name, file in (context or {}).items()}
+            if sources and (edits := file_changes(sources, builder.sources(), builder.code.home)):
+                raise CannotResume(f"{changed_files(edits)} changed")
+            self.earlier_sources = sources
+
+        try:
+            if not traits.restorable:
+                raise CannotResume("the model keeps state that cannot be saved")
+            self.position = load_checkpoint(self.job.work("checkpoint"), step, verify)
+        except CannotResume as reason:
+            print(f"{self.job} starts again: {reason}")
+
+    def _prune_if_poor(self) -> None:
         epoch, errors = self.position.epoch, self.position.test_curve.values()
-        limit = self.run.trial.limits.get(epoch) if self.run.trial else None
+        limit = (self.job.limits or {}).get(epoch)
         if limit and min(errors, default=math.inf) > limit:
-            raise Diverged(f"{STOPPED_EARLY} in epoch {epoch}, far behind earlier trials")
+            raise Failed(Failure(kind="pruned", step=epoch))
 
-    def _note_sources(self, builder: Builder) -> None:
-        if planned := self.run.present.fingerprint:
-            sources = self.earlier_sources | planned.sources | builder.sources()
-            self.found["fingerprint"] = planned.model_copy(update={"sources": sources})
+    def _score(self, builder: Builder, model: Model, scored: Samples) -> None:
+        scores, diagnostics = evaluate(
+            model, builder.objective, scored, lambda rollout: self._note(rollout=rollout)
+        )
+        self.record = self.record.with_test_set(
+            TEST, TestSet(resolution=self.run.resolution), scores
+        )
+        self._note(diagnostics=diagnostics)
+
+    def _score_variants(
+        self, builder: Builder, model: Model, samples: Samples, scored: Samples
+    ) -> dict[str, Model]:
+        """Score the operator's variants, and return those that are worth timing."""
+        variants = builder.variants(model, samples)
+        errors = {
+            name: mean_error(one, builder.objective, scored) for name, one in variants.items()
+        }
+        # Settings that all give one error trade nothing on this task.
+        if len(set(errors.values())) < 2:
+            return {}
+        self._note(variants=errors)
+        return variants
+
+    def _score_other_resolutions(
+        self, builder: Builder, model: Model, device: torch.device
+    ) -> None:
+        for resolution in self.job.transfer:
+            if resolution == self.run.resolution:
+                continue
+            self._keep(builder)
+            outcome = score_resolution(builder, model, self.job.dataset, resolution, device)
+            self.record = self.record.with_test_set(resolution_test(resolution), *outcome)
+            # A fault may have disabled the GPU for this process. Other workers then score the rest.
+            if not is_usable(device):
+                break
 
     def _time(
         self,
@@ -253,30 +273,70 @@ class _Execution:
         model: Model,
         step: Step | None,
         timers: list[Timer],
-        rows: Samples,
+        samples: Samples,
         variants: dict[str, Model],
     ) -> None:
-        """Where this gives no time, the command makes a pass of its own, which says why not."""
-        # The first epoch in any process warms up.
-        lone = len(timers) == 1 and not self.found["resumed_from_epoch"]
-        if step is None or lone or len(timers) > 1:
-            with suppress(Disturbed, *FAULTS):
-                self.found["timing"] = timing_of(
-                    model,
-                    builder.objective,
-                    rows,
-                    self.run.info.recipe.batch_size,
-                    step,
-                    undisturbed(timers if lone else timers[1:]),
-                    engine=self.run.engine,
-                    variants=variants,
-                    plain_form=builder.plain_form,
-                    includes_warm_up=lone,
-                )
+        """Note the training's own times. Without them, the command makes a timing pass later."""
+        # The first epoch in any process warms up, so it counts only if it is the whole run.
+        lone = len(timers) == 1 and not self.record.resumed_from_epoch
+        if step and not lone and len(timers) < 2:
+            return
+        with suppress(*FAULTS):
+            timing = timing_of(
+                model,
+                builder.objective,
+                samples,
+                self.run.model.recipe.batch_size,
+                step,
+                undisturbed(timers if lone else timers[1:]),
+                engine=self.job.engine,
+                variants=variants,
+                plain_form=builder.plain_form,
+                includes_warm_up=lone,
+            )
+            self._note(timing=timing)
+
+
+def _departures(model: Model, builder: Builder, device: torch.device) -> Iterator[Departure]:
+    if not model.trainable:
+        yield Departure(field="gradients", value=False)
+        return
+    if model.declared("forward_subset"):
+        yield Departure(field="forward_subset", value=True)
+    if running_norms(model):
+        yield Departure(field="batch_norm", value=True)
+    if model.declared("extra_loss"):
+        yield Departure(field="extra_loss", value=True)
+    for name in ignored_settings(builder.make_optimiser) if builder.make_optimiser else ():
+        yield Departure(field="ignored_by_optimiser", value=name)
+    if builder.run.model.recipe.precision == "tf32" and device.type != "cuda":
+        yield Departure(field="precision", value="float32")
+
+
+def _untrained(
+    model: Model, step: Step | None, traits: Traits, position: Position
+) -> Iterator[UntrainedWeights]:
+    """The weights that the model has, or uses, and that training never reached."""
+    if traits.unregistered:
+        yield UntrainedWeights(kind="unregistered", count=traits.unregistered)
+    optimised = set(map(id, step.optimiser.parameters if step else ()))
+    named = {name: one for name, one in model.operator.named_parameters() if one.requires_grad}
+    groups: dict[Any, list[str]] = {
+        "no_gradient": [name for name in position.idle or () if name in named],
+        "made_late": [name for name, weights in named.items() if id(weights) not in optimised],
+    }
+    for kind, names in groups.items():
+        if names:
+            yield UntrainedWeights(
+                kind=kind,
+                count=sum(named[name].numel() * (1 + named[name].is_complex()) for name in names),
+                names=tuple(names[:NAMES_SHOWN]),
+                has_more=len(names) > NAMES_SHOWN,
+            )
 
 
 def _refuse_blank(scored: Samples) -> None:
-    """The data's own checks cover whole trajectories, and not the frames that a horizon picks."""
+    """Refuse a trajectory that is zero in all its scored frames, though not in others."""
     for span in spans(scored):
         if blank := (~take_of(scored, "targets", span).flatten(1).any(1)).nonzero().tolist():
             raise DataError(
@@ -285,6 +345,9 @@ def _refuse_blank(scored: Samples) -> None:
             )
 
 
-def _refuse_edit(change: str) -> None:
-    if change:
-        raise InputError(f"{change} after the command began; run it again")
+def _refuse(changes: tuple[Change, ...]) -> None:
+    """Fail the run if its model has changed since the plan was made."""
+    if changes:
+        subject = changed_files(changes) or "its parameters' shapes"
+        is_probe = changes[0].kind == "probe"
+        raise Failed(Failure(kind="edited", message=f"its {subject}" if is_probe else subject))

@@ -1,43 +1,76 @@
 """A user's function as a suite. The function itself runs only in workers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..core.contract import SuiteDeclaration
 from ..core.domain import Grid
 from ..core.errors import InputError
-from ..core.host import in_callers_process
 from ..core.io import digest, file_name
 from ..core.protocol import RolloutProtocol
 from ..data.cache import Generator, Stream
-from ..plugins.registry import Operator
-from ..processes.workers import Job, Worker, WorkerDied
-from ..study.local import Local
+from ..plugins.registry import Plugin
+from ..processes.job import Job
+from ..processes.workers import WorkerDied
 from ..suites import SUITES
 from ..suites.suite import Data, Preset, Suite, changes_of
+from .calls import call
+
+Result = TypeVar("Result")
 
 QUICK_EPOCHS, QUICK_TRAIN_SIZE = 10, 200
 MODELS = ("mcno", "fno", "linear")
 
 
 class Described(NamedTuple):
+    """What a worker has found out about a user's suite."""
+
     declaration: SuiteDeclaration
     # Its options' defaults, and their values here.
     usual: dict[str, Any]
     options: dict[str, Any]
     # Of an input and of a target: (channels, *grid). Trajectories have frames before those.
     shapes: tuple[tuple[int, ...], tuple[int, ...]]
-    # A digest of the syntax of each of its files, and the sizes of its rows from fixed seeds.
+    # A digest of the syntax of each of its files, and the sizes of its samples from fixed seeds.
     syntax: dict[str, str]
     sizes: list[str]
 
 
+@dataclass(frozen=True)
+class _DescribeSuite(Job[Described]):
+    maker: Plugin
+    settings: Mapping[str, Any]
+
+    def __call__(self) -> Described:
+        from .generate import describe
+
+        return describe(self.maker, self.settings)
+
+    @property
+    def modules(self) -> Collection[str]:
+        return (f"{__package__}.generate",)
+
+
+@dataclass(frozen=True)
+class _MakeSamples(Job[tuple[np.ndarray, np.ndarray]]):
+    maker: Plugin
+    described: Described
+    streams: Sequence[Stream]
+
+    def __call__(self) -> tuple[np.ndarray, np.ndarray]:
+        from .generate import make_samples
+
+        return make_samples(self.maker, self.described, self.streams)
+
+
 @dataclass(frozen=True, kw_only=True)
 class UserGenerator(Generator):
-    maker: Operator
+    """Makes samples by calling the user's function in a worker."""
+
+    maker: Plugin
     described: Described
     debug: bool
 
@@ -55,7 +88,7 @@ class UserGenerator(Generator):
     def is_periodic(self) -> bool:
         return self.described.declaration.periodic
 
-    def recipe(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         known = self.described
         return {
             "version": self.version,
@@ -66,13 +99,14 @@ class UserGenerator(Generator):
         }
 
     def generate(self, streams: Sequence[Stream]) -> tuple[np.ndarray, np.ndarray]:
-        job = Job("study.user_rows:make_rows", self.maker, self.described, streams)
-        return _call(job, self.maker, self.debug)
+        return _call(_MakeSamples(self.maker, self.described, streams), self.maker, self.debug)
 
 
 @dataclass(frozen=True, kw_only=True)
 class UserTrajectories(UserGenerator):
-    chunk_rows = 10
+    """The same for a suite whose samples are trajectories."""
+
+    chunk_samples = 10
 
     @property
     def channels(self) -> tuple[int, int]:
@@ -84,13 +118,14 @@ class UserTrajectories(UserGenerator):
 
     @property
     def time_step(self) -> float | None:
-        """An option and not a declaration, so that it cannot differ from the one in use."""
+        """The suite's option `time_step`. A declared one could differ from the one in use."""
         step = self.described.options.get("time_step")
         return step if isinstance(step, int | float) and step > 0 else None
 
 
-def user_suite(maker: Operator, settings: Mapping[str, Any], debug: bool) -> Suite:
-    known: Described = _call(Job("study.user_rows:describe", maker, settings), maker, debug)
+def user_suite(maker: Plugin, settings: Mapping[str, Any], debug: bool) -> Suite:
+    """The suite that a user's function declares, under these settings of its options."""
+    known = _call(_DescribeSuite(maker, settings), maker, debug)
     declared = known.declaration
     resolutions = tuple(sorted(declared.resolutions))
     generator = (UserTrajectories if declared.rolls_out else UserGenerator)(
@@ -102,12 +137,12 @@ def user_suite(maker: Operator, settings: Mapping[str, Any], debug: bool) -> Sui
             f"which striding {resolutions[-1]} points does not give"
         )
     name = maker.given if ":" not in maker.given and not maker.packed else maker.attribute
-    models = tuple(declared.models or MODELS + ("persistence",) * declared.rolls_out)
+    models = tuple(declared.models or ((*MODELS, "persistence") if declared.rolls_out else MODELS))
     history = declared.history or 1
     horizon = declared.horizon or generator.frame_count - history
     return Suite(
         # A built-in's name would bring its equation, and its published figures.
-        name=file_name(name) + "-own" * (name in SUITES),
+        name=f"{name}-own" if name in SUITES else file_name(name),
         title=declared.title or name,
         equation=None,
         resolutions=resolutions,
@@ -128,8 +163,8 @@ def user_suite(maker: Operator, settings: Mapping[str, Any], debug: bool) -> Sui
     )
 
 
-def _call(job: Job, maker: Operator, debug: bool) -> Any:
+def _call(job: Job[Result], maker: Plugin, debug: bool) -> Result:
     try:
-        return Local(debug).call(job) if in_callers_process() else Worker(job).result()
+        return call(job, debug=debug)
     except WorkerDied as death:
         raise InputError(f"the suite {maker.name} failed: {death}") from death

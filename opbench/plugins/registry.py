@@ -1,4 +1,4 @@
-"""Operators by registered name, by `file.py:name`, by `package.module:name`, or as objects.
+"""Finds an operator, a suite, a loss or an optimiser by name, by file, by module or as an object.
 
 Finding one runs none of its code. That happens in `Plugin.imported`, which workers call.
 """
@@ -18,7 +18,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..config.names import Given, object_name, registered
+from ..config.names import Given, default_name, file_of, registered
+from ..config.study import ProblemSpec
 from ..core.errors import InputError
 from ..core.recipe import CALLABLE
 from .packing import Packed, pack
@@ -28,7 +29,7 @@ from .sources import RESERVED, Loaded, importing
 
 @dataclass(frozen=True)
 class Code:
-    """An operator once it is imported."""
+    """A plugin once it is imported."""
 
     build: Callable[..., Any]
     parameters: Parameters
@@ -40,6 +41,8 @@ class Code:
 
 @dataclass(frozen=True)
 class Plugin:
+    """Where the code of an operator, a suite, a loss or an optimiser is to be found."""
+
     given: str
     # "fno", "net.py:build", or an object's own name.
     name: str
@@ -47,7 +50,7 @@ class Plugin:
     # The name that its module runs under.
     module: str = ""
     file: Path | None = None
-    # Where its neighbours are looked for.
+    # The folders in which the modules that it imports are looked for.
     roots: tuple[Path, ...] = ()
     packed: Packed | None = None
     # The object itself, which never leaves this process.
@@ -59,12 +62,14 @@ class Plugin:
 
     @property
     def default_label(self) -> str:
-        if ":" not in self.given or self.attribute != "build":
-            return self.attribute if ":" in self.given else self.name
+        if ":" not in self.given:
+            return self.name
+        if self.attribute != "build":
+            return self.attribute
         return self.file.stem if self.file else self.module.rpartition(".")[2]
 
     def source(self, folder: Path) -> str:
-        """How a record finds it again. A file is found from the folder, so both can move."""
+        """The text by which a record finds it again. A path leads from the results folder."""
         if self.file is None:
             return self.given
         return f"{Path(os.path.relpath(self.file, folder.resolve())).as_posix()}:{self.attribute}"
@@ -92,7 +97,7 @@ class Plugin:
     def __getstate__(self) -> dict[str, Any]:
         if self.packed and not self.packed.content:
             raise InputError(
-                f"{self.name} cannot be sent to another process ({self.packed.problem}); "
+                f"{self.name} cannot be sent to another process ({self.packed.obstacle}); "
                 "put it in a file and give file.py:name"
             )
         return vars(replace(self, live=None))
@@ -125,7 +130,7 @@ class Plugin:
 
 
 def find_plugin(given: Given, directory: Path | None = None, kind: str = "operator") -> Plugin:
-    """Or a suite, a loss or an optimiser. It is sought from `directory`, or the current folder."""
+    """Find a plugin of this kind. A path leads from `directory`, or from the current folder."""
     if not isinstance(given, str):
         return _from_object(given, kind)
     directory, names = (directory or Path.cwd()).resolve(), registered(kind)
@@ -136,25 +141,34 @@ def find_plugin(given: Given, directory: Path | None = None, kind: str = "operat
             "or give file.py:name"
         )
     if not location.lower().endswith(".py"):
-        return Plugin(given, given, attribute, location, roots=(directory,) * (given not in names))
+        roots = () if given in names else (directory,)
+        return Plugin(given, given, attribute, location, roots=roots)
     file = (directory / Path(location).expanduser()).resolve()
     if not file.is_file():
         raise InputError(f"no such file: {location}")
-    module, roots = _place_of(file)
-    return Plugin(given, f"{file.name}:{attribute}", attribute, module, file, roots)
+    module, roots_of_file = _place_of(file)
+    return Plugin(given, f"{file.name}:{attribute}", attribute, module, file, roots_of_file)
+
+
+def study_plugin(given: Given, problem: ProblemSpec, kind: str = "operator") -> Plugin:
+    """Find a plugin that a study names. A module may also lie beside the study file."""
+    given = problem.objects.get(given, given) if isinstance(given, str) else given
+    found = find_plugin(given, kind=kind)
+    if problem.directory and found.roots and not found.file:
+        return replace(found, roots=(problem.directory.resolve(), *found.roots))
+    return found
 
 
 def recorded_plugin(source: str, folder: Path) -> Plugin:
-    """A record's operator. Its file is sought from the results folder, then the current one."""
+    """Find a plugin that a record names: from the results folder, or else in the current one."""
     if source.startswith(CALLABLE):
         name = source.removeprefix(CALLABLE).strip()
         raise InputError(f"{name} was passed from Python, and has no file to load")
-    file, _, attribute = source.rpartition(":")
-    if not file.lower().endswith(".py"):
+    if not (file := file_of(source)):
         return find_plugin(source)
     if (folder / file).resolve().is_file():
         return find_plugin(source, folder)
-    return find_plugin(f"{Path(file).name}:{attribute}")
+    return find_plugin(Path(source).name)
 
 
 def _from_object(build: Any, kind: str) -> Plugin:
@@ -163,12 +177,12 @@ def _from_object(build: Any, kind: str) -> Plugin:
             f"give a function or class that builds a model from a task, not a built "
             f"{type(build).__name__}: each resolution and seed needs a fresh one"
         )
-    name = object_name(build)
+    name = default_name(build)
     return Plugin(f"{CALLABLE} {name}", name, name, packed=pack(build), live=build)
 
 
 def _place_of(file: Path) -> tuple[str, tuple[Path, ...]]:
-    """The name to run a file under, and where its neighbours are found."""
+    """The name to run a file under, and the folders in which to look for what it imports."""
     name = file.stem.replace(".", "_")
     if re.search(rb"^\s*from\s+\.", file.read_bytes(), re.MULTILINE):
         # Relative imports need it to run as part of its package.

@@ -18,7 +18,7 @@ _CONFIG = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
 def parameters_of(build: Callable[..., Any]) -> Parameters:
-    """Every named parameter after the task."""
+    """The options in a signature: every named parameter after the first."""
     try:
         signature = inspect.signature(build, eval_str=True)
     except NameError:  # an annotation that only a type checker can resolve
@@ -39,34 +39,35 @@ def defaults_of(parameters: Parameters) -> dict[str, Any]:
     return defaults
 
 
-def parse_option(parameter: inspect.Parameter, value: Any, shown_as: str) -> Any:
+def _parse_option(parameter: inspect.Parameter, value: Any, shown_as: str) -> Any:
     """A value typed on the command line or passed from Python, as a record stores it."""
     try:
         return _stored(_validated(parameter, value))
     except ValidationError as error:
-        problem = complaint(error.errors()[0]["msg"])
-        # Beside another kind, as in `int | Literal["auto"]`.
-        for each in error.errors()[1:]:
-            if each["type"] == "literal_error":
-                problem = f"{problem.partition(', unable')[0]}, or {each['ctx']['expected']}"
-        if problem.endswith(("tuple", "list")):
-            problem += ", such as 8,16 or [8]"
+        fault = complaint(error.errors()[0]["msg"])
+        # A union has an error for each of its members, as in `int | Literal["auto"]`.
+        for other in error.errors()[1:]:
+            if other["type"] == "literal_error":
+                fault = f"{fault.partition(', unable')[0]}, or {other['ctx']['expected']}"
+        if fault.endswith(("tuple", "list")):
+            fault += ", such as 8,16 or [8]"
     except ValueError:
-        problem = "should be a number, text, a boolean or a list of them"
-    raise InputError(f"{shown_as}={value} is not valid: the value {problem}")
+        fault = "should be a number, text, a boolean or a list of them"
+    raise InputError(f"{shown_as}={value} is not valid: the value {fault}")
 
 
 def parse_options(
     parameters: Parameters, settings: Mapping[str, Any], owner: str
 ) -> dict[str, Any]:
+    """The user's settings as a record stores them. Errors call the operator `owner`."""
     for name in settings.keys() - parameters.keys():
         choices = ", ".join(parameters) or "(it has none)"
         nearest = "".join(
-            f" (did you mean {each}?)" for each in get_close_matches(name, parameters, 1)
+            f" (did you mean {near}?)" for near in get_close_matches(name, parameters, 1)
         )
         raise InputError(f"{owner} has no option {name!r}; choose from {choices}{nearest}")
     return {
-        name: parse_option(parameters[name], value, f"{owner}.{name}")
+        name: _parse_option(parameters[name], value, f"{owner}.{name}")
         for name, value in settings.items()
     }
 
@@ -86,6 +87,7 @@ def _stored(value: Any) -> Any:
 
 
 def _validated(parameter: inspect.Parameter, value: Any) -> Any:
+    """A value in the type of the parameter's annotation, or else of its default."""
     kind = parameter.annotation
     if kind is parameter.empty or isinstance(kind, str):
         known = parameter.default not in (None, parameter.empty)

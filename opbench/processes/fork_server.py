@@ -1,7 +1,7 @@
-"""A process that has imported torch and the harness, and nothing of a user's, to fork workers from.
+"""A process that has imported torch, and nothing of a user's, from which workers are forked.
 
 multiprocessing's own server would import the caller's script in every worker. This one starts with
-torch alone, and each request names what else to import first, so a plan waits for what it uses.
+torch alone, and each request names what else to import before the fork.
 """
 
 import atexit
@@ -30,11 +30,8 @@ _LONGEST_REQUEST = 2**16
 
 
 @cache
-def _server(owner: int) -> tuple[subprocess.Popen, socket.socket, set[str]]:
-    """With the modules that it has been told of.
-
-    One for each process that asks, since a fork of it could not wait for this one.
-    """
+def _server(owner: int) -> tuple[subprocess.Popen, socket.socket]:
+    """The server and its socket. Each `owner` process has its own, which only it can wait for."""
     if not hasattr(os, "fork"):
         raise InputError("workers need a system that can fork: use WSL, or else --debug")
     ours, theirs = socket.socketpair()
@@ -43,41 +40,41 @@ def _server(owner: int) -> tuple[subprocess.Popen, socket.socket, set[str]]:
             [sys.executable, "-P", "-c", _START, str(theirs.fileno()), json.dumps(absolute_path())],
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
-            # Or the order of a set of names would differ from one command to the next.
+            # Otherwise the order of a set of names would differ from one command to the next.
             env={"PYTHONHASHSEED": "0", **os.environ},
         )
 
     @atexit.register
     def stop() -> None:
-        """It would notice by itself, but not while it is still importing."""
+        # The server ends when its socket closes, but not while it is still importing.
         if os.getpid() == owner:
             process.kill()
             process.wait()
             ours.close()
 
-    return process, ours, set()
+    return process, ours
 
 
 def absolute_path() -> list[str]:
-    return [os.path.abspath(each) for each in sys.path]  # noqa: PTH100 (links stay as they are)
+    """`sys.path` in a form that holds in any current folder."""
+    return [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100 (links stay as they are)
 
 
 def start() -> socket.socket:
-    """Returns at once, so that the caller can get on while the server imports."""
+    """Start the server unless it runs, and return its socket without waiting for its imports."""
     if _server(os.getpid())[0].poll() is not None:
         _server.cache_clear()
     return _server(os.getpid())[1]
 
 
-def request_worker(descriptors: Sequence[int], modules: set[str]) -> None:
-    requests, told = start(), _server(os.getpid())[2]
-    # Only the new ones, since a long request could arrive in pieces.
-    request = json.dumps([str(Path.cwd()), sorted(modules - told)])
-    socket.send_fds(requests, [request.encode()], descriptors)
-    told.update(modules)
+def request_worker(descriptors: Sequence[int], modules: Iterable[str]) -> None:
+    """Ask for a worker that talks through these descriptors, and finds these modules imported."""
+    request = json.dumps([str(Path.cwd()), sorted(modules)])
+    socket.send_fds(start(), [request.encode()], descriptors)
 
 
 def serve(descriptor: int) -> None:
+    """The server's main loop: fork a supervised worker for each request."""
     _preload(["torch", f"{__package__}.workers"])
     from .workers import supervise
 
@@ -92,13 +89,13 @@ def serve(descriptor: int) -> None:
                 os.chdir(directory)
             _preload(modules)
             forked(partial(supervise, descriptors[0], descriptors[1], unneeded=[requests]))
-            for each in descriptors:
-                os.close(each)
+            for end in descriptors:
+                os.close(end)
     os._exit(0)
 
 
 def forked(action: Callable[[], object]) -> int:
-    """Run it in a child that never returns to the caller's code, and give the child's number."""
+    """Run an action in a child process, which then exits. Returns the child's number."""
     if child := os.fork():
         return child
     status = 1
@@ -110,20 +107,9 @@ def forked(action: Callable[[], object]) -> int:
 
 
 def _preload(modules: Iterable[str]) -> None:
-    """Imports alone. A fork cannot use thread pools or a GPU that its parent has started."""
-    if not (missing := [name for name in modules if name not in sys.modules]):
-        return
-    # Importing makes many objects and little garbage.
-    gc.disable()
-    # neuraloperator spends half its import on wandb, if it finds it, for a trainer of its own.
-    sys.modules["wandb"] = None  # type: ignore[assignment]
-    for name in missing:
-        with suppress(Exception):  # The run that needs it will say why.
+    """Import modules, and run nothing: a fork cannot use its parent's thread pools or GPU."""
+    for name in modules:
+        with suppress(Exception):  # The job that needs the module will say what is wrong.
             importlib.import_module(name)
-    del sys.modules["wandb"]
-    from ..plugins.sources import users_modules
-
-    users_modules()
-    # Or each worker's collector would touch, and so copy, every page.
+    # Otherwise each worker's garbage collector would touch, and so copy, every page.
     gc.freeze()
-    gc.enable()

@@ -1,13 +1,15 @@
 """A call that can be sent to another process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 Result = TypeVar("Result", covariant=True)
 
-# In a worker: where `send_progress` sends to. And why an earlier attempt's capture failed.
-on_progress: Callable[[Any], None] | None = None
+_listener: ContextVar[Callable[[Any], None] | None] = ContextVar("listener", default=None)
+# In a worker whose job has been started again: why the first attempt's CUDA graph failed.
 failed_capture: str | None = None
 
 
@@ -26,5 +28,15 @@ class Job(ABC, Generic[Result]):
 
 def send_progress(update: Any) -> None:
     """Tell the command how far the present job has come, if it has asked to be told."""
-    if on_progress:
-        on_progress(update)
+    if listener := _listener.get():
+        listener(update)
+
+
+@contextmanager
+def progress_to(listener: Callable[[Any], None] | None) -> Iterator[None]:
+    """Within this block, `send_progress` calls the listener."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)

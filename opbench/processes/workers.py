@@ -1,14 +1,13 @@
 """A fresh process for one job. Whatever the job does to it, the command and other jobs go on.
 
-A supervisor stands between the two: it reports how the worker ended, and kills it once the command
-lets go of the lifeline, as it does by dying.
+A supervisor process stands between the two. It reports how the worker ended, and kills the worker
+when the command closes its end of their connection, the lifeline, as it does by dying.
 """
 
 import faulthandler
 import io
 import os
 import pickle
-import pkgutil
 import signal
 import sys
 import threading
@@ -20,44 +19,30 @@ from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import psutil
 
-from ..core.errors import CaptureFailed, InputError
+from ..core.errors import CaptureFailed, Failed, Failure, InputError
 from ..core.host import become_worker, in_callers_process
-from ..study.executors.preloading import OPTIMISERS, pickled, worth_preloading
 from . import fork_server
+from . import job as job_state
+from .job import Job, progress_to
 
-# The modules whose jobs make an optimiser.
-_TRAINING = ("checks", "study.execution", "study.remeasuring")
-# What workers have imported, which the server is to hold for later ones.
-_imported: set[str] = set()
+Result = TypeVar("Result")
 
 
 class WorkerDied(Exception):
-    """The message says how, as in "its worker was killed by signal 9 (Killed)"."""
-
-
-class Job:
-    """A function of opbench's, with its arguments. By name, so that the command needs no torch."""
-
-    def __init__(self, function: str, *arguments: Any, **options: Any) -> None:
-        self.function, self.arguments, self.options = function, arguments, options
-
-    def __call__(self, **options: Any) -> Any:
-        function = pkgutil.resolve_name(f"opbench.{self.function}")
-        return function(*self.arguments, **self.options, **options)
+    """A worker ended without an outcome. The message says how."""
 
     @property
-    def modules(self) -> set[str]:
-        module = self.function.partition(":")[0]
-        return {f"opbench.{module}", *[OPTIMISERS] * (module in _TRAINING)}
+    def failure(self) -> Failure:
+        return Failure(kind="died", message=str(self))
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """What a worker takes from the command at the time, and not from the older server."""
+class _Surroundings:
+    """The command's state when it starts a worker. The server's own may be out of date."""
 
     directory: Path
     path: list[str]
@@ -65,7 +50,7 @@ class Surroundings:
     threads: int | None
 
     @classmethod
-    def here(cls, threads: int | None = None) -> "Surroundings":
+    def here(cls, threads: int | None = None) -> "_Surroundings":
         torch = sys.modules.get("torch")
         threads = threads or (torch.get_num_threads() if torch else None)
         return cls(Path.cwd(), fork_server.absolute_path(), dict(os.environ), threads)
@@ -79,49 +64,49 @@ class Surroundings:
             sys.modules["torch"].set_num_threads(self.threads)
 
 
-class Worker:
-    """Inside a worker it is forked from that one, which must not have run any model yet.
+class Worker(Generic[Result]):
+    """A job in a process of its own.
 
+    Inside another worker, the process is forked from that one, which must not have run a model.
     A job whose capture of a CUDA graph fails starts again in another process, and captures nothing.
     """
 
     def __init__(
         self,
-        job: Callable[..., Any],
+        job: Callable[[], Result],
         *,
         threads: int | None = None,
         on_progress: Callable[[Any], None] | None = None,
     ) -> None:
         self._job, self._threads, self._on_progress = job, threads, on_progress
-        self._start(job)
+        self._start(None)
 
-    def _start(self, job: Callable[..., Any]) -> None:
+    def _start(self, failed_capture: str | None) -> None:
         self.done = False
         self._outcome: tuple[str, Any] | None = None
         self._supervisor: int | None = None
-        message, modules = b"", set[str]()
-        if in_callers_process():
-            surroundings = Surroundings.here(self._threads)
-            message, modules = pickled((surroundings, job, bool(self._on_progress)))
-            modules |= _imported | (job.modules if isinstance(job, Job) else set())
+        job, forks_here = self._job, not in_callers_process()
+        # A fork of this process has the job already, so the job need not be picklable.
+        sent = None if forks_here else (_Surroundings.here(self._threads), job)
+        message = pickle.dumps((sent, bool(self._on_progress), failed_capture))
         (self._channel, channel), (self._lifeline, lifeline) = Pipe(), Pipe()
         with channel, lifeline:
-            if message:
-                fork_server.request_worker([channel.fileno(), lifeline.fileno()], modules)
-            else:
-                ends = channel.fileno(), lifeline.fileno()
+            ends = channel.fileno(), lifeline.fileno()
+            if forks_here:
                 self._supervisor = fork_server.forked(
                     partial(supervise, *ends, job=job, unneeded=self.connections)
                 )
-        with suppress(OSError):  # The lifeline will tell.
+            else:
+                fork_server.request_worker(ends, job.modules if isinstance(job, Job) else ())
+        with suppress(OSError):  # If the worker has died already, the lifeline says so.
             self._channel.send_bytes(message)
 
     @property
     def connections(self) -> list[Connection]:
-        return [each for each in (self._channel, self._lifeline) if not each.closed]
+        return [end for end in (self._channel, self._lifeline) if not end.closed]
 
     def receive(self) -> None:
-        """Pass on what it has printed, and notice its end."""
+        """Pass on what the worker has printed or reported, and notice its end. Does not wait."""
         ended = self._lifeline.poll()
         while not self._channel.closed and self._channel.poll():
             try:
@@ -133,16 +118,13 @@ class Worker:
                 print(content, end="", file=getattr(sys, kind), flush=True)
             elif kind == "progress" and self._on_progress:
                 self._on_progress(content)
-            elif kind == "imported":
-                _imported.update(content)
             else:
                 self._outcome = kind, content
         if ended:
             self._outcome = self._outcome or ("raise", WorkerDied(_ending(self._status())))
             self.stop()
             if isinstance(failure := self._outcome[1], CaptureFailed):
-                again = "training.engine.cuda_graphs:without_capture"
-                self._start(Job(again, self._job, str(failure)))
+                self._start(str(failure))
 
     def _status(self) -> int | None:
         try:
@@ -151,7 +133,7 @@ class Worker:
             return None
 
     def stop(self) -> None:
-        """Returns once the process is gone, and its locks and memory with it."""
+        """End the worker, and wait until its locks and memory are gone."""
         if not self._lifeline.closed:
             with suppress(OSError):
                 self._lifeline.send(None)
@@ -163,8 +145,8 @@ class Worker:
             os.waitpid(self._supervisor, 0)
         self.done = True
 
-    def result(self) -> Any:
-        """Waits for it. Raises what the job raised, or `WorkerDied`."""
+    def result(self) -> Result:
+        """Wait for the job's result. Raises what the job raised, or `WorkerDied`."""
         try:
             while not self.done:
                 wait(self.connections)
@@ -188,15 +170,16 @@ def _ending(status: int | None) -> str:
     )
 
 
-def isolated(job: Callable[[], Any]) -> Any:
-    """From inside a job: the result of another, whose traces do not reach this one's process."""
+def isolated(job: Callable[[], Result]) -> Result:
+    """Call a function in a fork of this worker, so that nothing it does can change this one."""
     return job() if in_callers_process() else Worker(job).result()
 
 
 def supervise(
     channel: int, lifeline: int, *, unneeded: Sequence[Any], job: Callable[..., Any] | None = None
 ) -> None:
-    """`unneeded` are the parent's ends. While this held them, nobody would see them closed."""
+    """The supervisor's life: fork the worker, wait for its end, and report that on the lifeline."""
+    # While this process held the parent's ends too, nobody would see them closed.
     for end in unneeded:
         end.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -217,7 +200,8 @@ def supervise(
     command.send(os.waitstatus_to_exitcode(os.waitpid(worker.pid, 0)[1]))
 
 
-def _work(channel: Connection, job: Callable[..., Any] | None) -> None:
+def _work(channel: Connection, job: Callable[[], Any] | None) -> None:
+    """The worker's life: receive the job, call it, and send back its outcome."""
     become_worker()
     # A crash in compiled code then shows where the model was.
     faulthandler.enable(2, all_threads=False)
@@ -227,7 +211,7 @@ def _work(channel: Connection, job: Callable[..., Any] | None) -> None:
         with lock:
             channel.send((kind, content))
 
-    # Through the command, since a notebook or a progress bar may stand in for its streams.
+    # Output goes through the command, whose streams a notebook or a progress bar may have taken.
     sys.stdout, sys.stderr = (
         io.TextIOWrapper(
             _Forwarded(partial(send, name), number), "utf-8", "replace", line_buffering=True
@@ -236,19 +220,19 @@ def _work(channel: Connection, job: Callable[..., Any] | None) -> None:
     )
     sys.breakpointhook = _no_debugger
     try:
-        message = channel.recv_bytes()
-        if job is None:
-            surroundings, job, reports = pickle.loads(message)
+        sent, reports, job_state.failed_capture = pickle.loads(channel.recv_bytes())
+        if sent:
+            surroundings, job = sent
             surroundings.adopt()
-            job = partial(job, on_progress=partial(send, "progress")) if reports else job
-        outcome = "return", job()
-    except (InputError, OSError, KeyboardInterrupt, WorkerDied, CaptureFailed) as error:
+        assert job
+        with progress_to(partial(send, "progress") if reports else None):
+            outcome = "return", job()
+    except (InputError, OSError, KeyboardInterrupt, WorkerDied, CaptureFailed, Failed) as error:
         outcome = "raise", error
     except BaseException:
         outcome = "raise", RuntimeError(f"a worker raised:\n{traceback.format_exc()}")
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
-    send("imported", worth_preloading())
     send(*outcome)
 
 
@@ -257,6 +241,8 @@ def _no_debugger(*arguments: Any, **options: Any) -> None:
 
 
 class _Forwarded(io.BufferedIOBase):
+    """A stream that sends what is written to it to the command."""
+
     name = "<opbench worker>"
 
     def __init__(self, send: Callable[[str], None], descriptor: int) -> None:

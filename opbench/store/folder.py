@@ -1,35 +1,35 @@
-"""A results folder: which records it shows, and which can stand for a run."""
+"""A results folder: which records its tables show, and which can stand for a run."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
+from ..config.study_file import FILE_NAME, Document, read_document, relocated
 from ..core.errors import InputError
 from ..core.io import digest, locked, write_file
 from ..core.protocol import Protocol, differences
-from ..core.record import ModelInfo, Record
-from . import layout, work
+from ..core.record import Change, Record
+from . import layout, migrations, work
 from .records import DamagedRecord, read_record, read_records, write_record
-from .reuse import Present, can_reuse, change_since, settings_of
+from .reuse import can_reuse, changes_since, settings_of
+from .run import Run
 
 OUTPUTS = ("results.csv", "table.tex", "table.md", "report.html", "preview.tex", "references.bib")
-
-Found = list[tuple[Path, Record]]
 
 
 @contextmanager
 def exclusively(path: Path) -> Iterator[None]:
-    """One command at a time changes a folder's records. Others wait their turn."""
+    """Hold the lock that a command needs to change a folder's records, and upgrade the folder."""
     layout.work_directory(path).mkdir(parents=True, exist_ok=True)
     with locked(layout.work_path(path, "study", "lock")):
+        migrations.upgrade(path)
         yield
 
 
 def refuse_foreign(path: Path) -> None:
     """Refuse a place where opbench would write over what it did not make."""
-    if any(each.is_file() for each in (path, *path.parents)):
+    if any(place.is_file() for place in (path, *path.parents)):
         raise InputError(f"{path} cannot be a folder, since a file is in its way")
     found = [name for name in OUTPUTS if (path / name).exists()]
     ours = layout.records_directory(path).is_dir() or (path / layout.MANIFEST).exists()
@@ -40,18 +40,28 @@ def refuse_foreign(path: Path) -> None:
         )
 
 
+def saved_study(path: Path) -> Document | None:
+    """The study that a folder keeps, with its paths leading from the current folder."""
+    if upgraded := migrations.upgraded_study(path):
+        return relocated(upgraded, path, Path())
+    return read_document(path / FILE_NAME) if (path / FILE_NAME).is_file() else None
+
+
 def results_in(path: Path) -> list[Record]:
+    """The records that a folder's tables show. Raises `InputError` if there are none."""
     records, _ = read_records(layout.records_directory(path))
     if not records:
-        inner = sorted(
-            each.parent.name for each in path.glob("*/records") if each.parent.name != "tuning"
-        )
-        advice = f"; name one of its folders: {', '.join(inner)}" * bool(inner)
-        raise InputError(f"{path} is not a results folder: it has no records{advice}")
+        inner = [found.parent for found in path.glob("*/records") if any(found.glob("*.json"))]
+        ours = layout.tuning_directory(path)
+        message = f"{path} is not a results folder: it has no records"
+        if names := sorted(folder.name for folder in inner if folder != ours):
+            message += f"; name one of its folders: {', '.join(names)}"
+        raise InputError(message)
     return list(records.values())
 
 
 def protocol_in(path: Path) -> Protocol | None:
+    """The protocol of a folder's records, or None if it has none."""
     for file in layout.records_directory(path).glob("*.json"):
         with suppress(DamagedRecord):
             return read_record(file).protocol
@@ -59,10 +69,16 @@ def protocol_in(path: Path) -> Protocol | None:
 
 
 class Folder:
+    """A results folder's records, as they were when it was opened and as this command changes them.
+
+    Only a command that holds the folder's lock may call the methods that write.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        # The records that the tables show, by their files.
         self.current, self.damaged = read_records(layout.records_directory(path))
-        self.superseded, _ = read_records(layout.superseded_directory(path))
+        superseded, _ = read_records(layout.superseded_directory(path))
         # Results that no command has collected, and runs that have been begun.
         self._uncollected: dict[Path, Record] = {}
         self._begun: dict[Path, Record] = {}
@@ -72,13 +88,13 @@ class Folder:
             elif file.suffix == ".run":
                 with suppress(DamagedRecord):
                     self._begun[file] = read_record(file)
-        self._by_operator: dict[str, Found] = defaultdict(list)
-        for records in (self.current, self._uncollected, self.superseded, self._begun):
+        self._by_settings: dict[str, dict[Path, Record]] = defaultdict(dict)
+        for records in (self.current, self._uncollected, superseded, self._begun):
             for file, record in records.items():
-                self._by_operator[Path(record.operator.source).name].append((file, record))
-        self._indices: dict[str, dict[str, Found]] = {}
+                self._by_settings[digest(settings_of(record))][file] = record
 
     def require(self, protocol: Protocol) -> None:
+        """Refuse any protocol but that of the folder's records."""
         wanted = protocol.identity()
         for record in self.current.values():
             held = record.protocol.identity()
@@ -91,43 +107,39 @@ class Folder:
                     f"{self.path} holds another protocol ({details}); choose another --out"
                 )
 
-    def alike(self, protocol: Protocol, present: Present, resolution: int, seed: int) -> Found:
-        """What the folder held when it was opened of runs with these settings, under any name."""
+    def cell(self, run: Run) -> Path:
+        """The file of the record that the tables show for this run."""
+        return layout.cell_path(self.path, run.model.name, run.resolution, run.seed)
 
-        def label(*run: Any, info: ModelInfo) -> str:
-            return digest([*run, settings_of(info, present.defaults)])
+    def alike(self, run: Run) -> dict[Path, Record]:
+        """The records with this run's settings, under any name, when the folder was opened."""
+        return self._by_settings.get(digest(settings_of(run)), {})
 
-        operator = Path(present.info.source).name
-        index = self._indices.get(key := digest([operator, present.defaults]))
-        if index is None:
-            index = self._indices[key] = defaultdict(list)
-            for file, each in self._by_operator[operator]:
-                run = each.protocol.identity(), each.resolution, each.seed
-                index[label(*run, info=each.operator)].append((file, each))
-        return index.get(label(protocol.identity(), resolution, seed, info=present.info), [])
+    def reusable(self, run: Run) -> Record | None:
+        """A finished record of this very run; its own cell's if that is one."""
+        alike, cell = self.alike(run), self.cell(run)
+        records = (alike[file] for file in sorted(alike, key=lambda file: file != cell))
+        return next((found for found in records if found.finished and can_reuse(found, run)), None)
 
-    def reusable(
-        self, protocol: Protocol, present: Present, resolution: int, seed: int
-    ) -> Record | None:
-        """A finished record of this very run, the cell's own first. Failures are tried again."""
-        cell = layout.cell_path(self.path, present.info.name, resolution, seed)
-        found = sorted(
-            self.alike(protocol, present, resolution, seed), key=lambda each: each[0] != cell
-        )
-        return next((each for _, each in found if each.finished and can_reuse(each, present)), None)
+    def begun(self, run: Run) -> str | None:
+        """The key under which this run was begun. A probe on another machine may give another."""
+        for file, record in self.alike(run).items():
+            if file in self._begun and can_reuse(record, run):
+                return record.key
+        return None
 
-    def begun(self, protocol: Protocol, present: Present, resolution: int, seed: int) -> str | None:
-        """The key under which this run was begun. Another machine's probe may give it another."""
-        found = self.alike(protocol, present, resolution, seed)
-        return next(
-            (each.key for file, each in found if file in self._begun and can_reuse(each, present)),
-            None,
-        )
+    def is_uncollected(self, record: Record) -> bool:
+        return self._uncollected.get(layout.work_path(self.path, record.key, "json")) is record
 
-    def withdraw(self, protocol: Protocol, present: Present, resolution: int, seed: int) -> None:
-        """See to it that nothing stored stands for this run any more. Its cell stays meanwhile."""
-        for file, record in self.alike(protocol, present, resolution, seed):
-            if change_since(record, present):
+    def amend(self, amended: Callable[[Record], Record]) -> None:
+        """Judge reuse by amended copies of the records. Nothing is written."""
+        for alike in self._by_settings.values():
+            alike.update({file: amended(record) for file, record in alike.items()})
+
+    def withdraw(self, run: Run) -> None:
+        """See that nothing stored stands for this run again. Its cell stays in the meantime."""
+        for file, record in self.alike(run).items():
+            if changes_since(record, run):
                 continue
             if file in self._uncollected or file in self._begun:
                 work.clear(self.path, file.stem)
@@ -135,44 +147,45 @@ class Folder:
                 write_record(file, record.replaced(withdrawn=True))
 
     def show(self, record: Record) -> None:
-        """Make this the record of its cell, and keep the one that was."""
+        """Make this the record of its cell. Another run's record there is kept as superseded."""
         path = layout.record_path(self.path, record)
         held = self.current.get(path)
         if held == record:
             return
         if path.exists() and (held is None or held.key != record.key):
-            mark = f"{held.key}.json" if held else f"{digest(path.read_bytes())}.damaged"
-            write_file(
-                layout.superseded_directory(self.path) / f"{path.stem}-{mark}", path.read_bytes()
-            )
+            self._keep_superseded(path)
         write_record(path, record)
         self.current[path] = record
 
-    def settle(self, record: Record, present: Present) -> None:
-        """Show a run's outcome under its row's present name. A failure displaces no result."""
-        record = record.replaced(
-            operator=present.info.model_copy(update={"code": record.operator.code}),
-            outdated=None,
-            replacement_failure=None,
-        )
-        held = self.current.get(layout.record_path(self.path, record))
+    def set_aside(self, path: Path) -> None:
+        """Take a record out of the tables. It is kept as superseded, and so can be reused."""
+        self._keep_superseded(path)
+        path.unlink()
+        del self.current[path]
+
+    def _keep_superseded(self, path: Path) -> None:
+        content, held = path.read_bytes(), self.current.get(path)
+        mark = f"{held.key}.json" if held else f"{digest(content)}.damaged"
+        write_file(layout.superseded_directory(self.path) / f"{path.stem}-{mark}", content)
+
+    def settle(self, record: Record, run: Run) -> None:
+        """Show a record as a run's outcome, under its name. A failure displaces no result."""
+        record = record.replaced(model=run.model, outdated=(), replacement_failure=None)
+        held = self.current.get(self.cell(run))
         if record.status == "failed" and held and held.status == "ok":
-            outdated = held.outdated or "it was to be trained again"
-            record = held.replaced(outdated=outdated, replacement_failure=record.reason)
+            outdated = held.outdated or (Change(kind="retrain"),)
+            record = held.replaced(outdated=outdated, replacement_failure=record.failure)
         self.show(record)
 
-    def collect(self, key: str, rows: list[Present]) -> Record | None:
-        """Show what a run's process has left, if anything, in each row that shares the run."""
+    def collect(self, key: str, runs: Sequence[Run]) -> Record | None:
+        """Show what a worker has left under this key, if anything, for each run that shares it."""
         if not (record := work.result(self.path, key)):
             return None
         record = work.keep_weights(self.path, record)
-        for present in rows:
-            self.settle(record, present)
+        for run in runs:
+            self.settle(record, run)
         # A run that failed may yet go on from its checkpoint.
         work.clear(self.path, key, keep_checkpoint=record.status == "failed")
         for partial in layout.work_directory(self.path).glob(f".{key}.*.partial"):
             partial.unlink()
         return record
-
-    def is_uncollected(self, record: Record) -> bool:
-        return self._uncollected.get(layout.work_path(self.path, record.key, "json")) is record

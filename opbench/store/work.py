@@ -30,20 +30,20 @@ def result(folder: Path, key: str, kind: str = "json") -> Record | None:
 
 
 def is_wanted(folder: Path, key: str) -> bool:
-    """Whether a run still has to train. A job may start after it was collected."""
+    """Whether a run still has to train. A cluster's job may start after its run was collected."""
     salvage(folder, key)
     left = result(folder, key)
     return layout.work_path(folder, key, "run").exists() and not (left and left.finished)
 
 
 def salvage(folder: Path, key: str) -> None:
-    """Call it once the run's process is gone, which may have been after it had its scores."""
+    """Keep the scores of a run whose process is gone, if it had come as far as having them."""
     if not result(folder, key) and (record := result(folder, key, "scored")):
         write_record(layout.work_path(folder, key, "json"), record)
 
 
 def record_loss(folder: Path, failure: Record) -> None:
-    """For a run whose process is gone. What it has left counts before the failure."""
+    """Store a failure for a run whose process is gone, unless that has left a result."""
     salvage(folder, failure.key)
     if not result(folder, failure.key):
         write_record(layout.work_path(folder, failure.key, "json"), failure)
@@ -57,13 +57,13 @@ def keep_weights(folder: Path, record: Record) -> Record:
     if not _holds(place, record):
         for path in (layout.state_path(waiting), waiting):
             if path.exists():
-                # By a copy, so that a crash between the two files loses neither.
+                # They are copied, so that a crash between the two files loses neither.
                 write_file(place.with_suffix(path.suffix), path.read_bytes())
     return record.replaced(key=place.stem)
 
 
 def _place_for(folder: Path, record: Record) -> Path:
-    """Weights are never overwritten, since an older record may still name them."""
+    """Where a record's weights are kept. Those of another record are never overwritten."""
     assert record.weights
     usual = layout.weights_path(folder, record.key)
     if not usual.exists() or _holds(usual, record):
@@ -76,7 +76,7 @@ def _holds(weights: Path, record: Record) -> bool:
 
 
 def clear(folder: Path, key: str, *, keep_checkpoint: bool = False) -> None:
-    """With a checkpoint stays the note of what it is a checkpoint of."""
+    """Delete a run's work files. A checkpoint that is kept keeps the `run` file that names it."""
     resumable = keep_checkpoint and layout.work_path(folder, key, "checkpoint").exists()
     for kind in (*_RESULT, "job", "lock", *(() if resumable else ("run", "checkpoint"))):
         layout.work_path(folder, key, kind).unlink(missing_ok=True)

@@ -1,80 +1,103 @@
-"""What a study says before it trains: how it read the data, and what it will do."""
+"""What a command prints before it trains: how it read the data, and what it will do."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
+import psutil
+
+from ..config.study import Study
+from ..core.errors import going_on
 from ..core.host import free_memory
-from ..core.io import cache_folder, file_name
+from ..core.io import cache_folder
+from ..core.protocol import frames_given
 from ..data.files.dataset import FileDataset
 from ..data.holding import fits_in_memory, gigabytes
-from ..store.folder import Folder, protocol_in
-from ..store.reuse import UNREPEATABLE
-from ..store.run import Run
-from .horizons import frames_given
+from ..report.wording.facts import changes_text, missed_size_text
+from ..report.wording.files import reading_lines
+from .cores import expected_seconds
+from .local import Machine
 from .plan import Plan, Planned
 from .problem import Problem
-from .progress import say
-from .reconciling import reviewed
+from .progress import duration, outcome, say
 
 LARGE_BYTES = 10**9
+BUSY_PERCENT = 40
 
 
-def announce_problem(name: str, problem: Problem, jobs: int) -> None:
-    protocol = problem.protocol
-    scored = "validation" if protocol.validation else "test"
-    say(
-        f"[{name}] " * bool(name) + f"{protocol.data.title}: {protocol.train_size} training rows, "
-        f"{protocol.test_size} {scored} rows, epochs: {protocol.recipe.epochs}. "
-        f"Results go to {problem.folder}"
-    )
+def heading(name: str, text: str) -> str:
+    """A line about one problem, with its name if the study has several."""
+    return f"[{name}] {text}" if name else text
+
+
+def announce(study: Study, plans: Sequence[Plan], machine: Machine) -> None:
+    """Print every plan, and a guess at how long they will take."""
+    running, queue = study.running, []
+    where = "SLURM" if study.cluster.slurm else " and ".join(machine.names.values())
+    for plan in plans:
+        problem, left = plan.problem, plan.left()
+        protocol = problem.protocol
+        scored = "validation" if protocol.validation else "test"
+        summary = (
+            f"{protocol.data.title}: {protocol.train_size} training samples, {protocol.test_size} "
+            f"{scored} samples, epochs: {protocol.recipe.epochs}. Results go to {problem.folder}"
+        )
+        say(heading(plan.experiment.name, summary))
+        _indented(_data_lines(problem), _size_lines(problem, running.jobs or len(machine.devices)))
+        say(f"Plan: {len(left)} of {len(plan.runs)} runs to train, cheapest first, on {where}.")
+        _indented(_run_lines(plan), _model_lines(plan), _folder_lines(plan))
+        queue += left
+
+    if len(plans) > 1:
+        say(f"In all: {len(queue)} runs to train, in one queue.")
+    seconds = expected_seconds(queue, machine, running.jobs)
+    if seconds > 60 and machine.devices[0] == "cpu" and not study.cluster.slurm:
+        say(f"Roughly {duration(seconds)}. After Ctrl-C, {going_on(running.retrain)}.")
+        if machine.threads > 1 and psutil.cpu_percent(interval=0.1) > BUSY_PERCENT:
+            say(
+                "Other programs are using the processor. Threads that wait for each other then "
+                "crawl, so this may be faster with OMP_NUM_THREADS=1."
+            )
+
+
+def _indented(*groups: Iterable[str]) -> None:
+    for lines in groups:
+        for line in lines:
+            say(f"  {line}")
+
+
+def _data_lines(problem: Problem) -> Iterator[str]:
+    """How the data is read and used, each choice with the option that changes it."""
+    protocol, dataset = problem.protocol, problem.dataset
+    data, recipe = protocol.data, protocol.recipe
     if rollout := protocol.rollout:
-        windows = protocol.train_size * rollout.windows(protocol.data.frames, protocol.recipe)
-        say(
-            f"  Rollout: {frames_given(rollout.history)} (--history) and {rollout.horizon} scored "
+        windows = protocol.train_size * rollout.windows(data.frames, recipe)
+        yield (
+            f"Rollout: {frames_given(rollout.history)} (--history) and {rollout.horizon} scored "
             f"(--horizon). An epoch has {windows:,} windows"
         )
-    if isinstance(problem.dataset, FileDataset):
-        normalised = protocol.recipe.normalise
-        for line in problem.dataset.printout:
-            say(f"  {line}")
+    if isinstance(dataset, FileDataset):
+        yield from reading_lines(dataset)
         if protocol.validation:
-            say(f"  Scored: the last {problem.dataset.held_out} training rows (--validate)")
-        say(f"  Normalised: {'yes (--no-normalise)' if normalised else 'no (--normalise)'}")
-        if protocol.data.out_channels > 1:
-            weighed = protocol.recipe.weigh_channels
-            choice = "yes (--no-weigh-channels)" if weighed else "no (--weigh-channels)"
-            say(f"  Output channels weighed by their scales: {choice}")
-        if earlier := _earlier_folder(problem):
-            say(f"  {earlier} has this file under 0.1.0's defaults; to add to it, give it as --out")
-        say(f"  Resolutions: {_listed(problem.resolutions)} (--resolutions)")
-    if not (protocol.data.counts or all(map(protocol.data.domain.keeps_ends, problem.resolutions))):
-        say("  Coarser grids take every k-th point from the first, and so leave out the last")
-    for line in _large_sizes(problem, jobs):
-        say(f"  {line}")
+            yield f"Scored: the last {dataset.held_out} training samples (--validate)"
+        yield f"Normalised: {'yes (--no-normalise)' if recipe.normalise else 'no (--normalise)'}"
+        if data.out_channels > 1:
+            choice = (
+                "yes (--no-weigh-channels)" if recipe.weigh_channels else "no (--weigh-channels)"
+            )
+            yield f"Output channels weighed by their scales: {choice}"
+        yield f"Resolutions: {_listed(problem.resolutions)} (--resolutions)"
+    if not (data.counts or all(map(data.domain.keeps_ends, problem.resolutions))):
+        yield "Coarser grids take every k-th point from the first, and so leave out the last"
 
 
-def _earlier_folder(problem: Problem) -> Path | None:
-    """A default folder of the same command, from before the defaults for files changed."""
-    if not problem.folder.exists():
-        for folder in problem.folder.parent.glob(f"{file_name(problem.protocol.suite)}-*epochs-*"):
-            held = protocol_in(folder)
-            if (
-                held
-                and held.data.title == problem.protocol.data.title
-                and held.data.is_read_as_released
-            ):
-                return folder
-    return None
-
-
-def _large_sizes(problem: Problem, jobs: int) -> Iterator[str]:
+def _size_lines(problem: Problem, jobs: int) -> Iterator[str]:
+    """Warnings about data that takes much of the disk or the memory."""
     dataset = problem.dataset
     if (size := dataset.bytes_to_generate()) > LARGE_BYTES:
         yield f"Generating the data will write {gigabytes(size)} to {cache_folder()}"
     for resolution in problem.resolutions:
         size = dataset.train_size * dataset.sample_bytes(resolution)
-        subject = f"At s={resolution} the training rows take {gigabytes(size)}"
+        subject = f"At s={resolution} the training samples take {gigabytes(size)}"
         if not fits_in_memory(jobs * size):
             yield (
                 f"{subject}, too much to hold in the {gigabytes(free_memory())} of free memory: "
@@ -84,70 +107,83 @@ def _large_sizes(problem: Problem, jobs: int) -> Iterator[str]:
             yield f"{subject} of memory"
 
 
-def announce_plan(
-    problem: Problem, plan: Plan, folder: Folder, state_of: Callable[[Planned], str]
-) -> None:
-    every_seed = _listed(each.run.seed for each in plan.runs)
-    say(f"  seeds: {every_seed}")
+def _run_lines(plan: Plan) -> Iterator[str]:
+    """The state of every run. Runs of one model that are in one state share a line."""
+    problem, every_seed = plan.problem, _listed(planned.run.seed for planned in plan.runs)
+    yield f"seeds: {every_seed}"
     grids = [problem.dataset.shape_at(size) for size in problem.transfer]
     if len({*problem.transfer, *problem.resolutions}) > 1 and grids:
         shapes = ", ".join(" x ".join(map(str, grid)) for grid in grids)
-        say(f"  transfer: each model is also scored on {shapes} points (--transfer)")
-    rows: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
-    unrepeatable = set()
-    for each in plan.runs:
-        run, fingerprint = each.run, each.run.present.fingerprint
-        rows[run.info.name][state_of(each)].append(run)
-        if (
-            fingerprint
-            and fingerprint.probe
-            and fingerprint.probe.numbers
-            and not fingerprint.probe.repeatable
-        ):
-            unrepeatable.add(run.info.name)
-    for name, states in rows.items():
-        for state, runs in states.items():
-            seeds: dict[int, list[int]] = defaultdict(list)
-            for run in runs:
-                seeds[run.resolution].append(run.seed)
-            sizes = defaultdict(list)
-            for resolution, some in seeds.items():
-                sizes[_listed(some)].append(resolution)
-            for listed, resolutions in sizes.items():
-                which = "" if listed == every_seed else f", seed{'s' * (',' in listed)} {listed}"
-                say(f"  {name} at s={_listed(resolutions)}{which}: {state}")
-    for line in _sizes(plan, folder):
-        say(f"  {line}")
-    for name in sorted(unrepeatable):
-        say(f"  {name} cannot be reused, because {UNREPEATABLE}: does it seed its own generator?")
-    records = (
-        reviewed(record, plan.present.get((record.operator.name, record.resolution)))
-        for record in folder.current.values()
-    )
-    outdated = Counter((each.operator.name, each.outdated) for each in records if each.outdated)
-    for (name, reason), count in outdated.items():
-        subject = f"{count} results of {name} are" if count > 1 else f"1 result of {name} is"
-        say(f"  {subject} out of date, because {reason}")
-    for damage in folder.damaged:
-        say(f"  {damage}")
+        yield f"transfer: each model is also scored on {shapes} points (--transfer)"
+    seeds: dict[str, dict[tuple[str, int], list[int]]] = defaultdict(lambda: defaultdict(list))
+    for planned in plan.runs:
+        run = planned.run
+        seeds[run.model.name][_state(plan, planned), run.resolution].append(run.seed)
+    for name, cells in seeds.items():
+        resolutions = defaultdict(list)
+        for (state, resolution), some in cells.items():
+            resolutions[state, _listed(some)].append(resolution)
+        for (state, listed), sizes in resolutions.items():
+            which = (
+                "" if listed == every_seed else f", {'seeds' if ',' in listed else 'seed'} {listed}"
+            )
+            yield f"{name} at s={_listed(sizes)}{which}: {state}"
 
 
-def _sizes(plan: Plan, folder: Folder) -> Iterator[str]:
+def _state(plan: Plan, planned: Planned) -> str:
+    if record := plan.outcome(planned):
+        return "done" if record.finished else outcome(record)
+    if planned.run.model.name in plan.untuned:
+        return "to tune, and then to train"
+    return "to resume" if plan.checkpoint(planned) else "to train"
+
+
+def _model_lines(plan: Plan) -> Iterator[str]:
+    """Each model's count of parameters, and whether its results can be reused."""
     counts: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    missed: dict[str, str | None] = {}
-    for each in plan.runs:
-        run, record = each.run, folder.current.get(each.run.cell)
-        if count := each.parameters or (
-            record and not each.settled and record.train_curve and record.parameters
-        ):
-            counts[run.info.name][count].append(run.resolution)
-            missed[run.info.name] = missed.get(run.info.name) or run.info.missed_size(count)
+    missed: dict[str, str] = {}
+    unrepeatable = set()
+    for planned in plan.runs:
+        run, name = planned.run, planned.run.model.name
+        if count := planned.inspection.parameters:
+            counts[name][count].append(run.resolution)
+            if text := missed_size_text(run.model, count):
+                missed.setdefault(name, f". {text}")
+        probe = run.fingerprint.probe if run.fingerprint else None
+        if probe and probe.numbers and not probe.repeatable:
+            unrepeatable.add(name)
     for name, sizes in counts.items():
         parts = (
-            f"{count:,} parameters" + f" at s={_listed(where)}" * (len(sizes) > 1)
+            f"{count:,} parameters" + (f" at s={_listed(where)}" if len(sizes) > 1 else "")
             for count, where in sizes.items()
         )
-        yield f"{name} has {'; '.join(parts)}" + f". {missed[name]}" * bool(missed[name])
+        yield f"{name} has {'; '.join(parts)}{missed.get(name, '')}"
+    for name in sorted(unrepeatable):
+        yield (
+            f"{name} cannot be reused, because it gave different numbers when it was built twice "
+            "from the same seed. Does it make a random generator of its own without seeding it?"
+        )
+
+
+def _folder_lines(plan: Plan) -> Iterator[str]:
+    """The folder's results that leave the table, are out of date, or are damaged."""
+    dropped = plan.dropped()
+    for name, count in Counter(record.model.name for record in dropped.values()).items():
+        yield (
+            f"{_results(count, name)} no longer in the study file, and will leave the table. "
+            "Nothing is deleted: what the file asks for again is reused"
+        )
+    kept = (
+        plan.reviewed(found) for path, found in plan.folder.current.items() if path not in dropped
+    )
+    outdated = Counter((old.model.name, changes_text(old.outdated)) for old in kept if old.outdated)
+    for (name, reason), count in outdated.items():
+        yield f"{_results(count, name)} out of date, because {reason}"
+    yield from plan.folder.damaged
+
+
+def _results(count: int, name: str) -> str:
+    return f"{count} results of {name} are" if count > 1 else f"1 result of {name} is"
 
 
 def _listed(numbers: Iterable[int]) -> str:

@@ -1,4 +1,4 @@
-"""`opbench data`: a suite's rows as one NumPy archive."""
+"""`opbench data`: a suite's samples as one NumPy archive."""
 
 from pathlib import Path
 
@@ -22,32 +22,32 @@ def export_suite(suite: Suite, out: Path, *, train_size: int | None, test_size: 
     on_meshes = dataset.info.is_unequal
     resolution = max(suite.resolutions) if on_meshes else dataset.info.grid[0]
     dataset = dataset.needed_at([resolution], [])
-    rows = dataset.train_size + dataset.test_size
-    require_room(suite.name, rows, dataset.sample_bytes(resolution), dataset.bytes_to_generate())
+    samples = dataset.train_size + dataset.test_size
+    require_room(suite.name, samples, dataset.sample_bytes(resolution), dataset.bytes_to_generate())
     with data_progress() as on_progress:
         dataset.prepare(PARTS, on_progress)
     if on_meshes:
         arrays = _meshes(dataset, resolution)
-        held = f"xy and u for each of {rows} rows at resolution {resolution}"
+        held = f"xy and u for each of {samples} samples at resolution {resolution}"
     else:
         arrays = _grids(dataset)
         held = ", ".join(f"{key} {values.shape}" for key, values in arrays.items())
     with replacing(out) as temporary, temporary.open("wb") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
-    return f"Wrote {out}: {held}, with {dataset.test_size} test rows last."
+    return f"Wrote {out}: {held}, with {dataset.test_size} test samples last."
 
 
 def _grids(dataset: Dataset) -> dict[str, np.ndarray]:
-    """Each array is (rows, [frames,] [channels,] *grid), but for the frames' times."""
-    info, rows = dataset.info, dataset.train_size + dataset.test_size
-    inputs, outputs = (roomy_array((rows, count, *info.grid)) for count in info.stored_channels)
+    """A suite's arrays on its grid, as (samples, [frames,] [channels,] *grid), and times."""
+    info, samples = dataset.info, dataset.train_size + dataset.test_size
+    inputs, outputs = (roomy_array((samples, count, *info.grid)) for count in info.stored_channels)
     for part, start in zip(PARTS, (0, dataset.train_size), strict=True):
         for places, pairs in dataset.blocks(part, info.grid[0]):
             inputs[start + places], outputs[start + places] = pairs
     if info.in_channels == 1:
         inputs = inputs[:, 0]
-    axes = [info.frames] * bool(info.frames) + [info.out_channels] * (info.out_channels > 1)
-    outputs = outputs.reshape(rows, *axes, *info.grid)
+    axes = [size for size in (info.frames, info.out_channels) if size > 1]
+    outputs = outputs.reshape(samples, *axes, *info.grid)
     if not info.frames:
         return {"input": inputs, "output": outputs}
     # Beside frames, an array called `input` would be read as their start.
@@ -56,10 +56,10 @@ def _grids(dataset: Dataset) -> dict[str, np.ndarray]:
 
 
 def _meshes(dataset: Dataset, resolution: int) -> dict[str, np.ndarray]:
-    """A group for each row, of `xy` (n, dimension) and `u` (n,)."""
-    rows = (pairs for part in PARTS for _, pairs in dataset.blocks(part, resolution))
+    """A suite's arrays on its grid, as (samples, [frames,] [channels,] *grid), and times."""
+    samples = (pairs for part in PARTS for _, pairs in dataset.blocks(part, resolution))
     return {
         f"{number:06}/{key}": values
-        for number, (nodes, solution) in enumerate(rows)
+        for number, (nodes, solution) in enumerate(samples)
         for key, values in (("xy", nodes[0].T), ("u", solution[0, 0]))
     }

@@ -1,101 +1,108 @@
-"""Runs jobs on this machine: each in a fresh worker or, under --debug, in this very process."""
+"""This machine: its devices, and the workers that run jobs on it."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import wait
-from typing import Any
+from typing import TypeVar
 
-from ..core.errors import InputError
-from ..core.host import in_callers_process
-from ..processes import fork_server
-from ..processes.workers import Job, Worker, WorkerDied
-from ..store.run import Run, Update
+from ..core.errors import Failure, InputError
+from ..jobs.calls import ListDevices, Train, Update, call
+from ..processes.job import Job
+from ..processes.workers import Worker, WorkerDied
 
-# Each run as it ends, with how its worker died, if it did.
-Ended = Generator[tuple[Run, str | None], None, None]
+Result = TypeVar("Result")
+# Each training as it ends, with how its worker died, if it did.
+Ended = Generator[tuple[Train, Failure | None], None, None]
 
 
 @dataclass(frozen=True)
-class Local:
+class Machine:
+    """The devices that a command uses, and the time that it has."""
+
+    # Each chosen device, with its full name.
+    names: dict[str, str]
+    # Those that one run would use if it had the processor to itself.
+    threads: int
+    # Whether jobs run in this very process.
     debug: bool = False
+    # By `time.time`.
+    deadline: float = math.inf
 
-    def __post_init__(self) -> None:
-        if not in_callers_process():
-            raise RuntimeError(
-                "an operator's code starts opbench when it runs; put that call under "
-                "`if __name__ == '__main__':`"
-            )
-        if not self.debug:
-            fork_server.start()
-
-    def call(self, job: Job, **options: Any) -> Any:
-        """Raises what the job raised, or `WorkerDied`."""
-        if not self.debug:
-            return Worker(job, **options).result()
-        from ..training.devices import callers_state_kept
-
-        with callers_state_kept():
-            return job(**options)
-
-    def devices(self, names: Sequence[str]) -> tuple[dict[str, str], int]:
-        """Each chosen device with its full name, and the threads that one run would use."""
+    @classmethod
+    def of(
+        cls, devices: Sequence[str], debug: bool = False, deadline: float = math.inf
+    ) -> "Machine":
+        """With no device named, it has a GPU if one can be used."""
         try:
-            return self.call(Job("training.devices:describe_devices", names))
+            return cls(*call(ListDevices(devices), debug=debug), debug, deadline)
         except WorkerDied as death:
             raise InputError(f"torch could not be started: {death}") from death
 
+    @property
+    def devices(self) -> list[str]:
+        return list(self.names)
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return time.time() >= self.deadline
+
+    def attempt(self, job: Job[Result]) -> Result | Failure:
+        """A job's result, or how its worker died."""
+        try:
+            return call(job, debug=self.debug)
+        except WorkerDied as death:
+            return death.failure
+
     def train(
         self,
-        runs: Sequence[Run],
-        devices: Sequence[str],
+        queue: Sequence[Train],
         jobs: int,
         threads: int | None,
-        on_progress: Callable[[Run, Update], None],
+        on_progress: Callable[[Train, Update], None],
     ) -> Ended:
-        """Yield each run once its record waits to be collected, or it has died or stopped.
+        """Train so many `jobs` at a time, each with so many `threads` or else with all.
 
-        Each has so many `threads`, or else all.
+        Each is yielded once its record waits to be collected, or it has died or stopped.
         """
         if self.debug:
-            for run in (each for each in runs if time.time() < each.deadline):
-                job = Job("study.execution:execute", run, devices[0], alone=())
-                self.call(job, on_progress=partial(on_progress, run))
-                yield run, None
+            for job in queue:
+                if not self.is_out_of_time:
+                    placed = replace(job, device=self.devices[0])
+                    call(placed, debug=True, on_progress=partial(on_progress, job))
+                    yield job, None
             return
-        slots = [devices[index % len(devices)] for index in range(min(jobs, len(runs)))]
-        waiting, active = deque(runs), dict[int, tuple[Run, Worker]]()
+        slots = [self.devices[index % len(self.names)] for index in range(min(jobs, len(queue)))]
+        waiting, active = deque(queue), dict[int, tuple[Train, Worker[None]]]()
         try:
-            while waiting or active:
-                if waiting and time.time() >= waiting[0].deadline:
-                    waiting.clear()
-                    continue
+            while active or (waiting and not self.is_out_of_time):
                 for slot, device in enumerate(slots):
-                    if slot not in active and waiting:
+                    if slot not in active and waiting and not self.is_out_of_time:
                         # With only some of the cores, a CPU's times are not the machine's.
-                        alone = ["cpu"] * (threads is None) + ["cuda"] * (slots.count(device) == 1)
-                        on_progress(run := waiting.popleft(), Update(0))
-                        job = Job(
-                            "study.execution:execute", run, device, alone=alone, jobs=len(slots)
-                        )
-                        worker = Worker(job, threads=threads, on_progress=partial(on_progress, run))
-                        active[slot] = run, worker
-                wait([each for _, worker in active.values() for each in worker.connections])
-                for slot, (run, worker) in list(active.items()):
+                        is_alone = {"cpu": threads is None, "cuda": slots.count(device) == 1}
+                        alone = [kind for kind, holds in is_alone.items() if holds]
+                        on_progress(job := waiting.popleft(), Update(0))
+                        placed = replace(job, device=device, alone=alone, jobs=len(slots))
+                        listener = partial(on_progress, job)
+                        active[slot] = job, Worker(placed, threads=threads, on_progress=listener)
+                if active:
+                    wait([end for _, worker in active.values() for end in worker.connections])
+                for slot, (job, worker) in list(active.items()):
                     worker.receive()
                     if worker.done:
                         del active[slot]
-                        yield run, _death_of(worker)
+                        yield job, _death_of(worker)
         finally:
             for _, worker in active.values():
                 worker.stop()
 
 
-def _death_of(worker: Worker) -> str | None:
+def _death_of(worker: Worker[None]) -> Failure | None:
     try:
         worker.result()
     except WorkerDied as death:
-        return str(death)
+        return death.failure
     return None

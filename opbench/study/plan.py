@@ -1,306 +1,329 @@
-"""Lists a study's runs. Workers build every model once, so bad options show before training."""
+"""The plan of one problem: its runs, which of them are done, and how its folder follows them."""
 
 import math
-import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from ..config.models import Row
-from ..config.options import Config
-from ..core.errors import DataError, InputError
-from ..core.record import Fingerprint, ModelInfo, Record
-from ..processes.workers import Job, WorkerDied
-from ..store.folder import Folder
-from ..store.layout import weights_path
-from ..store.reuse import Present, agreed, can_reuse, key_of
-from ..store.run import Fault, FirstRows, Inspection, ModelSpec, Run, Trial
-from .local import Local
+from ..config.study import Experiment, ModelSpec, Study
+from ..core.errors import Failure, InputError
+from ..core.record import Change, Record
+from ..data.dataset import PARTS
+from ..jobs.calls import Inspection, Train, Verify
+from ..store import layout, migrations, work
+from ..store.folder import Folder, refuse_foreign
+from ..store.records import write_record
+from ..store.reuse import can_reuse, changes_since, key_of
+from ..store.run import Run
+from . import slurm
+from .inspection import Inspector
+from .local import Machine
 from .problem import Problem
+from .progress import data_progress
 
 WORKER_BYTES = 400e6
+# A weight in float32 has a gradient and two moments beside it.
+BYTES_PER_PARAMETER = 16
 
 
 @dataclass(frozen=True)
 class Planned:
-    run: Run
-    # A rough guess at its seconds on one core, for ordering runs and showing progress.
+    """One run of a plan, with what inspecting its model has shown."""
+
+    job: Train
+    inspection: Inspection
+    # Rough guesses at its seconds on one core, and at its bytes without the data.
     cost: float
-    # The record of a run that is known not to train: it is skipped, or its model does not build.
-    settled: Record | None
-    # None for an operator that is only fitted.
-    parameters: int | None = None
-    # A rough guess at the bytes that it needs, its rows apart.
-    memory: float = WORKER_BYTES
+    memory: float
+
+    @property
+    def run(self) -> Run:
+        return self.job.run
 
 
-@dataclass
 class Plan:
-    # Cheapest first.
-    runs: list[Planned] = field(default_factory=list)
-    # Each row of the folder as it is now, by name and resolution, where that can be told.
-    present: dict[tuple[str, int], Present] = field(default_factory=dict)
-    # Each row that was asked for, with each row of the table that it gives.
-    described: list[tuple[Row, Present]] = field(default_factory=list)
+    """An experiment's runs. Making one builds every model, and changes no folder.
 
+    With `limits`, the models are trials of --tune, each with its limits under its name.
+    """
 
-class Planner:
     def __init__(
         self,
-        config: Config,
+        study: Study,
+        experiment: Experiment,
         problem: Problem,
-        folder: Folder,
-        local: Local,
-        device: str,
-        of_runs: dict[str, Any],
+        machine: Machine,
+        limits: Mapping[str, Mapping[int, float]] | None = None,
     ) -> None:
-        self.config, self.problem, self.folder = config, problem, folder
-        self.local, self.device = local, device
-        # The fields that all its runs share.
-        self.of_runs = {
-            "command": config.command(),
-            "tensorboard": config.running.tensorboard,
-            **of_runs,
-        }
-        self._shown: set[str] = set()
-        # The records that the folder shows, by row and resolution.
-        self._held: dict[str, dict[int, list[Record]]] = {}
-        for record in folder.current.values():
-            cells = self._held.setdefault(record.operator.name, {})
-            cells.setdefault(record.resolution, []).append(record)
+        self.study, self.experiment, self.problem = study, experiment, problem
+        self._machine, self._limits = machine, limits
+        self._inspector = Inspector(experiment, problem, machine, is_search=self.is_search)
+        # Cheapest first.
+        self.runs: list[Planned] = []
+        # The runs that have yet to end, by their keys. Models with equal settings share one.
+        self.pending: dict[str, list[Planned]] = {}
+        # The models whose settings are not known until their trials have ended.
+        self.untuned: set[str] = set()
+        # Each model of the folder as its code defines it now, by name and resolution.
+        self._now: dict[tuple[str, int], Run] = {}
+        # What scoring their weights has shown of records without a probe, by their keys.
+        self._verified: dict[str, Run | None] = {}
+        refuse_foreign(problem.folder)
+        self.folder = self._opened()
 
-    def plan(self, rows: list[Row]) -> Plan:
-        plan, asked = Plan(), {}
-        # Every row's options are checked before any model is built.
-        for row, described in [(row, self._describe(row)) for row in rows]:
-            for present, fault in described:
-                if present.info.name in asked:
-                    raise InputError(f"the row {present.info.name} is asked for twice")
-                plan.runs += self._runs(row, present, fault, plan)
-                plan.described += [] if fault else [(row, present)]
-                asked[present.info.name] = None if fault else (row, present)
-        # Trials of earlier rounds are in no table.
-        for name, cells in () if any(row.trial for row in rows) else self._held.items():
-            self._look_at_the_rest(name, cells, asked.get(name), plan)
-        plan.runs.sort(key=lambda each: (each.cost, each.run.seed))
-        return plan
+        # The first inspection of each of the experiment's models.
+        self.inspections: list[Inspection] = []
+        for spec in experiment.models:
+            inspections = self._inspector.of_spec(spec)
+            self.inspections.append(inspections[0])
+            self.runs += list(self._runs_of(spec, inspections))
+        self.runs.sort(key=lambda planned: (planned.cost, planned.run.seed))
+        if not self.is_search:
+            self._inspect_the_rest()
+        # Once a cluster has the jobs, the same command is there to collect them.
+        submitted = study.cluster.slurm and any(slurm.job_of(planned.job) for planned in self.runs)
+        self.retraining = study.running.retrain and not submitted
 
-    def _describe(self, row: Row) -> list[tuple[Present, Fault | None]]:
-        source, protocol = row.operator.source(self.problem.folder), self.problem.protocol
-        found = self._call(
-            Job("study.inspection:describe", row, source, protocol, self.problem.suite), row
-        )
-        if not isinstance(found, Fault):
-            return [(self._with_sources(present, row), None) for present in found]
-        # Its options are unknown, so a sweep's rows are named by the values as they were given.
-        option, values = row.swept or ("", [None])
-        label = row.label or row.operator.default_label
-        info = ModelInfo(name=row.name, label=label, source=source, recipe=protocol.recipe)
-        swept = [
-            {
-                "name": f"{row.name}[{option}={each}]",
-                "swept_from": row.name,
-                "swept": {option: each},
-            }
-            for each in values
-        ]
-        infos = [info.model_copy(update=each) for each in swept] if row.swept else [info]
-        return [(Present(each, fingerprint=Fingerprint(sources={})), found) for each in infos]
+    @property
+    def is_search(self) -> bool:
+        return self._limits is not None
 
-    def _with_sources(self, present: Present, row: Row) -> Present:
-        code = row.code_of(present.info)
-        sources = {name: each.source(self.problem.folder) for name, each in code.items()}
-        return replace(present, info=present.info.model_copy(update={"recipe_sources": sources}))
+    def left(self) -> list[Planned]:
+        """The runs that have to be trained."""
+        return [planned for planned in self.runs if not self.outcome(planned)]
 
-    def _runs(
-        self, row: Row, described: Present, fault: Fault | None, plan: Plan
-    ) -> Iterator[Planned]:
-        protocol, info = self.problem.protocol, described.info
-        trial: tuple[Inspection, int] | None = None
-        seeds = list(dict.fromkeys(row.seeds or self.config.rows.seeds))
-        specs, unknown = {}, {}
-        for resolution in sorted({*(row.resolutions or self.problem.resolutions)}):
-            self.problem.dataset.check_resolution(resolution)
-            spec = specs[resolution] = ModelSpec(
-                protocol, info, row.operator, resolution, seed=0, recipe_code=row.code_of(info)
-            )
-            if not fault and not (spec.is_built_in and self._is_done(described, resolution, seeds)):
-                unknown[resolution] = spec
-        together = self._inspect_built_in(unknown, row)
-        for resolution, spec in specs.items():
-            found = together.get(resolution) or Inspection(described, fault)
-            if resolution in unknown.keys() - together.keys():
-                found = self._inspect(spec, seeds, timed=trial is None, row=row)
-            if not fault:
-                plan.present[info.name, resolution] = found.present
-            points = math.prod(spec.task.shape)
-            trial = trial or ((found, points) if found.seconds_per_row else None)
-            # A weight has a gradient and two moments.
-            cost, memory = 0.0, WORKER_BYTES + 16.0 * (found.parameters or 0)
-            if trial and not found.fault:
-                growth = points / trial[1] if trial[0].on_whole_grid else 1
-                cost = trial[0].seconds_per_row * growth * spec.epoch_rows * info.recipe.epochs
-                memory += trial[0].bytes_per_row * growth * info.recipe.batch_size
-            self._show(found.fault)
-            for seed in seeds:
-                run = self._run(replace(spec, seed=seed), found.present, row.trial)
-                settled = found.fault and run.record(found.fault.status, reason=found.fault.reason)
-                yield Planned(run, cost, settled, found.parameters, memory)
+    def outcome(self, planned: Planned) -> Record | None:
+        """A run's record, if it needs no training: it is done, or its model does not build."""
+        run, failure = planned.run, planned.inspection.failure
+        if not self.retraining and run.model.name not in self.untuned:
+            if record := self.folder.reusable(run):
+                return record
+            # A failed trial is spent like any other, or a search on a cluster might never end.
+            record = self.folder.current.get(self.folder.cell(run))
+            if self.is_search and record and record.status == "failed" and can_reuse(record, run):
+                return record
+        return planned.job.record(failure) if failure else None
 
-    def _run(self, spec: ModelSpec, present: Present, trial: Trial | None) -> Run:
-        cell = spec.resolution, spec.seed
-        begun = self.folder.begun(spec.protocol, present, *cell)
-        return Run(
-            **vars(spec),
-            key=begun or key_of(present, spec.protocol.identity(), *cell),
-            present=present,
-            dataset=self.problem.dataset,
-            transfer=self.problem.transfer,
-            engine=self.config.measure.engine,
-            folder=self.folder.path,
-            trial=trial,
-            **self.of_runs,
+    def checkpoint(self, planned: Planned) -> Path | None:
+        """The checkpoint that a run will go on from, if it has one."""
+        if self.retraining:
+            return None
+        if (path := planned.job.work("checkpoint")).exists():
+            return path
+        if None in self._verified.values():
+            return None
+        shapes = planned.inspection.shapes
+        return migrations.unclaimed_checkpoint(self.folder.path, planned.run, shapes)
+
+    def reviewed(self, record: Record) -> Record:
+        """A record with its model's label of today, marked if that model has changed since."""
+        record, name = self._amended(record), record.model.name
+        data = record.protocol.data.replaced(title=self.problem.protocol.data.title)
+        record = record.replaced(protocol=record.protocol.replaced(data=data))
+        withdrawn = (Change(kind="withdrawn"),) if record.withdrawn else ()
+        if name in self.untuned or not (run := self._now.get((name, record.resolution))):
+            return record.replaced(outdated=record.outdated or withdrawn)
+        outdated = changes_since(record, run) or withdrawn
+        source = record.model.source if outdated else run.model.source
+        return record.replaced(
+            model=record.model.replaced(label=run.model.label, source=source),
+            outdated=outdated,
+            replacement_failure=record.replacement_failure if outdated else None,
         )
 
-    def _is_done(self, present: Present, resolution: int, seeds: Sequence[int]) -> bool:
-        """Whether every run that was asked for there has a record that needs nothing more."""
-        found = (
-            self.folder.reusable(self.problem.protocol, present, resolution, seed) for seed in seeds
-        )
-        return not self.config.running.retrain and all(
-            record and not (present.fingerprint and not record.fingerprint) for record in found
-        )
-
-    def _inspect_built_in(self, specs: dict[int, ModelSpec], row: Row) -> dict[int, Inspection]:
-        """It keeps nothing outside its model, so one worker serves all its resolutions.
-
-        Should that worker fail, each gets its own, to show which is to blame.
-        """
-        if not (specs and all(spec.is_built_in for spec in specs.values())):
+    def dropped(self) -> dict[Path, Record]:
+        """The records that leave the tables, because the study file no longer asks for them."""
+        if (models := self.experiment.file_models) is None or self.is_search:
             return {}
-        found = self._call(Job("study.inspection:inspect_each", specs, self.device), row)
-        return {} if isinstance(found, Fault) else found
+        cells = {self.folder.cell(planned.run) for planned in self.runs}
+        return {
+            path: record
+            for path, record in self.folder.current.items()
+            if path not in cells and not any(model.asks_for(record) for model in models)
+        }
 
-    def _inspect(
-        self,
-        spec: ModelSpec,
-        seeds: Sequence[int] = (),
-        *,
-        timed: bool = False,
-        row: Row | None = None,
-    ) -> Inspection:
-        """`seeds` and `row` are those that were asked for, if any were."""
-        rows = None if spec.is_built_in else FirstRows(self.problem.dataset, spec)
+    def prepare_data(self) -> None:
+        """Generate the data, if any run needs it."""
+        if not self.left():
+            return
+        with data_progress() as on_progress:
+            self.problem.dataset.prepare(PARTS, on_progress)
+        # Generating may have added its checks of the solver's accuracy.
+        protocol = self.problem.protocol.replaced(data=self.problem.dataset.info)
+        self.runs = [
+            replace(one, job=replace(one.job, run=replace(one.run, protocol=protocol)))
+            for one in self.runs
+        ]
 
-        def once(timed: bool) -> Inspection:
-            found = self._call(
-                Job("study.inspection:inspect", spec, rows, self.device, timed=timed), row
-            )
-            if isinstance(found, Fault):
-                found = Inspection(Present(spec.info), found)
-            return replace(found, present=_judged_by_files(found.present, spec))
+    def begin(self) -> list[Planned]:
+        """Bring the folder into line with the plan, and return one run for each training.
 
-        found = once(timed)
-        held = self._held.get(spec.info.name, {}).get(spec.resolution, [])
-        if found.present.fingerprint and not found.fault:
-            found = replace(
-                found,
-                present=self._with_disproved(
-                    spec, found.present, {*seeds, *(each.seed for each in held)}
-                ),
-            )
-        stored_anew = any(record.harness and not record.fingerprint for record in held)
-        if not (
-            stored_anew or (seeds and not self._is_done(found.present, spec.resolution, seeds))
-        ):
-            return found
-        # What is to be stored must hold twice. A third try allows for a cache that the first made.
-        earlier = found.present.fingerprint
-        for _ in range(2):
-            later = earlier and earlier.probe and once(False).present.fingerprint
-            if not (earlier and earlier.probe and later and later.probe):
-                break
-            probe, earlier = agreed(earlier.probe, later.probe), later
-            fingerprint = later.model_copy(update={"probe": probe})
-            found = replace(found, present=replace(found.present, fingerprint=fingerprint))
-            if probe.repeatable or not later.probe.repeatable:
-                break
-        return found
+        The folder's lock must be held from here until the last run is collected.
+        """
+        # Another command may have changed the folder since the plan was made.
+        self.folder = self._opened()
+        layout.records_directory(self.folder.path).mkdir(exist_ok=True)
+        if self.retraining:
+            for planned in self.left():
+                self.folder.withdraw(planned.run)
+                work.clear(*planned.job.place)
+            self.folder = self._opened()
+        for path in self.dropped():
+            self.folder.set_aside(path)
+        for record in list(self.folder.current.values()):
+            self.folder.show(self.reviewed(record))
 
-    def _with_disproved(self, spec: ModelSpec, present: Present, seeds: set[int]) -> Present:
-        """Format 1 has no probe, so its weights are scored again in place of one."""
-        disproved = set()
-        for seed in seeds:
-            for _, record in self.folder.alike(spec.protocol, present, spec.resolution, seed):
-                weights = weights_path(self.folder.path, record.key)
-                if (
-                    record.scores
-                    and not record.fingerprint
-                    and weights.exists()
-                    and can_reuse(record, present)
-                ):
-                    job = Job(
-                        "study.remeasuring:gives_its_error",
-                        replace(spec, seed=seed),
-                        record,
-                        weights,
-                        self.problem.dataset,
-                        self.device,
-                    )
-                    if self._call(job) is False:
-                        disproved.add(record.key)
-        return replace(present, disproved=frozenset(disproved))
+        left, uncollected = defaultdict(list), defaultdict(list)
+        title = self.problem.protocol.data.title
+        for planned in self.runs:
+            if (found := self.outcome(planned)) is None:
+                left[planned.job.key].append(planned)
+            elif self.folder.is_uncollected(found):
+                uncollected[found.key].append(planned.run)
+            else:
+                protocol = found.protocol.replaced(data=found.protocol.data.replaced(title=title))
+                self.folder.settle(found.replaced(protocol=protocol), planned.run)
+        for key, runs in uncollected.items():
+            self.folder.collect(key, runs)
+        self.pending = dict(left)
+        queue = [sharing[0] for sharing in left.values()]
+        for planned in queue:
+            if checkpoint := self.checkpoint(planned):
+                checkpoint.replace(planned.job.work("checkpoint"))
+            write_record(planned.job.work("run"), planned.job.record(Failure(kind="unfinished")))
+        return queue
 
-    def _look_at_the_rest(
-        self,
-        name: str,
-        cells: dict[int, list[Record]],
-        asked: tuple[Row, Present] | None,
-        plan: Plan,
-    ) -> None:
-        """Cells that were not asked for stay in the tables, so they too are held to the code."""
-        records = [record for held in cells.values() for record in held]
-        latest = min(records, key=lambda record: bool(record.outdated))
-        try:
-            spec = ModelSpec.of(
-                latest, self.folder.path, asked[0].operator if asked else None, trains=not asked
-            )
-            if asked:
-                spec = replace(
-                    spec, info=asked[1].info, recipe_code=asked[0].code_of(asked[1].info)
-                )
-            known = asked[1] if asked and spec.is_built_in else None
-            for resolution in cells.keys() - {
-                size for size in cells if (name, size) in plan.present
-            }:
-                if not known:
-                    present = self._inspect(replace(spec, resolution=resolution)).present
-                    known = present if spec.is_built_in else None
-                plan.present[name, resolution] = known or present
-        except InputError:
-            return  # Its code is not here, or was an object.
+    def collect(self, job: Train) -> Record | None:
+        """Show the record that a job has left, if it has left one."""
+        runs = [planned.run for planned in self.pending.get(job.key, ())]
+        if runs and (record := self.folder.collect(job.key, runs)):
+            del self.pending[job.key]
+            return record
+        return None
 
-    def _call(self, job: Job, row: Row | None = None) -> Any:
-        try:
-            return self.local.call(job)
-        except InputError as error:
-            # Options that do not go together are a poor trial, and no mistake of the user's.
-            if isinstance(error, DataError) or not (row and row.trial):
-                raise
-            return Fault("failed", str(error))
-        except WorkerDied as death:
-            return Fault("failed", str(death))
+    @property
+    def succeeded(self) -> bool:
+        """Whether none of its runs has failed or diverged."""
+        records = (self.folder.current.get(self.folder.cell(one.run)) for one in self.runs)
+        return not any(
+            record and (record.status in ("failed", "diverged") or record.replacement_failure)
+            for record in records
+        )
 
-    def _show(self, fault: Fault | None) -> None:
-        """One traceback is enough for all the runs that fail alike."""
-        if fault and fault.reason not in self._shown:
-            self._shown.add(fault.reason)
-            print(fault.traceback, end="", file=sys.stderr)
+    def _opened(self) -> Folder:
+        folder = Folder(self.problem.folder.resolve())
+        folder.require(self.problem.protocol)
+        folder.amend(self._amended)
+        return folder
+
+    def _runs_of(self, spec: ModelSpec, inspections: list[Inspection]) -> Iterator[Planned]:
+        name = inspections[0].run.model.name
+        if earlier := next((one for one in self.runs if one.run.model.name == name), None):
+            # Two values of a sweep, such as 1e-3 and 0.001, may turn out to be one.
+            if earlier.run.model == inspections[0].run.model:
+                return
+            raise InputError(f"the model {name} is asked for twice")
+        timed: Inspection | None = None
+        for found in inspections:
+            timed = timed or (found if found.seconds_per_sample else None)
+            cost, memory = _guesses(found, timed)
+            run = self._settled(found, spec.seeds)
+            if found.spec:
+                self._now[name, run.resolution] = run
+            for seed in dict.fromkeys(spec.seeds):
+                yield Planned(self._job(replace(run, seed=seed)), found, cost, memory)
+
+    def _job(self, run: Run) -> Train:
+        return Train(
+            run=run,
+            key=self.folder.begun(run) or key_of(run),
+            dataset=self.problem.dataset,
+            folder=self.folder.path,
+            transfer=self.problem.transfer,
+            engine=self.study.measure.engine,
+            command=self.experiment.command,
+            default_folder=self.problem.default_folder,
+            problem=self.experiment.name,
+            limits=None if self._limits is None else self._limits[run.model.name],
+            tensorboard=self.study.running.tensorboard,
+            deadline=self._machine.deadline,
+        )
+
+    def _settled(self, found: Inspection, seeds: tuple[int, ...] = ()) -> Run:
+        """An inspected run, whose probe is confirmed if it is about to be stored."""
+        run = found.run
+        if found.failure or not run.fingerprint:
+            return run
+        held = {record.seed for record in self.folder.current.values()}
+        unprobed = [
+            record
+            for seed in {*seeds, *held}
+            for record in self.folder.alike(replace(run, seed=seed)).values()
+            if record.finished and record.fingerprint and not record.fingerprint.probe
+            if not changes_since(record.replaced(outdated=()), run)
+        ]
+        is_done = all(self.folder.reusable(replace(run, seed=seed)) for seed in seeds)
+        if unprobed or not is_done or (seeds and self.study.running.retrain):
+            run = self._inspector.confirmed(run)
+        for record in unprobed:
+            self._verified[record.key] = run if self._gives_its_error(record, run) else None
+        if unprobed:
+            self.folder = self._opened()
+        return run
+
+    def _gives_its_error(self, record: Record, run: Run) -> bool:
+        """Whether a record without a probe still holds, as far as its weights can tell."""
+        weights = layout.weights_path(self.folder.path, record.key)
+        if not (record.scores and weights.exists()):
+            return True
+        run, device = replace(run, seed=record.seed), self._machine.devices[0]
+        job = Verify(run, record, weights, self.problem.dataset, device)
+        return self._machine.attempt(job) is not False
+
+    def _amended(self, record: Record) -> Record:
+        """A record without a probe, with today's fingerprint or else marked as disproved."""
+        if record.key not in self._verified or not record.fingerprint or record.fingerprint.probe:
+            return record
+        run = self._verified[record.key]
+        if not (run and run.fingerprint):
+            return record.replaced(outdated=(Change(kind="weights"),))
+        sources = record.fingerprint.sources | run.fingerprint.sources
+        return record.replaced(fingerprint=run.fingerprint.replaced(sources=sources), outdated=())
+
+    def _inspect_the_rest(self) -> None:
+        """Inspect the cells that were not asked for too, since they stay in the tables."""
+        asked = {planned.run.model.name: planned for planned in self.runs}
+        specs = (*(self.experiment.file_models or ()), *self.experiment.models)
+        sources = {spec.name: spec for spec in specs}
+        dropped, latest = self.dropped(), dict[str, Record]()
+        records = [found for path, found in self.folder.current.items() if path not in dropped]
+        for record in sorted(records, key=lambda record: bool(record.outdated)):
+            name, cell = record.model.name, (record.model.name, record.resolution)
+            if cell in self._now or (name in asked and not asked[name].inspection.spec):
+                continue
+            # A built-in is the same at every resolution.
+            alike = (run for (other, _), run in self._now.items() if other == name)
+            if built_in := next((run for run in alike if run.is_built_in), None):
+                self._now[cell] = built_in
+                continue
+            try:
+                spec = sources.get(record.model.swept_from or name)
+                newest = latest.setdefault(name, record)
+                run = asked[name].run if name in asked else self._inspector.run_of(newest, spec)
+                found = self._inspector.of_run(replace(run, resolution=record.resolution))
+            except InputError:
+                continue  # Its code is not here, or was an object.
+            self._now[cell] = self._settled(found)
 
 
-def _judged_by_files(present: Present, spec: ModelSpec) -> Present:
-    """An operator that cannot even be imported here can still be seen to have been edited."""
-    if present.fingerprint or spec.is_built_in:
-        return present
-    home = spec.operator.file.parent if spec.operator.file else None
-    return replace(present, fingerprint=Fingerprint(sources={}), home=home)
+def _guesses(found: Inspection, timed: Inspection | None) -> tuple[float, float]:
+    """A run's seconds on one core, and its bytes, from a step that was timed at some resolution."""
+    run, memory = found.run, WORKER_BYTES + BYTES_PER_PARAMETER * (found.parameters or 0)
+    if not timed or found.failure:
+        return 0.0, memory
+    growth = math.prod(run.task.shape) / math.prod(timed.run.task.shape)
+    growth = growth if timed.on_whole_grid else 1
+    recipe = run.model.recipe
+    seconds = timed.seconds_per_sample * growth * run.epoch_samples * recipe.epochs
+    return seconds, memory + timed.bytes_per_sample * growth * recipe.batch_size

@@ -1,88 +1,113 @@
-"""From the configuration to the data, protocol, resolutions and folder that all its runs share."""
+"""Opens a problem: its data, its protocol, its resolutions and its folder."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ..config.names import registered
-from ..config.options import Config, flag_word
+from ..config.options import flag_word
+from ..config.study import ProblemSpec
 from ..core.errors import InputError, require_extra
 from ..core.io import digest, file_name
-from ..core.protocol import Protocol
-from ..core.recipe import Recipe, is_users, phrase
+from ..core.protocol import Cut, Protocol, RolloutProtocol, frames_given
+from ..core.recipe import Recipe, is_users
 from ..data.dataset import Dataset
 from ..data.files.dataset import FileDataset
 from ..data.files.opening import Usual, open_files
 from ..data.holding import require_room
 from ..jobs.user_suite import user_suite
+from ..plugins.registry import study_plugin
 from ..store.folder import protocol_in
 from ..suites import SUITES, Suite
-from .horizons import require_usable, rollout_cuts, rollout_of, rolls_out
 
-# Where there is no suite to say.
+# The defaults for a user's files, where no suite gives any.
 FILE_MODELS = ("mcno", "fno", "linear")
 POINTS_MODELS = ("mcno", "transolver", "linear")
 FILE_QUICK_EPOCHS = 20
-# The recipe's fields whose default depends on the data, as the caption has them off and on.
-_SWITCHES = {
-    "normalise": ("not normalised", "normalised"),
-    "weigh_channels": ("channels not weighed", "channels weighed"),
-}
+# The recipe's fields whose defaults depend on the data.
+_SWITCHES = ("normalise", "weigh_channels")
 
 
 @dataclass(frozen=True)
 class Problem:
+    """One data set with its protocol. It has one results folder."""
+
     dataset: Dataset
     protocol: Protocol
+    # Those that are trained, unless a model has its own.
     resolutions: tuple[int, ...]
-    # The resolutions at which every trained model is scored.
+    # The resolutions at which every trained model is scored, each as a test set.
     transfer: tuple[int, ...]
     default_models: tuple[str, ...]
     folder: Path
+    # The name that the folder has without --out.
+    default_folder: str
     # The built-in suite whose name picks operators' defaults, or nothing.
     suite: str
 
 
-def problem_of(config: Config, held: Protocol | None = None) -> Problem:
-    """`held` stands for the protocol of the results folder."""
-    suite = suite_of(config)
-    quick = config.problem.preset == "quick"
-    # A folder of a user's data keeps its protocol, whatever the defaults or the file now suggest.
-    held = held or (
-        protocol_in(config.running.out) if config.running.out and config.files.data else None
-    )
-    held = held if held and not held.data.generated else None
-    dataset = _dataset(config, suite, quick, held)
-    protocol = _protocol(config, suite, dataset, quick, held)
-    require_usable(protocol.recipe, protocol)
+def open_problem(spec: ProblemSpec, held: Protocol | None = None) -> Problem:
+    """Check a problem, and read what its files hold. No data is generated yet.
+
+    A folder of a user's files keeps its protocol, whatever the defaults or the files now suggest.
+    `held` stands in for the folder's.
+    """
+    suite, options = suite_of(spec), spec.options
+    quick = options.preset == "quick"
+    held = held or (protocol_in(spec.out) if spec.out and spec.files.data else None)
+    held = held if held and held.data.reading else None
+    if held and held.data.reading and held.data.reading.is_retired:
+        raise InputError(
+            f"{spec.out} holds results of opbench 0.1.0, whose way of reading data files could "
+            "score test samples that were trained on. It can still be reported and loaded, but it "
+            "takes no new runs; give --data with another --out"
+        )
+    dataset = _dataset(spec, suite, held)
+    protocol = _protocol(spec, suite, dataset, held)
+    protocol.require_usable(protocol.recipe)
     if isinstance(dataset, FileDataset):
         dataset = replace(dataset, rollout=protocol.rollout)
 
-    offered, default = _resolutions(suite, dataset, quick)
-    asked = config.problem.resolutions or (
-        default[:1] if config.rows.param or config.rows.in_series else default
-    )
+    offered, usual = _resolutions(suite, dataset, quick)
+    asked = options.resolutions or (usual[:1] if spec.swept else usual)
     finer = dataset.finer if isinstance(dataset, FileDataset) else ()
-    transfer = config.problem.transfer
-    transfer = (*offered, *asked, *finer) if transfer is None else transfer
+    transfer = (*offered, *asked, *finer) if options.transfer is None else options.transfer
     for resolution in {*asked, *({*transfer} - {*finer})}:
         dataset.check_resolution(resolution)
     dataset = dataset.needed_at(asked, transfer)
     if suite and suite.extra and dataset.bytes_to_generate():
         require_extra(suite.extra, f"the suite {suite.name}")
-    rows = dataset.train_size + dataset.test_size
-    require_room(
-        protocol.suite, rows, dataset.sample_bytes(max(asked)), dataset.bytes_to_generate()
-    )
-
+    count, size = dataset.train_size + dataset.test_size, dataset.sample_bytes(max(asked))
+    require_room(protocol.suite, count, size, dataset.bytes_to_generate())
+    name = _default_folder(spec, protocol)
     return Problem(
         dataset=dataset,
         protocol=protocol,
         resolutions=tuple(sorted(set(asked))),
         transfer=tuple(sorted(set(transfer))),
         default_models=(suite.quick if quick else suite).models if suite else _models(protocol),
-        folder=config.running.out or _default_folder(config, suite, protocol),
+        folder=spec.out or Path("results", name),
+        default_folder=name,
         suite=suite.name if suite else "",
     )
+
+
+def suite_of(spec: ProblemSpec) -> Suite | None:
+    """The problem's suite with its options applied, or None for files alone."""
+    name, settings = spec.options.suite, spec.suite_settings
+    if name is None and spec.files.data is None:
+        raise InputError(f"give --suite ({', '.join(SUITES)}), --data FILE or a study file")
+    if settings and spec.files.data:
+        raise InputError(
+            f"suite.{min(settings)} changes generated data, so it does not go with --data"
+        )
+    if name is None or name in SUITES:
+        return SUITES[name].adjusted(settings) if name else None
+    if not is_users(name) and name not in registered("suite"):
+        names = ", ".join([*SUITES, *registered("suite")])
+        raise InputError(f"unknown suite {name!r}; choose from {names}, or give file.py:name")
+    return user_suite(study_plugin(name, spec, "suite"), settings, spec.debug)
 
 
 def _models(protocol: Protocol) -> tuple[str, ...]:
@@ -91,7 +116,7 @@ def _models(protocol: Protocol) -> tuple[str, ...]:
 
 
 def _resolutions(suite: Suite | None, dataset: Dataset, quick: bool) -> tuple[list[int], list[int]]:
-    """Those that the problem offers, and those that are run by default."""
+    """The resolutions that the problem offers, and those that are trained by default."""
     possible = dataset.resolutions()
     offered = [size for size in suite.resolutions if size in possible] if suite else []
     if isinstance(dataset, FileDataset) and not offered:
@@ -101,42 +126,29 @@ def _resolutions(suite: Suite | None, dataset: Dataset, quick: bool) -> tuple[li
     return offered, offered[:2] if quick else offered
 
 
-def suite_of(config: Config) -> Suite | None:
-    if config.problem.suite is None and config.files.data is None:
-        raise InputError(f"give --suite ({', '.join(SUITES)}), --data FILE or a study file")
-    name, settings = config.problem.suite, config.rows.suite_settings
-    if settings and config.files.data:
-        raise InputError(
-            f"suite.{min(settings)} changes generated data, so it does not go with --data"
-        )
-    if name is None or name in SUITES:
-        return SUITES[name].adjusted(settings) if name else None
-    if not is_users(name) and name not in registered("suite"):
-        names = ", ".join([*SUITES, *registered("suite")])
-        raise InputError(f"unknown suite {name!r}; choose from {names}, or give file.py:name")
-    return user_suite(config.find(name, "suite"), settings, config.running.debug)
-
-
-def _dataset(config: Config, suite: Suite | None, quick: bool, held: Protocol | None) -> Dataset:
-    train_size, test_size = config.problem.train_size, config.problem.test_size
-    files, validation = config.files, config.problem.validation
-    trajectories = rolls_out(config, suite)
+def _dataset(spec: ProblemSpec, suite: Suite | None, held: Protocol | None) -> Dataset:
+    options, files, quick = spec.options, spec.files, spec.options.preset == "quick"
+    train_size, test_size = options.train_size, options.test_size
+    trajectories = _rolls_out(spec, suite)
     if suite:
         sizes = suite.quick if quick else suite
         train_size, test_size = train_size or sizes.train_size, test_size or sizes.test_size
-        if config.files.data is None:
+        if files.data is None:
             if files.model_fields_set:
                 raise InputError(f"{flag_word(min(files.model_fields_set))} needs --data")
             return suite.dataset(
-                train_size=train_size, test_size=test_size, quick=quick, validation=validation
+                train_size=train_size,
+                test_size=test_size,
+                quick=quick,
+                validation=options.validation,
             )
     dataset = open_files(
         files,
         _usual(suite, held),
         train_size=train_size,
         test_size=test_size,
-        validation=validation,
-        resolutions=config.problem.resolutions,
+        validation=options.validation,
+        resolutions=options.resolutions,
         trajectories=trajectories,
     )
     if suite and suite.data:
@@ -150,82 +162,117 @@ def _dataset(config: Config, suite: Suite | None, quick: bool, held: Protocol | 
 
 
 def _usual(suite: Suite | None, held: Protocol | None) -> Usual:
+    """How files are read where no option says: as the folder has them, or as the suite expects."""
     if not suite:
         return Usual.of(held.data, published_split=True) if held else Usual()
     usual = Usual.of(held.data, published_split=False) if held else Usual(suite.periodic, False)
     if not suite.data:
         notes, citations = suite.file_notes, suite.file_citations
         usual = replace(usual, title=usual.title or suite.title, notes=notes, citations=citations)
-    elif held and not held.data.recipe.get("standard_split"):
+    elif held and held.data.reading and not held.data.reading.standard_split:
         return usual
     return replace(usual, standard=suite.standard)
 
 
 def _protocol(
-    config: Config, suite: Suite | None, dataset: Dataset, quick: bool, held: Protocol | None
+    spec: ProblemSpec, suite: Suite | None, dataset: Dataset, held: Protocol | None
 ) -> Protocol:
-    weighable = len(dataset.info.target_scales) > 1
+    info, quick = dataset.info, spec.options.preset == "quick"
+    weighable = len(info.target_scales) > 1
     full = Recipe(
         normalise=suite.normalise if suite else True,
         weigh_channels=weighable and (not suite or suite.weigh_channels),
     )
-    preset = {"epochs": FILE_QUICK_EPOCHS}
-    if suite:
-        preset = {"epochs": suite.quick.epochs, **suite.quick.recipe}
-    recipe = full.model_copy(
-        update=(held.recipe.model_dump(include={*_SWITCHES}) if held else {})
-        | (preset if quick else {})
-        | config.recipe.without_folders().model_dump(include=config.recipe.model_fields_set)
-        | ({} if weighable else {"weigh_channels": False})
-    )
-    counts = [("epochs", recipe.epochs, full.epochs)]
-    if suite:
-        counts.append(("training rows", dataset.train_size + dataset.held_out, suite.train_size))
-        if not config.problem.validation:
-            counts.append(("test rows", dataset.test_size, suite.test_size))
-    cuts = [
-        f"{used} {what.removesuffix('s') if used == 1 else what} instead of {usual}"
-        for what, used, usual in counts
-        if used != usual
-    ]
-    rollout = rollout_of(config, suite, dataset)
-    cuts += [*(suite.changes if suite else ()), *rollout_cuts(rollout, suite)]
-    changed = {name: value for name, value in recipe if value != getattr(full, name)}
-    cuts += [phrases[changed[name]] for name, phrases in _SWITCHES.items() if name in changed]
-    cuts += [
-        f"{phrase(name, value)} instead of {phrase('', getattr(full, name)).strip()}"
-        for name, value in changed.items()
-        if name not in ("epochs", *_SWITCHES)
-    ]
-    if quick and suite and suite.quick_data and dataset.info.generated:
-        cuts.append("data solved on a small grid")
-    return Protocol(
-        suite=suite.name if suite else Path(dataset.info.recipe["train"]["file"]).stem,
-        data=dataset.info,
+    fields: dict[str, Any] = held.recipe.model_dump(include={*_SWITCHES}) if held else {}
+    if quick and suite:
+        fields |= {"epochs": suite.quick.epochs, **suite.quick.recipe}
+    elif quick:
+        fields["epochs"] = FILE_QUICK_EPOCHS
+    fields |= spec.recipe.without_folders().model_dump(include=spec.recipe.model_fields_set)
+    if not weighable:
+        fields["weigh_channels"] = False
+    protocol = Protocol(
+        suite=suite.name if suite else Path(info.reading.train.file if info.reading else "").stem,
+        data=info,
         train_size=dataset.train_size,
         test_size=dataset.test_size,
-        validation=config.problem.validation,
-        rollout=rollout,
-        recipe=recipe,
-        cuts=tuple(cuts),
+        validation=spec.options.validation,
+        rollout=_rollout(spec, suite, dataset),
+        recipe=full.replaced(**fields),
     )
+    cuts = list(_cuts(protocol, full, suite, dataset.held_out))
+    if quick and suite and suite.quick_data and info.generated:
+        cuts.append(Cut(field="quick_data", value=True, usual=False))
+    return protocol.replaced(cuts=tuple(cuts))
 
 
-def _default_folder(config: Config, suite: Suite | None, protocol: Protocol) -> Path:
-    """results/burgers, results/burgers-quick, or a name that no other protocol has."""
-    parts = [file_name(protocol.suite)]
-    plain = suite and protocol.data.generated and not protocol.validation
-    adjusted = (
-        config.recipe.model_fields_set
-        or (suite and suite.changes)
-        or config.problem.train_size
-        or config.problem.test_size
-        or rollout_cuts(protocol.rollout, suite)
+def _cuts(protocol: Protocol, full: Recipe, suite: Suite | None, held_out: int) -> Iterator[Cut]:
+    """Each way in which a protocol differs from the full one, in the order of a caption."""
+
+    def differing(values: dict[str, Any], usual: object) -> Iterator[Cut]:
+        for field, value in values.items():
+            if value != getattr(usual, field):
+                yield Cut(field=field, value=value, usual=getattr(usual, field))
+
+    recipe = protocol.recipe.model_dump()
+    yield from differing({"epochs": recipe.pop("epochs")}, full)
+    if suite:
+        yield from differing({"train_size": protocol.train_size + held_out}, suite)
+        yield from differing(
+            {} if protocol.validation else {"test_size": protocol.test_size}, suite
+        )
+        yield from suite.changes
+    if suite and suite.rollout and protocol.rollout:
+        yield from differing(protocol.rollout.model_dump(), suite.rollout)
+    yield from differing({name: recipe.pop(name) for name in _SWITCHES}, full)
+    yield from differing(recipe, full)
+
+
+def _rolls_out(spec: ProblemSpec, suite: Suite | None) -> bool:
+    asked = spec.options.history or spec.options.horizon
+    if asked and suite and not suite.rollout:
+        raise InputError(
+            f"the suite {suite.name} has pairs of fields and no trajectories, "
+            "so it takes neither --history nor --horizon"
+        )
+    return bool(asked or (suite and suite.rollout))
+
+
+def _rollout(spec: ProblemSpec, suite: Suite | None, dataset: Dataset) -> RolloutProtocol | None:
+    """The frames that are given and scored, if the problem is a rollout."""
+    if not _rolls_out(spec, suite):
+        return None
+    usual, frames = suite.rollout if suite else None, dataset.scored_frames
+    history = spec.options.history or (usual.history if usual else 1)
+    # A suite's own horizon is not cut short in silence, unless another history has moved it.
+    kept = usual and (history == usual.history or history + usual.horizon <= frames)
+    horizon = spec.options.horizon or (usual.horizon if usual and kept else frames - history)
+    if history + max(horizon, 1) > frames:
+        raise InputError(
+            f"{dataset.info.title}: {frames_given(history)} and {max(horizon, 1)} scored need "
+            f"{history + max(horizon, 1)}, and the scored trajectories have {frames}; "
+            "lower --history or --horizon"
+        )
+    return RolloutProtocol(history=history, horizon=horizon)
+
+
+def _default_folder(spec: ProblemSpec, protocol: Protocol) -> str:
+    """The suite's name, perhaps with "-quick"; or a name that no other protocol has."""
+    parts, options = [file_name(protocol.suite)], spec.options
+    is_plain = protocol.data.generated and not protocol.validation
+    is_adjusted = (
+        spec.recipe.model_fields_set
+        or options.train_size
+        or options.test_size
+        or any(cut.field.startswith(("suite.", "history", "horizon")) for cut in protocol.cuts)
     )
-    if plain and config.problem.preset == "quick" and not adjusted:
+    if is_plain and options.preset == "quick" and not is_adjusted:
         parts.append("quick")
-    elif protocol.cuts or not plain:
+    elif protocol.cuts or not is_plain:
         parts += [f"{protocol.recipe.epochs}epochs", f"{protocol.train_size}rows"]
-        parts += ["validation"] * protocol.validation + [digest(protocol.identity())[:6]]
-    parts += [f"sweep-{file_name(name)}" for name, _ in config.rows.param]
-    return Path("results") / "-".join(parts)
+        if protocol.validation:
+            parts.append("validation")
+        parts.append(digest(protocol.identity())[:6])
+    if spec.swept:
+        parts.append(f"sweep-{file_name(spec.swept)}")
+    return "-".join(parts)

@@ -1,4 +1,4 @@
-"""What a study prints: bars with the time left on a terminal, plain lines elsewhere."""
+"""Shows progress: bars with the time left on a terminal, and plain lines elsewhere."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from ..core.record import Record
-from ..store.run import STOPPED_EARLY, Run, Update
+from ..jobs.calls import Train, Update
+from ..report.wording.facts import failure_text
 
 PLAIN_LINE_SECONDS = 30
 
@@ -26,10 +27,11 @@ def duration(seconds: float) -> str:
 
 
 def outcome(record: Record) -> str:
-    if record.scores is None:
-        reason = record.reason or ""
-        return reason if reason.startswith(STOPPED_EARLY) else f"{record.status}: {reason}"
-    parts = [f"error {record.scores.mean():.4g}"]
+    """How a run ended, in a line."""
+    if failure := record.failure:
+        text = failure_text(failure, record.protocol)
+        return text if failure.kind == "pruned" else f"{record.status}: {text}"
+    parts = [f"error {record.mean():.4g}"]
     if record.timing and record.timing.epoch_seconds:
         parts.append(f"{record.timing.epoch_seconds:.3g} s an epoch")
     if record.resumed_from_epoch:
@@ -75,7 +77,7 @@ class Bars:
         self._rich.update(self._tasks[name], completed=done, total=total, count=count)
         if self._rich.disable and now - self._printed[name] >= PLAIN_LINE_SECONDS:
             self._printed[name] = now
-            (left,) = (each.time_remaining for each in self._rich.tasks if each.description == name)
+            (left,) = (task.time_remaining for task in self._rich.tasks if task.description == name)
             say(f"  {name}: {count}" + (f", {duration(left)} left" if left else ""))
 
     def remove(self, name: str) -> None:
@@ -86,7 +88,9 @@ class Bars:
 @contextmanager
 def data_progress() -> Iterator[Callable[[int, int], None]]:
     with Bars().shown() as bars:
-        yield lambda done, total: bars.update("preparing data", done, total, f"{done}/{total} rows")
+        yield lambda done, total: bars.update(
+            "preparing data", done, total, f"{done}/{total} samples"
+        )
 
 
 class StudyProgress:
@@ -104,25 +108,25 @@ class StudyProgress:
         self._done, self._total = 0.0, sum(self._costs.values())
         self._finished = 0
 
-    def advance(self, run: Run, update: Update) -> None:
-        epochs = run.info.recipe.epochs
+    def advance(self, job: Train, update: Update) -> None:
+        epochs = job.run.model.recipe.epochs
         loss = "" if update.loss is None else f", loss {update.loss:.3g}"
         self._bars.update(
-            str(run), update.epoch, epochs, f"epoch {int(update.epoch)}/{epochs}{loss}"
+            str(job), update.epoch, epochs, f"epoch {int(update.epoch)}/{epochs}{loss}"
         )
-        self._update(run, update.epoch / epochs)
+        self._update(job, update.epoch / epochs)
         for epoch in update.ended:
             if self._on_epoch:
                 self._on_epoch(epoch)
 
-    def finish(self, run: Run, record: Record) -> None:
+    def finish(self, job: Train, record: Record) -> None:
         self._finished += 1
-        self._bars.remove(str(run))
-        say(f"[{self._finished}/{len(self._costs)}] {run}: {outcome(record)}")
-        self._update(run, 1)
+        self._bars.remove(str(job))
+        say(f"[{self._finished}/{len(self._costs)}] {job}: {outcome(record)}")
+        self._update(job, 1)
 
-    def _update(self, run: Run, share: float) -> None:
-        self._done += self._costs[run.place] * (share - self._shares.get(run.place, 0))
-        self._shares[run.place] = share
+    def _update(self, job: Train, share: float) -> None:
+        self._done += self._costs[job.place] * (share - self._shares.get(job.place, 0))
+        self._shares[job.place] = share
         count = f"{self._finished}/{len(self._costs)} done"
         self._bars.update("all runs", self._done, self._total, count)

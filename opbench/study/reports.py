@@ -1,7 +1,8 @@
-"""Rewrites a folder's tables and page, one writer at a time. Needs no torch."""
+"""Writes folders' reports as their study files want them shown, one writer at a time."""
 
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -9,80 +10,72 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..config.names import file_stem
-from ..config.study_file import Document, entries_of
+from ..config.study_file import Document, members_of, model_tables, series_of, view_of
 from ..config.view import View
 from ..core.errors import InputError, complaint
 from ..core.flags import Assignments, Listed
-from ..core.io import file_name, locked
-from ..core.record import Metric
+from ..core.io import locked
+from ..plugins.fingerprint import changed_files, file_changes
 from ..report import Summary, write_report, write_tables
+from ..store.folder import saved_study
 from ..store.layout import records_directory, work_path
 from ..store.records import read_records
-from .redrawing import Drawing
-from .repeating import document_in, series_folder, series_of, view_of
+
+# Between runs, rewriting a large folder's tables may take this share of the time.
+TABLES_SHARE = 0.1
+# Tables that take less than this are always rewritten.
+QUICK_TABLES_SECONDS = 0.3
 
 
-def rewrite(folder: Path, metric: Metric, *, figures: bool) -> Summary:
-    """As its study file has it. Figures that would come out the same are left."""
-    return report_on([folder], metric, figures=figures, redraw=False)
+def write_folder(folder: Path, metric: str, *, figures: bool = True) -> Summary:
+    """Write one folder's report, or only its tables."""
+    return report_on([folder], metric, figures=figures)
 
 
 def report_on(
     folders: Sequence[Path],
-    metric: Metric,
+    metric: str,
     *,
     figures: bool = True,
-    redraw: bool = True,
     out: Path | None = None,
-    chosen: dict[str, Any] | None = None,
+    chosen: Mapping[str, Any] | None = None,
 ) -> Summary:
-    """`chosen` are fields of a `View`, which replace those that the folders' study files give."""
-    documents = [document_in(folder) or {} for folder in folders]
-    views = [
-        view_of(each)
-        for document in reversed(documents)
-        for each in (*document.get("problems", {}).values(), document)
-    ]
-    latex = {name: text for view in views for name, text in view.latex.items()}
-    # Text for LaTeX would hide a label that is given now.
-    latex = {
-        name: text for name, text in latex.items() if name not in (chosen or {}).get("labels", ())
-    }
-    # A study's row may have no result yet.
-    highlight = tuple(
-        name for name in views[-1].highlight if figures and name in _rows_in(folders[0])
-    )
-    view = views[-1].model_copy(update={"latex": latex, "highlight": highlight} | (chosen or {}))
+    """Write the report of some folders. `chosen` fields of a `View` replace their study files'."""
+    documents = [saved_study(folder) or {} for folder in folders]
+    view = _view(folders[0], documents, chosen or {}, figures)
     sources, series = _sources(folders, documents)
     if len(folders) > 1 and not out:
         raise InputError("several folders need --out, for the tables that join them")
-    # Not the study's lock, so that a report can be built while the folder is in training.
+    # This is not the study's lock, so that a report can be made while the folder is in training.
     lock = work_path(target := out or folders[0], "report", "lock")
     with ExitStack() as stack:
-        # Where that cannot be written, the report says what to do.
+        # If the folder cannot be written to, the report itself says what to do.
         with suppress(PermissionError, NotADirectoryError):
             lock.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(locked(lock))
-        view = View.model_validate(dict(view))
-        options: dict[str, Any] = {"metric": metric, "view": view, "out": target, "series": series}
-        if not figures:
-            return write_tables(sources, **options)
-        if redraw:
-            return write_report(sources, **options)
-        members = sources.values() if isinstance(sources, dict) else folders
-        drawing = Drawing(target, members, metric, series, view.model_dump_json())
-        # Asked again, since tables that come out otherwise take the old figures with them.
-        if drawing.is_current:
-            summary = write_tables(sources, **options)
-            if drawing.is_current:
-                return summary
-        summary = write_report(sources, **options)
-        drawing.note()
-        return summary
+        write = write_report if figures else write_tables
+        return write(sources, metric, view=view, out=target, series=series)
+
+
+class LiveTables:
+    """Rewrites folders' tables between runs, as often as that stays cheap beside the training."""
+
+    def __init__(self, metric: str) -> None:
+        self._metric = metric
+        # By folder: when its tables were last written, and how many seconds that took.
+        self._last: dict[Path, tuple[float, float]] = {}
+
+    def rewrite(self, folder: Path, wait: float = 0) -> None:
+        """`wait` is a guess at the seconds until the next chance."""
+        began, (written_at, seconds) = time.monotonic(), self._last.get(folder, (0.0, 0.0))
+        is_dear = seconds > max(TABLES_SHARE * (began - written_at + wait), QUICK_TABLES_SECONDS)
+        if has_results(folder) and not is_dear:
+            write_folder(folder, self._metric, figures=False)
+            self._last[folder] = time.monotonic(), time.monotonic() - began
 
 
 def chosen_view(**flags: Any) -> dict[str, Any]:
-    """The fields of a `View` that flags give."""
+    """The fields of a `View` that the flags of `opbench report` give."""
     forms: dict[str, Any] = {"labels": Assignments, "digits": int}
     try:
         chosen = {
@@ -93,60 +86,94 @@ def chosen_view(**flags: Any) -> dict[str, Any]:
         view = View.model_validate(chosen | {"labels": dict(chosen.get("labels", ()))})
     except ValidationError as error:
         first = error.errors()[0]
-        problem = complaint(first["msg"])
-        raise InputError(f"--{first['loc'][0] if first['loc'] else 'label'} {problem}") from error
+        flag = first["loc"][0] if first["loc"] else "label"
+        raise InputError(f"--{flag} {complaint(first['msg'])}") from error
     return {name: getattr(view, name) for name in chosen}
 
 
-def _sources(folders: Sequence[Path], documents: Sequence[Document]) -> tuple[Any, str | None]:
-    found = []
-    for folder, document in zip(folders, documents, strict=True):
-        if series := series_of(document):
-            option, values = series
-            members = {str(each): series_folder(folder, option, each) for each in values}
-        elif "problems" in document:
-            # A sweep's many rows have their own tables.
-            problems = document["problems"].items()
-            names = [name for name, each in problems if not _is_sweep(each)] or document["problems"]
-            option, members = None, {name: folder / file_name(name) for name in names}
-        elif records_directory(folder).is_dir():
-            found.append(folder)
-            continue
-        else:
-            raise InputError(f"{folder} is not a results folder: it has no records/")
-        if len(folders) == 1:
-            return members, option
-        found += [each for each in members.values() if records_directory(each).is_dir()]
-    return found[0] if len(found) == 1 else found, None
-
-
-def members_of(folder: Path) -> list[Path]:
-    """The folders of a study's problems, or of a sweep's values."""
-    document = document_in(folder) or {}
-    if series := series_of(document):
-        return [series_folder(folder, series[0], each) for each in series[1]]
-    return [folder / file_name(name) for name in document.get("problems", ())]
+def folders_under(root: Path) -> list[Path]:
+    """The folders of a study's problems, or of a series' values."""
+    return list(members_of(root, saved_study(root) or {}).values())
 
 
 def has_results(folder: Path) -> bool:
-    return any(records_directory(folder).glob("*.json")) or any(
-        map(has_results, members_of(folder))
-    )
+    """Whether a folder, or any of its study's folders, has a record."""
+    own = any(records_directory(folder).glob("*.json"))
+    return own or any(map(has_results, folders_under(folder)))
 
 
-def _rows_in(folder: Path) -> set[str]:
-    """Under the names that a study file may give them."""
-    infos = [record.operator for record in read_records(records_directory(folder))[0].values()]
-    names = {name for info in infos for name in (info.name, info.swept_from or info.name)}
-    return {*names, *map(file_stem, names)}.union(*map(_rows_in, members_of(folder)))
-
-
-def _is_sweep(document: Document) -> bool:
-    entries = [entry for _, entry in entries_of(document)]
-    return "param" in document or (bool(entries) and all("param" in entry for entry in entries))
+def unmarked_edits(folder: Path) -> Iterator[str]:
+    """A line for each record whose files have been edited, and that no command has marked yet."""
+    for member in folders_under(folder):
+        yield from unmarked_edits(member)
+    for record in read_records(records_directory(folder))[0].values():
+        file = folder / record.model.source.rpartition(":")[0]
+        # A file that is gone tells nothing, since the folder may be a copy.
+        if record.fingerprint and not record.outdated and file.is_file():
+            sources = record.fingerprint.operator_sources.items()
+            here = {name: one for name, one in sources if (file.parent / one.path).is_file()}
+            if edits := file_changes(here, {}, file.parent):
+                yield f"{changed_files(edits)} changed since {record.model.name} was trained"
 
 
 def show_summary(summary: Summary, folder: Path) -> None:
-    for problem in summary.problems:
-        print(problem, file=sys.stderr)
+    """Print the main table, and where the rest is."""
+    for damage in summary.damaged:
+        print(damage, file=sys.stderr)
     print(f"\n{summary.text}\n\nTables, figures and report.html are in {folder}")
+
+
+def _view(
+    folder: Path, documents: Sequence[Document], chosen: Mapping[str, Any], figures: bool
+) -> View:
+    """The first folder's view, with every folder's texts for LaTeX and the chosen fields."""
+    views = [
+        view_of(table)
+        for document in reversed(documents)
+        for table in (*document.get("problems", {}).values(), document)
+    ]
+    # A text for LaTeX would hide a label that is given now.
+    latex = {
+        name: text
+        for view in views
+        for name, text in view.latex.items()
+        if name not in chosen.get("labels", ())
+    }
+    # A study's model may have no result yet.
+    names = _names_in(folder) if figures and views[-1].highlight else set()
+    highlight = tuple(name for name in views[-1].highlight if name in names)
+    return View.model_validate(dict(views[-1]) | {"latex": latex, "highlight": highlight, **chosen})
+
+
+def _sources(folders: Sequence[Path], documents: Sequence[Document]) -> tuple[Any, str | None]:
+    """The results folders to report on, in a form that `write_report` takes, and any series."""
+    found = []
+    for folder, document in zip(folders, documents, strict=True):
+        if members := members_of(folder, document):
+            # A sweep's many models have tables of their own, and stay out of an overview.
+            sweeps = {
+                name for name, table in document.get("problems", {}).items() if _is_sweep(table)
+            }
+            members = {
+                name: path for name, path in members.items() if name not in sweeps
+            } or members
+            if len(folders) == 1:
+                return members, (series_of(document) or [None])[0]
+            found += [path for path in members.values() if records_directory(path).is_dir()]
+        elif records_directory(folder).is_dir():
+            found.append(folder)
+        else:
+            raise InputError(f"{folder} is not a results folder: it has no records/")
+    return found[0] if len(found) == 1 else found, None
+
+
+def _names_in(folder: Path) -> set[str]:
+    """The models that have a record, under each name that a study file may give them."""
+    models = [record.model for record in read_records(records_directory(folder))[0].values()]
+    names = {name for model in models for name in (model.name, model.swept_from or model.name)}
+    return {*names, *map(file_stem, names)}.union(*map(_names_in, folders_under(folder)))
+
+
+def _is_sweep(document: Document) -> bool:
+    tables = [table for _, table in model_tables(document)]
+    return "param" in document or (bool(tables) and all("param" in table for table in tables))

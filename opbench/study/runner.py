@@ -1,199 +1,314 @@
-"""Carries out a request: plans every problem, tunes, trains them all as one queue, and reports."""
+"""Carries out a study: plans every problem, tunes, trains all runs as one queue, and reports."""
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-import psutil
-
-from ..config.resolve import Group, Request, singles_of
-from ..core.errors import InputError, going_on
+from ..config.options import flag_word
+from ..config.resolve import resolve
+from ..config.saving import save_experiment
+from ..config.study import Experiment, ProblemSpec, Study
+from ..core.errors import Failure, InputError, going_on, require_extra
+from ..core.record import Record
+from ..core.scores import TestSet, resolution_test
+from ..jobs.calls import Score, Train
 from ..report import Summary
-from ..store import work
-from ..store.folder import exclusively
+from ..report.wording.facts import failure_text
+from ..scoring.metrics import require_metric
+from ..store import layout, work
+from ..store.folder import exclusively, saved_study
+from ..store.run import Run
 from . import slurm
-from .finishing import finish
-from .local import Ended, Local
-from .placement import check_placement
-from .plan import Planned
-from .progress import Bars, StudyProgress, duration, outcome, say
-from .roots import Roots, check_roots
-from .sharing import expected_seconds, shifts_of
-from .study import Machine, Study
-from .trials import Trials
+from .console import announce
+from .cores import lots_of
+from .groups import check_groups, roots_of, save_groups
+from .local import Ended, Machine
+from .plan import Plan, Planned
+from .problem import Problem, open_problem
+from .progress import Bars, StudyProgress, outcome, say
+from .reports import LiveTables, has_results, write_folder
+from .timing import lacks_time, time_runs
+from .tuning import tune
 
-BUSY_PERCENT = 40
+# Each run that has to be trained, with its plan.
+Queue = list[tuple[Plan, Planned]]
 
-Queue = list[tuple[Study, Planned]]
+
+@dataclass(frozen=True)
+class Result:
+    """What a command has come to."""
+
+    study: Study
+    plans: list[Plan]
+    # The main report. None after a dry run, and while no run has ended.
+    summary: Summary | None
+
+
+def run_study(options: Mapping[str, Any], default_sweep: str | None = None) -> Result:
+    """`opbench run`, or with a `default_sweep`, `opbench sweep`."""
+    began = time.time()
+    study, problems = open_study(options, default_sweep)
+    _check(study)
+    running = study.running
+    deadline = began + 60 * running.stop_after if running.stop_after else math.inf
+    machine = Machine.of(study.measure.device, running.debug, deadline)
+    runner = Runner(study, machine)
+
+    plans = [runner.plan(one, problems[one.folder]) for one in study.experiments]
+    if not running.dry_run and any(model.tune for one in study.experiments for model in one.models):
+        # A search may outlast this command, and `--out` alone must then be able to go on with it.
+        with _locked(plans):
+            runner.save(plans)
+    plans, is_tuned = tune(plans, machine, None if running.dry_run else runner.train_trials)
+    if is_tuned or running.dry_run:
+        announce(study, plans, machine)
+    summary = runner.train_and_report(plans) if is_tuned and not running.dry_run else None
+    return Result(study, plans, summary)
+
+
+def open_study(
+    options: Mapping[str, Any], default_sweep: str | None = None
+) -> tuple[Study, dict[Path, Problem]]:
+    """The study that these options ask for, and its problems by their folders."""
+    problems = {}
+
+    def opened(name: str, spec: ProblemSpec) -> Problem:
+        try:
+            problem = open_problem(spec)
+        except InputError as error:
+            if not name:
+                raise
+            raise InputError(f"{name}: {error}") from error
+        problems[problem.folder] = problem
+        return problem
+
+    study = resolve(
+        options, open_problem=opened, saved_study=saved_study, default_sweep=default_sweep
+    )
+    return study, problems
 
 
 class Runner:
-    """Constructing one checks the whole request, and changes no folder."""
+    """Trains the runs of plans, on this machine or on a cluster, and keeps their folders."""
 
-    def __init__(self, request: Request) -> None:
-        self.request, singles = request, list(singles_of(request))
-        # Where and how to run is the same for all its problems.
-        self.config = config = singles[0].config
-        minutes = config.running.stop_after
-        deadline = time.time() + 60 * minutes if minutes else math.inf
-        for single in singles:
-            check_placement(single.config)
-        check_roots(request)
-        local = Local(config.running.debug)
-        names, threads = local.devices(config.measure.device)
-        self.machine = Machine(local, names, threads, deadline)
-        self.studies = []
-        for single in singles:
-            try:
-                self.studies.append(Study(single, self.machine))
-            except InputError as error:
-                if not single.name:
-                    raise
-                raise InputError(f"{single.name}: {error}") from error
-        self.roots = Roots(request, [study.path for study in self.studies])
+    def __init__(self, study: Study, machine: Machine) -> None:
+        self._study, self._machine = study, machine
+        self._tables = LiveTables(study.measure.metric)
 
-    def run(self) -> Summary | None:
-        """The report, unless there is nothing to report yet."""
-        dry_run = self.config.running.dry_run
-        if not (self._tune() or dry_run):
-            return None
-        self._estimate([each for study in self.studies for each in study.announce()])
-        if dry_run:
-            return None
-        with self._locked(self.studies):
-            self._carry_out(self.studies)
-            for study in self.studies:
-                finish(study)
-            summaries = [study.report() for study in self.studies]
-        overview = self.roots.rewrite(self.config.measure.metric, figures=True)
-        return overview if isinstance(self.request, Group) else summaries[0]
-
-    def _estimate(self, left: list[Planned]) -> None:
-        running = self.config.running
-        seconds, retraining = expected_seconds(left, self.machine, running.jobs), running.retrain
-        if len(self.studies) > 1:
-            say(f"In all: {len(left)} runs to train, in one queue.")
-        if seconds > 60 and self.machine.devices[0] == "cpu" and not self.config.cluster.slurm:
-            say(f"Roughly {duration(seconds)}. After Ctrl-C, {going_on(retraining)}.")
-            if self.machine.threads > 1 and psutil.cpu_percent(interval=0.1) > BUSY_PERCENT:
-                say(
-                    "Other programs are using the processor. Threads that wait for each other then "
-                    "crawl, so this may be faster with OMP_NUM_THREADS=1."
-                )
-
-    def _tune(self) -> bool:
-        """Whether every row has its settings. A dry run goes as far as the finished trials do."""
-        every = [Trials(study) for study in self.studies if any(row.tune for row in study.rows)]
-        for trials in every:
-            trials.introduce()
-        if every and not self.config.running.dry_run:
-            self._keep_studies()
-        while active := [trials for trials in every if trials.plan_round()]:
-            if self.config.running.dry_run:
-                for trials in active:
-                    trials.look_up()
-            else:
-                with self._locked(active):
-                    self._carry_out(active)
-            for trials in active:
-                trials.close_round()
-        concluded = [trials.conclude() for trials in every]
-        return all(concluded)
-
-    def _keep_studies(self) -> None:
-        for study in self.studies:
-            study.keep()
-        self.roots.keep()
-
-    def _locked(self, studies: Sequence[Study]) -> ExitStack:
-        for study in studies:
-            study.prepare_data()
-        with ExitStack() as stack:
-            # In one order, so that two commands cannot each wait for the other.
-            for path in sorted(study.path.resolve() for study in studies):
-                stack.enter_context(exclusively(path))
-            return stack.pop_all()
-
-    def _carry_out(self, studies: Sequence[Study]) -> None:
-        queue = [(study, planned) for study in studies for planned in study.reconcile()]
-        if not isinstance(studies[0], Trials):
-            self._keep_studies()
-            self.roots.rewrite(self.config.measure.metric, figures=False)
-        queue.sort(key=lambda each: (each[1].cost, each[1].run.seed))
-        if self.config.cluster.slurm:
-            self._submit(queue)
-        elif queue:
-            self._train(queue)
-        if (left := sum(len(study.pending) for study in studies)) and not self.config.cluster.slurm:
-            say(
-                f"Stopped after {self.config.running.stop_after:g} minutes, with {left} "
-                f"run{'s' * (left > 1)} to go; {going_on(self.config.running.retrain)}."
+    def plan(self, experiment: Experiment, problem: Problem) -> Plan:
+        cluster = self._study.cluster
+        on_gpu = cluster.gpus if cluster.slurm else "cpu" not in self._machine.devices
+        sizes = {"published-on-gpu": "published" if on_gpu else "default"}
+        models = (replace(one, sizes=sizes.get(one.sizes, one.sizes)) for one in experiment.models)
+        try:
+            return Plan(
+                self._study, replace(experiment, models=tuple(models)), problem, self._machine
             )
+        except InputError as error:
+            if not experiment.name:
+                raise
+            raise InputError(f"{experiment.name}: {error}") from error
+
+    def save(self, plans: Sequence[Plan]) -> None:
+        """Add what is asked for to each folder's study.toml."""
+        for plan in plans:
+            specs = zip(plan.experiment.models, plan.inspections, strict=True)
+            parsed = replace(
+                plan.experiment, models=tuple(found.spec or raw for raw, found in specs)
+            )
+            save_experiment(parsed, self._study.measure, saved_study(plan.problem.folder))
+        save_groups(self._study)
+
+    def train_trials(self, plans: list[Plan]) -> None:
+        """Train one round of --tune. Trials have no tables and no times."""
+        for plan in plans:
+            plan.prepare_data()
+        with _locked(plans):
+            self._train(_begun(plans))
+
+    def train_and_report(self, plans: list[Plan]) -> Summary | None:
+        """Train what is left, complete the records, and return the study's main report."""
+        for plan in plans:
+            plan.prepare_data()
+        metric, summaries = self._study.measure.metric, {}
+        with _locked(plans):
+            queue = _begun(plans)
+            self.save(plans)
+            self._rewrite_tables(plans)
+            self._train(queue)
+            for plan in plans:
+                self._complete(plan)
+            for folder in (plan.problem.folder for plan in plans if plan.folder.current):
+                summaries[folder.resolve()] = write_folder(folder, metric)
+        for root in filter(has_results, roots_of(self._study)):
+            summaries[root] = write_folder(root, metric)
+        return summaries.get(self._study.folder.resolve())
+
+    def _rewrite_tables(self, plans: Sequence[Plan]) -> None:
+        if not any(plan.is_search for plan in plans):
+            for folder in (*(plan.problem.folder for plan in plans), *roots_of(self._study)):
+                self._tables.rewrite(folder, wait=math.inf)
 
     def _train(self, queue: Queue) -> None:
-        running, machine = self.config.running, self.machine
-        runs = [planned.run for _, planned in queue]
-        owners = {planned.run.place: (study, planned) for study, planned in queue}
-        for run in runs:
+        running = self._study.running
+        if self._study.cluster.slurm:
+            self._submit(queue)
+            return
+        for _, planned in queue:
             # Whatever failed before is tried again.
-            if (earlier := work.result(run.folder, run.key)) and not earlier.finished:
-                run.work("json").unlink()
+            if (earlier := work.result(*planned.job.place)) and not earlier.finished:
+                planned.job.work("json").unlink()
+        plans = list(dict.fromkeys(plan for plan, _ in queue))
+        try:
+            self._train_here(queue)
+        except (InputError, KeyboardInterrupt):
+            # The workers have been stopped, and some may have had their scores by then.
+            for plan, planned in queue:
+                work.salvage(*planned.job.place)
+                plan.collect(planned.job)
+            self._rewrite_tables(plans)
+            raise
+        if left := sum(len(plan.pending) for plan in plans):
+            runs = "1 run" if left == 1 else f"{left} runs"
+            stop = f"Stopped after {running.stop_after:g} minutes, with {runs} to go"
+            say(f"{stop}; {going_on(running.retrain)}.")
+
+    def _train_here(self, queue: Queue) -> None:
+        owners = {planned.job.place: (plan, planned) for plan, planned in queue}
         costs = {place: planned.cost for place, (_, planned) in owners.items()}
-        with Bars(animated=not running.debug).shown() as bars:
-            progress = StudyProgress(bars, costs, self.config.on_epoch)
-            ended = self._ended([planned for _, planned in queue], progress)
-            try:
-                with closing(ended):
-                    for run, death in ended:
-                        study, planned = owners[run.place]
-                        if death or not machine.is_out_of_time:
-                            failure = run.record("failed", reason=death or "it left no result")
-                            work.record_loss(run.folder, failure)
-                        if record := study.collect(run):
-                            progress.finish(run, record)
-                        study.rewrite_tables(wait=planned.cost)
-            except (InputError, KeyboardInterrupt):
-                # The workers have been stopped, and some may have had their scores by then.
-                for study, planned in queue:
-                    work.salvage(planned.run.folder, planned.run.key)
-                    study.collect(planned.run)
-                for study in dict.fromkeys(study for study, _ in queue):
-                    study.rewrite_tables(wait=math.inf)
-                self.roots.rewrite(self.config.measure.metric, figures=False)
-                raise
+        with Bars(animated=not self._machine.debug).shown() as bars:
+            progress = StudyProgress(bars, costs, self._study.on_epoch)
+            with closing(self._ended([planned for _, planned in queue], progress)) as ended:
+                for job, death in ended:
+                    plan, planned = owners[job.place]
+                    if death or not self._machine.is_out_of_time:
+                        lost = death or Failure(kind="died", message="its worker left no result")
+                        work.record_loss(job.folder, job.record(lost))
+                    if record := plan.collect(job):
+                        progress.finish(job, record)
+                    if not plan.is_search:
+                        self._tables.rewrite(plan.problem.folder, wait=planned.cost)
 
     def _ended(self, queue: list[Planned], progress: StudyProgress) -> Ended:
-        machine, jobs = self.machine, self.config.running.jobs
-        for shift in shifts_of(queue, machine, jobs):
-            runs = [planned.run for planned in shift.runs]
-            if machine.devices == ["cpu"] and min(shift.jobs, len(runs)) > 1 and not runs[0].trial:
-                say(f"Training {len(runs)} runs, {shift.jobs} at a time, and timing them after.")
-            yield from machine.local.train(
-                runs, machine.devices, shift.jobs, shift.threads, progress.advance
-            )
+        machine = self._machine
+        for lot in lots_of(queue, machine, self._study.running.jobs) if queue else ():
+            jobs = [planned.job for planned in lot.runs]
+            if machine.devices == ["cpu"] and min(lot.jobs, len(jobs)) > 1 and not jobs[0].is_trial:
+                say(f"Training {len(jobs)} runs, {lot.jobs} at a time, and timing them after.")
+            yield from machine.train(jobs, lot.jobs, lot.threads, progress.advance)
 
     def _submit(self, queue: Queue) -> None:
+        """Collect what the cluster has finished, and submit what it does not have yet."""
         # The queue is read first, so that a job which ends in between is not taken for lost.
         queued = slurm.queued_jobs()
-        fresh, waiting = [], 0
-        for study, planned in queue:
-            run = planned.run
-            job = slurm.job_of(run)
-            if job and job not in queued:
-                reason = f"SLURM job {job} ended without a result"
-                work.record_loss(run.folder, run.record("failed", reason=reason))
-            if record := study.collect(run):
-                say(f"{run}: {outcome(record)}")
-            elif job:
+        fresh: list[Train] = []
+        waiting = 0
+        for plan, planned in queue:
+            job, number = planned.job, slurm.job_of(planned.job)
+            if number and number not in queued:
+                lost = Failure(kind="died", message=f"SLURM job {number} ended without a result")
+                work.record_loss(job.folder, job.record(lost))
+            if record := plan.collect(job):
+                say(f"{job}: {outcome(record)}")
+            elif number:
                 waiting += 1
             else:
-                fresh.append(run)
+                fresh.append(job)
         if fresh:
-            slurm.submit(fresh, self.config.cluster)
+            slurm.submit(fresh, self._study.cluster)
         if fresh or waiting:
+            again = "again, without --retrain," if self._study.running.retrain else "again"
             say(
                 f"SLURM: {len(fresh)} submitted, {waiting} already queued or running. "
-                f"Run the same command again{', without --retrain,' * self.config.running.retrain} "
-                "to collect them."
+                f"Run the same command {again} to collect them."
             )
+
+    def _complete(self, plan: Plan) -> None:
+        """Give finished runs the test sets and the times that they lack."""
+        engine, folder = self._study.measure.engine, plan.problem.folder
+        if not self._study.cluster.slurm:
+            for run, record in _finished(plan):
+                self._score_missing(plan, run, record)
+        untimed = [(run, record) for run, record in _finished(plan) if lacks_time(record, engine)]
+        if not self._study.cluster.slurm:
+            if time_runs(plan.folder, untimed, self._machine, engine):
+                say(f"For the missing times, run `opbench time {folder}` on a quiet machine.")
+        elif untimed and not plan.pending:
+            say(
+                f"Runs without a time from the {engine} engine: {len(untimed)}. On a "
+                f"quiet node, run `opbench time {folder} --engine {engine}`."
+            )
+
+    def _score_missing(self, plan: Plan, run: Run, record: Record) -> None:
+        """Score a run's weights at each resolution that is asked for now, and was not before."""
+        weights, machine = layout.weights_path(plan.folder.path, record.key), self._machine
+        held = {test_set.resolution for test_set in record.test_sets.values()}
+        for resolution in sorted({*plan.problem.transfer} - held) if weights.exists() else ():
+            if machine.is_out_of_time:
+                return
+            job = Score(run, record, weights, plan.problem.dataset, machine.devices[0], resolution)
+            found = machine.attempt(job)
+            if isinstance(found, Failure):
+                if found.kind != "died":
+                    say(f"{run} could not be scored on other grids: {failure_text(found)}")
+                    return
+                found = TestSet(resolution=resolution, failure=found), {}
+            record = record.with_test_set(resolution_test(resolution), *found)
+            plan.folder.show(record)
+
+
+def _locked(plans: Sequence[Plan]) -> ExitStack:
+    with ExitStack() as stack:
+        # They are locked in one order, so that two commands cannot each wait for the other.
+        for path in sorted(plan.folder.path for plan in plans):
+            stack.enter_context(exclusively(path))
+        return stack.pop_all()
+
+
+def _begun(plans: Sequence[Plan]) -> Queue:
+    """Begin each plan, and join their runs in one queue, the cheapest first."""
+    queue = [(plan, planned) for plan in plans for planned in plan.begin()]
+    return sorted(queue, key=lambda pair: (pair[1].cost, pair[1].run.seed))
+
+
+def _finished(plan: Plan) -> Iterator[tuple[Run, Record]]:
+    """The plan's runs that have an up-to-date result."""
+    for planned in plan.runs:
+        record = plan.folder.current.get(plan.folder.cell(planned.run))
+        if record and record.status == "ok" and not record.outdated:
+            yield planned.run, record
+
+
+def _check(study: Study) -> None:
+    """Refuse options that cannot be met together, or on this machine."""
+    running, cluster, devices = study.running, study.cluster, study.measure.device
+    require_metric(study.measure.metric)
+    check_groups(study)
+    if cluster.slurm:
+        if devices or running.jobs or running.stop_after:
+            raise InputError(
+                "--slurm takes --gpus, --cpus and --time-limit "
+                "in place of --device, --jobs and --stop-after"
+            )
+        if study.on_epoch:
+            raise InputError("on_epoch cannot follow jobs on a cluster; read curves/ instead")
+        slurm.require_slurm()
+    elif given := cluster.model_fields_set - {"slurm"}:
+        raise InputError(f"{flag_word(min(given))} needs --slurm")
+    if running.debug and (cluster.slurm or (running.jobs or len(devices)) > 1):
+        raise InputError(
+            "--debug runs in this process, so it takes one device, and no --jobs or --slurm"
+        )
+    for experiment in study.experiments:
+        if any(model.tune for model in experiment.models):
+            if experiment.problem.options.validation:
+                raise InputError(
+                    "--tune chooses on the samples that --validate would score; give one of them"
+                )
+            require_extra("tune", "--tune")
+    if running.tensorboard:
+        require_extra("tensorboard", "--tensorboard")

@@ -7,16 +7,17 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..config.options import ClusterOptions
 from ..core.errors import InputError, require_extra
 from ..core.host import become_worker
 from ..core.io import write_file
+from ..jobs.calls import Train
 from ..processes.fork_server import absolute_path
-from ..processes.workers import Job, isolated
+from ..processes.workers import isolated
 from ..store.layout import work_directory
-from ..store.run import Run
 
 # Each requeue goes on from the checkpoint, so a long run may pass many time limits.
 MOST_REQUEUES = 100
@@ -25,15 +26,15 @@ ARRAY_SIZE = 1000
 
 
 class ClusterJob:
-    """A job's process is as fresh as a worker. On a CPU it is the run's own."""
+    """A training as submitit calls it on a node, in a process as fresh as a worker."""
 
-    def __init__(self, run: Run, device: str) -> None:
+    def __init__(self, job: Train, device: str) -> None:
         self.path, self.on_gpu = absolute_path(), device != "cpu"
         # SLURM gives a job its GPU to itself, but its cores share caches and memory with others.
-        self.job = Job("study.execution:execute", run, device, alone=["cuda"])
+        self.job = replace(job, device=device, alone=["cuda"])
 
     def __call__(self) -> None:
-        sys.path += [each for each in self.path if each not in sys.path]
+        sys.path += [entry for entry in self.path if entry not in sys.path]
         become_worker()
         _leave_at_once_when_requeued()
         if self.on_gpu:
@@ -50,7 +51,7 @@ class ClusterJob:
 
 
 def _leave_at_once_when_requeued() -> None:
-    """submitit's handler ends in `sys.exit`, which inside a model would pass for its failure."""
+    """Replace submitit's handler, whose `sys.exit` inside a model would pass for its failure."""
     from submitit import JobEnvironment
 
     warning = JobEnvironment._usr_sig()
@@ -77,7 +78,7 @@ def require_slurm() -> None:
 
 
 def queued_jobs() -> set[str]:
-    """From squeue, since sacct knows nothing on a cluster without accounting."""
+    """The user's queued and running jobs. sacct would know none without accounting."""
     command = ["squeue", "--noheader", "--array", "--format=%i", f"--user={getpass.getuser()}"]
     answer = subprocess.run(command, capture_output=True, text=True, check=False)
     if answer.returncode:
@@ -85,17 +86,17 @@ def queued_jobs() -> set[str]:
     return set(answer.stdout.split())
 
 
-def job_of(run: Run) -> str | None:
-    """The number of the job that a run was last submitted as."""
-    path = run.work("job")
+def job_of(training: Train) -> str | None:
+    """The number of the SLURM job that a training was last submitted as."""
+    path = training.work("job")
     return path.read_text() if path.exists() else None
 
 
-def submit(runs: Sequence[Run], options: ClusterOptions) -> None:
+def submit(queue: Sequence[Train], options: ClusterOptions) -> None:
     import submitit
 
     executor = submitit.SlurmExecutor(
-        work_directory(runs[0].folder) / "slurm", max_num_timeout=MOST_REQUEUES
+        work_directory(queue[0].folder) / "slurm", max_num_timeout=MOST_REQUEUES
     )
     executor.update_parameters(
         job_name="opbench",
@@ -109,11 +110,11 @@ def submit(runs: Sequence[Run], options: ClusterOptions) -> None:
         setup=[f"export OMP_NUM_THREADS={options.cpus}", "export PYTHONHASHSEED=0"],
     )
     device = "cuda:0" if options.gpus else "cpu"
-    for start in range(0, len(runs), ARRAY_SIZE):
-        batch = runs[start : start + ARRAY_SIZE]
+    for start in range(0, len(queue), ARRAY_SIZE):
+        batch = queue[start : start + ARRAY_SIZE]
         try:
-            jobs = executor.submit_array([ClusterJob(run, device) for run in batch])
+            jobs = executor.submit_array([ClusterJob(training, device) for training in batch])
         except submitit.core.utils.FailedJobError as error:
             raise InputError(f"SLURM refused the jobs: {' '.join(str(error).split())}") from error
-        for run, job in zip(batch, jobs, strict=True):
-            write_file(run.work("job"), job.job_id)
+        for training, job in zip(batch, jobs, strict=True):
+            write_file(training.work("job"), job.job_id)

@@ -1,84 +1,105 @@
-"""Takes records' times again, with one device to itself."""
+"""Times finished runs in passes of their own, each with one device to itself."""
 
-import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from ..core.errors import InputError
+from ..core.errors import Failure, InputError
 from ..core.recipe import Engine
-from ..core.record import Metric, Record, Timing
-from ..processes.workers import Job, WorkerDied
+from ..core.record import Record, Timing
+from ..jobs.calls import Time
 from ..report import Summary
+from ..report.wording.facts import changes_text, failure_text
+from ..scoring.metrics import require_metric
 from ..store.folder import Folder, exclusively, results_in
-from ..store.run import Fault, ModelSpec
-from .local import Local
+from ..store.run import Run
+from .local import Machine
 from .progress import say
-from .reports import has_results, members_of, rewrite
+from .reports import folders_under, has_results, write_folder
+
+# A disturbed pass takes seconds, so on a machine that stays busy no more than these are made.
+DISTURBED_PASSES = 2
 
 
-def retime_record(
-    folder: Folder,
-    record: Record,
-    spec: ModelSpec,
-    device: str,
-    engine: Engine,
-    *,
-    plain: bool = False,
-) -> str | None:
-    """Why it could not be timed, if so. Times of other devices, engines and forms are kept."""
-    job = Job("study.remeasuring:time_alone", spec, record, device, engine, plain=plain)
-    try:
-        timing: Timing | Fault = Local().call(job)
-    except WorkerDied as death:
-        timing = Fault("failed", str(death))
-    if isinstance(timing, Fault):
-        print(timing.traceback, end="", file=sys.stderr)
-        say(f"{spec} {'keeps its times' if record.timing else 'has no time'}: {timing.reason}")
-        if not record.timing:
-            folder.show(record.replaced(untimed=timing.reason))
-        return timing.reason
-    keep_timing(folder, record, timing)
-    seconds = f"{timing.epoch_seconds:.3g} s an epoch" if timing.epoch_seconds else "not trained"
-    say(f"Timed {spec}: {seconds}")
-    return None
+def lacks_time(record: Record, engine: Engine) -> bool:
+    """Whether a record has no time yet, or has one from the other engine."""
+    timing = record.timing
+    return not timing or (engine == "eager") != (timing.engine == "eager" and not timing.fallback)
 
 
-def keep_timing(folder: Folder, record: Record, timing: Timing) -> None:
-    kind = timing.device, timing.engine, timing.fast_form
+def time_runs(
+    folder: Folder, runs: Sequence[tuple[Run, Record]], machine: Machine, engine: Engine
+) -> bool:
+    """Time the runs that a command has left untimed. Tells whether the machine was too busy."""
+    disturbed: list[Failure] = []
+    # A pass is made on made-up samples, so one serves all the seeds of a cell.
+    passes: dict[tuple[str, int], Timing] = {}
+    for run, record in runs:
+        cell = run.model.name, run.resolution
+        if machine.is_out_of_time:
+            break
+        if cell in passes:
+            _keep(folder, record, passes[cell])
+        elif machine.debug:
+            _keep(folder, record, Failure(kind="debug"))
+        elif len(disturbed) >= DISTURBED_PASSES:
+            _keep(folder, record, disturbed[-1])
+        else:
+            found = time_record(folder, Time(run, record, machine.devices[0], engine), machine)
+            if isinstance(found, Timing):
+                passes[cell], disturbed = found, []
+            else:
+                is_busy = found.kind in ("busy_processor", "busy_gpu")
+                disturbed = [*disturbed, found] if is_busy else []
+    return bool(disturbed)
+
+
+def time_record(folder: Folder, job: Time, machine: Machine) -> Timing | Failure:
+    """Make one pass, and keep its outcome in the record."""
+    found = machine.attempt(job)
+    _keep(folder, job.record, found)
+    if isinstance(found, Failure):
+        state = "keeps its times" if job.record.timing else "has no time"
+        say(f"{job.run} {state}: {failure_text(found)}")
+    else:
+        seconds = f"{found.epoch_seconds:.3g} s an epoch" if found.epoch_seconds else "not trained"
+        say(f"Timed {job.run}: {seconds}")
+    return found
+
+
+def _keep(folder: Folder, record: Record, found: Timing | Failure) -> None:
+    """Store a time beside those of other devices, engines and forms; or why there is none."""
+    if isinstance(found, Failure):
+        folder.show(record if record.timing else record.replaced(untimed=found))
+        return
+    kind = found.device, found.engine, found.fast_form
     earlier = tuple(
-        each
-        for each in (*record.earlier_timings, record.timing)
-        if each and (each.device, each.engine, each.fast_form) != kind
+        old
+        for old in (*record.earlier_timings, record.timing)
+        if old and (old.device, old.engine, old.fast_form) != kind
     )
-    folder.show(record.replaced(timing=timing, earlier_timings=earlier, untimed=None))
+    folder.show(record.replaced(timing=found, earlier_timings=earlier, untimed=None))
 
 
-def retime_folder(
-    path: Path, *, device: str | None, engine: Engine, plain: bool, metric: Metric
+def time_folder(
+    path: Path, device: str | None, engine: Engine, plain: bool, metric: str
 ) -> tuple[Summary, bool]:
-    """The new report, and whether every finished run could be timed."""
-    if members := [each for each in members_of(path) if has_results(each)]:
-        options: dict[str, Any] = {
-            "device": device,
-            "engine": engine,
-            "plain": plain,
-            "metric": metric,
-        }
-        complete = all([retime_folder(each, **options)[1] for each in members])  # noqa: C419 (all are timed)
-        return rewrite(path, metric, figures=True), complete
+    """`opbench time`. Returns the new report, and whether every finished run could be timed."""
+    require_metric(metric)
+    if members := list(filter(has_results, folders_under(path))):
+        timed = [time_folder(member, device, engine, plain, metric)[1] for member in members]
+        return write_folder(path, metric), all(timed)
     results_in(path)
-    (chosen,), _ = Local().devices([device] if device else [])
-    complete = True
+    machine, complete = Machine.of([device] if device else []), True
     with exclusively(path):
         folder = Folder(path)
-        for record in [each for each in folder.current.values() if each.status == "ok"]:
+        for record in [found for found in folder.current.values() if found.status == "ok"]:
             try:
                 if record.outdated:
-                    raise InputError(f"it is out of date, because {record.outdated}")
-                spec = ModelSpec.of(record, path)
+                    raise InputError(f"it is out of date, because {changes_text(record.outdated)}")
+                job = Time(Run.of(record, path), record, machine.devices[0], engine, plain)
             except InputError as error:
-                say(f"{record.operator.name} s={record.resolution} keeps its times: {error}")
+                say(f"{record.model.name} s={record.resolution} keeps its times: {error}")
                 complete = False
             else:
-                complete &= not retime_record(folder, record, spec, chosen, engine, plain=plain)
-        return rewrite(path, metric, figures=True), complete
+                complete &= isinstance(time_record(folder, job, machine), Timing)
+        return write_folder(path, metric), complete

@@ -1,0 +1,170 @@
+"""What a results folder keeps as its study.toml: all that has been asked of it.
+
+The file is written forwards. Each command adds its models to those that the file already has.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..core.io import Frozen, digest
+from ..core.recipe import CALLABLE
+from .options import MeasureOptions
+from .resolve import saved_models
+from .study import Experiment, Group, ModelSpec, ProblemSpec
+from .study_file import VIEW_KEYS, Document, dotted, relocated, save_document, series_of
+from .view import View
+
+
+def save_experiment(
+    experiment: Experiment, measure: MeasureOptions, saved: Document | None
+) -> None:
+    """Write a folder's study.toml. `saved` is what that holds now."""
+    earlier = saved_models(experiment.folder, saved)
+    if experiment.file_models is not None:
+        earlier = list(_within(earlier, experiment.file_models))
+    # The file has no way to name an object that was passed from Python.
+    models = [model for model in _merged(earlier, experiment.models) if not _has_objects(model)]
+    decisions = {"tuned_at": list(experiment.tuned_at), "sized_at": list(experiment.sized_at)}
+    shared = _shared_keys(models or experiment.models)
+    sizes = "quick" if experiment.problem.options.preset == "quick" else "default"
+    document = (
+        problem_keys(experiment.problem)
+        | _given(measure, include={"metric"})
+        | {key: value for key, value in (shared | decisions).items() if value}
+        | _view_keys(experiment.view)
+        | {"models": _model_tables(models, shared | {"sizes": sizes})}
+    )
+    _save(experiment.folder, document)
+
+
+def save_overview(root: Path, problems: Mapping[str, Document], view: View) -> None:
+    """Write the study.toml of a study of several problems, from those of their folders."""
+    top = _view_keys(view)
+    tables = {name: dict(document) for name, document in problems.items()}
+    for table in tables.values():
+        if metric := table.pop("metric", None):
+            top["metric"] = metric
+    quoted = {}
+    for model in view.quoted:
+        errors = {name: error for name, error in model.errors.items() if name in problems}
+        quoted[model.label] = model.model_dump(exclude_none=True, exclude={"label"})
+        quoted[model.label]["errors"] = errors
+    _save(root, top | {"problems": tables} | ({"quoted": quoted} if quoted else {}))
+
+
+def save_series(group: Group, member: Document, saved: Document | None) -> None:
+    """Write the study.toml of a series, from that of one of its folders."""
+    assert group.series
+    option, earlier = series_of(saved or {}) or (None, [])
+    values = [*map(str, earlier if option == group.series else ()), *group.members]
+    param = {group.series: list(dict.fromkeys(values))}
+    _save(group.root, without_option(member, group.series) | {"param": param})
+
+
+def problem_keys(problem: ProblemSpec) -> Document:
+    """The keys that decide a folder's protocol."""
+    suite = {"suite": dict(problem.suite_settings)} if problem.suite_settings else {}
+    tables = {"recipe": _given(problem.recipe), "set": suite}
+    return (
+        _given(problem.options, exclude={"resolutions"})
+        | _given(problem.files)
+        | {key: table for key, table in tables.items() if table}
+    )
+
+
+def without_option(document: Document, option: str) -> Document:
+    """A document without `train_size` or one option of its suite."""
+    settings = dotted(document.get("set", {}))
+    settings.pop(option, None)
+    rest = {key: value for key, value in document.items() if key not in (option, "set")}
+    return rest | ({"set": settings} if settings else {})
+
+
+def _save(folder: Path, document: Document) -> None:
+    save_document(folder, relocated(document, Path(), folder))
+
+
+def _given(options: Frozen, **choice: Any) -> Document:
+    return options.model_dump(
+        mode="json", exclude_unset=True, exclude_none=True, by_alias=True, **choice
+    )
+
+
+def _within(models: Iterable[ModelSpec], allowed: Sequence[ModelSpec]) -> Iterator[ModelSpec]:
+    """The models that a study file still has, with the resolutions and seeds that it still has."""
+    for model in models:
+        for other in allowed:
+            resolutions = tuple(size for size in model.resolutions if size in other.resolutions)
+            seeds = tuple(seed for seed in model.seeds if seed in other.seeds)
+            if other.is_entry(model.name, model.swept) and resolutions and seeds:
+                yield replace(model, resolutions=resolutions, seeds=seeds)
+                break
+
+
+def _merged(earlier: Sequence[ModelSpec], asked: Sequence[ModelSpec]) -> list[ModelSpec]:
+    """A model that is asked for again takes its new settings, and keeps its earlier cells."""
+    models = list(earlier)
+    for model in asked:
+        same = [index for index, old in enumerate(models) if old.is_entry(model.name, model.swept)]
+        if not same:
+            models.append(model)
+            continue
+        old = models[same[0]]
+        resolutions, seeds = (*old.resolutions, *model.resolutions), (*old.seeds, *model.seeds)
+        models[same[0]] = replace(model, resolutions=resolutions, seeds=seeds)
+    # All the models of a sweep have one label.
+    latest = {model.name: model for model in (*earlier, *asked)}
+    return [
+        replace(model, label=latest[model.name].label, latex=latest[model.name].latex)
+        for model in models
+    ]
+
+
+def _has_objects(model: ModelSpec) -> bool:
+    values = (*model.settings.values(), *model.swept.values())
+    return callable(model.source) or any(str(value).startswith(CALLABLE) for value in values)
+
+
+def _shared_keys(models: Sequence[ModelSpec]) -> Document:
+    """The top's keys, which a model that is added later takes: every cell, and the most tuning."""
+    return {
+        "resolutions": sorted({size for model in models for size in model.resolutions}),
+        "seeds": sorted({seed for model in models for seed in model.seeds}),
+        "tune": max(model.tune for model in models),
+        "match_parameters": max(model.match_parameters for model in models),
+    }
+
+
+def _view_keys(view: View) -> Document:
+    # `order` is always written, or that of the tables under `models` would stand for it.
+    keys = view.model_dump(mode="json", include={*VIEW_KEYS}, exclude_defaults=True)
+    return keys | {"order": list(view.order)}
+
+
+def _model_tables(models: Sequence[ModelSpec], shared: Document) -> Document:
+    """The tables under `models`. A sweep's models share one, as far as they agree in all else."""
+    tables: dict[str, dict[str, Document]] = {}
+    for model in models:
+        own = _shared_keys([model]) | {"sizes": model.sizes}
+        texts = {
+            "source": model.source if model.source != model.name else None,
+            "label": model.label,
+            "latex": model.latex,
+            "set": {option: _in_toml(value) for option, value in model.settings.items()},
+        }
+        table: Document = {key: value for key, value in texts.items() if value}
+        table |= {key: value for key, value in own.items() if value != shared[key]}
+        table = tables.setdefault(model.name, {}).setdefault(digest([table, *model.swept]), table)
+        for option, value in model.swept.items():
+            table.setdefault("param", {}).setdefault(option, []).append(_in_toml(value))
+    return {
+        name: list(found.values()) if len(found) > 1 else next(iter(found.values()))
+        for name, found in tables.items()
+    }
+
+
+def _in_toml(value: Any) -> Any:
+    # TOML has no null.
+    return "none" if value is None else value

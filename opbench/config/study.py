@@ -1,0 +1,140 @@
+"""The `Study`: all that one command is to do, resolved and typed."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..core.recipe import Recipe
+from ..core.record import Record, Tuning
+from .names import Given
+from .options import ClusterOptions, FileOptions, MeasureOptions, ProblemOptions, RunningOptions
+from .view import View
+
+
+@dataclass(frozen=True)
+class ProblemSpec:
+    """A data set and its protocol, as they were asked for. `study.problem` opens it."""
+
+    options: ProblemOptions
+    files: FileOptions
+    # Only the fields that were given count; the suite supplies the others.
+    recipe: Recipe
+    suite_settings: Mapping[str, Any]
+    # None for a folder that is named after the protocol.
+    out: Path | None = None
+    # The option of a sweep, as --param names it.
+    swept: str | None = None
+    # Where the user's code is found besides the current folder: in a study file's folder, or
+    # among the objects that were passed from Python, by the texts that stand for them.
+    directory: Path | None = None
+    objects: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    # Whether a user's suite runs in the command's own process.
+    debug: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    """A model as it was asked for. A sweep has one for each value, all under one name.
+
+    Its values are as the user gave them, since only the operator's code can tell their types. A
+    worker makes a `ModelInfo` of it, which has every option.
+    """
+
+    name: str
+    source: Given
+    resolutions: tuple[int, ...]
+    seeds: tuple[int, ...]
+    label: str | None = None
+    # What LaTeX shows in place of the label.
+    latex: str | None = None
+    # Options of the operator, and fields of its own recipe.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    # In a sweep: the swept option, with its value for this model.
+    swept: Mapping[str, Any] = field(default_factory=dict)
+    # Which of the operator's declared sizes it starts from.
+    sizes: str = "default"
+    # The trials of --tune, and the count of --match-parameters. Zero turns either off.
+    tune: int = 0
+    match_parameters: int = 0
+    # The outcome of its search, once that is over.
+    tuning: Tuning | None = None
+
+    def is_entry(self, name: str, swept: Mapping[str, Any]) -> bool:
+        """Whether it takes the same place in a table as a model of this name and swept value."""
+        return (self.name, _typed(self.swept)) == (name, _typed(swept))
+
+    def asks_for(self, record: Record) -> bool:
+        """Whether the record fills one of its cells."""
+        model = record.model
+        return (
+            self.is_entry(model.swept_from or model.name, model.swept)
+            and record.resolution in self.resolutions
+            and record.seed in self.seeds
+        )
+
+
+def _typed(swept: Mapping[str, Any]) -> dict[str, Any]:
+    """Swept values in a form in which the text "1e-3" equals 0.001, and a file is its name."""
+
+    def typed(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        try:
+            return json.loads("null" if value.lower() == "none" else value.lower())
+        except ValueError:
+            return Path(value).name
+
+    return {option: typed(value) for option, value in swept.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """One problem with the models to train on it. It fills one results folder."""
+
+    # Its name in a study of several, or nothing.
+    name: str
+    problem: ProblemSpec
+    folder: Path
+    models: tuple[ModelSpec, ...]
+    # A user's study file decides the table: these are all its models, also those that flags leave
+    # out of this command. None where the command only adds to the folder.
+    file_models: tuple[ModelSpec, ...] | None
+    view: View
+    # The resolutions at which models are tuned and sized: each at the first that it takes. They
+    # are kept with the folder, so that a resolution added later changes no other's settings.
+    tuned_at: tuple[int, ...]
+    sized_at: tuple[int, ...]
+    # A command line that asks for these results, for their records.
+    command: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Group:
+    """A folder above results folders. It has their overview or, for a series, their curves."""
+
+    root: Path
+    # The problems' names, or the values of the series.
+    members: tuple[str, ...]
+    view: View
+    # An option whose sweep changes the protocol, so that each value needs a folder.
+    series: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """Problems by models by seeds, and where and how to run them."""
+
+    experiments: tuple[Experiment, ...]
+    # The innermost first. A study of one problem has none.
+    groups: tuple[Group, ...]
+    measure: MeasureOptions
+    running: RunningOptions
+    cluster: ClusterOptions
+    on_epoch: Callable[[dict[str, Any]], object] | None
+
+    @property
+    def folder(self) -> Path:
+        """The folder that has the study's main table."""
+        return self.groups[-1].root if self.groups else self.experiments[0].folder

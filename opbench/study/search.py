@@ -1,0 +1,192 @@
+"""One model's search for its settings: the space, the trials' proposals, and the winner.
+
+Trials come in rounds, and each round depends only on those before it. So neither the number of jobs
+nor an interruption changes the winner.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from ..config.study import ModelSpec
+from ..core.io import digest, write_file
+from ..core.record import Record, Tuning
+from ..jobs.calls import Inspection
+
+# The trials in each round. The first has the default settings alone, and the last size repeats.
+ROUNDS = (1, 2, 4)
+RANDOM_TRIALS = 5
+RATE = "learning_rate"
+# The rate is searched from a tenth of the model's own to ten times it.
+RATE_SPAN = 10
+# After a third of its epochs, a trial stops if its best error is this many times the median of the
+# completed trials' at that epoch. The margin is for a high rate, which starts worse than it ends.
+GRACE, MARGIN = 1 / 3, 1.5
+
+Settings = dict[str, Any]
+
+
+class Search:
+    """The trials of one model so far. It is tuned at the first of `resolutions` that it takes."""
+
+    def __init__(self, inspection: Inspection, resolutions: list[int], folder: Path) -> None:
+        assert inspection.spec
+        self.spec, self.model = inspection.spec, inspection.run.model
+        self._resolutions, self._folder = resolutions, folder
+        self.trials: list[tuple[Settings, Record]] = []
+        # The settings of the round that is under way.
+        self._proposed: list[Settings] = []
+
+        # What the user has set stays fixed, as an ablation needs. A rate is only where to start.
+        model, fixed = self.model, {*self.spec.settings, *self.spec.swept, self.model.sized_option}
+        free = {name: values for name, values in inspection.search.items() if name not in fixed}
+        self._default: Settings = {name: model.options[name] for name in free}
+        self._choices = {
+            name: values if self._default[name] in values else [*values, self._default[name]]
+            for name, values in free.items()
+        }
+        self._ranges: dict[str, tuple[float, float]] = {}
+        if RATE not in model.swept and RATE not in model.options:
+            self._default[RATE] = rate = model.recipe.learning_rate
+            self._ranges[RATE] = _rounded(rate / RATE_SPAN), _rounded(rate * RATE_SPAN)
+
+    @property
+    def is_pointless(self) -> bool:
+        """Whether it has nothing to vary, or its model is skipped or only fitted."""
+        first = self.trials[0][1] if self.trials else None
+        untrained = first and (
+            first.status == "skipped" or (first.scores and not first.train_curve)
+        )
+        return bool(untrained or not self._default)
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_pointless or len(self.trials) >= self.spec.tune
+
+    def next_round(self, *, keep: bool) -> Iterator[ModelSpec]:
+        """The next round's trials, each as a model. With `keep`, they are noted on disk."""
+        done, spec = len(self.trials), self.spec
+        starts = [sum(ROUNDS[:number]) for number in range(len(ROUNDS))]
+        count = min(ROUNDS[starts.index(done)] if done in starts else ROUNDS[-1], spec.tune - done)
+        self._proposed = self._proposals(count, keep) if done else [self._default]
+        for number, settings in enumerate(self._proposed, done + 1):
+            yield replace(
+                spec,
+                name=f"{self.model.name} trial {number}",
+                label=self.model.label,
+                settings={**spec.settings, **spec.swept, **settings},
+                swept={},
+                resolutions=(self._resolutions[0],),
+                seeds=(0,),
+            )
+
+    def limits(self) -> dict[int, float]:
+        """By epoch, the error above which a trial of the next round is stopped."""
+        curves = [record.test_curve for _, record in self.trials if record.scores]
+        epochs = self.model.recipe.epochs
+
+        def best_by(curve: dict[int, float], epoch: int) -> float:
+            return min((error for at, error in curve.items() if at <= epoch), default=math.inf)
+
+        return {
+            epoch: MARGIN * median(best_by(curve, epoch) for curve in curves)
+            for epoch in (curves[0] if curves else ())
+            if GRACE * epochs <= epoch < epochs
+        }
+
+    def take(self, record: Record) -> None:
+        """Note the outcome of the round's next trial."""
+        settings = self._proposed.pop(0)
+        if record.status == "skipped" and not self.trials and self._resolutions[1:]:
+            del self._resolutions[0]
+        else:
+            self.trials.append((settings, record))
+
+    def misses_size(self, record: Record) -> bool:
+        """Whether a trial loses by its count of parameters. If all miss the count, none loses."""
+        finished = [trial for _, trial in self.trials if trial.scores]
+        all_miss = all(trial.model.misses_size(trial.parameters) for trial in finished)
+        return record.model.misses_size(record.parameters) and not all_miss
+
+    def outcome(self) -> Tuning | None:
+        """The winner, or None if no trial finished. The model then trains as it is."""
+        finished = [
+            (settings, record)
+            for settings, record in self.trials
+            if record.scores and not self.misses_size(record)
+        ]
+        if self.is_pointless or not finished:
+            return None
+        winner, record = min(finished, key=lambda trial: trial[1].mean())
+        pruned = sum(bool(one.failure and one.failure.kind == "pruned") for _, one in self.trials)
+        return Tuning(
+            trials=self.spec.tune,
+            pruned=pruned,
+            failed=len(self.trials) - len(finished) - pruned,
+            choices=self._choices,
+            ranges=self._ranges,
+            winner=winner,
+            error=record.mean(),
+            default_error=error_of(self.trials[0][1]),
+            resolution=record.resolution,
+            validation_samples=record.protocol.test_size,
+        )
+
+    def _proposals(self, count: int, keep: bool) -> list[Settings]:
+        """A round's settings. They are stored, since another Optuna may propose others."""
+        history = [(settings, error_of(record)) for settings, record in self.trials]
+        name = digest([self._choices, self._ranges, history, count])
+        if (path := self._folder / "proposals" / f"{name}.json").exists():
+            return json.loads(path.read_bytes())
+        proposals = self._sampled(count)
+        if keep:
+            write_file(path, json.dumps(proposals))
+        return proposals
+
+    def _sampled(self, count: int) -> list[Settings]:
+        """Ask Optuna's TPE for settings, given the trials so far."""
+        import optuna
+        from optuna.distributions import CategoricalDistribution, FloatDistribution
+        from optuna.trial import TrialState, create_trial
+
+        # A choice goes by its index, since it may be a list.
+        choices = self._choices
+        space: dict[str, Any] = {
+            name: CategoricalDistribution(range(len(values))) for name, values in choices.items()
+        }
+        space |= {name: FloatDistribution(*ends, log=True) for name, ends in self._ranges.items()}
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        sampler = optuna.samplers.TPESampler(seed=len(self.trials), n_startup_trials=RANDOM_TRIALS)
+        study = optuna.create_study(sampler=sampler)
+        optuna.logging.set_verbosity(verbosity)
+        for settings, record in self.trials:
+            indices = {name: values.index(settings[name]) for name, values in choices.items()}
+            trial = create_trial(
+                params=settings | indices,
+                distributions=space,
+                value=error_of(record),
+                state=TrialState.COMPLETE if record.scores else TrialState.PRUNED,
+                intermediate_values=record.test_curve,
+            )
+            study.add_trial(trial)
+        return [
+            {
+                name: choices[name][value] if name in choices else _rounded(value)
+                for name, value in study.ask(space).params.items()
+            }
+            for _ in range(count)
+        ]
+
+
+def error_of(record: Record) -> float | None:
+    """A trial's validation error, or None if it has none."""
+    return record.mean() if record.scores else None
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
