@@ -23,17 +23,15 @@ from ..store import work
 from ..store.records import write_record
 from ..store.reuse import fingerprint_changes
 from ..store.weights import serialised, write_weights
-from ..training.batch_norm import running_norms
 from ..training.checkpoint import CannotResume, load_checkpoint, save_checkpoint
 from ..training.devices import environment, is_usable, set_up
 from ..training.engine.step import Step
 from ..training.engine.step_search import choose_step_plan
-from ..training.fit import CURVE_POINTS, Position, Stopped, fit
+from ..training.fit import CURVE_POINTS, Position, Stopped, fit, running_norms
 from ..training.model import Model
 from ..training.optimisers import ignored_settings
-from ..training.state.encoding import NotPlain, stored
 from ..training.state.members import held_values
-from ..training.state.saving import tensor_digest
+from ..training.state.saving import NotPlain, stored, tensor_digest
 from ..training.timing.measure import timing_of, undisturbed
 from ..training.timing.timer import Timer
 from ..training.traits import Traits

@@ -2,18 +2,20 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..core.errors import Diverged, Failure
 from ..core.recipe import Engine, Recipe
 from ..core.record import Fallback
 from ..core.scores import rounded
 from ..data.batches import (
+    Batch,
     Samples,
     device_of,
     index_device,
@@ -24,7 +26,6 @@ from ..data.batches import (
     taken_in_parts,
 )
 from ..objectives.objective import Objective
-from .batch_norm import refresh_statistics
 from .engine.cuda_graphs import GraphStep
 from .engine.step import Step
 from .engine.step_plan import usual_size
@@ -203,3 +204,35 @@ def _close_epoch(
             refresh_statistics(model, step.objective, training_samples)
             if (error := test_error()) is not None:
                 position.test_curve[position.epoch] = rounded(error)
+
+
+def running_norms(model: Model) -> list[_BatchNorm]:
+    """The batch norm layers whose statistics move in training. Frozen ones are left out."""
+    norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+    if not norms:
+        return []
+    with preserved(model):
+        model.train()
+        return [norm for norm in norms if norm.training and norm.track_running_stats]
+
+
+@torch.no_grad()
+def refresh_statistics(model: Model, objective: Objective, batches: Iterable[Batch]) -> None:
+    """Average each batch norm's statistics over these batches, and change nothing else.
+
+    The running averages trail weights that are still moving, which alone can double an error.
+    Unlike torch's `update_bn`, this has the rest of the model in evaluation mode: dropout is off.
+    """
+    if not (norms := running_norms(model)):
+        return
+    buffers = [buffer for norm in norms for buffer in norm.buffers(recurse=False)]
+    with preserved(model):
+        model.eval()
+        for norm in norms:
+            norm.training, norm.momentum = True, None
+            norm.reset_running_stats()
+        for batch in batches:
+            objective.predictions(model, batch)
+        statistics = [buffer.clone() for buffer in buffers]
+    for buffer, value in zip(buffers, statistics, strict=True):
+        buffer.copy_(value)

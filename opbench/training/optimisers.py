@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
 from ..core.recipe import Recipe
-from .state.encoding import NotPlain, decode, encode
+from .state.saving import NotPlain, decode, encode
 
 # A user's optimiser: its class, or a function that makes one.
 Maker = Callable[..., torch.optim.Optimizer]

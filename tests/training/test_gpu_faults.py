@@ -1,16 +1,20 @@
 """What a study does about a GPU's faults, which the model's own file plants in its worker."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import opbench
-from opbench.processes.workers import Job, Worker
+from opbench.core.errors import Failure
+from opbench.core.record import Fallback
+from opbench.core.scores import resolution_test
+from opbench.jobs.calls import Score, call
+from opbench.processes.workers import Worker
 from opbench.store.layout import weights_path
-from opbench.store.run import Fault
 from opbench.study import slurm
-from opbench.study.local import Local
-from opbench.study.timing import retime_folder
+from opbench.study.local import Machine
+from opbench.study.timing import time_folder
 from tests.studies import CHECKPOINT_EVERY_STEP, NET, NEVER_DISTURBED, TINY, only_record, table
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -19,7 +23,7 @@ STUDY = {**TINY, "models": "net.py:build"}
 # As on torch 2.11, the process's generator is of no use after the failure.
 FAILING_CAPTURE = """
 from contextlib import contextmanager
-from opbench.study import execution, remeasuring
+from opbench.jobs import build as building
 from opbench.training.engine.cuda_graphs import GraphStep
 
 def spoilt(*_):
@@ -43,7 +47,7 @@ if os.environ.get("CAPTURE"):
     torch.cuda.graph = graph
     torch.cuda.set_sync_debug_mode = torch.cuda.CUDAGraph = lambda *_: None
     torch.cuda.current_stream = lambda: None
-    execution.first_step = remeasuring.first_step = first_step
+    building.first_step = first_step
 """
 REASON = "its capture failed: RuntimeError: operation not permitted when stream is capturing"
 
@@ -55,7 +59,7 @@ def failing_capture(project):
 
 def assert_fell_back(captures=1):
     timing = only_record().timing
-    assert (timing.engine, timing.fallback) == ("eager", REASON)
+    assert (timing.engine, timing.fallback) == ("eager", Fallback(kind="capture", message=REASON))
     assert Path("captures").read_text() == "x" * captures
 
 
@@ -75,29 +79,29 @@ def test_after_a_failed_capture_a_run_goes_on_eagerly_and_so_does_timing(
     captures = len(Path("captures").read_text())
     assert_fell_back(captures)
 
-    assert retime_folder(Path("out"), device="cpu", engine="tuned", plain=False, metric="rel_l2")[1]
+    assert time_folder(Path("out"), device="cpu", engine="tuned", plain=False, metric="rel_l2")[1]
     assert_fell_back(captures + 1)
 
 
 class OnANode:
     """A cluster's job for a GPU, without the cluster's signals, and on the CPU after all."""
 
-    def __init__(self, run):
-        self.job = slurm.ClusterJob(run, "cuda:0")
-        self.job.job.arguments, self.job.job.options = (run, "cpu"), {"alone": ["cpu"]}
+    def __init__(self, training):
+        self.job = slurm.ClusterJob(training, "cuda:0")
+        self.job.job = replace(self.job.job, device="cpu", alone=["cpu"])
 
     def __call__(self):
         slurm._leave_at_once_when_requeued = lambda: None
         self.job()
 
 
-def test_a_job_on_a_cluster_does_the_same(failing_capture, monkeypatch):
-    def train(local, runs, *_):
-        for run in runs:
-            Worker(OnANode(run)).result()
-            yield run, None
+def test_after_a_failed_capture_a_job_on_a_cluster_goes_on_eagerly(failing_capture, monkeypatch):
+    def train(machine, queue, *_):
+        for training in queue:
+            Worker(OnANode(training)).result()
+            yield training, None
 
-    monkeypatch.setattr(Local, "train", train)
+    monkeypatch.setattr(Machine, "train", train)
     monkeypatch.setattr(Worker, "_start", once(Worker._start))
     monkeypatch.setenv("CAPTURE", "1")
     opbench.run(**STUDY)
@@ -105,9 +109,9 @@ def test_a_job_on_a_cluster_does_the_same(failing_capture, monkeypatch):
 
 
 def once(start):
-    def started(worker, job):
-        assert job is worker._job, "a cluster has no command that could start it again"
-        start(worker, job)
+    def started(worker, failed_capture):
+        assert not failed_capture, "a cluster has no command that could start it again"
+        start(worker, failed_capture)
 
     return started
 
@@ -115,7 +119,7 @@ def once(start):
 # Its phase makes the mean imaginary, which this inverse FFT does not ignore at 32 points.
 SAWTOOTH = """
 from torch.utils._python_dispatch import TorchDispatchMode
-from opbench.training import host_transforms
+from opbench.scoring import fft_check
 
 class Sawtooth(TorchDispatchMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
@@ -125,13 +129,13 @@ class Sawtooth(TorchDispatchMode):
                 result += args[0][..., :1].imag * (-1) ** torch.arange(32)
         return result
 
-def with_sawtooth(model, samples, real=host_transforms.fft_difference):
+def with_sawtooth(model, samples, real=fft_check.fft_difference):
     with Sawtooth():
         return real(model, samples)
 
-from opbench.study import execution, remeasuring
-host_transforms.TRUSTED_DEVICES = set()
-execution.fft_difference = remeasuring.fft_difference = with_sawtooth
+from opbench.jobs import score, train
+fft_check.TRUSTED_DEVICES = set()
+train.fft_difference = score.fft_difference = with_sawtooth
 """
 
 
@@ -142,9 +146,9 @@ def test_a_sawtooth_is_recorded_on_the_grid_that_has_it(hurried, trained_at, lat
     if later:
         opbench.run(**study, transfer="none")
     opbench.run(**study, transfer="16,32")
-    scores = only_record().scores
-    assert list(scores.fft_differences) == [32]
-    assert scores.transfer[48 - trained_at]["rel_l2"] > 0
+    record = only_record()
+    assert [test.resolution for test in record.test_sets.values() if test.fft_difference] == [32]
+    assert record.mean(test=resolution_test(48 - trained_at)) > 0
 
 
 ONLY_ON_CUDA = """
@@ -165,14 +169,21 @@ if os.environ.get("HAS_GPU"):
 def test_a_model_that_needs_its_gpu_is_not_scored_as_unfit_elsewhere(hurried, monkeypatch):
     Path("net.py").write_text(NET + ONLY_ON_CUDA)
     monkeypatch.setenv("HAS_GPU", "1")
-    runs, train = [], Local.train
-    monkeypatch.setattr(Local, "train", lambda *given: runs.extend(given[1]) or train(*given))
+    queue, train = [], Machine.train
+    monkeypatch.setattr(Machine, "train", lambda *given: queue.extend(given[1]) or train(*given))
     opbench.run(**{**STUDY, "epochs": 1})
-    (run,), record = runs, only_record()
-    given = run, record, weights_path(run.folder, record.key), run.dataset, 32, "cpu"
-    job = Job("study.remeasuring:transfer_from_weights", *given)
-    assert Local().call(job).errors["rel_l2"] > 0
+    (training,), record = queue, only_record()
+    weights = weights_path(training.folder, record.key)
+    job = Score(
+        run=training.run,
+        record=record,
+        weights=weights,
+        dataset=training.dataset,
+        resolution=32,
+        device="cpu",
+    )
+    assert min(call(job)[1]["rel_l2"]) > 0
     monkeypatch.delenv("HAS_GPU")
-    found = Local().call(job)
-    assert isinstance(found, Fault)
-    assert "it was trained on A GPU" in found.reason
+    found = call(job)
+    assert isinstance(found, Failure)
+    assert "trained on A GPU" in found.message
