@@ -9,20 +9,22 @@ import scipy.io
 import torch
 
 import opbench
-from opbench.config.options import parse_config
+from opbench.config.options import parse_flags
+from opbench.config.study import ProblemSpec
 from opbench.core.errors import InputError
 from opbench.data.standards import STANDARDS
-from opbench.listing import listing
+from opbench.jobs.listing import listing
 from opbench.plugins.registry import find_plugin
 from opbench.study.export import export_suite
-from opbench.study.problem import problem_of
+from opbench.study.problem import open_problem
 from opbench.suites import SUITES
 from tests.data.saved_files import assert_holds, noise, notes, printed, save
 from tests.studies import CHECKOUT
 
 
 def problem(suite, data, held=None, **options):
-    return problem_of(parse_config({"suite": suite, "data": data, **options}), held)
+    flags = parse_flags({"suite": suite, "data": data, **options})
+    return open_problem(ProblemSpec(flags.problem, flags.files, flags.recipe, {}), held)
 
 
 def is_published(found):
