@@ -78,8 +78,9 @@ def assert_same_numbers(stored, written):
 
 
 def cell_numbers(table):
+    """Without the resolutions in headings, of which a table may now have fewer."""
     lines = (line for line in table.read_text("utf-8").splitlines() if line.startswith("|"))
-    return Counter(re.findall(r"\d+(?:[.,]\d+)*", "".join(lines)))
+    return Counter(re.findall(r"\d+(?:[.,]\d+)*", re.sub(r"s=\d+", "", "".join(lines))))
 
 
 def leaves(value):

@@ -45,14 +45,19 @@ def trained(models, **options):
 
 def test_its_weights_give_their_models_back_and_no_file_changes(recwarn):
     before = contents(".")
-    for folder in results_folders("."):
+    # Those under files/ were kept without their weights.
+    for folder in map(Path, ("out", "wno", "darcy", "constant")):
         for record in records(folder).values():
-            if record.status == "ok":
-                saved = safetensors.torch.load_file(folder / f"weights/{record.key}.safetensors")
-                loaded = opbench.load(folder, record.model.name).state_dict()
-                assert {name: tensor.tolist() for name, tensor in loaded.items()} == {
-                    name: tensor.tolist() for name, tensor in saved.items()
-                }
+            saved = safetensors.torch.load_file(folder / f"weights/{record.key}.safetensors")
+            loaded = opbench.load(folder, record.model.name).state_dict()
+            # neuraloperator adds this dictionary to a model's state.
+            loaded.pop("_metadata", None)
+            assert {name: tensor.tolist() for name, tensor in loaded.items()} == {
+                name: tensor.tolist() for name, tensor in saved.items()
+            }
+    # Today a constant channel would be divided by its value, 7.
+    assert opbench.load("constant").target_scale.deviation[1] == 1
+    assert only_record("constant").protocol.data.reading.is_retired
     assert not recwarn.list
     assert contents(".") == before
 

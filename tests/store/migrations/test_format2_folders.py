@@ -107,13 +107,13 @@ def test_the_folder_alone_trains_nothing_and_then_only_a_new_seed(folder):
     assert trained_since(before, folder) == sorted((*cell, 2) for cell in shown)
 
 
-@pytest.mark.parametrize(("folder", "resolution"), [("matched", 8), ("paper/heat", 8)])
-def test_a_coarser_resolution_changes_no_sizes_and_no_search(folder, resolution):
+@pytest.mark.parametrize("folder", ["matched", "paper/heat"])
+def test_a_coarser_resolution_changes_no_sizes_and_no_search(folder):
     before = results(folder)
-    for asked in (resolution, [resolution, 16]):
+    for asked in ([8], [8, 16]):
         opbench.run(out=folder, resolutions=asked, models="fno")
-        assert trained_since(before, folder) == [(folder, "fno", resolution, 0)]
-    coarse, fine = (records(folder)["fno", size, 0].model for size in (resolution, 16))
+        assert trained_since(before, folder) == [(folder, "fno", 8, 0)]
+    coarse, fine = (records(folder)["fno", size, 0].model for size in (8, 16))
     assert (coarse.options, coarse.recipe) == (fine.options, fine.recipe)
 
 
