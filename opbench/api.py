@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, cast
 
 from .config.models import models_of
 from .config.names import Given
@@ -18,9 +18,15 @@ from .processes import fork_server
 
 if TYPE_CHECKING:
     import pandas as pd
-    from torch import nn
+    from torch import Tensor, nn
 
     from .jobs.calls import Finding
+
+    class Trained(nn.Module):
+        """What `load` returns, for type checkers. Only a rollout's model can be rolled out."""
+
+        def rollout(self, inputs: Tensor, steps: int, points: Tensor | None = None) -> Tensor: ...
+
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -140,7 +146,10 @@ def _like(other: Callable[Arguments, Returned]) -> Callable[[Any], Callable[Argu
 
 @_like(run)
 def sweep(suite: Any = None, **options: Any) -> "pd.DataFrame":
-    """As `run`, over the values of one option: `param={"mcno.samples": [25, 50, 100]}`."""
+    """Train over the values of one option, as in `param={"mcno.samples": [25, 50, 100]}`.
+
+    The options and the result are those of `run`.
+    """
     return carry_out({"suite": suite, **options}, is_sweep=True)[0]
 
 
@@ -156,17 +165,11 @@ def carry_out(options: Mapping[str, Any], *, is_sweep: bool = False) -> tuple["p
     if result.summary:
         show_summary(result.summary, result.study.folder)
         return result.summary.frame, all(plan.succeeded for plan in result.plans)
-    lines = [
-        (
-            plan.experiment.name,
-            one.run.model.name,
-            one.run.resolution,
-            one.run.seed,
-            one.inspection.parameters,
-        )
-        for plan in result.plans
-        for one in plan.runs
-    ]
+    lines = []
+    for plan in result.plans:
+        for planned in plan.runs:
+            cell = planned.run.model.name, planned.run.resolution, planned.run.seed
+            lines.append((plan.experiment.name, *cell, planned.inspection.parameters))
     frame = pd.DataFrame(lines, columns=["problem", "model", "resolution", "seed", "parameters"])
     return frame if result.study.groups else frame.drop(columns="problem"), True
 
@@ -179,7 +182,7 @@ def retime(
     plain: bool = False,
     metric: str = "rel_l2",
 ) -> "pd.DataFrame":
-    """`opbench time`. Returns the folder's results.csv as a DataFrame."""
+    """Measure a folder's times again, as `opbench time` does, and return its results.csv."""
     _start_workers()
     from .study.timing import time_folder
 
@@ -190,7 +193,10 @@ def retime(
 def check(
     model: Given, *, set: Assignments = (), grid: Numbers | None = None, debug: bool = False
 ) -> "list[Finding]":
-    """`opbench check`. `set` is as in `run`, and `grid` is a list of one to three sizes."""
+    """Test an operator against the contract, as `opbench check` does.
+
+    `set` is as in `run`, and `grid` is a list of one to three sizes.
+    """
     _start_workers(debug)
     from .jobs.calls import Check, Finding, call
     from .plugins.registry import find_plugin
@@ -215,7 +221,7 @@ def load(
     *,
     device: str = "cpu",
     build: Given | None = None,
-) -> "nn.Module":
+) -> "Trained":
     """A trained module in evaluation mode, on (batch, channels, *grid) in the data's own units.
 
     Where the data has coordinates, it is called as `module(inputs, points)`. A model of a rollout
@@ -227,11 +233,12 @@ def load(
     from .jobs.load import chosen_record, load_model
 
     path = Path(folder)
-    return load_model(chosen_record(path, model, resolution, seed), path, device, build)
+    record = chosen_record(path, model, resolution, seed)
+    return cast("Trained", load_model(record, path, device, build))
 
 
 def unwrap(model: "nn.Module") -> "nn.Module":
-    """The operator's own module in what `load` gave. If it was normalised, it is in those units."""
+    """The operator's own module inside what `load` gave, without any normalising around it."""
     from .training.model import Model
 
     return model.operator if isinstance(model, Model) else model

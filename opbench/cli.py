@@ -31,7 +31,7 @@ EngineName = StrEnum("EngineName", ["tuned", "eager"])
 
 
 def text(metavar: str, explanation: str, *names: str) -> Any:
-    """A flag whose help says its own default."""
+    """A flag for which typer adds no default to the help, since the explanation gives it."""
     return Option(*names, metavar=metavar, help=explanation, show_default=False)
 
 
@@ -43,7 +43,7 @@ Settings = Annotated[list[str] | None, text("MODEL.OPTION=VALUE", SET_HELP, "--s
 
 
 class Command(TyperCommand):
-    """Refuses a flag that is given twice, of which the parser would keep the last in silence."""
+    """A command that refuses a flag given twice, where the parser would silently keep the last."""
 
     def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
         _, _, given = self.make_parser(context).parse_args(list(arguments))
@@ -76,6 +76,7 @@ def study(
     study: Annotated[Text, Argument(metavar="[STUDY.toml]", help="Flags override it.")] = None,
     **given: Any,
 ) -> None:
+    """`run` and `sweep`. Their flags are made from `config.options.OPTIONS`, below."""
     options = {name: value for name, value in given.items() if value not in (None, [])}
     _, succeeded = api.carry_out(options | {"study": study}, is_sweep=context.info_name == "sweep")
     raise typer.Exit(0 if succeeded else 1)

@@ -1,5 +1,6 @@
 """The real command line, from a user's folder."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 import scipy.io
 
 import opbench
+from opbench.config.names import registered
 from tests.studies import CHECKOUT, OPBENCH, TINY, TINY_WORDS, command, records, waves
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -25,7 +27,7 @@ def test_the_main_job_writes_its_table_and_report_rebuilds_it():
     assert result.returncode == 0, result.stderr
     assert result.stdout.index("Plan: 4 of 4") < result.stdout.index("[1/4]")
     assert "\x1b" not in result.stdout
-    error = f"{records()['fno', 512, 0].scores.mean():.4f}"
+    error = f"{records()['fno', 512, 0].mean():.4f}"
     written = {path: path.read_bytes() for path in Path("out").glob("*.*")}
     assert error in result.stdout
     assert error.encode() in written[Path("out/table.tex")]
@@ -66,7 +68,7 @@ def test_the_example_script_runs():
     script = [sys.executable, CHECKOUT / "examples/compare.py"]
     result = subprocess.run(script, capture_output=True, text=True)
     assert "Predicted peak" in result.stdout, result.stderr
-    assert [each.status for each in records("results/compare").values()] == ["ok"] * 3
+    assert [record.status for record in records("results/compare").values()] == ["ok"] * 3
 
 
 @pytest.mark.parametrize(
@@ -113,11 +115,11 @@ def test_the_recorded_command_replays(verb):
         "param": {"n=2.sizes": sizes} if verb == "sweep" else None,
     }
     getattr(opbench, verb)(**options, **TINY, transfer="none")
-    (words,) = {each.command for each in records().values()}
+    (words,) = {record.command for record in records().values()}
     result = command(*words[1:], "--out", "again")
     assert result.returncode == 0, result.stderr
     found, replayed = (
-        {cell: (r.key, r.operator) for cell, r in records(out).items()} for out in ("out", "again")
+        {cell: (r.key, r.model) for cell, r in records(out).items()} for out in ("out", "again")
     )
     assert found == replayed
 
@@ -132,7 +134,7 @@ def test_debug_stops_at_a_breakpoint_and_a_worker_says_that_it_needs_it():
         [*words, "--debug"], input="p task.grid\n" + "c\n" * 50, capture_output=True, text=True
     )
     assert (result.returncode, "(Pdb) (16,)" in result.stdout) == (0, True)
-    assert [each.status for each in records().values()] == ["ok"]
+    assert [record.status for record in records().values()] == ["ok"]
 
 
 def test_a_failed_check_is_status_one():
@@ -141,16 +143,16 @@ def test_a_failed_check_is_status_one():
     assert (result.returncode, "FAIL  distant input" in result.stdout) == (1, True)
 
 
-def test_data_exports_the_finest_grid_with_the_test_rows_last():
-    for rows in ("3", "5"):
+def test_data_exports_the_finest_grid_with_the_test_samples_last():
+    for size in ("3", "5"):
         command(
             "data",
             "--suite",
             "kdv",
             "--out",
-            f"{rows}.npz",
+            f"{size}.npz",
             "--train-size",
-            rows,
+            size,
             "--test-size",
             "2",
         )
@@ -160,12 +162,37 @@ def test_data_exports_the_finest_grid_with_the_test_rows_last():
     assert not np.array_equal(few["output"][-2:], more["output"][3:5])
 
 
-def test_list_shows_operators_suites_and_options():
+def test_list_shows_operators_suites_and_their_true_defaults():
     listed = command("list").stdout
     assert all(word in listed for word in ("mcno-plus", "samples=100", "stratified", "darcy"))
+    assert all(f"  {name}: " in listed for name in registered())
+    assert "cannot be imported" not in listed
+    wno = re.search(r"^  wno: .*\n(?: {6}.*\n)+", listed, re.MULTILINE)[0]
+    assert re.findall(r"\blevel=(\w+)", wno) == ["auto"]
 
 
-def test_help_and_report_do_not_wait_for_torch():
-    code = "import sys, opbench.cli, opbench.study.reports; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_help_names_the_options_of_run():
     assert "--resolutions" in command("run", "--help").stdout
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["run", "--help"],
+        ["run", *TINY_WORDS, "--models", "net.py:build,fno", "--epochs", "3", "--dry-run"],
+        ["run", "--suite", "kdv", "--models", "linear", "--dry-run"],
+        ["report", "out"],
+    ],
+    ids=["help", "dry run on a file", "dry run on a suite", "report"],
+)
+def test_a_command_does_not_import_torch_in_its_own_process(hurried, words):
+    opbench.run(models="net.py:build", **TINY)
+    script = (
+        "import sys, opbench.cli\n"
+        "try:\n"
+        "    opbench.cli.main()\n"
+        "finally:\n"
+        "    print('torch' in sys.modules)"
+    )
+    result = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "False"), result.stderr

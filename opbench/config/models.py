@@ -23,19 +23,21 @@ def models_of(
     tables: Tables = (),
     file_settings: Mapping[str, Any] | None = None,
     file_labels: Mapping[str, Any] | None = None,
+    *,
+    strict: bool = True,
 ) -> list[ModelSpec]:
     """The models that are asked for, in order.
 
     `usual` has the problem's resolutions, seeds, sizes and budgets. A model's table overrides
     those; the file's `set` and `label` override its table; and `options` override the file.
+    With `strict`, the file's `set` must name only its own models, unless `options` choose others.
     """
     defined = list(dict.fromkeys(name for name, _ in tables))
     swept = [target.rpartition(".")[0] for target, _ in options.param if "." in target]
     chosen = options.models or [(None, name) for name in swept or defined or default_models]
     models = _Models(usual, tables, chosen)
 
-    # The file may speak of models that this command leaves out.
-    models.set((file_settings or {}).items(), strict=not options.models)
+    models.set((file_settings or {}).items(), strict=strict and not options.models)
     models.label((file_labels or {}).items(), is_flag=False)
     flagged = models.set(options.settings, strict=True)
     models.label(options.label, is_flag=True)
@@ -133,6 +135,7 @@ class _Models:
         return [name for name, others in self._nicknames.items() if called in others]
 
     def _one(self, called: str) -> str:
+        """The one model that a name means."""
         if len(names := self._meanings(called)) != 1:
             raise InputError(
                 f"{called!r} names {'several' if names else 'none'} of the models being run; "
@@ -147,11 +150,12 @@ def _specs(
     """The model that --models names, with all that the study's tables say of it."""
     if not alias and (own := [(name, table) for name, table in tables if name == given]):
         for name, table in own:
-            yield from _defined(usual, name, table, table.source or name)
+            key = f"models.{name}.source" if table.source else f"models.{name}"
+            yield from _defined(replace(usual, source_key=key), name, table, table.source or name)
         return
-    if isinstance(given, str) and ":" not in given and given not in registered():
-        for near in get_close_matches(given, [name for name, _ in tables], 1):
-            raise InputError(f"unknown model {given!r}; did you mean {near}?")
+    is_unknown = isinstance(given, str) and ":" not in given and given not in registered()
+    if is_unknown and (near := get_close_matches(str(given), [name for name, _ in tables], 1)):
+        raise InputError(f"unknown model {given!r}; did you mean {near[0]}?")
     # A model of the study is still that model when its file is given, wherever that has moved.
     own = [
         (name, table)
@@ -173,12 +177,14 @@ def _defined(usual: ModelSpec, name: str, table: ModelTable, source: Given) -> l
     is_alias = PurePath(name).name != default_name(source)
     name = name if is_alias else default_name(source)
     model = replace(usual, name=name, source=source, settings=table.set, **own)
-    for option, values in table.param.items():
-        return _swept(model, option, values_of(f"{name}.{option}", values))
-    return [model]
+    if not table.param:
+        return [model]
+    ((option, values),) = table.param.items()
+    return _swept(model, option, values_of(f"{name}.{option}", values))
 
 
 def _swept(model: ModelSpec, option: str, values: Sequence[Any]) -> list[ModelSpec]:
+    """A copy of the model for each value of the option."""
     settings = {name: value for name, value in model.settings.items() if name != option}
     return [replace(model, settings=settings, swept={option: value}) for value in values]
 

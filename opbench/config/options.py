@@ -250,6 +250,7 @@ class Option(NamedTuple):
 
 
 def flag_word(name: str) -> str:
+    """An option as a flag: "--train-size" for "train_size"."""
     return f"--{name.replace('_', '-')}"
 
 
@@ -266,7 +267,7 @@ OPTIONS = {option.name: option for option in _options()}
 
 
 class InvalidOption(InputError):
-    """A bad value. A study file words it again, with the key in place of the flag."""
+    """An option's bad value. Its parts are kept, so that a study file can name its key instead."""
 
     def __init__(self, option: str, fault: str) -> None:
         super().__init__(f"{flag_word(option)} {fault}")

@@ -39,26 +39,37 @@ Parsed = TypeVar("Parsed")
 
 
 class Defaults(Protocol):
-    """What only the opened data can tell."""
+    """What is known of a problem only once its data is opened. `study.problem` supplies it."""
 
     @property
     def folder(self) -> Path: ...
     @property
     def resolutions(self) -> tuple[int, ...]: ...
     @property
+    def default_resolutions(self) -> tuple[int, ...]: ...
+    @property
     def default_models(self) -> tuple[str, ...]: ...
 
 
 @dataclass(frozen=True)
 class _Section:
-    """One problem of a study file, with what the top of the file adds to it. Flags need none."""
+    """One problem of a study file, with what the top of the file adds to it.
+
+    Without a `name` it is the top alone. A command that has only flags has an empty section.
+    """
 
     path: Path | None = None
     top: Document | None = None
     name: str = ""
 
     @property
+    def is_by_user(self) -> bool:
+        """Whether a user wrote or edited the file. Such a file decides what its tables show."""
+        return bool(self.path and self.path.is_file() and not is_unedited(self.path))
+
+    @property
     def place(self) -> str:
+        """What comes before its keys in a message."""
         return f"problems.{self.name}." if self.name else ""
 
     @property
@@ -68,13 +79,14 @@ class _Section:
         return top, top["problems"][self.name] if self.name else {}
 
     def merged(self, key: str) -> Document:
-        """The table `set` or `label`."""
+        """The table `set` or `label`, with the problem's entries over the top's."""
         top, own = self.tables
         return dotted(top.get(key, {})) | dotted(own.get(key, {}))
 
     def options(self, flags: Mapping[str, Any]) -> Options | None:
         """Its options under these flags, or None if they leave it no model."""
-        keys, values = {}, {}
+        # Each option's value, and the key that gave it.
+        values, keys = {}, {}
         for place, table in zip(("", self.place), self.tables, strict=True):
             for prefix, given in ((place, table), (f"{place}recipe.", table.get("recipe", {}))):
                 for key in given.keys() & OPTIONS.keys() - {"models", "set", "label"}:
@@ -120,15 +132,20 @@ class _Section:
         return tables
 
     def models(
-        self, options: Options, flags: Mapping[str, Any], defaults: Defaults | None
+        self,
+        options: Options,
+        flags: Mapping[str, Any],
+        default_resolutions: tuple[int, ...],
+        default_models: Sequence[str],
+        *,
+        strict: bool = True,
     ) -> list[ModelSpec]:
         """Its models under these options."""
         chosen, quick = options.models, options.problem.preset == "quick"
-        resolutions = options.problem.resolutions or (defaults.resolutions if defaults else ())
         usual = ModelSpec(
             name="",
             source="",
-            resolutions=resolutions,
+            resolutions=options.problem.resolutions or default_resolutions,
             seeds=chosen.seeds,
             sizes=chosen.sizes or ("quick" if quick else "default"),
             tune=chosen.tune or 0,
@@ -136,9 +153,21 @@ class _Section:
         )
         if chosen.param and is_series(chosen.param[0][0]):
             chosen = chosen.replaced(param=())
+        tables, settings, labels = (
+            self.model_tables(flags),
+            self.merged("set"),
+            self.merged("label"),
+        )
+        return models_of(chosen, usual, default_models, tables, settings, labels, strict=strict)
+
+    def file_models(self, defaults: Defaults | None) -> list[ModelSpec]:
+        """The models that it asks for by itself, without any flags."""
+        if not (options := self.options({})):
+            return []
+        resolutions = defaults.default_resolutions if defaults else ()
         names = defaults.default_models if defaults else ()
-        tables, settings, labels = self.model_tables(flags), *map(self.merged, ("set", "label"))
-        return models_of(chosen, usual, names, tables, settings, labels)
+        # Its `set` may speak of models that only flags add.
+        return self.models(options, {}, resolutions, names, strict=False)
 
     def view(self) -> View:
         """How its own folder shows its results."""
@@ -152,7 +181,9 @@ class _Section:
         """The view of a document, whose models and problems must exist."""
         view = self.validated(view_of, document, "")
         names = [name for name, _ in model_tables(document)]
-        if names and (odd := set(view.highlight) - {*names, *map(file_stem, names)}):
+        odd = set(view.highlight) - {*names, *map(file_stem, names)}
+        # A folder's own file may highlight a model that has not been trained there.
+        if names and odd and self.is_by_user:
             raise InputError(
                 f"{self.path}: highlight names no model {min(odd)!r}; "
                 f"choose from {', '.join(names)}"
@@ -167,6 +198,7 @@ class _Section:
         return view
 
     def decisions(self) -> Decisions:
+        """Where it says that its models are tuned and sized."""
         top, own = self.tables
         given = {key: value for key, value in (top | own).items() if key in Decisions.model_fields}
         return self.validated(Decisions.model_validate, given, self.place)
@@ -224,9 +256,9 @@ def resolve(
 
 def saved_models(folder: Path, saved: Document | None) -> list[ModelSpec]:
     """The models of the study that a folder keeps."""
-    section = _Section(folder / FILE_NAME, saved)
-    options = section.options({}) if saved and saved.get("models") else None
-    return section.models(options, {}, None) if options else []
+    if not (saved and saved.get("models")):
+        return []
+    return _Section(folder / FILE_NAME, saved).file_models(None)
 
 
 def suite_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -236,6 +268,7 @@ def suite_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _has_sweep(document: Document) -> bool:
+    """Whether a study file has `param` anywhere: at its top, for a problem or for a model."""
     sections = [document, *document.get("problems", {}).values()]
     tables = [table for section in sections for _, table in model_tables(section)]
     return any("param" in table for table in (*sections, *tables))
@@ -243,6 +276,8 @@ def _has_sweep(document: Document) -> bool:
 
 @dataclass(frozen=True)
 class _Resolver:
+    """Makes the `Study` of a file, which may be empty, and the flags beside it."""
+
     file: _Section
     flags: dict[str, Any]
     open_problem: Callable[[str, ProblemSpec], Defaults]
@@ -294,6 +329,7 @@ class _Resolver:
     def _experiment(
         self, section: _Section, options: Options, name: str, problem: ProblemSpec
     ) -> Experiment:
+        """One problem's models, with what its folder has kept from earlier commands."""
         defaults = self.open_problem(name, problem)
         folder, path = defaults.folder, section.path
         saved = self.saved_study(folder) or {}
@@ -301,49 +337,34 @@ class _Resolver:
             raise InputError(f"{folder} holds a study of several folders; choose another --out")
         earlier = saved_models(folder, saved)
         defined = {name for name, _ in section.model_tables({})}
-        models = [
-            model if model.name in defined else _labelled(model, earlier)
-            for model in section.models(options, self.flags, defaults)
-        ]
+        asked = section.models(options, self.flags, defaults.resolutions, defaults.default_models)
+        models = [model if model.name in defined else _labelled(model, earlier) for model in asked]
 
-        second = folder / SECOND_NAME
-        kept = _Section(folder / FILE_NAME, read_document(second) if second.is_file() else saved)
+        kept = _Section(folder / FILE_NAME, saved)
+        if (second := folder / SECOND_NAME).is_file():
+            kept = _Section(second, read_document(second))
         given, stored = section.decisions(), kept.decisions()
         tuned = [model for model in models if model.tune]
         sized = [model for model in models if model.match_parameters]
-        verb = "sweep" if self.flags.get("param") else "run"
         return Experiment(
             name=name,
             problem=problem,
             folder=folder,
             models=tuple(models),
-            file_models=self._file_models(section, defaults),
+            file_models=tuple(section.file_models(defaults)) if section.is_by_user else None,
             view=section.view() if path else kept.view(),
             tuned_at=_extended(given.tuned_at or stored.tuned_at or (), tuned),
             # The folder's earlier resolutions come first, since its other models have those.
             sized_at=_extended(
                 given.sized_at or stored.sized_at or _extended((), earlier if sized else ()), sized
             ),
-            command=("opbench", verb, *([path.as_posix()] if path else []), *self._words()),
+            command=self._command(),
         )
 
-    def _words(self) -> list[str]:
-        return parse_flags(self.flags).words()
-
-    def _file_models(self, section: _Section, defaults: Defaults) -> tuple[ModelSpec, ...] | None:
-        """All that a user's file asks for by itself. A folder's own file decides nothing."""
-        path = section.path
-        if not (path and path.is_file()) or is_unedited(path):
-            return None
-        # Models that flags add may be ones that the file's `set` speaks of.
-        options = section.options({})
-        if not options:
-            return ()
-        if "models" in self.flags and not options.models.models:
-            names = [name for name, _ in section.model_tables({})] or defaults.default_models
-            chosen = tuple((None, name) for name in dict.fromkeys(names))
-            options = options.replaced(models=options.models.replaced(models=chosen))
-        return tuple(section.models(options, {}, defaults))
+    def _command(self) -> tuple[str, ...]:
+        verb = "sweep" if self.flags.get("param") else "run"
+        file = [self.file.path.as_posix()] if self.file.path else []
+        return ("opbench", verb, *file, *parse_flags(self.flags).words())
 
 
 def _problems(
@@ -373,7 +394,15 @@ def _problems(
         (f"{section.name} {option}={value}".strip(), _member(problem, root, option, value))
         for value in members
     ]
-    return problems, Group(root, members, section.view(), option)
+    file_members = _file_values(section, option) if section.is_by_user else None
+    return problems, Group(root, members, section.view(), option, file_members)
+
+
+def _file_values(section: _Section, option: str) -> tuple[str, ...]:
+    """The values over which the file itself sweeps an option."""
+    top, own = section.tables
+    values = dotted((top | own).get("param", {})).get(option)
+    return tuple(map(str, values_of(option, values))) if values else ()
 
 
 def _member(problem: ProblemSpec, root: Path, option: str, value: str) -> ProblemSpec:
@@ -398,7 +427,7 @@ def _series_root(problem: ProblemSpec, option: str) -> Path:
 
 
 def _labelled(model: ModelSpec, earlier: Sequence[ModelSpec]) -> ModelSpec:
-    """A model that is given no label keeps the one that the folder has for it."""
+    """The model with the label that the folder has for it, unless it is given one now."""
     same = next((other for other in earlier if other.name == model.name), None)
     return replace(model, label=same.label, latex=same.latex) if same and not model.label else model
 

@@ -58,8 +58,10 @@ def save_series(group: Group, member: Document, saved: Document | None) -> None:
     """Write the study.toml of a series, from that of one of its folders."""
     assert group.series
     option, earlier = series_of(saved or {}) or (None, [])
-    values = [*map(str, earlier if option == group.series else ()), *group.members]
-    param = {group.series: list(dict.fromkeys(values))}
+    kept = [str(value) for value in earlier] if option == group.series else []
+    if group.file_members is not None:
+        kept = [value for value in kept if value in group.file_members]
+    param = {group.series: list(dict.fromkeys([*kept, *group.members]))}
     _save(group.root, without_option(member, group.series) | {"param": param})
 
 
@@ -87,6 +89,7 @@ def _save(folder: Path, document: Document) -> None:
 
 
 def _given(options: Frozen, **choice: Any) -> Document:
+    """The options that were given, under their keys in a study file."""
     return options.model_dump(
         mode="json", exclude_unset=True, exclude_none=True, by_alias=True, **choice
     )
@@ -104,7 +107,7 @@ def _within(models: Iterable[ModelSpec], allowed: Sequence[ModelSpec]) -> Iterat
 
 
 def _merged(earlier: Sequence[ModelSpec], asked: Sequence[ModelSpec]) -> list[ModelSpec]:
-    """A model that is asked for again takes its new settings, and keeps its earlier cells."""
+    """Both lists in one. A model in both has its new settings, and its earlier cells too."""
     models = list(earlier)
     for model in asked:
         same = [index for index, old in enumerate(models) if old.is_entry(model.name, model.swept)]
@@ -123,12 +126,13 @@ def _merged(earlier: Sequence[ModelSpec], asked: Sequence[ModelSpec]) -> list[Mo
 
 
 def _has_objects(model: ModelSpec) -> bool:
+    """Whether its operator, loss or optimiser was passed from Python."""
     values = (*model.settings.values(), *model.swept.values())
     return callable(model.source) or any(str(value).startswith(CALLABLE) for value in values)
 
 
 def _shared_keys(models: Sequence[ModelSpec]) -> Document:
-    """The top's keys, which a model that is added later takes: every cell, and the most tuning."""
+    """The file's top keys, which later models inherit: all cells, and the largest budgets."""
     return {
         "resolutions": sorted({size for model in models for size in model.resolutions}),
         "seeds": sorted({seed for model in models for seed in model.seeds}),

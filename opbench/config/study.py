@@ -46,6 +46,8 @@ class ModelSpec:
     source: Given
     resolutions: tuple[int, ...]
     seeds: tuple[int, ...]
+    # The key of the study file that gave its source, such as "models.ours.source", for messages.
+    source_key: str | None = None
     label: str | None = None
     # What LaTeX shows in place of the label.
     latex: str | None = None
@@ -120,6 +122,9 @@ class Group:
     view: View
     # An option whose sweep changes the protocol, so that each value needs a folder.
     series: str | None = None
+    # The values of the series in a user's study file, which decides the curves. None where the
+    # command only adds values.
+    file_members: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,15 @@
 """How results are shown. Nothing here changes a number."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from ..core.io import Frozen
+
+Item = TypeVar("Item")
+# A user's script may give a list, which is kept as a tuple.
+Several = Annotated[Sequence[Item], AfterValidator(tuple)]
 
 
 class Quoted(Frozen):
@@ -24,18 +29,18 @@ class View(Frozen):
     """
 
     # Only these models, in this order. Empty for all.
-    models: tuple[str, ...] = ()
+    models: Several[str] = ()
     # Without `models`, these come first, in this order. Names that no model has are passed over.
-    order: tuple[str, ...] = ()
+    order: Several[str] = ()
     labels: dict[str, str] = {}
     # By a model's name: what LaTeX shows in place of its label. The only text that is not escaped.
     latex: dict[str, str] = {}
-    highlight: tuple[str, ...] = ()
+    highlight: Several[str] = ()
     # Decimals of an error.
     digits: Annotated[int, Field(ge=1, le=12)] | None = None
     # Of the main table. Empty for time and error.
-    columns: tuple[Literal["error", "time", "parameters"], ...] = ()
-    quoted: tuple[Quoted, ...] = ()
+    columns: Several[Literal["error", "time", "parameters"]] = ()
+    quoted: Several[Quoted] = ()
 
 
 AS_RECORDED = View()

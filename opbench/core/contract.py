@@ -54,7 +54,7 @@ class Task:
     equation: object | None = None
     # The frames that a rollout feeds in, or zero.
     history: int = field(default=0, kw_only=True)
-    # There exactly when coordinates come with the inputs.
+    # The points' bounds and count if coordinates come with the inputs, and otherwise None.
     points: Points | None = field(default=None, kw_only=True)
 
     @property
@@ -67,6 +67,7 @@ class Task:
 
     @property
     def has_grid(self) -> bool:
+        """Whether `grid` may be asked for. Scattered points have none."""
         return "grid" in vars(self)
 
     @property
@@ -99,7 +100,8 @@ class Declaration:
     points: bool | Literal["off-grid"] = False
     # One BibTeX entry.
     citation: str | None = None
-    # Fields that it keeps whatever the shared recipe is. The next two are short for entries here.
+    # Fields of the recipe that it keeps whatever the shared recipe is. `learning_rate` and
+    # `normalise` are short for entries of it.
     recipe: Mapping[str, Any] = field(default_factory=dict)
     learning_rate: float | None = None
     normalise: bool | None = None
@@ -157,7 +159,8 @@ class SuiteDeclaration:
     train_size: int = 1000
     test_size: int = 100
     normalise: bool = True
-    # Either makes it a suite of trajectories. By default 1 frame is given, and the rest scored.
+    # Giving either makes a suite of trajectories.
+    # By default 1 frame is given, and the rest scored.
     history: int | None = None
     horizon: int | None = None
     # By default mcno, fno and linear, and for trajectories persistence too.

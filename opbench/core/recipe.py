@@ -36,9 +36,13 @@ _ALWAYS_NAMED = {"epochs", "batch_size", "learning_rate", "weight_decay", "stage
 
 
 def _own_or_users(field: str) -> AfterValidator:
+    """A validator that takes one of opbench's own choices for the field, or a user's code."""
+
     def check(text: str) -> str:
-        if is_users(text) or text.lower() in CODE_FIELDS[field]:
-            return text if is_users(text) else text.lower()
+        if is_users(text):
+            return text
+        if text.lower() in CODE_FIELDS[field]:
+            return text.lower()
         raise ValueError(f"should be {', '.join(CODE_FIELDS[field])} or file.py:name, not {text!r}")
 
     return AfterValidator(check)
@@ -95,7 +99,7 @@ class Recipe(Frozen):
 
     @property
     def reach(self) -> int:
-        """The frames that a window holds beyond those that are given."""
+        """How many frames a rollout's training window holds after those that are given."""
         return self.pushforward + self.unroll
 
     def identity(self) -> dict[str, Any]:
@@ -122,9 +126,10 @@ def declared_recipe(fields: Mapping[str, Any]) -> dict[str, Any]:
     """An operator's own fields of the recipe, validated."""
     if not isinstance(fields, Mapping):
         raise InputError(f'a declared recipe should be such as {{"clip": 0.1}}, not {fields!r}')
-    for name in (field for field in fields if field not in DECLARABLE_FIELDS):
+    if barred := [name for name in fields if name not in DECLARABLE_FIELDS]:
         raise InputError(
-            f"a declared recipe cannot set {name!r}; choose from {', '.join(DECLARABLE_FIELDS)}"
+            f"a declared recipe cannot set {barred[0]!r}; "
+            f"choose from {', '.join(DECLARABLE_FIELDS)}"
         )
     try:
         recipe = Recipe.model_validate(dict(fields))
@@ -134,7 +139,8 @@ def declared_recipe(fields: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(
             f"the declared {name}={fields[name]!r} is not valid: it {complaint(first['msg'])}"
         ) from error
-    for name, text in recipe.users_code().items():
+    if users_code := recipe.users_code():
+        name, text = users_code.popitem()
         raise InputError(
             f"a declared {name} is one of {', '.join(CODE_FIELDS[name])}; "
             f"give your own as --set MODEL.{name}={text}"

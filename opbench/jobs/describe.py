@@ -43,7 +43,8 @@ def described(run: Run, job: Describe, code: Code) -> tuple[Run, ModelSpec]:
     protocol, spec = run.protocol, parsed(job.spec, code)
     kinds = kinds_of(protocol.data.dimension, scattered=bool(protocol.data.counts))
     model = model_info(spec, run.operator, code, protocol.recipe, kinds, job.suite)
-    # What an operator declares for rollouts lapses elsewhere. What the user has set does not.
+    # Outside a rollout, the rollout fields that an operator declares are ignored. Those that the
+    # user has set are kept, so that they are refused below.
     own_fields = model.changed_options.keys() - model.options.keys()
     lapsed = set() if protocol.rollout else {*ROLLOUT_FIELDS} - own_fields
     recipe = model.recipe.replaced(**protocol.recipe.model_dump(include=lapsed))
@@ -76,7 +77,7 @@ def model_info(
     declaration, own = declaration_of(code.build), code.parameters
 
     def by_file_name(values: Mapping[str, Any]) -> dict[str, Any]:
-        """A user's loss or optimiser is known without its folder, so that a project can move."""
+        """The values without the folder of a user's loss or optimiser, so that it can move."""
         files = CODE_FIELDS.keys() & values.keys() - own.keys()
         return {**values, **{name: PurePath(values[name]).name for name in files}}
 
@@ -134,7 +135,8 @@ def search_of(code: Code, dimension: int, name: str) -> dict[str, list[Any]]:
 
 def _parameters(code: Code) -> Parameters:
     """The operator's own options, and then the recipe's fields."""
-    return {**code.parameters, **_RECIPE_OPTIONS, **code.parameters}
+    fields = {name: field for name, field in _RECIPE_OPTIONS.items() if name not in code.parameters}
+    return {**code.parameters, **fields}
 
 
 def _named_sizes(declaration: Declaration, name: str, kinds: list[str]) -> dict[str, Any]:

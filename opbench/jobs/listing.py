@@ -13,6 +13,7 @@ from ..suites import SUITES
 
 
 def listing() -> str:
+    """The text that `opbench list` prints."""
     lines = ["Operators (--models), with their options (--set NAME.OPTION=VALUE):"]
     for name in registered():
         try:

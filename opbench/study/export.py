@@ -56,7 +56,7 @@ def _grids(dataset: Dataset) -> dict[str, np.ndarray]:
 
 
 def _meshes(dataset: Dataset, resolution: int) -> dict[str, np.ndarray]:
-    """A suite's arrays on its grid, as (samples, [frames,] [channels,] *grid), and times."""
+    """Each sample's nodes and solution, under keys such as "000012/xy" and "000012/u"."""
     samples = (pairs for part in PARTS for _, pairs in dataset.blocks(part, resolution))
     return {
         f"{number:06}/{key}": values

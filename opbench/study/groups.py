@@ -42,13 +42,18 @@ def roots_of(study: Study) -> list[Path]:
 
     A command on one folder of a larger study counts too, or that study's overview would go stale.
     """
-    own, roots = {group.root.resolve() for group in study.groups}, list[Path]()
+    own = {group.root.resolve() for group in study.groups}
+    roots: list[Path] = []
     for experiment in study.experiments:
         folder = experiment.folder.resolve()
-        while (root := folder.parent) not in roots and (
-            root in own or (has_header(root / FILE_NAME) and folder in folders_under(root))
-        ):
-            roots.append(folder := root)
+        for root in folder.parents:
+            holds_it = root in own or (
+                has_header(root / FILE_NAME) and folder in folders_under(root)
+            )
+            if root in roots or not holds_it:
+                break
+            roots.append(root)
+            folder = root
     return sorted(roots, key=lambda root: -len(root.parts))
 
 
@@ -75,7 +80,7 @@ def _save_overview(root: Path, names: tuple[str, ...], view: View) -> None:
 
 
 def _refuse_another_series(study: Study, group: Group, option: str) -> None:
-    """A series' folders must differ in its option alone, since their results join in one curve."""
+    """Refuse a root whose folders differ in more than the option, since they join in one curve."""
     if not (saved := saved_study(group.root)):
         return
     problem = next(one.problem for one in study.experiments if one.folder.parent == group.root)

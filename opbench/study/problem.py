@@ -39,6 +39,8 @@ class Problem:
     resolutions: tuple[int, ...]
     # The resolutions at which every trained model is scored, each as a test set.
     transfer: tuple[int, ...]
+    # What is trained where no option says otherwise.
+    default_resolutions: tuple[int, ...]
     default_models: tuple[str, ...]
     folder: Path
     # The name that the folder has without --out.
@@ -51,13 +53,15 @@ def open_problem(spec: ProblemSpec, held: Protocol | None = None) -> Problem:
     """Check a problem, and read what its files hold. No data is generated yet.
 
     A folder of a user's files keeps its protocol, whatever the defaults or the files now suggest.
-    `held` stands in for the folder's.
+    `held` is used in place of that protocol, so that --tune reads files as their study does.
     """
     suite, options = suite_of(spec), spec.options
     quick = options.preset == "quick"
-    held = held or (protocol_in(spec.out) if spec.out and spec.files.data else None)
-    held = held if held and held.data.reading else None
-    if held and held.data.reading and held.data.reading.is_retired:
+    if not held and spec.out and spec.files.data:
+        held = protocol_in(spec.out)
+    if not (held and held.data.reading):
+        held = None
+    elif held.data.reading.is_retired:
         raise InputError(
             f"{spec.out} holds results of opbench 0.1.0, whose way of reading data files could "
             "score test samples that were trained on. It can still be reported and loaded, but it "
@@ -86,7 +90,8 @@ def open_problem(spec: ProblemSpec, held: Protocol | None = None) -> Problem:
         protocol=protocol,
         resolutions=tuple(sorted(set(asked))),
         transfer=tuple(sorted(set(transfer))),
-        default_models=(suite.quick if quick else suite).models if suite else _models(protocol),
+        default_resolutions=tuple(usual),
+        default_models=_default_models(suite, protocol, quick),
         folder=spec.out or Path("results", name),
         default_folder=name,
         suite=suite.name if suite else "",
@@ -110,7 +115,9 @@ def suite_of(spec: ProblemSpec) -> Suite | None:
     return user_suite(study_plugin(name, spec, "suite"), settings, spec.debug)
 
 
-def _models(protocol: Protocol) -> tuple[str, ...]:
+def _default_models(suite: Suite | None, protocol: Protocol, quick: bool) -> tuple[str, ...]:
+    if suite:
+        return suite.quick.models if quick else suite.models
     usual = POINTS_MODELS if protocol.data.counts else FILE_MODELS
     return (*usual, "persistence") if protocol.rollout else usual
 
@@ -127,6 +134,7 @@ def _resolutions(suite: Suite | None, dataset: Dataset, quick: bool) -> tuple[li
 
 
 def _dataset(spec: ProblemSpec, suite: Suite | None, held: Protocol | None) -> Dataset:
+    """The user's files if there are any, and otherwise the suite's own data."""
     options, files, quick = spec.options, spec.files, spec.options.preset == "quick"
     train_size, test_size = options.train_size, options.test_size
     trajectories = _rolls_out(spec, suite)
@@ -177,6 +185,7 @@ def _usual(suite: Suite | None, held: Protocol | None) -> Usual:
 def _protocol(
     spec: ProblemSpec, suite: Suite | None, dataset: Dataset, held: Protocol | None
 ) -> Protocol:
+    """The protocol. Its recipe is the user's, over the preset's, the folder's and the usual one."""
     info, quick = dataset.info, spec.options.preset == "quick"
     weighable = len(info.target_scales) > 1
     full = Recipe(
@@ -218,9 +227,8 @@ def _cuts(protocol: Protocol, full: Recipe, suite: Suite | None, held_out: int) 
     yield from differing({"epochs": recipe.pop("epochs")}, full)
     if suite:
         yield from differing({"train_size": protocol.train_size + held_out}, suite)
-        yield from differing(
-            {} if protocol.validation else {"test_size": protocol.test_size}, suite
-        )
+        if not protocol.validation:
+            yield from differing({"test_size": protocol.test_size}, suite)
         yield from suite.changes
     if suite and suite.rollout and protocol.rollout:
         yield from differing(protocol.rollout.model_dump(), suite.rollout)
@@ -229,6 +237,7 @@ def _cuts(protocol: Protocol, full: Recipe, suite: Suite | None, held_out: int) 
 
 
 def _rolls_out(spec: ProblemSpec, suite: Suite | None) -> bool:
+    """Whether the problem is a rollout."""
     asked = spec.options.history or spec.options.horizon
     if asked and suite and not suite.rollout:
         raise InputError(

@@ -66,7 +66,7 @@ class LiveTables:
         self._last: dict[Path, tuple[float, float]] = {}
 
     def rewrite(self, folder: Path, wait: float = 0) -> None:
-        """`wait` is a guess at the seconds until the next chance."""
+        """Rewrite a folder's tables, if cheap. `wait` guesses the seconds until the next call."""
         began, (written_at, seconds) = time.monotonic(), self._last.get(folder, (0.0, 0.0))
         is_dear = seconds > max(TABLES_SHARE * (began - written_at + wait), QUICK_TABLES_SECONDS)
         if has_results(folder) and not is_dear:
@@ -175,5 +175,6 @@ def _names_in(folder: Path) -> set[str]:
 
 
 def _is_sweep(document: Document) -> bool:
+    """Whether a problem's table holds nothing but a sweep."""
     tables = [table for _, table in model_tables(document)]
     return "param" in document or (bool(tables) and all("param" in table for table in tables))

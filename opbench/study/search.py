@@ -57,11 +57,12 @@ class Search:
     @property
     def is_pointless(self) -> bool:
         """Whether it has nothing to vary, or its model is skipped or only fitted."""
-        first = self.trials[0][1] if self.trials else None
-        untrained = first and (
-            first.status == "skipped" or (first.scores and not first.train_curve)
-        )
-        return bool(untrained or not self._default)
+        if not self._default:
+            return True
+        if not self.trials:
+            return False
+        _, first = self.trials[0]
+        return first.status == "skipped" or bool(first.scores and not first.train_curve)
 
     @property
     def is_over(self) -> bool:
@@ -99,7 +100,7 @@ class Search:
         }
 
     def take(self, record: Record) -> None:
-        """Note the outcome of the round's next trial."""
+        """Note the outcome of the round's next trial. A skipped first one moves to a finer grid."""
         settings = self._proposed.pop(0)
         if record.status == "skipped" and not self.trials and self._resolutions[1:]:
             del self._resolutions[0]
@@ -107,7 +108,7 @@ class Search:
             self.trials.append((settings, record))
 
     def misses_size(self, record: Record) -> bool:
-        """Whether a trial loses by its count of parameters. If all miss the count, none loses."""
+        """Whether a trial is ruled out for missing --match-parameters, which another one meets."""
         finished = [trial for _, trial in self.trials if trial.scores]
         all_miss = all(trial.model.misses_size(trial.parameters) for trial in finished)
         return record.model.misses_size(record.parameters) and not all_miss
@@ -122,7 +123,8 @@ class Search:
         if self.is_pointless or not finished:
             return None
         winner, record = min(finished, key=lambda trial: trial[1].mean())
-        pruned = sum(bool(one.failure and one.failure.kind == "pruned") for _, one in self.trials)
+        failures = [trial.failure.kind for _, trial in self.trials if trial.failure]
+        pruned = failures.count("pruned")
         return Tuning(
             trials=self.spec.tune,
             pruned=pruned,

@@ -1,7 +1,9 @@
 """What a process may use of its machine."""
 
 import os
+import sys
 
+import cpuinfo
 import pytest
 
 from opbench.core import host
@@ -24,3 +26,8 @@ def test_the_cores_are_those_that_every_limit_allows(tmp_path, monkeypatch, thre
     for name, text in files.items():
         (tmp_path / name).write_text(text + "\n")
     assert host.usable_cores() == cores
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere py-cpuinfo is asked itself")
+def test_the_processor_has_the_name_that_stored_times_have():
+    assert host.processor() == cpuinfo.get_cpu_info()["brand_raw"]

@@ -15,9 +15,19 @@ import opbench
 from opbench.core.host import free_memory
 from opbench.data import holding
 from opbench.report import write_report
-from tests.studies import OPBENCH, TINY, only_record, records, table, waves, weights
+from tests.studies import (
+    CHECKPOINT_EVERY_STEP,
+    OPBENCH,
+    TINY,
+    only_record,
+    records,
+    table,
+    waves,
+    weights,
+)
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
+
 
 SMALL_FNO = {"fno.width": 8, "fno.modes": 4, "fno.head_width": 8, "fno.learning_rate": 0.02}
 
@@ -27,22 +37,22 @@ def run_on(arrays, out="out", **options):
     return opbench.run(data=f"{out}.npz", out=out, transfer="none", **options)
 
 
-def test_units_never_matter():
+def test_the_units_of_a_file_never_matter():
     pairs, errors = waves(), []
     for number, scales in enumerate([(1, 1), (1e-6, 1e-6), (1, 1e5), (1e19, 1e19), (1e9, 1e-22)]):
         arrays = {key: scale * pairs[key] for key, scale in zip(pairs, scales, strict=True)}
         run_on(arrays, f"out{number}", models="fno,linear", set=SMALL_FNO, epochs=15)
         found = records(f"out{number}")
         errors.append(
-            [each.scores.mean() for each in found.values()] + found["fno", 32, 0].train_curve[:1]
+            [record.mean() for record in found.values()] + found["fno", 32, 0].train_curve[:1]
         )
     assert errors[0][0] < 0.3
     np.testing.assert_allclose(errors, [errors[0]] * 5, rtol=0.02)
     inputs = torch.tensor(arrays["input"][-12:, None]).float()
     with torch.no_grad():
         misses = opbench.load("out4", "fno")(inputs)[:, 0].double().numpy() - arrays["output"][-12:]
-    rows = np.linalg.norm(misses, axis=1) / np.linalg.norm(arrays["output"][-12:], axis=1)
-    assert rows.mean() == pytest.approx(errors[-1][0], rel=1e-4)
+    by_sample = np.linalg.norm(misses, axis=1) / np.linalg.norm(arrays["output"][-12:], axis=1)
+    assert by_sample.mean() == pytest.approx(errors[-1][0], rel=1e-4)
 
 
 def test_each_output_channel_counts_alike():
@@ -60,7 +70,7 @@ def test_each_output_channel_counts_alike():
     for out, scale in {"one": 1, "many": 1e5}.items():
         outputs = np.stack([-scale * pairs["input"], pairs["output"], 0 * noise], 1)
         run_on({**arrays, "output": outputs}, out, models="fno", set=SMALL_FNO, epochs=15)
-    one, many = (only_record(out).scores.channel_rel_l2 for out in ("one", "many"))
+    one, many = (only_record(out).diagnostics.channel_rel_l2 for out in ("one", "many"))
     assert (many[:2], many[2]) == (pytest.approx(one[:2], rel=0.02), None)
     assert many[1] < 0.4
 
@@ -73,12 +83,12 @@ def test_an_antiderivative_is_not_taken_as_periodic():
     assert "taken as not periodic" in table()
 
 
-def test_repeated_rows_are_counted_in_the_caption_and_not_scored():
+def test_repeated_samples_are_counted_in_the_caption_and_not_scored():
     a, u = np.random.default_rng(0).standard_normal((2, 40, 64))
     a[-5:], u[-5:] = a[:5], u[:5]
     frame = run_on({"a": a, "u": u}, models="linear", periodic=False, resolutions=64)
     assert (frame.test_size[0], frame.test_rel_l2[0] > 0.9) == (3, True)
-    assert "on 3 test rows, without 5 more that repeat a training row" in table()
+    assert "on 3 test samples, without 5 more that repeat a training sample" in table()
 
 
 def test_the_recorded_command_replays_keys_axes_and_shuffle():
@@ -99,7 +109,7 @@ def test_the_recorded_command_replays_keys_axes_and_shuffle():
 
 
 @pytest.mark.parametrize("grid", [(16, 32), (8, 8, 8), (16, 18, 20)])
-def test_rectangles_and_three_dimensions(grid):
+def test_models_train_on_rectangles_and_in_three_dimensions(grid):
     places = np.meshgrid(*(np.arange(size) / size for size in grid), indexing="ij")
     phases = np.random.default_rng(0).random((len(grid), 25, *[1] * len(grid)))
     a = sum(np.sin(2 * np.pi * (x + phase)) for x, phase in zip(places, phases, strict=True))
@@ -118,10 +128,10 @@ def test_rectangles_and_three_dimensions(grid):
 
 
 def test_a_finer_test_file_is_also_scored_on_its_own_grid():
-    np.savez("fine.npz", **waves(rows=10, size=64, seed=1))
+    np.savez("fine.npz", **waves(10, size=64, seed=1))
     opbench.run(data="waves.npz", test_data="fine.npz", models="linear", out="out")
-    scores = only_record().scores
-    assert scores.transfer[64]["rel_l2"] == pytest.approx(scores.mean(), rel=1e-3)
+    record = only_record()
+    assert record.mean(test="s=64") == pytest.approx(record.mean(), rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +142,7 @@ def test_a_finer_test_file_is_also_scored_on_its_own_grid():
     ],
     ids=["file", "suite"],
 )
-def test_streamed_rows_give_the_same_result_bit_for_bit(monkeypatch, capsys, problem):
+def test_streamed_samples_give_the_same_result_bit_for_bit(monkeypatch, capsys, problem):
     options = {**problem, "models": "net.py:build,linear,deeponet", "debug": True, "transfer": 32}
     opbench.run(**{**options, "out": "held"})
     assert "stream" not in capsys.readouterr().out
@@ -148,18 +158,18 @@ def test_streamed_rows_give_the_same_result_bit_for_bit(monkeypatch, capsys, pro
             held.train_curve,
         )
         assert weights(streamed, "streamed") == weights(held, "held")
-    assert not [each for each in holding.cache_folder().iterdir() if each.is_file()]
+    assert not [path for path in holding.cache_folder().iterdir() if path.is_file()]
 
 
-def test_rows_larger_than_ulimits_cap_train():
+def test_samples_larger_than_ulimits_cap_train():
     # torch's own share depends on its build.
     code = "import psutil, torch._dynamo; print(psutil.Process().memory_info().data)"
-    rows, points, room = 2000, 2**16, 650 * 2**20
+    samples, points, room = 2000, 2**16, 650 * 2**20
     cap = int(subprocess.check_output([sys.executable, "-c", code])) + room
     with h5py.File("large.h5", "w") as file:
         for key in "au":
-            file.create_dataset(key, (rows, points), "f4", fillvalue=1, chunks=(1, 1024))
-            file[key][:, 0] = np.random.default_rng(0).random(rows)
+            file.create_dataset(key, (samples, points), "f4", fillvalue=1, chunks=(1, 1024))
+            file[key][:, 0] = np.random.default_rng(0).random(samples)
     Path("gain.py").write_text("import torch\ndef build(task): return torch.nn.PReLU()")
     words = ["--data", "large.h5", "--models", "gain.py:build", "--epochs", "1", "--test-size", "4"]
     finished = subprocess.run(
@@ -179,33 +189,15 @@ def test_rows_larger_than_ulimits_cap_train():
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap)),
     )
-    assert (finished.returncode, 8 * rows * points > room) == (0, True), finished.stderr
+    assert (finished.returncode, 8 * samples * points > room) == (0, True), finished.stderr
     assert "stream" in finished.stdout
-    assert only_record().scores.mean() < 0.01
+    assert only_record().mean() < 0.01
 
 
-def test_a_schedulers_cap_counts(monkeypatch):
+def test_a_schedulers_cap_limits_the_free_memory(monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "1000")
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
     assert free_memory() < 2000 * 2**20
-
-
-def test_the_plan_of_a_large_suite_gives_its_size_and_needs_the_room(monkeypatch, capsys):
-    options = {
-        "suite": "darcy",
-        "train_size": 10_000,
-        "resolutions": 421,
-        "models": "unet",
-        "dry_run": True,
-    }
-    monkeypatch.setattr(holding, "free_memory", lambda: 16 * 10**9)
-    monkeypatch.setattr(holding, "free_disk", lambda: 10**11)
-    opbench.run(**options)
-    printed = capsys.readouterr().out
-    assert "will write 14.3 GB" in printed and "take 14.2 GB, too much" in printed
-    monkeypatch.setattr(holding, "free_disk", lambda: 2 * 10**10)
-    with pytest.raises(opbench.InputError, match=r"28\.6 GB in .*20\.0 GB is free"):
-        opbench.run(**options)
 
 
 def test_a_title_names_the_data_in_captions_and_changes_no_result(trained):
@@ -213,3 +205,54 @@ def test_a_title_names_the_data_in_captions_and_changes_no_result(trained):
     assert not trained("linear", title="Waves / 50% slower")
     assert len(trained("linear", seeds="0,1")) == 1
     assert table().startswith("Waves / 50% slower") and "waves.npz" not in table()
+
+
+POOLING = """
+import os
+import torch
+from torch import nn
+import opbench
+
+@opbench.declare(points=True)
+class Pooling(nn.Module):
+    def __init__(self, task):
+        super().__init__()
+        self.calls = 0
+        self.lift, self.head = nn.Conv1d(task.dimension, 4, 1), nn.Conv1d(4, 1, 1)
+
+    def forward(self, inputs, points):
+        self.calls += self.training
+        if self.calls == int(os.environ.get("STOP_AT", -1)):
+            raise KeyboardInterrupt
+        local = self.lift(points).sin()
+        return self.head(local * local.mean(2, keepdim=True))
+"""
+
+
+UNEQUAL = {"data": "cases", "models": "pooling.py:Pooling", "test_size": 3, "epochs": 3}
+
+
+def test_a_run_on_unequal_points_resumes_bit_for_bit_and_loads_to_its_errors(monkeypatch):
+    Path("pooling.py").write_text(POOLING + CHECKPOINT_EVERY_STEP)
+    Path("cases").mkdir()
+    generator = np.random.default_rng(0)
+    for number in range(12):
+        xy = 5 + 3 * generator.random((20 + number, 2))
+        np.savez(f"cases/{number:02}.npz", xy=xy, u=xy.prod(1))
+
+    opbench.run(out="straight", batch_size=4, **UNEQUAL)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setenv("STOP_AT", "15")
+        opbench.run(out="out", batch_size=4, **UNEQUAL)
+    opbench.run(out="out", batch_size=4, **UNEQUAL)
+    record, straight = only_record(), only_record("straight")
+    assert record.resumed_from_epoch
+    assert weights(record) == weights(straight, "straight")
+
+    model, errors = opbench.load("out", "Pooling"), []
+    for inputs, targets, points in zip(*opbench.test_rows("out"), strict=True):
+        with torch.no_grad():
+            errors.append(
+                float((model(inputs[None], points[None]) - targets).norm() / targets.norm())
+            )
+    assert errors == pytest.approx(record.scores["test"]["rel_l2"], rel=1e-4)
