@@ -1,1 +1,1 @@
-"""The figures. Importing any of them imports matplotlib."""
+"""The figures of a report. Every module here imports matplotlib."""

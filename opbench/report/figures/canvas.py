@@ -1,30 +1,30 @@
-"""Column-sized figures that come out byte for byte the same: layout, axes and saving."""
+"""Figures of one column's width that come out byte for byte the same: layout, axes and saving."""
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from io import BytesIO
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import matplotlib.style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
-from ..render.characters import code_point, printable
-from ..render.widths import EMS
-from ..tables.numerals import scientific, significant
+from ..render.characters import EMS, code_point, printable
+from ..wording.phrases import scientific
 
-# In inches. Margins are fixed, since a layout engine would draw every figure twice more.
+Item = TypeVar("Item")
+# A row of panels, in inches: the space above it, its height, and the space below it.
+Spaced = tuple[float, float, float]
+
+# In inches.
 WIDTH = 3.4
-_LEFT, _RIGHT, _ABOVE, _BELOW = 0.62, 0.14, 0.08, 0.4
 _DPI = 250
 
 _SETTINGS = {
@@ -54,25 +54,40 @@ _SETTINGS = {
 }
 
 
-@dataclass(frozen=True)
 class Picture:
-    name: str
-    caption: str
-    pdf: bytes
-    png: bytes
+    """A finished figure with its file's stem and its caption. Make it inside `house_style`."""
+
+    def __init__(self, name: str, caption: str, figure: Figure) -> None:
+        self.name, self.caption, self.figure = name, caption, figure
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+            # Otherwise saving would lay the figure out again for each format.
+            figure.set_layout_engine(None)
+
+    @cached_property
+    def pdf(self) -> bytes:
+        return self._saved("pdf", 300, Creator="opbench", Producer=None, CreationDate=None)
+
+    @cached_property
+    def png(self) -> bytes:
+        return self._saved("png", _DPI, Software=None)
+
+    def _saved(self, file_format: str, dpi: int, **metadata: str | None) -> bytes:
+        content = BytesIO()
+        with house_style():
+            self.figure.savefig(content, format=file_format, dpi=dpi, metadata=metadata)
+        return content.getvalue()
 
 
 def house_style() -> AbstractContextManager[None]:
-    """Sets the user's matplotlibrc aside. Figures are both made and saved inside it."""
+    """A context in which opbench's settings replace the user's matplotlibrc."""
     return matplotlib.style.context(["default", _SETTINGS])
 
 
-def picture(name: str, caption: str, figure: Figure) -> Picture:
-    pdf, png = BytesIO(), BytesIO()
-    undated = {"Creator": "opbench", "Producer": None, "CreationDate": None}
-    figure.savefig(pdf, format="pdf", dpi=300, metadata=undated)
-    figure.savefig(png, format="png", dpi=_DPI, metadata={"Software": None})
-    return Picture(name, caption, pdf.getvalue(), png.getvalue())
+def in_parts(name: str, items: list[Item], size: int) -> Iterator[tuple[str, list[Item]]]:
+    """Share items among figures that fit a page, which are called "name", "name-2" and so on."""
+    for number, start in enumerate(range(0, len(items), size), 1):
+        yield name if number == 1 else f"{name}-{number}", items[start : start + size]
 
 
 @cache
@@ -82,7 +97,7 @@ def _glyphs() -> frozenset[int]:
 
 
 def _inches(text: str, size: float) -> float:
-    """An estimate: the figures' font is about a sixth wider than LaTeX's."""
+    """Estimate a text's width. The figures' font is about a sixth wider than LaTeX's."""
     return 1.17 * sum(EMS.get(character, 0.9) for character in text) * size / 72
 
 
@@ -105,59 +120,59 @@ def _legend_lines(label: str) -> list[str]:
 def plots(
     count: int, legend: Sequence[tuple[Artist, str]], height: float = 1.75
 ) -> tuple[Figure, list[Axes]]:
-    """Axes one above another, and under them a legend, for which the figure grows."""
+    """A figure of axes one above another, which grows to hold the legend under them."""
     labels = ["\n".join(_legend_lines(label)) for _, label in legend]
     widest = max(_inches(line, 6.5) for label in labels for line in label.split("\n"))
-    figure = Figure(figsize=(WIDTH, 1), dpi=_DPI)
+    figure = Figure(figsize=(WIDTH, 1), dpi=_DPI, layout="constrained")
     key = figure.legend(
         [handle for handle, _ in legend],
         # Before matplotlib 3.10, a label that starts with an underscore is dropped.
         [f" {label}" if label.startswith("_") else label for label in labels],
-        loc="lower center",
-        borderpad=0,
+        loc="outside lower center",
+        borderpad=0.5,
+        borderaxespad=0,
         ncols=max(1, min(4, int(WIDTH / (0.4 + widest)))),
     )
-    step = _ABOVE + height + _BELOW
-    figure.set_figheight(round(count * step + key.get_window_extent().height / _DPI + 0.08, 2))
-    return figure, [
-        place(figure, _LEFT, number * step + _ABOVE, WIDTH - _LEFT - _RIGHT, height)
-        for number in range(count)
-    ]
+    figure.set_figheight(round(count * (height + 0.5) + key.get_window_extent().height / _DPI, 2))
+    return figure, list(figure.subplots(count, squeeze=False).flat)
 
 
-def place(figure: Figure, left: float, top: float, width: float, height: float) -> Axes:
-    """Axes at a position in inches from the top left corner."""
-    across, down = figure.get_size_inches()
-    return figure.add_axes(
-        (left / across, 1 - (top + height) / down, width / across, height / down)
-    )
+class Panels:
+    """A figure that is a grid of small panels, with margins that are given in inches.
+
+    Constrained layout is not used here. With panels of a fixed aspect it cuts off titles and moves
+    colour bars away from their fields, and it is slower.
+    """
+
+    def __init__(
+        self, rows: Sequence[Spaced], columns: int, left: float, gap: float = 0.05
+    ) -> None:
+        """`left` is the margin beside the first column, and `gap` the space between two."""
+        heights = [length for row in rows for length in row]
+        width = (WIDTH - left - 0.05 + gap) / columns - gap
+        self.columns = columns
+        self.figure = Figure(figsize=(WIDTH, round(sum(heights), 2)))
+        self._grid = self.figure.add_gridspec(len(heights), columns, height_ratios=heights)
+        self._grid.update(
+            left=left / WIDTH, right=1 - 0.05 / WIDTH, bottom=0, top=1, wspace=gap / width, hspace=0
+        )
+
+    def add(self, row: int, columns: int | slice) -> Axes:
+        return self.figure.add_subplot(self._grid[3 * row + 1, columns])
+
+    def add_heading(self, row: int, text: str, clearance: float = 0.18) -> None:
+        """Write a model's name so many inches above a row, which leaves room for its titles."""
+        top = self._grid[3 * row + 1, :].get_position(self.figure).y1
+        baseline = top + clearance / self.figure.get_figheight()
+        self.figure.text(0.02, baseline, drawable(text, 3.2, 8), fontsize=8)
 
 
-def write(figure: Figure, left: float, top: float, text: str, **style: Any) -> None:
-    """At a position in inches from the top left corner."""
-    across, down = figure.get_size_inches()
-    figure.text(left / across, 1 - top / down, text, **style)
-
-
-def colour_bar(
-    figure: Figure, image: ScalarMappable, left: float, top: float, width: float
-) -> None:
-    """A level one, with its ends and its middle marked."""
-    low, high = image.get_clim()
-    axes = place(figure, left, top, width, 0.05)
-    figure.colorbar(image, cax=axes, orientation="horizontal")
-    middle = 0 if abs(low + high) < 0.02 * (high - low) else (low + high) / 2
-    ticks = [low, middle, high] if width > 1 else [low, high]
-    axes.set_xticks(ticks, [significant(tick, 2) for tick in ticks])
-    axes.tick_params(labelsize=5.5, length=1.5, pad=1)
-    # Inward, so that the figures of neighbouring bars do not meet.
-    labels = axes.get_xticklabels()
-    labels[0].set_horizontalalignment("left")
-    labels[-1].set_horizontalalignment("right")
+def integer_ticks(most: int = 7) -> MaxNLocator:
+    return MaxNLocator(most, integer=True, steps=[1, 2, 5, 10])
 
 
 def log_axis(axes: Axes, which: Literal["x", "y"], values: Iterable[float]) -> None:
-    """A logarithmic axis over the values, with a place for exact zeros and readable ticks."""
+    """Make an axis logarithmic over the values, with a place for exact zeros and plain ticks."""
     values = list(values)
     positive = [min(max(value, 1e-30), 1e30) for value in values if value > 0] or [1.0]
     low, high = min(positive), max(positive)
@@ -182,17 +197,18 @@ def _is_plain(value: float) -> bool:
 
 
 def tick_text(value: float, powers: bool = False) -> str:
+    """A tick's label, as "0.003"; or as "3e-3" if it is far from 1 or `powers` is set."""
     if value in (0, 1) or (_is_plain(value) and not powers):
         return f"{value:.5g}"
     return scientific(value, 3).replace("0e", "e").replace(".0e", "e")
 
 
 def _log_ticks(low: float, high: float) -> list[float]:
-    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    for steps in ((1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 5, 7)):
-        ticks = [step * 10.0**power for power in powers for step in steps]
-        ticks = [tick for tick in ticks if low <= tick <= high]
+    """The roundest ticks of which three fit. Errors often span less than one power of ten."""
+    steps = ((1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 5, 7))
+    locators = [LogLocator(subs=multiples, numticks=8) for multiples in steps]
+    for locator in (*locators, MaxNLocator(5, steps=[1, 2, 5, 10])):
+        ticks = [float(tick) for tick in locator.tick_values(low, high) if low <= tick <= high]
         if len(ticks) >= 3:
-            return ticks[:: math.ceil(len(ticks) / 7)]
-    even = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
-    return [float(tick) for tick in even if low <= tick <= high]
+            break
+    return ticks

@@ -1,208 +1,206 @@
-"""One sample's rollout as every operator predicts it: in space and time, or as strips of frames."""
+"""One sample's rollout as every model predicts it: in space and time, or as strips of frames."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ...core.scores import Example
 from ..naming import CONTROLS
-from ..results import Row, blow_up_step
-from ..tables.captions import scored_samples
-from .canvas import WIDTH, Picture, colour_bar, drawable, picture, place, write
-from .panels import Tiling, difference_scale, draw_field, field_scale, largest, view_sentences
-from .raster import along, is_curve, raster_of
+from ..results import ModelResults, blow_up_step
+from .canvas import Panels, Picture, in_parts
+from .fields import (
+    TITLED_BAR,
+    Scale,
+    difference,
+    difference_scale,
+    draw_colour_bar,
+    draw_field,
+    field_scale,
+    is_curve,
+    label_row,
+    largest,
+    sorted_positions,
+    tiling,
+    view_sentences,
+)
 from .scene import Scene
+
+# Flattened fields, by their steps.
+Frames = dict[int, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Film:
-    """Of one row's lowest seed."""
+    """The stored frames of one model's rollout, with its lowest seed."""
 
-    row: Row
+    model: ModelResults
     example: Example
     blow_up: int | None
-    # Whether any of the row's seeds blew up.
-    unstable: bool
-
-    @property
-    def remark(self) -> str:
-        if self.blow_up:
-            return f"blew up at step {self.blow_up}"
-        return "another seed blew up" * self.unstable
+    any_seed_blew_up: bool
 
     @property
     def title(self) -> str:
-        return self.row.label + f" ({self.remark})" * bool(self.remark)
+        label = self.model.label
+        if self.blow_up:
+            return f"{label} (blew up at step {self.blow_up})"
+        return f"{label} (another seed blew up)" if self.any_seed_blew_up else label
 
     @cached_property
-    def truth(self) -> dict[int, np.ndarray]:
+    def truth(self) -> Frames:
         return self._by_step(self.example.truth)
 
     @cached_property
-    def prediction(self) -> dict[int, np.ndarray]:
+    def prediction(self) -> Frames:
         return self._by_step(self.example.prediction)
 
     @cached_property
-    def difference(self) -> dict[int, np.ndarray]:
+    def difference(self) -> Frames:
         return {step: frame - self.truth[step] for step, frame in self.prediction.items()}
 
-    def _by_step(self, values: list[float]) -> dict[int, np.ndarray]:
+    @cached_property
+    def reach(self) -> float:
+        """The largest difference from the truth."""
+        return largest(difference(self.example))
+
+    def _by_step(self, values: list[float]) -> Frames:
         frames = np.reshape(values, (-1, np.prod(self.example.shape)))
         return dict(zip(self.example.steps, frames, strict=True))
 
 
 @dataclass(frozen=True)
 class Films:
-    """On scales that all share, and that no blow-up sets."""
+    """All models' films of one sample, and the colour scales that they share."""
 
     scene: Scene
     films: list[Film]
 
+    @classmethod
+    def of(cls, scene: Scene) -> "Films | None":
+        """The films that a scene's records hold, or None if they hold no frame."""
+        films = []
+        for model in (model for model in scene.results.models if model not in scene.inside_sweeps):
+            cell = model.at(scene.resolution)
+            if cell.rollouts and (example := cell.rollouts[0].film):
+                any_blew_up = any(map(blow_up_step, cell.records))
+                films.append(Film(model, example, cell.rollouts[0].blow_up, any_blew_up))
+        films = [film for film in films if film.example.shape == films[0].example.shape]
+        return cls(scene, films) if any(film.example.steps for film in films) else None
+
     @cached_property
     def longest(self) -> Film:
-        """It has the most of the truth."""
+        """The film with the most frames, from which the truth is drawn."""
         return max(self.films, key=lambda film: len(film.example.steps))
 
     @cached_property
-    def field_scale(self) -> tuple[str, float, float]:
-        return field_scale(np.array(self.longest.example.truth))
+    def field_scale(self) -> Scale:
+        return field_scale(self.longest.example.truth)
 
     @cached_property
-    def difference_scale(self) -> tuple[str, float, float]:
+    def difference_scale(self) -> Scale:
+        """The scale of the differences, which neither a blow-up nor a control stretches."""
         stable = [film for film in self.films if not film.blow_up]
-        models = [film for film in stable if film.row.operator.source not in CONTROLS]
-        _, low, high = self.field_scale
-        reach = max(map(_reach, models or stable), default=high - low)
-        return difference_scale(min(reach, high - low or reach) or 1.0)
+        learned = [film for film in stable if film.model.info.source not in CONTROLS]
+        span = float(np.ptp(self.longest.example.truth))
+        reach = max((film.reach for film in learned or stable), default=span)
+        return difference_scale(min(reach, span or reach))
 
     def caption(self, subject: str) -> str:
         scene, example = self.scene, self.longest.example
         text = (
-            f"{subject} of {scored_samples(scene.results)} sample {example.row} at "
-            f"s={scene.resolution} (first channel, {scene.plane}lowest seed), on scales that all "
-            f"models share.{view_sentences([example])}"
+            f"{subject} of {scene.scored} sample {example.sample} at s={scene.resolution} "
+            f"({scene.drawn_part(all_frames=True)}, lowest seed), on scales that all models "
+            f"share.{view_sentences(example)}"
         )
-        if max(map(_reach, self.films)) > self.difference_scale[2]:
+        if max(film.reach for film in self.films) > self.difference_scale.high:
             text += " Some differences run off the scale."
         if any(film.blow_up for film in self.films):
             text += " A blow-up's step is the earliest of any sample, which may not be this one."
-        return scene.caption(text, [*scene.inner, *(film.row for film in self.films)])
+        return scene.caption(text, [*scene.inside_sweeps, *(film.model for film in self.films)])
 
-
-def _reach(film: Film) -> float:
-    return largest(np.subtract(film.example.prediction, film.example.truth))
-
-
-def films_of(scene: Scene) -> Films | None:
-    films = []
-    for row in (row for row in scene.results.rows if row not in scene.inner):
-        cell = row.at(scene.resolution)
-        if cell.rollouts and (example := cell.rollouts[0].film):
-            unstable = any(map(blow_up_step, cell.records))
-            films.append(Film(row, example, cell.rollouts[0].blow_up, unstable))
-    films = [film for film in films if film.example.shape == films[0].example.shape]
-    return Films(scene, films) if any(film.example.steps for film in films) else None
+    def steps(self, most: int) -> list[int]:
+        """Up to so many of the stored steps, evenly spread from the first to the last."""
+        stored = self.longest.example.steps
+        chosen = np.linspace(0, len(stored) - 1, most).round().astype(int)
+        return [stored[index] for index in dict.fromkeys(chosen)]
 
 
 def film_figures(scene: Scene) -> Iterator[Picture]:
-    if not (films := films_of(scene)):
+    """The figures of the first sample's rollout, a few models to each."""
+    if not (films := Films.of(scene)):
         return
     curves = is_curve(films.longest.example)
     draw, per_figure = (_space_time, 5) if curves else (_strips, 3)
     caption = films.caption("the rollout in space and time" if curves else "frames of the rollout")
-    for number, start in enumerate(range(0, len(films.films), per_figure), 1):
-        name = "rollout" if number == 1 else f"rollout-{number}"
-        yield picture(name, caption, draw(films, films.films[start : start + per_figure]))
+    for name, shown in in_parts("rollout", films.films, per_figure):
+        yield Picture(name, caption, draw(films, shown))
 
 
 def _space_time(films: Films, shown: list[Film]) -> Figure:
-    left, width, pitch, height, line = 0.4, 0.94, 1.0, 0.85, 1.18
-    figure = Figure(figsize=(WIDTH, line * len(shown) + 0.45))
-    places, order = along(films.longest.example)
+    """For each model, a row of truth, prediction and difference over position and step."""
+    panels = Panels([(0.32, 0.85, 0.02)] * len(shown) + [TITLED_BAR], 3, left=0.4)
+    positions, order = sorted_positions(films.longest.example)
     steps = np.array(films.longest.example.steps)
-    for number, film in enumerate(shown):
-        top = number * line + 0.05
-        write(figure, 0.07, top, drawable(film.title, 3.2, 8), va="top", fontsize=8)
-        panels = {
+    edges, missing = (_edges(positions), _edges(steps)), np.full(len(order), np.nan)
+    for row, film in enumerate(shown):
+        panels.add_heading(row, film.title)
+        fields = {
             "Truth": (films.longest.truth, films.field_scale),
             "Prediction": (film.prediction, films.field_scale),
             "Difference": (film.difference, films.difference_scale),
         }
-        for column, (name, (frames, (colours, low, high))) in enumerate(panels.items()):
-            axes = place(figure, left + column * pitch, top + 0.27, width, height)
-            missing = np.full(len(order), np.nan)
+        for column, (name, (frames, (colours, low, high))) in enumerate(fields.items()):
+            axes = panels.add(row, column)
             field = np.array([frames.get(step, missing)[order] for step in steps])
             axes.grid(False)
-            axes.pcolormesh(
-                _edges(places),
-                _edges(steps),
-                field,
-                cmap=colours,
-                vmin=low,
-                vmax=high,
-                rasterized=True,
-            )
+            axes.pcolormesh(*edges, field, cmap=colours, vmin=low, vmax=high, rasterized=True)
             axes.set_title(name, fontsize=6, pad=2)
             axes.set_xticks([])
             axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
-            axes.tick_params(labelsize=6, length=2, pad=1, labelleft=not column)
-            axes.set_ylabel("Step" * (not column), fontsize=6, labelpad=1)
-            axes.set_xlabel("Position" * (film is shown[-1]), fontsize=6, labelpad=2)
-    top = line * len(shown) + 0.18
-    _bar(figure, films.field_scale, left, top, pitch + width)
-    _bar(figure, films.difference_scale, left + 2 * pitch, top, width)
-    return figure
+            axes.tick_params(labelsize=6, length=2, pad=1, labelleft=column == 0)
+            if column == 0:
+                axes.set_ylabel("Step", fontsize=6, labelpad=1)
+            if film is shown[-1]:
+                axes.set_xlabel("Position", fontsize=6, labelpad=2)
+    draw_colour_bar(panels.add(len(shown), slice(2)), films.field_scale)
+    draw_colour_bar(panels.add(len(shown), 2), films.difference_scale, narrow=True)
+    return panels.figure
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:
-    """Of cells that meet halfway between rising centres."""
+    """The edges of cells around rising centres. matplotlib's own give a lone cell no width."""
     half = np.ptp(centres) / max(len(centres) - 1, 1) / 2 or 0.5
     return np.array([centres[0] - half, *(centres[1:] + centres[:-1]) / 2, centres[-1] + half])
 
 
 def _strips(films: Films, shown: list[Film]) -> Figure:
+    """A row of true frames and, for each model, a row of predictions and one of differences."""
     example = films.longest.example
-    raster, tiling = raster_of(example), Tiling.of([example], 0.75, gap=0.04)
-    chosen = np.linspace(0, len(example.steps) - 1, tiling.across).round().astype(int)
-    steps = [example.steps[index] for index in dict.fromkeys(chosen)]
-    lines = [("", "Truth", films.longest.truth, films.field_scale)]
-    for film in shown:
-        lines.append((film.title, "Prediction", film.prediction, films.field_scale))
-        lines.append(("", "Difference", film.difference, films.difference_scale))
-    left, top, line = 0.22, 0.18, tiling.height + 0.04
-    figure = Figure(figsize=(WIDTH, top + line * len(lines) + 0.18 * len(shown) + 0.36))
-    for heading, name, frames, scale in lines:
-        if heading:
-            write(figure, 0.07, top + 0.03, drawable(heading, 3.2, 8), va="top", fontsize=8)
-            top += 0.18
-        size = 6 if tiling.height > 0.45 else 4.5
-        middle = top + tiling.height / 2
-        write(figure, 0.13, middle, name, fontsize=size, rotation=90, ha="center", va="center")
-        for column, step in enumerate(steps):
+    columns, height = tiling(example)
+    headed = (0.18, height, 0.04)
+    rows = [headed, *[headed, (0, height, 0.04)] * len(shown), TITLED_BAR]
+    panels = Panels(rows, columns, left=0.22, gap=0.04)
+
+    def draw_strip(row: int, name: str, frames: Frames, scale: Scale) -> None:
+        for column, step in enumerate(films.steps(columns)):
+            axes = panels.add(row, column)
             if step in frames:
-                axes = place(figure, left + column * tiling.pitch, top, tiling.width, tiling.height)
-                title = f"Step {step}" * (name == "Truth")
-                draw_field(axes, raster, raster.image(frames[step]), title, scale)
+                draw_field(axes, example, frames[step], scale, "" if row else f"Step {step}")
             else:
-                centre = left + column * tiling.pitch + tiling.width / 2
-                write(figure, centre, middle, "no frame", fontsize=6, color="0.5", ha="center")
-        top += line
-    for column, (name, scale) in enumerate(
-        {"Truth and prediction": films.field_scale, "Difference": films.difference_scale}.items()
-    ):
-        write(figure, left + column * 1.62, top + 0.02, name, fontsize=6, va="top")
-        _bar(figure, scale, left + column * 1.62, top + 0.14, 1.5)
-    return figure
+                axes.set_axis_off()
+                axes.text(0.5, 0.5, "no frame", fontsize=6, color="0.5", ha="center")
+            if column == 0:
+                label_row(axes, name, 6 if height > 0.45 else 4.5)
 
-
-def _bar(
-    figure: Figure, scale: tuple[str, float, float], left: float, top: float, width: float
-) -> None:
-    colours, low, high = scale
-    colour_bar(figure, ScalarMappable(Normalize(low, high), colours), left, top, width)
+    draw_strip(0, "Truth", films.longest.truth, films.field_scale)
+    for number, film in enumerate(shown):
+        panels.add_heading(2 * number + 1, film.title, clearance=0.06)
+        draw_strip(2 * number + 1, "Prediction", film.prediction, films.field_scale)
+        draw_strip(2 * number + 2, "Difference", film.difference, films.difference_scale)
+    last, half = len(rows) - 1, columns // 2
+    draw_colour_bar(panels.add(last, slice(half)), films.field_scale, "Truth and prediction")
+    draw_colour_bar(panels.add(last, slice(half, None)), films.difference_scale, "Difference")
+    return panels.figure

@@ -1,21 +1,18 @@
-"""All of a folder's figures."""
+"""The list of a report's figures."""
 
-from ...core.record import Metric
 from ..comparison import Comparison
 from ..results import Results
 from .canvas import Picture, house_style
-from .curves import learning_figure, resolution_figure, spectrum_figure
+from .curves import learning_figure, resolution_figure, spectrum_figure, step_figure
 from .films import film_figures
-from .horizon import step_figure
-from .predictions import prediction_figures
-from .sample import sample_figure
+from .predictions import prediction_figures, sample_figure
 from .scene import Scene
 from .sweeps import series_figures, sweep_figures
 from .tradeoffs import inference_figure, training_figure
 
 
-def draw_figures(results: Results | Comparison, metric: Metric) -> list[Picture]:
-    """Those for which the records hold something to draw."""
+def draw_figures(results: Results | Comparison, metric: str) -> list[Picture]:
+    """Draw every figure for which the records hold something to show."""
     if isinstance(results, Comparison):
         with house_style():
             return list(series_figures(results, metric)) if results.series else []

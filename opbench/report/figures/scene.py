@@ -1,116 +1,115 @@
-"""What all of a folder's figures share."""
+"""What all of a folder's figures share: the results to draw, their styles and their captions."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 
-import numpy as np
 from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 
-from ...core.record import Metric
-from ..naming import METRIC_TITLES, listed
-from ..results import Results, Row, blow_up_step
-from ..tables.briefs import brief_caption, in_field_words
-from ..tables.captions import scored_samples
-from .styles import Style, row_styles
+from ...core.scores import Diagnostics
+from ..naming import metric_title
+from ..results import Cell, ModelResults, Results, blow_up_step
+from ..wording.captions import brief_caption, scored_samples
+from ..wording.phrases import listed
+from .styles import Style, styles_with_sweeps
 
-# A rollout's errors can be any size. Those above this leave an axis, so the others can be read.
-CEILING = 10
+OUTDATED_SENTENCE = " Results that are out of date are left out."
 
 
 @dataclass(frozen=True)
 class Scene:
+    """The up-to-date results of one problem, with the choices that its figures have in common."""
+
     results: Results
-    metric: Metric
+    metric: str
     # Whether the folder also has results that are out of date, which are not drawn.
-    omits: bool = False
+    omits_outdated: bool = False
 
     @classmethod
-    def of(cls, results: Results, metric: Metric) -> "Scene | None":
+    def of(cls, results: Results, metric: str) -> "Scene | None":
+        """The scene of these results, or None if none of them is up to date."""
         current = results.up_to_date()
-        omits = len(current.records) < len(results.records)
-        return cls(current, metric, omits) if current.rows else None
+        omits_outdated = len(current.records) < len(results.records)
+        return cls(current, metric, omits_outdated) if current.models else None
 
     @cached_property
     def styles(self) -> dict[str, Style]:
-        return row_styles(self.results.rows, self.results.sweeps)
+        return styles_with_sweeps(self.results.models, self.results.sweeps)
 
-    def style(self, row: Row) -> Style:
-        return self.styles[row.operator.name]
+    def style(self, model: ModelResults) -> Style:
+        return self.styles[model.info.name]
 
-    def legend(self, rows: Iterable[Row]) -> list[tuple[Artist, str]]:
-        return [(self.style(row).handle(), row.label) for row in rows]
+    def legend(self, models: Iterable[ModelResults]) -> list[tuple[Artist, str]]:
+        return [(self.style(model).handle(), model.label) for model in models]
 
     @cached_property
     def resolution(self) -> int:
-        """For figures that show one: the coarsest at which the most operators finished."""
-
-        def finished(resolution: int) -> int:
-            cells = (row.at(resolution) for row in self.results.rows)
-            return sum(bool(cell.scores or cell.rollouts) for cell in cells)
-
-        return max(self.results.resolutions, key=finished)
-
-    @cached_property
-    def finished(self) -> list[Row]:
-        """The rows that have a mean at that resolution."""
-        return [row for row in self.results.rows if row.at(self.resolution).scores]
-
-    @cached_property
-    def inner(self) -> list[Row]:
-        """The rows between a sweep's two ends, which stand for them where fields are drawn."""
-        cells = {row.label: row.at(self.resolution) for row in self.results.rows}
-        drawable = {label for label, cell in cells.items() if cell.scores or cell.rollouts}
-        sweeps = (
-            [row for row in each.rows if row.label in drawable] for each in self.results.sweeps
+        """The resolution of figures that show one: the coarsest at which most models finished."""
+        return max(
+            self.results.resolutions,
+            key=lambda s: sum(_has_result(model.at(s)) for model in self.results.models),
         )
-        return [row for rows in sweeps for row in rows[1:-1]]
+
+    @cached_property
+    def finished(self) -> list[ModelResults]:
+        """The models that have a mean error at the scene's resolution."""
+        return [model for model in self.results.models if model.at(self.resolution).scored]
+
+    def diagnostics(self, model: ModelResults) -> list[Diagnostics]:
+        """A model's spectra and examples at the scene's resolution, from its lowest seed on."""
+        records = model.at(self.resolution).scored
+        return [record.diagnostics for record in records if record.diagnostics]
+
+    @cached_property
+    def inside_sweeps(self) -> list[ModelResults]:
+        """The models between a sweep's two ends. Fields are drawn only for the ends."""
+        sweeps = (
+            [model for model in sweep.models if _has_result(model.at(self.resolution))]
+            for sweep in self.results.sweeps
+        )
+        return [model for models in sweeps for model in models[1:-1]]
 
     @property
-    def plane(self) -> str:
-        """Which part of a field in three dimensions is drawn, for a list in a caption."""
-        return "middle of the first axis, " * (len(self.results.protocol.data.grid) == 3)
-
-    @property
-    def frame(self) -> str:
-        """Which frame of a rollout an example holds, for a list in a caption."""
-        return "last predicted frame, " * bool(self.results.protocol.rollout)
+    def scored(self) -> str:
+        """The word for the samples that were scored: "test" or "validation"."""
+        return scored_samples(self.results)
 
     @property
     def input_name(self) -> str:
         return "Last given" if self.results.protocol.rollout else "Input"
 
-    def error_title(self, metric: Metric | None = None) -> str:
-        whole = "\nof the trajectory" * bool(self.results.protocol.rollout)
-        return f"{METRIC_TITLES[metric or self.metric]}{whole} ({scored_samples(self.results)})"
+    def drawn_part(self, all_frames: bool = False) -> str:
+        """A caption's phrase for the part of a sample that is drawn."""
+        phrases = ["first channel"]
+        if self.results.protocol.rollout and not all_frames:
+            phrases.append("last predicted frame")
+        if len(self.results.protocol.data.grid) == 3:
+            phrases.append("middle of the first axis")
+        return listed(phrases)
 
-    def caption(self, subject: str, shown: Sequence[Row] | None = None) -> str:
-        """Names the rows that are not among those shown, so that none goes missing unremarked."""
-        names = {row.operator.name for row in (self.results.rows if shown is None else shown)}
-        missing = [row for row in self.results.rows if row.operator.name not in names]
-        blown = [row.label for row in missing if any(map(blow_up_step, row.records))]
-        others = [row.label for row in missing if row.label not in blown]
-        absent = f" Not shown, for want of a result: {listed(others)}." if others else ""
-        absent += f" Not shown, having blown up: {listed(blown)}." if blown else ""
-        absent += " Results that are out of date are left out." * self.omits
-        opening = f"{self.results.title}: {in_field_words(subject).strip()}{absent}"
-        return brief_caption(opening.removesuffix("."), {"": self.results})
+    def caption(self, subject: str, shown: Sequence[ModelResults] | None = None) -> str:
+        """A figure's whole caption, which also names the models that are not among `shown`."""
+        text = f"{self.results.title}: {subject.strip()}"
+        models = self.results.models
+        names = {model.info.name for model in (models if shown is None else shown)}
+        missing = [model for model in models if model.info.name not in names]
+        blown = [model.label for model in missing if any(map(blow_up_step, model.records))]
+        if others := [model.label for model in missing if model.label not in blown]:
+            text += f" Not shown, for want of a result: {listed(others)}."
+        if blown:
+            text += f" Not shown, having blown up: {listed(blown)}."
+        if self.omits_outdated:
+            text += OUTDATED_SENTENCE
+        return brief_caption(text.removesuffix("."), {"": self.results})
 
 
-def draw_band(
-    axes: Axes, places: Sequence[float], by_seed: Sequence[Sequence[float]], style: Style
-) -> None:
-    """The mean over seeds, in a band from the least to the most. No values leave a gap."""
-    low, mean, high = (
-        np.array([statistic(values) if values else np.nan for values in by_seed])
-        for statistic in (min, fmean, max)
-    )
-    axes.plot(places, mean, **style.line())
-    if np.any(high > low):
-        axes.fill_between(
-            places, low, high, color=style.colour, alpha=0.18 * min(style.weight, 1), linewidth=0
-        )
-        # A point without neighbours has no band.
-        axes.vlines(places, low, high, color=style.colour, alpha=0.6, linewidth=0.6)
+def _has_result(cell: Cell) -> bool:
+    return bool(cell.scored or cell.rollouts)
+
+
+def error_title(metric: str, *problems: Results) -> str:
+    """The title of an axis of errors, as "Relative L² error (test)"."""
+    scored = " or ".join(sorted(set(map(scored_samples, problems))))
+    if all(results.protocol.rollout for results in problems):
+        return f"{metric_title(metric)}\nof the trajectory ({scored})"
+    return f"{metric_title(metric)} ({scored})"

@@ -1,4 +1,4 @@
-"""One colour, marker and dash for each operator. The marker alone tells them apart in grey."""
+"""One colour, marker and dash for each model. The marker alone tells them apart in grey."""
 
 import colorsys
 from collections.abc import Iterator, Sequence
@@ -11,16 +11,18 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.lines import Line2D
 
-from ..choosing import Heading
+from ..naming import Heading
 from ..results import Sweep
 
 
 @dataclass(frozen=True)
 class Style:
+    """How one model's lines and points are drawn."""
+
     colour: str
     marker: str
     dash: str = "-"
-    # Above 1 for a highlighted row, and below for the others beside it.
+    # Above 1 for a highlighted model, and below for the others beside it.
     weight: float = 1
 
     def line(self, **changes: Any) -> dict[str, Any]:
@@ -40,9 +42,12 @@ class Style:
         }
 
     def handle(self, **changes: Any) -> Line2D:
+        """The style's entry in a legend."""
         return Line2D([], [], **self.line(**changes))
 
 
+# The true values, as a broad grey line under the predictions.
+TRUTH = Style("#BBBBBB", "").line(linewidth=2.5)
 # Okabe and Ito's colours and Tol's muted ones, both chosen for colour-blind readers.
 _BUILT_IN = {
     "mcno": Style("#D55E00", "o"),
@@ -69,43 +74,45 @@ _BUILT_IN = {
 }
 _MARKERS = "h^DvP*<>Xdpso"
 DASHES = ("-", "--", "-.", ":")
-# For users' rows: dark enough to show on white.
+# For users' models: dark enough to show on white.
 _SPARE = np.array(
     [colorsys.hls_to_rgb(hue / 36, level, 0.7) for level in (0.42, 0.3, 0.55) for hue in range(36)]
 )
 
 
 def spare_styles(taken: Sequence[Style]) -> Iterator[Style]:
-    """Each has the colour farthest from all before it, and an unused marker while any is left."""
+    """Yield styles, each with the colour farthest from all before it and, if any, a new marker."""
     colours = [to_rgb(style.colour) for style in taken]
-    markers = [marker for marker in _MARKERS if all(marker != each.marker for each in taken)]
+    markers = [marker for marker in _MARKERS if marker not in {style.marker for style in taken}]
     for marker, dash in zip(cycle(markers or _MARKERS), cycle(DASHES[:3])):
-        # White counts as taken, and the eye is most alive to green.
+        # White is the background. The weights follow the eye, which is most sensitive to green.
         gaps = (_SPARE[:, None] - np.array([*colours, (1, 1, 1)])) ** 2 @ (3, 4, 2)
         colours.append(tuple(_SPARE[gaps.min(axis=1).argmax()]))
         yield Style(to_hex(colours[-1]), marker, dash)
 
 
-def model_styles(rows: Sequence[Heading]) -> dict[str, Style]:
-    """By the rows' names, and by those that were swept."""
-    names = {name for row in rows for name in (row.operator.name, row.operator.swept_from) if name}
+def model_styles(models: Sequence[Heading]) -> dict[str, Style]:
+    """A style under each model's name, and under the name of each model that was swept."""
+    names = _names(models)
     styles = {name: _BUILT_IN[name] for name in sorted(names) if name in _BUILT_IN}
-    # The models come before their sweeps' rows, so that they get the most distinct colours.
-    swept = {row.operator.name for row in rows if row.operator.swept_from}
+    # A sweep's points come last, so that the other models get the most distinct colours.
+    swept = {model.info.name for model in models if model.info.swept_from}
     others = sorted(names - styles.keys(), key=lambda name: (name in swept, name))
     styles |= zip(others, spare_styles(list(styles.values())), strict=False)
-    if any(row.highlighted for row in rows):
-        chosen = [row.operator for row in rows if row.highlighted]
-        bold = {name for each in chosen for name in (each.name, each.swept_from)}
+    if bold := _names([model for model in models if model.highlighted]):
         return {n: replace(s, weight=1.9 if n in bold else 0.8) for n, s in styles.items()}
     return styles
 
 
-def row_styles(rows: Sequence[Heading], sweeps: Sequence[Sweep]) -> dict[str, Style]:
-    """A lone sweep's values run from dark to light."""
-    styles = model_styles(rows)
+def _names(models: Sequence[Heading]) -> set[str]:
+    return {name for model in models for name in (model.info.name, model.info.swept_from) if name}
+
+
+def styles_with_sweeps(models: Sequence[Heading], sweeps: Sequence[Sweep]) -> dict[str, Style]:
+    """The models' styles, in which the points of a folder's only sweep run from dark to light."""
+    styles = model_styles(models)
     if len(sweeps) == 1:
-        names = [row.operator.name for row in sweeps[0].rows]
+        names = [model.info.name for model in sweeps[0].models]
         for number, name in enumerate(names):
             colour = to_hex(colormaps["viridis"](0.85 * number / max(len(names) - 1, 1)))
             styles[name] = replace(styles[name], colour=colour, dash="-")

@@ -9,22 +9,27 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...core.io import digest
-from ...core.record import Metric
 from ..comparison import Comparison, series_value
-from ..naming import METRIC_TITLES, is_number, listed, option_title, slug, value_text
-from ..results import Cell, Clock, Results, Row, Sweep
-from ..tables.briefs import brief_caption, in_field_words
-from ..tables.captions import clock_sentence, scored_samples
-from .canvas import Picture, drawable, log_axis, picture, plots, tick_text
-from .scene import Scene, draw_band
+from ..naming import is_number, option_title, slug
+from ..results import Cell, Clock, ModelResults, Results, Sweep
+from ..wording.captions import brief_caption, clock_sentence
+from ..wording.phrases import listed, value_text
+from .canvas import Picture, drawable, log_axis, plots, tick_text
+from .curves import draw_band
+from .scene import OUTDATED_SENTENCE, Scene, error_title
 from .styles import DASHES, Style, model_styles, spare_styles
 
 # The ratio of the largest value to the least from which an axis is logarithmic.
 _WIDE = 8
 
+# A swept model's label and style, and its results at each value of the option.
+_Swept = tuple[str, Style, list[tuple[Any, ModelResults]]]
+
 
 @dataclass(frozen=True)
 class _Curve:
+    """One model at one resolution, across the values of the swept option."""
+
     label: str
     style: Style
     # Each value of the option, with the cell that was run at it.
@@ -32,62 +37,64 @@ class _Curve:
 
 
 def sweep_figures(scene: Scene) -> Iterator[Picture]:
-    """A pair for each swept option, with every model that it was swept for."""
+    """The figures of error and of time for each option that was swept within a folder."""
     by_option: dict[str, list[Sweep]] = defaultdict(list)
     for sweep in scene.results.sweeps:
         by_option[sweep.option].append(sweep)
-    styles = model_styles(scene.results.rows)
+    styles = model_styles(scene.results.models)
     spare = spare_styles(list(styles.values()))
     for option, sweeps in by_option.items():
-        models: list[tuple[str, Style, list[tuple[Any, Row]]]] = []
+        models: list[_Swept] = []
         for sweep in sweeps:
             style = styles[sweep.name]
             if any(style == other for _, other, _ in models):
                 style = replace(next(spare), weight=style.weight)
-            rows = [(row.operator.swept[option], row) for row in sweep.rows]
-            models.append((sweep.label, style, rows))
-        titles = {option_title(sweep.rows[0].operator, option) for sweep in sweeps}
+            points = [(model.info.swept[option], model) for model in sweep.models]
+            models.append((sweep.label, style, points))
+        titles = {option_title(sweep.models[0].info, option) for sweep in sweeps}
         title = titles.pop() if len(titles) == 1 else option
         suffix = f"-{slug(option)}-{digest(option)[:4]}" if len(by_option) > 1 else ""
         curves = _curves(models)
         yield from _pictures(curves, title, [scene.results], scene.metric, scene.caption, suffix)
 
 
-def series_figures(comparison: Comparison, metric: Metric) -> Iterator[Picture]:
+def series_figures(comparison: Comparison, metric: str) -> Iterator[Picture]:
+    """The figures of error and of time for a sweep that has a folder for each value."""
     styles = model_styles(comparison.headings)
-    columns = {name: comparison.rows_in(name) for name in comparison.sources}
+    columns = {name: comparison.models_in(name) for name in comparison.folders}
     models = [
         (
             heading.label,
-            styles[heading.operator.name],
-            [(series_value(name), rows[number]) for name, rows in columns.items()],
+            styles[heading.info.name],
+            [(series_value(name), column[number]) for name, column in columns.items()],
         )
         for number, heading in enumerate(comparison.headings)
     ]
-    parts = list(comparison.parts.values())
+    problems = list(comparison.problems.values())
 
     def caption(subject: str) -> str:
-        text = f"{listed(dict.fromkeys(part.title for part in parts))}: {in_field_words(subject)}"
-        if any(record.outdated for part in parts for record in part.records):
-            text += " Results that are out of date are left out."
-        return brief_caption(text.removesuffix("."), comparison.parts, swept=True)
+        text = f"{listed(dict.fromkeys(problem.title for problem in problems))}: {subject}"
+        if any(record.outdated for problem in problems for record in problem.records):
+            text += OUTDATED_SENTENCE
+        return brief_caption(text.removesuffix("."), comparison.problems, comparison.series)
 
-    yield from _pictures(_curves(models), comparison.option, parts, metric, caption)
+    yield from _pictures(_curves(models), comparison.option, problems, metric, caption)
 
 
-def _curves(models: list[tuple[str, Style, list[tuple[Any, Row]]]]) -> list[_Curve]:
-    """One for each model and resolution. A model keeps its colour, and a resolution its dash."""
-    resolutions = sorted({s for *_, rows in models for _, row in rows for s in row.cells})
+def _curves(models: list[_Swept]) -> list[_Curve]:
+    """A curve for each model and resolution. Models differ in colour, and resolutions in dash."""
+    resolutions = sorted({s for *_, swept in models for _, model in swept for s in model.cells})
     spare = spare_styles([style for _, style, _ in models])
     curves = []
-    for label, style, rows in models:
+    for label, style, swept in models:
         for number, s in enumerate(resolutions):
-            if not any(s in row.cells for _, row in rows):
+            if not any(s in model.cells for _, model in swept):
                 continue
             own = replace(style, dash=DASHES[number % len(DASHES)]) if resolutions[1:] else style
             if number >= len(DASHES) or (number and len(models) == 1):
                 own = replace(next(spare), weight=style.weight)
-            points = [(value, Cell() if row.at(s).outdated else row.at(s)) for value, row in rows]
+            cells = [(value, model.at(s)) for value, model in swept]
+            points = [(value, Cell() if cell.outdated else cell) for value, cell in cells]
             curves.append(_Curve(f"{label}, s={s}", own, points))
     return curves
 
@@ -95,32 +102,34 @@ def _curves(models: list[tuple[str, Style, list[tuple[Any, Row]]]]) -> list[_Cur
 def _pictures(
     curves: list[_Curve],
     option: str,
-    parts: list[Results],
-    metric: Metric,
+    problems: list[Results],
+    metric: str,
     caption: Callable[[str], str],
     suffix: str = "",
 ) -> Iterator[Picture]:
-    scored = " or ".join(sorted(set(map(scored_samples, parts))))
-    whole = "\nof the trajectory" * all(part.protocol.rollout for part in parts)
-    title = f"{METRIC_TITLES[metric]}{whole} ({scored})"
+    title = error_title(metric, *problems)
     if figure := _draw(curves, lambda cell: cell.errors(metric), option, title):
         subject = (
             f"error against {option}. Points are means and bands span the seeds; a point is left "
             "out unless all its seeds finished."
         )
-        yield picture(f"sweep-error{suffix}", caption(subject), figure)
+        yield Picture(f"sweep-error{suffix}", caption(subject), figure)
 
-    clock = parts[0].clock
-    times = (cell.times("epoch_seconds", clock) for each in curves for _, cell in each.points)
-    warm_up = any(each and each.timings[0].includes_warm_up for each in times)
-    title = f"Time per epoch{' with warm-up' * warm_up} (seconds)"
+    clock = problems[0].clock
+    by_cell = (cell.times("epoch_seconds", clock) for curve in curves for _, cell in curve.points)
+    warm_up = any(times and times.timings[0].includes_warm_up for times in by_cell)
+    title = "Time per epoch with warm-up (seconds)" if warm_up else "Time per epoch (seconds)"
     if figure := _draw(curves, lambda cell: _seconds(cell, clock), option, title):
-        timed = next(part for part in parts if any(record.timing for record in part.records))
+        timed = next(
+            problem for problem in problems if any(record.timing for record in problem.records)
+        )
         subject = (
             f"time per epoch against {option}. Points are means and bands span the seeds. "
             f"{clock_sentence(timed)} Times taken otherwise are left out."
-        ) + " Times of a lone epoch include warming up." * warm_up
-        yield picture(f"sweep-time{suffix}", caption(subject), figure)
+        )
+        if warm_up:
+            subject += " Times of a lone epoch include warming up."
+        yield Picture(f"sweep-time{suffix}", caption(subject), figure)
 
 
 def _seconds(cell: Cell, clock: Clock | None) -> list[float]:
@@ -129,8 +138,9 @@ def _seconds(cell: Cell, clock: Clock | None) -> list[float]:
 
 
 def _draw(
-    curves: list[_Curve], measure: Callable[[Cell], list[float]], across: str, up: str
+    curves: list[_Curve], measure: Callable[[Cell], list[float]], x_title: str, y_title: str
 ) -> Figure | None:
+    """Plot what `measure` gives for each cell's seeds, or return None if it gives nothing."""
     values = [value for curve in curves for value, _ in curve.points]
     curves = [curve for curve in curves if any(measure(cell) for _, cell in curve.points)]
     if not curves:
@@ -152,14 +162,14 @@ def _draw(
     else:
         axes.set_xticks(range(len(names)), [drawable(name, 2.5 / len(names)) for name in names])
         axes.set_xlim(-0.5, len(names) - 0.5)
-    figures = [each for curve in curves for _, cell in curve.points for each in measure(cell)]
-    if _is_wide(figures):
-        log_axis(axes, "y", figures)
+    measured = [seed for curve in curves for _, cell in curve.points for seed in measure(cell)]
+    if _is_wide(measured):
+        log_axis(axes, "y", measured)
     else:
         # From zero, so that noise does not look like a trend.
-        axes.set_ylim(0, 1.1 * max(figures) or 1)
+        axes.set_ylim(0, 1.1 * max(measured) or 1)
         axes.yaxis.set_major_formatter(lambda value, _: tick_text(value))
-    axes.set(xlabel=drawable(across, 2.6), ylabel=up)
+    axes.set(xlabel=drawable(x_title, 2.6), ylabel=y_title)
     return figure
 
 
@@ -169,7 +179,7 @@ def _is_wide(values: list[float]) -> bool:
 
 
 def _value_axis(axes: Axes, values: list[float]) -> None:
-    """With a tick at each value, unless two would run into each other."""
+    """Scale the x axis, and put a tick at each value unless two would run into each other."""
     if _is_wide(values):
         log_axis(axes, "x", values)
     scale = axes.xaxis.get_transform()

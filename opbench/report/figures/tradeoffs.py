@@ -10,28 +10,32 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ..results import Cell, Row, Times
-from ..tables.captions import clock_sentence
-from .canvas import Picture, drawable, log_axis, picture, plots
-from .scene import Scene
+from ...core.scores import MAIN_METRIC
+from ..results import Cell, ModelResults, Times
+from ..wording.captions import clock_sentence
+from .canvas import Picture, drawable, log_axis, plots
+from .scene import Scene, error_title
 from .styles import Style
 
-# A halo on each of its points and a thin line between them. Steps would look like a second frame.
+# The Pareto front: a halo on each point, and a thin line. Stairs would look like a second frame.
 _FRONT = Style("#999999", "o", "--").line(
     linewidth=0.7, markersize=10, markerfacecolor="#E2E2E2", markeredgewidth=0, zorder=1.8
 )
 
 
 @dataclass(frozen=True)
-class Point:
-    row: Row
+class _Point:
+    """A model's time and error."""
+
+    model: ModelResults
     seconds: float
     error: float
     # Timed on the table's clock, without warming up.
     comparable: bool
+    # The name of the operator's variant, such as "steps=10".
     variant: str = ""
-    # Where it was run and scored, if that is not the figure's resolution.
-    elsewhere: int | None = None
+    # The resolution at which it was run and scored, if that is not the figure's.
+    other_resolution: int | None = None
 
 
 def pareto_front(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -44,50 +48,46 @@ def pareto_front(points: Iterable[tuple[float, float]]) -> list[tuple[float, flo
 
 
 def training_figure(scene: Scene) -> Picture | None:
+    """Error against time per epoch. A model that has no epochs is a level line."""
     points, levels = [], []
-    for row in scene.finished:
-        cell = row.at(scene.resolution)
+    for model in scene.finished:
+        cell = model.at(scene.resolution)
         if not (errors := cell.errors(scene.metric)):
             continue
         error = fmean(errors)
         if times := cell.times("epoch_seconds", scene.results.clock):
             fair = times.comparable and not times.timings[0].includes_warm_up
-            points.append(Point(row, times.median, error, fair))
+            points.append(_Point(model, times.median, error, fair))
         elif not cell.records[0].train_curve:
-            levels.append((row, error))
+            levels.append((model, error))
     if not points:
         return None
-    figure = _draw(scene, points, levels, "Time per epoch (seconds)", scene.error_title())
+    figure = _draw(scene, points, levels, "Time per epoch (seconds)", scene.metric)
     subject = f"error against time per epoch at s={scene.resolution}, with the Pareto front. "
     if levels:
         subject += "A level line is a method that is not trained in epochs. "
-    shown = [point.row for point in points] + [row for row, _ in levels]
-    return picture(
-        "error-time",
-        scene.caption(subject + _clocks(scene, points, "epoch_seconds"), shown),
-        figure,
-    )
+    shown = [point.model for point in points] + [model for model, _ in levels]
+    caption = scene.caption(subject + _timing_sentences(scene, points, "epoch_seconds"), shown)
+    return Picture("error-time", caption, figure)
 
 
 def inference_figure(scene: Scene) -> Picture | None:
-    """Always in relative L2, which is all that records hold for a solver's variants."""
+    """Error against inference time. It is always relative L2, since variants store no other."""
     points = []
-    for row in scene.finished:
-        cell = row.at(scene.resolution)
+    for model in scene.finished:
+        cell = model.at(scene.resolution)
         if times := cell.times("inference_seconds", scene.results.clock):
             fair = times.comparable
-            error, variants = fmean(cell.errors("rel_l2")), _variants(row, cell, times, fair)
-            # The row's own setting is usually among them, and two timings of it would read as two.
+            error, variants = fmean(cell.errors(MAIN_METRIC)), _variants(model, cell, times, fair)
+            # A variant usually has the model's own setting, which must not be drawn twice.
             if not any(math.isclose(variant.error, error, rel_tol=1e-6) for variant in variants):
-                points.append(Point(row, times.median, error, fair))
+                points.append(_Point(model, times.median, error, fair))
             points += variants
     coarser = list(_coarser_solvers(scene))
     points += coarser
     if not points:
         return None
-    figure = _draw(
-        scene, points, [], "Inference time per sample (seconds)", scene.error_title("rel_l2")
-    )
+    figure = _draw(scene, points, [], "Inference time per sample (seconds)", MAIN_METRIC)
     subject = f"error against inference time at s={scene.resolution}, with the Pareto front. "
     if any(point.variant for point in points):
         subject += "A line joins one method's settings, without those whose error is above 1. "
@@ -96,35 +96,38 @@ def inference_figure(scene: Scene) -> Picture | None:
             "A hollow point is the solver at a coarser resolution, scored on that grid, and takes "
             "no part in the front. "
         )
-    shown = [point.row for point in points]
-    caption = scene.caption(subject + _clocks(scene, points, "inference_seconds"), shown)
-    return picture("error-inference", caption, figure)
+    shown = [point.model for point in points]
+    caption = scene.caption(subject + _timing_sentences(scene, points, "inference_seconds"), shown)
+    return Picture("error-inference", caption, figure)
 
 
-def _coarser_solvers(scene: Scene) -> Iterator[Point]:
-    """In a rollout, a coarse grid is how a classical method buys speed."""
-    for row in scene.results.rows:
-        if row.operator.source != "solver" or not scene.results.protocol.rollout:
+def _coarser_solvers(scene: Scene) -> Iterator[_Point]:
+    """The solver's rollouts on coarser grids, which are how a classical method gains speed."""
+    for model in scene.results.models:
+        if model.info.source != "solver" or not scene.results.protocol.rollout:
             continue
-        for s, cell in row.cells.items():
+        for s, cell in model.cells.items():
             times = cell.times("inference_seconds", scene.results.clock)
-            if s < scene.resolution and cell.scores and times:
+            if s < scene.resolution and cell.scored and times:
                 fair = times.comparable
-                yield Point(row, times.median, fmean(cell.errors("rel_l2")), fair, elsewhere=s)
+                yield _Point(
+                    model, times.median, fmean(cell.errors(MAIN_METRIC)), fair, other_resolution=s
+                )
 
 
-def _variants(row: Row, cell: Cell, times: Times, comparable: bool) -> list[Point]:
+def _variants(model: ModelResults, cell: Cell, times: Times, comparable: bool) -> list[_Point]:
+    """A point for each of an operator's variants, from the fastest."""
     points = []
-    for name in cell.scores[0].variants:
-        errors = [e for scores in cell.scores if (e := scores.variants.get(name)) is not None]
+    for name in cell.scored[0].variants:
+        errors = [e for record in cell.scored if (e := record.variants.get(name)) is not None]
         seconds = [t.variant_seconds[name] for t in times.timings if name in t.variant_seconds]
         # An unstable setting's error, however large, would flatten the rest of the figure.
-        if seconds and len(errors) == len(cell.scores) and fmean(errors) <= 1:
-            points.append(Point(row, median(seconds), fmean(errors), comparable, name))
+        if seconds and len(errors) == len(cell.scored) and fmean(errors) <= 1:
+            points.append(_Point(model, median(seconds), fmean(errors), comparable, name))
     return sorted(points, key=lambda point: point.seconds)
 
 
-def _clocks(scene: Scene, points: list[Point], field: str) -> str:
+def _timing_sentences(scene: Scene, points: list[_Point], field: str) -> str:
     text = clock_sentence(scene.results, field)
     if not all(point.comparable for point in points):
         text += (
@@ -135,16 +138,20 @@ def _clocks(scene: Scene, points: list[Point], field: str) -> str:
 
 
 def _draw(
-    scene: Scene, points: list[Point], levels: list[tuple[Row, float]], across: str, up: str
+    scene: Scene,
+    points: list[_Point],
+    levels: list[tuple[ModelResults, float]],
+    x_title: str,
+    metric: str,
 ) -> Figure:
-    rows = list({point.row.label: point.row for point in points}.values())
+    models = list({point.model.label: point.model for point in points}.values())
     ring = Style("#000000", "o", "").line(markersize=9, fillstyle="none", markeredgewidth=0.5)
-    rivals = (point for point in points if point.comparable and not point.elsewhere)
-    front = pareto_front((point.seconds, point.error) for point in rivals)
+    eligible = (point for point in points if point.comparable and not point.other_resolution)
+    front = pareto_front((point.seconds, point.error) for point in eligible)
     legend: list[tuple[Artist, str]] = [
-        (scene.style(row).handle(linestyle=""), row.label) for row in rows
+        (scene.style(model).handle(linestyle=""), model.label) for model in models
     ]
-    legend += [(scene.style(row).handle(), row.label) for row, _ in levels]
+    legend += [(scene.style(model).handle(), model.label) for model, _ in levels]
     if front:
         legend.append((Line2D([], [], **_FRONT), "Pareto front"))
     if not all(point.comparable for point in points):
@@ -155,14 +162,14 @@ def _draw(
 
     if front:
         axes.plot(*zip(*front, strict=True), **_FRONT)
-    for row, error in levels:
-        axes.axhline(error, **scene.style(row).line(clip_on=False))
+    for model, error in levels:
+        axes.axhline(error, **scene.style(model).line(clip_on=False))
     # A line for each option that was varied, as a solver's steps and its grid.
-    families: dict[tuple[str, str], list[Point]] = defaultdict(list)
+    families: dict[tuple[str, str], list[_Point]] = defaultdict(list)
     for point in (point for point in points if point.variant):
-        families[point.row.label, point.variant.partition("=")[0]].append(point)
+        families[point.model.label, point.variant.partition("=")[0]].append(point)
     for variants in families.values():
-        line = scene.style(variants[0].row).line(marker="")
+        line = scene.style(variants[0].model).line(marker="")
         axes.plot([point.seconds for point in variants], [p.error for p in variants], **line)
         for point, side in zip(variants[:1] + variants[1:][-1:], ("left", "right"), strict=False):
             axes.annotate(
@@ -176,14 +183,16 @@ def _draw(
                 verticalalignment="center",
             )
     for point in points:
-        hollow = {"marker": "o", "fillstyle": "none"} if point.elsewhere else {}
-        # Above the settings' labels, which would hide it.
-        marker = scene.style(point.row).line(markersize=5, zorder=4, **hollow)
+        hollow = {"marker": "o", "fillstyle": "none"} if point.other_resolution else {}
+        # The marker lies above the variants' labels, which would hide it.
+        marker = scene.style(point.model).line(markersize=5, zorder=4, **hollow)
         axes.plot(point.seconds, point.error, **marker)
-        if point.elsewhere:
+        if point.other_resolution:
             place = point.seconds, point.error
-            axes.annotate(f"s={point.elsewhere}", place, (4, 3), textcoords="offset points", size=6)
+            axes.annotate(
+                f"s={point.other_resolution}", place, (4, 3), textcoords="offset points", size=6
+            )
         if not point.comparable:
             axes.plot(point.seconds, point.error, **ring)
-    axes.set(xlabel=across, ylabel=up)
+    axes.set(xlabel=x_title, ylabel=error_title(metric, scene.results))
     return figure
