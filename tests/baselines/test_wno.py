@@ -124,8 +124,8 @@ def test_gradient_is_the_true_one(plain):
 
 
 @pytest.mark.parametrize(("size", "count"), [(256, 385_729), (8192, 1_401_537)])
-def test_default_is_the_authors_size(size, count):
-    assert parameter_count(wno.build(Task((size,)))) == count
+def test_the_authors_depth_gives_their_size(size, count):
+    assert parameter_count(wno.build(Task((size,)), level=8)) == count
 
 
 def test_matrices_first_made_under_inference_mode_can_train():

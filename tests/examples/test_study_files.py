@@ -15,7 +15,7 @@ from tests.studies import CHECKOUT, TINY, command, only_record
 
 def test_the_mcno_study_has_every_cell_of_the_paper_at_its_protocol(project, capsys):
     plan = opbench.run(CHECKOUT / "studies/mcno.toml", dry_run=True)
-    paper = json.loads((CHECKOUT / "opbench/papers/mcno/published.json").read_bytes())["suites"]
+    paper = json.loads((CHECKOUT / "opbench/report/tables/published.json").read_bytes())["suites"]
     cells = plan[plan.model != "linear"].groupby("problem")
     assert cells.size().to_dict() == {
         "burgers": 42,

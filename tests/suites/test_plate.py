@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from opbench import InputError
-from opbench.config.options import parse_config
+from opbench.config.options import FileOptions
 from opbench.data.cache import sample_streams
-from opbench.report.figures.holes import triangles_of
+from opbench.data.files.opening import Usual, open_files
+from opbench.report.figures.meshes import triangles_of
 from opbench.study.export import export_suite
-from opbench.study.problem import problem_of
 from opbench.suites import SUITES, plate
 from opbench.suites.plate import Hole, Mesh, is_sound, mesh_around, solve_poisson
 from tests.suites.helpers import distance, streams
@@ -123,7 +123,7 @@ def test_validation_scores_the_last_training_samples(dataset):
 def test_an_export_is_read_back_as_the_same_samples(dataset, tmp_path):
     file = tmp_path / "samples.npz"
     export_suite(replace(plate.SUITE, resolutions=(16,)), file, train_size=12, test_size=3)
-    read = problem_of(parse_config({"data": file, "test_size": 3})).dataset
+    read = open_files(FileOptions(data=file), Usual(), train_size=None, test_size=3)
     for found, made in zip(
         read.read("test", *read.resolutions()), dataset.read("test", 16), strict=True
     ):
