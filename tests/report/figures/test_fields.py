@@ -81,7 +81,9 @@ def test_a_mesh_is_drawn_in_place_with_equal_aspect():
     assert right == pytest.approx(up, rel=0.02)
     assert right * x.shape[1] == pytest.approx(10, rel=0.04)
     # A bent pipe of width 1 fills half of its box.
-    assert len(lines) * right * up == pytest.approx(10, rel=0.1)
+    colours = panel(pipe(), shown.truth, field_scale(shown.truth))
+    box = cloud(2, 10_000) * (10, 2) - (0, 0.5)
+    assert colours(box)[:, 3].mean() == pytest.approx(0.5, rel=0.1)
 
 
 def test_a_far_field_is_cut_off_and_the_profile_is_empty():
