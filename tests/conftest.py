@@ -13,7 +13,7 @@ settings.load_profile("quick")
 
 
 def pytest_configure():
-    # Otherwise, where Python is told to write no bytecode, every command would compile it all again.
+    # Where Python is told to write no bytecode, every command would otherwise compile it all.
     for package in ("opbench", "baselines"):
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=2)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from opbench.plugins.registry import find_plugin
+from opbench.report.wording.facts import changes_text, failure_text
 from opbench.store.records import read_records
 
 CHECKOUT = Path(__file__).parents[1]
@@ -71,12 +72,34 @@ import opbench.training.timing.timer
 opbench.training.timing.timer.TOLERATED = float("inf")
 """
 
+USES_HELPER = """
+from torch import nn
+{top}
+
+def build(task):
+    {inside}
+    return nn.Sequential(nn.Conv1d(1, 2, 1), nn.LeakyReLU(SLOPE), nn.Conv1d(2, 1, 1))
+"""
+
+CHOOSES_A_BLOCK = """
+import importlib, torch
+class Net(torch.nn.Conv1d):
+    def __init__(self, task, *, block: str = "gain"):
+        super().__init__(1, 1, 1)
+        self.block = block
+    def forward(self, inputs):
+        return super().forward(inputs) * importlib.import_module(self.block).GAIN
+"""
+
 # 50 training samples: two full batches and a short one.
 TINY = {"data": "waves.npz", "resolutions": [16], "epochs": 3, "test_size": 10, "out": "out"}
 # So that `load` gives the model's own module, and a plain loop gives the same numbers.
 TINY["normalise"] = False
 TINY_WORDS = ["--data", "waves.npz", "--resolutions", "16", "--test-size", "10", "--out", "out"]
 TINY_WORDS.insert(0, "--no-normalise")
+LONGER = {**TINY, "epochs": 5, "models": "net.py:build"}
+LONGER_WORDS = ["run", *TINY_WORDS, "--epochs", "5"]
+SMALL_SUITE = {"epochs": 1, "train_size": 20, "test_size": 4, "out": "out"}
 
 
 def built_in(name):
@@ -84,22 +107,36 @@ def built_in(name):
         return code.build
 
 
-def waves(rows=60, size=32, seed=0):
+def waves(samples=60, size=32, seed=0):
     generator = np.random.default_rng(seed)
-    angles = 2 * np.pi * (np.arange(size) / size + generator.random((rows, 1)))
-    inputs = generator.uniform(0.5, 1.5, (rows, 1)) * np.sin(angles)
+    angles = 2 * np.pi * (np.arange(size) / size + generator.random((samples, 1)))
+    inputs = generator.uniform(0.5, 1.5, (samples, 1)) * np.sin(angles)
     return {"input": inputs, "output": np.roll(inputs, size // 8, axis=1) + 0.3 * inputs**2}
 
 
 def records(folder="out"):
     found, damaged = read_records(Path(folder, "records"))
     assert not damaged
-    return {(each.model.name, each.resolution, each.seed): each for each in found.values()}
+    return {(one.model.name, one.resolution, one.seed): one for one in found.values()}
 
 
 def only_record(folder="out"):
     (record,) = records(folder).values()
     return record
+
+
+def reason(record):
+    """Why a run has no result, as the tables say it."""
+    return record.failure and failure_text(record.failure)
+
+
+def why_outdated(record):
+    return changes_text(record.outdated)
+
+
+def outdated():
+    """Each cell that is out of date, with the reason."""
+    return {cell: why_outdated(record) for cell, record in records().items() if record.outdated}
 
 
 def weights(record, folder="out"):
@@ -110,11 +147,13 @@ def table(folder="out"):
     return Path(folder, "table.md").read_text(encoding="utf-8")
 
 
-def error_of(model, rows=10):
+def error_of(model, samples=10):
     """On the test samples of `TINY`, computed without the harness."""
     import torch
 
-    inputs, targets = (torch.tensor(each[-rows:, None, ::2]).float() for each in waves().values())
+    inputs, targets = (
+        torch.tensor(array[-samples:, None, ::2]).float() for array in waves().values()
+    )
     with torch.no_grad():
         return float(((model(inputs) - targets).norm(dim=-1) / targets.norm(dim=-1)).mean())
 

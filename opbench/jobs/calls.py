@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from ..config.names import default_name
 from ..config.study import ModelSpec
 from ..core.errors import DataError, Failure, InputError, Status
 from ..core.host import in_callers_process
@@ -89,10 +90,20 @@ class Inspection:
 
 
 @dataclass(frozen=True)
-class Describe:
-    """What a worker needs to work out a model's options from its operator's signature."""
+class _WithSpec:
+    """Arguments that include a model as it was asked for."""
 
     spec: ModelSpec
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Pickle may not take an operator that is an object. Its `Plugin` carries it instead.
+        return vars(self) | {"spec": replace(self.spec, source=default_name(self.spec.source))}
+
+
+@dataclass(frozen=True)
+class Describe(_WithSpec):
+    """What a worker needs to work out a model's options from its operator's signature."""
+
     # The built-in suite whose name picks operators' defaults, or nothing.
     suite: str
     # The users' losses and optimisers that it may use, by field and by their names in a recipe.
@@ -113,11 +124,14 @@ class Inspect(Job[list[Inspection]]):
     resolutions: Sequence[int]
     device: str
     dataset: Dataset
-    # The first training samples, which the command has read so that not every probe need.
+    # The first training samples. The command reads them, so that each probe's worker need not.
     first_samples: Pairs | None = None
     describe: Describe | None = None
     # Whether to guess what training costs, at the first resolution that allows it.
     timed: bool = False
+    # How many models to build at a resolution, of which the last is inspected. With none, only the
+    # options and the files are found.
+    builds: int = 1
 
     def __call__(self) -> list[Inspection]:
         from .inspect import inspect
@@ -185,7 +199,7 @@ class Train(Job[None]):
 
     @property
     def place(self) -> tuple[Path, str]:
-        """What tells it from any other training, in any folder."""
+        """Its folder and its key, which together tell it from any other training."""
         return self.folder, self.key
 
     def work(self, kind: str) -> Path:
@@ -193,7 +207,7 @@ class Train(Job[None]):
         return layout.work_path(self.folder, self.key, kind)
 
     def record(self, failure: Failure | None = None) -> Record:
-        """Its record, with nothing in it yet that training finds."""
+        """The run's record before training has added anything to it."""
         run = self.run
         status: Status = failure.status if failure else "ok"
         return Record(
@@ -213,6 +227,8 @@ class Train(Job[None]):
 
 @dataclass(frozen=True)
 class _FromWeights:
+    """The arguments of a job that rebuilds a finished run's model from its weights."""
+
     run: Run
     record: Record
     weights: Path
@@ -283,10 +299,9 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Check(Job[list[Finding]]):
+class Check(_WithSpec, Job[list[Finding]]):
     """Test an operator against the contract, on this grid or on the first that it takes."""
 
-    spec: ModelSpec
     operator: Plugin
     grid: tuple[int, ...] | None
 

@@ -311,8 +311,8 @@ def _raised(name: str, outcome: Outcome, error: BaseException) -> Finding:
 def _reason(error: BaseException) -> str:
     """Why a check could not go on, in a line."""
     failure = failure_of(error)
-    return (
-        failure.message
-        if failure.kind in ("error", "unsupported")
-        else failure.kind.replace("_", " ")
-    )
+    if failure.kind in ("error", "unsupported"):
+        return failure.message
+    if failure.kind == "loss_not_finite":
+        return f"the loss was {failure.message} in epoch {failure.step}"
+    return failure.kind.replace("_", " ")

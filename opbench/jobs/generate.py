@@ -32,6 +32,7 @@ def _running(maker: Plugin) -> Iterator[Code]:
 
 
 def describe(maker: Plugin, settings: Mapping[str, Any]) -> Described:
+    """Check a user's suite on a few samples from fixed seeds, and say what it makes."""
     with _running(maker) as code:
         declared = getattr(code.build, "opbench_suite", None)
         if not isinstance(declared, SuiteDeclaration):
@@ -170,4 +171,4 @@ def _with_channels(values: Any, points: int, axis: int) -> np.ndarray:
 
 
 def _is_grid(shapes: set[tuple[int, ...]], points: int) -> bool:
-    return len(shapes) == 1 and all(array[:1] == (points,) and len(array) <= 3 for array in shapes)
+    return len(shapes) == 1 and all(shape[:1] == (points,) and len(shape) <= 3 for shape in shapes)

@@ -56,6 +56,9 @@ def inspect(job: Inspect) -> list[Inspection]:
         inspections: list[Inspection] = []
         for resolution in job.resolutions:
             builder = replace(builder, run=replace(builder.run, resolution=resolution))
+            if not job.builds:
+                inspections.append(replace(found, run=_fingerprinted(builder, None)))
+                continue
             timed = job.timed and not any(earlier.seconds_per_sample for earlier in inspections)
             inspections.append(_inspected(builder, job, found, timed=timed))
         return inspections
@@ -81,7 +84,7 @@ def _imported(job: Inspect, stack: ExitStack) -> tuple[Builder, Inspection]:
 
 def _inspected(builder: Builder, job: Inspect, found: Inspection, *, timed: bool) -> Inspection:
     """Build one model, and take from it all that the plan needs."""
-    run, probed = builder.run, None
+    run = builder.run
 
     def read(count: int | None) -> Pairs:
         held = job.first_samples
@@ -90,20 +93,22 @@ def _inspected(builder: Builder, job: Inspect, found: Inspection, *, timed: bool
         return read_samples(job.dataset, "train", run.resolution, count)
 
     try:
+        for _ in range(job.builds - 1):
+            with preserved(builder.code.build):
+                builder.model()
         with one_thread(), preserved(builder.code.build):
             spares = _Spares(builder, read, torch.device(job.device))
             model = spares.first
             count = model.real_parameter_count() if model.trainable else None
             found = replace(found, parameters=count, shapes=shapes_of(model))
-            if not run.is_built_in:
-                probed = spares.probed()
-            if timed:
-                found = replace(found, **_cost(builder, model))
+            probed = None if run.is_built_in else spares.probed()
+            # Not every inspection is timed, so what that step imports must not be in a fingerprint.
+            found = replace(found, run=_fingerprinted(builder, probed))
+            return replace(found, **_cost(builder, model)) if timed else found
     except InputError as error:
         raise type(error)(f"{run.model.name}: {error}") from error
     except FAULTS as error:
-        found = _failed(found, run, error)
-    return replace(found, run=_fingerprinted(builder, probed))
+        return replace(_failed(found, run, error), run=_fingerprinted(builder, None))
 
 
 def traits_of(
@@ -144,78 +149,89 @@ def one_thread() -> Iterator[None]:
 
 
 class _Spares:
-    """A fitted model and a batch to try things on, as cheaply as the model allows.
+    """Fitted models to try things on, as few as the model allows.
 
-    One model on a small batch on the CPU serves for all, unless it raises. It may need the run's
+    The first is tried with a small batch on the CPU. If that raises, the model may need the run's
     device, a whole batch, or more samples to be fitted to; each further attempt builds another.
     """
 
     def __init__(self, builder: Builder, read: Reader, device: torch.device) -> None:
-        self._builder, self._read, self._device = builder, read, device
+        self._builder, self._read = builder, read
         self._untouched = Snapshot(builder.code.build)
         self.first = builder.model()
-        self._attempts = self._fitted()
-        self._spare: tuple[Model, Batch] | None = None
+        self._unused = [self.first]
+        whole, few = builder.run.model.recipe.batch_size, builder.run.probed_samples
+        # A device, a batch's size, and the number of samples to fit to.
+        self._attempts: list[tuple[torch.device, int, int | None]]
+        self._attempts = [(CPU, SMALL_BATCH, few), (device, whole, few)]
+        if self.first.declared("fit_training_rows"):
+            self._attempts.append((device, whole, None))
+        # Once the first model has been probed: its state before that, its batch and its probe.
+        self._probed: tuple[Snapshot, Batch, Probe] | None = None
 
     def probed(self) -> Probe:
         """The model's probe. One that always raises is known by its shapes alone."""
-        shapes = digest(shapes_of(self.first))
-        unknown = Probe(shapes=shapes, settings={}, numbers={}, repeatable=False)
-        return self._tried(self._probe) or unknown
 
-    def traits(self) -> Traits | None:
-        builder, run = self._builder, self._builder.run
-        return self._tried(
-            lambda model, batch: find_traits(
-                model, builder.objective, batch, run.model.recipe, run.epoch_samples
-            )
+        def probed(model: Model, batch: Batch) -> Probe:
+            start, found = Snapshot(model), _probe(self._builder, model, batch)
+            if model is self.first:
+                self._probed = start, batch, found
+            return found
+
+        shapes = digest(shapes_of(self.first))
+        return self._tried(probed) or Probe(
+            shapes=shapes, settings={}, numbers={}, repeatable=False
         )
 
+    def traits(self) -> Traits | None:
+        """The traits of a model that has never run, or None if it always raises."""
+        builder, run = self._builder, self._builder.run
+
+        def traits(model: Model, batch: Batch) -> Traits:
+            return find_traits(model, builder.objective, batch, run.model.recipe, run.epoch_samples)
+
+        if self._probed:
+            start, batch, earlier = self._probed
+            with suppress(*FAULTS):
+                start.restore()
+                # State that a snapshot cannot reach would show as another probe.
+                if _probe(builder, self.first, batch) == earlier:
+                    start.restore()
+                    return traits(self.first, batch)
+        return self._tried(traits)
+
     def _tried(self, action: Callable[[Model, Batch], Result]) -> Result | None:
-        while spare := self._spare or next(self._attempts, None):
+        builder = self._builder
+        for device, size, count in self._attempts:
+            pairs = self._read(count)
+            if device.type == "cuda":
+                set_up(device, tuned=False)
             try:
-                self._spare = spare
-                return action(*spare)
+                model, samples = self._new_model(), builder.training_samples(pairs, device)
+                fit_without_gradients(model, builder.objective, samples)
+                return action(model, sample_batch(samples, size))
             except FAULTS as error:
                 failure_of(error)
-                self._spare = None
         return None
 
-    def _fitted(self) -> Iterator[tuple[Model, Batch]]:
-        builder, device = self._builder, self._device
-        whole, few = builder.run.model.recipe.batch_size, builder.run.probed_samples
-        attempts: list[tuple[torch.device, int, int | None]]
-        attempts = [(CPU, SMALL_BATCH, few), (device, whole, few)]
-        if self.first.declared("fit_training_rows"):
-            attempts.append((device, whole, None))
-        for number, (place, size, count) in enumerate(attempts):
-            pairs = self._read(count)
-            if place.type == "cuda":
-                set_up(place, tuned=False)
-            try:
-                if number:
-                    self._untouched.restore()
-                model = builder.model() if number else self.first
-                samples = builder.training_samples(pairs, place)
-                fit_without_gradients(model, builder.objective, samples)
-                batch = sample_batch(samples, size)
-            except FAULTS as error:
-                failure_of(error)
-            else:
-                yield model, batch
+    def _new_model(self) -> Model:
+        if self._unused:
+            return self._unused.pop()
+        self._untouched.restore()
+        return self._builder.model()
 
-    def _probe(self, model: Model, batch: Batch) -> Probe:
-        """Probe a model, and leave it as it was."""
-        builder, numbers = self._builder, {}
-        if (own := builder.make_optimiser) and model.trainable:
-            with preserved(model):
-                recipe = builder.run.model.recipe
-                step = Step(model, builder.objective, batch, recipe, "eager", make_optimiser=own)
-                numbers["optimiser's step"] = probe_optimiser(step)
-            model.zero_grad()
+
+def _probe(builder: Builder, model: Model, batch: Batch) -> Probe:
+    """Probe a fitted model, and the user's optimiser if there is one. This changes its weights."""
+    numbers = {}
+    if (own := builder.make_optimiser) and model.trainable:
         with preserved(model):
-            found = probe(model, builder.objective, batch)
-        return found.replaced(numbers=found.numbers | numbers)
+            recipe = builder.run.model.recipe
+            step = Step(model, builder.objective, batch, recipe, "eager", make_optimiser=own)
+            numbers["optimiser's step"] = probe_optimiser(step)
+        model.zero_grad()
+    found = probe(model, builder.objective, batch)
+    return found.replaced(numbers=found.numbers | numbers)
 
 
 def _fingerprinted(builder: Builder, probed: Probe | None) -> Run:

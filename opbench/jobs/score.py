@@ -44,6 +44,7 @@ def score_resolution(
 
 
 def score_weights(job: Score) -> tuple[TestSet, Scores] | Failure:
+    """Rebuild a finished run's model from its weights, and score it at the job's resolution."""
     set_up(device := torch.device(job.device), tuned=False)
     try:
         with builder_of(job.run) as builder:
@@ -65,6 +66,7 @@ def score_weights(job: Score) -> tuple[TestSet, Scores] | Failure:
 
 
 def gives_its_error(job: Verify) -> bool | None:
+    """Whether a run's weights give its recorded error, or None if that cannot be told."""
     set_up(device := torch.device(job.device), tuned=False)
     try:
         with builder_of(job.run) as builder:
@@ -75,7 +77,10 @@ def gives_its_error(job: Verify) -> bool | None:
             fit_without_gradients(
                 model, builder.objective, builder.training_samples(training, device)
             )
-            read_weights(job.weights, model, job.record, device)
+            try:
+                read_weights(job.weights, model, job.record, device)
+            except InputError:
+                return False  # They are damaged, or the model's shapes have changed.
             scored, errors = builder.scored_samples(test, device), []
             for seed in (0, 1):
                 seed_generators(seed)

@@ -18,6 +18,7 @@ from .inspect import traits_of
 
 
 def time_alone(job: Time) -> Timing | Failure:
+    """A run's times from one short pass, or why it has none."""
     try:
         return _timing(job)
     except FAULTS as error:

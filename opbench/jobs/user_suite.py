@@ -104,7 +104,7 @@ class UserGenerator(Generator):
 
 @dataclass(frozen=True, kw_only=True)
 class UserTrajectories(UserGenerator):
-    """The same for a suite whose samples are trajectories."""
+    """Makes trajectories by calling the user's function in a worker."""
 
     chunk_samples = 10
 

@@ -129,15 +129,17 @@ class Folder:
         return None
 
     def is_uncollected(self, record: Record) -> bool:
+        """Whether a record that `reusable` gave is still in the work area."""
         return self._uncollected.get(layout.work_path(self.path, record.key, "json")) is record
 
     def amend(self, amended: Callable[[Record], Record]) -> None:
         """Judge reuse by amended copies of the records. Nothing is written."""
         for alike in self._by_settings.values():
             alike.update({file: amended(record) for file, record in alike.items()})
+            self._uncollected |= {file: alike[file] for file in alike.keys() & self._uncollected}
 
     def withdraw(self, run: Run) -> None:
-        """See that nothing stored stands for this run again. Its cell stays in the meantime."""
+        """Rule out every stored result of this run. Its cell stays until a new one replaces it."""
         for file, record in self.alike(run).items():
             if changes_since(record, run):
                 continue

@@ -52,7 +52,7 @@ def changes_since(record: Record, run: Run) -> tuple[Change, ...]:
     if not (record.fingerprint and run.fingerprint and run.home):
         return ()
     changes = fingerprint_changes(record.fingerprint, run.fingerprint, run.home)
-    # A record without a probe has no other way to show what its weights have shown.
+    # For a record without a probe, scoring its weights again may have shown a change.
     return changes or tuple(change for change in record.outdated if change.kind == "weights")
 
 
@@ -60,7 +60,9 @@ def can_reuse(record: Record, run: Run) -> bool:
     """Whether a record is proved to be of this run's model. Finding no change is not enough."""
     if record.withdrawn or changes_since(record, run):
         return False
-    probes = [known.fingerprint.probe for known in (record, run) if known.fingerprint]
+    if not (record.fingerprint or run.fingerprint):
+        return True
+    probes = [known.fingerprint and known.fingerprint.probe for known in (record, run)]
     return all(probe and probe.repeatable for probe in probes)
 
 

@@ -72,6 +72,7 @@ def _place_for(folder: Path, record: Record) -> Path:
 
 
 def _holds(weights: Path, record: Record) -> bool:
+    """Whether this file has the record's weights, undamaged."""
     return bool(record.weights and record.weights.checksum == layout.weights_checksum(weights))
 
 

@@ -64,6 +64,7 @@ def expected_seconds(queue: Sequence[Planned], machine: Machine, jobs: int | Non
 
 
 def _even_lot(queue: Sequence[Planned], machine: Machine, jobs: int | None) -> Lot:
+    """The whole queue as one lot, whose jobs share the threads equally."""
     jobs = jobs or len(machine.devices)
     # The threads go by `jobs` and not by the runs left, so a resumed run rounds as it did before.
     return Lot(list(queue), jobs, max(1, machine.threads // jobs) if jobs > 1 else None)

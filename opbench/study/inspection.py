@@ -44,7 +44,11 @@ class Inspector:
         )
         run = Run(problem.protocol, named, operator, resolutions[0], seed=0)
         describe = Describe(spec, problem.suite, plugins, problem.folder, self._experiment.sized_at)
-        found = list(self._inspections(run, resolutions, describe))
+        found = [
+            # A worker knows the source by its name alone.
+            replace(one, spec=one.spec and replace(one.spec, source=spec.source))
+            for one in self._inspections(run, resolutions, describe)
+        ]
         for inspection in found:
             # One traceback is enough for all the runs that fail alike.
             if inspection.failure and inspection.failure not in self._shown:
@@ -52,9 +56,9 @@ class Inspector:
                 print(inspection.traceback, end="", file=sys.stderr)
         return found
 
-    def of_run(self, run: Run) -> Inspection:
-        """An inspection of a model whose options are known."""
-        return self._call(run, [run.resolution], None)[0]
+    def of_run(self, run: Run, builds: int = 1) -> Inspection:
+        """An inspection of a model whose options are known: the last of so many `builds`."""
+        return self._call(run, [run.resolution], None, builds=builds)[0]
 
     def confirmed(self, run: Run) -> Run:
         """The run with a probe that a second process has given too, as one that is stored must be.
@@ -95,7 +99,8 @@ class Inspector:
         # Should that worker die, each resolution gets its own, to show which is to blame.
         if run.operator.built_in and not describe.plugins:
             found = self._call(run, resolutions, describe, timed=True)
-            if found[0].spec or len(resolutions) == 1:
+            died = found[0].failure and found[0].failure.kind == "died"
+            if not died or len(resolutions) == 1:
                 yield from found
                 return
         first: Inspection | None = None
@@ -112,36 +117,47 @@ class Inspector:
             yield inspection
 
     def _call(
-        self, run: Run, resolutions: Sequence[int], describe: Describe | None, timed: bool = False
+        self,
+        run: Run,
+        resolutions: Sequence[int],
+        describe: Describe | None,
+        *,
+        timed: bool = False,
+        builds: int = 1,
     ) -> list[Inspection]:
-        run, dataset, samples = (
-            replace(run, fingerprint=None, home=None),
-            self._problem.dataset,
-            None,
-        )
-        is_probed = not run.is_built_in or bool(describe and describe.plugins)
-        if is_probed:
+        """Inspect a model in one worker. If that dies, every resolution has the failure."""
+        run, dataset = replace(run, fingerprint=None, home=None), self._problem.dataset
+        samples = None
+        if not run.is_built_in or (describe and describe.plugins):
             count = run.probed_samples
             samples = read_samples(dataset, "train", resolutions[0], count).first(count)
-        job = Inspect(run, resolutions, self._machine.devices[0], dataset, samples, describe, timed)
+        device = self._machine.devices[0]
+        job = Inspect(run, resolutions, device, dataset, samples, describe, timed, builds)
+        found = self._attempt(job)
+        if isinstance(found, Failure):
+            # The failure's record should still have the model's options and files.
+            failure, found = found, self._attempt(replace(job, builds=0))
+            if isinstance(found, Failure):
+                found = [Inspection(replace(run, resolution=size)) for size in resolutions]
+            found = [replace(inspection, failure=failure) for inspection in found]
+        return [replace(one, run=_with_fingerprint(one.run)) for one in found]
+
+    def _attempt(self, job: Inspect) -> list[Inspection] | Failure:
         try:
-            found = self._machine.attempt(job)
+            return self._machine.attempt(job)
         except InputError as error:
             # In a trial, options that do not go together are no mistake of the user's.
             if isinstance(error, DataError) or not self._is_search:
                 raise
-            found = Failure(kind="error", message=str(error))
-        if isinstance(found, Failure):
-            found = [Inspection(replace(run, resolution=at), failure=found) for at in resolutions]
-        return [replace(one, run=_with_fingerprint(one.run)) for one in found]
+            return Failure(kind="error", message=str(error))
 
     def _operator(self, spec: ModelSpec) -> Plugin:
         try:
             return study_plugin(spec.source, self._experiment.problem)
         except InputError as error:
-            if not self._experiment.problem.directory or spec.source == spec.name:
+            if not spec.source_key:
                 raise
-            raise InputError(f"models.{spec.name}.source: {error}") from error
+            raise InputError(f"{spec.source_key}: {error}") from error
 
     def _recipe_plugins(self, spec: ModelSpec) -> dict[tuple[str, str], Plugin]:
         """The users' losses and optimisers that a model may use, by field and file name."""

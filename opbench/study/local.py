@@ -25,18 +25,18 @@ class Machine:
 
     # Each chosen device, with its full name.
     names: dict[str, str]
-    # Those that one run would use if it had the processor to itself.
+    # The threads that one run would use if it had the processor to itself.
     threads: int
     # Whether jobs run in this very process.
     debug: bool = False
-    # By `time.time`.
+    # When --stop-after ends the command, by `time.time`.
     deadline: float = math.inf
 
     @classmethod
     def of(
         cls, devices: Sequence[str], debug: bool = False, deadline: float = math.inf
     ) -> "Machine":
-        """With no device named, it has a GPU if one can be used."""
+        """The machine with these devices. If none is named, it takes a GPU if one can be used."""
         try:
             return cls(*call(ListDevices(devices), debug=debug), debug, deadline)
         except WorkerDied as death:

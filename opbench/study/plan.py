@@ -8,7 +8,8 @@ from pathlib import Path
 
 from ..config.study import Experiment, ModelSpec, Study
 from ..core.errors import Failure, InputError
-from ..core.record import Change, Record
+from ..core.io import digest
+from ..core.record import Change, Fingerprint, Record
 from ..data.dataset import PARTS
 from ..jobs.calls import Inspection, Train, Verify
 from ..store import layout, migrations, work
@@ -67,8 +68,9 @@ class Plan:
         self.untuned: set[str] = set()
         # Each model of the folder as its code defines it now, by name and resolution.
         self._now: dict[tuple[str, int], Run] = {}
-        # What scoring their weights has shown of records without a probe, by their keys.
-        self._verified: dict[str, Run | None] = {}
+        # Records whose probes cannot be compared with today's, and that were checked otherwise.
+        # Each has today's fingerprint here, or None if its weights have shown a change.
+        self._verified: dict[str, Fingerprint | None] = {}
         refuse_foreign(problem.folder)
         self.folder = self._opened()
 
@@ -96,7 +98,9 @@ class Plan:
     def outcome(self, planned: Planned) -> Record | None:
         """A run's record, if it needs no training: it is done, or its model does not build."""
         run, failure = planned.run, planned.inspection.failure
-        if not self.retraining and run.model.name not in self.untuned:
+        # If its code did not import, its options are unknown, and no record can be told to be its.
+        is_known = planned.inspection.spec and run.model.name not in self.untuned
+        if is_known and not self.retraining:
             if record := self.folder.reusable(run):
                 return record
             # A failed trial is spent like any other, or a search on a cluster might never end.
@@ -117,7 +121,7 @@ class Plan:
         return migrations.unclaimed_checkpoint(self.folder.path, planned.run, shapes)
 
     def reviewed(self, record: Record) -> Record:
-        """A record with its model's label of today, marked if that model has changed since."""
+        """A record with its model's present label, marked if that model has changed since."""
         record, name = self._amended(record), record.model.name
         data = record.protocol.data.replaced(title=self.problem.protocol.data.title)
         record = record.replaced(protocol=record.protocol.replaced(data=data))
@@ -204,7 +208,7 @@ class Plan:
 
     @property
     def succeeded(self) -> bool:
-        """Whether none of its runs has failed or diverged."""
+        """Whether none of the plan's runs has failed or diverged."""
         records = (self.folder.current.get(self.folder.cell(one.run)) for one in self.runs)
         return not any(
             record and (record.status in ("failed", "diverged") or record.replacement_failure)
@@ -256,51 +260,78 @@ class Plan:
         if found.failure or not run.fingerprint:
             return run
         held = {record.seed for record in self.folder.current.values()}
-        unprobed = [
+        unmatched = [
             record
-            for seed in {*seeds, *held}
-            for record in self.folder.alike(replace(run, seed=seed)).values()
-            if record.finished and record.fingerprint and not record.fingerprint.probe
-            if not changes_since(record.replaced(outdated=()), run)
+            for seeded in (replace(run, seed=seed) for seed in {*seeds, *held})
+            if not self.folder.reusable(seeded)
+            for record in self.folder.alike(seeded).values()
         ]
+        verdicts = {
+            **self._verdicts_by_weights(unmatched, found),
+            **self._verdicts_by_second_build(unmatched, run),
+        }
         is_done = all(self.folder.reusable(replace(run, seed=seed)) for seed in seeds)
-        if unprobed or not is_done or (seeds and self.study.running.retrain):
+        if any(verdicts.values()) or not is_done or (seeds and self.study.running.retrain):
             run = self._inspector.confirmed(run)
-        for record in unprobed:
-            self._verified[record.key] = run if self._gives_its_error(record, run) else None
-        if unprobed:
+        if verdicts:
+            for name, holds in verdicts.items():
+                self._verified[name] = run.fingerprint if holds else None
             self.folder = self._opened()
         return run
 
-    def _gives_its_error(self, record: Record, run: Run) -> bool:
-        """Whether a record without a probe still holds, as far as its weights can tell."""
-        weights = layout.weights_path(self.folder.path, record.key)
-        if not (record.scores and weights.exists()):
-            return True
-        run, device = replace(run, seed=record.seed), self._machine.devices[0]
-        job = Verify(run, record, weights, self.problem.dataset, device)
-        return self._machine.attempt(job) is not False
+    def _verdicts_by_weights(self, records: list[Record], found: Inspection) -> dict[str, bool]:
+        """Whether each record that has no probe still holds, as far as its weights can tell."""
+        verdicts = {}
+        for record in records:
+            is_unprobed = record.finished and record.fingerprint and not record.fingerprint.probe
+            if not is_unprobed or changes_since(record.replaced(outdated=()), found.run):
+                continue
+            weights = layout.weights_path(self.folder.path, record.key)
+            if record.scores and weights.exists():
+                run, device = replace(found.run, seed=record.seed), self._machine.devices[0]
+                job = Verify(run, record, weights, self.problem.dataset, device)
+                holds = self._machine.attempt(job) is not False
+            else:
+                counts = record.parameters, found.parameters
+                holds = not all(counts) or counts[0] == counts[1]
+            verdicts[_identity(record)] = holds
+        return verdicts
+
+    def _verdicts_by_second_build(self, records: list[Record], run: Run) -> dict[str, bool]:
+        """The records whose probe is that of the second model that a process builds.
+
+        Release 0.2.0 probed that one. It is not the first if `build` caches a random draw, say.
+        """
+        doubtful = [
+            record
+            for record in records
+            if not record.outdated
+            and any(change.kind in ("shapes", "probe") for change in changes_since(record, run))
+        ]
+        if not doubtful:
+            return {}
+        second = self._inspector.of_run(run, builds=2).run
+        return {_identity(record): True for record in doubtful if can_reuse(record, second)}
 
     def _amended(self, record: Record) -> Record:
-        """A record without a probe, with today's fingerprint or else marked as disproved."""
-        if record.key not in self._verified or not record.fingerprint or record.fingerprint.probe:
+        """A record with today's fingerprint if it was verified, or marked if it was disproved."""
+        if not (self._verified and record.fingerprint and _identity(record) in self._verified):
             return record
-        run = self._verified[record.key]
-        if not (run and run.fingerprint):
+        if not (now := self._verified[_identity(record)]):
             return record.replaced(outdated=(Change(kind="weights"),))
-        sources = record.fingerprint.sources | run.fingerprint.sources
-        return record.replaced(fingerprint=run.fingerprint.replaced(sources=sources), outdated=())
+        sources = record.fingerprint.sources | now.sources
+        return record.replaced(fingerprint=now.replaced(sources=sources), outdated=())
 
     def _inspect_the_rest(self) -> None:
         """Inspect the cells that were not asked for too, since they stay in the tables."""
-        asked = {planned.run.model.name: planned for planned in self.runs}
+        asked = {one.run.model.name: one.run for one in self.runs if one.inspection.spec}
         specs = (*(self.experiment.file_models or ()), *self.experiment.models)
         sources = {spec.name: spec for spec in specs}
         dropped, latest = self.dropped(), dict[str, Record]()
         records = [found for path, found in self.folder.current.items() if path not in dropped]
         for record in sorted(records, key=lambda record: bool(record.outdated)):
             name, cell = record.model.name, (record.model.name, record.resolution)
-            if cell in self._now or (name in asked and not asked[name].inspection.spec):
+            if cell in self._now:
                 continue
             # A built-in is the same at every resolution.
             alike = (run for (other, _), run in self._now.items() if other == name)
@@ -310,11 +341,16 @@ class Plan:
             try:
                 spec = sources.get(record.model.swept_from or name)
                 newest = latest.setdefault(name, record)
-                run = asked[name].run if name in asked else self._inspector.run_of(newest, spec)
+                run = asked.get(name) or self._inspector.run_of(newest, spec)
                 found = self._inspector.of_run(replace(run, resolution=record.resolution))
             except InputError:
                 continue  # Its code is not here, or was an object.
             self._now[cell] = self._settled(found)
+
+
+def _identity(record: Record) -> str:
+    """A digest that two records share only if they have one key and one fingerprint."""
+    return digest([record.key, record.fingerprint and record.fingerprint.model_dump()])
 
 
 def _guesses(found: Inspection, timed: Inspection | None) -> tuple[float, float]:

@@ -20,6 +20,7 @@ def say(text: str) -> None:
 
 
 def duration(seconds: float) -> str:
+    """A rough length of time, such as "3 min"."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
@@ -87,6 +88,7 @@ class Bars:
 
 @contextmanager
 def data_progress() -> Iterator[Callable[[int, int], None]]:
+    """Show a bar while data is generated. Yields a function of the samples done and their total."""
     with Bars().shown() as bars:
         yield lambda done, total: bars.update(
             "preparing data", done, total, f"{done}/{total} samples"

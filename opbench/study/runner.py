@@ -40,7 +40,7 @@ Queue = list[tuple[Plan, Planned]]
 
 @dataclass(frozen=True)
 class Result:
-    """What a command has come to."""
+    """The outcome of a command: its study, its plans and its report."""
 
     study: Study
     plans: list[Plan]
@@ -100,6 +100,7 @@ class Runner:
         self._tables = LiveTables(study.measure.metric)
 
     def plan(self, experiment: Experiment, problem: Problem) -> Plan:
+        """An experiment's plan, with the sizes that suit the devices."""
         cluster = self._study.cluster
         on_gpu = cluster.gpus if cluster.slurm else "cpu" not in self._machine.devices
         sizes = {"published-on-gpu": "published" if on_gpu else "default"}

@@ -71,6 +71,7 @@ def _leave_at_once_when_requeued() -> None:
 
 
 def require_slurm() -> None:
+    """Refuse --slurm unless submitit and SLURM's programs are there."""
     require_extra("slurm", "--slurm")
     for program in ("sbatch", "squeue", "srun"):
         if not shutil.which(program):
@@ -93,6 +94,7 @@ def job_of(training: Train) -> str | None:
 
 
 def submit(queue: Sequence[Train], options: ClusterOptions) -> None:
+    """Submit trainings as job arrays, and note each one's job number in its work area."""
     import submitit
 
     executor = submitit.SlurmExecutor(

@@ -27,7 +27,7 @@ def test_every_registered_operator_keeps_the_contract(name):
 
 
 @pytest.mark.parametrize("name", ["mcno", "fno", "linear", "deeponet", "unet", "galerkin"])
-def test_planar_operators_keep_it_on_an_odd_planar_grid(name):
+def test_planar_operators_keep_the_contract_on_an_odd_planar_grid(name):
     assert [each for each in opbench.check(name, grid="9,9") if each.outcome == "FAIL"] == []
 
 
@@ -45,7 +45,7 @@ def test_planar_operators_keep_it_on_an_odd_planar_grid(name):
         ("mwt", "8,8", "groups=1 modes=3 blocks=2"),
     ],
 )
-def test_small_forms_keep_it_in_each_further_dimension(name, grid, sizes):
+def test_small_forms_keep_the_contract_in_each_further_dimension(name, grid, sizes):
     found = outcomes(name, grid=grid, set=[f"{name}.{each}" for each in sizes.split()])
     assert [str(each) for each in found.values() if each.outcome == "FAIL"] == []
     assert found["learning"].outcome == "pass"
@@ -153,6 +153,6 @@ def test_a_planar_model_that_just_fails_in_one_dimension_is_checked_in_two(fails
     assert found["dimensions"].detail.startswith("fails on (64,)")
 
 
-def test_it_says_whether_a_model_runs_on_another_grid():
+def test_the_check_says_whether_a_model_runs_on_another_grid():
     assert outcomes(Planted)["other grid"].detail.startswith("does not run")
     assert outcomes("linear")["other grid"].detail.startswith("runs on (128,)")

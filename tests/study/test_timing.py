@@ -1,4 +1,4 @@
-"""A time that other programs have spoilt never reaches a table."""
+"""Runs are timed, and a time that other programs have spoilt never reaches a table."""
 
 import json
 import os
@@ -6,20 +6,79 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
-import psutil
-import pynvml
 import pytest
+import torch
 
 import opbench
+from opbench.core.errors import Failure
 from opbench.report import write_tables
-from opbench.training.timing import contention
-from opbench.training.timing.contention import Reading, lost_seconds
-from tests.studies import NET, TINY, only_record, table
+from tests.studies import (
+    LONGER,
+    NET,
+    NEVER_DISTURBED,
+    TINY,
+    only_record,
+    reason,
+    records,
+    table,
+)
 
 pytestmark = pytest.mark.usefixtures("project")
+
+
+def test_a_lone_epochs_time_is_given_and_marked(patient):
+    opbench.run(models="net.py:build", **{**TINY, "epochs": 1})
+    assert only_record().timing.includes_warm_up
+    assert only_record().timing.epoch_seconds > 0
+
+
+def test_time_measures_again_without_the_data_and_keeps_the_errors():
+    opbench.run(models="fno", set="fno.width=4", **TINY)
+    before = only_record()
+    Path("waves.npz").unlink()
+    opbench.retime("out", engine="eager", plain=True)
+    after = only_record()
+    assert (after.timing.engine, after.timing.fast_form) == ("eager", None)
+    assert after.earlier_timings == (before.timing,)
+    assert after.scores == before.scores
+
+
+def test_asking_for_the_other_engine_times_again_without_training(patient):
+    opbench.run(models="net.py:build", **TINY)
+    before = only_record()
+    opbench.run(models="net.py:build", engine="eager", **TINY)
+    assert (before.timing.engine, only_record().timing.engine) == ("tuned", "eager")
+    assert only_record().scores == before.scores
+
+
+def test_a_fault_in_timing_does_not_cost_the_trained_run(patient, capsys):
+    # Only a timing predicts on a whole batch of 20, since there are 10 test samples.
+    broken = """
+def fails(model, inputs):
+    if not model.training and len(inputs[0]) == 20:
+        raise ZeroDivisionError
+def build(task):
+    (model := torch.nn.Conv1d(1, 1, 1)).register_forward_pre_hook(fails)
+    return model
+"""
+    Path("net.py").write_text(Path("net.py").read_text() + broken)
+    opbench.run(models="net.py:build", **TINY)
+    assert (only_record().status, only_record().timing) == ("ok", None)
+    assert "has no time: ZeroDivisionError" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_model_that_uses_torch_func_is_timed():
+    class Derivative(torch.nn.Conv1d):
+        def forward(self, inputs):
+            _, slope = torch.func.jvp(lambda x: 2 * torch.tanh(x), (inputs,), (inputs,))
+            return super().forward(slope)
+
+    opbench.run(models=lambda task: Derivative(1, 1, 1), **TINY)
+    assert only_record().timing.peak_memory_bytes > 0
+
 
 # It keeps to one processor, and works for 30 ms of that processor's time in each step.
 LABORIOUS = """
@@ -37,14 +96,17 @@ class Net(torch.nn.Conv1d):
         return super().forward(inputs)
 """
 
+
 # The epochs listed in DISTURBED, counted in each process, take far longer and are seen to.
 SCRIPTED = """
 import opbench.training.timing.timer as timer
+from opbench.core.errors import Failure
+BUSY = Failure(kind="busy_processor")
 timers = []
 def disturbance(*_):
     timers.append(1)
     if str(len(timers)) in os.environ["DISTURBED"].split():
-        return "other programs were using the processor"
+        return BUSY
 timer.disturbance = disturbance
 """
 
@@ -87,7 +149,7 @@ def test_disturbed_epochs_are_dropped_and_too_few_are_timed_again(
 
 
 def test_a_busy_machine_takes_no_true_time_away_and_a_quiet_one_fills_the_gap(monkeypatch):
-    always = "\nif os.environ['DISTURBED']: timer.disturbance = lambda *_: 'busy'"
+    always = "\nif os.environ['DISTURBED']: timer.disturbance = lambda *_: BUSY"
     patience = "\nimport opbench.training.timing.measure as timing; timing.PATIENCE_SECONDS = 0"
     Path("net.py").write_text(NET + SCRIPTED + always + patience)
     states = []
@@ -95,38 +157,11 @@ def test_a_busy_machine_takes_no_true_time_away_and_a_quiet_one_fills_the_gap(mo
         monkeypatch.setenv("DISTURBED", disturbed)
         opbench.run(models="net.py:build", **TINY) if len(states) < 2 else opbench.retime("out")
         states.append((only_record().timing, only_record().untimed))
-    assert (states[0], states[1][1], states[2]) == ((None, "busy"), None, states[1])
-
-
-@pytest.mark.parametrize(
-    ("waited", "others", "stolen", "cores", "lost"),
-    [
-        (0.0, 0.0, 0.0, 2, 0.0),
-        (5.0, 12.0, 0.0, 2, 5.0),
-        (5.0, 0.0, 0.0, 2, 0.03),
-        (0.0, 100.0, 0.0, 16, 0.0),
-        (0.0, 20.03, 0.0, 2, 5.0),
-        (0.0, 0.0, 1.0, 2, 2.0),
-    ],
-    ids=["quiet", "crowded", "its own threads", "spare cores", "shared cores", "stolen"],
-)
-def test_the_time_lost_in_ten_seconds_on_two_threads(waited, others, stolen, cores, lost):
-    before, after = Reading(0, {"1": 1.0}, 0, 0), Reading(10, {"1": 1 + waited}, others, stolen)
-    assert lost_seconds(before, after, 2, cores) == pytest.approx(lost)
-
-
-def test_another_process_on_the_gpu_is_noticed_where_the_driver_tells(monkeypatch):
-    assert not contention.shares_gpu("absent")
-    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda name: name)
-    found = []
-    for others in ([], [psutil.Process().ppid()], [2**22 + 1]):
-        users = [SimpleNamespace(pid=pid) for pid in (os.getpid(), *others)]
-        monkeypatch.setattr(
-            pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _, users=users: users
-        )
-        found.append(contention.shares_gpu("present"))
-    assert found == [False, False, True]
+    assert (states[0], states[1][1], states[2]) == (
+        (None, Failure(kind="busy_processor")),
+        None,
+        states[1],
+    )
 
 
 def test_a_time_from_before_the_engine_changed_is_marked_until_it_is_taken_again(patient):
@@ -139,3 +174,18 @@ def test_a_time_from_before_the_engine_changed_is_marked_until_it_is_taken_again
     assert "of another version of opbench: not comparable" in table()
     opbench.retime("out")
     assert "not comparable" not in table()
+
+
+def test_workers_give_the_same_numbers_are_timed_alone_and_die_alone():
+    Path("net.py").write_text(NET + NEVER_DISTURBED)
+    models = {"models": "sound=net.py:build,doomed=net.py:build", "set": "doomed.fault=die"}
+    opbench.run(**{**LONGER, **models, "jobs": 2})
+    opbench.run(**{**LONGER, "out": "straight"})
+    sound, doomed = (records()[name, 16, 0] for name in ("sound", "doomed"))
+    assert sound.scores == only_record("straight").scores
+    # Training would have given four epochs, and a record of them would have been kept.
+    assert (sound.timing.epochs_timed, sound.earlier_timings) == (5, ())
+    assert (doomed.status, reason(doomed)) == (
+        "failed",
+        "its worker was killed by signal 9 (Killed)",
+    )

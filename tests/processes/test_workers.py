@@ -1,20 +1,55 @@
 """Each run has a process of its own: no run reaches another, or the caller."""
 
-import os
 import random
+import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 import opbench
-from tests.studies import NET, TINY, TINY_WORDS, command, error_of, only_record, records, table
+from tests.studies import (
+    LONGER,
+    LONGER_WORDS,
+    NET,
+    TINY,
+    TINY_WORDS,
+    command,
+    error_of,
+    only_record,
+    paused_processes,
+    reason,
+    records,
+    started,
+    table,
+    wait_for,
+)
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
+
+
+def test_a_callable_reaches_a_worker():
+    namespace = {"__name__": "__main__"}
+    exec(NET, namespace)
+    assert list(opbench.run(**{**LONGER, "models": [namespace["build"]], "jobs": 2}).status) == [
+        "ok"
+    ]
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
+def test_no_worker_outlives_its_command(sent):
+    process = started(*LONGER_WORDS, "--models", "net.py:build", "--jobs", "2", PAUSE_AT="6")
+    (worker,) = map(psutil.Process, wait_for(paused_processes))
+    assert worker.pid != process.pid
+    process.send_signal(sent)
+    # A worker holds the output open for as long as it lives.
+    process.communicate(timeout=60)
+    wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+
 
 BACKBONE = """
 import torch
@@ -73,8 +108,8 @@ def test_what_a_file_draws_on_import_gives_one_number_also_after_load(trained):
         ).returncode
         == 0
     )
-    error = only_record().scores.mean()
-    assert records("other")["features.py:Net", 16, 1].scores.mean() == error
+    error = only_record().mean()
+    assert records("other")["features.py:Net", 16, 1].mean() == error
     assert error_of(opbench.load("out")) == pytest.approx(error)
 
 
@@ -88,6 +123,8 @@ torch.manual_seed(5)
 def build(task):
     return torch.nn.Conv1d(1, 1, 1)
 """
+
+
 WATCHES = """
 import torch
 class Net(torch.nn.Conv1d):
@@ -116,7 +153,7 @@ def callers_state():
 
 
 @pytest.mark.parametrize("debug", [False, True])
-def test_what_a_file_switches_on_reaches_neither_other_rows_nor_the_caller(debug, request):
+def test_what_a_file_switches_on_reaches_neither_other_models_nor_the_caller(debug, request):
     Path("meddles.py").write_text(MEDDLES)
     Path("watches.py").write_text(WATCHES)
     request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
@@ -141,15 +178,8 @@ assert "torch" not in sys.modules and "net" not in sys.modules
     assert (result.returncode, result.stdout.count("started")) == (0, 1), result.stderr
 
 
-def test_load_leaves_the_callers_module_of_the_same_name_alone(monkeypatch):
-    opbench.run(models="net.py:build", **TINY)
-    monkeypatch.setitem(sys.modules, "net", theirs := type(sys)("net"))
-    assert error_of(opbench.load("out")) == pytest.approx(only_record().scores.mean())
-    assert sys.modules["net"] is theirs
-
-
 @pytest.mark.parametrize(
-    ("where", "reason"),
+    ("where", "why"),
     [
         ("os.abort()", "its worker was killed by signal 6 (Aborted)"),
         ("def build(task): os._exit(3)", "its worker ended with status 3"),
@@ -161,37 +191,13 @@ def test_load_leaves_the_callers_module_of_the_same_name_alone(monkeypatch):
     ],
     ids=["import", "build", "first step", "later"],
 )
-def test_a_model_that_ends_its_process_fails_its_own_runs(where, reason):
+def test_a_model_that_ends_its_process_fails_its_own_runs(where, why):
     Path("fatal.py").write_text(NET + where)
     opbench.run(models="fatal.py:build,net.py:build", **TINY)
-    assert [(each.status, each.reason) for each in records().values()] == [
-        ("failed", reason),
+    assert [(each.status, reason(each)) for each in records().values()] == [
+        ("failed", why),
         ("ok", None),
     ]
-
-
-def test_libraries_on_the_python_path_are_no_part_of_the_model():
-    Path("libraries/tiny-1.0.dist-info").mkdir(parents=True)
-    Path("libraries/tiny-1.0.dist-info/RECORD").write_text("tiny.py,,\n")
-    Path("libraries/tiny.py").write_text("")
-    Path("libraries/mine.py").write_text("")
-    for name in Path(np.__file__).parents[1].glob("numpy*"):
-        Path("libraries", name.name).symlink_to(name)
-    Path("net.py").write_text(f"{NET}\nimport tiny, mine")
-    words = ["run", *TINY_WORDS, "--epochs", "1", "--models", "net.py:build"]
-    result = command(
-        *words, PYTHONPATH=os.pathsep.join([str(Path("libraries").resolve()), *sys.path[1:]])
-    )
-    assert result.returncode == 0, result.stderr
-    assert sorted(only_record().fingerprint.sources) == ["mine", "net"]
-
-
-def test_a_users_own_copy_of_a_library_is_the_one_that_their_model_gets():
-    Path("neuralop").mkdir()
-    Path("neuralop/__init__.py").write_text("from net import build")
-    Path("mine.py").write_text("from neuralop import build")
-    found = opbench.run(models="mine.py:build,fno", set="fno.width=2", **TINY)
-    assert list(found.status) == ["ok", "ok"]
 
 
 def test_a_file_that_starts_opbench_when_imported_is_told_so():
@@ -199,27 +205,7 @@ def test_a_file_that_starts_opbench_when_imported_is_told_so():
         f"{NET}\nimport opbench\nopbench.run(models='script.py:build', **{TINY})"
     )
     opbench.run(models="script.py:build", **TINY)
-    assert "if __name__ == '__main__'" in only_record().reason
-
-
-def test_a_model_may_load_another_as_its_backbone():
-    opbench.run(models="net.py:build", **{**TINY, "out": "first"})
-    Path("tuned.py").write_text("import opbench\ndef build(task): return opbench.load('first')")
-    opbench.run(models="tuned.py:build", **TINY)
-    assert only_record().train_curve[0] < only_record("first").train_curve[0]
-
-
-def test_an_object_that_cannot_travel_is_refused_and_runs_under_debug():
-    lock = threading.Lock()
-
-    def build(task):
-        with lock:
-            return torch.nn.Conv1d(1, 1, 1)
-
-    with pytest.raises(opbench.InputError, match="cannot be sent to another process"):
-        opbench.run(models=build, **TINY)
-    assert list(opbench.run(models=build, debug=True, **TINY).status) == ["ok"]
-    assert "No time: it was trained under --debug." in table()
+    assert "if __name__ == '__main__'" in reason(only_record())
 
 
 def test_what_a_model_prints_reaches_the_callers_own_streams(capsys):

@@ -1,4 +1,4 @@
-"""A file that a user's operator reads decides its results as much as its source does."""
+"""A file or a setting that a user's operator reads decides its results as its source does."""
 
 import functools
 import json
@@ -15,9 +15,18 @@ import safetensors.torch
 import torch
 
 import opbench
-from opbench.store.reuse import TOLERANCE
-from opbench.study.local import Local
-from tests.studies import TINY, edit, error_of, only_record, records
+from opbench.core.record import TOLERANCE
+from opbench.study.local import Machine
+from tests.studies import (
+    TINY,
+    edit,
+    error_of,
+    only_record,
+    outdated,
+    reason,
+    records,
+    why_outdated,
+)
 
 pytestmark = pytest.mark.usefixtures("hurried")
 
@@ -62,16 +71,16 @@ def write_model(read="json.load(open('gain.txt'))", at_import="", in_build="", i
 def test_editing_a_file_that_the_model_reads_retrains_it(trained, how):
     write_model(**how)
     assert trained("mine.py:Net")
-    before = only_record().scores.mean()
+    before = only_record().mean()
     assert trained("mine.py:Net") == []
     edit("gain.txt", "1", "3")
     with pytest.raises(opbench.InputError, match="does not reproduce the trained model"):
         opbench.load("out")
     assert trained("mine.py:Net")
-    assert only_record().scores.mean() != before
+    assert only_record().mean() != before
     edit("gain.txt", "3", "1")
     assert trained("mine.py:Net") == []
-    assert only_record().scores.mean() == before
+    assert only_record().mean() == before
 
 
 def write_hdf5(value):
@@ -125,7 +134,7 @@ class Fitted(nn.Conv1d):
     def forward(self, inputs):
         return super().forward(inputs) * self.scale
 
-class NeedsManyRows(Fitted):
+class NeedsManySamples(Fitted):
     def fit_training_rows(self, inputs, targets):
         self.scale = setting() * targets[45].std()
 
@@ -153,7 +162,7 @@ def wide(task):
 
 
 @pytest.mark.parametrize(
-    "name", ["Fitted", "NeedsManyRows", "Gated", "Dropping", "WarmingUp", "wide"]
+    "name", ["Fitted", "NeedsManySamples", "Gated", "Dropping", "WarmingUp", "wide"]
 )
 def test_a_setting_retrains_wherever_it_acts(trained, name):
     Path("hidden.py").write_text(HIDDEN)
@@ -170,7 +179,7 @@ def test_a_model_that_the_seed_does_not_decide_is_never_reused_and_still_loads(t
     )
     assert [len(trained("mine.py:Net")) for _ in range(2)] == [1, 1]
     assert "two probes of it with one seed do not agree" in capsys.readouterr().out
-    assert error_of(opbench.load("out")) == pytest.approx(only_record().scores.mean())
+    assert error_of(opbench.load("out")) == pytest.approx(only_record().mean())
 
 
 def test_a_probe_survives_another_processors_rounding(project):
@@ -212,11 +221,11 @@ def test_what_only_a_finer_grid_reads_is_tracked(trained, name, read):
     write_model(in_forward=f"({read} if inputs.shape[-1] == 32 else 1)")
     Path("late.py").write_text("GAIN = 1")
     trained("mine.py:Net", resolutions=[16, 32])
-    before = records()["mine.py:Net", 32, 0].scores.mean()
+    before = records()["mine.py:Net", 32, 0].mean()
     assert trained("mine.py:Net", resolutions=[16, 32]) == []
     edit(name, "1", "3")
     trained("mine.py:Net", resolutions=[16, 32])
-    assert records()["mine.py:Net", 32, 0].scores.mean() != before
+    assert records()["mine.py:Net", 32, 0].mean() != before
 
 
 def test_a_file_outside_the_project_is_tracked_and_may_move_with_it(trained, monkeypatch):
@@ -251,14 +260,14 @@ def test_what_the_model_writes_or_the_system_changes_does_not_retrain_it(trained
     assert trained("mine.py:Net") == []
 
 
-def test_a_row_that_was_not_asked_for_is_marked_when_its_file_changes(trained):
+def test_a_model_that_was_not_asked_for_is_marked_when_its_file_changes(trained):
     write_model()
     trained("mine.py:Net,linear")
     trained("linear")
     assert len(records()) == 2
     edit("gain.txt", "1", "3")
     trained("linear")
-    assert records()["mine.py:Net", 16, 0].outdated == "its output changed"
+    assert why_outdated(records()["mine.py:Net", 16, 0]) == "its output changed"
 
 
 @pytest.mark.parametrize(("name", "what"), [("gain.txt", "its output"), ("mine.py", "mine.py")])
@@ -266,18 +275,18 @@ def test_an_edit_during_the_command_fails_the_runs_that_would_see_it(
     trained, monkeypatch, capsys, name, what
 ):
     write_model()
-    train = Local.train
+    train = Machine.train
 
     def train_and_edit(*arguments):
         for ended in train(*arguments):
             edit(name, "1", "3")
             yield ended
 
-    monkeypatch.setattr(Local, "train", train_and_edit)
+    monkeypatch.setattr(Machine, "train", train_and_edit)
     trained("mine.py:Net", seeds=[0, 1])
     first, second = (records()["mine.py:Net", 16, seed] for seed in (0, 1))
     assert (first.status, second.status) == ("ok", "failed")
-    assert second.reason.startswith(f"{what} changed after the command began")
+    assert reason(second).startswith(f"{what} changed after the command began")
     assert "Traceback" not in capsys.readouterr().err
 
 
@@ -292,7 +301,7 @@ def test_workers_train_with_the_files_of_the_plan(trained, model):
     errors = []
     for _ in range(2):
         trained(model, jobs=2)
-        errors.append(only_record().scores.mean())
+        errors.append(only_record().mean())
         assert trained(model) == []
         edit("gain.txt", "1", "3")
     assert errors[0] != errors[1]
@@ -310,14 +319,14 @@ def test_an_object_that_caches_its_file_reads_it_again(trained):
     Path("gain.txt").write_text("1")
     assert cached_slope() == 1
     trained(build)
-    before = only_record().scores.mean()
+    before = only_record().mean()
     assert trained(build) == []
     edit("gain.txt", "1", "3")
     assert trained(build)
-    assert only_record().scores.mean() != before
+    assert only_record().mean() != before
 
 
-def test_a_row_with_a_file_for_each_resolution_keeps_the_columns_not_asked_for(trained, capsys):
+def test_a_model_with_a_file_for_each_resolution_keeps_the_columns_not_asked_for(trained, capsys):
     write_model(in_build="Path(f'basis{task.grid[0]}.txt').read_text()")
     for size in (8, 16, 32):
         Path(f"basis{size}.txt").write_text(str(size))
@@ -414,3 +423,53 @@ def test_a_global_time_stamp_fails_no_run(project, hurried):
     definition = 'TEXT = str(os.path.isdir("out/records"))'
     Path("mine.py").write_text(NAMES_A_GLOBAL.format(definition=definition))
     assert list(opbench.run(models="mine.py:Net", **TINY).status) == ["ok"]
+
+
+CACHES_A_DRAW = """
+import functools, os, torch
+
+@functools.cache
+def features():
+    return torch.randn(1) * float(os.environ["GAIN"])
+
+def build(task):
+    if "SECOND_BUILD" in os.environ:
+        # As if a model had been built before, and the generator then seeded for this one.
+        with torch.random.fork_rng([]):
+            features()
+    scale, net = features(), torch.nn.Conv1d(1, 1, 1)
+    net.register_buffer("scale", scale)
+    return net
+"""
+
+
+@pytest.mark.parametrize(("gain", "is_reused"), [("1", True), ("2", False)])
+def test_a_stored_probe_of_the_second_model_in_a_process_still_matches(
+    trained, monkeypatch, gain, is_reused
+):
+    Path("mine.py").write_text(CACHES_A_DRAW)
+    with monkeypatch.context() as patch:
+        patch.setenv("GAIN", "1")
+        patch.setenv("SECOND_BUILD", "1")
+        trained("mine.py:build")
+    before = only_record()
+    monkeypatch.setenv("GAIN", gain)
+    assert (trained("mine.py:build") == []) == is_reused
+    assert only_record().fingerprint.probe != before.fingerprint.probe
+    assert (trained("mine.py:build"), outdated()) == ([], {})
+
+
+@pytest.mark.parametrize("has_weights", [True, False])
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_record_without_a_probe_is_reused_only_with_its_own_shapes(trained, has_weights, width):
+    Path("hidden.py").write_text(HIDDEN)
+    Path("setting.json").write_text("1")
+    trained("hidden.py:wide")
+    (path,) = Path("out/records").glob("*.json")
+    (stored := json.loads(path.read_text()))["fingerprint"]["probe"] = None
+    path.write_text(json.dumps(stored))
+    if not has_weights:
+        shutil.rmtree("out/weights")
+    Path("setting.json").write_text(str(width))
+    assert bool(trained("hidden.py:wide")) == (width == 3)
+    assert only_record().fingerprint.probe.repeatable

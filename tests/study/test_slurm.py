@@ -1,0 +1,78 @@
+"""Runs on a real SLURM cluster. `scripts/with-slurm` provides one."""
+
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.studies import (
+    LONGER_WORDS,
+    command,
+    only_record,
+    paused_processes,
+    reason,
+    wait_for,
+)
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+@pytest.mark.external
+@pytest.mark.parametrize(
+    "interruption",
+    # Pre-emption in SLURM's requeue mode is the first call, and the time limit's warning the other.
+    [["scontrol", "requeue"], ["scancel", "--signal=USR2"]],
+    ids=["pre-emption", "time limit"],
+)
+def test_slurm_submits_once_resumes_and_collects(assert_ends_as_if_uninterrupted, interruption):
+    def queued(fields="%i"):
+        listed = subprocess.run(
+            ["squeue", "-h", "-r", "-o", fields], capture_output=True, check=True
+        )
+        return listed.stdout.decode().split()
+
+    words = [
+        *LONGER_WORDS,
+        "--models",
+        "net.py:build",
+        "--slurm",
+        "--partition",
+        "main",
+        "--cpus",
+        "1",
+    ]
+    words += ["--account", "lab", "--qos", "normal", "--memory", "3g"]
+    assert "1 submitted" in command(*words, PAUSE_AT="12").stdout
+    wait_for(paused_processes)
+    (job,) = queued()
+    assert "0 submitted, 1 already" in command(*words).stdout
+    assert queued() == [job]
+
+    assert queued("%a %m") == ["lab", "3G"]
+    assert "--qos=normal" in next(Path("out/work/slurm").glob("*.sh")).read_text()
+
+    subprocess.run([*interruption, job], check=True)
+    (paused,) = paused_processes()
+    wait_for(lambda: not psutil.pid_exists(paused))
+    Path("go").touch()
+    # SLURM revokes a job that starts again in the second in which it ended.
+    wait_for(lambda: queued("%T") == ["PENDING"])
+    time.sleep(2)
+    # A requeued job otherwise waits two minutes.
+    release = ["scontrol", "update", f"JobId={job}", "StartTime=now"]
+    wait_for(lambda: subprocess.run(release, capture_output=True) and not queued(), seconds=300)
+    collected = command(*words)
+    assert (collected.returncode, "submitted" in collected.stdout) == (0, False)
+    assert only_record().timing is None
+    assert_ends_as_if_uninterrupted()
+
+
+@pytest.mark.external
+def test_slurm_reports_a_job_that_died_and_a_partition_that_is_wrong():
+    words = [*LONGER_WORDS, "--models", "net.py:build", "--set", "net.fault=die", "--slurm"]
+    refused = command(*words, "--partition", "absent")
+    assert (refused.returncode, "partition" in refused.stderr) == (2, True)
+    wait_for(lambda: command(*words).returncode == 1)
+    assert "ended without a result" in reason(only_record())
