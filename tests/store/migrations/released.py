@@ -55,7 +55,9 @@ def results(root):
         if path.parent.name == "records":
             record = read_record(path)
             cell = path.parents[1].as_posix(), record.model.name, record.resolution, record.seed
-            found[cell] = record.key, record.scores.get("test"), record.timing, record.train_curve
+            # Every command tries a run that failed or was skipped again, under today's key.
+            outcome = record.key if record.finished else record.failure
+            found[cell] = outcome, record.scores.get("test"), record.timing, record.train_curve
     return found
 
 

@@ -55,13 +55,6 @@ def assert_stored_outputs(folder=""):
             assert values == pytest.approx(entry["values"], rel=1e-4, abs=1e-5), entry["record"]
 
 
-def new_results(before, folder):
-    """Without those of a model that fails, which every command tries again."""
-    return [
-        cell for cell in trained_since(before, folder) if cell[1] not in ("failing", "skipping")
-    ]
-
-
 def test_every_model_gives_its_stored_outputs_and_no_file_changes(recwarn):
     before = contents(".")
     assert_stored_outputs()
@@ -99,7 +92,7 @@ def test_its_own_command_trains_nothing(folder):
 def test_the_folder_alone_trains_nothing_and_then_only_a_new_seed(folder):
     before = results(folder)
     opbench.run(out=folder)
-    assert new_results(before, folder) == ([OUT_OF_DATE] if folder == "notes" else [])
+    assert trained_since(before, folder) == ([OUT_OF_DATE] if folder == "notes" else [])
 
     before = results(folder)
     opbench.run(out=folder, seeds=2)
