@@ -337,7 +337,14 @@ class _Resolver:
             raise InputError(f"{folder} holds a study of several folders; choose another --out")
         earlier = saved_models(folder, saved)
         defined = {name for name, _ in section.model_tables({})}
-        asked = section.models(options, self.flags, defaults.resolutions, defaults.default_models)
+        try:
+            asked = section.models(
+                options, self.flags, defaults.resolutions, defaults.default_models
+            )
+        except InputError as error:
+            if not name:
+                raise
+            raise InputError(f"{name}: {error}") from error
         models = [model if model.name in defined else _labelled(model, earlier) for model in asked]
 
         kept = _Section(folder / FILE_NAME, saved)

@@ -27,8 +27,8 @@ def test_a_sweep_over_a_recipes_field_is_of_every_model():
         ("b", 25),
     ]
     assert frame.test_rel_l2.nunique() == 4
-    assert records()["a[batch_size=5]", 16, 0].model.recipe.batch_size == 5
-    assert "Batch size 5." in Path("out/results.csv").read_text()
+    record = records()["a[batch_size=5]", 16, 0]
+    assert (record.model.recipe.batch_size, record.protocol.recipe.batch_size) == (5, 20)
 
 
 def test_sweep_with_out_alone_adds_a_seed_to_the_folders_own_sweep():

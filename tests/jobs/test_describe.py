@@ -1,7 +1,6 @@
 """A model's options and recipe: what its operator declares, what overrides that, and its size."""
 
 import re
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,8 @@ from opbench.config.names import registered
 from opbench.core.contract import declaration_of
 from opbench.jobs.describe import nearest_size, search_of
 from opbench.plugins.registry import find_plugin
-from opbench.study.runner import run_study
+from opbench.plugins.signatures import parameters_of
+from opbench.study.runner import open_study, run_study
 from opbench.training.model import build_model
 from tests.config.studies import SEARCHED
 from tests.studies import CHECKOUT, TINY, built_in, only_record, table
@@ -90,19 +90,22 @@ def test_the_table_names_the_sizes_and_the_folder_keeps_them():
     assert planned(out="out")["mine.py:build"].options["width"] == 6
 
 
-@pytest.mark.parametrize(("gpus", "widths"), [(0, [32, 24, 16]), (1, [64, 32, 64])])
-def test_published_on_gpu_takes_the_published_sizes_on_a_gpu_alone(gpus, widths, monkeypatch):
-    paper = tomllib.loads((CHECKOUT / "studies/mcno.toml").read_text())
-    names = ["gno", "lno", "mgno"]
-    assert {paper["models"][name].get("sizes", paper.get("sizes")) for name in names} == {
-        "published-on-gpu"
-    }
+@pytest.mark.parametrize(("gpus", "width"), [(0, 6), (1, 9)])
+def test_published_on_gpu_takes_the_published_sizes_on_a_gpu_alone(gpus, width, monkeypatch):
     # A dry run for a cluster needs no GPU here, and submits nothing.
     monkeypatch.setattr("opbench.study.slurm.require_slurm", lambda: None)
-    models = planned(
-        suite="kdv", resolutions=128, models=names, sizes="published-on-gpu", slurm=True, gpus=gpus
-    )
-    assert [models[name].options["width"] for name in names] == widths
+    (model,) = planned(**MINE, sizes="published-on-gpu", slurm=True, gpus=gpus).values()
+    assert model.options["width"] == width
+
+
+def test_the_papers_study_asks_for_the_graph_operators_published_sizes_on_a_gpu():
+    study, _ = open_study({"study": CHECKOUT / "studies/mcno.toml", "models": "gno,lno,mgno"})
+    models = study.experiments[0].models
+    assert {model.sizes for model in models} == {"published-on-gpu"}
+    builds = [built_in(model.name) for model in models]
+    published = [declaration_of(build).defaults_for["published"]["width"] for build in builds]
+    reduced = [parameters_of(build)["width"].default for build in builds]
+    assert (reduced, published) == ([32, 24, 16], [64, 32, 64])
 
 
 def test_models_are_sized_alike_or_say_that_they_cannot_be(capsys):
