@@ -80,6 +80,7 @@ def trained(project, monkeypatch):
 @pytest.fixture
 def hurried(monkeypatch):
     """For tests that need no time, and would wait for one while other tests run beside them."""
-    from opbench.study import runner
+    from opbench.core.errors import Failure
+    from opbench.study import timing
 
-    monkeypatch.setattr(runner, "time_runs", lambda *_: False)
+    monkeypatch.setattr(timing, "time_record", lambda *_: Failure(kind="unfinished"))

@@ -151,7 +151,8 @@ class Runner:
 
     def _rewrite_tables(self, plans: Sequence[Plan]) -> None:
         if not any(plan.is_search for plan in plans):
-            for folder in (*(plan.problem.folder for plan in plans), *roots_of(self._study)):
+            folders = [plan.problem.folder for plan in plans if plan.folder.current]
+            for folder in (*folders, *roots_of(self._study)):
                 self._tables.rewrite(folder, wait=math.inf)
 
     def _train(self, queue: Queue) -> None:
@@ -191,7 +192,7 @@ class Runner:
                         work.record_loss(job.folder, job.record(lost))
                     if record := plan.collect(job):
                         progress.finish(job, record)
-                    if not plan.is_search:
+                    if plan.folder.current and not plan.is_search:
                         self._tables.rewrite(plan.problem.folder, wait=planned.cost)
 
     def _ended(self, queue: list[Planned], progress: StudyProgress) -> Ended:

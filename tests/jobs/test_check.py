@@ -11,7 +11,7 @@ from opbench.config.names import registered
 
 
 def outcomes(model, **options):
-    return {each.name: each for each in opbench.check(model, **options)}
+    return {finding.name: finding for finding in opbench.check(model, **options)}
 
 
 @pytest.mark.parametrize("name", registered())
@@ -20,7 +20,7 @@ def test_every_registered_operator_keeps_the_contract(name):
     if name == "persistence":  # It is local on purpose.
         assert found.pop("distant input").outcome == "FAIL"
         assert found.pop("points: distant input").outcome == "FAIL"
-    assert [str(each) for each in found.values() if each.outcome == "FAIL"] == []
+    assert [str(finding) for finding in found.values() if finding.outcome == "FAIL"] == []
     untrained = name in ("linear", "persistence", "solver")
     assert found["learning"].outcome == ("skip" if untrained else "pass")
     assert untrained or found["host reads"].detail == "none found in its step"
@@ -28,7 +28,9 @@ def test_every_registered_operator_keeps_the_contract(name):
 
 @pytest.mark.parametrize("name", ["mcno", "fno", "linear", "deeponet", "unet", "galerkin"])
 def test_planar_operators_keep_the_contract_on_an_odd_planar_grid(name):
-    assert [each for each in opbench.check(name, grid="9,9") if each.outcome == "FAIL"] == []
+    assert [
+        finding for finding in opbench.check(name, grid="9,9") if finding.outcome == "FAIL"
+    ] == []
 
 
 @pytest.mark.parametrize(
@@ -46,8 +48,8 @@ def test_planar_operators_keep_the_contract_on_an_odd_planar_grid(name):
     ],
 )
 def test_small_forms_keep_the_contract_in_each_further_dimension(name, grid, sizes):
-    found = outcomes(name, grid=grid, set=[f"{name}.{each}" for each in sizes.split()])
-    assert [str(each) for each in found.values() if each.outcome == "FAIL"] == []
+    found = outcomes(name, grid=grid, set=[f"{name}.{size}" for size in sizes.split()])
+    assert [str(finding) for finding in found.values() if finding.outcome == "FAIL"] == []
     assert found["learning"].outcome == "pass"
 
 
@@ -104,7 +106,7 @@ class Planted(nn.Module):
 )
 def test_a_planted_fault_fails_its_own_checks_and_no_other(fault, failing):
     found = outcomes(Planted, set={"Planted.fault": fault})
-    assert [name for name, each in found.items() if each.outcome == "FAIL"] == failing
+    assert [name for name, finding in found.items() if finding.outcome == "FAIL"] == failing
     said = re.fullmatch(r"Planted.forward:\d+ reads values .* eagerly", found["host reads"].detail)
     assert bool(said) == (fault == "reads")
 
@@ -131,7 +133,7 @@ class PlantedOnPoints(nn.Module):
 )
 def test_a_points_operator_is_checked_on_scattered_points(fault, failing):
     found = outcomes(PlantedOnPoints, set={"PlantedOnPoints.fault": fault})
-    assert [name for name, each in found.items() if each.outcome == "FAIL"] == failing
+    assert [name for name, finding in found.items() if finding.outcome == "FAIL"] == failing
     assert found["other grid"].detail == "runs on 256 scattered points in 3-D too"
 
 
@@ -148,7 +150,7 @@ def test_a_planar_model_that_just_fails_in_one_dimension_is_checked_in_two(fails
         return nn.Sequential(nn.Conv2d(1, 8, 1), *mixing, nn.Conv2d(8, 1, 1))
 
     found = outcomes(build)
-    assert [each for each in found.values() if each.outcome == "FAIL"] == []
+    assert [finding for finding in found.values() if finding.outcome == "FAIL"] == []
     assert "16, 16" in found["output shape"].detail
     assert found["dimensions"].detail.startswith("fails on (64,)")
 

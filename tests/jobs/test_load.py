@@ -58,7 +58,7 @@ def test_a_model_may_load_another_as_its_backbone():
 @pytest.mark.parametrize("model", ["net.py:build", "mcno", "fno", "linear"])
 def test_loaded_weights_give_the_tables_number(model, normalise):
     table = opbench.run(models=[model], **{**TINY, "normalise": normalise})
-    inputs, targets = (torch.tensor(each[-10:, None, ::2]).float() for each in waves().values())
+    inputs, targets = (torch.tensor(array[-10:, None, ::2]).float() for array in waves().values())
     with torch.no_grad():
         errors = (opbench.load("out")(inputs) - targets).norm(dim=-1) / targets.norm(dim=-1)
     assert only_record().scores["test"]["rel_l2"] == pytest.approx(errors[:, 0].tolist(), rel=1e-4)

@@ -20,11 +20,11 @@ def test_a_run_can_be_followed_by_callback_csv_and_tensorboard():
     )
     record, (path,) = only_record(), Path("out/curves").iterdir()
     assert (
-        [each["train_loss"] for each in seen]
+        [epoch["train_loss"] for epoch in seen]
         == record.train_curve
         == list(pd.read_csv(path).train_loss)
     )
     assert (seen[-1]["epoch"], seen[-1]["model"]) == (7, "net.py:build")
     assert seen[-1]["test_error"] == pytest.approx(record.mean(), rel=1e-5)
     events = EventAccumulator(f"out/tensorboard/{path.stem}").Reload().Scalars("train_loss")
-    assert [each.value for each in events] == pytest.approx(record.train_curve)
+    assert [event.value for event in events] == pytest.approx(record.train_curve)

@@ -8,6 +8,7 @@ import pytest
 
 import opbench
 from tests.studies import (
+    NEVER_DISTURBED,
     SMALL_SUITE,
     TINY,
     only_record,
@@ -63,7 +64,8 @@ def test_validation_never_touches_a_suites_test_samples(monkeypatch):
 
 
 def test_the_solver_is_scored_and_timed_at_several_step_sizes():
-    opbench.run("kdv", models="solver", resolutions=128, **SMALL_SUITE)
+    Path("mine.py").write_text("from opbench_baselines.solver import build" + NEVER_DISTURBED)
+    opbench.run("kdv", models="mine.py:build", resolutions=128, **SMALL_SUITE)
     record = only_record()
     assert len(record.variants) > 1
     assert record.variants.keys() == record.timing.variant_seconds.keys()

@@ -31,7 +31,7 @@ def test_two_modules_of_a_package_that_reach_the_same_files_are_two_operators(tr
     for name, slope in [("one", 0.1), ("two", 0.9)]:
         Path(f"family/{name}.py").write_text(USES_HELPER.format(top=f"SLOPE = {slope}", inside=""))
     assert len(trained("family.one:build,family.two:build")) == 2
-    assert len({each.mean() for each in records().values()}) == 2
+    assert len({record.mean() for record in records().values()}) == 2
 
 
 def test_a_file_inside_a_package_may_use_relative_imports(trained):

@@ -61,7 +61,7 @@ def build(task):
 
 
 def curves(folder="out"):
-    return [each.train_curve for each in records(folder).values()]
+    return [record.train_curve for record in records(folder).values()]
 
 
 @pytest.mark.parametrize("debug", [False, True])
@@ -69,7 +69,7 @@ def curves(folder="out"):
 def test_each_seed_of_an_existing_module_starts_untrained(kind, debug):
     Path("shared.py").write_text(BACKBONE)
     exec(BACKBONE, notebook := {"__name__": "__main__"})
-    before = [each.clone() for each in notebook["BACKBONE"].parameters()]
+    before = [weights.clone() for weights in notebook["BACKBONE"].parameters()]
     options = {**TINY, "models": "shared.py:build" if kind == "file" else notebook["build"]}
     opbench.run(**options, seeds=[0, 1, 2], debug=debug)
     opbench.run(**options | {"out": "alone"}, seeds=2)
@@ -194,7 +194,7 @@ assert "torch" not in sys.modules and "net" not in sys.modules
 def test_a_model_that_ends_its_process_fails_its_own_runs(where, why):
     Path("fatal.py").write_text(NET + where)
     opbench.run(models="fatal.py:build,net.py:build", **TINY)
-    assert [(each.status, reason(each)) for each in records().values()] == [
+    assert [(record.status, reason(record)) for record in records().values()] == [
         ("failed", why),
         ("ok", None),
     ]

@@ -73,4 +73,4 @@ def test_two_commands_on_one_folder_take_turns():
     Path("go").touch()
     assert "[1/1] linear" in second.communicate()[0]
     assert (first.wait(), second.returncode) == (0, 0)
-    assert [each.status for each in records().values()] == ["ok", "ok"]
+    assert [record.status for record in records().values()] == ["ok", "ok"]

@@ -34,7 +34,7 @@ def test_order_labels_names_and_spelled_out_defaults_do_not_retrain(trained):
 def test_adding_a_seed_trains_only_that_seed(trained):
     trained("net.py:build")
     assert trained("net.py:build", seeds="0,1") == [("net.py:build", 16, 1)]
-    first, second = (each.mean() for each in records().values())
+    first, second = (record.mean() for record in records().values())
     assert first != second
 
 

@@ -178,7 +178,7 @@ def test_a_model_that_the_seed_does_not_decide_is_never_reused_and_still_loads(t
         in_build="self.noise = np.random.default_rng().random(1)", in_forward="self.noise[0]"
     )
     assert [len(trained("mine.py:Net")) for _ in range(2)] == [1, 1]
-    assert "two probes of it with one seed do not agree" in capsys.readouterr().out
+    assert "cannot be reused, because it gave different numbers" in capsys.readouterr().out
     assert error_of(opbench.load("out")) == pytest.approx(only_record().mean())
 
 
@@ -205,9 +205,9 @@ def test_a_probe_survives_another_processors_rounding(project):
         here, there = record.fingerprint.probe, records("other")[cell].fingerprint.probe
         assert (here.shapes, here.settings) == (there.shapes, there.settings)
         distances += [
-            math.dist(each, there.numbers[name]) / each[0]
-            for name, each in here.numbers.items()
-            if each[0]
+            math.dist(checksum, there.numbers[name]) / checksum[0]
+            for name, checksum in here.numbers.items()
+            if checksum[0]
         ]
     assert 0 < max(distances) < TOLERANCE / 10
 

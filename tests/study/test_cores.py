@@ -30,7 +30,7 @@ def planned(name, cost, *, seed=0, epochs=100, memory=1e9, trial=False):
 def lots(queue, cores=4, jobs=None, device="cpu"):
     machine = Machine({device: f"{cores} threads"}, cores)
     found = lots_of(queue, machine, jobs)
-    return [(len(each.runs), each.jobs, each.threads) for each in found]
+    return [(len(lot.runs), lot.jobs, lot.threads) for lot in found]
 
 
 def small(count, **options):

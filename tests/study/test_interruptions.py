@@ -135,7 +135,7 @@ def test_stop_after_ends_at_a_checkpoint_and_the_same_command_goes_on(hurried, c
     opbench.run(**options, stop_after=600)
     for cell, straight in records("straight").items():
         assert weights(records()[cell]) == weights(straight, "straight")
-    assert [each.resumed_from_epoch for each in records().values()] == [1, 0]
+    assert [record.resumed_from_epoch for record in records().values()] == [1, 0]
     assert list(pd.read_csv(sorted(Path("out/curves").iterdir())[0]).epoch) == [1, 2, 3]
 
 

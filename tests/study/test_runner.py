@@ -30,7 +30,7 @@ def test_each_kind_of_failure_is_recorded_and_the_others_go_on(capsys):
         "set": {f"{fault}.fault": fault for fault in faults},
     }
     _, succeeded = carry_out(options | TINY)
-    found = {name: (each.status, reason(each)) for (name, _, _), each in records().items()}
+    found = {name: (record.status, reason(record)) for (name, _, _), record in records().items()}
     assert found == {
         "nan": ("diverged", "the loss was nan in epoch 1"),
         "raise": ("failed", "ArithmeticError: planted"),
@@ -88,7 +88,7 @@ def test_one_operator_stands_twice_with_its_own_options_and_labels():
 
 def test_the_default_sweep_is_the_papers_and_each_value_reaches_the_model():
     opbench.sweep("kdv", set="mcno.width=2", **SMALL_SUITE)
-    counts = {each.model.swept["samples"]: each.parameters for each in records().values()}
+    counts = {record.model.swept["samples"]: record.parameters for record in records().values()}
     assert sorted(counts) == [25, 50, 75, 100, 150, 200]
     assert all(count - counts[25] == 16 * (samples - 25) for samples, count in counts.items())
     assert {resolution for _, resolution, _ in records()} == {128}

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import torch
 
 import opbench
 from opbench.core.errors import Failure
@@ -35,7 +34,8 @@ def test_a_lone_epochs_time_is_given_and_marked(patient):
 
 
 def test_time_measures_again_without_the_data_and_keeps_the_errors():
-    opbench.run(models="fno", set="fno.width=4", **TINY)
+    Path("mine.py").write_text("from opbench_baselines.fno import build" + NEVER_DISTURBED)
+    opbench.run(models="mine.py:build", set="mine.width=4", **TINY)
     before = only_record()
     Path("waves.npz").unlink()
     opbench.retime("out", engine="eager", plain=True)
@@ -69,14 +69,18 @@ def build(task):
     assert "has no time: ZeroDivisionError" in capsys.readouterr().out
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_model_that_uses_torch_func_is_timed():
-    class Derivative(torch.nn.Conv1d):
-        def forward(self, inputs):
-            _, slope = torch.func.jvp(lambda x: 2 * torch.tanh(x), (inputs,), (inputs,))
-            return super().forward(slope)
-
-    opbench.run(models=lambda task: Derivative(1, 1, 1), **TINY)
+    Path("mine.py").write_text(f"""
+import torch
+{NEVER_DISTURBED}
+class Derivative(torch.nn.Conv1d):
+    def __init__(self, task):
+        super().__init__(1, 1, 1)
+    def forward(self, inputs):
+        _, slope = torch.func.jvp(lambda x: 2 * torch.tanh(x), (inputs,), (inputs,))
+        return super().forward(slope)
+""")
+    opbench.run(models="mine.py:Derivative", **TINY)
     assert only_record().timing.peak_memory_bytes > 0
 
 
