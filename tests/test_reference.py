@@ -31,7 +31,7 @@ def tables_in(folder):
 @pytest.mark.parametrize("name", [*FOLDERS, *QUICK, "burgers-best"])
 def test_the_tables_are_those_of_the_records(name, tmp_path):
     shutil.copytree(REFERENCE / name / "records", tmp_path / name / "records")
-    assert write_tables(tmp_path / name).damaged == []
+    assert write_tables(tmp_path / name).problems == []
     assert tables_in(tmp_path / name) == tables_in(REFERENCE / name)
 
 

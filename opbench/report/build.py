@@ -44,7 +44,7 @@ class Summary:
     # The main table, or a sweep's, and a rollout's scores, for the terminal.
     text: str
     # A line about each damaged record, which was left out.
-    damaged: list[str]
+    problems: list[str]
 
 
 def write_tables(

@@ -118,7 +118,7 @@ def unmarked_edits(folder: Path) -> Iterator[str]:
 
 def show_summary(summary: Summary, folder: Path) -> None:
     """Print the main table, and where the rest is."""
-    for damage in summary.damaged:
+    for damage in summary.problems:
         print(damage, file=sys.stderr)
     print(f"\n{summary.text}\n\nTables, figures and report.html are in {folder}")
 

@@ -90,7 +90,7 @@ def test_damaged_records_are_named_and_left_out(tmp_path):
     (tmp_path / "records/0002.json").write_text(json.dumps(content))
     summary = write_tables(tmp_path)
     assert list(summary.frame["model"]) == ["fno"]
-    assert [line.split()[0] for line in summary.damaged] == ["0001.json", "0002.json"]
+    assert [line.split()[0] for line in summary.problems] == ["0001.json", "0002.json"]
     assert "2 damaged records are left out" in (tmp_path / "table.tex").read_text()
     assert "Left out: 0001.json" in (tmp_path / "setup.tex").read_text()
 
@@ -99,4 +99,4 @@ def test_a_film_of_the_wrong_size_is_damage(tmp_path):
     good = rolled("fno", in_time())
     film = good.rollout.film.replaced(steps=[1])
     bad = rolled("mcno", in_time()).replaced(rollout=good.rollout.replaced(film=film))
-    assert len(write_tables(save(tmp_path, [good, bad])).damaged) == 1
+    assert len(write_tables(save(tmp_path, [good, bad])).problems) == 1

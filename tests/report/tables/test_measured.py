@@ -110,7 +110,7 @@ def test_a_metric_that_needs_a_grid_is_absent_everywhere(tmp_path):
         tmp_path / "mesh",
         [meshed(n, shared, nodes, len(n) / 50, 12, transfer=transfer) for n in ("a", "bb")],
     )
-    assert not write_report(mesh, "rel_h1").damaged
+    assert not write_report(mesh, "rel_h1").problems
     for name in ("table", "table-transfer"):
         assert cells(mesh / f"{name}.md")["A"][-1] == "n/a<sup>a</sup>"
         assert "n/a: needs a uniform grid" in (mesh / f"{name}.tex").read_text()

@@ -16,7 +16,7 @@ from tests.report.synthetic import caption_in, cells, record, save
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     directory = save(tmp_path_factory.mktemp("rollouts") / "out", rollout_study())
-    assert not write_tables(directory).damaged
+    assert not write_tables(directory).problems
     return directory
 
 
