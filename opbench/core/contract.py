@@ -96,6 +96,8 @@ class Declaration:
     label: str | None = None
     # Results of another version are not reused. A built-in is known by this number alone.
     version: int = 1
+    # Replaces `version` on a kind of domain, "2-D" or "points", where only those results changed.
+    version_for: Mapping[str, int] = field(default_factory=dict)
     # Whether it is called with points: always, or only where the data has no grid.
     points: bool | Literal["off-grid"] = False
     # One BibTeX entry.
@@ -117,6 +119,11 @@ class Declaration:
     # For an operator that is not trained: values of an option that trade accuracy for time.
     # Or a function from the task to those.
     variants: Variants | Callable[[Task], Variants] = field(default_factory=dict)
+
+    def version_on(self, kinds: Sequence[str]) -> int:
+        """Its version on a domain of these kinds, the weakest first."""
+        versions = [self.version_for[kind] for kind in kinds if kind in self.version_for]
+        return versions[-1] if versions else self.version
 
     def __post_init__(self) -> None:
         short = {"learning_rate": self.learning_rate, "normalise": self.normalise}

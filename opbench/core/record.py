@@ -118,12 +118,26 @@ class Probe(Frozen):
     repeatable: bool
 
 
+class Reads(Frozen):
+    """Digests of what a user's code read while it trained. None is for what did not exist."""
+
+    # By their paths from the folder of the operator's own file.
+    files: dict[str, str | None] = {}
+    # Environment variables, by name.
+    variables: dict[str, str | None] = {}
+
+    def joined(self, other: "Reads") -> "Reads":
+        return Reads(files=other.files | self.files, variables=other.variables | self.variables)
+
+
 class Fingerprint(Frozen):
     """What a user's code is known by: its files, and a probe of what it builds."""
 
     # By the names of their modules.
     sources: dict[str, SourceFile]
     probe: Probe | None = None
+    # Empty until the model has trained.
+    reads: Reads = Reads()
 
     @property
     def operator_sources(self) -> dict[str, SourceFile]:
@@ -145,6 +159,8 @@ class Change(Frozen):
         # The file `name` was edited, or is newly imported. `CALLABLE` names an object's code.
         "file",
         "import",
+        # The environment variable `name`, which the model read as it trained.
+        "variable",
         # Its parameters' shapes, or the entry `name` of its probe.
         "shapes",
         "probe",

@@ -110,7 +110,7 @@ def model_info(
         name=spec.name + "".join(f"[{name}={value}]" for name, value in swept.items()),
         label=spec.label or alias or declaration.label or operator.default_label,
         source=operator.given,
-        version=declaration.version,
+        version=declaration.version_on(kinds),
         options=options,
         changed_options=changed,
         sizes=spec.sizes if sized else unshrunk,

@@ -17,6 +17,7 @@ from ..core.io import digest
 from ..core.record import Fingerprint, Probe
 from ..data.batches import CPU, Batch, sample_batch
 from ..data.dataset import Pairs, made_up_pairs
+from ..plugins.reads import Watcher
 from ..processes.workers import isolated
 from ..store.run import Run
 from ..training.devices import set_up
@@ -30,7 +31,7 @@ from ..training.timing.timer import own_seconds
 from ..training.traits import Traits, find_traits
 from .build import Builder, builder_of, imported
 from .calls import Inspect, Inspection, read_samples
-from .describe import described, search_of
+from .describe import described, kinds_of, search_of
 
 # The samples in a probe's batch.
 SMALL_BATCH = 4
@@ -69,7 +70,9 @@ def _imported(job: Inspect, stack: ExitStack) -> tuple[Builder, Inspection]:
     run = replace(job.run, seed=0)
     if not job.describe:
         builder = stack.enter_context(builder_of(run))
-        model = run.model.replaced(version=declaration_of(builder.code.build).version)
+        data = run.protocol.data
+        kinds = kinds_of(data.dimension, scattered=bool(data.counts))
+        model = run.model.replaced(version=declaration_of(builder.code.build).version_on(kinds))
         return replace(builder, run=replace(run, model=model)), Inspection(run)
     # Which of these it uses is known only from the operator's signature, which is imported last.
     candidates = {
@@ -116,11 +119,11 @@ def traits_of(
 ) -> tuple[Traits, Run | None]:
     """A model's traits and, if `probed`, the run with the fingerprint that its code has now.
 
-    Call it before this process has run any model.
+    That fingerprint's reads are those of the probe. Call this before the process has run a model.
     """
 
     def look() -> tuple[Traits, Run | None]:
-        traits, now = None, None
+        traits, now, watcher = None, None, Watcher()
         # Whatever is wrong with the model is met again by the one that trains, which reports it.
         with (
             one_thread(),
@@ -129,7 +132,12 @@ def traits_of(
             preserved(builder.code.build),
         ):
             spares = _Spares(builder, read, device)
-            now = _fingerprinted(builder, spares.probed()) if probed else None
+            if probed:
+                with watcher.watching():
+                    now = _fingerprinted(builder, spares.probed())
+                if fingerprint := now.fingerprint:
+                    reads = watcher.reads(builder.code.home)
+                    now = replace(now, fingerprint=fingerprint.replaced(reads=reads))
             traits = spares.traits()
         return traits or Traits(), now
 

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -11,11 +11,12 @@ import torch
 
 from ..core.errors import FAULTS, DataError, Diverged, Failed, Failure, failure_of, traceback_of
 from ..core.io import digest, locked
-from ..core.record import Change, Departure, Record, SourceFile, UntrainedWeights
+from ..core.record import Change, Departure, Reads, Record, SourceFile, UntrainedWeights
 from ..core.scores import TEST, TestSet, resolution_test, rounded
 from ..data.batches import Samples, spans, take_of
 from ..data.dataset import PARTS, Pairs
 from ..plugins.fingerprint import changed_files, file_changes
+from ..plugins.reads import Watcher, read_changes
 from ..processes.workers import WorkerDied
 from ..scoring.evaluate import evaluate, mean_error
 from ..scoring.fft_check import fft_difference
@@ -42,6 +43,8 @@ from .logs import Log
 from .score import score_resolution
 
 NAMES_SHOWN = 3
+# The key of a checkpoint's context that has what the user's code has read. No module has this name.
+READS = "(reads)"
 
 
 def train(job: Train) -> None:
@@ -61,6 +64,8 @@ class _Training:
         self.position = Position()
         # The user's files that were imported before the run was resumed.
         self.earlier_sources: dict[str, SourceFile] = {}
+        # What the user's code reads in this process, read before a resume, and read in the probe.
+        self.watcher, self.earlier_reads, self.probed_reads = Watcher(), Reads(), Reads()
 
     def outcome(self) -> Record:
         job, device = self.job, torch.device(self.job.device)
@@ -74,7 +79,9 @@ class _Training:
             set_up(device, tuned=job.engine == "tuned")
             with builder_of(self.run) as builder:
                 try:
-                    self._carry_out(builder, traits, training, test, device)
+                    model = builder.model()
+                    with self.watcher.watching() if self.run.fingerprint else nullcontext():
+                        self._carry_out(builder, model, traits, (training, test), device)
                 finally:
                     self._note_progress(builder)
             return self.record
@@ -96,22 +103,31 @@ class _Training:
         self._note(train_curve=self.position.train_curve, test_curve=self.position.test_curve)
         if planned := self.run.fingerprint:
             sources = self.earlier_sources | planned.sources | builder.sources()
-            self._note(fingerprint=planned.replaced(sources=sources))
+            self._note(fingerprint=planned.replaced(sources=sources, reads=self._reads(builder)))
+
+    def _reads(self, builder: Builder) -> Reads:
+        return self.earlier_reads.joined(self.watcher.reads(builder.code.home))
 
     def _traits(self, training: Pairs, device: torch.device) -> Traits:
         """Find the model's traits, and make sure that it is still the one that was planned."""
         planned = self.run.fingerprint
         traits, now = traits_of(self.run, training.first, device, probed=bool(planned))
         if planned and now and now.fingerprint and now.home:
+            self.probed_reads = now.fingerprint.reads
             # A global text may be a time stamp, which differs in each process without any edit.
             probe = planned.probe and planned.probe.replaced(global_texts={})
             _refuse(fingerprint_changes(planned.replaced(probe=probe), now.fingerprint, now.home))
         return traits
 
     def _carry_out(
-        self, builder: Builder, traits: Traits, training: Pairs, test: Pairs, device: torch.device
+        self,
+        builder: Builder,
+        model: Model,
+        traits: Traits,
+        pairs: tuple[Pairs, Pairs],
+        device: torch.device,
     ) -> None:
-        job, model = self.job, builder.model()
+        job, (training, test) = self.job, pairs
         if planned := self.run.fingerprint:
             sources = builder.sources()
             loaded = {name: file for name, file in sources.items() if name in planned.sources}
@@ -204,17 +220,24 @@ class _Training:
 
     def _save(self, builder: Builder, step: Step) -> None:
         sources = self.earlier_sources | builder.sources()
-        context = {name: file.model_dump() for name, file in sources.items()}
+        reads = self._reads(builder)
+        # The probe has found a variable that it reads to be harmless, such as a switch for logging.
+        late = reads.variables.keys() - self.probed_reads.variables.keys()
+        reads = reads.replaced(variables={name: reads.variables[name] for name in late})
+        context = {name: part.model_dump() for name, part in {**sources, READS: reads}.items()}
         # An optimiser whose state only pickle could save has no checkpoints.
         with suppress(NotPlain):
             save_checkpoint(self.job.work("checkpoint"), step, self.position, context)
 
     def _resume(self, builder: Builder, step: Step, traits: Traits) -> None:
         def verify(context: dict[str, Any] | None) -> None:
-            sources = {name: SourceFile(**file) for name, file in (context or {}).items()}
-            if sources and (edits := file_changes(sources, builder.sources(), builder.code.home)):
+            context, home = dict(context or {}), builder.code.home
+            reads = Reads(**context.pop(READS, {}))
+            sources = {name: SourceFile(**file) for name, file in context.items()}
+            edits = file_changes(sources, builder.sources(), home) if sources else ()
+            if edits := edits or read_changes(reads, home):
                 raise CannotResume(f"{changed_files(edits)} changed")
-            self.earlier_sources = sources
+            self.earlier_sources, self.earlier_reads = sources, reads
 
         try:
             if not traits.restorable:

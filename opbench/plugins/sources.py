@@ -37,7 +37,7 @@ def is_users_file(name: str, file: str) -> bool:
     package = name.partition(".")[0]
     if package in RESERVED or not file.endswith(".py"):
         return False
-    return package in _claimed or not _is_installed(file)
+    return package in _claimed or not is_installed(file)
 
 
 def is_users_module(name: str | None) -> bool:
@@ -65,7 +65,8 @@ def _file_of(module: object) -> str:
 
 
 @cache
-def _is_installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
+    """Whether a file belongs to Python or to an installed library."""
     if {"site-packages", "dist-packages"} & set(Path(file).parts):
         return True
     path = Path(file).resolve()

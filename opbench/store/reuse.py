@@ -8,6 +8,7 @@ from ..core.protocol import differences
 from ..core.recipe import TRAINING_VERSION
 from ..core.record import Change, Fingerprint, Probe, Record, SourceFile, close
 from ..plugins.fingerprint import file_changes
+from ..plugins.reads import read_changes
 from .run import Run
 
 
@@ -52,6 +53,7 @@ def changes_since(record: Record, run: Run) -> tuple[Change, ...]:
     if not (record.fingerprint and run.fingerprint and run.home):
         return ()
     changes = fingerprint_changes(record.fingerprint, run.fingerprint, run.home)
+    changes = changes or read_changes(record.fingerprint.reads, run.home)
     # For a record without a probe, scoring its weights again may have shown a change.
     return changes or tuple(change for change in record.outdated if change.kind == "weights")
 

@@ -32,6 +32,7 @@ _CHANGES = {
     "file": "{name} changed",
     "import": "it now imports {name}",
     "shapes": "its parameters' shapes changed",
+    "variable": "the environment variable {name} changed",
     "probe": "its {name} changed",
     "weights": "its saved weights no longer give its error",
     "withdrawn": "--retrain was asked for",

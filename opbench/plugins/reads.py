@@ -1,0 +1,144 @@
+"""Notes which files and environment variables a user's code reads while its model trains.
+
+A probe takes only two steps, so it cannot see a setting that is read later or that acts later.
+"""
+
+import hashlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from ..core.io import digest
+from ..core.record import Change, Reads
+from .sources import is_installed, is_users_module
+
+# What the system makes up as it is read is no setting.
+_SYSTEM = ("/proc/", "/sys/", "/dev/")
+_watchers: list["Watcher"] = []
+
+
+class Watcher:
+    """Watches a user's code. Make one before that is imported, since it may set variables."""
+
+    def __init__(self) -> None:
+        self._environment = dict(os.environ)
+        self._files: dict[Path, str | None] = {}
+        self._variables: dict[str, str | None] = {}
+        # A file that the run writes, such as a log or a cache, is none of its settings.
+        self._written: set[Path] = set()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Note what is read within this block."""
+        _listen()
+        environment: Any = type(os.environ)
+        get_item = environment.__getitem__
+
+        def noting(mapping: Any, name: Any) -> Any:
+            if mapping is os.environ and _is_users(_caller(sys._getframe(1))):
+                self._variables.setdefault(name, _digest_of_text(self._environment.get(name)))
+            return get_item(mapping, name)
+
+        _watchers.append(self)
+        environment.__getitem__ = noting
+        try:
+            yield
+        finally:
+            environment.__getitem__ = get_item
+            _watchers.remove(self)
+
+    def reads(self, home: Path) -> Reads:
+        """All that has been read so far, with the files' paths leading from `home`."""
+        files = {
+            Path(os.path.relpath(path, home)).as_posix(): content
+            for path, content in self._files.items()
+            if path not in self._written
+        }
+        return Reads(files=files, variables=self._variables)
+
+    def opened(self, path: Path, *, writes: bool) -> None:
+        """Note a file that the user's code is about to open."""
+        if writes:
+            self._written.add(path)
+        elif path not in self._files and not path.is_dir():
+            # Taking the digest opens the file too, and must find it noted.
+            self._files[path] = None
+            self._files[path] = _digest_of_file(path)
+
+
+def read_changes(reads: Reads, home: Path) -> tuple[Change, ...]:
+    """The files and variables that are no longer as a run read them."""
+    return (
+        *(
+            Change(kind="file", name=path)
+            for path, content in reads.files.items()
+            if content != _digest_of_file(Path(os.path.normpath(home / path)))
+        ),
+        *(
+            Change(kind="variable", name=name)
+            for name, value in reads.variables.items()
+            if value != _digest_of_text(os.environ.get(name))
+        ),
+    )
+
+
+@cache
+def _listen() -> None:
+    """Have Python report every file that is opened. Such a hook cannot be removed again."""
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or not _watchers or isinstance(arguments[0], int):
+        return
+    path, flags = os.path.abspath(os.fsdecode(arguments[0])), arguments[2]  # noqa: PTH100
+    # Modules are known by their syntax, and libraries by their versions.
+    if path.startswith(_SYSTEM) or ".py" in Path(path).suffixes or "__pycache__" in path:
+        return
+    if _opens_for_user(sys._getframe(1)) and not is_installed(path):
+        _watchers[-1].opened(Path(path), writes=bool(flags & (os.O_WRONLY | os.O_RDWR)))
+
+
+def _opens_for_user(frame: FrameType | None) -> bool:
+    """Whether the user's code has asked for this, perhaps through a library such as NumPy."""
+    while frame and not _is_users(frame):
+        # An import, torch's compiler and the harness open files of their own.
+        if _module_of(frame).startswith(("importlib", "torch._", "opbench.")):
+            return False
+        frame = frame.f_back
+    return frame is not None
+
+
+def _caller(frame: FrameType | None) -> FrameType | None:
+    """The first frame outside `os.getenv`, `os.environ.get` and their like."""
+    while frame and _module_of(frame) in ("os", "collections.abc", "posixpath"):
+        frame = frame.f_back
+    return frame
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_users(frame: FrameType | None) -> bool:
+    return frame is not None and is_users_module(_module_of(frame))
+
+
+def _digest_of_text(text: str | None) -> str | None:
+    return None if text is None else digest(text)
+
+
+def _digest_of_file(path: Path) -> str | None:
+    """None if there is no such file, since a file that appears may change a result too."""
+    if not path.is_file():
+        return None
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    except OSError:
+        return None
