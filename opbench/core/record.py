@@ -116,6 +116,11 @@ class Probe(Frozen):
     numbers: dict[str, Checksum]
     # Whether it ran to its end, and gave these numbers in two processes.
     repeatable: bool
+    # Only reports compare these two, to tell networks apart where their tasks differ: digests of
+    # the plain values that `build` reaches before its first call, and whether the model has
+    # `fit_training_rows`, so that all of it may follow from the data.
+    given: dict[str, str] = {}
+    fitted: bool = False
 
 
 class Reads(Frozen):
@@ -138,6 +143,8 @@ class Fingerprint(Frozen):
     probe: Probe | None = None
     # Empty until the model has trained.
     reads: Reads = Reads()
+    # What it read as it was imported and built. Only reports compare this, since reuse has a probe.
+    early_reads: Reads = Reads()
 
     @property
     def operator_sources(self) -> dict[str, SourceFile]:
