@@ -80,6 +80,9 @@ class ModelInfo(Frozen):
     swept_from: str | None = None
     swept: dict[str, Any] = {}
     tuning: Tuning | None = None
+    # The model whose source, options, tuned settings and size it has, under its own `set`. Its
+    # `tuning` is then that model's search, whose `winner` may hold options that it sets otherwise.
+    like: str | None = None
     # The count that --match-parameters asked for, and the option that was turned to reach it.
     matched_parameters: int | None = None
     sized_option: str | None = None
