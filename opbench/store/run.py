@@ -72,6 +72,19 @@ class Run:
         return Task(shape, periodic=data.periodic, **shared)
 
     @property
+    def kinds(self) -> list[str]:
+        """The keys of `declare(version_for=)` that apply to its problem, the weakest first."""
+        data = self.protocol.data
+        holds = {
+            f"{data.dimension}-D": True,
+            "bounded": not data.periodic,
+            "mesh": data.geometry and not data.counts,
+            "points": data.counts,
+            "rollout": self.protocol.rollout,
+        }
+        return [kind for kind, applies in holds.items() if applies]
+
+    @property
     def windows(self) -> int:
         """How many samples an epoch makes of each stored one: a trajectory's windows, or 1."""
         rollout = self.protocol.rollout
