@@ -15,6 +15,7 @@ from ..data.batches import CPU, take
 from ..plugins.registry import Code
 from ..store.weights import restore_or_refit
 from ..training.devices import set_up
+from ..training.engine.coupling import samples_interact
 from ..training.engine.meta_device import obstacles_to_capture, verdict_on
 from ..training.fit import Position, fit
 from ..training.state.saving import state_of
@@ -107,15 +108,10 @@ def distant_input(candidate: Candidate) -> str:
 
 
 def independent_samples(candidate: Candidate) -> str:
-    model, inputs = candidate.trained(), candidate.inputs[:BATCH]
-    among_others = candidate.inputs[BATCH : 2 * BATCH].clone()
-    among_others[:, 0] = 3 * among_others[:, 0] + 1
-    # Not the first, whose points a model may be using for the whole batch.
-    among_others[1] = inputs[1]
-    if not _close(outputs_of(model, inputs)[1], outputs_of(model, among_others)[1]):
+    if samples_interact(candidate.trained(), OBJECTIVE, take(candidate.samples, slice(BATCH))):
         raise Violation(
-            "in evaluation mode, a sample's output depends on the rest of its batch: "
-            "look for a mean, a norm or a reshape over axis 0"
+            "in evaluation mode, a sample's output depends on other samples: look for a mean, "
+            "a norm or a reshape over axis 0, or a value kept from an earlier call"
         )
     return "in evaluation mode, the rest of the batch changes nothing"
 

@@ -13,13 +13,12 @@ from ..data.batches import Batch, take
 from ..objectives.direct import Direct
 from ..plugins.registry import Code, Plugin
 from ..plugins.signatures import arguments_for
-from ..scoring.evaluate import predict
 from ..suites import SUITES
 from ..training.devices import use_standard_settings
 from ..training.engine.step import Step
 from ..training.fit import Position, first_step, fit, fit_without_gradients
 from ..training.model import Model, build_model
-from ..training.state.snapshot import Snapshot
+from ..training.state.snapshot import Snapshot, preserved
 from ..training.traits import Traits, find_traits
 from .describe import kinds_of, model_info, parsed, search_of
 
@@ -106,7 +105,9 @@ class NotTrained(Exception):
 
 
 def outputs_of(model: Model, inputs: Tensor) -> Tensor:
-    return predict(model, OBJECTIVE, {"inputs": inputs})
+    """What the model gives for these inputs as one batch, in evaluation mode."""
+    with torch.no_grad(), preserved(model):
+        return model.eval()(inputs.clone())
 
 
 def _task_on(place: Place) -> Task:

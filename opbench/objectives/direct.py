@@ -8,7 +8,7 @@ from torch import Tensor
 from ..core.errors import Failure, Unsupported
 from ..data.batches import Batch, Streamed
 from .losses import mean_square, per_sample, relative_h1, relative_l2, users_loss
-from .objective import Predictor
+from .objective import Alone, Predictor
 
 
 class Direct:
@@ -34,11 +34,11 @@ class Direct:
 
     scored_samples = training_samples
 
-    def losses(self, model: Predictor, batch: Batch) -> Tensor:
-        return self.predictions_and_losses(model, batch)[1]
+    def losses(self, model: Predictor, batch: Batch, alone: Alone | None = None) -> Tensor:
+        return self.predictions_and_losses(model, batch, alone)[1]
 
     def predictions_and_losses(
-        self, model: Predictor, batch: Batch, every_point: bool = False
+        self, model: Predictor, batch: Batch, alone: Alone | None = None, every_point: bool = False
     ) -> tuple[Tensor, Tensor]:
         """One training pass. Unless `every_point` is set, a model may predict at a subset."""
         # The model may change its inputs in place.
@@ -51,19 +51,34 @@ class Direct:
         else:
             predictions, targets = self.predictions(model, batch), batch["targets"]
         with torch.autocast(targets.device.type, enabled=False):
-            losses = self._recipe_losses(model, predictions, targets, inputs)
+            losses = self._recipe_losses(model, predictions, targets, inputs, alone)
         if extra := model.declared("extra_loss"):
-            term = extra()
-            # A term for the whole batch counts once, also where the samples' losses are averaged.
-            shared = self.averaged and isinstance(term, Tensor) and term.shape != losses.shape
-            weight = len(losses) if shared else 1
-            losses = losses + per_sample(term, len(losses), "extra_loss") * weight
+            losses = losses + self._extra_losses(extra(), len(losses), alone)
         return predictions, losses
 
+    def _extra_losses(self, term: Tensor, count: int, alone: Alone | None) -> Tensor:
+        """Each sample's share of an `extra_loss`."""
+        shares = per_sample(term, count, "extra_loss")
+        size, kind = alone or (count, "each" if term.shape == shares.shape else "once")
+        if alone and kind == "once":
+            shares = shares / size
+        # A term for the whole batch counts once, also where the samples' losses are averaged.
+        return shares * (size if self.averaged and kind != "each" else 1)
+
     def _recipe_losses(
-        self, model: Predictor, predictions: Tensor, targets: Tensor, inputs: Tensor
+        self,
+        model: Predictor,
+        predictions: Tensor,
+        targets: Tensor,
+        inputs: Tensor,
+        alone: Alone | None,
     ) -> Tensor:
         if not isinstance(self._loss, str):
+            if alone:
+                # In a batch of its own copies a sample gets its share, be that of a mean or a sum.
+                fields = predictions, targets, inputs
+                copies = (torch.cat([one] * alone.batch_size) for one in fields)
+                return self._loss(*copies).mean(0, keepdim=True)
             return self._loss(predictions, targets, inputs)
         if self._loss == "mse":
             # In standardised units, so that the data's own units do not matter.

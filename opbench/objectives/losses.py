@@ -11,14 +11,17 @@ from ..core.domain import Grid
 
 
 def relative_l2(predictions: Tensor, targets: Tensor) -> Tensor:
-    sizes = targets.flatten(1).norm(dim=1)
-    # A whole target is never zero, but a subset of its points may be.
-    sizes = torch.where(sizes > 0, sizes, 1)
+    sizes = _divisors(targets.flatten(1).norm(dim=1))
     return (predictions - targets).flatten(1).norm(dim=1) / sizes
 
 
 def relative_h1(predictions: Tensor, targets: Tensor, grid: Grid) -> Tensor:
-    return _h1_norm(predictions - targets, grid) / _h1_norm(targets, grid)
+    return _h1_norm(predictions - targets, grid) / _divisors(_h1_norm(targets, grid))
+
+
+def _divisors(sizes: Tensor) -> Tensor:
+    """The targets' norms, with 1 for a frame or a subset of points that is zero."""
+    return torch.where(sizes > 0, sizes, 1)
 
 
 def _h1_norm(fields: Tensor, grid: Grid) -> Tensor:

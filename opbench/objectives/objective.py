@@ -1,12 +1,24 @@
 """The interface that lets training and scoring work without knowing what is predicted."""
 
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from torch import Tensor
 
 from ..core.contract import Task
 from ..core.errors import Failure
 from ..data.batches import Batch, Samples, Streamed
+
+
+# What an `extra_loss` gives: a number for each sample, their sum, or a number that does not grow
+# with the batch, such as their mean or a penalty on the weights.
+ExtraLoss = Literal["each", "sum", "once"]
+
+
+class Alone(NamedTuple):
+    """Says that a sample is taken apart from its batch, as samples of unequal size are."""
+
+    batch_size: int
+    extra_loss: ExtraLoss
 
 
 class Predictor(Protocol):
@@ -44,8 +56,8 @@ class Objective(Protocol):
     def scored_samples(self, stored: Batch | Streamed) -> Samples:
         """The samples that a model is scored on, made from those of a data set."""
 
-    def losses(self, model: Predictor, batch: Batch) -> Tensor:
-        """The training loss of each sample."""
+    def losses(self, model: Predictor, batch: Batch, alone: Alone | None = None) -> Tensor:
+        """The training loss of each sample, with its share of any term for the whole batch."""
 
     def predictions(self, model: Predictor, batch: Batch) -> Tensor:
         """The predictions that are scored against the batch's targets, in the targets' shape."""

@@ -13,7 +13,7 @@ from ..core.scores import BLOW_UP_FACTOR
 from ..data.batches import Batch, Streamed, shape_of
 from ..data.windows import Windows
 from .direct import Direct
-from .objective import Predictor
+from .objective import Alone, Predictor
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Rollout:
     def scored_samples(self, stored: Batch | Streamed) -> Windows:
         return Windows(stored, self.channels, self.protocol.history, self.protocol.horizon, 1)
 
-    def losses(self, model: Predictor, batch: Batch) -> Tensor:
+    def losses(self, model: Predictor, batch: Batch, alone: Alone | None = None) -> Tensor:
         """The loss of each sample, summed over the unrolled steps."""
         inputs, frames = batch["inputs"], self.frames(batch["targets"])
         if self.recipe.noise:
@@ -58,10 +58,10 @@ class Rollout:
         for targets in earlier:
             # The model may change its inputs in place. The next step needs every point.
             step = {"inputs": inputs.clone(), "targets": targets}
-            frame, loss = self.direct.predictions_and_losses(model, step, every_point=True)
+            frame, loss = self.direct.predictions_and_losses(model, step, alone, every_point=True)
             losses.append(loss)
             inputs = model.advanced(inputs, frame)
-        return sum(losses, self.direct.losses(model, {"inputs": inputs, "targets": last}))
+        return sum(losses, self.direct.losses(model, {"inputs": inputs, "targets": last}, alone))
 
     def predictions(self, model: Predictor, batch: Batch) -> Tensor:
         steps = batch["targets"].shape[1] // self.channels

@@ -1,4 +1,7 @@
-"""Scores a model on some samples. It touches no folder, and leaves the model as it was."""
+"""Scores a model on some samples. It touches no folder, and leaves the model as it was.
+
+A score is what the model gives for a sample alone, so no other test sample can have a part in it.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
@@ -10,14 +13,15 @@ import torch
 from torch import Tensor
 
 from ..core.domain import Grid
-from ..core.errors import Diverged
+from ..core.errors import FAULTS, Diverged
 from ..core.scores import MAIN_METRIC, Diagnostics, RolloutScores, Scores
-from ..data.batches import Batch, Samples, shape_of, spans, take
+from ..data.batches import Batch, Samples, sample_count, shape_of, spans, take
 from ..data.windows import Windows
 from ..objectives.objective import Objective
 from ..objectives.rollout import Rollout
 from ..training.model import Model
-from ..training.state.snapshot import preserved
+from ..training.randomness import random_state, set_random_state
+from ..training.state.snapshot import Snapshot, preserved
 from .diagnostics import DiagnosticsCollector, RolloutCollector, frame_errors
 from .metrics import METRICS
 
@@ -91,21 +95,46 @@ def evaluate(
     return scores, diagnostics.result(scores[MAIN_METRIC])
 
 
-def predict(model: Model, objective: Objective, samples: Samples) -> Tensor:
-    """The model's predictions for all the samples, in the targets' shape."""
-    return torch.cat([found for _, found in _predicted_batches(model, objective, samples)])
-
-
 @torch.no_grad()
 def _predicted_batches(
     model: Model, objective: Objective, samples: Samples
 ) -> Generator[tuple[Batch, Tensor], None, None]:
     with preserved(model):
         model.eval()
+        # Tests show that a built-in gives the same in a batch, which is faster.
+        start = None if getattr(model, "built_in", False) else Snapshot(model)
         for span in spans(samples, POINTS_AT_ONCE * shape_of(samples, "inputs")[1]):
             batch = take(samples, span)
-            # The model may change its inputs in place.
-            yield batch, objective.predictions(model, batch | {"inputs": batch["inputs"].clone()})
+            if start:
+                yield batch, _each_alone(model, objective, batch, start)
+            else:
+                # Taken again, since the model may change its inputs in place.
+                yield batch, objective.predictions(model, take(batch, slice(None)))
+
+
+def _each_alone(model: Model, objective: Objective, batch: Batch, start: Snapshot) -> Tensor:
+    """The predictions for a batch, each made from its own sample and the model's `start` alone."""
+
+    def alone(number: int) -> Tensor:
+        sample = take(batch, slice(number, number + 1))
+        try:
+            # Copied, since the model may write its next output to the same memory.
+            return objective.predictions(model, sample).clone()
+        except FAULTS:  # A model that squeezes its tensors cannot take a batch of one.
+            twice = {name: torch.cat([values[number, None]] * 2) for name, values in batch.items()}
+            return objective.predictions(model, twice)[:1].clone()
+
+    def afresh(number: int) -> Tensor:
+        # The generators go on, or every sample would get the same noise.
+        generators = random_state()
+        start.restore()
+        set_random_state(generators)
+        return alone(number)
+
+    numbers = range(sample_count(batch))
+    predictions = list(map(alone, numbers))
+    # A model that keeps something from call to call may have passed it to a later sample.
+    return torch.cat(list(map(afresh, numbers)) if start.changed() else predictions)
 
 
 def _one_step_error(model: Model, objective: Rollout, samples: Windows) -> float | None:

@@ -10,10 +10,11 @@ from torch.overrides import TorchFunctionMode
 
 from ...core.recipe import Engine, Recipe
 from ...core.record import Fallback, StepPlan
-from ...data.batches import Samples, device_of, sample_count, taken_in_parts
-from ...objectives.objective import Objective
+from ...data.batches import Samples, device_of, is_unequal, sample_count, taken_in_parts
+from ...objectives.objective import Alone, Objective
 from ..model import Model
 from ..optimisers import Adam, Maker, users_optimiser
+from .batch_terms import extra_loss_kind
 from .step_plan import convolutions_as, onednn_products
 
 # These have no kernels for bfloat16 on some device, and autocast leaves them alone there.
@@ -50,6 +51,8 @@ class Step:
         self.fallback: Fallback | None = None
         splits = micro_batch and micro_batch < self.batch_size
         self.step_plan = StepPlan(micro_batch=micro_batch if splits else None)
+        # Set if the samples are unequal, and so are taken one at a time.
+        self._extra_loss = extra_loss_kind(model, samples) if is_unequal(samples) else None
         # The compiled twin of the model, if the step plan has one.
         self.compiled: Model | None = None
         self.optimiser = (
@@ -77,6 +80,7 @@ class Step:
         whole = len(batch) == self.batch_size
         # A short last batch runs uncompiled, since its shape would be compiled separately.
         model = self.compiled if self.compiled and plan.compiled and whole else self.model
+        alone = Alone(len(batch), self._extra_loss) if self._extra_loss else None
         with (
             _tensor_cores(self.recipe, self.device),
             onednn_products(plan.onednn),
@@ -84,7 +88,7 @@ class Step:
         ):
             for part in taken_in_parts(self.resident, batch, plan.micro_batch):
                 with _mixed_precision(self.recipe, self.device):
-                    loss = self.objective.losses(model, part).sum()
+                    loss = self.objective.losses(model, part, alone).sum()
                 (loss / len(batch) if self.objective.averaged else loss).backward()
                 self.loss_total += loss.detach()
 

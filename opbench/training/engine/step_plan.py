@@ -21,6 +21,7 @@ from ...objectives.objective import Objective
 from ..model import Model
 from ..state.snapshot import Snapshot, preserved
 from .counter import OperationCounter
+from .coupling import may_split
 
 # The bytes that one micro-batch may allocate in both passes. About a third are alive at once.
 MICRO_BATCH_BYTES = 48 * 2**20
@@ -68,7 +69,7 @@ def _counted_size(
     model: Model, objective: Objective, samples: Batch, batch_size: int
 ) -> int | None:
     def gradients(*parts: slice) -> list[Tensor]:
-        model.zero_grad()
+        model.train().zero_grad()
         for part in parts:
             objective.losses(model, take(samples, part)).sum().backward()
         return [weight.grad for weight in model.trainable if weight.grad is not None]
@@ -85,6 +86,9 @@ def _counted_size(
             gradients(slice(0, 2))
         if warm.changed():
             return None
+    if not may_split(model, objective, samples):
+        return None
+    # No sample's values are involved where a model uses the batch's length or a place in it.
     with preserved(model):
         if not agree(gradients(slice(0, 1), slice(1, 2)), together):
             return None

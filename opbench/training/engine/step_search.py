@@ -63,6 +63,9 @@ def choose_step_plan(step: Step, traits: Traits, steps: int, run_key: str | None
             stored = search.fastest(traits.micro_batch).model_dump()
             stored = store_choice(name, stored) if run_key else stored
         plan = StepPlan(**stored) if stored else search.usual
+        if (traits.micro_batch or step.batch_size) >= step.batch_size:
+            # The plan may be from a release that could not tell that this batch must stay whole.
+            plan = plan.replaced(micro_batch=None)
         # A stored plan may no longer work, as when the compiler has been removed.
         step.step_plan = plan if search.is_valid(plan) else search.usual
     if step.step_plan.compiled:
