@@ -39,10 +39,12 @@ def is_near(parameters: int, wanted: int) -> bool:
 class Tuning(Frozen):
     """A search on validation samples, with whose winner the model was then trained."""
 
-    # The budget, and how many of those trials were stopped early or failed.
+    # The trials that were run, and how many of those were stopped early or failed.
     trials: int
     pruned: int
     failed: int
+    # Whether it ended before its budget was used, because it had tried every setting.
+    exhausted: bool = False
     # Each setting's values, or the ends of a range that is searched in its logarithm.
     choices: dict[str, list[Any]]
     ranges: dict[str, tuple[float, float]]
