@@ -18,7 +18,7 @@ from opbench.core.domain import Grid
 
 from .layers.network import Activation, Shape, constant, perceptron
 from .layers.phases import phases
-from .layers.scattered import Samples, lattice_for, lattice_readings, unit_places
+from .layers.scattered import Chart, Samples, lattice_for
 
 CITATION = r"""@article{lu2021deeponet,
   title = {Learning Nonlinear Operators via {DeepONet} Based on the Universal Approximation
@@ -170,7 +170,7 @@ class ScatteredDeepONet(nn.Module):
     ) -> None:
         super().__init__()
         assert task.points
-        self.domain, self.harmonics = task.points, harmonics
+        self.chart, self.harmonics = Chart(task.points), harmonics
         self.lattice = lattice_for(task.points, 4, sensors)
         self.register_buffer("usual", torch.zeros((task.in_channels + 1) * prod(self.lattice)))
         self.register_buffer("mean", torch.zeros(task.out_channels, 1))
@@ -185,9 +185,10 @@ class ScatteredDeepONet(nn.Module):
 
     @torch.no_grad()
     def fit_training_rows(self, inputs: Samples, targets: Samples, points: Samples) -> None:
+        self.chart.fit(points)
         self.usual.zero_()
         for given, where in zip(inputs, points, strict=True):
-            places = unit_places(where[None].to(self.usual), self.domain)
+            places = self.chart(where[None].to(self.usual))
             self.usual += self._readings(given[None].to(self.usual), places)[0] / len(inputs)
         moments = [torch.var_mean(target, 1, correction=0, keepdim=True) for target in targets]
         variances, means = map(torch.stack, zip(*moments, strict=True))
@@ -195,7 +196,7 @@ class ScatteredDeepONet(nn.Module):
         self.deviation.copy_((variances.mean(0) + means.var(0, correction=0)).sqrt())
 
     def forward(self, inputs: Tensor, points: Tensor) -> Tensor:
-        places = unit_places(points, self.domain)
+        places = self.chart(points)
         coefficients = self.branch(self._readings(inputs, places) - self.usual)
         rank = coefficients.shape[1]
         basis = self.trunk(_waves(torch.pi * places, self.harmonics)).unflatten(2, (-1, rank))
@@ -204,12 +205,13 @@ class ScatteredDeepONet(nn.Module):
         return self.mean + (values / rank**0.5 + self.bias) * self.deviation
 
     def _readings(self, inputs: Tensor, places: Tensor) -> Tensor:
-        return lattice_readings(inputs, places, self.domain, self.lattice).flatten(1)
+        return self.chart.readings(inputs, places, self.lattice).flatten(1)
 
 
 @declare(
     label="DeepONet",
     citation=CITATION,
+    version_for={"points": 2},
     points="off-grid",
     defaults_for={"2-D": {"sensors": 43}},
     search={"width": (128, 256, 512), "rank": (32, 64, 128), "layers": (2, 3, 5)},

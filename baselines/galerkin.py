@@ -16,7 +16,7 @@ from opbench import InputError, Task, declare
 
 from .layers.network import Activation, Shape, constant, perceptron, to_fields, with_coordinates
 from .layers.phases import phases
-from .layers.scattered import unit_places, volumes_of
+from .layers.scattered import Chart, Charted
 
 CITATION = r"""@inproceedings{cao2021transformer,
   title = {Choose a Transformer: {F}ourier or {G}alerkin},
@@ -75,7 +75,7 @@ class GalerkinAttention(nn.Module):
         return self.output(torch.einsum("bphk,bhkv->bphv", query, moments).flatten(2))
 
 
-class GalerkinOperator(nn.Module):
+class GalerkinOperator(Charted):
     table_notes = (
         "Attention alone, with rotary positions; the published Galerkin Transformer ends in "
         "Fourier layers.",
@@ -86,6 +86,8 @@ class GalerkinOperator(nn.Module):
     ) -> None:
         super().__init__()
         self.task = task
+        if task.points:
+            self.chart = Chart(task.points)
         self.pairs = width // heads // 2
         self.lift = nn.Linear(task.in_channels + task.dimension, width)
         self.attention = nn.ModuleList(GalerkinAttention(width, heads) for _ in range(layers))
@@ -97,12 +99,12 @@ class GalerkinOperator(nn.Module):
     def forward(self, inputs: Tensor, points: Tensor | None = None) -> Tensor:
         grid, domain, weights = tuple(inputs.shape[2:]), self.task.points, None
         if domain and points is not None:
-            places = unit_places(points, domain)
+            places = self.chart(points)
             wavevectors = constant(_wavevectors, self.pairs, domain.dimension, like=places)
             # Not a matrix product, which --precision would round.
             angles = torch.pi * (places[..., None] * wavevectors).sum(2)
             turns = torch.complex(angles.cos(), angles.sin())
-            volumes = volumes_of(places, domain)
+            volumes = self.chart.volumes(places)
             weights = volumes / volumes.mean(1, keepdim=True)
             hidden = self.lift(torch.cat([inputs.mT, places], 2))
         else:
@@ -117,6 +119,7 @@ class GalerkinOperator(nn.Module):
 @declare(
     label="Galerkin",
     citation=CITATION,
+    version_for={"points": 2},
     points="off-grid",
     defaults_for={"2-D": {"width": 32, "heads": 1}},
     search={"width": (32, 64, 128), "heads": (1, 2, 4), "layers": (3, 4, 6)},

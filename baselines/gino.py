@@ -22,7 +22,7 @@ from opbench import InputError, Task, Unsupported, declare
 
 from .layers.fourier import MendedSpectralConv
 from .layers.network import Shape, constant, coordinates, to_fields, to_points
-from .layers.scattered import block_of_nodes, lattice_for, unit_places
+from .layers.scattered import Chart, Charted, block_of_nodes, lattice_for
 from .layers.sizes import size_notes
 
 CITATION = """@inproceedings{li2023gino,
@@ -41,15 +41,14 @@ MOST_NODES = (256, 64, 32)
 GEOMETRY_CHANNELS = 3
 
 
-class LatentGridOperator(nn.Module):
+class LatentGridOperator(Charted):
     """The library's GINO without its search for neighbours. It has the same `state_dict`."""
-
-    table_notes: tuple[str, ...] = ()
 
     def __init__(self, task: Task, library: Any, latent: Shape, ones: int) -> None:
         super().__init__()
         assert task.points
         self.domain, self.latent, self.ones = task.points, latent, ones
+        self.chart = Chart(task.points, weighs=False)
         self.gno_in, self.gno_out = library.gno_in, library.gno_out
         self.lifting, self.fno_blocks = library.lifting, library.fno_blocks
         self.projection = library.projection
@@ -58,7 +57,7 @@ class LatentGridOperator(nn.Module):
         if self.domain.sharing == "shared" and (self.training or _all_alike(points)):
             points = points[:1]
         # Clamped, so that a point beyond the training samples' bounds still has nodes in reach.
-        places = unit_places(points, self.domain).clamp(0, 1) * (self.latent[0] - 1)
+        places = self.chart(points).clamp(0, 1) * (self.latent[0] - 1)
         values = nn.functional.pad(inputs.mT, (0, self.ones), value=1.0)
 
         indices, weights, kernel = self._edges(self.gno_in, places, from_nodes=False)
@@ -114,6 +113,7 @@ def _all_alike(points: Tensor) -> bool:
 @declare(
     label="GINO",
     citation=CITATION,
+    version_for={"mesh": 2, "points": 2},
     points=True,
     defaults_for={
         # The library's model takes one geometry at a time, so it trains with this batch size.

@@ -16,7 +16,7 @@ import opbench
 
 from .layers.graphs import FAST_FORM, OFFSETS_NOTE, Convolve, GraphConvolution
 from .layers.network import constant, perceptron, to_fields, with_coordinates
-from .layers.scattered import curve_order, unit_places
+from .layers.scattered import Chart, Charted, curve_order
 from .layers.sizes import size_notes
 
 CITATION = """@article{li2020graph,
@@ -48,6 +48,7 @@ _CPU_CHUNK, _GPU_CHUNK = 2**21, 2**26
 @opbench.declare(
     label="GNO",
     citation=CITATION,
+    version_for={"points": 2},
     points="off-grid",
     recipe={"learning_rate": 5e-3, "normalise": True},
     defaults_for={"published": AUTHORS_SIZES | {"radius": AUTHORS_RADIUS, "learning_rate": 1e-4}},
@@ -99,9 +100,7 @@ def build(
     return model
 
 
-class GNO(nn.Module):
-    table_notes: tuple[str, ...] = ()
-
+class GNO(Charted):
     def __init__(
         self,
         task: opbench.Task,
@@ -118,6 +117,8 @@ class GNO(nn.Module):
     ) -> None:
         super().__init__()
         self.task = task
+        if task.points:
+            self.chart = Chart(task.points, weighs=False)
         self.layers = layers
         self.nodes = nodes
         self.radius = radius
@@ -166,7 +167,7 @@ class GNO(nn.Module):
         Also gives each point's original index, or None if the order is unchanged.
         """
         if self.task.points and points is not None:
-            places = unit_places(points, self.task.points)
+            places = self.chart(points)
             features, order = torch.cat([inputs.mT, places], 2), curve_order(places, inputs.mT)
         else:
             features = with_coordinates(inputs, self.task)

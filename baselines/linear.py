@@ -4,7 +4,7 @@ A problem on which it beats the neural operators is too easy to tell them apart.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from typing import Any
 
@@ -15,14 +15,7 @@ from torch import Tensor, nn
 
 import opbench
 
-from .layers.scattered import (
-    Interpolation,
-    Samples,
-    curve_order,
-    lattice_for,
-    lattice_readings,
-    unit_places,
-)
+from .layers.scattered import Chart, Interpolation, Samples, curve_order, lattice_for, unit_places
 from .layers.spectra import inverse_real_fft
 
 BLOCK_VALUES = 2**21
@@ -30,6 +23,10 @@ BLOCK_VALUES = 2**21
 MOST_NODES = (1025, 65, 13)
 # The steps, and the training samples, on which a rollout is tried before its penalty is accepted.
 TRIAL_STEPS, TRIAL_SAMPLES = 100, 8
+# The stretches of a rollout's training windows that are held out in turn.
+FOLDS = 5
+# What a step may lose to persistence on some of them, as a share of what it gains on the others.
+TOLERATED_LOSS = 0.1
 
 
 def _fitted(value: Tensor) -> nn.Parameter:
@@ -66,6 +63,68 @@ def _blows_up(model: Any, inputs: Tensor, targets: Tensor) -> bool:
     return False
 
 
+def _newest(history: int, channels: int) -> slice:
+    """The input channels that persistence repeats."""
+    return slice((max(history, 1) - 1) * channels, max(history, 1) * channels)
+
+
+def _steps_to_try(
+    inputs: Tensor,
+    targets: Tensor,
+    model: Any,
+    sides: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
+    exponents: range,
+) -> Iterator[tuple[int, Tensor]]:
+    """Ridge fits of a rollout's step, the best on held-out windows first, down to persistence.
+
+    Each is a share of the newest frame, zero or one, and the weights that give the rest. So a
+    penalty may pull it towards persistence. `sides` turns inputs and targets into matrices
+    (..., samples, features) and (..., samples, outputs).
+
+    Neighbouring windows are nearly copies, so whole stretches are held out. A fit that beats
+    persistence on some and loses on others has learnt a passing trend, and is left out.
+    """
+    newest, device = _newest(model.history, targets.shape[1]), next(model.parameters()).device
+
+    def moments(given: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        power = cross = squares = torch.zeros((), device=device)
+        for window, frame in _blocks(given, wanted, device):
+            features, whole = sides(window, frame)
+            both = torch.stack([whole, sides(window, frame - window[:, newest])[1]])
+            power, cross = power + features.mH @ features, cross + features.mH @ both
+            squares = squares + both.abs().square().flatten(1).sum(1)
+        return power, cross, squares
+
+    power, cross, _ = moments(inputs, targets)
+    # Directions that a feature lacks hold rounding noise, which must not be amplified.
+    strongest = power.diagonal(dim1=-2, dim2=-1).real.reshape(-1, power.shape[-1]).amax(0)
+    units = (strongest if power.ndim > 2 else strongest.max()).clamp(min=1e-100).rsqrt()[..., None]
+    penalties = [*(10.0**exponent for exponent in exponents), math.inf]
+
+    def factored(power: Tensor, cross: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """With these, the weights are axes @ (parts / (sizes + penalty))."""
+        sizes, axes = torch.linalg.eigh(units * power * units.movedim(-1, 0))
+        return units * axes, (units * axes).mH @ cross, sizes.clamp(min=0)[..., None]
+
+    folds, errors = min(FOLDS, len(inputs)), []
+    for fold in zip(inputs.tensor_split(folds), targets.tensor_split(folds), strict=True):
+        own_power, own_cross, squares = moments(*fold)
+        axes, parts, sizes = factored(power - own_power, cross - own_cross)
+        # The squared error is a quadratic in the gains, so a further penalty costs little.
+        first = (parts.conj() * (axes.mH @ own_cross)).real.sum(-1, keepdim=True)
+        second = ((axes.mH @ own_power @ axes) * (parts @ parts.mH).conj()).real
+        gains = (1 / (sizes + penalty) for penalty in penalties)
+        changes = [(gain * (second @ gain - 2 * first)).flatten(1).sum(1) for gain in gains]
+        errors.append((squares + torch.stack(changes)).flatten())
+    # (folds, penalties × shares), of which the last is persistence.
+    excess = torch.stack(errors) - torch.stack(errors)[:, -1:]
+    steady = excess.relu().sum(0) <= TOLERATED_LOSS * (-excess).relu().sum(0)
+    axes, parts, sizes = factored(power, cross)
+    for index in excess.sum(0).argsort(stable=True).tolist():
+        if steady[index]:
+            yield index % 2, axes @ (parts[index % 2] / (sizes + penalties[index // 2]))
+
+
 class LinearFilter(nn.Module):
     """The linear map on a periodic grid: for each frequency, one matrix between the channels.
 
@@ -81,19 +140,32 @@ class LinearFilter(nn.Module):
         self.factors = _fitted(torch.zeros(*frequencies, *channels, 2))
 
     def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
+        if self.history:
+            return self._fit_step(inputs, targets)
         power = cross = torch.zeros((), device=self.factors.device)
         for block in _blocks(inputs, targets, self.factors.device):
-            given, wanted = (torch.fft.rfftn(part.double(), dim=self.axes) for part in block)
-            given = self._with_flat(given, math.prod(self.grid))
+            given, wanted = map(self._spectrum, block)
             power = power + torch.einsum("ri...,rj...->...ij", given.conj(), given)
             cross = cross + torch.einsum("ri...,ro...->...io", given.conj(), wanted)
         # Frequencies that a channel lacks hold rounding noise, which must not be amplified.
         strongest = power.diagonal(dim1=-2, dim2=-1).real.flatten(0, -2).amax(0)
-        for exponent in range(-11, 2):
-            floor = torch.diag(10.0**exponent * strongest + 1e-100)
-            self.factors.copy_(torch.view_as_real(torch.linalg.solve(power + floor, cross)))
-            if not (self.history and _blows_up(self, inputs, targets)):
+        floor = torch.diag(10.0**-11 * strongest + 1e-100)
+        self.factors.copy_(torch.view_as_real(torch.linalg.solve(power + floor, cross)))
+
+    def _fit_step(self, inputs: Tensor, targets: Tensor) -> None:
+        def sides(given: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+            given = self._with_flat(self._spectrum(given), math.prod(self.grid))
+            return given.movedim((0, 1), (-2, -1)), self._spectrum(wanted).movedim((0, 1), (-2, -1))
+
+        newest = _newest(self.history, targets.shape[1])
+        for share, factors in _steps_to_try(inputs, targets, self, sides, range(-11, 3)):
+            factors[..., newest, :].diagonal(dim1=-2, dim2=-1).add_(share)
+            self.factors.copy_(torch.view_as_real(factors))
+            if not _blows_up(self, inputs, targets):
                 break
+
+    def _spectrum(self, fields: Tensor) -> Tensor:
+        return torch.fft.rfftn(fields.double(), dim=self.axes)
 
     def _with_flat(self, spectrum: Tensor, level: float) -> Tensor:
         if not self.history:
@@ -126,9 +198,13 @@ class Ridge(nn.Module):
     """The linear map on a bounded grid: ridge regression with an intercept, in its dual form.
 
     The prediction is a blend of the training targets, so no points-by-points matrix is formed.
-    The penalty is the one with the least leave-one-out error on the training samples. In a
-    rollout, penalties with which it blows up are passed over.
+    On pairs, the penalty is the one with the least leave-one-out error on the training samples.
+    Such a blend cannot copy an input unlike all of those, so a multiple of the newest frame is
+    added where that does better.
     """
+
+    # That multiple, for each channel.
+    copied: Tensor
 
     def __init__(self, given: tuple[int, ...], wanted: tuple[int, ...], history: int = 0) -> None:
         """`given` and `wanted` are the shapes of one input and of one target, channels first."""
@@ -139,54 +215,109 @@ class Ridge(nn.Module):
         # Their length, the rank of the training inputs, is known only once fitted or loaded.
         self.directions = _fitted(torch.zeros(0, self.input_mean.numel()))
         self.responses = _fitted(torch.zeros(0, self.target_mean.numel()))
+        self.copies = bool(history) or given == wanted
+        self.newest = _newest(history, wanted[0])
+        self.register_buffer("copied", torch.zeros(wanted[0], *[1] * len(self.grid)))
 
     def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
         self.input_mean.copy_(inputs.mean(0))
         self.target_mean.copy_(targets.mean(0))
+        self.copied.zero_()
         if not self.input_mean.numel():
             return
-
-        def centred() -> Iterator[tuple[Tensor, Tensor]]:
-            for given, wanted in _blocks(inputs, targets, self.input_mean.device):
-                given, wanted = given - self.input_mean, wanted - self.target_mean
-                yield given.flatten(1).double(), wanted.flatten(1).double()
-
-        sizes, directions = _principal_axes(given for given, _ in centred())
+        centred = (given.flatten(1) for given, _ in self._centred(inputs, targets))
+        sizes, directions = _principal_axes(centred)
         scale = float(sizes.square().sum()) / len(inputs)
         # Centring leaves one direction, at least, that holds only rounding noise.
         real = sizes > 1e-6 * sizes[0]
         sizes, directions = sizes[real], directions[real]
-        projected = sizes.new_zeros(len(sizes), self.target_mean.numel())
-        for given, wanted in centred():
-            projected.addmm_((given @ directions.T / sizes).T, wanted)
+        self.directions.data = directions.to(inputs.dtype)
+        if self.history:
+            return self._fit_step(inputs, targets, directions, scale)
+        error = self._fit_pairs(inputs, targets, sizes, directions, scale)
+        if self.copies:
+            self._fit_copy(inputs, targets)
+            alone = sum(
+                float(rest.flatten(1).norm(dim=1).sum())
+                for _, rest in self._centred(inputs, targets)
+            )
+            if alone < error:
+                self._fit_pairs(inputs, targets, sizes, directions, scale)
+            else:
+                self.copied.zero_()
 
-        # Each penalty, with its leave-one-out error.
+    def _centred(self, inputs: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Blocks of the inputs less their mean, and of the targets less theirs and the copy."""
+        for given, wanted in _blocks(inputs, targets, self.input_mean.device):
+            given, wanted = given - self.input_mean, wanted - self.target_mean
+            yield given.double(), (wanted - self._copy_of(given)).double()
+
+    def _copy_of(self, centred: Tensor) -> Tensor | float:
+        return self.copied * centred[:, self.newest] if self.copies else 0.0
+
+    def _fit_copy(self, inputs: Tensor, targets: Tensor) -> None:
+        """Least squares, since inputs and targets may each be standardised in their own way."""
+        power = cross = torch.zeros((), device=self.copied.device)
+        for given, wanted in self._centred(inputs, targets):
+            power = power + given.square().flatten(2).sum((0, 2))
+            cross = cross + (given * wanted).flatten(2).sum((0, 2))
+        self.copied.copy_((cross / power.clamp(min=1e-100)).view_as(self.copied))
+
+    def _fit_pairs(
+        self, inputs: Tensor, targets: Tensor, sizes: Tensor, directions: Tensor, scale: float
+    ) -> float:
+        """Fit the responses, and give their leave-one-out error."""
+
+        def whitened() -> Iterator[tuple[Tensor, Tensor]]:
+            for given, wanted in self._centred(inputs, targets):
+                yield given.flatten(1) @ directions.T / sizes, wanted.flatten(1)
+
+        projected = sizes.new_zeros(len(sizes), self.target_mean.numel())
+        for given, wanted in whitened():
+            projected.addmm_(given.T, wanted)
         errors = {scale * 10.0**power: 0.0 for power in range(-6, 4)}
-        for given, wanted in centred():
-            whitened = given @ directions.T / sizes
+        for given, wanted in whitened():
             for penalty in errors:
-                shrunk = whitened * (sizes**2 / (sizes**2 + penalty))
-                leverage = (shrunk * whitened).sum(1) + 1 / len(inputs)
+                shrunk = given * (sizes**2 / (sizes**2 + penalty))
+                leverage = (shrunk * given).sum(1) + 1 / len(inputs)
                 errors[penalty] += float(
                     ((wanted - shrunk @ projected).norm(dim=1) / (1 - leverage)).sum()
                 )
-        self.directions.data = directions.to(inputs.dtype)
-        for penalty in sorted(errors, key=errors.__getitem__):
-            gains = sizes / (sizes**2 + penalty)
-            self.responses.data = (projected * gains[:, None]).to(inputs.dtype)
-            if not (self.history and _blows_up(self, inputs, targets)):
+        penalty = min(errors, key=errors.__getitem__)
+        gains = sizes / (sizes**2 + penalty)
+        self.responses.data = (projected * gains[:, None]).to(inputs.dtype)
+        return errors[penalty]
+
+    def _fit_step(self, inputs: Tensor, targets: Tensor, directions: Tensor, scale: float) -> None:
+        # The intercept is a feature too, since a drift must be able to fade to persistence.
+        level = scale**0.5 or 1.0
+
+        def sides(given: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+            features = (given - self.input_mean).flatten(1).double() @ directions.T
+            return nn.functional.pad(features, (0, 1), value=level), wanted.flatten(1).double()
+
+        for share, weights in _steps_to_try(inputs, targets, self, sides, range(-10, 3)):
+            self.copied.fill_(share)
+            self.responses.data = weights[:-1].to(inputs.dtype)
+            intercept = level * weights[-1].view_as(self.target_mean)
+            self.target_mean.copy_(intercept + share * self.input_mean[self.newest])
+            if not _blows_up(self, inputs, targets):
                 break
 
     def forward(self, inputs: Tensor) -> Tensor:
         if tuple(inputs.shape[2:]) != self.grid:
             raise opbench.Unsupported("its weights are tied to the training grid")
-        change = (inputs - self.input_mean).flatten(1) @ self.directions.T @ self.responses
-        return self.target_mean + change.view(len(inputs), *self.target_mean.shape)
+        centred = inputs - self.input_mean
+        change = centred.flatten(1) @ self.directions.T @ self.responses
+        blend = self.target_mean + change.view(len(inputs), *self.target_mean.shape)
+        return blend + self._copy_of(centred)
 
     def _load_from_state_dict(self, state: dict, prefix: str, *rest: Any) -> None:
         for name in ("directions", "responses"):
             parameter = getattr(self, name)
             parameter.data = parameter.new_empty(state[prefix + name].shape)
+        # Weights of release 0.2.0 copy nothing.
+        state.setdefault(prefix + "copied", torch.zeros_like(self.copied))
         super()._load_from_state_dict(state, prefix, *rest)
 
 
@@ -225,7 +356,8 @@ class LatticeRidge(nn.Module):
     """The linear map where each sample has its own points: `Ridge` between two fixed lattices.
 
     It is given the inputs' local means, and how much of each place is domain. It is fitted to the
-    multilinear function that is nearest to each sample's targets.
+    multilinear function that is nearest to each sample's targets, or in a rollout to their change,
+    since a frame that went through a lattice at each step would be smoothed away.
     """
 
     def __init__(self, task: opbench.Task) -> None:
@@ -233,7 +365,8 @@ class LatticeRidge(nn.Module):
         assert task.points
         if task.dimension > len(MOST_NODES):
             raise opbench.Unsupported("1-D to 3-D only")
-        self.domain, most = task.points, MOST_NODES[task.dimension - 1]
+        self.chart, most = Chart(task.points), MOST_NODES[task.dimension - 1]
+        self.newest = _newest(task.history, task.out_channels) if task.history else None
         self.sensors = lattice_for(task.points, 4, most)
         self.nodes = lattice_for(task.points, 1, most)
         self.ridge = Ridge(
@@ -246,20 +379,26 @@ class LatticeRidge(nn.Module):
         )
 
     def fit_training_rows(self, inputs: Samples, targets: Samples, points: Samples) -> None:
+        self.chart.fit(points)
         roughness = _roughness(self.nodes)
         readings, fields = [], []
         for given, wanted, where in zip(inputs, targets, points, strict=True):
-            places = unit_places(where[None].cpu(), self.domain)
-            readings.append(lattice_readings(given[None].cpu(), places, self.domain, self.sensors))
-            fields.append(
-                _nearest_field(wanted.cpu(), Interpolation(places, self.nodes), roughness)
-            )
+            places = self.chart(where[None].cpu())
+            readings.append(self.chart.readings(given[None].cpu(), places, self.sensors))
+            change = (wanted - self._carried(given[None])[0]).cpu()
+            fields.append(_nearest_field(change, Interpolation(places, self.nodes), roughness))
         self.ridge.fit_training_rows(torch.cat(readings), torch.stack(fields))
 
     def forward(self, inputs: Tensor, points: Tensor) -> Tensor:
-        places = unit_places(points, self.domain)
-        fields = self.ridge(lattice_readings(inputs, places, self.domain, self.sensors))
-        return Interpolation(places, self.nodes).at_places(fields.mT).mT
+        places = self.chart(points)
+        fields = self.ridge(self.chart.readings(inputs, places, self.sensors))
+        return Interpolation(places, self.nodes).at_places(fields.mT).mT + self._carried(inputs)
+
+    def _carried(self, inputs: Tensor) -> Tensor:
+        # Weights of release 0.2.0, which have no warp, give the whole frame.
+        if self.newest is None or self.chart.warp is None:
+            return inputs.new_zeros(1, 1, 1)
+        return inputs[:, self.newest]
 
 
 def _roughness(shape: tuple[int, ...]) -> Any:
@@ -282,7 +421,9 @@ def _nearest_field(values: Tensor, lattice: Interpolation, roughness: Any) -> Te
     return torch.from_numpy(field).reshape(-1, len(values)).T.to(values.dtype)
 
 
-@opbench.declare(label="Linear", points="off-grid")
+@opbench.declare(
+    label="Linear", version_for={"bounded": 2, "points": 2, "rollout": 2}, points="off-grid"
+)
 def build(task: opbench.Task) -> nn.Module:
     """The least-squares linear map, in the form that suits the task's grid or points."""
     if task.points:

@@ -36,14 +36,7 @@ from .layers.network import (
     training_positions,
 )
 from .layers.sampling import Sampling, draw_by_importance, draw_points
-from .layers.scattered import (
-    Interpolation,
-    cells_of,
-    lattice_for,
-    means_from,
-    unit_places,
-    volumes_of,
-)
+from .layers.scattered import Chart, Charted, Interpolation, cells_of, lattice_for, means_from
 
 SEARCH = {"width": (32, 64, 128), "samples": (50, 100, 200), "layers": (3, 4, 6)}
 
@@ -219,7 +212,7 @@ class ScatteredKernel(nn.Module):
         return _at_knots(sampled, self.phi) * len(self.phi) ** 0.5
 
 
-class ScatteredMCNO(KernelNetwork):
+class ScatteredMCNO(KernelNetwork, Charted):
     table_notes = (
         "Its form on points is opbench's, not the paper's: each sample is a place in the domain, "
         "and reads the mean of the points around it. Its defaults there were chosen on validation "
@@ -228,11 +221,10 @@ class ScatteredMCNO(KernelNetwork):
     knots: Shape
 
     def forward(self, inputs: Tensor, points: Tensor) -> Tensor:  # type: ignore[override]
-        assert self.task.points
-        places = unit_places(points, self.task.points)
+        places = self.chart(points)
         hidden = self.lift(torch.cat([inputs.mT, places], 2))
         places = places.clamp(0, 1)
-        volumes = volumes_of(places, self.task.points)
+        volumes = self.chart.volumes(places)
         synthesis = Interpolation(places, self.knots).matrix()
         for kernel, pointwise in zip(self.kernels, self.pointwise, strict=True):
             at_knots = kernel(hidden, places, volumes)
@@ -243,6 +235,7 @@ class ScatteredMCNO(KernelNetwork):
 @opbench.declare(
     label="MCNO",
     citation=CITATION,
+    version_for={"points": 2},
     points="off-grid",
     defaults_for={
         "kdv": {"samples": 75},
@@ -286,7 +279,7 @@ def build(
             [ScatteredKernel(task.points, sampling=sampling, **sizes) for _ in range(layers)],
             **ends,
         )
-        model.knots = (knots,) * task.dimension
+        model.chart, model.knots = Chart(task.points), (knots,) * task.dimension
         return model
     if len(task.grid) > 2:
         raise opbench.Unsupported("1-D and 2-D only")

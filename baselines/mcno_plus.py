@@ -13,6 +13,7 @@ OTHER_SIZES = {"2-D": {"samples": 100, "knots": 8}, "3-D": {"samples": 100, "kno
 build = opbench.declare(
     label="MCNO+",
     citation=CITATION,
+    version_for={"points": 2},
     points="off-grid",
     defaults_for=OTHER_SIZES,
     search={**mcno.SEARCH, "samples": (24, 48, 96)},

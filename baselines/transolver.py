@@ -18,6 +18,7 @@ from opbench import InputError, Task, Unsupported, declare
 from opbench.core.domain import Bounds
 
 from .layers.network import Shape, constant, coordinates, perceptron, to_fields
+from .layers.scattered import Chart, Charted
 from .layers.sizes import size_notes
 
 CITATION = """@inproceedings{wu2024transolver,
@@ -87,9 +88,7 @@ def _landmarks(bounds: Bounds, count: int) -> Tensor:
     return low + (high - low) * coordinates(shape, shape, periodic=False)
 
 
-class Transolver(nn.Module):
-    table_notes: tuple[str, ...] = ()
-
+class Transolver(Charted):
     def __init__(
         self,
         task: Task,
@@ -101,6 +100,7 @@ class Transolver(nn.Module):
         super().__init__()
         assert task.points
         self.domain, self.distances, self.grid = task.points, distances, grid
+        self.chart = Chart(task.points, weighs=False)
         features = (distances**task.dimension or task.dimension) + task.in_channels
         self.lift = perceptron([features, 2 * width, width], "gelu")
         # The authors' grid form counts this among its parameters even where it is unused.
@@ -116,6 +116,7 @@ class Transolver(nn.Module):
     def forward(self, inputs: Tensor, points: Tensor) -> Tensor:
         if self.grid and points.shape[2] != math.prod(self.grid):
             raise Unsupported("its convolutions are tied to the training grid")
+        points = self.chart.in_bounds(points)
         places = self._distances(points.mT) if self.distances else points.mT
         hidden = self.lift(torch.cat([places.expand(len(inputs), -1, -1), inputs.mT], 2))
         if not (self.grid and inputs.shape[1]):
@@ -137,6 +138,7 @@ class Transolver(nn.Module):
 @declare(
     label="Transolver",
     citation=CITATION,
+    version_for={"mesh": 2, "points": 2},
     points=True,
     recipe={
         "optimiser": "adamw",

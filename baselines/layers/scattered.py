@@ -4,18 +4,25 @@ Places are (batch, points, dimension), with each axis scaled so that the trainin
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from itertools import product
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from opbench.core.domain import Bounds, Points
 
 from .network import Shape, constant
 
-# The mean number of points in a cell of the lattice on which their density is estimated.
-POINTS_PER_CELL = 4
+# The quantiles that describe the points along an axis. Fewer would be smoother, but the points
+# that share an interval with a far one are squeezed together.
+QUANTILES = 129
+# An axis is left as it is if spreading it would move no point by more than this share of it.
+EVEN_ENOUGH = 0.1
+WARP_NOTE = "Its coordinates are stretched so that the training points lie evenly along each axis."
 
 # What `fit_training_rows` is given. Each sample is (channels, points).
 Samples = Tensor | list[Tensor]
@@ -116,11 +123,24 @@ class Interpolation:
 def volumes_of(places: Tensor, domain: Points) -> Tensor:
     """The share of the unit cube that each point stands for: (batch, points, 1).
 
-    It is one over their density, so that a sum weighted by it is an integral over the domain,
-    however many points there are and wherever they crowd.
+    Each node of a fine lattice shares its volume among the points within two cells, the nearest
+    getting most. So a sum weighted by it is an integral over the domain and a margin round it,
+    both the same on every finer mesh. One over the points' density would not do: a boundary's
+    points then weigh by their number, so that a hole seems to grow as the mesh is refined.
     """
-    lattice = Interpolation(places, lattice_for(domain, POINTS_PER_CELL))
-    return 1 / lattice.at_places(lattice.density(torch.ones_like(places[..., :1])))
+    # Three or four training points are in a node's reach. A coarser sample needs a longer one.
+    domain = replace(domain, count=min(domain.count, math.ceil(1.25 * places.shape[1])))
+    shape = lattice_for(domain, max(4.0 ** (1 - domain.dimension), 1 / 8))
+    cells = cells_of(shape, places)
+    position = places.clamp(0, 1) * cells
+    nodes, indices = block_of_nodes(position.floor() - 1, 4, shape)
+    claims = (1 - (nodes - position[:, :, None]).norm(dim=3) / 2).relu().square()
+    claims = claims * (nodes == nodes.clamp(min=0).minimum(cells)).all(3)
+    totals = claims.new_zeros(len(claims), math.prod(shape))
+    totals = totals.scatter_add(1, indices.flatten(1), claims.flatten(1))
+    # A node that is barely in reach gives only a part, so that volumes vary without a jump.
+    rates = constant(_node_volumes, shape, like=claims).T / totals.clamp(min=0.16)
+    return (claims * rates.gather(1, indices.flatten(1)).view_as(claims)).sum(2, keepdim=True)
 
 
 def means_from(integrals: Tensor, covered: Tensor) -> Tensor:
@@ -131,15 +151,120 @@ def means_from(integrals: Tensor, covered: Tensor) -> Tensor:
     return integrals / covered.clamp(min=0.5)
 
 
-def lattice_readings(inputs: Tensor, places: Tensor, domain: Points, shape: Shape) -> Tensor:
-    """Read the points on a lattice: (batch, channels, points) to (batch, channels + 1, nodes).
+class Chart(nn.Module):
+    """Maps points to places in the unit cube, where the training points lie evenly along each axis.
 
-    A node holds each channel's local mean, and last the share of its surroundings that is domain.
+    So a lattice, a radius or a draw in that cube follows the points' density, and a far field
+    cannot put a whole body into one cell. Once fitted, the map is the same for all samples.
     """
-    volumes = volumes_of(places, domain)
-    found = Interpolation(places, shape).density(torch.cat([inputs.mT * volumes, volumes], 2))
-    integrals, covered = found.tensor_split([inputs.shape[1]], 2)
-    return torch.cat([means_from(integrals, covered), covered], 2).mT
+
+    # The quantiles and how far each moves, (2, dimension, QUANTILES). It is empty if none moves,
+    # and None with weights of release 0.2.0 that were trained with its volumes.
+    warp: Tensor | None
+
+    def __init__(self, domain: Points, *, weighs: bool = True) -> None:
+        """`weighs` tells whether its operator asks for volumes."""
+        super().__init__()
+        self.domain, self.weighs = domain, weighs
+        self.register_buffer("warp", torch.zeros(0))
+
+    @property
+    def is_warped(self) -> bool:
+        return self.warp is not None and self.warp.numel() > 0
+
+    def fit(self, points: Samples) -> None:
+        each = [_quantiles(unit_places(sample[None], self.domain)[0].T) for sample in points]
+        knots = _quantiles(torch.cat(each, 1))
+        # Equal knots, as on a straight boundary, share their mean rank.
+        ranks = torch.searchsorted(knots, knots) + torch.searchsorted(knots, knots, right=True)
+        levels = _spanning(ranks.to(knots.dtype))
+        uneven = (levels - _spanning(knots)).abs().amax(1, keepdim=True) > EVEN_ENOUGH
+        warp = torch.stack([knots, (levels - knots) * uneven]) if uneven.any() else torch.zeros(0)
+        self.warp = warp if self.warp is None else warp.to(self.warp)
+
+    def forward(self, points: Tensor) -> Tensor:
+        """(batch, dimension, points) to places."""
+        places = unit_places(points, self.domain)
+        return places + self._shifts(places) if self.is_warped else places
+
+    def in_bounds(self, points: Tensor) -> Tensor:
+        """The same places in the task's own coordinates: (batch, dimension, points) to the same."""
+        if not self.is_warped:
+            return points
+        low, side = constant(_box, self.domain.bounds, like=points)
+        return (low + side * self(points)).mT
+
+    def _shifts(self, places: Tensor) -> Tensor:
+        """Interpolate the knots' shifts. A place beyond the knots moves with the last one."""
+        assert self.warp is not None
+        knots, shifts = self.warp.to(places)
+        along = places.flatten(0, 1).T.contiguous()
+        above = torch.searchsorted(knots, along.detach()).clamp(1, knots.shape[1] - 1)
+        low, high = knots.gather(1, above - 1), knots.gather(1, above)
+        share = ((along - low) / torch.where(high > low, high - low, 1)).clamp(0, 1)
+        found = shifts.gather(1, above - 1).lerp(shifts.gather(1, above), share)
+        return found.T.reshape(places.shape)
+
+    def volumes(self, places: Tensor) -> Tensor:
+        """Each point's volume, as in `volumes_of`. Weights of 0.2.0 had one over the density."""
+        if self.warp is not None:
+            return volumes_of(places, self.domain)
+        lattice = Interpolation(places, lattice_for(self.domain, 4))
+        return 1 / lattice.at_places(lattice.density(torch.ones_like(places[..., :1])))
+
+    def readings(self, inputs: Tensor, places: Tensor, shape: Shape) -> Tensor:
+        """Read the points on a lattice: (batch, channels, points) to (batch, channels + 1, nodes).
+
+        A node holds each channel's local mean, and last how much of its surroundings is domain.
+        """
+        volumes = self.volumes(places)
+        found = Interpolation(places, shape).density(torch.cat([inputs.mT * volumes, volumes], 2))
+        integrals, covered = found.tensor_split([inputs.shape[1]], 2)
+        return torch.cat([means_from(integrals, covered), covered], 2).mT
+
+    def _save_to_state_dict(self, *arguments: Any) -> None:
+        # An empty warp only tells the two kinds of volume apart.
+        if self.weighs or self.is_warped:
+            super()._save_to_state_dict(*arguments)
+
+    def _load_from_state_dict(self, state: dict, prefix: str, *rest: Any) -> None:
+        if not self.weighs:
+            state.setdefault(prefix + "warp", torch.zeros(0))
+        saved, like = state.get(prefix + "warp"), self.warp
+        if saved is None or like is None:
+            self.warp = None if saved is None else saved.clone()
+        elif saved.shape != like.shape:
+            self.warp = like.new_empty(saved.shape)
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _quantiles(values: Tensor) -> Tensor:
+    """Evenly spaced ranks of each row, from its least value to its greatest."""
+    ranks = torch.arange(QUANTILES) * (values.shape[1] - 1) / (QUANTILES - 1)
+    return values.sort().values[:, ranks.round().long().clamp(max=values.shape[1] - 1)].contiguous()
+
+
+def _spanning(rising: Tensor) -> Tensor:
+    """Each row, scaled to run from zero to one. A constant row becomes zero."""
+    return (rising - rising[:, :1]) / (rising[:, -1:] - rising[:, :1]).clamp(min=1e-30)
+
+
+class Charted(nn.Module):
+    """An operator that fits its `chart`, if it has one, to the training points."""
+
+    chart: Chart
+    table_notes: tuple[str, ...] = ()
+
+    @property
+    def fit_training_rows(self) -> Callable[[Samples, Samples, Samples], None] | None:
+        """The hook that fits the chart, or None, which spares a copy of the data."""
+
+        def fit(inputs: Samples, targets: Samples, points: Samples) -> None:
+            self.chart.fit(points)
+            if self.chart.is_warped and WARP_NOTE not in self.table_notes:
+                self.table_notes += (WARP_NOTE,)
+
+        return fit if hasattr(self, "chart") else None
 
 
 def curve_order(places: Tensor, values: Tensor | None = None) -> Tensor:
