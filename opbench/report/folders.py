@@ -2,19 +2,23 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 from ..core.errors import InputError
-from ..core.io import digest
-from ..core.protocol import differences
 from ..core.record import Change, Record
 from ..core.scores import MAIN_METRIC, TEST, Diagnostics, Example
 from ..store.layout import records_directory
 from ..store.records import read_records
-from ..store.reuse import probe_changes, same_file
+from .sameness import differences_between, domain_of, protocol_differences
+
+# The differences that keep two records of one protocol from being merged, as a message calls them.
+# Any other is marked.
+_REFUSED = {kind: kind for kind in ("options", "recipe", "version", "code")}
+# In one folder, a refusal for these would stop the very command that looks into them.
+_REFUSED_ACROSS_FOLDERS = _REFUSED | {"source": "source", "probe": "behaviour when probed"}
 
 
 @dataclass(frozen=True)
@@ -44,16 +48,23 @@ def read_folder(folder: Path, required: bool = True) -> FolderRecords:
 
 def merged_by_protocol(folders: Sequence[FolderRecords]) -> list[FolderRecords]:
     """One set of records for each protocol, in the order in which they first appear."""
-    groups: dict[str, list[FolderRecords]] = defaultdict(list)
+    groups: list[list[FolderRecords]] = []
     for folder in folders:
-        groups[digest(next(iter(folder.records.values())).protocol.identity())].append(folder)
+        for group in groups:
+            held = [record for other in group for record in _samples_of(other.records).values()]
+            pairs = product(held, _samples_of(folder.records).values())
+            if not any(protocol_differences(*pair) for pair in pairs):
+                group.append(folder)
+                break
+        else:
+            groups.append([folder])
     return [
         FolderRecords(
             tuple(path for folder in group for path in folder.paths),
             {path: record for folder in group for path, record in folder.records.items()},
             sorted({line for folder in group for line in folder.damaged}),
         )
-        for group in groups.values()
+        for group in groups
     ]
 
 
@@ -64,9 +75,11 @@ def checked(folders: Sequence[FolderRecords]) -> list[FolderRecords]:
     """
     records = [record for folder in folders for record in folder.records.values()]
     training = max(record.training_version for record in records)
-    versions: dict[str, int] = defaultdict(int)
-    for model in (record.model for record in records if not record.outdated):
-        versions[model.source] = max(versions[model.source], model.version)
+    versions: dict[tuple[object, ...], int] = defaultdict(int)
+    for record in records:
+        if not record.outdated:
+            kind = record.model.source, domain_of(record)
+            versions[kind] = max(versions[kind], record.model.version)
 
     def marked_by_training(record: Record) -> Record:
         if record.outdated or record.training_version == training:
@@ -74,7 +87,7 @@ def checked(folders: Sequence[FolderRecords]) -> list[FolderRecords]:
         return record.replaced(outdated=(Change(kind="training"),))
 
     def marked_by_version(record: Record) -> Record:
-        old, new = record.model.version, versions[record.model.source]
+        old, new = record.model.version, versions[record.model.source, domain_of(record)]
         if record.outdated or old >= new:
             return record
         return record.replaced(outdated=(Change(kind="version", before=old, after=new),))
@@ -88,46 +101,14 @@ def checked(folders: Sequence[FolderRecords]) -> list[FolderRecords]:
     return list(map(check, folders))
 
 
-def options_differ(first: Record, second: Record, apart_from: Collection[str] = ()) -> bool:
-    """Whether an option that both have differs. One that only one has may be newer."""
-    ours, theirs = first.model.options, second.model.options
-    return any(ours[name] != theirs[name] for name in (ours.keys() & theirs) - {*apart_from})
-
-
-def code_differs(first: Record, second: Record) -> bool:
-    """Whether a user's file that both used differs. Another grid may import further files."""
-    if not (first.fingerprint and second.fingerprint):
-        return False
-    ours, theirs = first.fingerprint.sources, second.fingerprint.sources
-    return any(same_file(ours[name], theirs[name]) is False for name in ours.keys() & theirs)
-
-
 def examples_of(diagnostics: Diagnostics) -> list[Example]:
     return [value for _, value in diagnostics if isinstance(value, Example)]
 
 
-def _model_differences(first: Record, second: Record, across_folders: bool) -> Iterator[str]:
-    """The things that show two records to be of two versions of a model."""
-    ours, theirs = first.model, second.model
-    if options_differ(first, second):
-        yield "options"
-    if ours.recipe != theirs.recipe:
-        yield "recipe"
-    if ours.version != theirs.version:
-        yield "version"
-    if code_differs(first, second):
-        yield "code"
-    # Within a folder, every command has already looked for the rest, and marked what it found.
-    if not across_folders:
-        return
-    if Path(ours.source).name != Path(theirs.source).name:
-        yield "source"
-    changed = ours.changed_options.keys() | theirs.changed_options.keys()
-    if changed & (ours.options.keys() ^ theirs.options.keys()):
-        yield "options"
-    old, new = (run.fingerprint.probe if run.fingerprint else None for run in (first, second))
-    if old and new and first.resolution == second.resolution and probe_changes(old, new):
-        yield "behaviour when probed"
+def _samples_of(records: dict[Path, Record]) -> dict[Path, Record]:
+    """The first record at each resolution. Only there can an older one show its suite's values."""
+    paths = {record.resolution: path for path, record in reversed(records.items())}
+    return {path: record for path, record in records.items() if path in paths.values()}
 
 
 def _sizes_agree(record: Record) -> bool:
@@ -159,13 +140,13 @@ def _both(first: Path, second: Path) -> str:
 def _each_run_once(records: dict[Path, Record]) -> dict[Path, Record]:
     """The records without further copies of a run. Two different results of one are refused."""
     runs: dict[tuple[str, int, int], list[Path]] = defaultdict(list)
-    for path, record in records.items():
-        first = next(iter(records))
-        if differing := differences(records[first].protocol.identity(), record.protocol.identity()):
+    for first, path in product(_samples_of(records), records):
+        if differing := protocol_differences(records[first], records[path]):
             raise InputError(
                 f"{_both(first, path)} follow different protocols "
                 f"(they differ in {', '.join(differing)}): keep each protocol in its own folder"
             )
+    for path, record in records.items():
         copies = runs[record.model.name, record.resolution, record.seed]
         for other in copies:
             if other.parent == path.parent or not _same_result(records[other], record):
@@ -189,7 +170,7 @@ def _same_result(first: Record, second: Record) -> bool:
         (run.status, run.scores.get(TEST, {}).get(MAIN_METRIC), run.rollout and run.rollout.rel_l2)
         for run in (first, second)
     )
-    return ours == theirs and not any(_model_differences(first, second, across_folders=True))
+    return ours == theirs and not any(differences_between(first, second, one_folder=False))
 
 
 def _refuse_two_versions(records: dict[Path, Record]) -> None:
@@ -199,9 +180,14 @@ def _refuse_two_versions(records: dict[Path, Record]) -> None:
             models[record.model.name].append(path)
     for name, paths in models.items():
         for first, second in combinations(paths, 2):
-            across_folders = first.parent != second.parent
-            for part in _model_differences(records[first], records[second], across_folders):
-                raise InputError(
-                    f"{_both(first, second)} are both runs of {name!r} but differ in their "
-                    f"{part}, so they are not one model: train the older again, or remove it"
-                )
+            one_folder = first.parent == second.parent
+            refused = _REFUSED if one_folder else _REFUSED_ACROSS_FOLDERS
+            for found in differences_between(
+                records[first], records[second], one_folder=one_folder
+            ):
+                if found.kind in refused:
+                    raise InputError(
+                        f"{_both(first, second)} are both runs of {name!r} but differ in their "
+                        f"{refused[found.kind]}, so they are not one model: train the older "
+                        "again, or remove it"
+                    )

@@ -159,7 +159,7 @@ def _run_row(record: Record, label: str) -> dict[str, Any]:
         "untimed": record.untimed and failure_text(record.untimed),
         "channel_rel_l2": json.dumps(channels) if channels else None,
         **model.recipe.model_dump(exclude=None if protocol.rollout else {*ROLLOUT_FIELDS}),
-        "tuning_trials": model.tuning.trials if model.tuning else None,
+        "tuning_trials": (0 if model.like else model.tuning.trials) if model.tuning else None,
         "matched_parameters": model.matched_parameters,
         "flops": timing.get("flops"),
         "plain_epoch_seconds": timing.get("plain_epoch_seconds"),

@@ -19,7 +19,7 @@ class Origin:
 class Benchmark:
     """The protocol that a benchmark's published errors follow."""
 
-    # The grid or the number of points that is scored.
+    # The grid or the number of points that is scored. Plasticity's times are its third axis.
     shape: tuple[int, ...]
     train_size: int
     test_size: int
@@ -55,7 +55,7 @@ BENCHMARKS = {
     "darcy": Benchmark((85, 85), 1000, 200, solved_at=421),
     "navier-stokes": Benchmark((64, 64), 1000, 200, solved_at=256),
     "elasticity": Benchmark((972,), 1000, 200),
-    "plasticity": Benchmark((101, 31), 900, 80),
+    "plasticity": Benchmark((101, 31, 20), 900, 80),
     "airfoil": Benchmark((221, 51), 1000, 200),
     "pipe": Benchmark((129, 129), 1000, 200),
 }

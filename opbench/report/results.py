@@ -16,6 +16,7 @@ from ..core.scores import TEST, RolloutScores, resolution_test
 from .folders import FolderRecords, checked, read_folder
 from .naming import Anchor, Heading, base_label, headings_of, place_of, swept_option
 from .render.characters import printable
+from .sameness import Difference, differences_among, varied
 from .wording.phrases import capitalised, joined, options_text
 
 # A rollout's correlation time lasts until the correlation falls below this.
@@ -105,6 +106,8 @@ class ModelResults(Heading):
     """One model's heading, with its cells by resolution."""
 
     cells: dict[int, Cell]
+    # What shows that its cells are not all of one network.
+    differences: tuple[Difference, ...] = ()
 
     def at(self, resolution: int) -> Cell:
         return self.cells.get(resolution, Cell())
@@ -187,6 +190,11 @@ class Results:
         return sorted({record.resolution for record in self.records})
 
     @cached_property
+    def trained_at(self) -> list[int]:
+        """The resolutions at which some run finished, or all of them if none did."""
+        return sorted({run.resolution for run in self.records if run.finished}) or self.resolutions
+
+    @cached_property
     def seeds(self) -> list[int]:
         return sorted({record.seed for record in self.records})
 
@@ -211,11 +219,6 @@ class Results:
 def _fixed_settings(model: ModelInfo) -> dict[str, Any]:
     settings = {"source": model.source, **model.recipe.model_dump(), **model.options}
     return {name: value for name, value in settings.items() if name not in varied(model)}
-
-
-def varied(model: ModelInfo) -> set[str]:
-    """The settings that a sweep or a search chose."""
-    return {*model.swept, *(model.tuning.winner if model.tuning else ())}
 
 
 def own_recipe(record: Record) -> dict[str, Any]:
@@ -274,7 +277,7 @@ def arrange(
     clock = _commonest(Counter(map(_clock_of, trained or timings)))
     results = []
     for folder, held, place in zip(folders, ordered, places, strict=True):
-        models = _models(held, headings)
+        models = _models(held, headings, folder)
         results.append(
             Results(
                 _protocol(held),
@@ -297,7 +300,12 @@ def _infos(records: list[Record]) -> dict[str, ModelInfo]:
     return infos
 
 
-def _models(records: list[Record], headings: list[Heading]) -> list[ModelResults]:
+def _models(
+    records: list[Record], headings: list[Heading], merged: FolderRecords
+) -> list[ModelResults]:
+    by_folder: dict[str, dict[Path, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    for path, record in merged.records.items():
+        by_folder[record.model.name][path.parent].append(record)
     runs: dict[str, dict[int, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
         runs[record.model.name][record.resolution].append(record)
@@ -308,7 +316,9 @@ def _models(records: list[Record], headings: list[Heading]) -> list[ModelResults
             # The shared heading may hold another problem's options and tuning.
             info = own.replaced(label=heading.info.label)
             cells = {s: Cell.of(seeds) for s, seeds in runs[own.name].items()}
-            models.append(ModelResults(**vars(replace(heading, info=info)), cells=cells))
+            found = differences_among(by_folder[own.name].values())
+            shown = vars(replace(heading, info=info))
+            models.append(ModelResults(**shown, cells=cells, differences=found))
     return models
 
 

@@ -75,6 +75,18 @@ def test_records_that_cannot_share_a_table_are_refused(tmp_path, other, phrase):
     assert not (tmp_path / "table.md").exists()
 
 
+def test_a_suite_with_other_values_is_another_problem(tmp_path):
+    def run(seed, value):
+        data = {"generator": {"code": "a"}, "checksums": ((1.0, value),)}
+        return record(seed=seed, protocol=protocol(data=data))
+
+    folders = folders_of(tmp_path, [run(0, 0.5)], [run(1, 0.7)], [run(2, 0.500001)])
+    frame = write_tables(folders, out=tmp_path / "out").frame
+    assert list(frame.problem) == ["folder0", "folder0", "folder1"]
+    with pytest.raises(InputError, match="the suite's values"):
+        write_tables(save(tmp_path / "mixed", [run(0, 0.5), run(1, 0.7)]))
+
+
 def test_going_back_to_an_earlier_version_does_not_put_it_out_of_date(tmp_path):
     changes = (Change(kind="version", before=2, after=1),)
     dropped = record(seed=1, model={"version": 2}, outdated=changes)

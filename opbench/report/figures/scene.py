@@ -98,6 +98,8 @@ class Scene:
             text += f" Not shown, for want of a result: {listed(others)}."
         if blown:
             text += f" Not shown, having blown up: {listed(blown)}."
+        if varying := [m.label for m in models if m.differences and m.info.name in names]:
+            text += f" Not one network in all its runs: {listed(varying)}."
         if self.omits_outdated:
             text += OUTDATED_SENTENCE
         return brief_caption(text.removesuffix("."), {"": self.results})

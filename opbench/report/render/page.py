@@ -24,7 +24,7 @@ from ..figures.films import Films, Frames
 from ..figures.scene import Scene
 from ..results import Results
 from ..tables.table import Table
-from ..wording.captions import channels_phrase, domain_phrase, protocol_sentences
+from ..wording.captions import channels_phrase, domain_phrase, protocol_sentences, sizes_phrase
 from ..wording.notes import model_notes
 from ..wording.phrases import options_text, significant, value_text
 from .characters import printable
@@ -78,6 +78,7 @@ def page(
         "latex": latex,
         "options": lambda options: printable(options_text(options)),
         "printable": printable,
+        "sizes": sizes_phrase,
         "value": lambda value: printable(value_text(value)),
     }
     return environment.get_template("page.html.jinja").render(

@@ -20,8 +20,8 @@ from ..wording.captions import (
     rollout_phrases,
     time_phrases,
 )
-from ..wording.marks import unscored_notes, version_marks
-from ..wording.notes import fairness_notes, mode_flags, mode_notes, model_flags
+from ..wording.marks import difference_notes, unscored_notes, version_marks
+from ..wording.notes import cost_flags, fairness_notes, label_of, mode_notes, model_flags
 from ..wording.phrases import (
     error_text,
     joined,
@@ -135,7 +135,7 @@ def cost_table(results: Results) -> Table:
         "Plain epoch": lambda cell: time_entry(cell, results, "plain_epoch_seconds"),
     }
     rows = [
-        [name_entry(model, mode_flags(model, results))]
+        [name_entry(model, cost_flags(model, results))]
         + [entry_of(model.at(s)) for entry_of in groups.values() for s in ends]
         for model in results.models
     ]
@@ -170,9 +170,20 @@ def tuning_table(results: Results, problem: str) -> Table:
     rules, notes = set(), []
     for model in results.models:
         record = min(model.records, key=lambda run: (not run.model.tuning, bool(run.outdated)))
-        found = (*fairness_notes(record, results), *mode_notes(record, results))
+        found = (
+            *fairness_notes(record, results),
+            *mode_notes(record, results),
+            *difference_notes(model.differences, "its runs"),
+        )
         notes += [f"{model.label}: {note}" for note in found]
         if not (tuning := record.model.tuning):
+            continue
+        rules.add(len(rows))
+        name = name_entry(model, cost_flags(model, results))
+        if like := record.model.like:
+            # The search and its errors are the other model's.
+            taken = Entry(f"as {label_of(like, results)}")
+            rows.append([name, Entry(DASH), Entry(DASH), taken, Entry("0"), *[Entry(DASH)] * 2])
             continue
         first, *others = _setting_rows(tuning) or [[Entry(DASH)] * 3]
         texts = (
@@ -180,8 +191,6 @@ def tuning_table(results: Results, problem: str) -> Table:
             for error in (tuning.default_error, tuning.error)
         )
         errors = [marked_entry(text, "", *version_marks(Cell((record,)))) for text in texts]
-        rules.add(len(rows))
-        name = name_entry(model, mode_flags(model, results))
         rows.append([name, *first, Entry(str(tuning.trials)), *errors])
         rows += [[Entry(""), *setting, *[Entry("")] * 3] for setting in others]
     title = results.protocol.data.title

@@ -1,16 +1,16 @@
 """The table of several protocols: models by problems, or by the values of a swept option."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations
-from pathlib import Path
 from statistics import fmean
 
 import pandas as pd
 
 from ..comparison import Comparison, across
-from ..folders import code_differs, options_differ
-from ..results import ModelResults, Results, varied
+from ..naming import CONTROLS
+from ..results import Cell, Results
+from ..sameness import differences_among
 from ..wording import marks
 from ..wording.captions import (
     brief_caption,
@@ -21,6 +21,7 @@ from ..wording.captions import (
     error_name,
     error_sentence,
     protocol_sentences,
+    rank_clause,
     time_phrases,
 )
 from ..wording.notes import model_flags, model_remarks
@@ -51,8 +52,12 @@ def overview_table(comparison: Comparison, metric: str) -> Table:
             (Column(value, comparison.option), entries)
             for value, (_, entries) in zip(comparison.folders, columns[1:], strict=True)
         ]
+    ranking = ""
     if ranked:
-        columns.append((Column("Mean rank"), _rank_entries(comparison, metric) + quoted.blank))
+        models, shared = _ranked(comparison, metric)
+        entries = _rank_entries(comparison, metric, models, shared)
+        columns.append((Column("Mean rank"), entries + quoted.blank))
+        ranking = rank_clause(shared, problems)
     rows = rows_of(columns)
 
     topic = f"against {comparison.option}" if series else "by problem"
@@ -66,7 +71,6 @@ def overview_table(comparison: Comparison, metric: str) -> Table:
         opening = error_clause(problems.values(), metric, topic)
     explanations = explanations_of(rows)
     if ranked:
-        opening += ", and the mean rank over problems, in which a missing result counts as last"
         explanations.append(marks.RANK_RULE)
 
     def caveats(results: Results) -> Iterator[str]:
@@ -77,8 +81,8 @@ def overview_table(comparison: Comparison, metric: str) -> Table:
     return Table(
         title=f"Errors against {comparison.option}" if series else "Overview",
         label=comparison.anchor.label("errors", metric),
-        caption=f"{shown} {topic}.",
-        brief=brief_caption(opening, problems, series, caveats),
+        caption=f"{shown} {topic}{ranking}.",
+        brief=brief_caption(opening + ranking, problems, series, caveats),
         columns=[column for column, _ in columns],
         rows=rows,
         key=key_of(rows) + quoted.key,
@@ -93,7 +97,7 @@ def overview_table(comparison: Comparison, metric: str) -> Table:
 def mean_ranks(problems: Sequence[Sequence[Errors]]) -> dict[int, float]:
     """Each model's mean rank, by its position, from each problem's columns of errors."""
     columns = {
-        (problem, number): {model: fmean(errors) for model, errors in enumerate(column) if errors}
+        (problem, number): [fmean(errors) if errors else math.nan for errors in column]
         for problem, own_columns in enumerate(problems)
         for number, column in enumerate(own_columns)
         if any(column)
@@ -101,18 +105,50 @@ def mean_ranks(problems: Sequence[Sequence[Errors]]) -> dict[int, float]:
     if not columns:
         return {}
     means = pd.DataFrame(columns)
-    # A missing result is last. The mean of the places left could beat the place it would have had.
+    # A failure is last. The mean of the places left could beat the place it would have had.
     ranks = means.rank().fillna(len(means))
     return dict(ranks.T.groupby(level=0).mean().mean())
 
 
-def _rank_entries(comparison: Comparison, metric: str) -> list[Entry]:
-    ranks = mean_ranks(
-        [
-            [ranked_errors(comparison.models_in(name), s, metric) for s in results.resolutions]
-            for name, results in comparison.recorded.items()
-        ]
-    )
+def _ranked(comparison: Comparison, metric: str) -> tuple[list[int], dict[str, list[int]]]:
+    """The positions of the models that get a rank, and each problem's resolutions that count.
+
+    Those are the columns that all of them took, so no model is ranked where it could not run.
+    """
+    took: dict[tuple[str, int], set[int]] = {}
+    scored: set[int] = set()
+    for name, results in comparison.recorded.items():
+        models = comparison.models_in(name)
+        for s in results.resolutions:
+            errors = ranked_errors(models, s, metric)
+            if having := {position for position, own in enumerate(errors) if own}:
+                scored |= having
+                took[name, s] = {p for p, model in enumerate(models) if _took(model.at(s))}
+    # A control fits few problems by its nature, and must not take the others out of the rank.
+    controls = {p for p in scored if comparison.headings[p].info.source in CONTROLS}
+    needed = scored - controls or scored
+    columns = {column: models for column, models in took.items() if needed <= models}
+    shared: dict[str, list[int]] = {}
+    for name, s in columns:
+        shared.setdefault(name, []).append(s)
+    return sorted(scored.intersection(*columns.values())), shared
+
+
+def _took(cell: Cell) -> bool:
+    """Whether a model was run in a cell, and did not decline it."""
+    return any(record.status != "skipped" for record in cell.records)
+
+
+def _rank_entries(
+    comparison: Comparison, metric: str, positions: list[int], shared: dict[str, list[int]]
+) -> list[Entry]:
+    errors = []
+    for name, resolutions in shared.items():
+        models = comparison.models_in(name)
+        errors.append(
+            [ranked_errors([models[p] for p in positions], s, metric) for s in resolutions]
+        )
+    ranks = {positions[number]: rank for number, rank in mean_ranks(errors).items()}
     column = [[ranks[p]] if p in ranks else [] for p in range(len(comparison.headings))]
     return with_standings([Entry(f"{rank[0]:.2f}" if rank else DASH) for rank in column], column)
 
@@ -135,27 +171,14 @@ def _names(comparison: Comparison) -> list[Entry]:
         first, *others = (model_flags(model, results) for model, results in pairs if model.cells)
         common = tuple(flag for flag in first if all(flag in flags for flags in others))
         entry = name_entry(versions[0], common)
-        if notes := tuple(_variations(versions, swept=bool(comparison.series))):
-            entry = replace(entry, flags=(*common, marks.VARYING), footnotes=notes)
+        # Nothing tells which network is the newer, so none is marked as out of date. A recipe of
+        # its own is flagged in the cell.
+        found = differences_among((model.records for model in versions), within=False)
+        if found := tuple(difference for difference in found if difference.kind != "recipe"):
+            flags = tuple(dict.fromkeys((*common, marks.VARYING)))
+            entry = replace(entry, flags=flags, footnotes=marks.difference_notes(found, "columns"))
         entries.append(entry)
     return entries
-
-
-def _variations(versions: tuple[ModelResults, ...], swept: bool) -> Iterator[str]:
-    """Footnotes for a model that differs between problems.
-
-    Nothing tells which version is the newer, so none is marked as out of date.
-    """
-    current = ([r for r in model.records if r.finished and not r.outdated] for model in versions)
-    records = [runs[0] for runs in current if runs]
-    pairs = list(combinations(records, 2))
-    files = {Path(record.model.source).name for record in records}
-    if len(files) > 1 or any(code_differs(*pair) for pair in pairs):
-        yield marks.CODE_VARIES
-    # A study's problems may well set their own options, but a sweep's curve is of one model.
-    chosen = {name for record in records for name in varied(record.model)}
-    if swept and any(options_differ(*pair, apart_from=chosen) for pair in pairs):
-        yield marks.OPTIONS_VARY
 
 
 def _problem_columns(

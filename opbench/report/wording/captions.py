@@ -58,15 +58,31 @@ def place_word(data: DataInfo) -> str:
 
 
 def domain_phrase(data: DataInfo) -> str:
-    """The data's grid, mesh or points at the finest resolution."""
-    size = " × ".join(map(str, data.grid))
+    """The kind of the data's grid, mesh or points. Their number depends on the resolution."""
     if not data.geometry:
-        return f"a {'' if data.periodic else 'non-'}periodic grid of {size} points"
+        return f"a {'' if data.periodic else 'non-'}periodic grid"
     sharing = _SHARING[data.geometry.sharing]
     if not data.counts:
-        return f"a structured mesh of {size} nodes, whose positions are {sharing}"
-    count = _point_count(data, max(data.counts))
-    return f"{count} scattered points in {data.dimension}-D, which are {sharing}"
+        return f"a structured mesh, whose nodes' positions are {sharing}"
+    return f"scattered points in {data.dimension}-D, which are {sharing}"
+
+
+def sizes_phrase(results: Results) -> str:
+    """The points of a training sample at each resolution that was used, and their origin."""
+    data = results.protocol.data
+    if data.counts:
+        known = (s for s in results.trained_at if s in data.counts)
+        return listed(f"{_point_count(data, s)} points at s={s}" for s in known)
+    noun = "nodes" if data.geometry else "points"
+    shapes = {s: data.shape_at(s) for s in results.trained_at if s in data.resolutions()}
+    text = listed(f"{_shape_text(shape)} {noun} at s={s}" for s, shape in shapes.items())
+    if set(shapes.values()) <= {data.grid}:
+        return text
+    return f"{text}, taken by striding from the data's {_shape_text(data.grid)}"
+
+
+def _shape_text(shape: tuple[int, ...]) -> str:
+    return " × ".join(map(str, shape))
 
 
 def channels_phrase(data: DataInfo) -> str:
@@ -203,7 +219,7 @@ def error_sentence(results: Results, metric: str) -> str:
     samples = f"{protocol.test_size} {scored_samples(results)} samples"
     if protocol.validation:
         samples += " (held out of the training samples; these are not test errors)"
-    if repeats := _repeats_left_out(results):
+    if repeats := protocol.data.repeats_left_out:
         verb = "repeats" if repeats == 1 else "repeat"
         samples += f", without {repeats} more that {verb} a training sample"
     if protocol.recipe.weigh_channels:
@@ -231,6 +247,20 @@ def samples_clause(problems: Collection[Results]) -> str:
     return f"{samples}; mean ± standard deviation over {seeds} seeds"
 
 
+def rank_clause(shared: dict[str, list[int]], problems: Problems) -> str:
+    """What a mean rank is taken over, to end a sentence: these resolutions of these problems."""
+    if not shared:
+        return "; there is no mean rank, since no column has a run of every model with a result"
+    names = listed(
+        name if resolutions == problems[name].resolutions else f"{name} (s={listed(resolutions)})"
+        for name, resolutions in shared.items()
+    )
+    return (
+        f", and the mean rank over what all ranked models were run on and can take ({names}), "
+        "in which a failure counts as last"
+    )
+
+
 def time_phrases(results: Results, field: str = "epoch_seconds") -> list[str]:
     """What a field of `Timing` is the time of, in a rollout. Elsewhere it needs no words."""
     if not (rollout := results.protocol.rollout):
@@ -250,11 +280,6 @@ def clock_sentence(results: Results, field: str = "epoch_seconds") -> str:
         return joined(f"{text}.", as_sentences(time_phrases(results, field)))
     devices = sorted({record.environment.get("device", "") for record in results.records} - {""})
     return f"Run on {listed(devices)}; not timed." if devices else "Not timed."
-
-
-def _repeats_left_out(results: Results) -> int:
-    reading = results.protocol.data.reading
-    return reading.repeats_left_out if reading else 0
 
 
 # Remarks under a table
@@ -328,7 +353,7 @@ def _caveats(results: Results, transfer: bool) -> Iterator[str]:
     yield from rollout_phrases(results)
     yield _resolution_phrase(results, transfer)
     yield _periodicity_phrase(protocol.data)
-    if repeats := _repeats_left_out(results):
+    if repeats := protocol.data.repeats_left_out:
         samples = so_many(repeats, f"{scored_samples(results)} sample")
         repeat, are = ("repeats", "is") if repeats == 1 else ("repeat", "are")
         yield f"{samples} that {repeat} a training sample {are} left out"

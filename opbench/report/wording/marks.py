@@ -1,10 +1,11 @@
 """The marks on a table's entries: their flags for a paper, their footnotes, and their rules."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ...core.record import Record
 from ..results import Cell, Clock, Results, Times, status_of
+from ..sameness import Difference
 from .facts import changes_text, failure_text
 from .phrases import counted, error_text, listed, sentence
 
@@ -21,11 +22,19 @@ OWN_RECIPE = "Trained differently."
 UNTUNED = "Not tuned."
 FEWER_TRIALS = "Fewer trials."
 UNMATCHED = "Other size."
+TUNED_APART = "Tuned to another size."
 VARYING = "Model varies."
 TIED = "Ties with the best."
 
-CODE_VARIES = "Its code is not the same in all columns."
-OPTIONS_VARY = "Its options are not the same in all columns."
+_DIFFERENCES = {
+    "source": "Its code is",
+    "code": "Its code is",
+    "version": "Its version is",
+    "options": "Its options ({names}) are",
+    "outside": "What its code read ({names}) is",
+    "probe": "The network that it builds is",
+    "network": "The network that it builds is",
+}
 
 STANDING_RULE = "Bold: the lowest of a column, and any that prints the same. Underlined: the next."
 TIE_RULE = (
@@ -35,9 +44,10 @@ TIE_RULE = (
 DASH_RULE = "A dash: not run, not yet timed alone, or not trained in epochs."
 RANK_RULE = (
     "The mean rank is the mean over problems of a model's mean rank in each problem's columns of "
-    "errors, so problems count equally. Equal errors share their ranks. Where a model is missing, "
-    "did not finish or is out of date, it is given the last place. A column without results is "
-    "passed over, and a model without any has no rank."
+    "errors, so problems count equally. A column counts only if every ranked model was run there "
+    "and not skipped. Equal errors share their ranks. A model that failed, diverged or is out of "
+    "date is given the last place. A model without any result has no rank, nor has a control that "
+    "lacks one of those columns."
 )
 _UNRANKED = (
     "They were not measured here, may follow another protocol or resolution, and are not ranked."
@@ -61,6 +71,17 @@ _ENGINES = {
 def clock_text(clock: Clock) -> str:
     """What times were taken on, as in "H100 with a CUDA graph"."""
     return f"{clock[0]} with {_ENGINES[clock[1]]}"
+
+
+def difference_notes(differences: Sequence[Difference], where: str) -> tuple[str, ...]:
+    """Sentences on why a model is not one network in all of `where`, such as "columns"."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for difference in differences:
+        names[_DIFFERENCES[difference.kind]].append(difference.name)
+    return tuple(
+        f"{subject.format(names=listed(found))} not the same in all {where}."
+        for subject, found in names.items()
+    )
 
 
 def version_marks(cell: Cell) -> Iterator[Mark]:

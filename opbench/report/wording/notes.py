@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from ...core.recipe import ROLLOUT_FIELDS, Recipe
 from ...core.record import Record, is_near
 from ..naming import option_title
-from ..results import ModelResults, Results, own_recipe, varied
+from ..results import ModelResults, Results, own_recipe
+from ..sameness import varied
 from . import marks
 from .facts import departure_text, fallback_text, missed_size_text, own_setting_text, untrained_text
 from .phrases import listed, options_text, sentence, so_many, tuned_value_text
@@ -87,8 +88,14 @@ def model_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
         marks.UNTUNED: any(_is_untuned(record, results) for record in records),
         marks.FEWER_TRIALS: any(count < results.budgets[-1] for count in trials),
         marks.UNMATCHED: _is_unmatched(model, results),
+        marks.TUNED_APART: any(_tuned_apart(record, results) for record in records),
     }
-    return (*(flag for flag, raised in needed.items() if raised), *mode_flags(model, results))
+    return (*(flag for flag, raised in needed.items() if raised), *cost_flags(model, results))
+
+
+def cost_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
+    """Those of a model's flags that bear on more than its errors."""
+    return (*([marks.VARYING] if model.differences else []), *mode_flags(model, results))
 
 
 def tuning_phrase(results: Results) -> str:
@@ -99,7 +106,19 @@ def tuning_phrase(results: Results) -> str:
     budget = f"{so_many(budgets[0], 'trial')} each"
     if budgets[1:]:
         budget = f"unequal budgets of {budgets[0]} to {budgets[-1]} trials"
-    return f"{'only some' if some else 'the'} trained models were tuned, with {budget}"
+    text = f"{'only some' if some else 'the'} trained models were tuned, with {budget}"
+    takers = [
+        f"{model.label} takes the settings tuned for {label_of(model.info.like, results)}"
+        for model in results.models
+        if model.info.tuning and model.info.like
+    ]
+    return f"{text}, except that {' and '.join(takers)}" if takers else text
+
+
+def label_of(name: str, results: Results) -> str:
+    """The label of the model with this name, or the name if it has no record."""
+    models = results.models + results.hidden
+    return next((model.label for model in models if model.info.name == name), name)
 
 
 def size_phrase(results: Results) -> str:
@@ -114,10 +133,21 @@ def fairness_notes(record: Record, results: Results) -> Iterator[str]:
     if tuning := model.tuning:
         winner = sorted(tuning.winner.items())
         chosen = listed(f"{name}={tuned_value_text(value)}" for name, value in winner)
+        how = "Tuned"
+        if model.like:
+            how = f"Not searched itself. It takes the settings of {label_of(model.like, results)}"
+            if reset := sorted(tuning.winner.keys() - varied(model)):
+                how += f" but for {listed(reset)}"
+            how += ", tuned"
         yield (
-            f"Tuned with {so_many(tuning.trials, 'trial')} ({tuning.pruned} stopped early, "
+            f"{how} with {so_many(tuning.trials, 'trial')} ({tuning.pruned} stopped early, "
             f"{tuning.failed} failed) on {tuning.validation_samples} validation samples at "
             f"s={tuning.resolution}, which chose {chosen or 'the defaults'}."
+        )
+    for label, other in _tuned_apart(record, results).items():
+        yield (
+            f"Tuned apart from {label}, which has the same operator, to {record.parameters:,} "
+            f"parameters against its {other:,}."
         )
     if _is_untuned(record, results):
         yield "Not tuned, unlike others."
@@ -133,7 +163,7 @@ def model_notes(results: Results, model: ModelResults, timed: bool = True) -> di
         for note in _run_notes(record, results, timed):
             resolutions[sentence(note)].add(record.resolution)
     finished = {record.resolution for record in model.records if record.scores or record.rollout}
-    return {
+    return dict.fromkeys(marks.difference_notes(model.differences, "its runs"), "") | {
         note: "" if where >= finished else f" at s={listed(sorted(where))}"
         for note, where in resolutions.items()
     }
@@ -187,6 +217,27 @@ def _run_notes(record: Record, results: Results, timed: bool) -> Iterator[str]:
 
 def _is_untuned(record: Record, results: Results) -> bool:
     return bool(results.budgets and record.train_curve and not record.model.tuning)
+
+
+def _tuned_apart(record: Record, results: Results) -> dict[str, int]:
+    """The parameters, by label, of the same operator where another search gave it another size."""
+    ours, count = record.model, record.parameters
+    if not (ours.tuning and count):
+        return {}
+    found = {}
+    for model in results.models:
+        for other in model.at(record.resolution).records:
+            theirs, size = other.model, other.parameters
+            if not (theirs.tuning and size) or theirs.source != ours.source:
+                continue
+            # Where the searches chose alike, the sizes differ by what the user has set.
+            chosen = {*ours.tuning.winner, *ours.tuning.choices}
+            chosen |= {*theirs.tuning.winner, *theirs.tuning.choices}
+            differ = any(ours.options.get(name) != theirs.options.get(name) for name in chosen)
+            is_apart = theirs.name != ours.name and theirs.tuning != ours.tuning and differ
+            if is_apart and not is_near(max(count, size), min(count, size)):
+                found[model.label] = size
+    return found
 
 
 def _is_trained_differently(record: Record) -> bool:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opbench.core.errors import Failure
 from opbench.core.recipe import Recipe
 from opbench.report import Quoted, View, write_report, write_tables
 from opbench.report.tables.overview import mean_ranks
@@ -31,8 +32,8 @@ def test_the_overview_ranks_models_by_problem_and_links_their_pages(tmp_path):
     quoted = Quoted(label="LSM", cite="wu2023lsm", errors={"kdv": 0.001, "flow": 0.15})
     summary = write_report(folders, out=out, view=View(quoted=[quoted]))
     rows = cells(out / "table.md")
-    assert rows["FNO"][2:] == ["**0.0600**", "–", "<ins>0.0100</ins>", "**1.33**"]
-    assert rows["SOLVER"] == ["–", "–", "–", "–", "**0.0010**", "3.67"]
+    assert rows["FNO"][2:] == ["**0.0600**", "–", "<ins>0.0100</ins>", "<ins>2.00</ins>"]
+    assert rows["SOLVER"] == ["–", "–", "–", "–", "**0.0010**", "**1.00**"]
     assert rows[r"LSM (quoted) \[wu2023lsm\]"] == ["–", "", "*0.001*", "*0.15*", "–", ""]
     assert r"LSM (quoted) \cite{wu2023lsm}" in (out / "table.tex").read_text()
     caption = caption_in(out / "table.tex")
@@ -65,19 +66,82 @@ def test_several_protocols_are_named_after_their_folders(tmp_path):
 def test_problems_count_equally_whatever_their_resolutions():
     first, second = [[0.1], [0.2]], [[0.2], [0.1]]
     assert mean_ranks([[first] * 5, [second, [[], []]], [[[], []]]]) == {0: 1.5, 1: 1.5}
-    assert mean_ranks([[[[0.1], [0.1], [0.3], []]]]) == {0: 1.5, 1: 1.5, 2: 3}
+    assert mean_ranks([[[[0.1], [0.1], [0.3], []]]]) == {0: 1.5, 1: 1.5, 2: 3, 3: 4}
 
 
 COLUMN = st.lists(st.lists(st.sampled_from([0.1, 0.2, 0.3]), max_size=1), min_size=4, max_size=4)
 
 
 @given(st.lists(COLUMN, min_size=1, max_size=3))
-def test_a_model_never_gains_by_lacking_a_result_that_others_have(columns):
+def test_a_model_never_gains_by_failing_where_others_have_a_result(columns):
     full = [[0.2]] * 4
     columns[0][1] = [0.2]
     before = mean_ranks([[full], columns])[0]
     columns[0][0] = []
     assert mean_ranks([[full], columns])[0] >= before
+
+
+SKIPPED = Failure(kind="unsupported", message="needs a grid")
+DIVERGED = Failure(kind="loss_not_finite", step=1, message="nan")
+
+
+def ranks_of(directory, **outcomes):
+    """The mean ranks and the caption. Each problem has an error or a failure by model, or both."""
+    folders = {}
+    for problem, own in outcomes.items():
+        shared, records = protocol(suite=problem), []
+        for key, outcome in own.items():
+            name, resolution = key if isinstance(key, tuple) else (key, 256)
+            field = "failure" if isinstance(outcome, Failure) else "error"
+            records.append(record(name, resolution, protocol=shared, **{field: outcome}))
+        folders[problem] = save(directory / problem, records)
+    write_tables(folders, out=directory)
+    rows = cells(directory / "table.md").items()
+    ranks = {name.lower(): re.sub(r"\*|</?ins>", "", row[-1]) for name, row in rows}
+    return ranks, caption_in(directory / "table.tex")
+
+
+@pytest.mark.parametrize("third", [{"fno": SKIPPED}, {}])
+def test_no_model_loses_rank_for_a_problem_that_it_did_not_take(tmp_path, third):
+    both = {"fno": 0.1, "mcno": 0.2}
+    mesh = {"mcno": 0.2} | third
+    ranks, caption = ranks_of(tmp_path, a=both, b=both, c=mesh, d=mesh, e=mesh)
+    assert ranks == {"fno": "1.00", "mcno": "2.00"}
+    assert "can take (a, b)" in caption
+    assert "can take (a, b)" in (tmp_path / "table.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("failure", [DIVERGED, Failure(kind="out_of_memory")])
+def test_a_failure_comes_last_even_if_the_model_has_results_only_elsewhere(tmp_path, failure):
+    ranks, _ = ranks_of(
+        tmp_path,
+        a={"fno": 0.2, "mcno": 0.3, "gno": failure},
+        b={"fno": SKIPPED, "mcno": 0.3, "gno": 0.1},
+    )
+    assert ranks == {"fno": "1.00", "mcno": "2.00", "gno": "3.00"}
+
+
+def test_a_resolution_that_a_model_cannot_take_is_left_out_and_the_caption_says_so(tmp_path):
+    runs = {"fno": 0.2, "wno": 0.1, ("fno", 512): 0.2, ("wno", 512): SKIPPED}
+    ranks, caption = ranks_of(tmp_path, a=runs, b={"fno": 0.2, "wno": 0.1})
+    assert ranks == {"fno": "2.00", "wno": "1.00"}
+    assert "(a (s=256), b)" in caption
+
+
+def test_neither_a_control_nor_a_model_without_results_takes_a_problem_out_of_the_rank(tmp_path):
+    ranks, caption = ranks_of(
+        tmp_path,
+        a={"fno": 0.1, "mcno": 0.2, "linear": 0.3, "solver": 0.01, "lno": SKIPPED},
+        b={"fno": 0.2, "mcno": 0.1, "linear": 0.3, "solver": SKIPPED},
+    )
+    assert ranks == {"fno": "1.50", "mcno": "1.50", "linear": "3.00", "solver": "–", "lno": "–"}
+    assert "can take (a, b)" in caption
+
+
+def test_models_that_share_no_problem_have_no_rank(tmp_path):
+    ranks, caption = ranks_of(tmp_path, a={"fno": 0.1, "gino": SKIPPED}, b={"gino": 0.1})
+    assert ranks == {"fno": "–", "gino": "–"}
+    assert "there is no mean rank" in caption
 
 
 def test_an_older_version_in_one_problem_is_marked_and_not_ranked(tmp_path):
@@ -91,7 +155,7 @@ def test_an_older_version_in_one_problem_is_marked_and_not_ranked(tmp_path):
     assert cells(tmp_path / "table.md")["FNO"] == [
         "0.0010<sup>a</sup>",
         "**0.0010**",
-        "<ins>2.00</ins>",
+        "<ins>3.00</ins>",
     ]
     assert "Out of date: its version was 1, now 2." in text
     assert "Its code is not the same in all columns." in text
@@ -135,12 +199,16 @@ def test_a_sweep_marks_times_from_another_folders_device(tmp_path):
     assert text.index("wall=soft") < text.index("wall=hard")
 
 
-def test_a_curve_whose_options_vary_is_marked_and_problems_may_have_their_own(tmp_path):
-    studies = [[record(model={"options": {"width": width}})] for width in (2, 3)]
-    folders = dict(zip("12", folders_of(tmp_path, *studies), strict=True))
-    for series in (None, "train_size"):
-        write_tables(folders, out=tmp_path, series=series)
-        assert ("Model varies" in (tmp_path / "table.tex").read_text()) == bool(series)
+def test_a_curve_whose_options_vary_is_marked(tmp_path):
+    folders = {
+        str(n): save(
+            tmp_path / str(n),
+            [record(model={"options": {"width": n}}, protocol=protocol(train_size=n))],
+        )
+        for n in (2, 3)
+    }
+    write_tables(folders, out=tmp_path, series="train_size")
+    assert "Model varies" in (tmp_path / "table.tex").read_text()
 
 
 @pytest.mark.parametrize("series", ["learning_rate", "suite.viscosity"])

@@ -5,7 +5,9 @@ import re
 import pandas as pd
 import pytest
 
+from opbench.core.protocol import Geometry, RolloutProtocol
 from opbench.core.recipe import Recipe
+from opbench.data.standards import STANDARDS
 from opbench.report import Quoted, View, write_tables
 from opbench.report.literature import BENCHMARKS, published_errors
 from opbench.report.tables.published import PAPER
@@ -139,6 +141,32 @@ def test_the_overview_quotes_each_problem_beside_the_users_own_quotations(tmp_pa
     assert "For flow: The quoted models mix training modes" in text
     assert "For flow: The measured errors are on new draws" in text
     assert "128 points a side instead of 256" in text
+
+
+@pytest.mark.parametrize("suite", STANDARDS)
+def test_every_standard_benchmarks_own_files_get_its_published_errors(tmp_path, suite):
+    standard, benchmark = STANDARDS[suite], BENCHMARKS[suite]
+    target = standard.target
+    grid = tuple(n for n, axis in zip(target.shape, target.axes, strict=True) if axis in "xyz")
+    data = {}
+    if standard.points:
+        counts = {grid[0]: grid[0]} if len(grid) == 1 else {}
+        data["geometry"] = Geometry(bounds=((0, 1), (0, 1)), sharing="own", counts=counts)
+    shared = protocol(
+        grid,
+        suite=suite,
+        reading={"published": True},
+        data=data,
+        train_size=standard.train_size,
+        test_size=standard.test_size,
+        rollout=RolloutProtocol(history=10, horizon=10) if "t" in target.axes else None,
+    )
+    # Darcy's is the one benchmark that is scored on a coarser grid than its files have.
+    resolution = 85 if suite == "darcy" else grid[0]
+    write_tables(save(tmp_path, [record("fno", resolution, protocol=shared, diagnostics=None)]))
+    quoted = {name: row[-1] for name, row in quoted_in(tmp_path).items()}
+    assert quoted == {label: f"*{error}*" for label, _, error in published_errors(suite)}
+    assert (benchmark.train_size, benchmark.test_size) == (shared.train_size, shared.test_size)
 
 
 def test_the_published_errors_are_those_of_the_fact_sheets(shared):

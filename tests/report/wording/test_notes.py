@@ -7,6 +7,8 @@ import pytest
 from opbench.core.recipe import Recipe
 from opbench.core.record import Departure, UntrainedWeights
 from tests.report.synthetic import (
+    caption_in,
+    cells,
     cut,
     flags_in,
     marked_study,
@@ -81,6 +83,45 @@ def test_a_tuned_or_swept_rate_does_not_hide_that_a_model_is_trained_differently
     source = written(tmp_path, records)
     assert [name for name in ("FNO", "GNO") if re.search(f"{name}.*superscript", source)] == ["GNO"]
     assert "Trained differently" in source
+
+
+def ablation(name, width, parameters, **model):
+    """A model of one user's operator, whose search chose this width."""
+    run = tuned(name, parameters=parameters, model={"source": "net.py:build"} | model)
+    tuning = run.model.tuning.replaced(winner=run.model.tuning.winner | {"width": width})
+    options = {"width": width} | model.get("options", {})
+    return run.replaced(model=run.model.replaced(tuning=tuning, options=options))
+
+
+@pytest.mark.parametrize(
+    ("other", "is_marked"),
+    [
+        (ablation("less", 128, 2000), True),
+        (ablation("less", 32, 500), True),
+        (ablation("less", 128, 1090), False),
+        (ablation("less", 64, 500), False),
+        (ablation("less", 128, 2000, source="other.py:build"), False),
+        (ablation("less", 64, 500, like="ours", options={"width": 8}), False),
+        # The other model has been tuned again since.
+        (ablation("less", 128, 2000, like="ours"), True),
+    ],
+)
+def test_one_operator_tuned_to_two_sizes_is_marked(tmp_path, other, is_marked):
+    flags = flags_in(written(tmp_path, [ablation("ours", 64, 1000), other]))
+    assert flags["OURS"] == flags["LESS"] == ({"Tuned to another size"} if is_marked else set())
+    note = f"to {other.parameters:,} parameters against its 1,000."
+    assert (note in (tmp_path / "setup.tex").read_text()) == is_marked
+
+
+def test_a_model_like_another_is_neither_searched_nor_untuned(tmp_path):
+    narrow = {"options": {"width": 8}, "changed_options": {"width": 8}}
+    records = [ablation("ours", 64, 1000), ablation("less", 64, 500, like="ours", **narrow)]
+    _, text = table_of(tmp_path, records)
+    assert cells(tmp_path / "table-tuning.md")["LESS"] == ["–", "–", "as OURS", "0", "–", "–"]
+    assert "LESS takes the settings tuned for OURS" in caption_in(tmp_path / "table.tex")
+    assert "Not searched itself. It takes the settings of OURS but for width, tuned with 20" in text
+    assert "Run with width=8." in text
+    assert "Not tuned" not in text
 
 
 def test_weights_that_were_never_trained_are_noted(tmp_path):
