@@ -8,7 +8,6 @@ from ..core.contract import Task
 from ..core.errors import Failure
 from ..data.batches import Batch, Samples, Streamed
 
-
 # What an `extra_loss` gives: a number for each sample, their sum, or a number that does not grow
 # with the batch, such as their mean or a penalty on the weights.
 ExtraLoss = Literal["each", "sum", "once"]

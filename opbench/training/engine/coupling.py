@@ -23,8 +23,7 @@ from ...core.errors import FAULTS
 from ...data.batches import Batch, sample_count, take
 from ...objectives.objective import Objective
 from ..model import Model
-from ..randomness import random_state
-from ..state.snapshot import preserved
+from ..state.snapshot import Snapshot, preserved
 from .counter import tensors_in
 
 # These act on each number apart, though torch does not tag them all as pointwise.
@@ -56,16 +55,15 @@ def samples_interact(
         if _traced(model, run, batch).mixes:
             return True
     # Past a branch on a value, or through the batch's length, only numbers can tell.
-    for factor in OUTLYING, -OUTLYING, 0:
-        with suppress(*FAULTS):
-            if _differs_alone(model, run, batch, factor):
-                return True
+    with suppress(*FAULTS), preserved(model):
+        return _changes_with_others(model.train(training), run, batch)
     return False
 
 
 def may_split(model: Model, objective: Objective, batch: Batch) -> bool:
     """Whether a training step keeps its samples apart whatever their values and the weights."""
-    trace = _traced(model, partial(_losses_and_gradients, model, objective), batch)
+    # Two samples will do, and the marks take as much memory as the values.
+    trace = _traced(model, partial(_losses_and_gradients, model, objective), take(batch, slice(2)))
     return not (trace.mixes or trace.branches)
 
 
@@ -90,18 +88,26 @@ def _fields(model: Model, inputs: Tensor) -> Tensor:
     return inputs[:, : -points.dimension] if points and points.sharing == "shared" else inputs
 
 
-def _differs_alone(
-    model: Model, run: Callable[[Batch], Tensor], batch: Batch, factor: float
-) -> bool:
-    """Whether the last sample gives another result alone than beside scaled ones."""
-    together = take(batch, slice(None))
-    _fields(model, together["inputs"])[:-1] *= factor
-    with preserved(model):
-        before, alone = random_state(), run(take(batch, slice(-1, None)))[0]
-        if random_state() != before:
-            return False
-    with preserved(model):
-        return bool(_differing(run(together)[-1], alone).any())
+def _changes_with_others(model: Model, run: Callable[[Batch], Tensor], batch: Batch) -> bool:
+    """Whether the last sample's result changes when the others are made outliers, or left out."""
+
+    def last(samples: Batch, factor: float = 1) -> tuple[Tensor, bool]:
+        """The result, and whether the pass changed anything, as a random draw does."""
+        samples, start = take(samples, slice(None)), Snapshot(model)
+        _fields(model, samples["inputs"])[:-1] *= factor
+        try:
+            return run(samples)[-1].clone(), start.changed()
+        finally:
+            start.restore()
+
+    usual, may_draw = last(batch)
+    trials = [(batch, factor) for factor in (OUTLYING, -OUTLYING, 0)]
+    # A batch of another length would get other random numbers.
+    for trial in trials + ([] if may_draw else [(take(batch, slice(-1, None)), 1)]):
+        with suppress(*FAULTS):
+            if _differing(last(*trial)[0], usual).any():
+                return True
+    return False
 
 
 def _traced(model: Model, run: Callable[[Batch], Tensor], batch: Batch) -> "_Trace":

@@ -90,6 +90,7 @@ BRANCHING = {
     "list": lambda h: h - h[0, 0].tolist()[0],
     "shape": lambda h: h * len(h[h > 0]),
 }
+RECURRENT = nn.LSTM(16, 16, batch_first=True)
 APART = {
     "norm": nn.GroupNorm(1, 4),
     "nan_to_num": lambda h: torch.where(h > 0, h.nan_to_num(), h.sqrt().nan_to_num()),
@@ -98,7 +99,7 @@ APART = {
     "loop": lambda h: torch.stack([one - one.mean() for one in h]),
     "constant": lambda h: h * torch.ones(3).sum().item(),
     "attention": nn.TransformerEncoderLayer(16, 1, 4, dropout=0, batch_first=True),
-    "recurrent": lambda h, layer=nn.LSTM(16, 16, batch_first=True): layer(h)[0],
+    "recurrent": lambda h: RECURRENT(h)[0],
     "graph": neighbours_in_one_graph,
 }
 
@@ -129,10 +130,12 @@ def test_a_branch_on_a_weight_or_a_hook_on_the_gradient_keeps_the_batch_whole():
     assert not may_split(model_of(clipped_gradient), Direct(), SAMPLES)
 
 
-def test_batch_norm_interacts_only_in_training_and_a_test_for_nan_never():
+def test_only_a_real_effect_of_other_samples_counts_as_interacting():
     model = model_of(nn.BatchNorm1d(4))
     assert not samples_interact(model, Direct(), SAMPLES)
     assert samples_interact(model, Direct(), SAMPLES, training=True)
+    assert not samples_interact(model_of(torch.randn_like, gate=1.0), Direct(), SAMPLES)
+    assert samples_interact(model_of(len, gate=1.0), Direct(), SAMPLES)
     checked = model_of(lambda h: h if h.isfinite().all() else None, gate=1.0)
     assert not samples_interact(checked, Direct(), SAMPLES)
 

@@ -80,6 +80,11 @@ def test_a_repeated_run_follows_the_first_choice_whatever_the_clock_now_says(set
     assert settled(best_at(20), "b").step_plan == StepPlan()
 
 
+def test_a_stored_plan_cannot_split_a_batch_that_must_stay_whole(settled):
+    assert settled(best_at(2), "a").step_plan == StepPlan(micro_batch=2)
+    assert settled(best_at(2), "a", counted=20).step_plan == StepPlan()
+
+
 def test_a_choice_that_an_earlier_release_cached_in_another_form_is_ignored(settled):
     name = ["pace", "a", device_name(torch.device("cpu")), torch.__version__]
     store_choice(name, {"micro_batch": 20, "convolutions": "channels last"})
