@@ -31,11 +31,13 @@ def models_of(
     `usual` has the problem's resolutions, seeds, sizes and budgets. A model's table overrides
     those; the file's `set` and `label` override its table; and `options` override the file.
     With `strict`, the file's `set` must name only its own models, unless `options` choose others.
+    A model that is not asked for, and that one of them is like, comes last and has no seeds.
     """
+    _check_likes(tables)
     defined = list(dict.fromkeys(name for name, _ in tables))
     swept = [target.rpartition(".")[0] for target, _ in options.param if "." in target]
     chosen = options.models or [(None, name) for name in swept or defined or default_models]
-    models = _Models(usual, tables, chosen)
+    models = _Models(usual, tables, chosen, by_name=bool(options.models or swept))
 
     models.set((file_settings or {}).items(), strict=strict and not options.models)
     models.label((file_labels or {}).items(), is_flag=False)
@@ -43,14 +45,52 @@ def models_of(
     models.label(options.label, is_flag=True)
     for target, values in options.param:
         models.sweep(target, values, flagged)
-    return [model for variants in models.by_name.values() for model in variants]
+    found = [model for variants in models.by_name.values() for model in variants]
+    return [_followed(model, found) for model in found]
+
+
+def _check_likes(tables: Tables) -> None:
+    """Refuse a `like` that names no table, or that leads back to its own."""
+    likes = {name: table.like for name, table in tables if table.like is not None}
+    names = dict(tables)
+    for name, like in likes.items():
+        if like not in names:
+            raise InputError(
+                f"models.{name}.like names no model {like!r}; give that one a table of its own, "
+                f"or choose from {', '.join(other for other in names if other != name) or 'none'}"
+            )
+        chain = [name, like]
+        while chain[-1] in likes and chain[-1] not in chain[:-1]:
+            chain.append(likes[chain[-1]])
+        if chain[-1] == name:
+            raise InputError(
+                f"models.{name}.like goes round in a circle ({' is like '.join(chain)}); "
+                "give one of them a source in its place"
+            )
+
+
+def _followed(model: ModelSpec, models: Sequence[ModelSpec]) -> ModelSpec:
+    """The model with the source and the budgets of the one that it is like, if any."""
+    if not model.like:
+        return model
+    if not (base := model.base_among(models)):
+        raise InputError(
+            f"{model.name} is like {model.like}, which is swept and so is several models; "
+            "sweep both over the same values, or give the sweep a table of its own"
+        )
+    return model.following(_followed(base, models))
 
 
 class _Models:
     """The chosen models, while assignments such as `--set fno.width=8` are applied to them."""
 
     def __init__(
-        self, usual: ModelSpec, tables: Tables, chosen: Iterable[tuple[str | None, Given]]
+        self,
+        usual: ModelSpec,
+        tables: Tables,
+        chosen: Iterable[tuple[str | None, Given]],
+        *,
+        by_name: bool,
     ) -> None:
         # A sweep has several under one name.
         self.by_name: dict[str, list[ModelSpec]] = {}
@@ -58,6 +98,9 @@ class _Models:
         self._defined = [name for name, _ in tables]
         for alias, given in chosen:
             variants = list(_specs(usual, tables, alias, given))
+            if by_name:
+                # To name a model is to ask for it, even if its table gives it no seeds.
+                variants = [replace(one, seeds=one.seeds or usual.seeds) for one in variants]
             name, source = variants[0].name, variants[0].source
             if name in self.by_name:
                 raise InputError(
@@ -67,6 +110,22 @@ class _Models:
             self.by_name[name] = variants
             if isinstance(given, str) and not alias:
                 self._nicknames[name] = {given, *nicknames(name, str(source))}
+        for name in list(self.by_name):
+            self._add_bases(name, usual, tables)
+
+    def _add_bases(self, name: str, usual: ModelSpec, tables: Tables) -> None:
+        """Add the models that one is like, if they were not chosen."""
+        for index, model in enumerate(self.by_name[name]):
+            if model.like and model.like not in self.by_name:
+                bases = [
+                    replace(base, seeds=()) for base in _specs(usual, tables, None, model.like)
+                ]
+                # A table that is named by a file's path makes a model that is named by the file.
+                like = bases[0].name
+                self.by_name[name][index] = replace(model, like=like)
+                if like not in self.by_name:
+                    self.by_name[like] = bases
+                    self._add_bases(like, usual, tables)
 
     def set(
         self, assignments: Iterable[tuple[str, Any]], *, strict: bool
@@ -173,7 +232,8 @@ def _specs(
 
 def _defined(usual: ModelSpec, name: str, table: ModelTable, source: Given) -> list[ModelSpec]:
     """The models of one table: one, or one for each value of its sweep."""
-    own = table.model_dump(exclude={"source", "set", "param"}, exclude_none=True)
+    own = table.model_dump(exclude={"source", "set", "param", "keeps"}, exclude_none=True)
+    own["stated"] = usual.stated - {*table.keeps}
     is_alias = PurePath(name).name != default_name(source)
     name = name if is_alias else default_name(source)
     model = replace(usual, name=name, source=source, settings=table.set, **own)

@@ -68,7 +68,7 @@ class ProblemOptions(Frozen):
     ] = None
 
 
-Seeds = Listed[Annotated[int, Field(ge=0, lt=2**32)]]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Sizes = Literal["default", "quick", "published", "published-on-gpu"]
 
 
@@ -86,7 +86,7 @@ class ModelOptions(Frozen):
         Flag("LIST", "Names, file.py:name, package.module:name, ALIAS=any of those, or all.", True),
     ] = None
     seeds: Annotated[
-        Seeds,
+        Listed[Seed],
         Flag("LIST", "Such as 0,1,2. [default: 0]", repeatable=True),
     ] = (0,)
     settings: Annotated[

@@ -14,6 +14,8 @@ from pydantic import ValidationError
 from ..core.errors import InputError, complaint
 from ..core.flags import values_of
 from ..core.io import digest, file_name
+from ..core.protocol import Protocol as DataProtocol
+from ..core.recipe import DECLARABLE_FIELDS
 from .models import Tables, models_of
 from .names import file_stem, named_models
 from .options import OPTIONS, InvalidOption, Options, parse_flags
@@ -21,6 +23,7 @@ from .study import Experiment, Group, ModelSpec, ProblemSpec, Study
 from .study_file import (
     FILE_NAME,
     SECOND_NAME,
+    TAKEN_KEYS,
     VIEW_KEYS,
     Decisions,
     Document,
@@ -43,6 +46,8 @@ class Defaults(Protocol):
 
     @property
     def folder(self) -> Path: ...
+    @property
+    def protocol(self) -> DataProtocol: ...
     @property
     def resolutions(self) -> tuple[int, ...]: ...
     @property
@@ -128,7 +133,14 @@ class _Section:
         for place, name, table in found:
             kept = {key: value for key, value in table.items() if key not in overridden}
             place += f"models.{name}."
-            tables.append((name, self.validated(ModelTable.model_validate, kept, place)))
+            if "like" in table and (taken := [key for key in TAKEN_KEYS if key in table]):
+                raise InputError(
+                    f"{self.path}: {place}like takes {taken[0]} from {table['like']}, so it does "
+                    f"not go with {place}{taken[0]}; leave out one of them"
+                )
+            valid = self.validated(ModelTable.model_validate, kept, place)
+            keeps = tuple(field for field in valid.keeps if field not in flags)
+            tables.append((name, valid.replaced(keeps=keeps)))
         return tables
 
     def models(
@@ -147,6 +159,7 @@ class _Section:
             source="",
             resolutions=options.problem.resolutions or default_resolutions,
             seeds=chosen.seeds,
+            stated=frozenset(options.recipe.model_fields_set & {*DECLARABLE_FIELDS}),
             sizes=chosen.sizes or ("quick" if quick else "default"),
             tune=chosen.tune or 0,
             match_parameters=chosen.match_parameters or 0,
@@ -346,19 +359,26 @@ class _Resolver:
                 raise
             raise InputError(f"{name}: {error}") from error
         models = [model if model.name in defined else _labelled(model, earlier) for model in asked]
+        file_models = tuple(section.file_models(defaults)) if section.is_by_user else None
+        tuned = [model for model in models if model.tune and not model.like]
+        sized = [model for model in models if model.match_parameters and not model.like]
+        if file_models is not None:
+            held = {model.name for model in earlier}
+            models += _followers(models, [model for model in file_models if model.name in held])
+        else:
+            models += _followers(models, earlier)
 
         kept = _Section(folder / FILE_NAME, saved)
         if (second := folder / SECOND_NAME).is_file():
             kept = _Section(second, read_document(second))
         given, stored = section.decisions(), kept.decisions()
-        tuned = [model for model in models if model.tune]
-        sized = [model for model in models if model.match_parameters]
         return Experiment(
             name=name,
             problem=problem,
             folder=folder,
+            recipe=defaults.protocol.recipe,
             models=tuple(models),
-            file_models=tuple(section.file_models(defaults)) if section.is_by_user else None,
+            file_models=file_models,
             view=section.view() if path else kept.view(),
             tuned_at=_extended(given.tuned_at or stored.tuned_at or (), tuned),
             # The folder's earlier resolutions come first, since its other models have those.
@@ -437,6 +457,20 @@ def _labelled(model: ModelSpec, earlier: Sequence[ModelSpec]) -> ModelSpec:
     """The model with the label that the folder has for it, unless it is given one now."""
     same = next((other for other in earlier if other.name == model.name), None)
     return replace(model, label=same.label, latex=same.latex) if same and not model.label else model
+
+
+def _followers(models: Sequence[ModelSpec], others: Sequence[ModelSpec]) -> list[ModelSpec]:
+    """The other models that are like one of these, without seeds.
+
+    They are not trained, but their results go out of date when that model changes.
+    """
+    names = {model.name for model in models}
+    found = [
+        replace(other.following(base), seeds=())
+        for other in others
+        if other.name not in names and (base := other.base_among(models))
+    ]
+    return found and found + _followers([*models, *found], others)
 
 
 def _extended(order: Sequence[int], models: Sequence[ModelSpec]) -> tuple[int, ...]:

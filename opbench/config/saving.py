@@ -9,11 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from ..core.io import Frozen, digest
-from ..core.recipe import CALLABLE
+from ..core.recipe import CALLABLE, DECLARABLE_FIELDS
 from .options import MeasureOptions
 from .resolve import saved_models
 from .study import Experiment, Group, ModelSpec, ProblemSpec
-from .study_file import VIEW_KEYS, Document, dotted, relocated, save_document, series_of
+from .study_file import (
+    TAKEN_KEYS,
+    VIEW_KEYS,
+    Document,
+    dotted,
+    relocated,
+    save_document,
+    series_of,
+)
 from .view import View
 
 
@@ -22,19 +30,33 @@ def save_experiment(
 ) -> None:
     """Write a folder's study.toml. `saved` is what that holds now."""
     earlier = saved_models(experiment.folder, saved)
+    # A folder without results may change its protocol, and what was stated then no longer holds.
+    recipe = experiment.recipe.model_dump(mode="json")
+    held = {
+        name for name, value in (saved or {}).get("recipe", {}).items() if value == recipe[name]
+    }
+    held |= experiment.problem.recipe.model_fields_set
+    earlier = [replace(model, stated=model.stated & held) for model in earlier]
     if experiment.file_models is not None:
         earlier = list(_within(earlier, experiment.file_models))
     # The file has no way to name an object that was passed from Python.
     models = [model for model in _merged(earlier, experiment.models) if not _has_objects(model)]
+    models = [model for model in models if _has_its_bases(model, models)]
+    # Commands of one protocol may differ in what they state, and a model goes by its own.
+    stated = frozenset().union(*(model.stated for model in models))
+    keys = problem_keys(experiment.problem)
+    if unsaid := {name: recipe[name] for name in sorted(stated - keys.get("recipe", {}).keys())}:
+        keys["recipe"] = keys.get("recipe", {}) | unsaid
+    stated |= keys.get("recipe", {}).keys() & {*DECLARABLE_FIELDS}
     decisions = {"tuned_at": list(experiment.tuned_at), "sized_at": list(experiment.sized_at)}
     shared = _shared_keys(models or experiment.models)
     sizes = "quick" if experiment.problem.options.preset == "quick" else "default"
     document = (
-        problem_keys(experiment.problem)
+        keys
         | _given(measure, include={"metric"})
         | {key: value for key, value in (shared | decisions).items() if value}
         | _view_keys(experiment.view)
-        | {"models": _model_tables(models, shared | {"sizes": sizes})}
+        | {"models": _model_tables(models, shared | {"sizes": sizes}, stated)}
     )
     _save(experiment.folder, document)
 
@@ -97,12 +119,18 @@ def _given(options: Frozen, **choice: Any) -> Document:
 
 def _within(models: Iterable[ModelSpec], allowed: Sequence[ModelSpec]) -> Iterator[ModelSpec]:
     """The models that a study file still has, with the resolutions and seeds that it still has."""
+    bases = {model.like for model in allowed}
     for model in models:
         for other in allowed:
             resolutions = tuple(size for size in model.resolutions if size in other.resolutions)
             seeds = tuple(seed for seed in model.seeds if seed in other.seeds)
-            if other.is_entry(model.name, model.swept) and resolutions and seeds:
+            if not other.is_entry(model.name, model.swept):
+                continue
+            if resolutions and seeds:
                 yield replace(model, resolutions=resolutions, seeds=seeds)
+                break
+            if model.name in bases:
+                yield replace(model, seeds=())
                 break
 
 
@@ -115,7 +143,10 @@ def _merged(earlier: Sequence[ModelSpec], asked: Sequence[ModelSpec]) -> list[Mo
             models.append(model)
             continue
         old = models[same[0]]
-        resolutions, seeds = (*old.resolutions, *model.resolutions), (*old.seeds, *model.seeds)
+        # One without seeds has no cells.
+        with_cells = [one for one in (old, model) if one.seeds] or [model]
+        resolutions = tuple(size for one in with_cells for size in one.resolutions)
+        seeds = (*old.seeds, *model.seeds)
         models[same[0]] = replace(model, resolutions=resolutions, seeds=seeds)
     # All the models of a sweep have one label.
     latest = {model.name: model for model in (*earlier, *asked)}
@@ -129,6 +160,12 @@ def _has_objects(model: ModelSpec) -> bool:
     """Whether its operator, loss or optimiser was passed from Python."""
     values = (*model.settings.values(), *model.swept.values())
     return callable(model.source) or any(str(value).startswith(CALLABLE) for value in values)
+
+
+def _has_its_bases(model: ModelSpec, models: Sequence[ModelSpec]) -> bool:
+    """Whether the model that it is like, if any, is among the models, and so on."""
+    base = model.base_among(models)
+    return not model.like or bool(base and _has_its_bases(base, models))
 
 
 def _shared_keys(models: Sequence[ModelSpec]) -> Document:
@@ -147,19 +184,25 @@ def _view_keys(view: View) -> Document:
     return keys | {"order": list(view.order)}
 
 
-def _model_tables(models: Sequence[ModelSpec], shared: Document) -> Document:
+def _model_tables(
+    models: Sequence[ModelSpec], shared: Document, stated: frozenset[str]
+) -> Document:
     """The tables under `models`. A sweep's models share one, as far as they agree in all else."""
     tables: dict[str, dict[str, Document]] = {}
     for model in models:
         own = _shared_keys([model]) | {"sizes": model.sizes}
         texts = {
             "source": model.source if model.source != model.name else None,
+            "like": model.like,
+            "keeps": sorted(stated - model.stated),
             "label": model.label,
             "latex": model.latex,
             "set": {option: _in_toml(value) for option, value in model.settings.items()},
         }
         table: Document = {key: value for key, value in texts.items() if value}
         table |= {key: value for key, value in own.items() if value != shared[key]}
+        if model.like:
+            table = {key: value for key, value in table.items() if key not in TAKEN_KEYS}
         table = tables.setdefault(model.name, {}).setdefault(digest([table, *model.swept]), table)
         for option, value in model.swept.items():
             table.setdefault("param", {}).setdefault(option, []).append(_in_toml(value))

@@ -1,8 +1,8 @@
 """The `Study`: all that one command is to do, resolved and typed."""
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,7 @@ class ModelSpec:
     name: str
     source: Given
     resolutions: tuple[int, ...]
+    # Without any it is not trained. It is there for another to be like, or is like one that is.
     seeds: tuple[int, ...]
     # The key of the study file that gave its source, such as "models.ours.source", for messages.
     source_key: str | None = None
@@ -53,6 +54,10 @@ class ModelSpec:
     latex: str | None = None
     # Options of the operator, and fields of its own recipe.
     settings: Mapping[str, Any] = field(default_factory=dict)
+    # The name of the model whose source, options, tuned settings and size lie under `settings`.
+    like: str | None = None
+    # The fields of the shared recipe that the user has stated, and that so hold for it too.
+    stated: frozenset[str] = frozenset()
     # In a sweep: the swept option, with its value for this model.
     swept: Mapping[str, Any] = field(default_factory=dict)
     # Which of the operator's declared sizes it starts from.
@@ -66,6 +71,19 @@ class ModelSpec:
     def is_entry(self, name: str, swept: Mapping[str, Any]) -> bool:
         """Whether it takes the same place in a table as a model of this name and swept value."""
         return (self.name, _typed(self.swept)) == (name, _typed(swept))
+
+    def base_among(self, models: Iterable["ModelSpec"]) -> "ModelSpec | None":
+        """The model that it is like. Of a sweep, that is the one with its own swept value."""
+        named = [model for model in models if model.name == self.like]
+        fitting = (
+            one for swept in (self.swept, {}) for one in named if one.is_entry(one.name, swept)
+        )
+        return next(fitting, None)
+
+    def following(self, base: "ModelSpec") -> "ModelSpec":
+        """A copy with all that it takes from `base` and that is known before any code is run."""
+        shared = ("source", "source_key", "stated", "sizes", "tune", "match_parameters")
+        return replace(self, **{name: getattr(base, name) for name in shared})
 
     def asks_for(self, record: Record) -> bool:
         """Whether the record fills one of its cells."""
@@ -99,6 +117,8 @@ class Experiment:
     name: str
     problem: ProblemSpec
     folder: Path
+    # The protocol's: what the user has stated, over the preset's and the suite's.
+    recipe: Recipe
     models: tuple[ModelSpec, ...]
     # A user's study file decides the table: these are all its models, also those that flags leave
     # out of this command. None where the command only adds to the folder.

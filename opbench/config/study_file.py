@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import tomli_w
-from pydantic import Field, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt
 
 from ..core.errors import InputError
-from ..core.flags import Listed, listed
+from ..core.flags import Listed, Split, listed
 from ..core.io import Frozen, digest, file_name, write_file
-from ..core.recipe import CODE_FIELDS, Recipe
-from .options import OPTIONS, Seeds, Sizes
+from ..core.recipe import CODE_FIELDS, DECLARABLE_FIELDS, Recipe
+from .options import OPTIONS, Seed, Sizes
 from .view import View
 
 # A study file as TOML gives it, with its keys checked. `resolve` checks the values.
@@ -27,21 +27,32 @@ SECOND_NAME = "study.opbench.toml"
 HEADER = "# Repeats this folder's results: opbench run study.toml. Written by opbench, as "
 MOST_BYTES = 10**7
 VIEW_KEYS = ("order", "highlight", "digits", "columns")
+# The keys of a model's table that `like` takes from the other model's.
+TAKEN_KEYS = ("source", "sizes", "tune", "match_parameters", "keeps")
+
+
+def _declarable(fields: tuple[str, ...]) -> tuple[str, ...]:
+    if odd := [name for name in fields if name not in DECLARABLE_FIELDS]:
+        raise ValueError(f"should be among {', '.join(DECLARABLE_FIELDS)}, not {odd[0]!r}")
+    return fields
 
 
 class ModelTable(Frozen):
     """A table under `models`. None leaves the choice to the problem."""
 
     source: str | None = None
+    like: str | None = None
     label: str | None = None
     latex: str | None = None
     set: dict[str, Any] = {}
     param: Annotated[dict[str, list[Any]], Field(max_length=1)] = {}
     resolutions: Listed[PositiveInt] | None = None
-    seeds: Seeds | None = None
+    seeds: Annotated[tuple[Seed, ...], Split] | None = None
     tune: Annotated[int, Field(ge=0, le=10_000)] | None = None
     match_parameters: Annotated[int, Field(ge=0, le=10**9)] | None = None
     sizes: Sizes | None = None
+    # The fields in which what its operator declares holds against the file's recipe.
+    keeps: Annotated[tuple[str, ...], Split, AfterValidator(_declarable)] = ()
 
 
 class Decisions(Frozen):

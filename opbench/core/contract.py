@@ -96,14 +96,15 @@ class Declaration:
     label: str | None = None
     # Results of another version are not reused. A built-in is known by this number alone.
     version: int = 1
-    # Replaces `version` on a kind of domain, "2-D" or "points", where only those results changed.
+    # Replaces `version` on a kind of problem, where only those results changed. From the weakest:
+    # "2-D" or the like, "bounded", "mesh", "points" and "rollout".
     version_for: Mapping[str, int] = field(default_factory=dict)
     # Whether it is called with points: always, or only where the data has no grid.
     points: bool | Literal["off-grid"] = False
     # One BibTeX entry.
     citation: str | None = None
-    # Fields of the recipe that it keeps whatever the shared recipe is. `learning_rate` and
-    # `normalise` are short for entries of it.
+    # Its own fields of the recipe. Those of an installed operator yield to any that the user
+    # states, but for `normalise=False`. `learning_rate` and `normalise` are short for entries.
     recipe: Mapping[str, Any] = field(default_factory=dict)
     learning_rate: float | None = None
     normalise: bool | None = None

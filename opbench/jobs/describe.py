@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import PurePath
 from typing import Any
 
-from ..config.names import default_name
+from ..config.names import default_name, registered
 from ..config.study import ModelSpec
 from ..core.contract import Declaration, declaration_of
 from ..core.errors import FAULTS, Failed, InputError, Unsupported, failure_of, traceback_of
@@ -51,7 +51,10 @@ def described(run: Run, job: Describe, code: Code) -> tuple[Run, ModelSpec]:
     protocol.require_usable(recipe, spec.name)
     plugins = {role: job.plugins[role, text] for role, text in recipe.users_code().items()}
     sources = {role: plugin.source(job.folder) for role, plugin in plugins.items()}
-    model = model.replaced(source=run.model.source, recipe=recipe, recipe_sources=sources)
+    version = declaration_of(code.build).version_on(run.kinds)
+    model = model.replaced(
+        source=run.model.source, version=version, recipe=recipe, recipe_sources=sources
+    )
     run = replace(run, model=model, recipe_plugins=plugins)
     if spec.match_parameters:
         run = replace(run, model=_sized(run, spec, code, job))
@@ -73,7 +76,11 @@ def parsed(spec: ModelSpec, code: Code) -> ModelSpec:
 def model_info(
     spec: ModelSpec, operator: Plugin, code: Code, shared: Recipe, kinds: list[str], suite: str = ""
 ) -> ModelInfo:
-    """Every option of a parsed spec: its own, over declared defaults, over the signature's."""
+    """Every option of a parsed spec: its own, over declared defaults, over the signature's.
+
+    Its recipe is its own fields, over those that it declares, over the shared recipe. But what
+    the user has stated of the shared recipe comes before what an installed operator declares.
+    """
     declaration, own = declaration_of(code.build), code.parameters
 
     def by_file_name(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -88,10 +95,17 @@ def model_info(
     options = defaults_of(own) | {name: value for name, value in declared.items() if name in own}
     size_options = {name: options[name] for name in sized if name in own}
     fields = declared_recipe({name: value for name, value in declared.items() if name not in own})
-    recipe = shared.model_dump() | dict(declaration.recipe) | fields
+    fields = dict(declaration.recipe) | fields
+    stated = set(spec.stated) if _is_installed(code) else set()
+    # An operator that needs the data's own units, as a solver does, would be wrong in any others.
+    if fields.get("normalise") is False:
+        stated.discard("normalise")
+    recipe = shared.model_dump() | fields | shared.model_dump(include=stated)
 
     swept, changed = by_file_name(spec.swept), {}
-    chosen = by_file_name(spec.settings) | swept | (spec.tuning.winner if spec.tuning else {})
+    # One that is like another has that one's winner among its settings already, under its own.
+    winner = spec.tuning.winner if spec.tuning and not spec.like else {}
+    chosen = by_file_name(spec.settings) | swept | winner
     for name, value in sorted(chosen.items()):
         target = options if name in own else recipe
         if (name, value) not in target.items():
@@ -120,6 +134,7 @@ def model_info(
         swept_from=spec.name if swept else None,
         swept=swept,
         tuning=spec.tuning,
+        like=spec.like,
     )
 
 
@@ -131,6 +146,15 @@ def search_of(code: Code, dimension: int, name: str) -> dict[str, list[Any]]:
         option: [parse_options(code.parameters, {option: value}, name)[option] for value in values]
         for option, values in search.items()
     }
+
+
+def _is_installed(code: Code) -> bool:
+    """Whether an operator's declaration is that of an installed package, and not the user's own."""
+    declarer = code.build
+    if not hasattr(declarer, "opbench_declaration"):
+        declarer = getattr(declarer, "func", declarer)
+    packages = {target.partition(":")[0].partition(".")[0] for target in registered().values()}
+    return str(getattr(declarer, "__module__", "")).partition(".")[0] in packages
 
 
 def _parameters(code: Code) -> Parameters:

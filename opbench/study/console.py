@@ -14,6 +14,7 @@ from ..data.files.dataset import FileDataset
 from ..data.holding import fits_in_memory, gigabytes
 from ..report.wording.facts import changes_text, missed_size_text
 from ..report.wording.files import reading_lines
+from ..report.wording.phrases import so_many
 from .cores import expected_seconds
 from .local import Machine
 from .plan import Plan, Planned
@@ -21,6 +22,7 @@ from .problem import Problem
 from .progress import duration, outcome, say
 
 LARGE_BYTES = 10**9
+LONG_SECONDS = 60
 BUSY_PERCENT = 40
 
 
@@ -31,7 +33,7 @@ def heading(name: str, text: str) -> str:
 
 def announce(study: Study, plans: Sequence[Plan], machine: Machine) -> None:
     """Print every plan, and a guess at how long they will take."""
-    running, queue = study.running, []
+    running = study.running
     where = "SLURM" if study.cluster.slurm else " and ".join(machine.names.values())
     for plan in plans:
         problem, left = plan.problem, plan.left()
@@ -45,13 +47,21 @@ def announce(study: Study, plans: Sequence[Plan], machine: Machine) -> None:
         _indented(_data_lines(problem), _size_lines(problem, running.jobs or len(machine.devices)))
         say(f"Plan: {len(left)} of {len(plan.runs)} runs to train, cheapest first, on {where}.")
         _indented(_run_lines(plan), _model_lines(plan), _folder_lines(plan))
-        queue += left
 
     if len(plans) > 1:
-        say(f"In all: {len(queue)} runs to train, in one queue.")
-    seconds = expected_seconds(queue, machine, running.jobs)
-    if seconds > 60 and machine.devices[0] == "cpu" and not study.cluster.slurm:
-        say(f"Roughly {duration(seconds)}. After Ctrl-C, {going_on(running.retrain)}.")
+        say(f"In all: {sum(len(plan.left()) for plan in plans)} runs to train, in one queue.")
+    estimate(study, plans, machine)
+
+
+def estimate(study: Study, plans: Sequence[Plan], machine: Machine) -> None:
+    """Print a guess at how long the trials and runs that are left will take, if that is long."""
+    running = study.running
+    trials = [trial for plan in plans for trial in plan.trials_left]
+    runs = [planned for plan in plans for planned in plan.left()]
+    seconds = sum(expected_seconds(queue, machine, running.jobs) for queue in (trials, runs))
+    if seconds > LONG_SECONDS and machine.devices[0] == "cpu" and not study.cluster.slurm:
+        tuning = f", with {so_many(len(trials), 'trial')} of --tune" if trials else ""
+        say(f"Roughly {duration(seconds)}{tuning}. After Ctrl-C, {going_on(running.retrain)}.")
         if machine.threads > 1 and psutil.cpu_percent(interval=0.1) > BUSY_PERCENT:
             say(
                 "Other programs are using the processor. Threads that wait for each other then "
@@ -133,8 +143,10 @@ def _run_lines(plan: Plan) -> Iterator[str]:
 def _state(plan: Plan, planned: Planned) -> str:
     if record := plan.outcome(planned):
         return "done" if record.finished else outcome(record)
-    if planned.run.model.name in plan.untuned:
-        return "to tune, and then to train"
+    if (model := planned.run.model).name in plan.untuned:
+        return (
+            f"to train once {model.like} is tuned" if model.like else "to tune, and then to train"
+        )
     return "to resume" if plan.checkpoint(planned) else "to train"
 
 
@@ -147,7 +159,7 @@ def _model_lines(plan: Plan) -> Iterator[str]:
         run, name = planned.run, planned.run.model.name
         if count := planned.inspection.parameters:
             counts[name][count].append(run.resolution)
-            if text := missed_size_text(run.model, count):
+            if not run.model.like and (text := missed_size_text(run.model, count)):
                 missed.setdefault(name, f". {text}")
         probe = run.fingerprint.probe if run.fingerprint else None
         if probe and probe.numbers and not probe.repeatable:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ..config.study import Experiment, ModelSpec, Study
 from ..core.errors import Failure, InputError
@@ -18,10 +19,12 @@ from ..store.records import write_record
 from ..store.reuse import can_reuse, changes_since, key_of
 from ..store.run import Run
 from . import slurm
+from .attempts import Attempts, is_lost
 from .inspection import Inspector
 from .local import Machine
 from .problem import Problem
 from .progress import data_progress
+from .search import stopping_epoch
 
 WORKER_BYTES = 400e6
 # A weight in float32 has a gradient and two moments beside it.
@@ -66,6 +69,8 @@ class Plan:
         self.pending: dict[str, list[Planned]] = {}
         # The models whose settings are not known until their trials have ended.
         self.untuned: set[str] = set()
+        # Those trials. Each that has not been proposed yet is stood for by one that has.
+        self.trials_left: list[Planned] = []
         # Each model of the folder as its code defines it now, by name and resolution.
         self._now: dict[tuple[str, int], Run] = {}
         # Records whose probes cannot be compared with today's, and that were checked otherwise.
@@ -76,8 +81,13 @@ class Plan:
 
         # The first inspection of each of the experiment's models.
         self.inspections: list[Inspection] = []
+        self._inspected: dict[int, list[Inspection]] = {}
         for spec in experiment.models:
-            inspections = self._inspector.of_spec(spec)
+            inspections = self._inspections_of(spec)
+            if spec.like and (parsed := inspections[0].spec):
+                # study.toml is to keep only the settings that are its own.
+                own = {name: parsed.settings[name] for name in spec.settings}
+                inspections[0] = replace(inspections[0], spec=replace(parsed, settings=own))
             self.inspections.append(inspections[0])
             self.runs += list(self._runs_of(spec, inspections))
         self.runs.sort(key=lambda planned: (planned.cost, planned.run.seed))
@@ -101,13 +111,29 @@ class Plan:
         # If its code did not import, its options are unknown, and no record can be told to be its.
         is_known = planned.inspection.spec and run.model.name not in self.untuned
         if is_known and not self.retraining:
-            if record := self.folder.reusable(run):
-                return record
-            # A failed trial is spent like any other, or a search on a cluster might never end.
-            record = self.folder.current.get(self.folder.cell(run))
-            if self.is_search and record and record.status == "failed" and can_reuse(record, run):
+            record = self.folder.reusable(run)
+            if record := self._trial_outcome(planned.job, record) if self.is_search else record:
                 return record
         return planned.job.record(failure) if failure else None
+
+    def _trial_outcome(self, job: Train, finished: Record | None) -> Record | None:
+        """The record with which a trial has ended, given any `finished` one of its settings."""
+        if finished:
+            # It may have been stopped for trailing trials that have since been repeated.
+            is_pruned = finished.failure and finished.failure.kind == "pruned"
+            holds = not is_pruned or stopping_epoch(finished.test_curve, job.limits or {})
+            return finished if holds else None
+        # A failed trial is spent like any other, or a search on a cluster might never end.
+        record = self.folder.current.get(self.folder.cell(job.run))
+        if (
+            record
+            and record.status == "failed"
+            and not is_lost(record)
+            and can_reuse(record, job.run)
+        ):
+            return record
+        failure = Attempts(job).final()
+        return job.record(failure) if failure else None
 
     def checkpoint(self, planned: Planned) -> Path | None:
         """The checkpoint that a run will go on from, if it has one."""
@@ -221,6 +247,16 @@ class Plan:
         folder.amend(self._amended)
         return folder
 
+    def _inspections_of(self, spec: ModelSpec) -> list[Inspection]:
+        """A model's inspections. One that is like another first takes that one's settings."""
+        if id(spec) not in self._inspected:
+            whole, base = spec, spec.base_among(self.experiment.models)
+            if base and (found := self._inspections_of(base)[0]).spec:
+                settings = {**_settled_options(found), **spec.settings}
+                whole = replace(spec, settings=settings, tuning=found.spec.tuning)
+            self._inspected[id(spec)] = self._inspector.of_spec(whole)
+        return list(self._inspected[id(spec)])
+
     def _runs_of(self, spec: ModelSpec, inspections: list[Inspection]) -> Iterator[Planned]:
         name = inspections[0].run.model.name
         if earlier := next((one for one in self.runs if one.run.model.name == name), None):
@@ -319,12 +355,15 @@ class Plan:
             return record
         if not (now := self._verified[_identity(record)]):
             return record.replaced(outdated=(Change(kind="weights"),))
-        sources = record.fingerprint.sources | now.sources
-        return record.replaced(fingerprint=now.replaced(sources=sources), outdated=())
+        old = record.fingerprint
+        now = now.replaced(
+            sources=old.sources | now.sources, reads=old.reads, early_reads=old.early_reads
+        )
+        return record.replaced(fingerprint=now, outdated=())
 
     def _inspect_the_rest(self) -> None:
         """Inspect the cells that were not asked for too, since they stay in the tables."""
-        asked = {one.run.model.name: one.run for one in self.runs if one.inspection.spec}
+        asked = {name: run for (name, _), run in self._now.items()}
         specs = (*(self.experiment.file_models or ()), *self.experiment.models)
         sources = {spec.name: spec for spec in specs}
         dropped, latest = self.dropped(), dict[str, Record]()
@@ -346,6 +385,15 @@ class Plan:
             except InputError:
                 continue  # Its code is not here, or was an object.
             self._now[cell] = self._settled(found)
+
+
+def _settled_options(found: Inspection) -> dict[str, Any]:
+    """All that the user, a search and --match-parameters have set for a model."""
+    spec, model = found.spec, found.run.model
+    assert spec
+    winner = spec.tuning.winner if spec.tuning and not spec.like else {}
+    size = {model.sized_option: model.options[model.sized_option]} if model.sized_option else {}
+    return {**spec.settings, **spec.swept, **winner, **size}
 
 
 def _identity(record: Record) -> str:

@@ -6,13 +6,15 @@ nor an interruption changes the winner.
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain, islice, product
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from ..config.study import ModelSpec
+from ..core.errors import Failure
 from ..core.io import digest, write_file
 from ..core.record import Record, Tuning
 from ..jobs.calls import Inspection
@@ -20,6 +22,8 @@ from ..jobs.calls import Inspection
 # The trials in each round. The first has the default settings alone, and the last size repeats.
 ROUNDS = (1, 2, 4)
 RANDOM_TRIALS = 5
+# How often the sampler is asked for settings that are new, before the next untried ones are taken.
+DRAWS = 20
 RATE = "learning_rate"
 # The rate is searched from a tenth of the model's own to ten times it.
 RATE_SPAN = 10
@@ -65,8 +69,16 @@ class Search:
         return first.status == "skipped" or bool(first.scores and not first.train_curve)
 
     @property
+    def left(self) -> int:
+        """The trials to come: the rest of its budget, or fewer if no settings are left to try."""
+        budget = 0 if self.is_pointless else max(0, self.spec.tune - len(self.trials))
+        if self._ranges:
+            return budget
+        return len(list(islice(self._untried([settings for settings, _ in self.trials]), budget)))
+
+    @property
     def is_over(self) -> bool:
-        return self.is_pointless or len(self.trials) >= self.spec.tune
+        return not self.left
 
     def next_round(self, *, keep: bool) -> Iterator[ModelSpec]:
         """The next round's trials, each as a model. With `keep`, they are noted on disk."""
@@ -89,22 +101,23 @@ class Search:
         """By epoch, the error above which a trial of the next round is stopped."""
         curves = [record.test_curve for _, record in self.trials if record.scores]
         epochs = self.model.recipe.epochs
-
-        def best_by(curve: dict[int, float], epoch: int) -> float:
-            return min((error for at, error in curve.items() if at <= epoch), default=math.inf)
-
         return {
-            epoch: MARGIN * median(best_by(curve, epoch) for curve in curves)
+            epoch: MARGIN * median(_best_by(curve, epoch) for curve in curves)
             for epoch in (curves[0] if curves else ())
             if GRACE * epochs <= epoch < epochs
         }
 
-    def take(self, record: Record) -> None:
-        """Note the outcome of the round's next trial. A skipped first one moves to a finer grid."""
-        settings = self._proposed.pop(0)
-        if record.status == "skipped" and not self.trials and self._resolutions[1:]:
+    def take(self, records: list[Record]) -> None:
+        """Note the outcomes of a round. A skipped first trial moves the search to a finer grid."""
+        if records[0].status == "skipped" and not self.trials and self._resolutions[1:]:
             del self._resolutions[0]
-        else:
+            return
+        limits = self.limits()
+        for settings, record in zip(self._proposed, records, strict=True):
+            is_new = all(settings != earlier for earlier, _ in self.trials)
+            # A stored result may have run under other limits, such as none after a lost trial.
+            if is_new and (epoch := stopping_epoch(record.test_curve, limits)):
+                record = _stopped(record, epoch)
             self.trials.append((settings, record))
 
     def misses_size(self, record: Record) -> bool:
@@ -126,7 +139,8 @@ class Search:
         failures = [trial.failure.kind for _, trial in self.trials if trial.failure]
         pruned = failures.count("pruned")
         return Tuning(
-            trials=self.spec.tune,
+            trials=len(self.trials),
+            exhausted=len(self.trials) < self.spec.tune,
             pruned=pruned,
             failed=len(self.trials) - len(finished) - pruned,
             choices=self._choices,
@@ -150,7 +164,7 @@ class Search:
         return proposals
 
     def _sampled(self, count: int) -> list[Settings]:
-        """Ask Optuna's TPE for settings, given the trials so far."""
+        """Ask Optuna's TPE for new settings, given the trials so far. Fewer may be left."""
         import optuna
         from optuna.distributions import CategoricalDistribution, FloatDistribution
         from optuna.trial import TrialState, create_trial
@@ -176,13 +190,51 @@ class Search:
                 intermediate_values=record.test_curve,
             )
             study.add_trial(trial)
-        return [
-            {
+
+        def drawn() -> Settings:
+            return {
                 name: choices[name][value] if name in choices else _rounded(value)
                 for name, value in study.ask(space).params.items()
             }
-            for _ in range(count)
-        ]
+
+        tried = [settings for settings, _ in self.trials]
+        for _ in range(count):
+            draws = (settings for _ in range(DRAWS) if (settings := drawn()) not in tried)
+            tried += islice(chain(draws, self._untried(tried)), 1)
+        return tried[len(self.trials) :]
+
+    def _untried(self, tried: list[Settings]) -> Iterator[Settings]:
+        """Each combination of the choices that is not among those tried, at the default rate."""
+        seen = list(tried)
+        for values in product(*self._choices.values()):
+            settings = self._default | dict(zip(self._choices, values, strict=True))
+            if settings not in seen:
+                seen.append(settings)
+                yield settings
+
+
+def stopping_epoch(curve: Mapping[int, float], limits: Mapping[int, float]) -> int | None:
+    """The epoch after which a trial with these errors is stopped, if it is."""
+    reached = (
+        epoch for epoch in sorted(limits) if limits[epoch] and epoch <= max(curve, default=0)
+    )
+    return next((epoch for epoch in reached if _best_by(curve, epoch) > limits[epoch]), None)
+
+
+def _best_by(curve: Mapping[int, float], epoch: int) -> float:
+    return min((error for at, error in curve.items() if at <= epoch), default=math.inf)
+
+
+def _stopped(record: Record, epoch: int) -> Record:
+    """A trial's record as it would be had it been stopped after this epoch."""
+    failure = Failure(kind="pruned", step=epoch)
+    return record.replaced(
+        status=failure.status,
+        failure=failure,
+        scores={},
+        train_curve=record.train_curve[:epoch],
+        test_curve={at: error for at, error in record.test_curve.items() if at <= epoch},
+    )
 
 
 def error_of(record: Record) -> float | None:
