@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -107,3 +109,36 @@ def test_on_unequal_samples_linear_recovers_a_linear_map_that_is_not_local(dimen
         torch.stack, zip(*(sample(n, 300) for n in (100, 101)), strict=True)
     )
     assert (fresh(inputs, points) - targets).norm() < 0.1 * targets.norm()
+
+
+def test_ridge_copies_an_input_unlike_all_that_it_saw_but_not_noise():
+    rough, smooth = noise(30, 1, 200).float(), noise(30, 1, 1, seed=1).float().expand(-1, 1, 200)
+    task, fresh = Task((200,), periodic=False), linear.build(Task((200,), periodic=False))
+    fresh.load_state_dict(fitted(task, rough[:20], 3 * rough[:20] + 1).state_dict())
+    torch.testing.assert_close(fresh(rough[20:]), 3 * rough[20:] + 1, atol=1e-4, rtol=0)
+    noisy = smooth + 0.3 * rough
+    assert (fitted(task, noisy[:20], smooth[:20])(noisy[20:]) - smooth[20:]).std() < 0.1
+
+
+@pytest.mark.parametrize("periodic", [True, False])
+def test_a_rollout_is_no_worse_than_persistence_where_trends_pass(periodic):
+    # One slow trajectory, cut into samples. Each of its waves grows and shrinks in turn.
+    time = torch.arange(200.0)[:, None]
+    sizes = 2 + (time * (0.03 + 0.1 * uniform(33)) + 7 * uniform(33, seed=1)).sin()
+    frames = torch.fft.irfft(sizes * (7j * uniform(33, seed=2)).exp()).float().view(20, 10, 64)
+    persistence = (frames[-4:] - frames[-4:, :1]).norm() / frames[-4:].norm()
+    assert rolled_out(frames, 1, 10, periodic) <= 1.001 * persistence
+
+
+@pytest.mark.parametrize("periodic", [True, False])
+def test_a_rollout_copies_rough_frames_that_hardly_change(periodic):
+    frames = (noise(14, 1, 200) + 0.01 * noise(14, 6, 200, seed=1).cumsum(1)).float()
+    persistence = (frames[-4:] - frames[-4:, :1]).norm() / frames[-4:].norm()
+    assert rolled_out(frames, 1, 6, periodic) <= 1.001 * persistence
+
+
+def test_a_rollout_on_each_samples_own_points_is_not_smoothed_away():
+    frames, points = noise(12, 1, 60).float(), uniform(12, 2, 60).float()
+    model = linear.build(replace(points_task(2), history=1))
+    model.fit_training_rows(frames[:10], frames[:10] + 1, points[:10])
+    torch.testing.assert_close(model(frames[10:], points[10:]), frames[10:] + 1, atol=1e-4, rtol=0)

@@ -8,7 +8,7 @@ import torch
 from opbench.core.domain import Points
 from opbench.training.engine.counter import OperationCounter
 from opbench_baselines import deeponet, galerkin, gino, gno, linear, mcno, transolver
-from opbench_baselines.layers.scattered import volumes_of
+from opbench_baselines.layers.scattered import Chart, unit_places, volumes_of
 from tests.baselines.helpers import assert_matches, noise, points_task, scrambled, uniform
 
 SMALL = {
@@ -35,6 +35,7 @@ def made(module, task, **options):
     if fit := getattr(model, "fit_training_rows", None):
         inputs, points = samples(task, 12)
         targets = uniform(12, 1, 1).float() + inputs.sum(1, keepdim=True)
+        targets = targets + 10 * unit_places(points, task.points).mean((1, 2), keepdim=True)
         fit(inputs, targets.expand(-1, task.out_channels, -1), points)
     return model.eval()
 
@@ -139,3 +140,83 @@ def test_mcno_sees_a_hole_from_afar():
     outside = (points[0] - 0.6).norm(dim=0) > 0.25
     whole, holed = (model(cloud[:, :0], cloud)[0, 0, 0] for cloud in (points, points[..., outside]))
     assert (whole - holed).abs() > 1e-3 * whole.abs()
+
+
+def with_far_field(points, reach=40.0):
+    """The task and the points after four of them have moved far away, as round an airfoil."""
+    corners = torch.tensor([[-1.0, 1, -1, 1], [-1, -1, 1, 1]])
+    points = torch.cat([reach * corners.expand(len(points), -1, -1), points[..., 4:]], 2)
+    domain = Points(((-reach, reach),) * 2, points.shape[2])
+    return replace(points_task(2), points=domain), points
+
+
+def waves(points):
+    sizes = noise(2, len(points), 1, 1).float()
+    return sizes[0] * (9 * points[:, :1]).sin() + sizes[1] * (9 * points[:, 1:]).cos()
+
+
+def test_a_chart_spreads_a_graded_mesh_evenly_and_keeps_the_order():
+    points = (8 * uniform(5, 2, 3000) - 4).sinh().float()
+    chart = Chart(Points(((-27.3, 27.3),) * 2, 3000))
+    chart.fit(list(points[:4]))
+    places = chart(points[4:])[0]
+    assert_matches(places, (points[4].T.asinh() + 4) / 8, 0.02)
+    assert (places.gather(0, points[4].T.argsort(0)).diff(dim=0) > -1e-6).all()
+
+
+@pytest.mark.parametrize("side", [2, 3, 16, 300])
+def test_a_chart_leaves_lattices_and_even_clouds_as_they_are(side):
+    domain = points_task(2).points
+    lattice = torch.cartesian_prod(*[torch.arange(side) / side] * 2).T[None]
+    for points in (lattice, uniform(20, 2, 100).float()):
+        (chart := Chart(domain)).fit(points)
+        assert torch.equal(chart(points), unit_places(points, domain))
+
+
+def test_far_nodes_cost_linear_little():
+    near = uniform(60, 2, 400).float()
+    errors = []
+    for task, points in ((points_task(2, count=400), near), with_far_field(near)):
+        model, fields = linear.build(task), waves(points)
+        model.fit_training_rows(fields[:50], fields[:50], points[:50])
+        errors.append((model(fields[50:], points[50:]) - fields[50:]).norm() / fields[50:].norm())
+    assert errors[1] < 1.5 * errors[0] < 0.1
+
+
+@each_of(*SMALL)
+def test_how_far_the_far_field_lies_does_not_matter_even_after_loading(module):
+    near, outputs = uniform(12, 2, 400).float(), []
+    for reach in (10.0, 100.0):
+        task, points = with_far_field(near, reach)
+        # As the harness does, which `transolver` relies on.
+        task, points = replace(task, points=task.points.in_unit_cube()), (points / reach + 1) / 2
+        model, fresh = made(module, task), made(module, task)
+        with torch.no_grad():
+            model.fit_training_rows(waves(near), waves(near), points)
+        fresh.load_state_dict(model.state_dict())
+        outputs.append(fresh(waves(near), points))
+        assert torch.equal(outputs[-1], model(waves(near), points))
+    assert (outputs[0] - outputs[1]).norm() < 0.05 * outputs[0].std(2).norm() * 400**0.5
+    if module is not linear:
+        arguments = (part.to("meta") for part in (waves(near), points))
+        getattr(fresh.to("meta"), "forward_subset", fresh)(*arguments)
+
+
+def test_a_hole_reads_the_same_on_a_finer_mesh():
+    def holed(cells):
+        lattice = torch.cartesian_prod(*[torch.linspace(0, 1, cells + 1)] * 2)
+        angles = torch.arange(0, 2 * torch.pi, 0.5 / cells / 0.2)
+        outline = 0.5 + 0.2 * torch.stack([angles.cos(), angles.sin()], 1)
+        return torch.cat([outline, lattice[(lattice - 0.5).norm(dim=1) > 0.2 + 0.5 / cells]])[None]
+
+    def change(chart):
+        coarse, fine = (
+            chart.readings(places.mT[:, :0], places, (9, 9)) for places in map(holed, (16, 64))
+        )
+        return float((coarse - fine).view(9, 9)[2:-2, 2:-2].abs().max())
+
+    chart = Chart(points_task(2, count=290).points)
+    now = change(chart)
+    # Weights of 0.2.0 keep their volumes.
+    chart.load_state_dict({})
+    assert now < change(chart) / 2
