@@ -169,7 +169,7 @@ def _tables(
             "table-transfer": transfer_tables(content, metric),
         }
     tables["table-tuning"] = [
-        tuning_table(results, name) for name, results in problems.items() if results.budgets
+        tuning_table(results, name) for name, results in problems.items() if results.tunings
     ]
     return {name: group for name, group in tables.items() if group}
 

@@ -11,7 +11,7 @@ from typing import Any
 from ..config.view import AS_RECORDED, View
 from ..core.io import digest
 from ..core.protocol import Cut, Protocol, differences
-from ..core.record import Change, ModelInfo, Record, Timing
+from ..core.record import Change, ModelInfo, Record, Timing, Tuning
 from ..core.scores import TEST, RolloutScores, resolution_test
 from .folders import FolderRecords, checked, read_folder
 from .naming import Anchor, Heading, base_label, headings_of, place_of, swept_option
@@ -180,10 +180,15 @@ class Results:
         return replace(self, models=models)
 
     @cached_property
+    def tunings(self) -> list[Tuning]:
+        """The search behind each of its tuned records."""
+        records = (record for model in self.models for record in model.records)
+        return [record.model.tuning for record in records if record.model.tuning]
+
+    @cached_property
     def budgets(self) -> list[int]:
-        """The numbers of trials that models were tuned with."""
-        tunings = (record.model.tuning for model in self.models for record in model.records)
-        return sorted({tuning.trials for tuning in tunings if tuning})
+        """The numbers of trials that searches were given. One that tried everything needs none."""
+        return sorted({tuning.trials for tuning in self.tunings if not tuning.exhausted})
 
     @cached_property
     def resolutions(self) -> list[int]:

@@ -98,6 +98,10 @@ def varied(model: ModelInfo) -> set[str]:
 
 
 def _fitted_options(model: ModelInfo) -> set[str]:
+    """The options that may have been chosen for the problem, and not by the user."""
+    # Only the record of the model that was sized names the option that was turned.
+    if model.like and model.matched_parameters:
+        return set(model.options)
     return varied(model) | ({model.sized_option} if model.sized_option else set())
 
 

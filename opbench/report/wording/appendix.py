@@ -38,7 +38,7 @@ def setup_sections(
         "Data": across(problems, lambda results: [_data_paragraph(results)]),
         "Training": across(problems, lambda results: [protocol_sentences(results, complete=True)]),
         "Rollouts": across(problems, _rollout_paragraphs),
-        "Tuning": [_TUNING] if any(results.budgets for results in problems.values()) else [],
+        "Tuning": [_TUNING] if any(results.tunings for results in problems.values()) else [],
         "Evaluation": across(problems, lambda results: [error_sentence(results, metric)])
         + across(problems, lambda results: [clock_sentence(results, "inference_seconds")]),
         "Models": across(problems, lambda results: filter(None, map(_settings, results.models))),

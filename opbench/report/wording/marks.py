@@ -22,7 +22,6 @@ OWN_RECIPE = "Trained differently."
 UNTUNED = "Not tuned."
 FEWER_TRIALS = "Fewer trials."
 UNMATCHED = "Other size."
-TUNED_APART = "Tuned to another size."
 VARYING = "Model varies."
 TIED = "Ties with the best."
 

@@ -82,13 +82,14 @@ def mode_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
 def model_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
     """The flags for each way in which a model was not treated like the others."""
     records = model.records
-    trials = [record.model.tuning.trials for record in records if record.model.tuning]
+    tunings = (record.model.tuning for record in records)
+    trials = [tuning.trials for tuning in tunings if tuning and not tuning.exhausted]
     needed = {
         marks.OWN_RECIPE: any(map(_is_trained_differently, records)),
         marks.UNTUNED: any(_is_untuned(record, results) for record in records),
         marks.FEWER_TRIALS: any(count < results.budgets[-1] for count in trials),
-        marks.UNMATCHED: _is_unmatched(model, results),
-        marks.TUNED_APART: any(_tuned_apart(record, results) for record in records),
+        marks.UNMATCHED: _is_unmatched(model, results)
+        or any(_tuned_apart(record, results) for record in records),
     }
     return (*(flag for flag, raised in needed.items() if raised), *cost_flags(model, results))
 
@@ -100,12 +101,15 @@ def cost_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
 
 def tuning_phrase(results: Results) -> str:
     """A caption's words on which models were tuned and for how long. Empty if none was."""
-    if not (budgets := results.budgets):
+    if not results.tunings:
         return ""
     some = any(_is_untuned(run, results) for model in results.models for run in model.records)
-    budget = f"{so_many(budgets[0], 'trial')} each"
+    budgets = results.budgets
+    budget = f"{so_many(budgets[0], 'trial')} each" if budgets else "a trial of every setting"
     if budgets[1:]:
         budget = f"unequal budgets of {budgets[0]} to {budgets[-1]} trials"
+    if budgets and any(tuning.exhausted for tuning in results.tunings):
+        budget += " or until all settings were tried"
     text = f"{'only some' if some else 'the'} trained models were tuned, with {budget}"
     takers = [
         f"{model.label} takes the settings tuned for {label_of(model.info.like, results)}"
@@ -139,8 +143,11 @@ def fairness_notes(record: Record, results: Results) -> Iterator[str]:
             if reset := sorted(tuning.winner.keys() - varied(model)):
                 how += f" but for {listed(reset)}"
             how += ", tuned"
+        trials = so_many(tuning.trials, "trial")
+        if tuning.exhausted:
+            trials += ", which tried all its settings"
         yield (
-            f"{how} with {so_many(tuning.trials, 'trial')} ({tuning.pruned} stopped early, "
+            f"{how} with {trials} ({tuning.pruned} stopped early, "
             f"{tuning.failed} failed) on {tuning.validation_samples} validation samples at "
             f"s={tuning.resolution}, which chose {chosen or 'the defaults'}."
         )
@@ -152,8 +159,12 @@ def fairness_notes(record: Record, results: Results) -> Iterator[str]:
     if _is_untuned(record, results):
         yield "Not tuned, unlike others."
     if model.matched_parameters and record.train_curve:
-        sized = f"Sized to about {model.matched_parameters:,} parameters."
-        yield missed_size_text(model, record.parameters) or sized
+        wanted = f"about {model.matched_parameters:,} parameters"
+        if model.like:
+            other = label_of(model.like, results)
+            yield f"Not sized itself. It starts from {other}, which was sized to {wanted}."
+        else:
+            yield missed_size_text(model, record.parameters) or f"Sized to {wanted}."
 
 
 def model_notes(results: Results, model: ModelResults, timed: bool = True) -> dict[str, str]:
@@ -216,7 +227,7 @@ def _run_notes(record: Record, results: Results, timed: bool) -> Iterator[str]:
 
 
 def _is_untuned(record: Record, results: Results) -> bool:
-    return bool(results.budgets and record.train_curve and not record.model.tuning)
+    return bool(results.tunings and record.train_curve and not record.model.tuning)
 
 
 def _tuned_apart(record: Record, results: Results) -> dict[str, int]:

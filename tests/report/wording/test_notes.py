@@ -108,7 +108,7 @@ def ablation(name, width, parameters, **model):
 )
 def test_one_operator_tuned_to_two_sizes_is_marked(tmp_path, other, is_marked):
     flags = flags_in(written(tmp_path, [ablation("ours", 64, 1000), other]))
-    assert flags["OURS"] == flags["LESS"] == ({"Tuned to another size"} if is_marked else set())
+    assert flags["OURS"] == flags["LESS"] == ({"Other size"} if is_marked else set())
     note = f"to {other.parameters:,} parameters against its 1,000."
     assert (note in (tmp_path / "setup.tex").read_text()) == is_marked
 
@@ -122,6 +122,27 @@ def test_a_model_like_another_is_neither_searched_nor_untuned(tmp_path):
     assert "Not searched itself. It takes the settings of OURS but for width, tuned with 20" in text
     assert "Run with width=8." in text
     assert "Not tuned" not in text
+
+
+def test_a_model_like_a_sized_one_is_not_said_to_have_missed_that_size(tmp_path):
+    sized = {"matched_parameters": 1000}
+    less = record("less", parameters=400, model=sized | {"like": "ours"})
+    _, text = table_of(tmp_path, [record("ours", parameters=1000, model=sized), less])
+    assert "LESS: Not sized itself. It starts from OURS, which was sized to about 1,000" in text
+    assert flags_in((tmp_path / "table.tex").read_text())["LESS"] == {"Other size"}
+
+
+@pytest.mark.parametrize(
+    ("others", "phrase"),
+    [([], "a trial of every setting"), ([tuned("fno")], "20 trials each or until all settings")],
+)
+def test_a_search_that_tried_every_setting_had_no_smaller_budget(tmp_path, others, phrase):
+    run = tuned("mcno", 3)
+    run = run.replaced(model=run.model.replaced(tuning=run.model.tuning.replaced(exhausted=True)))
+    source = written(tmp_path, [run, *others])
+    assert not any(flags_in(source).values())
+    assert phrase in source
+    assert "3 trials, which tried all its settings" in (tmp_path / "table-tuning.md").read_text()
 
 
 def test_weights_that_were_never_trained_are_noted(tmp_path):
