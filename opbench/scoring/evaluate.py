@@ -102,7 +102,7 @@ def _predicted_batches(
     with preserved(model):
         model.eval()
         # Tests show that a built-in gives the same in a batch, which is faster.
-        start = None if getattr(model, "built_in", False) else Snapshot(model)
+        start = None if model.built_in else Snapshot(model)
         for span in spans(samples, POINTS_AT_ONCE * shape_of(samples, "inputs")[1]):
             batch = take(samples, span)
             if start:
