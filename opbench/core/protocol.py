@@ -85,7 +85,7 @@ class DataInfo(Frozen):
 
     # For captions: "Burgers' equation", or a file's name without its folder.
     title: str
-    # Changes whenever the values do.
+    # Changes whenever the values do. A user's suite also needs its `checksums` to show that.
     fingerprint: str
     # The finest grid. Of scattered points, their largest count alone.
     grid: tuple[int, ...]
@@ -101,6 +101,10 @@ class DataInfo(Frozen):
     target_scales: tuple[float, ...] = ()
     # Of generated data: the generator's settings, and the checks of its accuracy.
     generator: dict[str, Any] = {}
+    # Of a user's suite: checksums of samples from fixed seeds, which `data.values` compares; and
+    # how many scored samples were left out because they were trained on.
+    checksums: tuple[tuple[float, ...], ...] = ()
+    generated_repeats: int = 0
     # Of a user's files.
     reading: FileReading | None = None
     # The suite's own description of its data. It is shown as it is.
@@ -111,6 +115,15 @@ class DataInfo(Frozen):
     @property
     def generated(self) -> bool:
         return self.reading is None
+
+    @property
+    def is_users_suite(self) -> bool:
+        return "code" in self.generator
+
+    @property
+    def repeats_left_out(self) -> int:
+        """How many test or validation samples are not scored, because they were trained on."""
+        return self.reading.repeats_left_out if self.reading else self.generated_repeats
 
     @property
     def domain(self) -> Grid:
@@ -188,7 +201,7 @@ class Protocol(Frozen):
     cuts: tuple[Cut, ...] = ()
 
     def identity(self) -> dict[str, Any]:
-        """All that decides a result. Two protocols are the same exactly when this is."""
+        """All that decides a result, but for the checksums of a user's suite."""
         scale = max(self.data.target_scales, default=1)
         # Default folders and LaTeX labels are named by a digest of this, so no entry may go.
         rescaled = {} if 1e-15 < scale < 1e15 else {"loss": "rescaled for float32"}

@@ -5,8 +5,10 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from glob import escape
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,13 +18,16 @@ from ..core.domain import Grid
 from ..core.errors import InputError
 from ..core.io import cache_folder, digest, write_file
 from ..core.protocol import DataInfo
+from ..core.record import Checksum
 from .chunks import Chunk, fill, writing
 from .dataset import PARTS, Block, Dataset, OnProgress, Pairs, Part
+from .values import all_close
 
 # NumPy promises that this class's streams never change, which it does not for `default_rng`.
 Stream = np.random.RandomState
 # Existing caches have this file, so its name and its keys stay as they are.
 SETTINGS_FILE = "recipe.json"
+CHECKSUMS_FILE = "checksums.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +74,11 @@ class Generator(ABC):
     @property
     def is_periodic(self) -> bool:
         return self.periodic
+
+    @property
+    def checksums(self) -> tuple[Checksum, ...]:
+        """Of samples that were just made, where the settings may not decide every value."""
+        return ()
 
     def settings(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -121,6 +131,8 @@ class GeneratedDataset(Dataset):
     train_size: int
     test_size: int
     held_out: int = 0
+    # The places of generated test samples that are passed over. `test_size` counts the others.
+    left_out: tuple[int, ...] = ()
     notes: tuple[str, ...] = ()
     citations: tuple[str, ...] = ()
 
@@ -138,13 +150,21 @@ class GeneratedDataset(Dataset):
 
     @property
     def folder(self) -> Path:
-        return cache_folder() / f"{self.suite}-{digest(self.settings)}"
+        """Where the samples are cached: with those of the same settings and the same checksums."""
+        name = f"{self.suite}-{digest(self.settings)}"
+        if not (checksums := self.generator.checksums):
+            return cache_folder() / name
+        for file in sorted(cache_folder().glob(f"{escape(name)}-*/{CHECKSUMS_FILE}")):
+            with suppress(OSError, ValueError, TypeError):
+                if (stored := json.loads(file.read_bytes())) and all_close(stored, checksums):
+                    return file.parent
+        return cache_folder() / f"{name}-{digest(checksums)}"
 
     @property
     def info(self) -> DataInfo:
         return DataInfo(
             title=self.title,
-            fingerprint=digest(self.settings),
+            fingerprint=digest([self.settings, self.left_out] if self.left_out else self.settings),
             grid=self.generator.grid,
             in_channels=self.generator.channels[0],
             out_channels=self.generator.channels[1],
@@ -153,6 +173,8 @@ class GeneratedDataset(Dataset):
             time_step=self.generator.time_step,
             target_scales=self._target_scales,
             generator=self._stored_settings() or self.settings,
+            checksums=self.generator.checksums,
+            generated_repeats=len(self.left_out),
             notes=self.notes,
             citations=self.citations,
         )
@@ -187,7 +209,22 @@ class GeneratedDataset(Dataset):
         self._store_settings()
         fill(chunks, largest, on_progress, alone=self.generator.stays_in_process)
 
+    def without(self, places: Sequence[int]) -> "GeneratedDataset":
+        """The same data, without the test samples at these places."""
+        return replace(self, left_out=tuple(places), test_size=self.test_size - len(places))
+
     def blocks(self, part: Part, resolution: int, count: int | None = None) -> Iterator[Block]:
+        if part == "train" or not self.left_out:
+            yield from self._generated(part, resolution, count)
+            return
+        kept = np.delete(np.arange(len(self._numbers(part))), self.left_out)[:count]
+        for places, pairs in self._generated(part, resolution, kept.max(initial=-1) + 1):
+            if (wanted := np.isin(places, kept)).any():
+                pairs = Pairs(pairs.inputs[wanted], pairs.targets[wanted])
+                yield Block(np.searchsorted(kept, places[wanted]), pairs)
+
+    def _generated(self, part: Part, resolution: int, count: int | None) -> Iterator[Block]:
+        """As `blocks`, with the samples that are left out."""
         first, size = self._numbers(part).start, self.generator.chunk_samples
         for chunk, given in self._chunks(part, resolution, count):
             if not chunk.path.exists():
@@ -207,7 +244,7 @@ class GeneratedDataset(Dataset):
         if part == "train":
             return range(self.train_size)
         first = self.train_size if self.held_out else 0
-        return range(first, first + self.test_size)
+        return range(first, first + self.test_size + len(self.left_out))
 
     def _chunks(
         self, part: Part, resolution: int, count: int | None = None
@@ -268,5 +305,7 @@ class GeneratedDataset(Dataset):
             if count := self.generator.measured_samples:
                 checks = self.generator.measure(sample_streams(self.suite, "train", range(count)))
                 settings["checks"] = {"training_rows": count, **checks}
+            if self.generator.checksums:
+                write_file(self.folder / CHECKSUMS_FILE, json.dumps(self.generator.checksums))
             stored = {"recipe": settings, "digest": digest(settings)}
             write_file(self.folder / SETTINGS_FILE, json.dumps(stored, indent=2) + "\n")

@@ -1,6 +1,7 @@
 """Calls a user's suite: to learn what it is, and to make its samples."""
 
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,13 +10,20 @@ import numpy as np
 
 from ..core.contract import SuiteDeclaration
 from ..core.errors import FAULTS, InputError, summary_of, traceback_of
+from ..core.record import Checksum
 from ..data.cache import Stream, sample_streams
+from ..data.values import all_close, checksum_of
 from ..plugins.fingerprint import needed_sources
 from ..plugins.registry import Code, Plugin
 from ..plugins.signatures import arguments_for, defaults_of, parse_options
 from ..training.randomness import seed_generators
 from .build import imported
 from .user_suite import Described
+
+# The samples by whose values a suite is known. The later groups show a change that touches only
+# some samples, and each is made if it takes less of the processor's time than this.
+FIRST_GROUP, LATER_GROUPS = range(2), (range(2, 8), range(8, 32))
+GROUP_SECONDS = 1.0
 
 
 @contextmanager
@@ -45,16 +53,10 @@ def describe(maker: Plugin, settings: Mapping[str, Any]) -> Described:
         usual = defaults_of(parameters)
         options = usual | parse_options(parameters, settings, "suite")
         points = max(declared.resolutions)
-        first, second, again = (
-            _sample(
-                maker,
-                code,
-                options,
-                points,
-                sample_streams("probe", "train", range(index, index + 1))[0],
-            )
-            for index in (0, 1, 0)
-        )
+        first, second = _fixed_samples(maker, code, options, points, FIRST_GROUP)
+        start = time.process_time()
+        (again,) = _fixed_samples(maker, code, options, points, FIRST_GROUP[:1])
+        seconds = time.process_time() - start
         if not all(
             np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(a).max(initial=0))
             for a, b in zip(first, again, strict=True)
@@ -66,9 +68,13 @@ def describe(maker: Plugin, settings: Mapping[str, Any]) -> Described:
             raise InputError(
                 f"the suite {maker.name} gives one sample from every seed; draw from rng"
             )
-        # These show a setting that is read from elsewhere. All machines agree on so few digits.
+        # All machines agree on so few digits.
         sizes = [f"{np.linalg.norm(array.astype(float)):.3e}" for array in (*first, *second)]
         syntax = {name: str(file.syntax) for name, file in needed_sources(maker, code).items()}
+        checksums = _checksums([first, second])
+        for group in LATER_GROUPS:
+            if seconds * len(group) < GROUP_SECONDS:
+                checksums += _checksums(_fixed_samples(maker, code, options, points, group))
         return Described(
             declaration=declared,
             usual=usual,
@@ -76,6 +82,7 @@ def describe(maker: Plugin, settings: Mapping[str, Any]) -> Described:
             shapes=(first[0].shape, first[1].shape),
             syntax=syntax,
             sizes=sizes,
+            checksums=checksums,
         )
 
 
@@ -88,6 +95,7 @@ def make_samples(
         samples = [
             _sample(maker, code, planned.options, shapes[0][1], stream) for stream in streams
         ]
+        fixed = _fixed_samples(maker, code, planned.options, shapes[0][1], FIRST_GROUP)
         sources = needed_sources(maker, code).items()
     if any(planned.syntax.get(name, file.syntax) != file.syntax for name, file in sources):
         raise InputError(f"the suite {maker.name} changed after the command began; run it again")
@@ -96,8 +104,31 @@ def make_samples(
             raise InputError(
                 f"the suite {maker.name} gave samples of shapes {list(shapes)} and {found}"
             )
+    if not all_close(planned.checksums, _checksums(fixed)):
+        raise InputError(
+            f"the suite {maker.name} gives other samples from the same seeds in another process, "
+            "so its samples would not be of one problem. Either it draws something at random when "
+            "it is imported or first called, which needs a fixed seed such as "
+            "np.random.default_rng(0), or a file that it reads changed after the command began"
+        )
     inputs, targets = map(np.stack, zip(*samples, strict=True))
     return inputs, targets
+
+
+def _fixed_samples(
+    maker: Plugin, code: Code, options: Mapping[str, Any], points: int, numbers: range
+) -> list[list[np.ndarray]]:
+    """Samples that are neither trained on nor scored."""
+    streams = sample_streams("probe", "train", numbers)
+    return [_sample(maker, code, options, points, stream) for stream in streams]
+
+
+def _checksums(samples: list[list[np.ndarray]]) -> tuple[Checksum, ...]:
+    """A checksum for each channel of the inputs and the targets, since each has its own units."""
+    # Frames come before channels, and the inputs have none.
+    sides = ([*inputs, *np.moveaxis(targets, -inputs.ndim, 0)] for inputs, targets in samples)
+    channels = zip(*sides, strict=False)
+    return tuple(checksum_of(np.concatenate(channel, axis=None)) for channel in channels)
 
 
 def _sample(

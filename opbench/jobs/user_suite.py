@@ -11,6 +11,7 @@ from ..core.domain import Grid
 from ..core.errors import InputError
 from ..core.io import digest, file_name
 from ..core.protocol import RolloutProtocol
+from ..core.record import Checksum
 from ..data.cache import Generator, Stream
 from ..plugins.registry import Plugin
 from ..processes.job import Job
@@ -34,9 +35,12 @@ class Described(NamedTuple):
     options: dict[str, Any]
     # Of an input and of a target: (channels, *grid). Trajectories have frames before those.
     shapes: tuple[tuple[int, ...], tuple[int, ...]]
-    # A digest of the syntax of each of its files, and the sizes of its samples from fixed seeds.
+    # A digest of the syntax of each of its files, and the norms of two samples from fixed seeds.
+    # Both are in the fingerprint, after which folders are named.
     syntax: dict[str, str]
     sizes: list[str]
+    # Of each channel, over one group of samples from fixed seeds after another.
+    checksums: tuple[Checksum, ...]
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,10 @@ class UserGenerator(Generator):
     @property
     def is_periodic(self) -> bool:
         return self.described.declaration.periodic
+
+    @property
+    def checksums(self) -> tuple[Checksum, ...]:
+        return self.described.checksums
 
     def settings(self) -> dict[str, Any]:
         known = self.described

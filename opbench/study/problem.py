@@ -1,6 +1,8 @@
 """Opens a problem: its data, its protocol, its resolutions and its folder."""
 
+import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,16 +12,23 @@ from ..config.options import flag_word
 from ..config.study import ProblemSpec
 from ..core.errors import InputError, require_extra
 from ..core.io import digest, file_name
-from ..core.protocol import Cut, Protocol, RolloutProtocol, frames_given
+from ..core.protocol import Cut, Protocol, RolloutProtocol, differences, frames_given
 from ..core.recipe import Recipe, is_users
-from ..data.dataset import Dataset
+from ..core.record import Record
+from ..data.cache import GeneratedDataset
+from ..data.dataset import PARTS, Dataset
 from ..data.files.dataset import FileDataset
 from ..data.files.opening import Usual, open_files
 from ..data.holding import require_room
+from ..data.leaks import Form, leaked_or_refused, marks_of
+from ..data.values import made_from
 from ..jobs.user_suite import user_suite
 from ..plugins.registry import study_plugin
+from ..store import layout
 from ..store.folder import protocol_in
+from ..store.records import DamagedRecord, read_record
 from ..suites import SUITES, Suite
+from .progress import data_progress
 
 # The defaults for a user's files, where no suite gives any.
 FILE_MODELS = ("mcno", "fno", "linear")
@@ -27,6 +36,8 @@ POINTS_MODELS = ("mcno", "transolver", "linear")
 FILE_QUICK_EPOCHS = 20
 # The recipe's fields whose defaults depend on the data.
 _SWITCHES = ("normalise", "weigh_channels")
+# The entries of a protocol's identity that change when samples are left out.
+_SCORED_SET = {"data", "test_size"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,7 @@ class Problem:
 
 
 def open_problem(spec: ProblemSpec, held: Protocol | None = None) -> Problem:
-    """Check a problem, and read what its files hold. No data is generated yet.
+    """Check a problem, and read what its files hold. Only a user's suite is generated now.
 
     A folder of a user's files keeps its protocol, whatever the defaults or the files now suggest.
     `held` is used in place of that protocol, so that --tune reads files as their study does.
@@ -84,7 +95,21 @@ def open_problem(spec: ProblemSpec, held: Protocol | None = None) -> Problem:
         require_extra(suite.extra, f"the suite {suite.name}")
     count, size = dataset.train_size + dataset.test_size, dataset.sample_bytes(max(asked))
     require_room(protocol.suite, count, size, dataset.bytes_to_generate())
+    if isinstance(dataset, GeneratedDataset) and protocol.data.is_users_suite:
+        dataset = _without_leaks(dataset, protocol)
+        protocol = protocol.replaced(data=dataset.info, test_size=dataset.test_size)
     name = _default_folder(spec, protocol)
+    if not spec.out:
+        names = (name if number == 1 else f"{name}-{number}" for number in itertools.count(1))
+        name = next(one for one in names if _has_values(Path("results", one), protocol, dataset))
+    elif not _has_values(spec.out, protocol, dataset):
+        raise InputError(
+            f"{spec.out} holds another protocol: the suite {protocol.suite} gives other values "
+            "than those results were made from. Its code and options are the same, so look for a "
+            "file or a variable that it reads; choose another --out"
+        )
+    folder = spec.out or Path("results", name)
+    _refuse_leaked_results(folder, protocol)
     return Problem(
         dataset=dataset,
         protocol=protocol,
@@ -92,10 +117,57 @@ def open_problem(spec: ProblemSpec, held: Protocol | None = None) -> Problem:
         transfer=tuple(sorted(set(transfer))),
         default_resolutions=tuple(usual),
         default_models=_default_models(suite, protocol, quick),
-        folder=spec.out or Path("results", name),
+        folder=folder,
         default_folder=name,
         suite=suite.name if suite else "",
     )
+
+
+def _without_leaks(dataset: GeneratedDataset, protocol: Protocol) -> GeneratedDataset:
+    """Generate a user's suite, and leave out the scored samples that are trained on."""
+    if dataset.bytes_to_generate():
+        with data_progress() as on_progress:
+            dataset.prepare(PARTS, on_progress)
+    data, rollout = protocol.data, protocol.rollout
+    form = Form(data.out_channels)
+    train, test = (marks_of(dataset.blocks(part, data.grid[0]), form) for part in PARTS)
+    history, horizon = (rollout.history, rollout.horizon) if rollout else (1, None)
+    source = f"the suite {protocol.suite}"
+    repeated = leaked_or_refused(
+        train, test, history, horizon, source=source, validation=protocol.validation
+    )
+    return dataset.without(repeated.nonzero()[0].tolist())
+
+
+def _refuse_leaked_results(folder: Path, protocol: Protocol) -> None:
+    """Refuse a folder whose results score the samples that this protocol leaves out."""
+    if not (protocol.data.repeats_left_out and (held := protocol_in(folder))):
+        return
+    more = protocol.data.repeats_left_out - held.data.repeats_left_out
+    differing = set(differences(held.identity(), protocol.identity()))
+    if more > 0 and held.test_size - more == protocol.test_size and differing <= _SCORED_SET:
+        raise InputError(
+            f"{folder} holds another protocol, which scores {held.test_size} samples; in this "
+            f"data, {more} of those were trained on and are left out. Choose another --out"
+        )
+
+
+def _has_values(folder: Path, protocol: Protocol, dataset: Dataset) -> bool:
+    """Whether all that a folder holds of this protocol was made from the values that it has now."""
+    return not protocol.data.is_users_suite or all(
+        made_from(record, dataset)
+        for record in _every_record(folder)
+        if record.protocol.identity() == protocol.identity()
+    )
+
+
+def _every_record(folder: Path) -> Iterator[Record]:
+    """All records by which a result might be reused or a run resumed."""
+    work = layout.work_directory(folder)
+    finished = layout.records_directory(folder).rglob("*.json")
+    for file in (*finished, *work.glob("*.json"), *work.glob("*.run")):
+        with suppress(DamagedRecord):
+            yield read_record(file)
 
 
 def suite_of(spec: ProblemSpec) -> Suite | None:
@@ -158,6 +230,8 @@ def _dataset(spec: ProblemSpec, suite: Suite | None, held: Protocol | None) -> D
         validation=options.validation,
         resolutions=options.resolutions,
         trajectories=trajectories,
+        history=_history(spec, suite),
+        horizon=options.horizon,
     )
     if suite and suite.data:
         expected = suite.dataset(train_size=1, test_size=1).info.dimension
@@ -247,12 +321,16 @@ def _rolls_out(spec: ProblemSpec, suite: Suite | None) -> bool:
     return bool(asked or (suite and suite.rollout))
 
 
+def _history(spec: ProblemSpec, suite: Suite | None) -> int:
+    return spec.options.history or (suite.rollout.history if suite and suite.rollout else 1)
+
+
 def _rollout(spec: ProblemSpec, suite: Suite | None, dataset: Dataset) -> RolloutProtocol | None:
     """The frames that are given and scored, if the problem is a rollout."""
     if not _rolls_out(spec, suite):
         return None
     usual, frames = suite.rollout if suite else None, dataset.scored_frames
-    history = spec.options.history or (usual.history if usual else 1)
+    history = _history(spec, suite)
     # A suite's own horizon is not cut short in silence, unless another history has moved it.
     kept = usual and (history == usual.history or history + usual.horizon <= frames)
     horizon = spec.options.horizon or (usual.horizon if usual and kept else frames - history)

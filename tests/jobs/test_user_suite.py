@@ -1,5 +1,7 @@
 """A user's function serves as a suite."""
 
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,9 @@ import pytest
 import torch
 
 import opbench
+from opbench.data.values import all_close, made_from, same_values
+from opbench.store.records import read_record
+from opbench.study.runner import open_study
 from tests.studies import command, edit, only_record, table
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
@@ -71,6 +76,91 @@ def test_a_suites_data_changes_exactly_when_the_code_that_it_needs_does(
     else:
         with pytest.raises(opbench.InputError, match="another protocol"):
             opbench.run(**OWN, dry_run=True)
+
+
+SHIFT = """
+import os
+import numpy as np
+import opbench
+
+@opbench.suite(resolutions=(16,), periodic=True, train_size=20, test_size=10)
+def shift(rng, points):
+    a = rng.standard_normal(points)
+    return a, np.roll(a, int(os.environ["SHIFT"])) * float(os.environ.get("GAIN", 1))
+"""
+
+
+SHIFTS = {"suite": "shift.py:shift", "models": "persistence", "debug": True}
+
+
+def test_a_suite_is_known_by_its_values_and_not_by_their_norms(monkeypatch):
+    Path("shift.py").write_text(SHIFT)
+    monkeypatch.setenv("SHIFT", "0")
+    assert list(opbench.run(**SHIFTS).test_rel_l2) == [0]
+    # As another machine's rounding would.
+    monkeypatch.setenv("GAIN", "1.000001")
+    assert list(opbench.run(**SHIFTS).test_rel_l2) == [0]
+    monkeypatch.setenv("SHIFT", "3")
+    with pytest.raises(opbench.InputError, match="another protocol: the suite shift gives other"):
+        opbench.run(**SHIFTS, out="results/shift")
+    assert opbench.run(**SHIFTS).test_rel_l2.item() > 1
+    assert sorted(folder.name for folder in Path("results").iterdir()) == ["shift", "shift-2"]
+
+
+def test_a_change_to_a_few_samples_of_one_small_channel_is_seen(monkeypatch):
+    rare = "np.stack([1e6 * a, np.roll(a, int(os.environ['SHIFT']) * (a[0] > 1))]) #"
+    Path("shift.py").write_text(SHIFT.replace("np.roll", rare))
+    checksums = []
+    for value in "01":
+        monkeypatch.setenv("SHIFT", value)
+        (problem,) = open_study({**SHIFTS, "dry_run": True})[1].values()
+        checksums.append(problem.protocol.data.checksums)
+    assert not all_close(*checksums)
+
+
+def test_a_suite_that_differs_between_processes_is_refused():
+    medium = "MEDIUM = np.random.default_rng().random(16)\n@opbench"
+    Path("shift.py").write_text(
+        SHIFT.replace("@opbench", medium).replace("np.roll", "MEDIUM * a #")
+    )
+    with pytest.raises(opbench.InputError, match="from the same seeds in another process"):
+        opbench.run("shift.py:shift", models="linear")
+
+
+@pytest.mark.parametrize("folder", ["paper/heat", "rollout"])
+def test_a_record_without_checksums_is_known_by_its_examples(folder):
+    released = Path(__file__).parents[1] / "released" / "format2"
+    shutil.copy(released / "problems.py", ".")
+    record = read_record(released / folder / "records" / "fno-s16-seed0.json")
+    options = {"suite": f"problems.py:{record.protocol.suite}", "debug": True}
+    (problem,) = open_study(options)[1].values()
+    assert problem.protocol.data.fingerprint == record.protocol.data.fingerprint
+    assert made_from(record, problem.dataset)
+    first = record.diagnostics.first
+    shifted = first.replaced(truth=first.truth[1:] + first.truth[:1])
+    other = record.replaced(diagnostics=record.diagnostics.replaced(first=shifted))
+    assert not made_from(other, problem.dataset)
+    assert (same_values(record, record), same_values(record, other)) == (True, False)
+
+
+@pytest.mark.parametrize("validate", [False, True])
+def test_a_suites_samples_that_were_trained_on_are_not_scored(monkeypatch, validate):
+    monkeypatch.setenv("SHIFT", "1")
+    pool = "np.random.default_rng(rng.integers(60)).standard_normal"
+    Path("shift.py").write_text(SHIFT.replace("rng.standard_normal", pool))
+    options = {**SHIFTS, "train_size": 60, "validate": validate}
+    opbench.run(**options, out="out")
+    (problem,) = open_study({**options, "out": "out"})[1].values()
+    trained = {sample.tobytes() for sample in problem.dataset.read("train", 16).inputs}
+    asked = 6 if validate else 10
+    every = replace(problem.dataset, left_out=(), test_size=asked).read("test", 16).inputs
+    new = np.stack([sample for sample in every if sample.tobytes() not in trained])
+    assert 0 < len(new) < asked
+    assert np.array_equal(opbench.test_rows("out")[0], new)
+    assert np.array_equal(problem.dataset.read("test", 16, 1).inputs, new[:1])
+    assert only_record().protocol.data.repeats_left_out == asked - len(new)
+    with pytest.raises(opbench.InputError, match="the training samples over again"):
+        opbench.run(**{**options, "train_size": 600})
 
 
 def test_a_suite_object_may_have_channels_a_rectangle_and_a_global_generator():

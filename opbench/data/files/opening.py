@@ -14,6 +14,7 @@ from ...core.io import digest
 from ...core.protocol import DataInfo, FilePart, FileReading
 from ..dataset import Pairs, held_out_of
 from ..holding import BLOCK_VALUES, require_room
+from ..leaks import leaked, leaked_or_refused
 from ..standards import Standard
 from .benchmarks import (
     has_published_arrays,
@@ -79,12 +80,15 @@ def open_files(
     validation: bool = False,
     resolutions: Sequence[int] | None = None,
     trajectories: bool = False,
+    history: int = 1,
+    horizon: int | None = None,
 ) -> FileDataset:
     """Find how to read a user's files, choose their samples, and check those samples' values.
 
     Under `validation`, the fingerprint and the checks cover the training samples alone.
     `resolutions` are those that will be trained, the data's own by default: there must be room for
-    the samples at each, and no target may vanish there.
+    the samples at each, and no target may vanish there. `history` and `horizon` say which frames of
+    `trajectories` are given and scored, and so must not have been trained on.
     """
     options, only = locate_files(usual.standard, options) if usual.standard else (options, ())
     assert options.data
@@ -120,7 +124,7 @@ def open_files(
         opened = _Opened(
             options, usual, (contents, test_contents), train, test, numbers, validation
         )
-        dataset = opened.dataset(time_step)
+        dataset = opened.dataset(time_step, history, horizon)
     for resolution in resolutions or dataset.info.grid[:1]:
         dataset.check_resolution(resolution)
     return dataset
@@ -151,6 +155,8 @@ class _Opened:
         self.is_test_apart = bool(test)
         self.held_out = held_out_of(len(numbers[0]), validation)
         self.trained = len(numbers[0]) - self.held_out
+        # Published errors are over all of a benchmark's own test samples, so none is left out.
+        self.scores_repeats = bool(usual.standard) and not validation and options.shuffle is None
         given = usual.periodic if options.periodic is None else options.periodic
         if train.points:
             if options.periodic:
@@ -188,8 +194,8 @@ class _Opened:
         with np.errstate(all="ignore"):  # The survey names a sample that is not finite.
             return is_periodic(Pairs(inputs, frames))
 
-    def dataset(self, time_step: float | None) -> FileDataset:
-        scored, repeats = self._scored()
+    def dataset(self, time_step: float | None, history: int, horizon: int | None) -> FileDataset:
+        scored, repeats = self._scored(history, horizon)
         info = DataInfo(
             title=self.options.title or self.usual.title or self.train.path.name,
             fingerprint=digest(list(self._fingerprint())),
@@ -215,20 +221,18 @@ class _Opened:
             finer=scored.layout.grid[:1] if self.is_finer else (),
         )
 
-    def _scored(self) -> tuple[Selection, int]:
+    def _scored(self, history: int, horizon: int | None) -> tuple[Selection, int]:
         """The samples to score, and how many of those set aside for it repeat training samples."""
         aside = slice(self.trained if self.held_out else 0, None)
         selection = self.selections[-1].only(aside)
-        repeated = np.isin(self.surveys[-1].marks[aside], self.surveys[0].marks[: self.trained])
-        if self.usual.standard:
-            # Published errors are over all of a benchmark's test samples, so none is left out.
-            return selection, int(repeated.sum())
-        if repeated.all():
-            raise InputError(
-                f"the {'validation' if self.held_out else 'test'} samples in "
-                f"{selection.layout.path.name} are the training samples over again, "
-                "so none is left to score"
-            )
+        train = self.surveys[0].marks.only(slice(self.trained))
+        test = self.surveys[-1].marks.only(aside)
+        if self.scores_repeats:
+            return selection, int(leaked(train, test, history, horizon).sum())
+        source, validation = selection.layout.path.name, bool(self.held_out)
+        repeated = leaked_or_refused(
+            train, test, history, horizon, source=source, validation=validation
+        )
         return selection.only(~repeated), int(repeated.sum())
 
     def _fingerprint(self) -> Iterator[object]:
@@ -257,8 +261,8 @@ class _Opened:
             train=_file_part(train, self.numbers[0]),
             test=_file_part(test, self.numbers[1]),
             shuffle=self.options.shuffle,
-            repeats_left_out=0 if standard else repeats,
-            repeats_scored=repeats if standard else 0,
+            repeats_left_out=0 if self.scores_repeats else repeats,
+            repeats_scored=repeats if self.scores_repeats else 0,
             standard_split=bool(standard),
             unlike_standard=bool(standard) and not alike,
             published=published,

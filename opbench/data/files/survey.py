@@ -13,6 +13,7 @@ from ...core.domain import Sharing
 from ...core.errors import InputError
 from ...core.protocol import Geometry
 from ..dataset import Pairs
+from ..leaks import Form, Marks, block_marks, joined
 from .contents import Contents
 from .layout import Layout
 
@@ -33,8 +34,8 @@ class Survey:
     """
 
     checksums: np.ndarray
-    # Checksums that are equal if one sample repeats another.
-    marks: np.ndarray
+    # By which test samples that were trained on are found.
+    marks: Marks
     # Of the inputs and of the targets, in the file's order.
     digests: list[str]
     # Of the inputs and of the targets: (samples, channels), over all frames.
@@ -63,11 +64,12 @@ def survey(
 ) -> Survey:
     """Read the samples with these indices once, and refuse values that are not finite.
 
-    `stride` leads to the shared grid, and `strides` from there to the coarser ones. Trajectories
-    count as equal if their first `marked` frames are, which all parts have.
+    `stride` leads to the shared grid, and `strides` from there to the coarser ones. The features
+    of trajectories are of their first `marked` frames, which all parts have.
     """
     hashes = [hashlib.sha256(), hashlib.sha256()]
-    found, channels = [], layout.channels[1]
+    found, marks, channels = [], [], layout.channels[1]
+    form = Form(channels, layout.components, layout.is_scattered)
     for places, own in layout.blocks(contents, numbers):
         for side, values in enumerate(own):
             _refuse_infinite(layout, side, values, numbers[places])
@@ -82,22 +84,22 @@ def survey(
         points = _flat(pairs.inputs[:, layout.channels[0] - layout.components :])
         bounds = np.stack([points.min(2), points.max(2)], 2)
         point_checksums = np.array([zlib.crc32(sample) for sample in points])
-        marks = checksums = checksums_of(own)
-        if stride > 1 or marked < layout.frames:
-            marks = checksums_of(Pairs(pairs.inputs, pairs.targets[:, : max(marked, 1) * channels]))
+        marks.append((places, block_marks(pairs, form)))
         if layout.frames:
             first = np.concatenate([pairs.targets[:, :channels], pairs.inputs], 1)
             pairs = Pairs(first, pairs.targets[:, (marked - 1) * channels : marked * channels])
         found.append(
-            (places, checksums, marks, _features(pairs), bounds, point_checksums, *squares, *zeros)
+            (places, checksums_of(own), _features(pairs), bounds, point_checksums, *squares, *zeros)
         )
     places, *columns = map(np.concatenate, zip(*found, strict=True))
-    checksums, marks, features, bounds, point_checksums, *rest = (
+    checksums, features, bounds, point_checksums, *rest = (
         column[np.argsort(places)] for column in columns
     )
     digests = [running.hexdigest() for running in hashes]
     by_stride = dict(zip(strides, rest[2:], strict=True))
-    return Survey(checksums, marks, digests, rest[:2], features, by_stride, bounds, point_checksums)
+    return Survey(
+        checksums, joined(marks), digests, rest[:2], features, by_stride, bounds, point_checksums
+    )
 
 
 def _flat(values: np.ndarray) -> np.ndarray:

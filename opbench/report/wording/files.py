@@ -26,17 +26,28 @@ def reading_lines(dataset: "FileDataset") -> Iterator[str]:
     yield f"Training samples: {_part_text(summary.train, train)} (--train-size)"
     under = f" under {test.targets[0].key!r}" if summary.has_test_arrays else ""
     yield f"Test samples: {_part_text(summary.test, test)}{under} (--test-size, --test-data)"
-    if repeats := data.reading.repeats_left_out:
-        yield f"Not scored: {repeats} {_scored(validation)} that repeat training samples"
+    yield from repeats_lines(data, validation)
     yield from _shape_lines(dataset, train)
     yield from _notes_but_order(data, validation)
     if data.reading.is_sorted:
         yield f"{_order_note(data.reading.sorted_by, validation)} To mix them, give --shuffle 0."
 
 
+def repeats_lines(data: DataInfo, validation: bool) -> Iterator[str]:
+    """The plan's line on the samples that are left out, of files or of a user's suite."""
+    if repeats := data.repeats_left_out:
+        yield (
+            f"Not scored: {repeats} {_scored(validation)} that repeat training samples, "
+            f"in their inputs{' or in single frames' if data.frames else ''}"
+        )
+
+
 def reading_notes(data: DataInfo, validation: bool) -> Iterator[str]:
     """What a reader of the results must know about the files. Generated data gets no notes."""
     if data.reading:
+        train, test = data.reading.train.file, data.reading.test.file
+        if test != train and not validation:
+            yield f"The training samples are from {train}, and the test samples from {test}."
         yield from _notes_but_order(data, validation)
         if data.reading.is_sorted:
             yield _order_note(data.reading.sorted_by, validation)

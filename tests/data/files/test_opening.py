@@ -80,6 +80,16 @@ def test_training_samples_are_not_test_samples(tmp_path):
         opened(path, test_data=save(tmp_path, "plain.h5", **pair(10, 16)))
 
 
+def test_a_test_file_loses_the_samples_whose_inputs_train_and_is_named(tmp_path):
+    arrays = pair(14, 16)
+    train = save(tmp_path, a=arrays["a"][:10], u=arrays["u"][:10])
+    test = save(tmp_path, "plain.h5", a=arrays["a"][8:], u=2 * arrays["u"][8:])
+    dataset = opened(train, test_data=test)
+    assert (dataset.test_size, dataset.info.repeats_left_out) == (4, 2)
+    assert np.array_equal(dataset.read("test", 16).inputs, np.float32(arrays["a"][10:]))
+    assert "test samples from plain.h5" in notes(dataset)[0]
+
+
 def test_test_file_is_read_like_the_training_file(tmp_path):
     u = noise(10, 16, 8)
     train = save(tmp_path, u=u[:7], t=np.arange(8.0))
@@ -122,7 +132,7 @@ def test_files_on_two_grids_share_the_finest(tmp_path, grids, steps):
     assert_holds(dataset, *expected)
     last_line = printed(dataset).splitlines()[-1]
     assert "finest grid" in last_line
-    assert notes(dataset) == [last_line]
+    assert notes(dataset)[1:] == [last_line]
 
 
 @pytest.mark.parametrize(
@@ -294,9 +304,9 @@ def test_samples_that_repeat_training_samples_are_not_scored(tmp_path):
         values[[36, 41, 48]] = values[[2, 7, 7]]
     arrays["a"][45] = arrays["a"][0]
     path = save(tmp_path, **arrays)
-    kept = np.delete(np.arange(50), [41, 48])
+    kept = np.delete(np.arange(50), [41, 45, 48])
     assert_holds(dataset := opened(path), *(values[kept] for values in arrays.values()))
-    assert "Not scored: 2 test samples" in printed(dataset)
+    assert "Not scored: 3 test samples" in printed(dataset)
     validation = opened(path, validation=True)
     np.testing.assert_array_equal(validation.read("test", 16).inputs, arrays["a"][37:40])
 
