@@ -31,6 +31,8 @@ FailureKind = Literal[
     "died",
     # One of the user's files, named by the message, was edited while the command ran.
     "edited",
+    # It met a time limit, and no checkpoint can hold its state. The message names that state.
+    "unsavable",
     # The step is the epoch, and the message the loss: "nan" or "inf".
     "loss_not_finite",
     "predictions_not_finite",

@@ -4,6 +4,7 @@ A record holds no sentence of opbench's own. `report.wording` writes those from 
 """
 
 import math
+import struct
 from statistics import fmean
 from typing import Any, Literal
 
@@ -29,6 +30,26 @@ def close(first: Checksum, second: Checksum, tolerance: float = TOLERANCE) -> bo
     if not (first and second):
         return first == second
     return math.dist(first, second) <= tolerance * first[0]
+
+
+def is_typed(value: float) -> bool:
+    """Whether a number has so few digits that it was written down, and not computed."""
+    return value in (float(f"{value:.7g}"), _single(float(f"{value:.4g}")))
+
+
+def same_number(first: float, second: float) -> bool:
+    """Whether two numbers are the same, apart from another machine's rounding."""
+    computed = [value for value in (first, second) if not is_typed(value)]
+    if not computed:
+        return first == second
+    # What should be zero comes out as noise, whose size depends on the precision.
+    noise = 1e-7 if any(value == _single(value) for value in computed) else 1e-15
+    is_zero = max(abs(first), abs(second)) < 10 * noise
+    return is_zero or math.isclose(first, second, rel_tol=TOLERANCE / 10, abs_tol=noise)
+
+
+def _single(value: float) -> float:
+    return struct.unpack("f", struct.pack("f", value))[0] if abs(value) < 1e38 else math.inf
 
 
 def is_near(parameters: int, wanted: int) -> bool:
@@ -108,6 +129,24 @@ class SourceFile(Frozen):
     role: Literal["operator", "loss", "optimiser"] = "operator"
 
 
+class Held(Frozen):
+    """The values that a model, its loss or its optimiser holds under one name."""
+
+    # Of all that rounding cannot move: whole numbers, text, types, keys and shapes.
+    digest: str
+    floats: tuple[float, ...] = ()
+    arrays: Checksum = ()
+    # A module's global switch or text may only tell whether there is a GPU, so it is compared only
+    # between machines that have as many.
+    is_global_text: bool = False
+
+    def agrees(self, other: "Held") -> bool:
+        """Whether both are of the same values, apart from rounding."""
+        alike = (self.digest, len(self.floats)) == (other.digest, len(other.floats))
+        same_floats = all(map(same_number, self.floats, other.floats))
+        return alike and same_floats and close(self.arrays, other.arrays)
+
+
 class Probe(Frozen):
     """What a model does when it is built from a fixed seed and stepped on fixed samples."""
 
@@ -121,6 +160,20 @@ class Probe(Frozen):
     numbers: dict[str, Checksum]
     # Whether it ran to its end, and gave these numbers in two processes.
     repeatable: bool
+    # All that the model, its loss and its optimiser hold. It replaces `settings` and
+    # `global_texts`, which are compared only with a probe of release 0.2.0, where this is None.
+    state: dict[str, Held] | None = None
+    # What an earlier release got wrong, and shows which of its results are not to be reused:
+    # whether a sample's output depends on the rest of its batch, in evaluation and in training;
+    samples_interact: bool = False
+    samples_interact_in_training: bool = False
+    # whether meshes of unequal size meet a loss with one number for the whole batch;
+    has_batch_term: bool = False
+    # and whether a step changes the loss, or the optimiser outside its own public attributes.
+    loss_advances: bool = False
+    optimiser_advances: bool = False
+    # What no checkpoint could hold, as "optimiser.count". Empty if nothing is known to be so.
+    unsavable: str = ""
     # Only reports compare these two, to tell networks apart where their tasks differ: digests of
     # the plain values that `build` reaches before its first call, and whether the model has
     # `fit_training_rows`, so that all of it may follow from the data.
@@ -204,6 +257,8 @@ class Departure(Frozen):
         "ignored_by_optimiser",
         # "float32": it asked for TF32, which only a GPU has.
         "precision",
+        # False: it is built round a loaded model, which works in the data's own units.
+        "normalise",
     ]
     value: bool | str
 

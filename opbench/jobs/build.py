@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from inspect import isclass
 from itertools import cycle
 from operator import truediv
 from typing import Any
@@ -57,10 +58,16 @@ class Builder:
     recipe_code: dict[str, Code] = field(default_factory=dict)
 
     @cached_property
+    def loss(self) -> Any:
+        """The user's loss, made once if it is a class. None if the loss is a built-in."""
+        own = self.recipe_code.get("loss")
+        return own and (own.build() if isclass(own.build) else own.build)
+
+    @cached_property
     def objective(self) -> Objective:
-        run, own = self.run, self.recipe_code.get("loss")
+        run = self.run
         data, recipe = run.protocol.data, run.model.recipe
-        direct = Direct(run.error_scales, own.build if own else recipe.loss)
+        direct = Direct(run.error_scales, recipe.loss if self.loss is None else self.loss)
         if not (rollout := run.protocol.rollout):
             return direct
         sizes = map(truediv, data.target_scales, cycle(run.error_scales or [1]))
@@ -84,8 +91,15 @@ class Builder:
         use_standard_settings()
         normalise = run.model.recipe.normalise
         model = build_model(
-            self.code.build, run.task, arguments, seed=run.seed, normalise=normalise
+            self.code.build,
+            run.task,
+            arguments,
+            seed=run.seed,
+            normalise=normalise,
+            built_in=run.operator.built_in,
         )
+        if self.loss is not None:
+            model.track_loss(self.loss)
         use_standard_settings()
         return model
 

@@ -23,6 +23,8 @@ from ..store.run import Run
 Result = TypeVar("Result")
 # Every optimiser imports this, which takes a second.
 _OPTIMISERS = "torch._dynamo"
+# The work file with the record that stands if a cluster ends a run that has no checkpoints.
+LAST_WORD = "unsaved"
 
 
 def call(
@@ -54,6 +56,15 @@ def read_samples(
         return dataset.read(part, resolution, count, jobs)
     except (InputError, OSError) as error:
         raise DataError(str(error)) from error
+
+
+def unsavable_text(subject: object, state: str) -> str:
+    """The warning that a run has no checkpoints."""
+    return (
+        f"{subject} cannot be resumed, because {state} cannot be saved: after an interruption it "
+        "starts from the beginning. To mend that, keep its state in numbers, tensors, lists and "
+        "dictionaries."
+    )
 
 
 @dataclass(frozen=True)
@@ -173,6 +184,8 @@ class Train(Job[None]):
     tensorboard: bool = False
     # When to stop at a checkpoint, by `time.time`.
     deadline: float = math.inf
+    # The seconds after which a cluster ends the job.
+    time_limit: float = math.inf
 
     # The rest is set when it is started.
     device: str = "cpu"

@@ -22,16 +22,15 @@ from ..processes.workers import isolated
 from ..store.run import Run
 from ..training.devices import set_up
 from ..training.engine.counter import quick_counter
-from ..training.engine.step import Step
 from ..training.fit import fit_without_gradients
 from ..training.model import Model
-from ..training.probe import probe, probe_optimiser, shapes_of
+from ..training.probe import given_to, probe, shapes_of
 from ..training.state.snapshot import Snapshot, preserved
 from ..training.timing.timer import own_seconds
 from ..training.traits import Traits, find_traits
 from .build import Builder, builder_of, imported
 from .calls import Inspect, Inspection, read_samples
-from .describe import described, kinds_of, search_of
+from .describe import described, search_of
 
 # The samples in a probe's batch.
 SMALL_BATCH = 4
@@ -70,9 +69,7 @@ def _imported(job: Inspect, stack: ExitStack) -> tuple[Builder, Inspection]:
     run = replace(job.run, seed=0)
     if not job.describe:
         builder = stack.enter_context(builder_of(run))
-        data = run.protocol.data
-        kinds = kinds_of(data.dimension, scattered=bool(data.counts))
-        model = run.model.replaced(version=declaration_of(builder.code.build).version_on(kinds))
+        model = run.model.replaced(version=declaration_of(builder.code.build).version_on(run.kinds))
         return replace(builder, run=replace(run, model=model)), Inspection(run)
     # Which of these it uses is known only from the operator's signature, which is imported last.
     candidates = {
@@ -166,6 +163,7 @@ class _Spares:
     def __init__(self, builder: Builder, read: Reader, device: torch.device) -> None:
         self._builder, self._read = builder, read
         self._untouched = Snapshot(builder.code.build)
+        self._given = {} if builder.run.is_built_in else given_to(builder.code.build)
         self.first = builder.model()
         self._unused = [self.first]
         whole, few = builder.run.model.recipe.batch_size, builder.run.probed_samples
@@ -187,8 +185,11 @@ class _Spares:
             return found
 
         shapes = digest(shapes_of(self.first))
-        return self._tried(probed) or Probe(
-            shapes=shapes, settings={}, numbers={}, repeatable=False
+        found = self._tried(probed) or Probe(
+            shapes=shapes, settings={}, numbers={}, repeatable=False, state={}
+        )
+        return found.replaced(
+            given=self._given, fitted=bool(self.first.declared("fit_training_rows"))
         )
 
     def traits(self) -> Traits | None:
@@ -230,16 +231,8 @@ class _Spares:
 
 
 def _probe(builder: Builder, model: Model, batch: Batch) -> Probe:
-    """Probe a fitted model, and the user's optimiser if there is one. This changes its weights."""
-    numbers = {}
-    if (own := builder.make_optimiser) and model.trainable:
-        with preserved(model):
-            recipe = builder.run.model.recipe
-            step = Step(model, builder.objective, batch, recipe, "eager", make_optimiser=own)
-            numbers["optimiser's step"] = probe_optimiser(step)
-        model.zero_grad()
-    found = probe(model, builder.objective, batch)
-    return found.replaced(numbers=found.numbers | numbers)
+    recipe = builder.run.model.recipe
+    return probe(model, builder.objective, batch, recipe, builder.make_optimiser)
 
 
 def _fingerprinted(builder: Builder, probed: Probe | None) -> Run:

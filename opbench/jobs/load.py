@@ -20,6 +20,7 @@ from ..store.records import read_records
 from ..store.run import Run
 from ..store.weights import read_weights
 from ..training.devices import callers_state_kept, parse_devices
+from ..training.model import LOADED
 from .build import builder_of, device_for
 
 
@@ -45,6 +46,7 @@ def load_model(record: Record, folder: Path, device: str, build: Given | None) -
         if not build and record.weights:
             raise InputError(f"{message}. To load it all the same, give its code as build=")
         warnings.warn(message, stacklevel=3)
+    vars(model.exported)[LOADED] = True
     return model.exported.eval()
 
 

@@ -2,8 +2,9 @@
 
 import math
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -24,7 +25,7 @@ from ..store import work
 from ..store.records import write_record
 from ..store.reuse import fingerprint_changes
 from ..store.weights import serialised, write_weights
-from ..training.checkpoint import CannotResume, load_checkpoint, save_checkpoint
+from ..training.checkpoint import CannotResume, LostState, load_checkpoint, save_checkpoint
 from ..training.devices import environment, is_usable, set_up
 from ..training.engine.step import Step
 from ..training.engine.step_search import choose_step_plan
@@ -37,7 +38,7 @@ from ..training.timing.measure import timing_of, undisturbed
 from ..training.timing.timer import Timer
 from ..training.traits import Traits
 from .build import Builder, builder_of, device_for
-from .calls import Train, read_samples
+from .calls import LAST_WORD, Train, read_samples, unsavable_text
 from .inspect import one_thread, traits_of
 from .logs import Log
 from .score import score_resolution
@@ -52,8 +53,10 @@ def train(job: Train) -> None:
     # A job on a cluster may be working on this very run.
     with locked(job.work("lock")):
         if work.is_wanted(job.folder, job.key):
+            job.work(LAST_WORD).unlink(missing_ok=True)
             with suppress(Stopped):
                 write_record(job.work("json"), _Training(job).outcome())
+            job.work(LAST_WORD).unlink(missing_ok=True)
 
 
 class _Training:
@@ -66,6 +69,10 @@ class _Training:
         self.earlier_sources: dict[str, SourceFile] = {}
         # What the user's code reads in this process, read before a resume, and read in the probe.
         self.watcher, self.earlier_reads, self.probed_reads = Watcher(), Reads(), Reads()
+        # What it reads as it is imported and built.
+        self.early_watcher = Watcher()
+        # When it must stop, by `time.time`, and the state that no checkpoint can hold, if any.
+        self.ends_at, self.unsavable = min(job.deadline, time.time() + job.time_limit), ""
 
     def outcome(self) -> Record:
         job, device = self.job, torch.device(self.job.device)
@@ -77,10 +84,13 @@ class _Training:
                 )
             traits = self._traits(training, device)
             set_up(device, tuned=job.engine == "tuned")
-            with builder_of(self.run) as builder:
+            with ExitStack() as stack:
+                with self._watched(self.early_watcher):
+                    builder = stack.enter_context(builder_of(self.run))
                 try:
-                    model = builder.model()
-                    with self.watcher.watching() if self.run.fingerprint else nullcontext():
+                    with self._watched(self.early_watcher):
+                        model = builder.model()
+                    with self._watched(self.watcher):
                         self._carry_out(builder, model, traits, (training, test), device)
                 finally:
                     self._note_progress(builder)
@@ -92,6 +102,12 @@ class _Training:
         except FAULTS as error:
             failure = failure_of(error)
             print(traceback_of(job, error), end="", file=sys.stderr)
+        return self._failed(failure)
+
+    def _watched(self, watcher: Watcher) -> AbstractContextManager[None]:
+        return watcher.watching() if self.run.fingerprint else nullcontext()
+
+    def _failed(self, failure: Failure) -> Record:
         unscored: dict[str, Any] = {"scores": {}, "test_sets": {}, "diagnostics": None}
         return self.record.replaced(status=failure.status, failure=failure, **unscored)
 
@@ -103,7 +119,13 @@ class _Training:
         self._note(train_curve=self.position.train_curve, test_curve=self.position.test_curve)
         if planned := self.run.fingerprint:
             sources = self.earlier_sources | planned.sources | builder.sources()
-            self._note(fingerprint=planned.replaced(sources=sources, reads=self._reads(builder)))
+            self._note(
+                fingerprint=planned.replaced(
+                    sources=sources,
+                    reads=self._reads(builder),
+                    early_reads=self.early_watcher.reads(builder.code.home),
+                )
+            )
 
     def _reads(self, builder: Builder) -> Reads:
         return self.earlier_reads.joined(self.watcher.reads(builder.code.home))
@@ -115,7 +137,7 @@ class _Training:
         if planned and now and now.fingerprint and now.home:
             self.probed_reads = now.fingerprint.reads
             # A global text may be a time stamp, which differs in each process without any edit.
-            probe = planned.probe and planned.probe.replaced(global_texts={})
+            probe = planned.probe and planned.probe.replaced(gpus=-1)
             _refuse(fingerprint_changes(planned.replaced(probe=probe), now.fingerprint, now.home))
         return traits
 
@@ -180,6 +202,7 @@ class _Training:
         """Store the record so far, so that not even a crash from here on costs the training."""
         self._note_progress(builder)
         write_record(self.job.work("scored"), self.record)
+        self.job.work(LAST_WORD).unlink(missing_ok=True)
 
     def _fit(self, builder: Builder, step: Step, traits: Traits, scored: Samples) -> list[Timer]:
         """Train to the last epoch, from the checkpoint if there is one, and score the model."""
@@ -190,8 +213,14 @@ class _Training:
             start=digest(start), step_plan=step.step_plan if step.engine == "tuned" else None
         )
         self.position.idle = None if traits.idle is None else sorted(traits.idle)
-        if job.work("checkpoint").exists():
-            self._resume(builder, step, traits)
+        probe = self.run.fingerprint and self.run.fingerprint.probe
+        if probe and probe.unsavable:
+            self._go_on_unsaved(probe.unsavable, is_news=False)
+        elif not traits.restorable:
+            self._go_on_unsaved("some of the model's state")
+        elif job.work("checkpoint").exists():
+            advances = bool(probe and (probe.loss_advances or probe.optimiser_advances))
+            self._resume(builder, step, advances)
         # The epoch that it goes on in counts, however little of it was done.
         self._note(resumed_from_epoch=self.position.epoch or int(self.position.batch > 0))
 
@@ -204,7 +233,7 @@ class _Training:
                 position,
                 seed=self.run.seed,
                 test_error=test_error if traits.restorable else None,
-                save=partial(self._save, builder, step) if traits.restorable else None,
+                save=partial(self._save, builder, step),
                 on_progress=log.progress,
                 deadline=job.deadline,
                 curve_every=math.ceil(epochs / CURVE_POINTS) if job.is_trial else None,
@@ -213,23 +242,49 @@ class _Training:
                 if position.epoch < epochs:
                     log.epoch_ended()
                     self._prune_if_poor()
+                    # The first epoch warms up, and the fastest gives the benefit of any doubt.
+                    pace = min(one.seconds for one in timers) if len(timers) > 1 else 0
+                    self._require_time(pace * (epochs - position.epoch))
             self._score(builder, model, scored)
             position.test_curve[epochs] = rounded(self.record.mean())
             log.epoch_ended()
         return timers
 
+    def _go_on_unsaved(self, state: str, *, is_news: bool = True) -> None:
+        """Give up checkpoints, and leave the failure that a cluster's time limit is to end in."""
+        self.unsavable = state
+        self.job.work("checkpoint").unlink(missing_ok=True)
+        write_record(self.job.work(LAST_WORD), self._failed(self._out_of_time()))
+        if is_news:
+            print(unsavable_text(self.job, state), flush=True)
+
+    def _out_of_time(self) -> Failure:
+        return Failure(kind="unsavable", message=self.unsavable)
+
+    def _require_time(self, seconds: float) -> None:
+        """Fail a run that has no checkpoints, unless it has so many seconds left."""
+        if self.unsavable and time.time() + seconds >= self.ends_at:
+            raise Failed(self._out_of_time())
+
     def _save(self, builder: Builder, step: Step) -> None:
+        if not self.unsavable:
+            try:
+                self._write_checkpoint(builder, step)
+            except NotPlain as error:
+                self._go_on_unsaved(str(error))
+        if self.position.epoch < self.run.model.recipe.epochs:
+            self._require_time(0)
+
+    def _write_checkpoint(self, builder: Builder, step: Step) -> None:
         sources = self.earlier_sources | builder.sources()
         reads = self._reads(builder)
         # The probe has found a variable that it reads to be harmless, such as a switch for logging.
         late = reads.variables.keys() - self.probed_reads.variables.keys()
         reads = reads.replaced(variables={name: reads.variables[name] for name in late})
         context = {name: part.model_dump() for name, part in {**sources, READS: reads}.items()}
-        # An optimiser whose state only pickle could save has no checkpoints.
-        with suppress(NotPlain):
-            save_checkpoint(self.job.work("checkpoint"), step, self.position, context)
+        save_checkpoint(self.job.work("checkpoint"), step, self.position, context)
 
-    def _resume(self, builder: Builder, step: Step, traits: Traits) -> None:
+    def _resume(self, builder: Builder, step: Step, advances: bool) -> None:
         def verify(context: dict[str, Any] | None) -> None:
             context, home = dict(context or {}), builder.code.home
             reads = Reads(**context.pop(READS, {}))
@@ -239,11 +294,14 @@ class _Training:
                 raise CannotResume(f"{changed_files(edits)} changed")
             self.earlier_sources, self.earlier_reads = sources, reads
 
+        path = self.job.work("checkpoint")
         try:
-            if not traits.restorable:
-                raise CannotResume("the model keeps state that cannot be saved")
-            self.position = load_checkpoint(self.job.work("checkpoint"), step, verify)
+            self.position = load_checkpoint(path, step, verify, advances=advances)
         except CannotResume as reason:
+            # It would come as far as before, and start again without end.
+            if isinstance(reason, LostState) and math.isfinite(self.ends_at):
+                self._go_on_unsaved("some state that it makes in training", is_news=False)
+                raise Failed(self._out_of_time()) from reason
             print(f"{self.job} starts again: {reason}")
 
     def _prune_if_poor(self) -> None:
@@ -319,6 +377,8 @@ class _Training:
 
 
 def _departures(model: Model, builder: Builder, device: torch.device) -> Iterator[Departure]:
+    if model.uses_loaded:
+        yield Departure(field="normalise", value=False)
     if not model.trainable:
         yield Departure(field="gradients", value=False)
         return

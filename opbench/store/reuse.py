@@ -1,5 +1,6 @@
 """When a stored result may stand for a run. docs/commands.md gives the rule in words."""
 
+import operator
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from .run import Run
 def settings_of(run: Run | Record) -> list[Any]:
     """All that decides a run's result, apart from its code. Names and labels are no part of it."""
     model = run.model
-    operator = Path(model.source).name, model.version, model.options, model.recipe.identity()
-    return [*operator, run.protocol.identity(), run.resolution, run.seed]
+    code = Path(model.source).name, model.version, model.options, model.recipe.identity()
+    return [*code, run.protocol.identity(), run.resolution, run.seed]
 
 
 def key_of(run: Run) -> str:
@@ -53,14 +54,40 @@ def changes_since(record: Record, run: Run) -> tuple[Change, ...]:
     if not (record.fingerprint and run.fingerprint and run.home):
         return ()
     changes = fingerprint_changes(record.fingerprint, run.fingerprint, run.home)
+    if not changes and _was_mistreated(record, record.fingerprint.probe, run.fingerprint.probe):
+        return (Change(kind="training"),)
     changes = changes or read_changes(record.fingerprint.reads, run.home)
     # For a record without a probe, scoring its weights again may have shown a change.
     return changes or tuple(change for change in record.outdated if change.kind == "weights")
 
 
+def _was_mistreated(record: Record, old: Probe | None, new: Probe | None) -> bool:
+    """Whether a record is from before probes had a `state`, and of a model that then went wrong."""
+    if not new or (old and old.state is not None):
+        return False
+    was_split = bool(record.step_plan and record.step_plan.micro_batch)
+    return (
+        new.samples_interact
+        or (new.samples_interact_in_training and was_split)
+        or (new.has_batch_term and record.model.recipe.batch_size > 1)
+        # Trial steps advanced a loss, and a checkpoint lacked some of an optimiser.
+        or new.loss_advances
+        or (new.optimiser_advances and bool(record.resumed_from_epoch))
+    )
+
+
+def _may_have_met_zeros(record: Record) -> bool:
+    """Whether a run failed as rel_h1 once did on a frame of zeros. To try again costs an epoch."""
+    failure, protocol = record.failure, record.protocol
+    at_once = bool(failure and (failure.kind, failure.step) == ("loss_not_finite", 1))
+    # A search would never end if its trials were tried again.
+    is_rollout = bool(protocol.rollout) and not protocol.validation
+    return at_once and is_rollout and record.model.recipe.loss == "rel_h1"
+
+
 def can_reuse(record: Record, run: Run) -> bool:
     """Whether a record is proved to be of this run's model. Finding no change is not enough."""
-    if record.withdrawn or changes_since(record, run):
+    if record.withdrawn or _may_have_met_zeros(record) or changes_since(record, run):
         return False
     if not (record.fingerprint or run.fingerprint):
         return True
@@ -90,25 +117,37 @@ def same_file(first: SourceFile, second: SourceFile) -> bool | None:
 
 def agreed(first: Probe, second: Probe) -> Probe:
     """What two probes of one model have in common. That leaves out a clock that it reads, say."""
-    varying = set(_disagreements(first, second))
-    steady = {
-        field: {name: value for name, value in getattr(first, field).items() if name not in varying}
-        for field in ("settings", "global_texts", "numbers")
+
+    def steady(field: str) -> dict[str, Any]:
+        ours, theirs = (getattr(probe, field) or {} for probe in (first, second))
+        # One machine gives the very same floats, so any that differs at all is not a setting.
+        same = close if field == "numbers" else operator.eq
+        return {name: value for name, value in ours.items() if same(value, theirs.get(name, value))}
+
+    fields = {
+        field: steady(field) for field in ("settings", "global_texts", "numbers", "state", "given")
     }
-    repeatable = first.repeatable and second.repeatable and not varying & first.numbers.keys()
-    return first.replaced(**steady, repeatable=repeatable)
+    repeatable = first.repeatable and second.repeatable and fields["numbers"] == first.numbers
+    return first.replaced(**fields, repeatable=repeatable)
 
 
 def _disagreements(old: Probe, new: Probe) -> list[str]:
     """The names of the entries that both probes have, with different values."""
+    numbers = old.numbers.items()
+    names = [name for name, ours in numbers if not close(ours, new.numbers.get(name, ours))]
+    if old.state is not None and new.state is not None:
+        return names + [
+            name
+            for name, ours in old.state.items()
+            if (old.gpus == new.gpus or not ours.is_global_text)
+            and not ours.agrees(new.state.get(name, ours))
+        ]
     plain = [(old.settings, new.settings)]
     if old.gpus == new.gpus:
         plain.append((old.global_texts, new.global_texts))
-    names = [
+    return [
         name
         for ours, theirs in plain
         for name, value in ours.items()
         if theirs.get(name, value) != value
-    ]
-    numbers = old.numbers.items()
-    return names + [name for name, ours in numbers if not close(ours, new.numbers.get(name, ours))]
+    ] + names

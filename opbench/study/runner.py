@@ -15,7 +15,7 @@ from ..config.study import Experiment, ProblemSpec, Study
 from ..core.errors import Failure, InputError, going_on, require_extra
 from ..core.record import Record
 from ..core.scores import TestSet, resolution_test
-from ..jobs.calls import Score, Train
+from ..jobs.calls import Score, Train, unsavable_text
 from ..report import Summary
 from ..report.wording.facts import failure_text
 from ..scoring.metrics import require_metric
@@ -29,7 +29,7 @@ from .groups import check_groups, roots_of, save_groups
 from .local import Ended, Machine
 from .plan import Plan, Planned
 from .problem import Problem, open_problem
-from .progress import Bars, StudyProgress, outcome, say
+from .progress import Bars, StudyProgress, duration, outcome, say
 from .reports import LiveTables, has_results, write_folder
 from .timing import lacks_time, time_runs
 from .tuning import tune
@@ -66,6 +66,7 @@ def run_study(options: Mapping[str, Any], default_sweep: str | None = None) -> R
     plans, is_tuned = tune(plans, machine, None if running.dry_run else runner.train_trials)
     if is_tuned or running.dry_run:
         announce(study, plans, machine)
+        _check_unsavable(study, plans, machine)
     summary = runner.train_and_report(plans) if is_tuned and not running.dry_run else None
     return Result(study, plans, summary)
 
@@ -283,6 +284,31 @@ def _finished(plan: Plan) -> Iterator[tuple[Run, Record]]:
         record = plan.folder.current.get(plan.folder.cell(planned.run))
         if record and record.status == "ok" and not record.outdated:
             yield planned.run, record
+
+
+def _check_unsavable(study: Study, plans: Sequence[Plan], machine: Machine) -> None:
+    """Warn of the runs that will have no checkpoints, and refuse those that a limit would cut."""
+    cluster, warnings = study.cluster, {}
+    flag, minutes = "--stop-after", study.running.stop_after
+    cores = machine.threads if machine.devices == ["cpu"] else math.inf
+    if cluster.slurm:
+        flag, minutes = "--time-limit", cluster.time_limit
+        cores = math.inf if cluster.gpus else cluster.cpus
+    for planned in (planned for plan in plans for planned in plan.left()):
+        run, job = planned.run, planned.job
+        if not (run.fingerprint and (probe := run.fingerprint.probe) and probe.unsavable):
+            continue
+        name = f"{job.problem}: {run.model.name}" if job.problem else run.model.name
+        warnings[name] = unsavable_text(name, probe.unsavable)
+        # The guess is for one core. On a GPU, only the run's first epochs can tell.
+        if minutes and (seconds := planned.cost / cores) > 60 * minutes:
+            raise InputError(
+                f"{job} needs roughly {duration(seconds)}, which {flag} {minutes:g} does not "
+                f"allow, and it cannot be resumed because {probe.unsavable} cannot be saved; allow "
+                "more time, or keep that state in numbers, tensors, lists and dictionaries"
+            )
+    for warning in warnings.values():
+        say(warning)
 
 
 def _check(study: Study) -> None:

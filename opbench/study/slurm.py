@@ -14,7 +14,7 @@ from ..config.options import ClusterOptions
 from ..core.errors import InputError, require_extra
 from ..core.host import become_worker
 from ..core.io import write_file
-from ..jobs.calls import Train
+from ..jobs.calls import LAST_WORD, Train
 from ..processes.fork_server import absolute_path
 from ..processes.workers import isolated
 from ..store.layout import work_directory
@@ -36,7 +36,7 @@ class ClusterJob:
     def __call__(self) -> None:
         sys.path += [entry for entry in self.path if entry not in sys.path]
         become_worker()
-        _leave_at_once_when_requeued()
+        _leave_at_once_when_requeued(self.job)
         if self.on_gpu:
             # A failed capture needs a new process, which one that has used the GPU cannot fork.
             isolated(self.job)
@@ -50,7 +50,7 @@ class ClusterJob:
         return DelayedSubmission(self)
 
 
-def _leave_at_once_when_requeued() -> None:
+def _leave_at_once_when_requeued(job: Train) -> None:
     """Replace submitit's handler, whose `sys.exit` inside a model would pass for its failure."""
     from submitit import JobEnvironment
 
@@ -58,6 +58,10 @@ def _leave_at_once_when_requeued() -> None:
     requeue = signal.getsignal(warning)
 
     def requeue_and_leave(*arguments: Any) -> None:
+        if job.work(LAST_WORD).exists():
+            # It has no checkpoint, so every further start would end here too.
+            job.work(LAST_WORD).replace(job.work("json"))
+            os._exit(0)
         try:
             requeue(*arguments)  # type: ignore[misc, operator]
         except SystemExit:
@@ -115,7 +119,12 @@ def submit(queue: Sequence[Train], options: ClusterOptions) -> None:
     for start in range(0, len(queue), ARRAY_SIZE):
         batch = queue[start : start + ARRAY_SIZE]
         try:
-            jobs = executor.submit_array([ClusterJob(training, device) for training in batch])
+            jobs = executor.submit_array(
+                [
+                    ClusterJob(replace(training, time_limit=60 * options.time_limit), device)
+                    for training in batch
+                ]
+            )
         except submitit.core.utils.FailedJobError as error:
             raise InputError(f"SLURM refused the jobs: {' '.join(str(error).split())}") from error
         for training, job in zip(batch, jobs, strict=True):

@@ -19,7 +19,7 @@ from .engine.step import Step
 from .fit import Position
 from .randomness import random_state, set_random_state
 from .state.checksums import CHECKSUM_SAMPLES, output_checksum
-from .state.saving import State, restore, state_of, tensor_digest, weights_of
+from .state.saving import State, Tracked, restore, state_of, tensor_digest, weights_of
 from .state.snapshot import Snapshot, preserved
 
 _MODES = "training", "evaluation"
@@ -29,23 +29,35 @@ class CannotResume(Exception):
     """A checkpoint cannot be used, for the reason given. The model has been left as it was."""
 
 
+class LostState(CannotResume):
+    """A checkpoint lacks some of the run's state, and so would any later one."""
+
+
 def save_checkpoint(path: Path, step: Step, position: Position, context: Any = None) -> None:
-    """Write a checkpoint. `context` is any JSON data that the caller will verify on resuming."""
+    """Write a checkpoint. `context` is any JSON data that the caller will verify on resuming.
+
+    Raises `NotPlain` if the user's loss or optimiser holds something that cannot be saved.
+    """
     model = step.model
     state = state_of(model.exported, model.initial_state, step.device)
     prefix = "model/" if model.normalised else "model/operator."
     moments, optimiser = step.optimiser.saved()
+    parts = {part.role: part.saved(step.device) for part in tracked_in(step)}
     tensors = {
         **{prefix + name: value for name, value in state.weights.items()},
         **{f"state/{index}": value for index, value in enumerate(state.tensors)},
         **{f"adam/{name}": value for name, value in moments.items()},
         "loss/total": step.loss_total.cpu(),
     }
+    for role, part in parts.items():
+        tensors |= {f"{role} weights/{name}": value for name, value in part.weights.items()}
+        tensors |= {f"{role} state/{index}": value for index, value in enumerate(part.tensors)}
     description = {
         "position": asdict(position),
         "random": random_state(),
         "model": state.description(),
         "optimiser": optimiser,
+        "tracked": {role: part.description() for role, part in parts.items()},
         # Released checkpoints have the output checksums under this key.
         "witnesses": _output_checksums(step),
         "context": context,
@@ -56,12 +68,17 @@ def save_checkpoint(path: Path, step: Step, position: Position, context: Any = N
 
 
 def load_checkpoint(
-    path: Path, step: Step, verify: Callable[[Any], None] = lambda context: None
+    path: Path,
+    step: Step,
+    verify: Callable[[Any], None] = lambda context: None,
+    *,
+    advances: bool = False,
 ) -> Position:
-    """Restore the step's model and optimiser, and return the position that training had reached.
+    """Restore the step's model, loss and optimiser, and return how far training had come.
 
     Raises `CannotResume` unless the model then gives the outputs that it gave when it was saved.
-    `verify` is given the saved context, and may raise `CannotResume` too.
+    `verify` is given the saved context, and may raise `CannotResume` too. `advances` tells that
+    the loss or the optimiser has state which the checkpoints of release 0.2.0 lack.
     """
     tensors, description = _read(path)
 
@@ -69,30 +86,47 @@ def load_checkpoint(
         names = [name for name in tensors if name.startswith(prefix)]
         return {name.removeprefix(prefix): tensors[name] for name in names}
 
+    def state_under(weights: str, rest: str, described: dict[str, Any]) -> State:
+        extras = under(rest)
+        listed = [extras[str(index)] for index in range(len(extras))]
+        return State(under(weights), tensors=listed, **described)
+
     verify(description.get("context"))
-    extras = under("state/")
-    state = State(
-        under("model/" if step.model.normalised else "model/operator."),
-        tensors=[extras[str(index)] for index in range(len(extras))],
-        **description.get("model", {}),
-    )
-    start = Snapshot(step.model)
+    if advances and "tracked" not in description:
+        raise CannotResume("its checkpoint lacks the state of its loss or its optimiser")
+    prefix = "model/" if step.model.normalised else "model/operator."
+    state = state_under(prefix, "state/", description.get("model", {}))
+    parts = [
+        (part, state_under(f"{part.role} weights/", f"{part.role} state/", described))
+        for part in tracked_in(step)
+        if (described := description.get("tracked", {}).get(part.role))
+    ]
+    start = Snapshot([step.model, *(part.value for part, _ in parts)])
     try:
         # A checkpoint without output checksums also lacks all state outside the `state_dict`.
         same = "witnesses" in description or _weights_suffice(step)
+        for part, saved in parts:
+            part.restore(saved, step.device)
         restore(step.model.exported, state, step.device)
+        same = same and all(part.holds(saved, step.device) for part, saved in parts)
         same = same and _agree(description.get("witnesses", {}), _output_checksums(step))
     except FAULTS:
         same = False
     if not same:
         start.restore()
-        raise CannotResume("the model keeps state that its checkpoint cannot restore")
+        reason = LostState if "tracked" in description else CannotResume
+        raise reason("the model keeps state that its checkpoint cannot restore")
     step.optimiser.load(under("adam/"), description.get("optimiser"))
     step.loss_total.copy_(tensors["loss/total"])
     set_random_state(description["random"])
     position = Position(**description["position"])
     position.test_curve = {int(epoch): error for epoch, error in position.test_curve.items()}
     return position
+
+
+def tracked_in(step: Step) -> list[Tracked]:
+    """The step's loss and optimiser, where they are a user's."""
+    return [part for part in (step.model.tracked_loss, step.optimiser.tracked) if part]
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

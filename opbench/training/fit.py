@@ -31,7 +31,7 @@ from .engine.step import Step
 from .engine.step_plan import usual_size
 from .model import Model
 from .optimisers import Maker, Schedule
-from .state.snapshot import preserved
+from .state.snapshot import Snapshot, preserved
 from .timing.timer import Timer
 from .traits import Traits, still_idle, trainable_names
 
@@ -107,8 +107,11 @@ def fit_without_gradients(
     """
     model.to(device_of(samples)).fit_to(samples)
     if shown:
+        loss = Snapshot(model.tracked_loss and model.tracked_loss.value)
         with torch.no_grad():
             objective.losses(model, sample_batch(samples, shown))
+        # The model keeps what it made and drew, but this was no step for a loss to count.
+        loss.restore(generators=False)
         model.to(device_of(samples))
 
 

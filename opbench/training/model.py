@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from ..core.contract import Declaration, Task, declaration_of
 from ..core.domain import Grid, Points
-from ..core.errors import InputError, Unsupported
+from ..core.errors import FAULTS, InputError, Unsupported
 from ..data.batches import (
     Lazy,
     Samples,
@@ -21,8 +22,14 @@ from ..data.batches import (
     spans,
     take,
 )
+from ..plugins.sources import is_users_module
 from .randomness import seed_generators
-from .state.saving import InitialState
+from .state.members import owners
+from .state.saving import InitialState, Tracked
+from .state.snapshot import preserved
+
+# The attribute that marks what `opbench.load` gives, which works in the data's own units.
+LOADED = "_is_loaded"
 
 
 @dataclass(frozen=True)
@@ -124,8 +131,17 @@ class Model(nn.Module):
     and return it as an operator.
     """
 
+    # The user's loss, if there is one.
+    tracked_loss: Tracked | None = None
+
     def __init__(
-        self, operator: nn.Module, task: Task, normalise: bool, takes_points: bool = False
+        self,
+        operator: nn.Module,
+        task: Task,
+        normalise: bool,
+        takes_points: bool = False,
+        uses_loaded: bool = False,
+        built_in: bool = False,
     ) -> None:
         super().__init__()
         self.operator = operator
@@ -133,6 +149,10 @@ class Model(nn.Module):
         self.task = task
         self.calling = Calling(task, takes_points)
         self.normalised = normalise
+        # A loaded model does its own scaling, so the standardisers then stay as they are made.
+        self.uses_loaded = uses_loaded
+        # Whether the operator is one of opbench's own, whose samples are tested to be independent.
+        self.built_in = built_in
         if normalise:
             self.input_scale = Standardiser(task.in_channels)
             self.target_scale = Standardiser(task.out_channels)
@@ -149,6 +169,10 @@ class Model(nn.Module):
     def trainable(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
+    def track_loss(self, loss: Any) -> None:
+        """Keep a user's loss where every snapshot of the model finds it, and no `state_dict`."""
+        self._loss, self.tracked_loss = [loss], Tracked("loss", loss, self.operator)
+
     def declared(self, name: str) -> Any:
         """One of the contract's optional attributes of the operator, or None if it lacks it."""
         return getattr(self.operator, name, None)
@@ -159,7 +183,7 @@ class Model(nn.Module):
     @torch.no_grad()
     def fit_to(self, samples: Samples) -> None:
         """Fit the standardisers, and call the operator's `fit_training_rows` if it has one."""
-        if self.normalised:
+        if self.normalised and not self.uses_loaded:
             self.input_scale.fit(samples, "inputs")
             self.target_scale.fit(samples, "targets")
             if self.task.points and self.calling.takes_points:
@@ -261,14 +285,74 @@ def build_model(
     *,
     seed: int,
     normalise: bool,
+    built_in: bool = False,
 ) -> Model:
     """Build an operator's model on the CPU, so that a seed gives one start on every device."""
-    seed_generators(seed)
-    calling = Calling.of(task, declaration_of(build))
-    operator = build(calling.operators_task(normalise), **arguments)
-    if not isinstance(operator, nn.Module):
-        raise TypeError(f"the operator returned {type(operator).__name__}, not a torch.nn.Module")
+
+    def built(calling: Calling, normalised: bool) -> nn.Module:
+        seed_generators(seed)
+        operator = build(calling.operators_task(normalised), **arguments)
+        if not isinstance(operator, nn.Module):
+            found = type(operator).__name__
+            raise TypeError(f"the operator returned {found}, not a torch.nn.Module")
+        return operator
+
+    try:
+        calling = Calling.of(task, declaration_of(build))
+    except Unsupported:
+        # A loaded model takes points without any declaration.
+        calling, operator = Calling(task), None
+        if is_users_module(getattr(build, "__module__", None)):
+            with suppress(*FAULTS):
+                operator = built(Calling(task, True), normalise)
+        if not isinstance(operator, Model):
+            raise
+    else:
+        operator = built(calling, normalise)
+    if isinstance(operator, Model):
+        _require_same_fields(operator.task, task)
+        # It splits off its own coordinates.
+        calling = Calling(task)
+    uses_loaded = normalise and _uses_loaded(operator, calling)
+    if uses_loaded and task.points and calling.takes_points:
+        # Its task had the bounds of points in the unit cube.
+        operator = built(calling, False)
     if any(map(nn.parameter.is_lazy, operator.parameters())):
-        with torch.no_grad():
-            operator.eval()(*calling.arguments(torch.zeros(1, task.in_channels, *task.shape)))
-    return Model(operator.train(), task, normalise, calling.takes_points)
+        _run_on_zeros(operator, calling)
+    return Model(operator.train(), task, normalise, calling.takes_points, uses_loaded, built_in)
+
+
+@torch.no_grad()
+def _run_on_zeros(operator: nn.Module, calling: Calling) -> None:
+    task = calling.task
+    operator.eval()(*calling.arguments(torch.zeros(1, task.in_channels, *task.shape)))
+
+
+def _uses_loaded(operator: nn.Module, calling: Calling) -> bool:
+    """Whether an operator has a loaded model among its layers, or calls one from elsewhere."""
+    if any(LOADED in vars(layer) for layer in operator.modules()):
+        return True
+    layers = (owner.value for owner in owners(operator) if isinstance(owner.value, nn.Module))
+    called: list[nn.Module] = []
+    # A global one may only have lent its weights.
+    if loaded := [layer for layer in layers if LOADED in vars(layer)]:
+        with preserved(operator), suppress(*FAULTS):
+            for layer in loaded:
+                layer.register_forward_pre_hook(lambda layer, _: called.append(layer))
+            _run_on_zeros(operator, calling)
+    return bool(called)
+
+
+def _require_same_fields(loaded: Task, task: Task) -> None:
+    def fields(task: Task) -> str:
+        points = task.points.dimension if task.points else 0
+        return (
+            f"{task.in_channels - points} input channels, {points} coordinates and "
+            f"{task.out_channels} output channels"
+        )
+
+    if fields(loaded) != fields(task):
+        raise InputError(
+            f"the loaded model was trained on {fields(loaded)}, and this problem has "
+            f"{fields(task)}; take its layers from opbench.unwrap(model), and add new ones"
+        )

@@ -4,7 +4,6 @@ import inspect
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
 from ..core.recipe import Recipe
-from .state.saving import NotPlain, decode, encode
+from .state.saving import Tracked, decode
 
 # A user's optimiser: its class, or a function that makes one.
 Maker = Callable[..., torch.optim.Optimizer]
@@ -31,6 +30,8 @@ class Optimiser:
         self._peaks = [float(group["lr"]) for group in inner.param_groups]
         # The share of the peak rate and the momentum that were set last.
         self._set: tuple[float, float | None] = (1.0, None)
+        # All the state of a user's optimiser.
+        self.tracked: Tracked | None = None
 
     @property
     def rate(self) -> float:
@@ -69,19 +70,16 @@ class Optimiser:
         }
 
     def saved(self) -> tuple[dict[str, Tensor], Any]:
-        """Its state as tensors, and as what JSON can hold. Raises `NotPlain` if it cannot be."""
-        attributes = {}
-        for name, value in vars(self.inner).items():
-            if not name.startswith("_") and name not in ("defaults", "state", "param_groups"):
-                with suppress(NotPlain):
-                    encode(value, [], set(map(id, self.parameters)))
-                    attributes[name] = value
-        tensors: list[Tensor] = []
-        tree = encode([self.inner.state_dict(), attributes], tensors)
-        return {str(index): tensor for index, tensor in enumerate(tensors)}, tree
+        """The tensors and the JSON data that a checkpoint needs beside what is `tracked`."""
+        return {}, {"set": self._set}
 
     def load(self, tensors: dict[str, Tensor], tree: Any) -> None:
         """Load a saved state. This replaces its tensors, so do it before a graph is captured."""
+        if isinstance(tree, dict):
+            # Setting the rate anew would undo what the optimiser's own scheduler has made of it.
+            self._set = tuple(tree["set"])
+            return
+        # Release 0.2.0 saved the `state_dict` and the public attributes.
         device = self.parameters[0].device
         listed = [tensors[str(index)] for index in range(len(tensors))]
         state, attributes = decode(tree, listed, {device.type: device}, None)
@@ -158,7 +156,9 @@ def users_optimiser(make: Maker, module: nn.Module, recipe: Recipe) -> Optimiser
     inner = make(module if first in ("model", "module") else trainable, **settings)
     if not isinstance(inner, torch.optim.Optimizer):
         raise TypeError(f"the optimiser returned {type(inner).__name__}, not a torch Optimizer")
-    return Optimiser(module, recipe, inner)
+    optimiser = Optimiser(module, recipe, inner)
+    optimiser.tracked = Tracked("optimiser", inner, module)
+    return optimiser
 
 
 def ignored_settings(make: Maker) -> list[str]:

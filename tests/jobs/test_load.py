@@ -48,10 +48,13 @@ def test_load_leaves_the_callers_module_of_the_same_name_alone(monkeypatch):
 
 
 def test_a_model_may_load_another_as_its_backbone():
-    opbench.run(models="net.py:build", **{**TINY, "out": "first"})
+    normalised = {**TINY, "normalise": True}
+    opbench.run(models="net.py:build", **{**normalised, "out": "first"})
     Path("tuned.py").write_text("import opbench\ndef build(task): return opbench.load('first')")
-    opbench.run(models="tuned.py:build", **TINY)
+    opbench.run(models="tuned.py:build", **normalised)
     assert only_record().train_curve[0] < only_record("first").train_curve[0]
+    assert error_of(opbench.load("out")) == pytest.approx(only_record().mean())
+    assert "is given the data in its own units" in Path("out/table.md").read_text()
 
 
 @pytest.mark.parametrize("normalise", [False, True])

@@ -1,12 +1,14 @@
 """Runs on a real SLURM cluster. `scripts/with-slurm` provides one."""
 
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import psutil
 import pytest
 
+from opbench.jobs.calls import LAST_WORD
 from tests.studies import (
     LONGER_WORDS,
     command,
@@ -76,3 +78,21 @@ def test_slurm_reports_a_job_that_died_and_a_partition_that_is_wrong():
     assert (refused.returncode, "partition" in refused.stderr) == (2, True)
     wait_for(lambda: command(*words).returncode == 1)
     assert "ended without a result" in reason(only_record())
+
+
+ENDED_BY_THE_LIMIT = """
+import os, signal, types
+from pathlib import Path
+from opbench.study.slurm import _leave_at_once_when_requeued
+
+signal.signal(signal.SIGUSR2, lambda *_: Path("requeued").touch())
+_leave_at_once_when_requeued(types.SimpleNamespace(work=lambda kind: Path(f"run.{kind}")))
+os.kill(os.getpid(), signal.SIGUSR2)
+"""
+
+
+def test_a_run_without_checkpoints_fails_at_the_limit_and_is_not_requeued():
+    pytest.importorskip("submitit")
+    Path(f"run.{LAST_WORD}").write_text("the failure")
+    subprocess.run([sys.executable, "-c", ENDED_BY_THE_LIMIT], check=True)
+    assert (Path("run.json").read_text(), Path("requeued").exists()) == ("the failure", False)

@@ -13,6 +13,9 @@ from .phrases import capitalised, listed, so_many
 _FAILURES = {
     "out_of_memory": "out of memory",
     "edited": "{message} changed after the command began; run it again",
+    "unsavable": "it cannot end within the time limit, and cannot be resumed because {message} "
+    "cannot be saved; allow more time, or keep that state in numbers, tensors, lists and "
+    "dictionaries",
     "loss_not_finite": "the loss was {message} in epoch {step}",
     "predictions_not_finite": "its predictions are not finite",
     "blow_up": "its rollout blew up at step {step}",
@@ -45,6 +48,7 @@ _DEPARTURES = {
     "batch_norm": "Batch norm's statistics are recomputed on the training samples.",
     "extra_loss": "It adds a term of its own to the loss.",
     "ignored_by_optimiser": "The optimiser does not take the recipe's {value}.",
+    "normalise": "It is built on a loaded model, and so is given the data in its own units.",
     "precision": "Trained in {value}, since only a GPU has TF32.",
 }
 _UNTRAINED = {

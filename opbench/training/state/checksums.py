@@ -21,14 +21,14 @@ CHECKSUM_SAMPLES = 2
 _WIDTH = 1021
 
 
-def checksum_of(tensors: Iterable[Tensor]) -> Checksum:
+def checksum_of(tensors: Iterable[Tensor], nan: float = math.nan) -> Checksum:
     """The tensors' norm and random projections, which any change moves by about its own norm."""
     squares, projections = 0.0, torch.zeros(PROJECTIONS, dtype=torch.float64, device="cpu")
     for number, tensor in enumerate(tensors):
         values = held_values(tensor).cpu()
         values = torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
         # An attention mask holds infinities on purpose.
-        values = values.double().flatten().nan_to_num(math.nan, 1, -1)
+        values = values.double().flatten().nan_to_num(nan, 1, -1)
         folded = torch.nn.functional.pad(values, (0, -len(values) % _WIDTH)).view(-1, _WIDTH)
         factors = _normal(number + 1, len(folded))
         projections += ((factors @ folded) * _normal(0, _WIDTH)).sum(1)

@@ -1,7 +1,8 @@
 """The places where a model can keep state, and how to read and write each kind.
 
-These are its layers' attributes, containers, objects of the user's own classes, and the globals
-and closures of the user's functions. Any other library's object is opaque.
+These are its layers' attributes, containers, optimisers, objects of the user's own classes, the
+globals and closures of the user's functions, and those objects of libraries that only hold data.
+One walk serves the fingerprint, the snapshot and the checkpoint, of a loss or an optimiser too.
 """
 
 import functools
@@ -10,6 +11,8 @@ from argparse import Namespace
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import is_dataclass
+from inspect import isgenerator, isroutine
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -17,9 +20,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...plugins.sources import is_users_module
+from ...plugins.sources import RESERVED, is_users_module
 
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
+# Where a layer keeps its weights and its own layers.
+REGISTRIES = ("_parameters", "_buffers", "_modules")
+# The modules of Python and of torch whose objects hold settings or state.
+_OPEN = ("argparse", "collections", "configparser", "torch.distributions", "torch.optim")
 
 
 class Owner(NamedTuple):
@@ -74,13 +81,41 @@ def members_of(value: Any) -> dict[Any, Any] | None:
             if not name.startswith("__") or isinstance(member, FunctionType)
         }
         return named | {"__bases__": getattr(value, "__bases__", ())}
-    walked = isinstance(value, nn.Module | SimpleNamespace | Namespace) or is_users_module(
-        type(value).__module__
-    )
-    if isinstance(value, Tensor) or not walked:
+    if isinstance(value, Tensor) or not (is_own(value) or _holds_data(value)):
         return None
     slots = {name: getattr(value, name) for name in _slots(value) if hasattr(value, name)}
     return {**getattr(value, "__dict__", {}), **slots, "__class__": type(value)}
+
+
+def is_own(value: Any) -> bool:
+    """Whether an object is a layer, a namespace or of one of the user's classes."""
+    kinds = nn.Module | SimpleNamespace | Namespace
+    return isinstance(value, kinds) or is_users_module(type(value).__module__)
+
+
+def _holds_data(value: Any) -> bool:
+    """Whether a library's object is data, such as a configuration, and not a log or a compiler."""
+    module = str(type(value).__module__)
+    if module.partition(".")[0] in RESERVED:
+        return module.startswith(_OPEN) and hasattr(value, "__dict__")
+    is_machinery = callable(value) or any(
+        hasattr(type(value), name) for name in ("close", "__enter__", "__next__")
+    )
+    has_members = hasattr(value, "__dict__") or bool(_slots(value))
+    return is_dataclass(value) or (has_members and not is_machinery)
+
+
+def kind_of(value: Any) -> str:
+    """The name of a function, class or module, or else of a value's type."""
+    is_named = isroutine(value) or isinstance(value, type | ModuleType | np.ufunc)
+    return getattr(value if is_named else type(value), "__name__", "")
+
+
+def is_running(value: Any) -> bool:
+    """Whether a value is an iterator with more to give, which can be neither rewound nor saved."""
+    # An open file is an iterator too, but does not affect a result.
+    is_spent = hasattr(type(value), "write") or (isgenerator(value) and not value.gi_frame)
+    return isinstance(value, Iterator) and not is_spent
 
 
 def _slots(value: Any) -> list[str]:
@@ -91,7 +126,7 @@ def _function_members(function: FunctionType) -> dict[Any, Any]:
     members: dict[Any, Any] = {"__dict__": vars(function)}
     if is_users_module(function.__globals__.get("__name__")):
         scope = function.__globals__
-        members |= {name: scope[name] for name in _names(function.__code__) if name in scope}
+        members |= {name: scope[name] for name in names_in(function.__code__) if name in scope}
         members["__defaults__"] = function.__defaults__
         for name, cell in _cells(function).items():
             with suppress(ValueError):  # The variable is not assigned yet.
@@ -99,11 +134,12 @@ def _function_members(function: FunctionType) -> dict[Any, Any]:
     return members
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
+    """The globals and attributes that some code names."""
     yield from (name for name in code.co_names if not name.startswith("__"))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from names_in(constant)
 
 
 def _cells(function: FunctionType) -> dict[str, Any]:

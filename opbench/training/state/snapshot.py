@@ -19,7 +19,7 @@ class Snapshot:
         contents = ((value, content_of(value)) for value in values.values())
         self._contents = [(value, content) for value, content in contents if content is not None]
 
-    def restore(self) -> None:
+    def restore(self, *, generators: bool = True) -> None:
         for _, owner, members, _ in self._owners:
             keys = _changed_keys(members, members_of(owner) or {})
             if keys and isinstance(owner, dict | list | deque):
@@ -34,7 +34,8 @@ class Snapshot:
         for value, content in self._contents:
             if not holds(value, content):
                 fill(value, content)
-        set_random_state(self._generators)
+        if generators:
+            set_random_state(self._generators)
 
     def changed(self) -> bool:
         """Whether any attribute, tensor or generator has changed since the snapshot."""

@@ -1,5 +1,6 @@
 """The harness leaves no trace in a model, saves all that it holds, and notices idle weights."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import opbench
 from opbench import Task
 from opbench.core.recipe import Recipe
 from opbench.objectives.direct import Direct
+from opbench.study.local import Machine
 from opbench.training.engine.step import Step
 from opbench.training.fit import batches_of
 from opbench.training.model import build_model
@@ -149,6 +151,36 @@ def test_state_that_cannot_be_saved_starts_again_and_load_says_so():
     assert (only_record().mean(), only_record().resumed_from_epoch) == (expected, 0)
     with pytest.raises(opbench.InputError, match="keeps state that cannot be saved"):
         opbench.load("out")
+
+
+def test_a_run_that_cannot_be_saved_says_so_and_is_refused_too_short_a_limit(capsys):
+    write_model(*UNSAVABLE)
+    opbench.run(**SEVEN, dry_run=True, stop_after=60)
+    assert "cannot be resumed, because model.count cannot be saved" in capsys.readouterr().out
+    with pytest.raises(opbench.InputError, match=r"--stop-after 1 does not allow.*model\.count"):
+        opbench.run(**SEVEN | {"epochs": 10**9}, stop_after=1)
+
+
+@pytest.mark.parametrize("is_late", [False, True], ids=["too slow", "found on resuming"])
+def test_a_run_that_cannot_be_saved_fails_at_a_limit_with_the_cause(monkeypatch, is_late):
+    if is_late:
+        made_late = "self.count += 1\n        if self.count == 4: self.gain = lambda: 9"
+        write_model("self.count, self.gain = 0, int", made_late, "self.gain()")
+        interrupt()
+    else:
+        write_model(*UNSAVABLE)
+    # As on a cluster, where the command has no deadline.
+    train = Machine.train
+    monkeypatch.setattr(
+        Machine,
+        "train",
+        lambda machine, jobs, *rest: train(
+            machine, [replace(job, time_limit=600 if is_late else 0) for job in jobs], *rest
+        ),
+    )
+    opbench.run(**SEVEN)
+    assert only_record().failure.kind == "unsavable"
+    assert not list(Path("out/work").glob("*.checkpoint"))
 
 
 def test_a_checkpoint_that_does_not_bring_the_model_back_is_not_resumed_from(capsys):
