@@ -37,7 +37,7 @@ def is_marked(directory, first, second):
         phrase in (directory / "out" / name).read_text("utf-8")
         for name, phrase in (
             ("table.tex", "Model varies"),
-            ("table.md", "not the same in all"),
+            ("table.md", "MCNO<sup>a</sup>"),
             ("setup.tex", "not the same in all"),
         )
     ]

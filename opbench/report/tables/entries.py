@@ -29,7 +29,10 @@ def marked_entry(text: str, detail: str, *found: marks.Mark) -> Entry:
 
 
 def name_entry(model: ModelResults, flags: tuple[str, ...] = ()) -> Entry:
-    return Entry(model.label, latex=model.latex, flags=flags)
+    """A model's name, which is marked in every table if it stands for several networks."""
+    footnotes = marks.difference_notes(model.differences)
+    flags += (marks.VARYING,) if footnotes else ()
+    return Entry(model.label, latex=model.latex, footnotes=footnotes, flags=flags)
 
 
 def mean_entry(

@@ -20,8 +20,8 @@ from ..wording.captions import (
     rollout_phrases,
     time_phrases,
 )
-from ..wording.marks import difference_notes, unscored_notes, version_marks
-from ..wording.notes import cost_flags, fairness_notes, label_of, mode_notes, model_flags
+from ..wording.marks import unscored_notes, version_marks
+from ..wording.notes import fairness_notes, label_of, mode_flags, mode_notes, model_flags
 from ..wording.phrases import (
     error_text,
     joined,
@@ -70,7 +70,11 @@ def sweep_tables(results: Results, metric: str) -> list[Table]:
         title = option_title(models[0].info, option)
         topic = f"{sweep.label} against {title}"
         values = [
-            Entry(value_text(model.info.swept[option]), flags=model_flags(model, results))
+            replace(
+                name_entry(model, model_flags(model, results)),
+                text=value_text(model.info.swept[option]),
+                latex=None,
+            )
             for model in models
         ]
         kinds = results.view.columns or ("parameters", "time", "error")
@@ -135,7 +139,7 @@ def cost_table(results: Results) -> Table:
         "Plain epoch": lambda cell: time_entry(cell, results, "plain_epoch_seconds"),
     }
     rows = [
-        [name_entry(model, cost_flags(model, results))]
+        [name_entry(model, mode_flags(model, results))]
         + [entry_of(model.at(s)) for entry_of in groups.values() for s in ends]
         for model in results.models
     ]
@@ -170,16 +174,12 @@ def tuning_table(results: Results, problem: str) -> Table:
     rules, notes = set(), []
     for model in results.models:
         record = min(model.records, key=lambda run: (not run.model.tuning, bool(run.outdated)))
-        found = (
-            *fairness_notes(record, results),
-            *mode_notes(record, results),
-            *difference_notes(model.differences, "its runs"),
-        )
+        found = (*fairness_notes(record, results), *mode_notes(record, results))
         notes += [f"{model.label}: {note}" for note in found]
         if not (tuning := record.model.tuning):
             continue
         rules.add(len(rows))
-        name = name_entry(model, cost_flags(model, results))
+        name = name_entry(model, mode_flags(model, results))
         if like := record.model.like:
             # The search and its errors are the other model's.
             taken = Entry(f"as {label_of(like, results)}")

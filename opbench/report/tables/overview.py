@@ -170,14 +170,12 @@ def _names(comparison: Comparison) -> list[Entry]:
         pairs = zip(versions, comparison.recorded.values(), strict=True)
         first, *others = (model_flags(model, results) for model, results in pairs if model.cells)
         common = tuple(flag for flag in first if all(flag in flags for flags in others))
-        entry = name_entry(versions[0], common)
         # Nothing tells which network is the newer, so none is marked as out of date. A recipe of
         # its own is flagged in the cell.
-        found = differences_among((model.records for model in versions), within=False)
-        if found := tuple(difference for difference in found if difference.kind != "recipe"):
-            flags = tuple(dict.fromkeys((*common, marks.VARYING)))
-            entry = replace(entry, flags=flags, footnotes=marks.difference_notes(found, "columns"))
-        entries.append(entry)
+        between = differences_among((model.records for model in versions), within=False)
+        found = {one for one in between if one.kind != "recipe"}
+        found = found.union(*(model.differences for model in versions))
+        entries.append(name_entry(replace(versions[0], differences=tuple(sorted(found))), common))
     return entries
 
 

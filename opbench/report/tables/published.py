@@ -28,7 +28,7 @@ from ..wording.captions import (
 from ..wording.marks import QUOTED_RULE
 from ..wording.notes import model_flags
 from ..wording.phrases import error_text, significant
-from .entries import error_entry, key_of, time_entry
+from .entries import error_entry, key_of, name_entry, time_entry
 from .table import DASH, Column, Entry, Table
 
 # The MCNO paper's figures. They are strings, so that they keep the digits that the paper prints.
@@ -215,11 +215,12 @@ def _paper_rows(
     model: ModelResults, results: Results, figures: dict[str, dict[str, str]], timed_at: list[str]
 ) -> list[list[Entry]]:
     """One model's three rows: its measured figures, the quoted ones, and their ratios."""
+    names = {"measured": name_entry(model, model_flags(model, results)), "quoted": Entry("")}
     measured, quoted = (
-        Entry(f"{model.label} {word}", latex=model.latex and f"{model.latex} {word}")
-        for word in ("measured", "quoted")
+        replace(name, text=f"{model.label} {word}", latex=model.latex and f"{model.latex} {word}")
+        for word, name in names.items()
     )
-    columns = [(replace(measured, flags=model_flags(model, results)), quoted, Entry("ratio"))]
+    columns = [(measured, quoted, Entry("ratio"))]
     for resolution in timed_at:
         seconds = _bracketed(figures["epoch_seconds"].get(resolution), " s")
         # A ratio of times would compare two machines.

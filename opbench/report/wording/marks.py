@@ -72,13 +72,13 @@ def clock_text(clock: Clock) -> str:
     return f"{clock[0]} with {_ENGINES[clock[1]]}"
 
 
-def difference_notes(differences: Sequence[Difference], where: str) -> tuple[str, ...]:
-    """Sentences on why a model is not one network in all of `where`, such as "columns"."""
+def difference_notes(differences: Sequence[Difference]) -> tuple[str, ...]:
+    """Footnotes on why a model's results are not all of one network."""
     names: dict[str, list[str]] = defaultdict(list)
     for difference in differences:
         names[_DIFFERENCES[difference.kind]].append(difference.name)
     return tuple(
-        f"{subject.format(names=listed(found))} not the same in all {where}."
+        f"{subject.format(names=listed(found))} not the same in all its runs."
         for subject, found in names.items()
     )
 

@@ -91,12 +91,7 @@ def model_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
         marks.UNMATCHED: _is_unmatched(model, results)
         or any(_tuned_apart(record, results) for record in records),
     }
-    return (*(flag for flag, raised in needed.items() if raised), *cost_flags(model, results))
-
-
-def cost_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
-    """Those of a model's flags that bear on more than its errors."""
-    return (*([marks.VARYING] if model.differences else []), *mode_flags(model, results))
+    return (*(flag for flag, raised in needed.items() if raised), *mode_flags(model, results))
 
 
 def tuning_phrase(results: Results) -> str:
@@ -161,8 +156,8 @@ def fairness_notes(record: Record, results: Results) -> Iterator[str]:
     if model.matched_parameters and record.train_curve:
         wanted = f"about {model.matched_parameters:,} parameters"
         if model.like:
-            other = label_of(model.like, results)
-            yield f"Not sized itself. It starts from {other}, which was sized to {wanted}."
+            base = label_of(model.like, results)
+            yield f"Not sized itself. It starts from {base}, which was sized to {wanted}."
         else:
             yield missed_size_text(model, record.parameters) or f"Sized to {wanted}."
 
@@ -174,7 +169,7 @@ def model_notes(results: Results, model: ModelResults, timed: bool = True) -> di
         for note in _run_notes(record, results, timed):
             resolutions[sentence(note)].add(record.resolution)
     finished = {record.resolution for record in model.records if record.scores or record.rollout}
-    return dict.fromkeys(marks.difference_notes(model.differences, "its runs"), "") | {
+    return {
         note: "" if where >= finished else f" at s={listed(sorted(where))}"
         for note, where in resolutions.items()
     }

@@ -158,7 +158,7 @@ def test_an_older_version_in_one_problem_is_marked_and_not_ranked(tmp_path):
         "<ins>3.00</ins>",
     ]
     assert "Out of date: its version was 1, now 2." in text
-    assert "Its code is not the same in all columns." in text
+    assert "Its code is not the same in all its runs." in text
 
 
 def test_a_models_own_recipe_is_marked_in_the_problem_that_has_it(tmp_path):
