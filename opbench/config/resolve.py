@@ -410,6 +410,7 @@ def _problems(
         section.path.parent if section.path else None,
         options.objects,
         options.running.debug,
+        options.running.dry_run,
     )
     if not (option and is_series(option)):
         return [(section.name, problem)], None

@@ -32,6 +32,8 @@ class ProblemSpec:
     objects: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     # Whether a user's suite runs in the command's own process.
     debug: bool = False
+    # Whether only the plan is asked for, so that no data is to be generated.
+    dry_run: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

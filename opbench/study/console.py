@@ -13,7 +13,7 @@ from ..core.protocol import frames_given
 from ..data.files.dataset import FileDataset
 from ..data.holding import fits_in_memory, gigabytes
 from ..report.wording.facts import changes_text, missed_size_text
-from ..report.wording.files import reading_lines
+from ..report.wording.files import reading_lines, repeats_lines
 from ..report.wording.phrases import so_many
 from .cores import expected_seconds
 from .local import Machine
@@ -96,6 +96,8 @@ def _data_lines(problem: Problem) -> Iterator[str]:
             )
             yield f"Output channels weighed by their scales: {choice}"
         yield f"Resolutions: {_listed(problem.resolutions)} (--resolutions)"
+    else:
+        yield from repeats_lines(data, protocol.validation)
     if not (data.counts or all(map(data.domain.keeps_ends, problem.resolutions))):
         yield "Coarser grids take every k-th point from the first, and so leave out the last"
 

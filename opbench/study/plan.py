@@ -16,7 +16,7 @@ from ..jobs.calls import Inspection, Train, Verify
 from ..store import layout, migrations, work
 from ..store.folder import Folder, refuse_foreign
 from ..store.records import write_record
-from ..store.reuse import can_reuse, changes_since, key_of
+from ..store.reuse import can_reuse, changes_since, fingerprint_changes, key_of
 from ..store.run import Run
 from . import slurm
 from .attempts import Attempts, is_lost
@@ -134,6 +134,16 @@ class Plan:
             return record
         failure = Attempts(job).final()
         return job.record(failure) if failure else None
+
+    def has_changed(self, run: Run, record: Record) -> bool:
+        """Whether a run's code no longer builds what it built for this record."""
+        old = record.fingerprint
+        if not (old and old.probe and old.probe.repeatable):
+            return False
+        now = self._inspector.of_run(run).run
+        return bool(
+            now.fingerprint and now.home and fingerprint_changes(old, now.fingerprint, now.home)
+        )
 
     def checkpoint(self, planned: Planned) -> Path | None:
         """The checkpoint that a run will go on from, if it has one."""

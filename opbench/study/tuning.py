@@ -48,6 +48,8 @@ def tune(plans: Sequence[Plan], machine: Machine, train: Trainer | None) -> tupl
             so_far = [tuners[plan].final_plan() if plan in tuners else plan for plan in plans]
             estimate(plans[0].study, so_far, machine)
             _play(list(tuners.values()), train)
+            for tuner in tuners.values():
+                tuner.look_for_edits()
         final = [tuners[plan].final_plan() if plan in tuners else plan for plan in plans]
         if attempt == ATTEMPTS or not any(tuner.is_edited for tuner in tuners.values()):
             break
@@ -108,6 +110,8 @@ class _Tuner:
         # The names of the trials of each search's round, and the outcomes of all that have ended.
         self._rounds: dict[str, list[str]] = {}
         self._ended: dict[str, Record] = {}
+        # The first trial of each search that has finished, with its plan.
+        self._firsts: dict[str, tuple[Plan, Run, Record]] = {}
         # The tallies that --retrain has cleared.
         self._cleared: set[Path] = set()
 
@@ -122,7 +126,7 @@ class _Tuner:
     def next_round(self, *, keep: bool) -> Plan | None:
         """The plan of the next trials of all its searches, or None if there are none."""
         models: list[ModelSpec] = []
-        limits = {}
+        limits: dict[str, dict[int, float]] = {}
         for name, search in self._searches.items():
             if search.is_over or name in self.waiting:
                 continue
@@ -154,7 +158,9 @@ class _Tuner:
             Attempts(job).add(failure)
         for name, names in list(self._rounds.items()):
             for trial in (trial for trial in names if trial in runs):
-                self._note(name, runs[trial], outcomes[trial], trained=trained)
+                self._note(name, runs[trial], record := outcomes[trial], trained=trained)
+                if record and record.scores:
+                    self._firsts.setdefault(name, (trials, runs[trial].run, record))
             if all(trial in self._ended for trial in names):
                 self._searches[name].take([self._ended.pop(trial) for trial in names])
                 del self._rounds[name]
@@ -173,6 +179,12 @@ class _Tuner:
         else:
             say(f"{planned.job} was lost, and is repeated: {failure_text(record.failure)}")
 
+    def look_for_edits(self) -> None:
+        """Note any edit since the first trials. One to a file of settings shows only in a probe."""
+        self.is_edited |= any(
+            plan.has_changed(run, record) for plan, run, record in self._firsts.values()
+        )
+
     def final_plan(self) -> Plan:
         """The plan of the problem's runs, with the winners of the searches that are over."""
         plan, tunings = self._plan, self._tunings()
@@ -182,8 +194,6 @@ class _Tuner:
             models = tuple(replace(spec, tuning=tunings.get(name)) for spec, name in specs)
             experiment = replace(plan.experiment, models=models)
             plan = Plan(plan.study, experiment, plan.problem, self._machine)
-            now = {found.run.model.name: found.run for found in plan.inspections}
-            self.is_edited |= any(_is_edited(self._models[name], now[name]) for name in tunings)
 
         untuned, specs_now = self._untuned(), plan.experiment.models
         name_of = {id(spec): name for spec, name in zip(specs_now, names, strict=True)}

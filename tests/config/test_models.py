@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import opbench
+from opbench.study.runner import open_study
 from tests.config.studies import recorded_queues
 from tests.studies import TINY, command, only_record, records, table
 
@@ -63,3 +64,20 @@ def test_a_model_whose_file_has_moved_keeps_its_result_settings_and_label(queues
     assert queues[1:] == [[f"{name} s=16 seed 1"]]
     added = records()[name, 16, 1].model
     assert (added.options["width"], added.label) == (2, "Our model")
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ('a = { like = "b" }\nb = { like = "a" }', "a is like b is like a"),
+        ('a = { like = "a" }', "round in a circle"),
+        ('a = { like = "fon" }\nfno = {}', "names no model 'fon'.*choose from fno"),
+        ('a = { like = "fno", source = "fno" }\nfno = {}', "does not go with models.a.source"),
+        ('a = { like = "fno" }\nfno = { param = { width = [2, 4] } }', "which is swept"),
+        ('fno = { keeps = ["rate"] }', "models.fno.keeps should be among"),
+    ],
+)
+def test_a_models_table_that_makes_no_sense_is_refused(tables, message, project):
+    Path("paper.toml").write_text(f'data = "waves.npz"\n[models]\n{tables}')
+    with pytest.raises(opbench.InputError, match=message):
+        open_study({"study": "paper.toml"})

@@ -54,7 +54,7 @@ def planned(**options):
     return {planned.run.model.name: planned.run.model for planned in plan.runs}
 
 
-def test_a_declared_recipe_outlasts_the_shared_one_but_not_the_models_own():
+def test_a_users_declared_recipe_outlasts_the_shared_one_but_not_the_models_own():
     opbench.run(**MINE, optimiser="adam", clip=2, schedule="cosine", set={"mine.warmup": 0.2})
     recipe = only_record().model.recipe
     assert (recipe.optimiser, recipe.clip, recipe.learning_rate) == ("adamw", 0.5, 0.01)
@@ -62,6 +62,41 @@ def test_a_declared_recipe_outlasts_the_shared_one_but_not_the_models_own():
     for text in (table(), Path("out/setup.tex").read_text()):
         assert "Optimiser adamw." in text
         assert "Clip 0.5." in text
+
+
+@pytest.mark.parametrize(
+    ("options", "rate"),
+    [
+        ({}, 5e-3),
+        ({"preset": "quick"}, 5e-3),
+        ({"learning_rate": 1e-3}, 1e-3),
+        ({"learning_rate": 0.05, "sizes": "published"}, 0.05),
+        ({"learning_rate": 0.05, "set": "gno.learning_rate=0.2"}, 0.2),
+    ],
+)
+def test_what_the_user_states_beats_what_a_built_in_declares(options, rate):
+    (model,) = planned(**{**MINE, "models": "gno", "debug": True}, **options).values()
+    assert (model.recipe.learning_rate, model.recipe.normalise) == (rate, False)
+
+
+def test_a_presets_recipe_is_no_statement_and_a_control_keeps_the_datas_units():
+    options = {"preset": "quick", "normalise": True, "debug": True}
+    found = planned(suite="darcy", models="transolver,persistence", train_size=2, **options)
+    assert found["transolver"].recipe.batch_size == 4
+    assert not found["persistence"].recipe.normalise
+
+
+def test_a_folder_keeps_what_was_stated_for_each_model():
+    small = {**MINE, "debug": True, "sizes": "quick", "train_size": 4}
+    opbench.run(**{**small, "models": "stated=gno"}, learning_rate=1e-3)
+    opbench.run(**{**small, "models": "declared=gno"})
+
+    def rates(**options):
+        models = planned(out="out", debug=True, **options)
+        return {name: model.recipe.learning_rate for name, model in models.items()}
+
+    assert rates() == {"stated": 1e-3, "declared": 5e-3}
+    assert rates(learning_rate=1e-3) == {"stated": 1e-3, "declared": 1e-3}
 
 
 @pytest.mark.parametrize(
@@ -102,6 +137,7 @@ def test_the_papers_study_asks_for_the_graph_operators_published_sizes_on_a_gpu(
     study, _ = open_study({"study": CHECKOUT / "studies/mcno.toml", "models": "gno,lno,mgno"})
     models = study.experiments[0].models
     assert {model.sizes for model in models} == {"published-on-gpu"}
+    assert not any(model.stated for model in models)
     builds = [built_in(model.name) for model in models]
     published = [declaration_of(build).defaults_for["published"]["width"] for build in builds]
     reduced = [parameters_of(build)["width"].default for build in builds]

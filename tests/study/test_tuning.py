@@ -1,5 +1,6 @@
 """--tune: trials on validation samples, and the winner's training."""
 
+import shutil
 import time
 from pathlib import Path
 
@@ -8,8 +9,10 @@ import pandas as pd
 import pytest
 
 import opbench
+from opbench.core.errors import Failure
+from opbench.study.attempts import ATTEMPTS
 from opbench.study.local import Machine
-from tests.config.studies import SEARCHED
+from tests.config.studies import SEARCHED, recorded_queues
 from tests.studies import TINY, only_record, records, table, wait_for, waves
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
@@ -95,6 +98,118 @@ def test_a_trial_that_cannot_be_built_is_spent():
     Path("mine.py").write_text(SEARCHED.replace("reach == 3 and width == 2", "reach > 1"))
     opbench.run(**{**TUNED, "epochs": 1, "tune": 5})
     assert only_record().model.tuning.failed == trials().reason.notna().sum() > 0
+
+
+def losing(monkeypatch, is_lost):
+    """Have the worker of each training die for which `is_lost` holds."""
+    train = Machine.train
+
+    def lossy(machine, jobs, *arguments):
+        lost = [job for job in jobs if is_lost(job)]
+        yield from ((job, Failure(kind="died", message="its worker was killed")) for job in lost)
+        yield from train(machine, [job for job in jobs if job not in lost], *arguments)
+
+    monkeypatch.setattr(Machine, "train", lossy)
+
+
+SHORT = {**TUNED, "epochs": 1, "tune": 2, "set": "mine.width=4", "debug": True}
+
+
+def test_a_lost_trial_is_repeated_also_if_an_earlier_release_has_spent_it(monkeypatch):
+    opbench.run(**{**SHORT, "out": "undisturbed"})
+    with monkeypatch.context() as patch:
+        once = iter([True])
+        losing(patch, lambda job: next(once, False))
+        opbench.run(**SHORT)
+    assert only_record().model.tuning == only_record("undisturbed").model.tuning
+
+    with monkeypatch.context() as patch:
+        losing(patch, lambda job: "trial 1" in str(job))
+        opbench.run(**{**SHORT, "out": "old"})
+    # Release 0.2.0 counted no attempts.
+    shutil.rmtree("old/tuning/attempts")
+    opbench.run(out="old", debug=True)
+    assert only_record("old").model.tuning == only_record("undisturbed").model.tuning
+    pd.testing.assert_frame_equal(trials("old"), trials("undisturbed"))
+
+
+def test_a_trial_that_always_kills_its_worker_is_spent_after_a_few_attempts(monkeypatch):
+    losing(monkeypatch, lambda job: "trial 2" in str(job))
+    queues = recorded_queues(monkeypatch)
+    for _ in range(2):
+        opbench.run(**SHORT)
+        assert str(queues).count("trial 2") == ATTEMPTS
+    tuning = only_record().model.tuning
+    assert (tuning.trials, tuning.failed) == (2, 1)
+
+
+@pytest.mark.parametrize("file", ["mine.py", "slope.txt"])
+def test_an_edit_during_the_search_has_it_begin_again(file):
+    Path("slope.txt").write_text("0.1")
+    sloped = "LeakyReLU(1.0 * float(__import__('pathlib').Path('slope.txt').read_text()))"
+    Path("mine.py").write_text(SEARCHED.replace("GELU()", sloped))
+    edited = {"mine.py": Path("mine.py").read_text().replace("1.0 *", "7.0 *"), "slope.txt": "0.7"}
+
+    def edit(epoch):
+        Path(file).write_text(edited[file])
+
+    opbench.run(**SHORT, on_epoch=edit)
+    opbench.run(**{**SHORT, "out": "undisturbed"})
+    assert only_record().model.tuning == only_record("undisturbed").model.tuning
+
+
+def test_the_estimate_counts_the_trials_that_are_left_and_comes_first(monkeypatch, capsys):
+    monkeypatch.setattr("opbench.study.console.LONG_SECONDS", 0)
+    options = {**SHORT, "models": "mine.py:build,linear"}
+    opbench.run(**options, dry_run=True)
+    printed = capsys.readouterr().out
+    assert "with 2 trials of --tune" in printed and "linear at s=16: to train" in printed
+    opbench.run(**options)
+    capsys.readouterr()
+    opbench.run(**{**options, "tune": 3})
+    printed = capsys.readouterr().out
+    assert printed.index("with 1 trial of --tune") < printed.index("trial 3")
+
+
+ABLATIONS = """
+data = "waves.npz"
+resolutions = [16]
+transfer = "none"
+epochs = 1
+tune = 3
+match_parameters = 200
+
+[models.thin]
+like = "short"
+set = { width = 2 }
+
+[models.short]
+like = "ours"
+set = { reach = 5 }
+
+[models.ours]
+source = "mine.py:build"
+"""
+
+
+def test_a_model_that_is_like_another_takes_its_winner_and_its_size(monkeypatch, capsys):
+    Path("paper.toml").write_text(ABLATIONS)
+    opbench.run("paper.toml", models="thin", out="out", debug=True)
+    assert set(trials().model) == {"ours"}
+    with monkeypatch.context() as patch:
+        patch.setattr(Machine, "train", None)
+        opbench.run(out="out", debug=True)
+    alone = only_record()
+
+    opbench.run(out="out", models="ours,short", debug=True)
+    ours, short, thin = (records()[name, 16, 0].model for name in ("ours", "short", "thin"))
+    assert short.options == {"reach": 5, "width": ours.options["width"]}
+    assert thin == alone.model and thin.options == {"reach": 5, "width": 2}
+    assert ours.tuning == short.tuning == thin.tuning and ours.recipe == short.recipe == thin.recipe
+    assert (ours.like, short.like, thin.like) == (None, "ours", "short")
+
+    opbench.run(out="out", models="ours", set="ours.weight_decay=0.1", debug=True)
+    assert {name for (name, *_), one in records().items() if one.outdated} == {"short", "thin"}
 
 
 def test_tuning_does_not_go_with_validate():
