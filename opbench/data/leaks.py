@@ -175,7 +175,7 @@ def _among(tested: np.ndarray, trained: np.ndarray) -> np.ndarray:
 
 def _stored_twice(marks: Marks) -> int | None:
     """The frame at which all trajectories that move first stand still, if they all then go on."""
-    moving = marks.only(marks.moved.any(1))
+    moving = marks.only(np.flatnonzero(marks.moved.any(1)))
     # A few that have nearly settled might stand still at one time by chance.
     if len(moving.frames) < 3:
         return None

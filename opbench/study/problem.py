@@ -95,7 +95,7 @@ def open_problem(spec: ProblemSpec, held: Protocol | None = None) -> Problem:
         require_extra(suite.extra, f"the suite {suite.name}")
     count, size = dataset.train_size + dataset.test_size, dataset.sample_bytes(max(asked))
     require_room(protocol.suite, count, size, dataset.bytes_to_generate())
-    if isinstance(dataset, GeneratedDataset) and protocol.data.is_users_suite:
+    if isinstance(dataset, GeneratedDataset) and _may_leak(spec, dataset, protocol):
         dataset = _without_leaks(dataset, protocol)
         protocol = protocol.replaced(data=dataset.info, test_size=dataset.test_size)
     name = _default_folder(spec, protocol)
@@ -121,6 +121,15 @@ def open_problem(spec: ProblemSpec, held: Protocol | None = None) -> Problem:
         default_folder=name,
         suite=suite.name if suite else "",
     )
+
+
+def _may_leak(spec: ProblemSpec, dataset: GeneratedDataset, protocol: Protocol) -> bool:
+    """Whether generated samples are checked: a user's, unless a dry run would wait for them."""
+    if not (protocol.data.is_users_suite and spec.dry_run and dataset.bytes_to_generate()):
+        return protocol.data.is_users_suite
+    # Without the check, such a folder would seem to hold another protocol.
+    held = protocol_in(spec.out or Path("results", _default_folder(spec, protocol)))
+    return bool(held and held.data.repeats_left_out)
 
 
 def _without_leaks(dataset: GeneratedDataset, protocol: Protocol) -> GeneratedDataset:

@@ -47,6 +47,8 @@ class Survey:
     # Of each sample's coordinates: (samples, components, 2) from least to greatest, and a checksum.
     bounds: np.ndarray
     point_checksums: np.ndarray
+    # How many of each sample's scattered points, at its end, lie where its last one does.
+    padding: np.ndarray
 
 
 def checksums_of(pairs: Pairs) -> np.ndarray:
@@ -85,21 +87,22 @@ def survey(
         bounds = np.stack([points.min(2), points.max(2)], 2)
         point_checksums = np.array([zlib.crc32(sample) for sample in points])
         marks.append((places, block_marks(pairs, form)))
+        padding = np.zeros(len(places), int)
+        if layout.is_scattered:
+            padding = (points == points[..., -1:]).all(1)[:, ::-1].cumprod(1).sum(1)
+        of_points = bounds, point_checksums, padding
         if layout.frames:
             first = np.concatenate([pairs.targets[:, :channels], pairs.inputs], 1)
             pairs = Pairs(first, pairs.targets[:, (marked - 1) * channels : marked * channels])
-        found.append(
-            (places, checksums_of(own), _features(pairs), bounds, point_checksums, *squares, *zeros)
-        )
+        found.append((places, checksums_of(own), _features(pairs), *of_points, *squares, *zeros))
     places, *columns = map(np.concatenate, zip(*found, strict=True))
-    checksums, features, bounds, point_checksums, *rest = (
+    checksums, features, bounds, point_checksums, padding, *rest = (
         column[np.argsort(places)] for column in columns
     )
     digests = [running.hexdigest() for running in hashes]
     by_stride = dict(zip(strides, rest[2:], strict=True))
-    return Survey(
-        checksums, joined(marks), digests, rest[:2], features, by_stride, bounds, point_checksums
-    )
+    of_points = bounds, point_checksums, padding
+    return Survey(checksums, joined(marks), digests, rest[:2], features, by_stride, *of_points)
 
 
 def _flat(values: np.ndarray) -> np.ndarray:
@@ -184,6 +187,14 @@ def geometry_of(
             f"{layout.path.name}: the points of {field.key!r} lie within {extent:.3g} of one "
             f"another at {offsets.max():.6g}, where float32 cannot tell them apart; "
             "subtract that offset"
+        )
+    padding = np.concatenate([found.padding for found in surveys])
+    if np.ptp(padding) and np.median(padding) > 1:
+        raise InputError(
+            f"{layout.path.name}: most samples of {layout.points[0].key!r} end in copies of one "
+            f"point, up to {padding.max()}, so they seem padded to one size, and the padding "
+            "would be trained on and scored. Store each sample's own points, in a file, a group "
+            "or a list entry for each; they may differ in number"
         )
     point_checksums = np.concatenate([found.point_checksums for found in surveys])
     sharing: Sharing = "shared" if (point_checksums == point_checksums[0]).all() else "own"

@@ -90,6 +90,22 @@ def test_a_test_file_loses_the_samples_whose_inputs_train_and_is_named(tmp_path)
     assert "test samples from plain.h5" in notes(dataset)[0]
 
 
+def test_a_parameter_called_x_does_not_turn_the_samples_into_a_grid(tmp_path):
+    a = np.sin(2 * np.pi * np.arange(24) / 24 + 9 * noise(40, 1))
+    dataset = opened(save(tmp_path, a=a, u=a**2, x=np.linspace(0.1, 1, 40)))
+    assert_holds(dataset, a[:, None], a[:, None] ** 2)
+    dataset = opened(save(tmp_path, a=a.T, u=a.T**2, x=np.linspace(0, 1, 24)))
+    assert_holds(dataset, a[:, None], a[:, None] ** 2)
+
+
+def test_padded_clouds_are_refused(tmp_path):
+    xy, u = noise(10, 30, 2), noise(10, 30)
+    for sample in range(10):
+        xy[sample, 21 + sample :] = u[sample, 21 + sample :] = 0
+    with pytest.raises(InputError, match="up to 9, so they seem padded"):
+        opened(save(tmp_path, xy=xy, u=u))
+
+
 def test_test_file_is_read_like_the_training_file(tmp_path):
     u = noise(10, 16, 8)
     train = save(tmp_path, u=u[:7], t=np.arange(8.0))

@@ -23,6 +23,8 @@ MOST_CHANNELS = 4
 FEWEST_POINTS = 16
 # The longest vector of numbers that a sample may have beside its fields.
 MOST_PARAMETERS = 32
+# How many lines of a matrix show which of its axes holds the samples.
+JUDGED_LINES = 256
 
 LETTERS = "n samples, t time, c channels, x, y and z the grid"
 _GRIDS = ("x", "xy", "xyz")
@@ -231,6 +233,9 @@ def _on_one_grid(
         and (any(given) or (one[0] == "n") == (other[0] == "n"))
     ]
     possible = possible if any(given) else _placed(possible, lambda pair: pair[0], inputs, known)
+    if not any(given) and possible == [("xn", "xn")] and _has_samples_first(inputs):
+        # What passed for the grid's coordinates is a number for each sample.
+        return [("nx", "nx")]
     if possible or not (firsts and seconds):
         return possible
     counts = size_of("n", firsts[0], inputs.shape), size_of("n", seconds[0], outputs.shape)
@@ -243,6 +248,18 @@ def _on_one_grid(
         f"{inputs.path.name}: {both} are on different grids, and must share one; "
         "if they do, name their axes with --axes and --output-axes"
     )
+
+
+def _has_samples_first(array: Array) -> bool:
+    """Whether a matrix's values are unrelated along its first axis, and smooth along the other."""
+    values = array.read((slice(JUDGED_LINES),)).astype(float)
+    with np.errstate(all="ignore"):  # The survey names a sample that is not finite.
+        # Each is 1 for independent values, and near 0 for smooth ones.
+        first, second = (
+            np.square(np.diff(values, axis=axis)).mean() / (2 * values.var(axis).mean())
+            for axis in (0, 1)
+        )
+    return bool(len(values) >= FEWEST_POINTS and first > 0.7 and second < 0.3)
 
 
 def infer_beside(array: Array, given: str | None, sizes: dict[str, int]) -> str:
