@@ -1,4 +1,4 @@
-"""Short training results of the built-ins, by their version and that of opbench's training.
+"""Short training results of the built-ins, by their version on each suite and that of training.
 
 `python tests/pins.py` pins the versions that have no entry yet, and never rewrites one.
 """
@@ -10,6 +10,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 import opbench
+from opbench.core.contract import declaration_of
 
 FILE = Path(__file__).with_name("pins.json")
 BUILT_INS = [
@@ -27,12 +28,28 @@ ON_POINTS = ("mcno", "gno", "deeponet", "galerkin", "transolver", "gino", "linea
 DEPTHS = {"burgers": 8, "darcy": 4}
 
 
+def usual_for(model, suite):
+    """The usual recipe, less the fields that the model declares, which a stated one would beat."""
+    (entry,) = entry_points(group="opbench.operators", name=model)
+    declared = declaration_of(entry.load())
+    own = {
+        *declared.recipe,
+        *declared.defaults_for.get("points" if suite == "plate" else suite, ()),
+    }
+    return {name: value for name, value in USUAL.items() if name not in own}
+
+
 def short_results(model, folder):
     """Each epoch's loss and the last errors, under names that hold the versions."""
     results = {}
     for suite, resolution in (GRIDS | ({"plate": 16} if model in ON_POINTS else {})).items():
         out = Path(folder, suite)
-        options = {"resolutions": resolution, "transfer": "none", **SMALL, **USUAL}
+        options = {
+            "resolutions": resolution,
+            "transfer": "none",
+            **SMALL,
+            **usual_for(model, suite),
+        }
         options |= {"set": {"wno.level": DEPTHS[suite]}} if model == "wno" else {}
         opbench.run(suite, models=model, out=out, **options)
         (path,) = out.glob("records/*.json")

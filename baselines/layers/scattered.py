@@ -173,6 +173,7 @@ class Chart(nn.Module):
         return self.warp is not None and self.warp.numel() > 0
 
     def fit(self, points: Samples) -> None:
+        points = points[:1] if self.domain.sharing == "shared" else points
         each = [_quantiles(unit_places(sample[None], self.domain)[0].T) for sample in points]
         knots = _quantiles(torch.cat(each, 1))
         # Equal knots, as on a straight boundary, share their mean rank.
