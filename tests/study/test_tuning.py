@@ -10,6 +10,8 @@ import pytest
 
 import opbench
 from opbench.core.errors import Failure
+from opbench.jobs.calls import call
+from opbench.study import slurm
 from opbench.study.attempts import ATTEMPTS
 from opbench.study.local import Machine
 from tests.config.studies import SEARCHED, recorded_queues
@@ -210,6 +212,29 @@ def test_a_model_that_is_like_another_takes_its_winner_and_its_size(monkeypatch,
 
     opbench.run(out="out", models="ours", set="ours.weight_decay=0.1", debug=True)
     assert {name for (name, *_), one in records().items() if one.outdated} == {"short", "thin"}
+
+
+def test_a_lost_job_is_submitted_again_and_the_ablation_waits_for_it(monkeypatch):
+    submitted = []
+
+    def submit(queue, options):
+        for job in queue:
+            submitted.append(job.run.model.name)
+            job.work("job").write_text(str(len(submitted)))
+            if len(submitted) > 1:
+                call(job, debug=True)
+
+    monkeypatch.setattr(slurm, "require_slurm", lambda: None)
+    monkeypatch.setattr(slurm, "queued_jobs", set)
+    monkeypatch.setattr(slurm, "submit", submit)
+    Path("paper.toml").write_text(
+        'data = "waves.npz"\nresolutions = [16]\nepochs = 1\ntune = 1\n'
+        '[models]\nthin = { like = "fno", set = { width = 2 } }\nfno = { set = { width = 4 } }'
+    )
+    for _ in range(4):
+        opbench.run("paper.toml", models="thin", slurm=True, out="out")
+    assert submitted == ["fno trial 1", "fno trial 1", "thin"]
+    assert only_record().model.tuning.failed == 0
 
 
 def test_tuning_does_not_go_with_validate():
