@@ -38,7 +38,7 @@ class ArrayLayout(Frozen):
 class FilePart(Frozen):
     """Where in a user's files the training samples, or the test samples, were found."""
 
-    # Without its folder.
+    # Without its folder, unless a test file has the training file's name.
     file: str
     # The least and the greatest index of the samples that were taken.
     span: tuple[int, int]

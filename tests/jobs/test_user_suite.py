@@ -146,6 +146,7 @@ def test_a_record_without_checksums_is_known_by_its_examples(folder):
 @pytest.mark.parametrize("validate", [False, True])
 def test_a_suites_samples_that_were_trained_on_are_not_scored(monkeypatch, validate):
     monkeypatch.setenv("SHIFT", "1")
+    monkeypatch.setenv("OPBENCH_CACHE", str(Path("cache").resolve()))
     pool = "np.random.default_rng(rng.integers(60)).standard_normal"
     Path("shift.py").write_text(SHIFT.replace("rng.standard_normal", pool))
     options = {**SHIFTS, "train_size": 60, "validate": validate}
@@ -159,6 +160,14 @@ def test_a_suites_samples_that_were_trained_on_are_not_scored(monkeypatch, valid
     assert np.array_equal(opbench.test_rows("out")[0], new)
     assert np.array_equal(problem.dataset.read("test", 16, 1).inputs, new[:1])
     assert only_record().protocol.data.repeats_left_out == asked - len(new)
+    # As release 0.2.0 did, score them all.
+    with monkeypatch.context() as patched:
+        patched.setattr("opbench.study.problem._may_leak", lambda *given: False)
+        opbench.run(**options, out="leaked")
+    with pytest.raises(opbench.InputError, match=f"{asked - len(new)} of those were trained on"):
+        opbench.run(**options, out="leaked")
+    # A dry run does not wait for samples that are not cached.
+    opbench.run(**{**options, "train_size": 600}, dry_run=True)
     with pytest.raises(opbench.InputError, match="the training samples over again"):
         opbench.run(**{**options, "train_size": 600})
 

@@ -257,9 +257,12 @@ class _Opened:
             published = alike and is_published_split(standard, self.numbers) and not self.held_out
         uneven = None if train.points else uneven_axis(self.contents.main, train.grid)
         is_sorted, sorted_by = self._order()
+        tested = _file_part(test, self.numbers[1])
+        if test.path.name == train.path.name and not test.path.samefile(train.path):
+            tested = tested.replaced(file=f"{test.path.resolve().parent.name}/{test.path.name}")
         return FileReading(
             train=_file_part(train, self.numbers[0]),
-            test=_file_part(test, self.numbers[1]),
+            test=tested,
             shuffle=self.options.shuffle,
             repeats_left_out=0 if self.scores_repeats else repeats,
             repeats_scored=repeats if self.scores_repeats else 0,

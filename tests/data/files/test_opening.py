@@ -88,6 +88,9 @@ def test_a_test_file_loses_the_samples_whose_inputs_train_and_is_named(tmp_path)
     assert (dataset.test_size, dataset.info.repeats_left_out) == (4, 2)
     assert np.array_equal(dataset.read("test", 16).inputs, np.float32(arrays["a"][10:]))
     assert "test samples from plain.h5" in notes(dataset)[0]
+    (tmp_path / "thin").mkdir()
+    namesake = save(tmp_path / "thin", a=arrays["a"][10:], u=arrays["u"][10:])
+    assert f"test samples from thin/{train.name}" in notes(opened(train, test_data=namesake))[0]
 
 
 def test_a_parameter_called_x_does_not_turn_the_samples_into_a_grid(tmp_path):
