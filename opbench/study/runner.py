@@ -60,6 +60,7 @@ def run_study(options: Mapping[str, Any], default_sweep: str | None = None) -> R
 
     plans = [runner.plan(one, problems[one.folder]) for one in study.experiments]
     if not running.dry_run and any(model.tune for one in study.experiments for model in one.models):
+        _check_unsavable(study, plans, machine)
         # A search may outlast this command, and `--out` alone must then be able to go on with it.
         with _locked(plans):
             runner.save(plans)

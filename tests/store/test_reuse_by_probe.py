@@ -16,6 +16,7 @@ import torch
 
 import opbench
 from opbench.core.record import TOLERANCE
+from opbench.store.reuse import probe_changes
 from opbench.study.local import Machine
 from tests.studies import (
     TINY,
@@ -203,7 +204,7 @@ def test_a_probe_survives_another_processors_rounding(project):
     distances = []
     for cell, record in records().items():
         here, there = record.fingerprint.probe, records("other")[cell].fingerprint.probe
-        assert (here.shapes, here.settings) == (there.shapes, there.settings)
+        assert (here.settings, probe_changes(here, there)) == (there.settings, ())
         distances += [
             math.dist(checksum, there.numbers[name]) / checksum[0]
             for name, checksum in here.numbers.items()
@@ -473,3 +474,20 @@ def test_a_record_without_a_probe_is_reused_only_with_its_own_shapes(trained, ha
     Path("setting.json").write_text(str(width))
     assert bool(trained("hidden.py:wide")) == (width == 3)
     assert only_record().fingerprint.probe.repeatable
+
+
+COUNTING_LOSS = """
+def loss(predictions, targets, calls=[]):
+    {counts}
+    return (predictions - targets).square().mean((1, 2)) * (1 + len(calls))
+"""
+
+
+@pytest.mark.parametrize("counts", ["pass", "calls.append(1)"])
+def test_a_released_record_is_reused_unless_trial_steps_advanced_its_loss(trained, counts):
+    Path("own.py").write_text(COUNTING_LOSS.format(counts=counts))
+    trained("net.py:build", loss="own.py:loss")
+    (path,) = Path("out/records").glob("*.json")
+    (stored := json.loads(path.read_text()))["fingerprint"]["probe"]["state"] = None
+    path.write_text(json.dumps(stored))
+    assert bool(trained("net.py:build", loss="own.py:loss")) == (counts != "pass")

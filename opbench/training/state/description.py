@@ -3,6 +3,7 @@
 Left out is what changes without any edit: the device, the project's folder, clocks and the host.
 """
 
+import gc
 import math
 import os
 import platform
@@ -90,6 +91,8 @@ def _named_members(owner: Owner, label: str, is_torchs: bool) -> Iterator[tuple[
     from_torch = type(holder).__module__.startswith("torch.")
     bookkeeping = vars(nn.Module()) if isinstance(holder, nn.Module) else {}
     for key, value in list(members.items()):
+        if hasattr(type(value), "cache_info") and is_users_module(value.__module__):
+            members[key] = value = _cached_by(value)
         if not isinstance(key, str):
             is_named = isinstance(holder, dict) and isinstance(key, int) and not is_torchs
             yield f"{label}[{key}]" if is_named and len(members) <= MOST_KEYS else label, value
@@ -105,6 +108,12 @@ def _named_members(owner: Owner, label: str, is_torchs: bool) -> Iterator[tuple[
             yield key, value
         else:
             yield f"{label}.{key}", value
+
+
+def _cached_by(function: Any) -> list[Any]:
+    """What `functools.cache` has kept of a function, such as the file that it read on import."""
+    kept = (one for one in gc.get_referents(function) if one is not vars(function))
+    return [one for one in kept if not isinstance(one, type) and type(one) is not object]
 
 
 def _decides_nothing(holder: Any, name: str, value: Any) -> bool:

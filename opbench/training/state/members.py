@@ -128,6 +128,7 @@ def _function_members(function: FunctionType) -> dict[Any, Any]:
         scope = function.__globals__
         members |= {name: scope[name] for name in names_in(function.__code__) if name in scope}
         members["__defaults__"] = function.__defaults__
+        members["__kwdefaults__"] = function.__kwdefaults__
         for name, cell in _cells(function).items():
             with suppress(ValueError):  # The variable is not assigned yet.
                 members[name] = cell.cell_contents

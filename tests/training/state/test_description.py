@@ -3,6 +3,7 @@
 import argparse
 import configparser
 import enum
+import functools
 import importlib
 import os
 import sys
@@ -60,7 +61,16 @@ def hooked(rate):
     return layer
 
 
+def cached(rate, size=None):
+    rates = [rate]
+    read = functools.lru_cache(size)(lambda: {"rate": rates.pop()})
+    read()
+    return read
+
+
 HOLDERS = {
+    "cache": cached,
+    "bounded cache": functools.partial(cached, size=8),
     "number": lambda rate: rate,
     "text": lambda rate: f"{rate}/3",
     "array": lambda rate: np.linspace(0, rate, 40),
