@@ -13,8 +13,9 @@ from argparse import Namespace
 from collections import defaultdict, deque
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import timedelta
 from enum import Enum
+from functools import lru_cache
 from numbers import Number
 from pathlib import Path, PurePath
 from types import FunctionType, MappingProxyType, ModuleType, SimpleNamespace
@@ -206,9 +207,7 @@ class _Entry:
         elif _PATH.fullmatch(text):
             is_home = os.path.realpath(text.replace("\0", "")) in self.homes
             text = "" if is_home else PurePath(text).name
-        days = (date.today() - timedelta(ago) for ago in (-1, 0, 1))
-        stamps = [r"\d\d:\d\d", *(f"{day:%Y.?%m.?%d|%d.%m.%Y|%m.%d.%Y}" for day in days)]
-        self.varies |= bool(re.search("|".join(stamps), text))
+        self.varies |= bool(re.search(_stamps(int(time.time()) // 60), text))
         self.varies |= text in (platform.node(), str(torch.__version__))
         self.exact.append(text)
 
@@ -223,6 +222,15 @@ class _Entry:
             arrays=checksum_of(arrays, nan=0.5) if arrays else (),
             is_global_text=self.is_global_text,
         )
+
+
+@lru_cache(maxsize=1)
+def _stamps(minute: int) -> str:
+    """A pattern for the date or the time of day at which this process may have read its clock."""
+    form = r"%Y.?%m.?%d|%d.%m.%Y|%m.%d.%Y|%H:%M|%H[-_.]?%M[-_.]?[0-5]\d"
+    seconds = range(60 * (minute - 10), 60 * (minute + 1), 60)
+    zones = time.localtime, time.gmtime
+    return "|".join({time.strftime(form, zone(then)) for then in seconds for zone in zones})
 
 
 def _order(key: Any) -> str:

@@ -111,6 +111,7 @@ def test_a_small_change_shows_wherever_it_is_held(kind):
         ({}, {"rate": 0.5}),
         (0.99999, 0.999999),
         (range(3), range(4)),
+        ("25:50", "25:75"),
         ("/data/first.npy", "/data/second.npy"),
         (Path("data/first.npy"), Path("data/second.npy")),
     ],
@@ -132,14 +133,17 @@ def test_these_differ(first, second):
         ("cpu", "cuda:1"),
         (torch.device("cpu"), torch.device("cuda")),
         ({"use_cuda": True}, {"use_cuda": False}),
-        (time.time() - 3600, time.time()),
-        ("run 2001-02-03", time.strftime("run %Y-%m-%d")),
-        ("Sat Feb  3 04:05:06 2001", time.ctime()),
     ],
-    ids=range(12),
+    ids=range(9),
 )
 def test_these_are_the_same(first, second):
     assert not differ(Net(first), Net(second))
+
+
+@pytest.mark.parametrize("form", ["", "run %Y-%m-%d", "%c", "%H%M%S"])
+def test_a_time_stamp_is_no_setting(form):
+    earlier, now = ("long ago", time.strftime(form)) if form else (1e9, time.time())
+    assert not differ(Net(earlier), Net(now))
 
 
 def test_a_librarys_configuration_counts(tmp_path, monkeypatch):
