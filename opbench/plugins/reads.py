@@ -6,12 +6,16 @@ A probe takes only two steps, so it cannot see a setting that is read later or t
 import hashlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
+from unittest.mock import patch
+
+import h5py
+import safetensors
 
 from ..core.io import digest
 from ..core.record import Change, Reads
@@ -45,11 +49,15 @@ class Watcher:
             return get_item(mapping, name)
 
         _watchers.append(self)
-        environment.__getitem__ = noting
         try:
-            yield
+            with (
+                patch.object(environment, "__getitem__", noting),
+                # These two open files in compiled code, of which Python reports nothing.
+                patch.object(h5py.File, "__init__", _announcing(h5py.File.__init__)),
+                patch("safetensors.torch.safe_open", _announcing(safetensors.safe_open)),
+            ):
+                yield
         finally:
-            environment.__getitem__ = get_item
             _watchers.remove(self)
 
     def reads(self, home: Path) -> Reads:
@@ -93,15 +101,32 @@ def _listen() -> None:
     sys.addaudithook(_audit)
 
 
+def _announcing(opener: Callable[..., Any]) -> Callable[..., Any]:
+    """Have a library's function report the file that it opens, as Python's `open` does."""
+
+    def announced(*arguments: Any, **options: Any) -> Any:
+        texts = [item for item in (*arguments, *options.values()) if isinstance(item, str | Path)]
+        if texts:
+            writes = any(mode in ("w", "w-", "x", "a", "r+") for mode in texts[1:])
+            _note_open(texts[0], sys._getframe(1), writes=writes)
+        return opener(*arguments, **options)
+
+    return announced
+
+
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or not _watchers or isinstance(arguments[0], int):
-        return
-    path, flags = os.path.abspath(os.fsdecode(arguments[0])), arguments[2]  # noqa: PTH100
+    if event == "open" and _watchers and not isinstance(arguments[0], int):
+        writes = bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+        _note_open(arguments[0], sys._getframe(1), writes=writes)
+
+
+def _note_open(file: str | bytes | Path, frame: FrameType, *, writes: bool) -> None:
+    path = os.path.abspath(os.fsdecode(file))  # noqa: PTH100 (links stay as they are)
     # Modules are known by their syntax, and libraries by their versions.
     if path.startswith(_SYSTEM) or ".py" in Path(path).suffixes or "__pycache__" in path:
         return
-    if _opens_for_user(sys._getframe(1)) and not is_installed(path):
-        _watchers[-1].opened(Path(path), writes=bool(flags & (os.O_WRONLY | os.O_RDWR)))
+    if _opens_for_user(frame) and not is_installed(path):
+        _watchers[-1].opened(Path(path), writes=writes)
 
 
 def _opens_for_user(frame: FrameType | None) -> bool:

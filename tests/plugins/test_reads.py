@@ -2,14 +2,18 @@
 
 from pathlib import Path
 
+import h5py
 import pytest
+import torch
+from safetensors.torch import save_file
 
 import opbench
 from tests.studies import TINY, only_record
 
 LATE = """
 import json, os, pathlib
-import numpy as np
+import h5py, numpy as np
+from safetensors.torch import load_file
 from torch import nn
 
 class Net(nn.Conv1d):
@@ -31,6 +35,9 @@ def write_gain(kind, value, monkeypatch):
         monkeypatch.setenv("GAIN", value)
     else:
         Path("gain.txt").write_text(value)
+        save_file({"gain": torch.tensor(float(value))}, "gain.safetensors")
+        with h5py.File("gain.h5", "w") as file:
+            file["gain"] = float(value)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +46,8 @@ def write_gain(kind, value, monkeypatch):
         ("variable", "float(os.getenv('GAIN', 1))"),
         ("file", "float(np.loadtxt('gain.txt'))"),
         ("file", "json.loads(pathlib.Path(__file__).with_name('gain.txt').read_text())"),
+        ("file", "float(h5py.File('gain.h5')['gain'][()])"),
+        ("file", "load_file('gain.safetensors')['gain']"),
     ],
 )
 def test_a_setting_that_is_read_late_retrains_the_model(kind, late, trained, hurried, monkeypatch):

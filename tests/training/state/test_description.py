@@ -115,7 +115,6 @@ def test_a_small_change_shows_wherever_it_is_held(kind):
         ("/data/first.npy", "/data/second.npy"),
         (Path("data/first.npy"), Path("data/second.npy")),
     ],
-    ids=str,
 )
 def test_these_differ(first, second):
     assert differ(Net(first), Net(second))
