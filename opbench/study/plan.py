@@ -316,6 +316,12 @@ class Plan:
             **self._verdicts_by_weights(unmatched, found),
             **self._verdicts_by_second_build(unmatched, run),
         }
+        # A record whose probe has no state gets today's, or it would never show a later change.
+        for seed in {*seeds, *held}:
+            reused = self.folder.reusable(replace(run, seed=seed))
+            probe = reused.fingerprint.probe if reused and reused.fingerprint else None
+            if reused and probe and probe.state is None:
+                verdicts[_identity(reused)] = True
         is_done = all(self.folder.reusable(replace(run, seed=seed)) for seed in seeds)
         if any(verdicts.values()) or not is_done or (seeds and self.study.running.retrain):
             run = self._inspector.confirmed(run)
