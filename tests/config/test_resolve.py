@@ -15,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("project", "hurried")
 EDITED = """
 epochs = 2
 seeds = [0]
+columns = ["error"]  # Times differ from run to run.
 transfer = "none"
 
 [problems.p]
