@@ -68,7 +68,7 @@ def test_an_edited_table_is_kept_and_said_to_be(capsys):
 def test_two_commands_on_one_folder_take_turns():
     first = started(*LONGER_WORDS, "--models", "net.py:build", PAUSE_AT="6")
     wait_for(paused_processes)
-    second = started(*LONGER_WORDS, "--models", "net.py:build,linear")
+    second = started(*LONGER_WORDS, "--models", "net.py:build,linear", PAUSE_AT="6")
     assert "study.lock" in next(line for line in second.stdout if line.startswith("Waiting"))
     Path("go").touch()
     assert "[1/1] linear" in second.communicate()[0]

@@ -1,6 +1,7 @@
 """A finished run is reused exactly when nothing that decides it has changed."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -73,9 +74,11 @@ def test_no_mean_is_taken_over_two_versions_of_a_model(trained):
 
 @pytest.mark.parametrize("fault", ["raise KeyboardInterrupt", "raise OSError", "import absent"])
 def test_an_old_cell_stays_until_its_replacement_has_finished(trained, fault):
+    trained = partial(trained, epochs=2)
     trained("net.py:build")
     before = only_record()
-    edit("net.py", 'if self.fault == "raise":', f"if self.calls > 2: {fault}\n        if False:")
+    # The plan's probe takes fewer steps than this.
+    edit("net.py", 'if self.fault == "raise":', f"if self.calls > 4: {fault}\n        if False:")
     if "Interrupt" in fault:
         with pytest.raises(KeyboardInterrupt):
             trained("net.py:build")
@@ -99,6 +102,7 @@ def test_a_model_whose_file_is_broken_or_gone_keeps_its_results(trained):
     assert (len(records()), outdated()) == (2, {})
 
 
+# Its gain is the size of a file that it never opens, so no fingerprint shows a change in that.
 LATE_GAIN = """
 import os, torch
 class Net(torch.nn.Conv1d):
@@ -109,17 +113,17 @@ class Net(torch.nn.Conv1d):
         self.calls += self.training
         if self.calls > 7 and "STOP" in os.environ:
             raise KeyboardInterrupt
-        return super().forward(inputs) * (float(os.environ["GAIN"]) if self.calls == 8 else 1)
+        return super().forward(inputs) * (os.path.getsize("gain") if self.calls == 8 else 1)
 """
 
 
 def test_retrain_replaces_a_result_for_good_and_goes_on_after_an_interruption(trained, monkeypatch):
     Path("late.py").write_text(LATE_GAIN)
-    monkeypatch.setenv("GAIN", "1")
+    Path("gain").write_text("x")
     trained("late.py:Net,linear", epochs=3)
     before = records()["late.py:Net", 16, 0]
     held = weights(before)
-    monkeypatch.setenv("GAIN", "-9")
+    Path("gain").write_text("x" * 9)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setenv("STOP", "1")
         trained("late.py:Net", epochs=3, retrain=True)

@@ -117,21 +117,27 @@ def test_a_signal_loses_nothing(assert_ends_as_if_uninterrupted, sent, status):
     assert_ends_as_if_uninterrupted()
 
 
+CLOCK_JUMPS = """
+def jump(self):
+    if self.calls == {call} and os.path.exists("late"):
+        time.time = lambda: 1e18
+Net.misbehave = jump
+"""
+
+
 def test_stop_after_ends_at_a_checkpoint_and_the_same_command_goes_on(hurried, capsys, monkeypatch):
     options = {**TINY, "models": "net.py:build", "seeds": "0,1"}
     # The clock jumps in the second epoch of the first run.
-    jump = "lambda self: self.calls == 5 and setattr(time, 'time', lambda: 1e18)"
-    late = f"if os.environ.get('LATE'): Net.misbehave = {jump}"
-    Path("net.py").write_text(NET + late)
+    Path("net.py").write_text(NET + CLOCK_JUMPS.format(call=5))
     opbench.run(**{**options, "out": "straight"})
-    monkeypatch.setenv("LATE", "1")
+    Path("late").touch()
     with monkeypatch.context() as patch:
         opbench.run(
             **options, stop_after=600, on_epoch=lambda _: patch.setattr(time, "time", lambda: 1e18)
         )
     assert "with 2 runs to go" in capsys.readouterr().out
     assert (records(), len(list(Path("out/work").glob("*.checkpoint")))) == ({}, 1)
-    monkeypatch.delenv("LATE")
+    Path("late").unlink()
     opbench.run(**options, stop_after=600)
     for cell, straight in records("straight").items():
         assert weights(records()[cell]) == weights(straight, "straight")
@@ -153,14 +159,14 @@ step_search.agree = agree
 
 def test_a_resumed_run_checks_its_step_plan_on_the_weights_that_it_first_did(hurried, monkeypatch):
     options = {**TINY, "models": "net.py:build", "stop_after": 600}
-    jump = "lambda self: self.calls == 15 and setattr(time, 'time', lambda: 1e18)"
-    late = f"if os.environ.get('LATE'): Net.misbehave = {jump}"
+    late = CLOCK_JUMPS.format(call=15)
     Path("net.py").write_text(NET + CHECKS_A_PLAN + late, encoding="utf-8")
     options["epochs"] = 10
+    Path("late").touch()
     with monkeypatch.context() as patch:
-        patch.setenv("LATE", "1")
         opbench.run(**options, on_epoch=lambda _: patch.setattr(time, "time", lambda: 1e18))
     first = Path("checked").read_text()
+    Path("late").unlink()
     opbench.run(**options)
     (record,) = records().values()
     assert record.resumed_from_epoch and record.step_plan.convolutions == "products"

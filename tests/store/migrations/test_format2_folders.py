@@ -24,7 +24,9 @@ from tests.studies import only_record, records
 
 FINISHED = sorted(EXPECTED["commands"].keys() - EXPECTED["checkpoints"].keys())
 # Its file was edited after it was trained.
-OUT_OF_DATE = ("notes", "drift.py:build", 32, 1)
+EDITED = {"notes": [("notes", "drift.py:build", 32, 1)]}
+# These operators have a new version on points.
+NEW_VERSIONS = {"points": [("points", "linear", 20, 0), ("points", "mcno", 20, 0)]}
 
 
 @pytest.fixture(autouse=True)
@@ -75,24 +77,25 @@ def test_its_reports_have_the_same_numbers_and_no_file_changes(tmp_path_factory)
 
 
 @pytest.mark.parametrize("folder", FINISHED)
-def test_its_own_command_trains_nothing(folder):
+def test_its_own_command_trains_nothing_that_is_current(folder):
     before, proposals = results(folder), contents("paper/heat/tuning/proposals")
     steps = EXPECTED["commands"][folder]
     # Those in between were made before drift.py was edited.
     for step in steps[:1] + steps[1:][-1:]:
         assert status_of(step["command"]) == step["status"]
-    assert trained_since(before, folder) == []
+    assert trained_since(before, folder) == NEW_VERSIONS.get(folder, [])
     assert contents("paper/heat/tuning/proposals") == proposals
     assert all((path / "before-format-3").is_dir() for path in results_folders(folder))
     assert not list(Path(folder).rglob("*edited*"))
-    assert_stored_outputs(folder)
+    if folder not in NEW_VERSIONS:
+        assert_stored_outputs(folder)
 
 
 @pytest.mark.parametrize("folder", FINISHED)
-def test_the_folder_alone_trains_nothing_and_then_only_a_new_seed(folder):
+def test_the_folder_alone_trains_nothing_current_and_then_only_a_new_seed(folder):
     before = results(folder)
     opbench.run(out=folder)
-    assert trained_since(before, folder) == ([OUT_OF_DATE] if folder == "notes" else [])
+    assert trained_since(before, folder) == (EDITED | NEW_VERSIONS).get(folder, [])
 
     before = results(folder)
     opbench.run(out=folder, seeds=2)
