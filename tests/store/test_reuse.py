@@ -111,22 +111,23 @@ class Net(torch.nn.Conv1d):
         self.calls = 0
     def forward(self, inputs):
         self.calls += self.training
-        if self.calls > 7 and "STOP" in os.environ:
+        if self.calls > 7 and os.path.exists("stop"):
             raise KeyboardInterrupt
         return super().forward(inputs) * (os.path.getsize("gain") if self.calls == 8 else 1)
 """
 
 
-def test_retrain_replaces_a_result_for_good_and_goes_on_after_an_interruption(trained, monkeypatch):
+def test_retrain_replaces_a_result_for_good_and_goes_on_after_an_interruption(trained):
     Path("late.py").write_text(LATE_GAIN)
     Path("gain").write_text("x")
     trained("late.py:Net,linear", epochs=3)
     before = records()["late.py:Net", 16, 0]
     held = weights(before)
     Path("gain").write_text("x" * 9)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setenv("STOP", "1")
+    Path("stop").touch()
+    with pytest.raises(KeyboardInterrupt):
         trained("late.py:Net", epochs=3, retrain=True)
+    Path("stop").unlink()
     assert outdated() == {("late.py:Net", 16, 0): "--retrain was asked for"}
     assert trained("late.py:Net,linear", epochs=3) == [("late.py:Net", 16, 0)]
     after = records()["late.py:Net", 16, 0]
