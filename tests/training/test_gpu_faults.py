@@ -91,7 +91,7 @@ class OnANode:
         self.job.job = replace(self.job.job, device="cpu", alone=["cpu"])
 
     def __call__(self):
-        slurm._leave_at_once_when_requeued = lambda: None
+        slurm._leave_at_once_when_requeued = lambda job: None
         self.job()
 
 

@@ -69,7 +69,7 @@ STATEFUL = {
     "buffer": ("self.register_buffer('count', torch.zeros(()))", "self.count += 1", "self.count"),
     "non-persistent buffer": (
         "self.register_buffer('mean', torch.zeros(()), persistent=False)",
-        "self.mean = 0.9 * self.mean + inputs.abs().mean()",
+        "self.mean = 0.9 * self.mean + self.training * inputs.abs().mean()",
         "self.mean",
     ),
     "list": ("self.seen = []", "self.seen.append(len(inputs))", "len(self.seen)"),
