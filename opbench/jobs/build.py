@@ -99,7 +99,7 @@ class Builder:
             built_in=run.operator.built_in,
         )
         if self.loss is not None:
-            model.track_loss(self.loss)
+            model.hold_loss(self.loss)
         use_standard_settings()
         return model
 

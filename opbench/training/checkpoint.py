@@ -126,7 +126,7 @@ def load_checkpoint(
 
 def tracked_in(step: Step) -> list[Tracked]:
     """The step's loss and optimiser, where they are a user's."""
-    return [part for part in (step.model.tracked_loss, step.optimiser.tracked) if part]
+    return [part for part in (step.model.held_loss, step.optimiser.tracked) if part]
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

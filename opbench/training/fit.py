@@ -107,7 +107,7 @@ def fit_without_gradients(
     """
     model.to(device_of(samples)).fit_to(samples)
     if shown:
-        loss = Snapshot(model.tracked_loss and model.tracked_loss.value)
+        loss = Snapshot(model.held_loss and model.held_loss.value)
         with torch.no_grad():
             objective.losses(model, sample_batch(samples, shown))
         # The model keeps what it made and drew, but this was no step for a loss to count.

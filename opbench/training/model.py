@@ -132,7 +132,7 @@ class Model(nn.Module):
     """
 
     # The user's loss, if there is one.
-    tracked_loss: Tracked | None = None
+    held_loss: Tracked | None = None
 
     def __init__(
         self,
@@ -169,9 +169,9 @@ class Model(nn.Module):
     def trainable(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
-    def track_loss(self, loss: Any) -> None:
+    def hold_loss(self, loss: Any) -> None:
         """Keep a user's loss where every snapshot of the model finds it, and no `state_dict`."""
-        self._loss, self.tracked_loss = [loss], Tracked("loss", loss, self.operator)
+        self._loss, self.held_loss = [loss], Tracked("loss", loss, self.operator)
 
     def declared(self, name: str) -> Any:
         """One of the contract's optional attributes of the operator, or None if it lacks it."""

@@ -62,7 +62,7 @@ def probe(
     """Probe a fitted model, its loss and a user's optimiser on one batch. This changes them."""
     settings, global_texts = _released_settings(model.operator)
     state, device = description_of(model.operator), samples["inputs"].device
-    if loss := model.tracked_loss:
+    if loss := model.held_loss:
         state |= _described(loss, model)
     moves, optimiser_advances, unsavable = {}, False, ""
     if make and model.trainable:

@@ -118,7 +118,7 @@ class OnCopies(Adam):
 def made(loss=None, make=None, traits=None):
     model = build_model(lambda task: nn.Linear(4, 4), Task((4,)), {}, seed=0, normalise=False)
     if loss:
-        model.track_loss(loss := loss())
+        model.hold_loss(loss := loss())
     objective = Direct(loss=loss or "mse")
     return first_step(model, objective, SAMPLES, RECIPE, "tuned", traits or Traits(), make)
 
@@ -148,7 +148,7 @@ def test_stopping_after_every_step_changes_no_bit(tmp_path, loss, make):
 def test_trial_steps_do_not_advance_the_loss():
     step = made(Buffered, traits=Traits(makes_layers=True))
     choose_step_plan(step, Traits(), 1000, None)
-    loss = step.model.tracked_loss.value
+    loss = step.model.held_loss.value
     assert (loss._step, loss.phase) == (0, Phase.EARLY)
     list(fit(step, Position(), seed=0))
     assert loss._step == 6
