@@ -7,12 +7,10 @@ import sys
 import tempfile
 import time
 from contextlib import redirect_stdout
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import opbench
-from opbench.processes.job import Job
 from opbench.processes.workers import Worker
 from opbench.suites import SUITES
 
@@ -90,12 +88,6 @@ class Report(_Once):
         _opbench("report --out out", Path(__file__).parents[1] / "results/reference/burgers")
 
 
-@dataclass(frozen=True)
-class _EmptyJob(Job[None]):
-    def __call__(self) -> None:
-        pass
-
-
 class Workers(_Once):
     """The time to get a result from a fresh worker, once the fork server is running."""
 
@@ -105,7 +97,7 @@ class Workers(_Once):
         self.time_fresh_worker()
 
     def time_fresh_worker(self) -> None:
-        Worker(_EmptyJob()).result()
+        Worker(os.getpid).result()
 
 
 class ManyRuns:

@@ -191,7 +191,7 @@ class _Section:
         return self.checked_view(shown | {"models": models})
 
     def checked_view(self, document: Document) -> View:
-        """The view of a document, whose models and problems must exist."""
+        """How a study file wants its results shown. Refuses a model or problem that it lacks."""
         view = self.validated(view_of, document, "")
         names = [name for name, _ in model_tables(document)]
         odd = set(view.highlight) - {*names, *map(file_stem, names)}
@@ -461,9 +461,10 @@ def _labelled(model: ModelSpec, earlier: Sequence[ModelSpec]) -> ModelSpec:
 
 
 def _followers(models: Sequence[ModelSpec], others: Sequence[ModelSpec]) -> list[ModelSpec]:
-    """The other models that are like one of these, without seeds.
+    """Copies of the `others` whose key `like` names one of these models.
 
-    They are not trained, but their results go out of date when that model changes.
+    The copies have no seeds, so they are not trained, but their results go out of date when that
+    model changes.
     """
     names = {model.name for model in models}
     found = [

@@ -14,6 +14,7 @@ from ..core.recipe import TRAINING_VERSION, Engine
 from ..core.record import Record, Timing
 from ..core.scores import Scores, TestSet
 from ..data.dataset import Dataset, Pairs, Part
+from ..plugins.reads import environment_digests
 from ..plugins.registry import Plugin
 from ..processes.job import Job, progress_to
 from ..processes.workers import Worker
@@ -182,6 +183,8 @@ class Train(Job[None]):
     # Only a trial of --tune has these. It stops if its best error by an epoch is above the limit.
     limits: Mapping[int, float] | None = None
     tensorboard: bool = False
+    # Digests of the command's environment variables, for those that the user's code reads.
+    variables: Mapping[str, str] = field(default_factory=environment_digests)
     # When to stop at a checkpoint, by `time.time`.
     deadline: float = math.inf
     # The seconds after which a cluster ends the job.

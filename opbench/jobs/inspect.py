@@ -120,7 +120,7 @@ def traits_of(
     """
 
     def look() -> tuple[Traits, Run | None]:
-        traits, now, watcher = None, None, Watcher()
+        traits, now, watcher = None, None, Watcher({})
         # Whatever is wrong with the model is met again by the one that trains, which reports it.
         with (
             one_thread(),

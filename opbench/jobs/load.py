@@ -62,17 +62,17 @@ def chosen_record(
     folder: Path, model: str | None, resolution: int | None, seed: int | None
 ) -> Record:
     """The one trained run that fits. A run that the study file has dropped can still be named."""
-    shown = results_in(folder)
-    try:
-        return _only(shown, model, resolution, seed, folder)
-    except InputError:
-        cells = {layout.record_path(folder, record) for record in shown}
+
+    def fits(record: Record) -> bool:
+        names = {record.model.name, *_names(record.model)}
+        is_named = not model or bool({model, Path(model).name} & names)
+        return is_named and resolution in (None, record.resolution) and seed in (None, record.seed)
+
+    records = results_in(folder)
+    if model and not any(map(fits, records)):
         superseded = read_records(layout.superseded_directory(folder))[0].values()
-        dropped = [found for found in superseded if layout.record_path(folder, found) not in cells]
-        with suppress(InputError):
-            if model:
-                return _only(dropped, model, resolution, seed, folder)
-        raise
+        records = list(filter(fits, superseded)) or records
+    return _only(records, model, resolution, seed, folder)
 
 
 def _only(

@@ -68,9 +68,13 @@ class _Training:
         # The user's files that were imported before the run was resumed.
         self.earlier_sources: dict[str, SourceFile] = {}
         # What the user's code reads in this process, read before a resume, and read in the probe.
-        self.watcher, self.earlier_reads, self.probed_reads = Watcher(), Reads(), Reads()
+        self.watcher, self.earlier_reads, self.probed_reads = (
+            Watcher(job.variables),
+            Reads(),
+            Reads(),
+        )
         # What it reads as it is imported and built.
-        self.early_watcher = Watcher()
+        self.early_watcher = Watcher(job.variables)
         # When it must stop, by `time.time`, and the state that no checkpoint can hold, if any.
         self.ends_at, self.unsavable = min(job.deadline, time.time() + job.time_limit), ""
 
@@ -137,6 +141,7 @@ class _Training:
         if planned and now and now.fingerprint and now.home:
             self.probed_reads = now.fingerprint.reads
             # A global text may be a time stamp, which differs in each process without any edit.
+            # Such texts are compared only for equal numbers of GPUs, so this leaves them out.
             probe = planned.probe and planned.probe.replaced(gpus=-1)
             _refuse(fingerprint_changes(planned.replaced(probe=probe), now.fingerprint, now.home))
         return traits
@@ -221,7 +226,7 @@ class _Training:
         elif job.work("checkpoint").exists():
             advances = bool(probe and (probe.loss_advances or probe.optimiser_advances))
             self._resume(builder, step, advances)
-        # The epoch that it goes on in counts, however little of it was done.
+        # A run that resumes within its first epoch counts as resumed from epoch 1, and not 0.
         self._note(resumed_from_epoch=self.position.epoch or int(self.position.batch > 0))
 
         # A model whose state cannot be put back is run by nothing but training until the end.
@@ -251,7 +256,7 @@ class _Training:
         return timers
 
     def _go_on_unsaved(self, state: str, *, is_news: bool = True) -> None:
-        """Give up checkpoints, and leave the failure that a cluster's time limit is to end in."""
+        """Train on without checkpoints. If a cluster's time limit ends the job, the run fails."""
         self.unsavable = state
         self.job.work("checkpoint").unlink(missing_ok=True)
         write_record(self.job.work(LAST_WORD), self._failed(self._out_of_time()))
@@ -290,7 +295,7 @@ class _Training:
             reads = Reads(**context.pop(READS, {}))
             sources = {name: SourceFile(**file) for name, file in context.items()}
             edits = file_changes(sources, builder.sources(), home) if sources else ()
-            if edits := edits or read_changes(reads, home):
+            if edits := edits or read_changes(reads, home, self.job.variables):
                 raise CannotResume(f"{changed_files(edits)} changed")
             self.earlier_sources, self.earlier_reads = sources, reads
 

@@ -6,7 +6,7 @@ A probe takes only two steps, so it cannot see a setting that is read later or t
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -26,11 +26,20 @@ _SYSTEM = ("/proc/", "/sys/", "/dev/")
 _watchers: list["Watcher"] = []
 
 
-class Watcher:
-    """Watches a user's code. Make one before that is imported, since it may set variables."""
+def environment_digests() -> dict[str, str]:
+    """A digest of each of this process's environment variables."""
+    return {name: digest(value) for name, value in os.environ.items()}
 
-    def __init__(self) -> None:
-        self._environment = dict(os.environ)
+
+class Watcher:
+    """Watches a user's code. A variable is noted with its digest in `environment`.
+
+    That is the command's environment, which later commands compare with their own. A cluster's
+    node, or the user's code itself, may set other values.
+    """
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
         self._files: dict[Path, str | None] = {}
         self._variables: dict[str, str | None] = {}
         # A file that the run writes, such as a log or a cache, is none of its settings.
@@ -45,7 +54,7 @@ class Watcher:
 
         def noting(mapping: Any, name: Any) -> Any:
             if mapping is os.environ and _is_users(_caller(sys._getframe(1))):
-                self._variables.setdefault(name, _digest_of_text(self._environment.get(name)))
+                self._variables.setdefault(name, self._environment.get(name))
             return get_item(mapping, name)
 
         _watchers.append(self)
@@ -79,7 +88,7 @@ class Watcher:
             self._files[path] = _digest_of_file(path)
 
 
-def read_changes(reads: Reads, home: Path) -> tuple[Change, ...]:
+def read_changes(reads: Reads, home: Path, environment: Mapping[str, str]) -> tuple[Change, ...]:
     """The files and variables that are no longer as a run read them."""
     return (
         *(
@@ -90,7 +99,7 @@ def read_changes(reads: Reads, home: Path) -> tuple[Change, ...]:
         *(
             Change(kind="variable", name=name)
             for name, value in reads.variables.items()
-            if value != _digest_of_text(os.environ.get(name))
+            if value != environment.get(name)
         ),
     )
 
@@ -152,10 +161,6 @@ def _module_of(frame: FrameType) -> str:
 
 def _is_users(frame: FrameType | None) -> bool:
     return frame is not None and is_users_module(_module_of(frame))
-
-
-def _digest_of_text(text: str | None) -> str | None:
-    return None if text is None else digest(text)
 
 
 def _digest_of_file(path: Path) -> str | None:

@@ -101,6 +101,8 @@ class Folder:
             if names := differences(held, wanted):
                 details = "; ".join(
                     f"{name} {held.get(name, 'as usual')}, not {wanted.get(name, 'as usual')}"
+                    if name != "data"
+                    else "the values of its data are not these"
                     for name in names
                 )
                 raise InputError(

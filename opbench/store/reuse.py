@@ -9,7 +9,7 @@ from ..core.protocol import differences
 from ..core.recipe import TRAINING_VERSION
 from ..core.record import Change, Fingerprint, Probe, Record, SourceFile, close
 from ..plugins.fingerprint import file_changes
-from ..plugins.reads import read_changes
+from ..plugins.reads import environment_digests, read_changes
 from .run import Run
 
 
@@ -56,7 +56,7 @@ def changes_since(record: Record, run: Run) -> tuple[Change, ...]:
     changes = fingerprint_changes(record.fingerprint, run.fingerprint, run.home)
     if not changes and _was_mistreated(record, record.fingerprint.probe, run.fingerprint.probe):
         return (Change(kind="training"),)
-    changes = changes or read_changes(record.fingerprint.reads, run.home)
+    changes = changes or read_changes(record.fingerprint.reads, run.home, environment_digests())
     # For a record without a probe, scoring its weights again may have shown a change.
     return changes or tuple(change for change in record.outdated if change.kind == "weights")
 

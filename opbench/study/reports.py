@@ -15,7 +15,9 @@ from ..config.view import View
 from ..core.errors import InputError, complaint
 from ..core.flags import Assignments, Listed
 from ..core.io import locked
+from ..core.record import Reads
 from ..plugins.fingerprint import changed_files, file_changes
+from ..plugins.reads import read_changes
 from ..report import Summary, write_report, write_tables
 from ..store.folder import saved_study
 from ..store.layout import records_directory, work_path
@@ -112,7 +114,10 @@ def unmarked_edits(folder: Path) -> Iterator[str]:
         if record.fingerprint and not record.outdated and file.is_file():
             sources = record.fingerprint.operator_sources.items()
             here = {name: one for name, one in sources if (file.parent / one.path).is_file()}
-            if edits := file_changes(here, {}, file.parent):
+            read = record.fingerprint.reads.joined(record.fingerprint.early_reads).files.items()
+            files = {path: content for path, content in read if (file.parent / path).is_file()}
+            edits = file_changes(here, {}, file.parent)
+            if edits := edits or read_changes(Reads(files=files), file.parent, {}):
                 yield f"{changed_files(edits)} changed since {record.model.name} was trained"
 
 

@@ -52,7 +52,8 @@ def build(task, *, width: int = 3):
 
 def tables(root):
     """The overview's table, and that of the problem that is edited."""
-    return [table(root), table(f"{root}/p")]
+    # A problem's caption says whether its runs were timed, which depends on the machine's load.
+    return [table(root), *(line for line in table(f"{root}/p").splitlines() if line[:1] == "|")]
 
 
 @pytest.fixture
@@ -166,3 +167,13 @@ def test_a_coarser_resolution_changes_no_sizes_or_winners_when_a_command_is_repe
     assert queues == [["dense.py:build s=16 seed 0"]]
     assert records()["dense.py:build", 32, 0] == first
     assert records()["dense.py:build", 16, 0].model.options == first.model.options
+
+
+def test_load_takes_a_dropped_seed_only_when_it_is_named():
+    text = 'data = "waves.npz"\nresolutions = [16]\nmodels = ["linear"]\nseeds = [0, 1]\n'
+    for seeds in ("0, 1", "0, 2"):
+        Path("seeds.toml").write_text(text.replace("0, 1", seeds))
+        opbench.run("seeds.toml", out="out")
+    with pytest.raises(opbench.InputError, match="choose a seed from 0, 2"):
+        opbench.load("out", "linear")
+    opbench.load("out", "linear", seed=1)

@@ -11,6 +11,7 @@ import pytest
 from opbench.jobs.calls import LAST_WORD
 from tests.studies import (
     LONGER_WORDS,
+    NET,
     command,
     only_record,
     paused_processes,
@@ -28,7 +29,9 @@ pytestmark = pytest.mark.usefixtures("project")
     [["scontrol", "requeue"], ["scancel", "--signal=USR2"]],
     ids=["pre-emption", "time limit"],
 )
-def test_slurm_submits_once_resumes_and_collects(assert_ends_as_if_uninterrupted, interruption):
+def test_slurm_submits_once_resumes_and_collects(
+    assert_ends_as_if_uninterrupted, interruption, monkeypatch
+):
     def queued(fields="%i"):
         listed = subprocess.run(
             ["squeue", "-h", "-r", "-o", fields], capture_output=True, check=True
@@ -46,7 +49,12 @@ def test_slurm_submits_once_resumes_and_collects(assert_ends_as_if_uninterrupted
         "1",
     ]
     words += ["--account", "lab", "--qos", "normal", "--memory", "3g"]
-    assert "1 submitted" in command(*words, PAUSE_AT="12").stdout
+    # The model also reads a variable that only the node has, which must not count as a change.
+    Path("net.py").write_text(
+        NET.replace('"STOP_AT", -1)', '"STOP_AT", -len(os.getenv("SLURM_JOB_ID", "")))')
+    )
+    monkeypatch.setenv("PAUSE_AT", "12")
+    assert "1 submitted" in command(*words).stdout
     wait_for(paused_processes)
     (job,) = queued()
     assert "0 submitted, 1 already" in command(*words).stdout
@@ -73,6 +81,8 @@ def test_slurm_submits_once_resumes_and_collects(assert_ends_as_if_uninterrupted
 
 @pytest.mark.external
 def test_slurm_reports_a_job_that_died_and_a_partition_that_is_wrong():
+    # Later than the plan's probe goes.
+    Path("net.py").write_text(NET.replace("self.calls > 2", "self.calls > 5"))
     words = [*LONGER_WORDS, "--models", "net.py:build", "--set", "net.fault=die", "--slurm"]
     refused = command(*words, "--partition", "absent")
     assert (refused.returncode, "partition" in refused.stderr) == (2, True)
