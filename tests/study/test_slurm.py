@@ -13,6 +13,7 @@ from tests.studies import (
     LONGER_WORDS,
     NET,
     command,
+    edit,
     only_record,
     paused_processes,
     reason,
@@ -50,9 +51,7 @@ def test_slurm_submits_once_resumes_and_collects(
     ]
     words += ["--account", "lab", "--qos", "normal", "--memory", "3g"]
     # The model also reads a variable that only the node has, which must not count as a change.
-    Path("net.py").write_text(
-        NET.replace('"STOP_AT", -1)', '"STOP_AT", -len(os.getenv("SLURM_JOB_ID", "")))')
-    )
+    edit("net.py", '"STOP_AT", -1)', '"STOP_AT", -len(os.getenv("SLURM_JOB_ID", "")))')
     monkeypatch.setenv("PAUSE_AT", "12")
     assert "1 submitted" in command(*words).stdout
     wait_for(paused_processes)
