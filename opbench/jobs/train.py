@@ -67,14 +67,10 @@ class _Training:
         self.position = Position()
         # The user's files that were imported before the run was resumed.
         self.earlier_sources: dict[str, SourceFile] = {}
-        # What the user's code reads in this process, read before a resume, and read in the probe.
-        self.watcher, self.earlier_reads, self.probed_reads = (
-            Watcher(job.variables),
-            Reads(),
-            Reads(),
-        )
-        # What it reads as it is imported and built.
-        self.early_watcher = Watcher(job.variables)
+        # They note what the user's code reads as it is imported and built, and as it trains.
+        self.early_watcher, self.watcher = Watcher(job.variables), Watcher(job.variables)
+        # What that code read before the run was resumed, and in the probe.
+        self.earlier_reads, self.probed_reads = Reads(), Reads()
         # When it must stop, by `time.time`, and the state that no checkpoint can hold, if any.
         self.ends_at, self.unsavable = min(job.deadline, time.time() + job.time_limit), ""
 
