@@ -14,6 +14,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -28,7 +29,8 @@ from ..core.scores import MAIN_METRIC
 from .names import Given, default_name, named_models
 
 SUITE_HELP = "One that `opbench list` shows, or your own as file.py:name."
-METRIC_HELP = "The error that the tables show: rel_l2, rel_h1 or max_error."
+METRIC_HELP = "Names that `opbench list` shows, or file.py:name. The first leads the main table."
+TEST_HELP = "A further test set. KEY is suite.OPTION, data, noise or horizon. Or: shifted."
 ENGINE_HELP = "eager is a plain loop, timed as the paper did."
 DEBUG_HELP = "Run models in this process, so that breakpoint() works."
 SIZES_HELP = "default, quick, published or published-on-gpu. [default: by the preset]"
@@ -140,6 +142,13 @@ class FileOptions(Frozen):
     points_key: Annotated[
         Keys, Flag("LIST", "The coordinates, such as xy or x,y; or none.", True)
     ] = ()
+    mask_key: Annotated[
+        str | None, Flag("KEY", "The array that is true or 1 where the loss and scores count.")
+    ] = None
+    forcing_key: Annotated[Keys, Flag("LIST", "Inputs that are given at every frame.", True)] = ()
+    channels: Annotated[
+        Listed[NonNegativeInt] | None, Flag("LIST", "The outputs' channels to use, such as 0,1,3.")
+    ] = None
     test_input_key: Annotated[
         Keys, Flag("LIST", "The test samples' inputs, if named apart.", True)
     ] = ()

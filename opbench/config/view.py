@@ -40,6 +40,12 @@ class View(Frozen):
     digits: Annotated[int, Field(ge=1, le=12)] | None = None
     # Of the main table. Empty for time and error.
     columns: Several[Literal["error", "time", "parameters"]] = ()
+    # By their names in records. The first leads the main table. Empty for rel_l2 alone.
+    metrics: Several[str] = ()
+    # The further test sets, by their families' names. None for all that the records have.
+    tests: Several[str] | None = None
+    # The model from which every other's difference is given.
+    against: str | None = None
     quoted: Several[Quoted] = ()
 
 

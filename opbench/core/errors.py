@@ -14,10 +14,12 @@ FAULTS = (Exception, SystemExit)
 _STORAGE_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
 # The module that each extra installs, and that module's name for pip.
 _EXTRAS = {
+    "meshes": ("meshio", "meshio"),
     "plate": ("skfem", "scikit-fem"),
     "slurm": ("submitit", "submitit"),
     "tensorboard": ("tensorboard", "tensorboard"),
     "tune": ("optuna", "optuna"),
+    "zarr": ("zarr", "zarr"),
 }
 
 Status = Literal["ok", "diverged", "failed", "skipped"]

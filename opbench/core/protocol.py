@@ -97,6 +97,18 @@ class DataInfo(Frozen):
     # The frames in a training trajectory, or zero for pairs; and the time between two, if known.
     frames: int = 0
     time_step: float | None = None
+    # Whether the last input channel, before any coordinates, is 1 where values count and 0 where
+    # they do not. All other channels of the inputs and targets, but the coordinates, are 0 there.
+    has_mask: bool = False
+    # The channels of an input that is given at every frame. Its frames, oldest first, are stored
+    # before the `in_channels`.
+    forcing_channels: int = 0
+    # The domain's length along each axis of a grid. Empty if it is the unit cube.
+    lengths: tuple[float, ...] = ()
+    # The metrics in which a known collection's results are published.
+    published_metrics: tuple[str, ...] = ()
+    # The output channels that make up each physical quantity, such as ((0,), (1, 2)), if known.
+    channel_groups: tuple[tuple[int, ...], ...] = ()
     # Of a user's data: each target channel's root mean square over the training samples.
     target_scales: tuple[float, ...] = ()
     # Of generated data: the generator's settings, and the checks of its accuracy.
@@ -146,7 +158,8 @@ class DataInfo(Frozen):
     @property
     def stored_channels(self) -> tuple[int, int]:
         """The channels in the inputs and in the targets of a training sample."""
-        return self.in_channels, self.out_channels * (self.frames or 1)
+        forcing = self.forcing_channels * self.frames
+        return forcing + self.in_channels, self.out_channels * (self.frames or 1)
 
     def resolutions(self) -> list[int]:
         return sorted(self.counts or self.domain.strides())

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from .errors import InputError, complaint
-from .flags import Flag
+from .flags import Flag, Split
 from .io import Frozen
 
 # Raise it with any change to the harness that alters a result. tests/pins.json holds it to that.
@@ -26,9 +26,9 @@ Engine = Literal["tuned", "eager"]
 PASS_EPOCHS, PASS_SECONDS = 5, 5.0
 
 # The fields that may name a user's code, with opbench's own choices.
-CODE_FIELDS = {"optimiser": ("adam", "adamw"), "loss": ("rel_l2", "rel_h1", "mse")}
+CODE_FIELDS = {"optimiser": ("adam", "adamw", "soap", "muon"), "loss": ("rel_l2", "rel_h1", "mse")}
 # The fields that only a rollout has a use for.
-ROLLOUT_FIELDS = ("unroll", "pushforward", "noise")
+ROLLOUT_FIELDS = ("unroll", "pushforward", "noise", "bundle", "lead_time")
 # Starts the name of an object that was passed from Python.
 CALLABLE = "(callable)"
 # Default folders and LaTeX labels are named by a digest of these, even at their defaults.
@@ -56,15 +56,21 @@ def is_users(text: str) -> bool:
 class Recipe(Frozen):
     """Training settings. By default, Adam on the relative L2 error summed over the batch."""
 
-    epochs: Annotated[PositiveInt, Flag("N", "The schedule shrinks in proportion.")] = 500
+    epochs: Annotated[NonNegativeInt, Flag("N", "The schedule shrinks in proportion.")] = 500
+    steps: Annotated[PositiveInt | None, Flag("N", "Updates, in place of --epochs.")] = None
     batch_size: Annotated[PositiveInt, Flag("N", "[default: 20]")] = 20
+    micro_batch: Annotated[
+        PositiveInt | None, Flag("N", "Add up a batch's gradients from N samples at a time.")
+    ] = None
     learning_rate: Annotated[PositiveFloat, Flag("X", "At its peak. [default: 0.001]")] = 1e-3
     weight_decay: Annotated[NonNegativeFloat, Flag("X", "[default: 0.0001]")] = 1e-4
     stages: Annotated[
         PositiveInt, Flag("N", "Of the step schedule; the rate halves between them. [default: 5]")
     ] = 5
     optimiser: Annotated[
-        str, _own_or_users("optimiser"), Flag("adam|adamw|FILE.py:NAME", "[default: adam]")
+        str,
+        _own_or_users("optimiser"),
+        Flag("adam|adamw|soap|muon|FILE.py:NAME", "[default: adam]"),
     ] = "adam"
     schedule: Annotated[
         Literal["step", "cosine", "one-cycle", "constant"],
@@ -81,6 +87,23 @@ class Recipe(Frozen):
         Literal["float32", "tf32", "bfloat16"],
         Flag("float32|tf32|bfloat16", "Of training; scoring is in float32. [default: float32]"),
     ] = "float32"
+    select: Annotated[
+        Literal["last", "best"],
+        Flag("last|best", "The weights to score; best on validation samples. [default: last]"),
+    ] = "last"
+    patience: Annotated[
+        PositiveInt | None, Flag("EPOCHS", "Stop once validation has not improved for so long.")
+    ] = None
+    ema: Annotated[
+        Annotated[float, Field(gt=0, lt=1)] | None,
+        Flag("DECAY", "Score a moving average of the weights, such as 0.995."),
+    ] = None
+    start_from: Annotated[
+        str | None, Flag("FOLDER|FILE", "Fine-tune: a results folder, or a file of weights.")
+    ] = None
+    freeze: Annotated[
+        tuple[str, ...], Split, Flag("PATTERN", "Weights to leave as they are: layers.0.*", True)
+    ] = ()
     unroll: Annotated[
         PositiveInt, Flag("T", "In a rollout, backpropagate through T predictions. [default: 1]")
     ] = 1
@@ -90,6 +113,10 @@ class Recipe(Frozen):
     noise: Annotated[
         NonNegativeFloat, Flag("X", "Add noise of X times their deviation to the given frames.")
     ] = 0.0
+    bundle: Annotated[PositiveInt, Flag("FRAMES", "Predicted by each call. [default: 1]")] = 1
+    lead_time: Annotated[
+        bool, Flag("", "Train on all pairs of frames, with their gap as an input.")
+    ] = False
     # By each channel's mean and deviation over the training samples.
     normalise: Annotated[bool, Flag("", "Standardise channels. [default: for files]")] = False
     # The loss and the errors divide each output channel by its scale in the training samples.
@@ -118,8 +145,9 @@ class Recipe(Frozen):
 
 # A single model may set any field but the one that decides how errors are measured.
 MODEL_FIELDS = tuple(name for name in Recipe.model_fields if name != "weigh_channels")
-# The epochs are the study's budget, which no operator may raise for itself.
-DECLARABLE_FIELDS = tuple(name for name in MODEL_FIELDS if name != "epochs")
+# No operator may raise its own budget, or give itself a head start.
+_STUDY_FIELDS = ("epochs", "steps", "start_from")
+DECLARABLE_FIELDS = tuple(name for name in MODEL_FIELDS if name not in _STUDY_FIELDS)
 
 
 def declared_recipe(fields: Mapping[str, Any]) -> dict[str, Any]:

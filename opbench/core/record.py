@@ -275,6 +275,33 @@ class UntrainedWeights(Frozen):
     has_more: bool = False
 
 
+class Selection(Frozen):
+    """How validation samples decided when training stopped, or which weights were kept."""
+
+    validation_samples: int
+    # Whether they were taken out of the training samples. If not, they are a collection's own.
+    held_out: bool
+    # The epoch whose weights were scored, and the last that was trained, counted from 1.
+    epoch: int
+    last_epoch: int
+    # The validation error after each epoch at which it was taken.
+    curve: dict[int, float] = {}
+
+
+class Pretraining(Frozen):
+    """The weights from which a run started."""
+
+    # A digest of their file.
+    checksum: str
+    # The title of the data that they were trained on or, for a file of weights, its name.
+    origin: str
+    is_file: bool = False
+    # The tensors that the file lacks, or has in another shape, and that so started afresh.
+    fresh: tuple[str, ...] = ()
+    # Whose means and deviations scale the channels: the earlier data's, this data's, or nobody's.
+    scaling: Literal["pretrained", "own", "none"] = "none"
+
+
 class Weights(Frozen):
     """What shows that saved weights are whole, and that a rebuilt model is the trained one."""
 
@@ -379,6 +406,11 @@ class Record(Frozen):
     # A digest of the trainable weights before the first step.
     start: str | None = None
     weights: Weights | None = None
+    # The updates that were made, and the real numbers that --freeze kept from them.
+    steps_taken: int | None = None
+    frozen: int = 0
+    selection: Selection | None = None
+    pretraining: Pretraining | None = None
 
     # `scores[test set][metric]` has a value for each sample. A run that is "ok" has `TEST`, and
     # any other has none. `test_sets` also has those on which the model could not be scored.
@@ -410,6 +442,12 @@ class Record(Frozen):
     def mean(self, metric: str = MAIN_METRIC, test: str = TEST) -> float:
         """A metric's mean over a test set's samples, or NaN if the run has no such scores."""
         return fmean(self.scores.get(test, {}).get(metric) or [math.nan])
+
+    def score(self, metric: str = MAIN_METRIC, test: str = TEST) -> float:
+        """The figure that tables show for a metric on a test set, or NaN if there is none."""
+        if test in self.test_sets and (found := self.test_sets[test].metrics.get(metric)):
+            return math.nan if found.value is None else found.value
+        return self.mean(metric, test)
 
     def with_test_set(self, name: str, test_set: TestSet, scores: Scores) -> "Record":
         """A copy that also has the outcome on one more test set."""

@@ -1,6 +1,7 @@
 """What scoring a trained model stores beside its scores: test sets, spectra and examples."""
 
 from statistics import fmean
+from typing import Any
 
 from .errors import Failure
 from .io import Frozen
@@ -27,6 +28,22 @@ def rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
+class Score(Frozen):
+    """One metric's figure on one test set. The samples' own values are in `Record.scores`."""
+
+    # None if there is a `failure`.
+    value: float | None = None
+    failure: Failure | None = None
+    # The same for each output channel alone, where there are several.
+    channels: list[float | None] = []
+    label: str
+    # How the samples' values give `value`: "mean", "median", "rms", "max" and so on.
+    reduce: str = "mean"
+    higher_is_better: bool = False
+    # Changes with the metric's definition, so that an edited metric is scored again.
+    version: str = ""
+
+
 class TestSet(Frozen):
     """How a run fared on one test set, apart from its scores."""
 
@@ -40,6 +57,17 @@ class TestSet(Frozen):
     fft_difference: float | None = None
     # Whether each metric has one value, its mean, because the samples' own were not stored.
     has_means_only: bool = False
+    # By metric. Records of earlier releases have none, and their figures are the samples' means.
+    metrics: dict[str, Score] = {}
+    # Of a set that --test adds: its NAME there, and its keys, as {"suite.viscosity": 0.02}. The
+    # sets of one family have the same `family`, and differ in the key `varied`.
+    family: str | None = None
+    settings: dict[str, Any] = {}
+    varied: str | None = None
+    # Changes whenever its samples do, so that an edited file is scored again.
+    fingerprint: str = ""
+    # The predictions that were drawn for each sample. The errors are those of their mean.
+    ensemble: int = 1
 
 
 class Example(Frozen):
