@@ -90,6 +90,7 @@ def run(
     patience: int | None = None,
     ema: float | None = None,
     start_from: PathLike | None = None,
+    rescale: bool | None = None,
     freeze: Texts | None = None,
     unroll: int | None = None,
     pushforward: int | None = None,
@@ -115,10 +116,14 @@ def run(
     shuffle: int | None = None,
     times: Numbers | None = None,
     periodic: bool | None = None,
+    # Scoring.
+    metric: Given | Iterable[Given] | None = None,
+    test: Assignments | None = None,
+    against: str | None = None,
+    ensemble: int | Literal["seeds"] | None = None,
     # Where and how to run.
     device: Texts | None = None,
     engine: Engine | None = None,
-    metric: str | None = None,
     out: PathLike | None = None,
     jobs: int | None = None,
     retrain: bool | None = None,
@@ -144,9 +149,9 @@ def run(
         opbench.run("paper.toml")
 
     An option that is None has its default. `models` may also map names to operators, and a suite,
-    a loss or an optimiser may be an object. `on_epoch` is called with a dictionary for each epoch.
-    Bad input raises `InputError`, and a run that fails has that status in the table. With
-    `dry_run`, the table lists the planned runs.
+    a loss, an optimiser or a metric may be an object. `on_epoch` is called with a dictionary for
+    each epoch. Bad input raises `InputError`, and a run that fails has that status in the table.
+    With `dry_run`, the table lists the planned runs.
     """
     return carry_out(locals())[0]
 

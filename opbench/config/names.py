@@ -8,6 +8,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from ..core.recipe import CALLABLE
+
 # A name, "file.py:name" or "package.module:name"; or, from Python, the object itself.
 Given = str | Callable[..., Any]
 
@@ -36,6 +38,19 @@ def default_name(given: Given) -> str:
     if file := file_of(given):
         return f"{Path(file).expanduser().resolve().name}:{given.rpartition(':')[2]}"
     return given
+
+
+def metric_name(text: str) -> str:
+    """A metric's name in records. A user's has its function's name: "mass" for "p.py:mass"."""
+    return text.removeprefix(CALLABLE).strip().rpartition(":")[2]
+
+
+def metric_texts(given: Any) -> Any:
+    """The value of --metric as a list. A comma in a file's path separates nothing."""
+    texts = [given] if isinstance(given, str) else given
+    if not (isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)):
+        return given
+    return list(dict.fromkeys(part for text in texts for part in _split_list(text)))
 
 
 def file_stem(name: str) -> str:

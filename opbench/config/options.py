@@ -5,6 +5,7 @@ preset or the data file.
 """
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -25,9 +26,10 @@ from ..core.errors import InputError, complaint
 from ..core.flags import Assignments, Flag, Listed, Split
 from ..core.io import Frozen
 from ..core.recipe import CALLABLE, CODE_FIELDS, Engine, Recipe
-from ..core.scores import MAIN_METRIC
-from .names import Given, default_name, named_models
+from .names import Given, default_name, metric_name, metric_texts, named_models
+from .test_sets import Tests, TestSpec, joined, parsed_tests, specs_of
 
+MOST_DRAWS = 10_000
 SUITE_HELP = "One that `opbench list` shows, or your own as file.py:name."
 METRIC_HELP = "Names that `opbench list` shows, or file.py:name. The first leads the main table."
 TEST_HELP = "A further test set. KEY is suite.OPTION, data, noise or horizon. Or: shifted."
@@ -170,7 +172,7 @@ class FileOptions(Frozen):
 
 
 class MeasureOptions(Frozen):
-    """Where runs are trained and timed, and which error is shown."""
+    """Where runs are trained and timed."""
 
     device: Annotated[
         tuple[str, ...],
@@ -178,7 +180,51 @@ class MeasureOptions(Frozen):
         Flag("LIST", "cpu, cuda or cuda:0,cuda:1. [default: a GPU if any]", repeatable=True),
     ] = ()
     engine: Annotated[Engine, Flag("tuned|eager", ENGINE_HELP)] = "tuned"
-    metric: Annotated[str, Flag("NAME", METRIC_HELP)] = MAIN_METRIC
+    metric: str = "rel_l2"
+
+
+def _named_apart(metrics: tuple[str, ...]) -> tuple[str, ...]:
+    names = [metric_name(text).rstrip("'") for text in metrics]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"has two metrics called {twice[0]}; give each function its own name")
+    return metrics
+
+
+def _ensemble(value: Any) -> Any:
+    if value != "seeds" and not (str(value).isdecimal() and 0 < int(value) <= MOST_DRAWS):
+        raise ValueError(f"should be seeds, or a number from 1 to {MOST_DRAWS}, not {value!r}")
+    return value
+
+
+class ScoringOptions(Frozen):
+    """How trained models are scored. A change of these trains nothing."""
+
+    metric: Annotated[
+        tuple[str, ...],
+        BeforeValidator(metric_texts),
+        AfterValidator(_named_apart),
+        Flag("LIST", METRIC_HELP, repeatable=True),
+    ] = ()
+    test: Annotated[
+        Tests, BeforeValidator(parsed_tests), Flag("NAME.KEY=VALUE", TEST_HELP, repeatable=True)
+    ] = {}
+    against: Annotated[
+        str | None, Flag("MODEL", "Give every model's difference from this one; or none.")
+    ] = None
+    ensemble: Annotated[
+        Annotated[int | Literal["seeds"], BeforeValidator(_ensemble)] | None,
+        Flag("N|seeds", "Score the mean of N predictions of a model that samples, or of seeds."),
+    ] = None
+
+    def test_sets(self) -> tuple[TestSpec, ...]:
+        return tuple(specs_of(self.test))
+
+    def over(self, earlier: "ScoringOptions") -> "ScoringOptions":
+        """These options, with the earlier ones where these say nothing. Test sets add up."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        if tests := joined(earlier.test, self.test):
+            given["test"] = tests
+        return earlier.replaced(**given)
 
 
 class RunningOptions(Frozen):
@@ -225,9 +271,10 @@ class Options(Frozen):
     recipe: Recipe = Recipe()
     files: FileOptions = FileOptions()
     measure: MeasureOptions = MeasureOptions()
+    scoring: ScoringOptions = ScoringOptions()
     running: RunningOptions = RunningOptions()
     cluster: ClusterOptions = ClusterOptions()
-    # Suites, losses and optimisers that were passed from Python, by the texts that stand for them.
+    # The user's code that was passed from Python, by the texts that stand for it.
     objects: dict[str, Callable[..., Any]] = {}
     on_epoch: Callable[[dict[str, Any]], object] | None = None
 
@@ -309,15 +356,17 @@ def parse_flags(given: Mapping[str, Any]) -> Options:
 
 
 def _with_objects_named(name: str, value: Any, objects: dict[str, Callable[..., Any]]) -> Any:
-    """Put a text in place of each suite, loss or optimiser object, and note it in `objects`."""
+    """Put a text in place of each object of the user's code, and note it in `objects`."""
     if name in ("set", "param") and isinstance(value, Mapping):
         return {
             target: _with_objects_named(target.rpartition(".")[2], item, objects)
             for target, item in value.items()
         }
-    if name in CODE_FIELDS and isinstance(value, list | tuple):
+    if name in ("metric", *CODE_FIELDS) and isinstance(value, list | tuple):
         return [_with_objects_named(name, item, objects) for item in value]
-    if name not in ("suite", *CODE_FIELDS) or not callable(value):
+    if isinstance(value, os.PathLike) and name == "start_from":
+        return os.fspath(value)
+    if name not in ("suite", "metric", *CODE_FIELDS) or not callable(value):
         return value
     text = f"{CALLABLE} {default_name(value)}"
     # Two objects may have one name.
@@ -340,7 +389,14 @@ def _spelled(option: Option, value: Any) -> list[str]:
         texts = [f"{name}={_values_text(values)}" for name, values in value]
     elif option.name in ("set", "label"):
         texts = [f"{name}={_value_text(item)}" for name, item in value]
-    elif option.name.endswith("_key"):
+    elif option.name == "test":
+        texts = [
+            f"{name}.{key}={','.join(map(_value_text, values))}"
+            for name, keys in value.items()
+            for key, values in keys.items()
+        ]
+        texts += [name for name, keys in value.items() if not keys]
+    elif option.name.endswith("_key") and isinstance(value, tuple):
         texts = list(value)
     elif value == ():
         texts = ["none"] if option.name == "transfer" else []

@@ -16,9 +16,10 @@ from ..core.flags import values_of
 from ..core.io import digest, file_name
 from ..core.protocol import Protocol as DataProtocol
 from ..core.recipe import DECLARABLE_FIELDS
+from ..core.scores import MAIN_METRIC
 from .models import Tables, models_of
 from .names import file_stem, named_models
-from .options import OPTIONS, InvalidOption, Options, parse_flags
+from .options import OPTIONS, InvalidOption, Options, ScoringOptions, parse_flags
 from .study import Experiment, Group, ModelSpec, ProblemSpec, Study
 from .study_file import (
     FILE_NAME,
@@ -106,7 +107,16 @@ class _Section:
             raise InputError(f"{self.path}: {key} {error.fault}") from error
         if len(options.models.param) > 1:
             raise InputError(f"{self.path}: {self.place}param takes one option")
-        return options
+        return options.replaced(scoring=options.scoring.over(self.scoring()))
+
+    def scoring(self) -> ScoringOptions:
+        """How it scores its models. A problem's test sets add to those of the file's top."""
+        top, own = (
+            {key: value for key, value in table.items() if key in ScoringOptions.model_fields}
+            for table in self.tables
+        )
+        parse = ScoringOptions.model_validate
+        return self.validated(parse, own, self.place).over(self.validated(parse, top, ""))
 
     def _chosen(self, flags: Mapping[str, Any]) -> list[Any] | None:
         """The models to run, or None for all that the file defines."""
@@ -372,6 +382,13 @@ class _Resolver:
         if (second := folder / SECOND_NAME).is_file():
             kept = _Section(second, read_document(second))
         given, stored = section.decisions(), kept.decisions()
+        if not section.is_by_user:
+            problem = replace(problem, scoring=problem.scoring.over(kept.scoring()))
+        first = (*problem.scoring.metric, *defaults.protocol.data.published_metrics, MAIN_METRIC)[0]
+        # A folder that was tuned and names no metric was tuned by rel_l2.
+        chosen_by = (
+            given.chosen_by or stored.chosen_by or (MAIN_METRIC if stored.tuned_at else first)
+        )
         return Experiment(
             name=name,
             problem=problem,
@@ -385,6 +402,7 @@ class _Resolver:
             sized_at=_extended(
                 given.sized_at or stored.sized_at or _extended((), earlier if sized else ()), sized
             ),
+            chosen_by=chosen_by,
             command=self._command(),
         )
 
@@ -411,6 +429,7 @@ def _problems(
         options.objects,
         options.running.debug,
         options.running.dry_run,
+        options.scoring,
     )
     if not (option and is_series(option)):
         return [(section.name, problem)], None

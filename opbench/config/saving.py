@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core.io import Frozen, digest
 from ..core.recipe import CALLABLE, DECLARABLE_FIELDS
-from .options import MeasureOptions
+from .options import ScoringOptions
 from .resolve import saved_models
 from .study import Experiment, Group, ModelSpec, ProblemSpec
 from .study_file import (
@@ -22,12 +22,11 @@ from .study_file import (
     save_document,
     series_of,
 )
+from .test_sets import NONE
 from .view import View
 
 
-def save_experiment(
-    experiment: Experiment, measure: MeasureOptions, saved: Document | None
-) -> None:
+def save_experiment(experiment: Experiment, measure: Any, saved: Document | None) -> None:
     """Write a folder's study.toml. `saved` is what that holds now."""
     earlier = saved_models(experiment.folder, saved)
     # A folder without results may change its protocol, and what was stated then no longer holds.
@@ -48,12 +47,17 @@ def save_experiment(
     if unsaid := {name: recipe[name] for name in sorted(stated - keys.get("recipe", {}).keys())}:
         keys["recipe"] = keys.get("recipe", {}) | unsaid
     stated |= keys.get("recipe", {}).keys() & {*DECLARABLE_FIELDS}
-    decisions = {"tuned_at": list(experiment.tuned_at), "sized_at": list(experiment.sized_at)}
+    decisions: Document = {
+        "tuned_at": list(experiment.tuned_at),
+        "sized_at": list(experiment.sized_at),
+    }
+    if experiment.chooses or "chosen_by" in (saved or {}):
+        decisions["chosen_by"] = experiment.chosen_by
     shared = _shared_keys(models or experiment.models)
     sizes = "quick" if experiment.problem.options.preset == "quick" else "default"
     document = (
         keys
-        | _given(measure, include={"metric"})
+        | _scoring_keys(experiment.problem.scoring)
         | {key: value for key, value in (shared | decisions).items() if value}
         | _view_keys(experiment.view)
         | {"models": _model_tables(models, shared | {"sizes": sizes}, stated)}
@@ -65,9 +69,13 @@ def save_overview(root: Path, problems: Mapping[str, Document], view: View) -> N
     """Write the study.toml of a study of several problems, from those of their folders."""
     top = _view_keys(view)
     tables = {name: dict(document) for name, document in problems.items()}
-    for table in tables.values():
-        if metric := table.pop("metric", None):
-            top["metric"] = metric
+    for key in ScoringOptions.model_fields:
+        # What all problems share stands at the top, where the overview finds it.
+        values = [table.get(key) for table in tables.values()]
+        if values and values[0] is not None and values.count(values[0]) == len(values):
+            top[key] = values[0]
+            for table in tables.values():
+                del table[key]
     quoted = {}
     for model in view.quoted:
         errors = {name: error for name, error in model.errors.items() if name in problems}
@@ -115,6 +123,14 @@ def _given(options: Frozen, **choice: Any) -> Document:
     return options.model_dump(
         mode="json", exclude_unset=True, exclude_none=True, by_alias=True, **choice
     )
+
+
+def _scoring_keys(scoring: ScoringOptions) -> Document:
+    """How the folder is scored. An empty `test` takes earlier test sets out of the report."""
+    keys = _given(scoring)
+    if NONE in keys.get("test", ()):
+        del keys["test"][NONE]
+    return keys
 
 
 def _within(models: Iterable[ModelSpec], allowed: Sequence[ModelSpec]) -> Iterator[ModelSpec]:

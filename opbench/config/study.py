@@ -8,8 +8,16 @@ from typing import Any
 
 from ..core.recipe import Recipe
 from ..core.record import Record, Tuning
+from ..core.scores import MAIN_METRIC
 from .names import Given
-from .options import ClusterOptions, FileOptions, MeasureOptions, ProblemOptions, RunningOptions
+from .options import (
+    ClusterOptions,
+    FileOptions,
+    MeasureOptions,
+    ProblemOptions,
+    RunningOptions,
+    ScoringOptions,
+)
 from .view import View
 
 
@@ -34,6 +42,8 @@ class ProblemSpec:
     debug: bool = False
     # Whether only the plan is asked for, so that no data is to be generated.
     dry_run: bool = False
+    # Whole only in an `Experiment`, since the folder adds what earlier commands chose.
+    scoring: ScoringOptions = field(default_factory=ScoringOptions)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,8 +140,18 @@ class Experiment:
     # are kept with the folder, so that a resolution added later changes no other's settings.
     tuned_at: tuple[int, ...]
     sized_at: tuple[int, ...]
+    # The metric by which models are tuned, and by which --select and --patience choose weights.
+    # It is kept with the folder once it is used, so that another first metric trains nothing.
+    chosen_by: str = MAIN_METRIC
     # A command line that asks for these results, for their records.
     command: tuple[str, ...]
+
+    @property
+    def chooses(self) -> bool:
+        """Whether validation samples decide anything: settings, weights or when to stop."""
+        own = ({**model.settings, **model.swept} for model in self.models)
+        stops = self.recipe.validates or any(one.keys() & {"select", "patience"} for one in own)
+        return stops or any(model.tune for model in self.models)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ from ..core.errors import InputError
 from ..core.flags import Listed, Split, listed
 from ..core.io import Frozen, digest, file_name, write_file
 from ..core.recipe import CODE_FIELDS, DECLARABLE_FIELDS, Recipe
-from .options import OPTIONS, Seed, Sizes
+from .names import metric_name, metric_texts
+from .options import OPTIONS, InvalidOption, Seed, Sizes, parse_flags
+from .test_sets import NONE
 from .view import View
 
 # A study file as TOML gives it, with its keys checked. `resolve` checks the values.
@@ -56,14 +58,15 @@ class ModelTable(Frozen):
 
 
 class Decisions(Frozen):
-    """The keys in which a folder keeps where its models were tuned and sized."""
+    """The keys in which a folder keeps where, and by what, its models were tuned and sized."""
 
     tuned_at: Listed[PositiveInt] | None = None
     sized_at: Listed[PositiveInt] | None = None
+    chosen_by: str | None = None
 
 
 _SHARED_KEYS = [*VIEW_KEYS, *Decisions.model_fields, "recipe"]
-_PROBLEM_SECTIONS = ("problem", "files", "recipe", "models")
+_PROBLEM_SECTIONS = ("problem", "files", "recipe", "models", "scoring")
 _PROBLEM_KEYS = [
     *(name for name, option in OPTIONS.items() if option.section in _PROBLEM_SECTIONS),
     *_SHARED_KEYS,
@@ -94,7 +97,13 @@ def read_document(path: Path) -> Document:
         raise InputError(message) from error
     try:
         _check(document)
+        for table in (document, *document.get("problems", {}).values()):
+            if "test" in table:
+                # In this one form, its paths can be told from its other values.
+                table["test"] = parse_flags({"test": table["test"]}).scoring.test
         return relocated(document, path.parent, Path())
+    except InvalidOption as error:
+        raise InputError(f"{path}: {error.option} {error.fault}") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -208,6 +217,12 @@ def view_of(document: Document) -> View:
         for key in VIEW_KEYS
         if key in document
     }
+    if metrics := document.get("metric"):
+        shown["metrics"] = [metric_name(text) for text in metric_texts(metrics)]
+    if isinstance(tests := document.get("test"), dict):
+        shown["tests"] = [name for name in tests if name != NONE]
+    if document.get("against", NONE) != NONE:
+        shown["against"] = document["against"]
     return View.model_validate(
         {"order": list(dict.fromkeys(order)), "latex": latex, "quoted": quoted, **shown}
     )
@@ -252,7 +267,7 @@ def relocated(value: Any, origin: Path, target: Path, key: str = "") -> Any:
         if key == "models":
             value = {name: _with_source(name, table) for name, table in value.items()}
         # In these tables the names are the user's own, and one that is called "data" is no path.
-        is_users = key in ("set", "param", "label", "errors")
+        is_users = key in ("set", "param", "label", "errors", "suite")
         plain = ("data", "test_data", "out", "source", "suite") if is_users else ()
         return {
             name: item if name in plain else relocated(item, origin, target, name)
@@ -260,6 +275,9 @@ def relocated(value: Any, origin: Path, target: Path, key: str = "") -> Any:
         }
     if isinstance(value, str) and key in ("data", "test_data", "out"):
         return moved(value)
+    if isinstance(value, str) and key in ("metric", "chosen_by"):
+        texts = [relocated(text, origin, target, "source") for text in metric_texts(value)]
+        return ",".join(texts)
     if isinstance(value, str) and key.rpartition(".")[2] in ("source", "suite", *CODE_FIELDS):
         return re.sub(r"^.+\.py(?=:[\w.]+$)", lambda match: moved(match[0]), value, flags=re.S)
     if isinstance(value, str) and key == "models":

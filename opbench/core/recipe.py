@@ -101,6 +101,9 @@ class Recipe(Frozen):
     start_from: Annotated[
         str | None, Flag("FOLDER|FILE", "Fine-tune: a results folder, or a file of weights.")
     ] = None
+    rescale: Annotated[
+        bool, Flag("", "With --start-from, fit the scaling to this data, and not keep the old.")
+    ] = False
     freeze: Annotated[
         tuple[str, ...], Split, Flag("PATTERN", "Weights to leave as they are: layers.0.*", True)
     ] = ()
@@ -129,9 +132,16 @@ class Recipe(Frozen):
         """How many frames a rollout's training window holds after those that are given."""
         return self.pushforward + self.unroll
 
+    @property
+    def validates(self) -> bool:
+        """Whether validation samples decide which weights are kept, or when training stops."""
+        return self.select == "best" or self.patience is not None
+
     def identity(self) -> dict[str, Any]:
         """The fields that enter keys and names. Most stay out while they are at their defaults."""
-        return self.model_dump(include=_ALWAYS_NAMED) | self.model_dump(exclude_defaults=True)
+        fields = self.model_dump(include=_ALWAYS_NAMED) | self.model_dump(exclude_defaults=True)
+        # Starting weights are known by their digest, wherever they lie.
+        return fields | ({"start_from": True} if self.start_from else {})
 
     def users_code(self) -> dict[str, str]:
         """The fields that name a user's own loss or optimiser."""
@@ -139,14 +149,15 @@ class Recipe(Frozen):
 
     def without_folders(self) -> "Recipe":
         """A copy that has a user's file by its name alone, so that a project can move."""
-        names = {field: PurePath(text).name for field, text in self.users_code().items()}
+        paths = self.users_code() | ({"start_from": self.start_from} if self.start_from else {})
+        names = {field: PurePath(text).name or text for field, text in paths.items()}
         return self.model_copy(update=names)
 
 
 # A single model may set any field but the one that decides how errors are measured.
 MODEL_FIELDS = tuple(name for name in Recipe.model_fields if name != "weigh_channels")
-# No operator may raise its own budget, or give itself a head start.
-_STUDY_FIELDS = ("epochs", "steps", "start_from")
+# No operator may raise its own budget, give itself a head start, or pick among its own epochs.
+_STUDY_FIELDS = ("epochs", "steps", "start_from", "rescale", "select", "patience")
 DECLARABLE_FIELDS = tuple(name for name in MODEL_FIELDS if name not in _STUDY_FIELDS)
 
 

@@ -75,6 +75,7 @@ class Tuning(Frozen):
     default_error: float | None
     resolution: int
     validation_samples: int
+    metric: str = MAIN_METRIC
 
 
 class ModelInfo(Frozen):
@@ -111,6 +112,11 @@ class ModelInfo(Frozen):
     sized_option: str | None = None
     # Where a user's loss or optimiser is found, in the form of `source`.
     recipe_sources: dict[str, str] = {}
+    # Where its starting weights are found, from the results folder: "FILE" or "FOLDER#MODEL".
+    start_source: str | None = None
+    # The name and the version of the metric by which --select and --patience judge it, unless that
+    # is rel_l2.
+    selected_by: tuple[str, str] | None = None
 
     def misses_size(self, parameters: int | None) -> bool:
         """Whether --match-parameters asked for a count that this one is not near."""
@@ -231,6 +237,8 @@ class Change(Frozen):
         "probe",
         # Its saved weights no longer give its error.
         "weights",
+        # The weights that it started from are others now, or are scaled otherwise.
+        "start",
         # --retrain ruled the record out; or nothing changed, but it could not be reused.
         "withdrawn",
         "retrain",
@@ -300,6 +308,8 @@ class Pretraining(Frozen):
     fresh: tuple[str, ...] = ()
     # Whose means and deviations scale the channels: the earlier data's, this data's, or nobody's.
     scaling: Literal["pretrained", "own", "none"] = "none"
+    # Whether the test samples were compared with all that the weights were trained on.
+    leaks_checked: bool = False
 
 
 class Weights(Frozen):
