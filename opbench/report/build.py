@@ -49,7 +49,7 @@ class Summary:
 
 def write_tables(
     folders: Folders,
-    metric: str = MAIN_METRIC,
+    metric: str | Sequence[str] | None = None,
     *,
     view: View = AS_RECORDED,
     out: Folder | None = None,
@@ -61,7 +61,7 @@ def write_tables(
 
 def write_report(
     folders: Folders,
-    metric: str = MAIN_METRIC,
+    metric: str | Sequence[str] | None = None,
     *,
     view: View = AS_RECORDED,
     out: Folder | None = None,
@@ -77,12 +77,13 @@ def write_report(
 
 def _write(
     folders: Folders,
-    metric: str,
+    metric: str | Sequence[str] | None,
     view: View,
     out: Folder | None,
     series: str | None,
     illustrated: bool,
 ) -> Summary:
+    metric = metric if isinstance(metric, str) else (metric or view.metrics or [MAIN_METRIC])[0]
     require_metric(metric)
     given = [folders] if isinstance(folders, str | os.PathLike) else folders
     directory = _destination(list(given.values() if isinstance(given, Mapping) else given), out)
