@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, cast
 
 from .config.models import models_of
-from .config.names import Given
+from .config.names import Given, metric_name
 from .config.options import Sizes, parse_flags
 from .config.study import ModelSpec
 from .core.errors import InputError
@@ -197,14 +197,19 @@ def retime(
     device: str | None = None,
     engine: Engine = "tuned",
     plain: bool = False,
-    metric: str = "rel_l2",
+    metric: Texts | None = None,
 ) -> "pd.DataFrame":
     """Measure a folder's times again, as `opbench time` does, and return its results.csv."""
     _start_workers()
     from .study.timing import time_folder
 
     parse_flags({"engine": engine})
-    return time_folder(Path(folder), device, engine, plain, metric)[0].frame
+    return time_folder(Path(folder), device, engine, plain, metric_names(metric))[0].frame
+
+
+def metric_names(metric: Texts | None) -> tuple[str, ...] | None:
+    """The metrics that a report is asked to show, or None for those of its folder."""
+    return tuple(map(metric_name, parse_flags({"metric": metric}).scoring.metric)) or None
 
 
 def check(

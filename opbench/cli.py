@@ -15,7 +15,7 @@ from typer.core import TyperCommand
 
 from . import api
 from .config import options as declared
-from .config.options import DEBUG_HELP, ENGINE_HELP, METRIC_HELP, SET_HELP, SUITE_HELP
+from .config.options import DEBUG_HELP, ENGINE_HELP, SET_HELP, SUITE_HELP
 from .core.errors import InputError, going_on
 
 app = typer.Typer(
@@ -40,6 +40,7 @@ Texts = list[str] | None
 Count = int | None
 Folder = Annotated[Path, Argument(metavar="DIR", help="A results folder.")]
 Settings = Annotated[list[str] | None, text("MODEL.OPTION=VALUE", SET_HELP, "--set")]
+Metrics = Annotated[Texts, text("LIST", "Of those that were scored. [default: the folder's]")]
 
 
 class Command(TyperCommand):
@@ -107,7 +108,8 @@ command("sweep", help="Train over the values of one option, and draw error and t
 @command()
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Results folders, or studies.")],
-    metric: Annotated[str, Option(metavar="NAME", help=METRIC_HELP)] = "rel_l2",
+    metric: Metrics = None,
+    against: Annotated[Text, text("MODEL", "Give every model's difference from this one.")] = None,
     models: Annotated[Texts, text("LIST", "Only these models, in this order.")] = None,
     label: Annotated[Texts, text("MODEL=TEXT", "A model's label. Repeatable.")] = None,
     highlight: Annotated[Texts, text("LIST", "Models that stand out in the figures.")] = None,
@@ -123,7 +125,9 @@ def report(
     chosen = chosen_view(
         models=models, labels=label, highlight=highlight, digits=digits, columns=columns
     )
-    show_summary(report_on(folders, metric, out=out, chosen=chosen), out or folders[0])
+    chosen |= {"against": against} if against else {}
+    summary = report_on(folders, api.metric_names(metric), out=out, chosen=chosen)
+    show_summary(summary, out or folders[0])
     for folder in folders:
         for edit in dict.fromkeys(unmarked_edits(folder)):
             advice = f"`opbench run --out {folder}` trains it again"
@@ -136,14 +140,14 @@ def time(
     device: Annotated[Text, text("NAME", "cpu, cuda or cuda:1. [default: a GPU if any]")] = None,
     engine: Annotated[EngineName, Option(help=ENGINE_HELP)] = EngineName.tuned,
     plain: Annotated[bool, text("", "Time the operators' plain forms.", "--plain")] = False,
-    metric: Annotated[str, Option(metavar="NAME", help=METRIC_HELP)] = "rel_l2",
+    metric: Metrics = None,
 ) -> None:
     """Measure a folder's times again, on this device alone."""
     from .study.reports import show_summary
     from .study.timing import time_folder
 
     chosen: Any = engine.value
-    summary, complete = time_folder(folder, device, chosen, plain, metric)
+    summary, complete = time_folder(folder, device, chosen, plain, api.metric_names(metric))
     show_summary(summary, folder)
     raise typer.Exit(0 if complete else 1)
 

@@ -53,6 +53,13 @@ def metric_texts(given: Any) -> Any:
     return list(dict.fromkeys(part for text in texts for part in _split_list(text)))
 
 
+def split_start(text: str) -> tuple[Path, str]:
+    """The path in a value of --start-from, and the model or the entry that follows any "#"."""
+    path, mark, part = text.rpartition("#")
+    is_whole = not mark or "/" in part or Path(text).expanduser().exists()
+    return (Path(text).expanduser(), "") if is_whole else (Path(path).expanduser(), part)
+
+
 def file_stem(name: str) -> str:
     """The short name of a model from a file: "net" for "net.py:build". Others keep theirs."""
     return name.partition(".py:")[0]

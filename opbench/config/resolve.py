@@ -36,6 +36,7 @@ from .study_file import (
     model_tables,
     read_document,
     view_of,
+    with_problem_folders,
 )
 from .view import View
 
@@ -309,11 +310,12 @@ class _Resolver:
     def study(self) -> Study:
         path, top, out = self.file.path, self.file.top or {}, self._out()
         view = self.file.checked_view(top)
+        file = replace(self.file, top=with_problem_folders(top, out)) if out else self.file
         sections = list(top.get("problems", [""]))
         # Every problem's options are checked before any data is opened.
         asked = []
         for name in sections:
-            section = replace(self.file, name=name)
+            section = replace(file, name=name)
             folder = member_folder(out, name) if out and name else out
             if options := section.options(self.flags | {"out": folder}):
                 asked.append((section, options))

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +27,8 @@ FILE_NAME = "study.toml"
 # Where a folder keeps its study if its study.toml is the user's own.
 SECOND_NAME = "study.opbench.toml"
 HEADER = "# Repeats this folder's results: opbench run study.toml. Written by opbench, as "
+# Marks a value of `start_from` that names a problem, until the study's folder is known.
+_PROBLEM = "(problem) "
 MOST_BYTES = 10**7
 VIEW_KEYS = ("order", "highlight", "digits", "columns")
 # The keys of a model's table that `like` takes from the other model's.
@@ -101,7 +103,8 @@ def read_document(path: Path) -> Document:
             if "test" in table:
                 # In this one form, its paths can be told from its other values.
                 table["test"] = parse_flags({"test": table["test"]}).scoring.test
-        return relocated(document, path.parent, Path())
+        problems = {name: f"{_PROBLEM}{name}" for name in document.get("problems", ())}
+        return relocated(_with_starts(document, problems), path.parent, Path())
     except InvalidOption as error:
         raise InputError(f"{path}: {error.option} {error.fault}") from error
     except InputError as error:
@@ -250,6 +253,26 @@ def members_of(root: Path, document: Document) -> dict[str, Path]:
     return {str(name): member_folder(root, name, option) for name in names}
 
 
+def with_problem_folders(document: Document, root: Path) -> Document:
+    """The document with a problem's folder wherever `start_from` names that problem."""
+    names = document.get("problems", ())
+    return _with_starts(
+        document, {_PROBLEM + name: str(member_folder(root, name)) for name in names}
+    )
+
+
+def _with_starts(value: Any, places: Mapping[str, str], key: str = "") -> Any:
+    """A copy of a document in which these values of `start_from` are replaced."""
+    if isinstance(value, list):
+        return [_with_starts(item, places, key) for item in value]
+    if isinstance(value, dict):
+        return {name: _with_starts(item, places, name) for name, item in value.items()}
+    if isinstance(value, str) and key.rpartition(".")[2] == "start_from":
+        name, mark, model = value.partition("#")
+        return places.get(name, name) + mark + model
+    return value
+
+
 def relocated(value: Any, origin: Path, target: Path, key: str = "") -> Any:
     """A copy of a document whose paths lead from `origin`, with paths that lead from `target`."""
 
@@ -275,6 +298,8 @@ def relocated(value: Any, origin: Path, target: Path, key: str = "") -> Any:
         }
     if isinstance(value, str) and key in ("data", "test_data", "out"):
         return moved(value)
+    if isinstance(value, str) and key.rpartition(".")[2] == "start_from":
+        return value if value.lower() == NONE or value.startswith(_PROBLEM) else moved(value)
     if isinstance(value, str) and key in ("metric", "chosen_by"):
         texts = [relocated(text, origin, target, "source") for text in metric_texts(value)]
         return ",".join(texts)

@@ -90,7 +90,7 @@ def parsed_tests(given: Any) -> Tests:
     tests: Tests = {}
     for target, value in _assignments(given):
         name, _, key = target.partition(".")
-        if name in (TEST, "") or "=" in name or "[" in name:
+        if name in (TEST, "ensemble", "in steps", "") or set(name) & set("=[/"):
             raise ValueError(f"cannot call a test set {name!r}; choose another name")
         keys = tests.setdefault(name, {})
         if name in (SHIFTED, NONE) and not key and value in (None, True):

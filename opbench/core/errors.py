@@ -48,6 +48,19 @@ FailureKind = Literal[
     # type), or its saved weights do not give the trained model back.
     "other_grid",
     "weights",
+    # Only where a finished run is scored later: its weights are gone, or its model has changed.
+    "no_weights",
+    "outdated",
+    # Only in place of one metric's figure. For "needs_steps", the step is the least horizon.
+    "needs_grid",
+    "needs_finer_grid",
+    "needs_rollout",
+    "needs_steps",
+    "needs_ensemble",
+    "zero_target",
+    "no_variation",
+    "metric_error",
+    "metric_not_finite",
     # Only in place of a time: other programs were at work, or the run was made under --debug.
     "busy_processor",
     "busy_gpu",

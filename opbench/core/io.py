@@ -36,6 +36,12 @@ def digest(value: object) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+def file_digest(path: Path) -> str:
+    """The `digest` of a file's bytes, which are never all in memory."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
 def file_name(text: str) -> str:
     """A name that every file system takes, and that differs wherever the text does."""
     safe = re.sub(r"[^a-z0-9_.]+", "-", text.lower())[:60].strip("-.")

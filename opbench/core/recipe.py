@@ -130,7 +130,7 @@ class Recipe(Frozen):
     @property
     def reach(self) -> int:
         """How many frames a rollout's training window holds after those that are given."""
-        return self.pushforward + self.unroll
+        return (self.pushforward + self.unroll) * self.bundle
 
     @property
     def validates(self) -> bool:

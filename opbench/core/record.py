@@ -237,8 +237,10 @@ class Change(Frozen):
         "probe",
         # Its saved weights no longer give its error.
         "weights",
-        # The weights that it started from are others now, or are scaled otherwise.
+        # The weights that it started from are others now.
         "start",
+        # The metric by which its weights were chosen is another, or was edited.
+        "selection",
         # --retrain ruled the record out; or nothing changed, but it could not be reused.
         "withdrawn",
         "retrain",
@@ -259,6 +261,7 @@ class Departure(Frozen):
         # True: it has that method of the contract.
         "forward_subset",
         "extra_loss",
+        "training_loss",
         # True: batch norm's statistics were recomputed on the training samples.
         "batch_norm",
         # The name of a recipe's field that the user's optimiser does not take.

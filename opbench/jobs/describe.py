@@ -49,6 +49,8 @@ def described(run: Run, job: Describe, code: Code) -> tuple[Run, ModelSpec]:
     lapsed = set() if protocol.rollout else {*ROLLOUT_FIELDS} - own_fields
     recipe = model.recipe.replaced(**protocol.recipe.model_dump(include=lapsed))
     protocol.require_usable(recipe, spec.name)
+    if model.changed_options.get("rescale") and not recipe.start_from:
+        raise InputError(f"{spec.name}.rescale is for a model with a start_from")
     plugins = {role: job.plugins[role, text] for role, text in recipe.users_code().items()}
     sources = {role: plugin.source(job.folder) for role, plugin in plugins.items()}
     version = declaration_of(code.build).version_on(run.kinds)
@@ -84,9 +86,9 @@ def model_info(
     declaration, own = declaration_of(code.build), code.parameters
 
     def by_file_name(values: Mapping[str, Any]) -> dict[str, Any]:
-        """The values without the folder of a user's loss or optimiser, so that it can move."""
-        files = CODE_FIELDS.keys() & values.keys() - own.keys()
-        return {**values, **{name: PurePath(values[name]).name for name in files}}
+        """The values without the folders of the user's files, so that those can move."""
+        files = {*CODE_FIELDS, "start_from"} & values.keys() - own.keys()
+        return {**values, **{name: PurePath(values[name]).name for name in files if values[name]}}
 
     sized = _named_sizes(declaration, spec.sizes, kinds)
     declared: dict[str, Any] = {}
@@ -105,7 +107,10 @@ def model_info(
     swept, changed = by_file_name(spec.swept), {}
     # One that is like another has that one's winner among its settings already, under its own.
     winner = spec.tuning.winner if spec.tuning and not spec.like else {}
-    chosen = by_file_name(spec.settings) | swept | winner
+    inherited = {name: value for name, value in spec.inherited.items() if name in own}
+    if "normalise" in spec.inherited and fields.get("normalise") is not False:
+        recipe["normalise"] = spec.inherited["normalise"]
+    chosen = inherited | by_file_name(spec.settings) | swept | winner
     for name, value in sorted(chosen.items()):
         target = options if name in own else recipe
         if (name, value) not in target.items():
@@ -135,6 +140,7 @@ def model_info(
         swept=swept,
         tuning=spec.tuning,
         like=spec.like,
+        start_source=spec.start_source,
     )
 
 
@@ -173,7 +179,7 @@ def _sized(run: Run, spec: ModelSpec, code: Code, job: Describe) -> ModelInfo:
     """The model with its size option turned for --match-parameters, unless the user has set it."""
     model = run.model.replaced(matched_parameters=spec.match_parameters)
     option = declaration_of(code.build).size_option
-    if not option or option in spec.settings or option in spec.swept:
+    if not option or option in {*spec.settings, *spec.swept, *spec.inherited}:
         return model
     if option not in code.parameters:
         raise InputError(f"{spec.name} declares size_option={option!r}, and has no such option")

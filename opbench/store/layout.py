@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..core.io import digest, file_name
+from ..core.io import digest, file_digest, file_name
 from ..core.record import Record
 
 # The names and digests of a report's files, by which they are told from a user's.
@@ -53,4 +53,4 @@ def work_path(folder: Path, key: str, kind: str) -> Path:
 def weights_checksum(weights: Path) -> str:
     """A digest of a weights file and of the state beside it."""
     files = (weights, state_path(weights))
-    return digest([digest(file.read_bytes()) for file in files if file.exists()])
+    return digest([file_digest(file) for file in files if file.exists()])

@@ -17,7 +17,12 @@ def settings_of(run: Run | Record) -> list[Any]:
     """All that decides a run's result, apart from its code. Names and labels are no part of it."""
     model = run.model
     code = Path(model.source).name, model.version, model.options, model.recipe.identity()
-    return [*code, run.protocol.identity(), run.resolution, run.seed]
+    rare = [part for part in (_start_of(run), model.selected_by) if part]
+    return [*code, run.protocol.identity(), run.resolution, run.seed, *rare]
+
+
+def _start_of(run: Run | Record) -> str | None:
+    return run.pretraining.checksum if run.model.start_source and run.pretraining else None
 
 
 def key_of(run: Run) -> str:
@@ -41,11 +46,21 @@ def changes_since(record: Record, run: Run) -> tuple[Change, ...]:
     old, new = record.model, run.model
     if Path(old.source).name != Path(new.source).name:
         return (Change(kind="source", before=old.source),)
-    if record.training_version != TRAINING_VERSION:
+    # The H1 loss was once taken on the unit cube, whatever the domain.
+    other_loss = (
+        old.recipe.loss == "rel_h1" and record.protocol.data.lengths != run.protocol.data.lengths
+    )
+    if record.training_version != TRAINING_VERSION or other_loss:
         return (Change(kind="training"),)
     if old.version != new.version:
         return (Change(kind="version", before=old.version, after=new.version),)
-    before, after = ({**model.recipe.model_dump(), **model.options} for model in (old, new))
+    if (_start_of(record), bool(old.start_source)) != (_start_of(run), bool(new.start_source)):
+        return (Change(kind="start"),)
+    if old.selected_by != new.selected_by:
+        return (Change(kind="selection"),)
+    before, after = (
+        {**model.recipe.model_dump(exclude={"start_from"}), **model.options} for model in (old, new)
+    )
     if names := differences(before, after):
         return tuple(
             Change(kind="setting", name=name, before=before.get(name), after=after.get(name))

@@ -55,7 +55,7 @@ def write_weights(path: Path, model: Model, training: Samples) -> Weights:
 
 def read_weights(path: Path, model: Model, record: Record, device: torch.device) -> bool:
     """Bring a new model to its trained state, and tell whether it then computes as it did."""
-    state = _read_state(path, record)
+    state = _verified_state(path, record)
     made_up = partial(_made_up_samples, model, record, device)
     try:
         restore_or_refit(model.to(device), state, device, made_up, record.model.recipe.batch_size)
@@ -86,7 +86,7 @@ def restore_or_refit(
         restore(model.exported, state, device)
 
 
-def _read_state(path: Path, record: Record) -> State:
+def _verified_state(path: Path, record: Record) -> State:
     name = record.model.name
     if not path.is_file():
         raise InputError(f"the weights of {name} are not at {path}")
@@ -94,9 +94,14 @@ def _read_state(path: Path, record: Record) -> State:
     if record.weights and record.weights.checksum != weights_checksum(path):
         raise damaged
     try:
-        weights = safetensors.torch.load(path.read_bytes())
+        return read_state(path)
     except safetensors.SafetensorError as error:
         raise damaged from error
+
+
+def read_state(path: Path) -> State:
+    """The state in a weights file and in any file beside it."""
+    weights = safetensors.torch.load(path.read_bytes())
     if not state_path(path).exists():
         return State(weights)
     with safetensors.safe_open(state_path(path), framework="pt") as file:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from .local import Machine
 from .problem import Problem
 from .progress import data_progress
 from .search import stopping_epoch
+from .starts import Starts
 
 WORKER_BYTES = 400e6
 # A weight in float32 has a gradient and two moments beside it.
@@ -49,7 +50,8 @@ class Planned:
 class Plan:
     """An experiment's runs. Making one builds every model, and changes no folder.
 
-    With `limits`, the models are trials of --tune, each with its limits under its name.
+    With `limits`, the models are trials of --tune, each with its limits under its name. `awaited`
+    are the folders that its models start from, and whose own runs have yet to be trained.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class Plan:
         problem: Problem,
         machine: Machine,
         limits: Mapping[str, Mapping[int, float]] | None = None,
+        awaited: Collection[Path] = (),
     ) -> None:
         self.study, self.experiment, self.problem = study, experiment, problem
         self._machine, self._limits = machine, limits
@@ -78,6 +81,8 @@ class Plan:
         self._verified: dict[str, Fingerprint | None] = {}
         refuse_foreign(problem.folder)
         self.folder = self._opened()
+        held = list(self.folder.current.values())
+        self.starts = Starts(experiment, problem, machine, held, awaited, is_search=self.is_search)
 
         # The first inspection of each of the experiment's models.
         self.inspections: list[Inspection] = []
@@ -96,6 +101,7 @@ class Plan:
         # Once a cluster has the jobs, the same command is there to collect them.
         submitted = study.cluster.slurm and any(slurm.job_of(planned.job) for planned in self.runs)
         self.retraining = study.running.retrain and not submitted
+        self.runs = [self._with_checked_start(planned) for planned in self.runs]
 
     @property
     def is_search(self) -> bool:
@@ -164,7 +170,7 @@ class Plan:
         withdrawn = (Change(kind="withdrawn"),) if record.withdrawn else ()
         if name in self.untuned or not (run := self._now.get((name, record.resolution))):
             return record.replaced(outdated=record.outdated or withdrawn)
-        outdated = changes_since(record, run) or withdrawn
+        outdated = changes_since(record, self._seeded(run, record)) or withdrawn
         source = record.model.source if outdated else run.model.source
         return record.replaced(
             model=record.model.replaced(label=run.model.label, source=source),
@@ -264,7 +270,7 @@ class Plan:
             if base and (found := self._inspections_of(base)[0]).spec:
                 settings = {**_settled_options(found), **spec.settings}
                 whole = replace(spec, settings=settings, tuning=found.spec.tuning)
-            self._inspected[id(spec)] = self._inspector.of_spec(whole)
+            self._inspected[id(spec)] = self._inspector.of_spec(self.starts.resolved(whole))
         return list(self._inspected[id(spec)])
 
     def _runs_of(self, spec: ModelSpec, inspections: list[Inspection]) -> Iterator[Planned]:
@@ -282,7 +288,26 @@ class Plan:
             if found.spec:
                 self._now[name, run.resolution] = run
             for seed in dict.fromkeys(spec.seeds):
-                yield Planned(self._job(replace(run, seed=seed)), found, cost, memory)
+                yield Planned(self._job(self._with_seed(found, run, seed)), found, cost, memory)
+
+    def _with_seed(self, found: Inspection, run: Run, seed: int) -> Run:
+        """The run with a seed. One with weights to train also gets those that it starts from."""
+        return self.starts.seeded(run, seed) if found.parameters else replace(run, seed=seed)
+
+    def _seeded(self, run: Run, record: Record) -> Run:
+        """A model's run, with the starting weights that a record's cell would have now."""
+        if not record.pretraining:
+            return run
+        now = self.starts.seeded(replace(run, resolution=record.resolution), record.seed)
+        # Weights that are yet to be trained may well turn out to be the same.
+        return replace(now, pretraining=record.pretraining) if self.starts.is_awaited(now) else now
+
+    def _with_checked_start(self, planned: Planned) -> Planned:
+        model = planned.run.model
+        applies = planned.inspection.parameters and (model.start_source or model.recipe.freeze)
+        if not applies or self.outcome(planned):
+            return planned
+        return replace(planned, job=replace(planned.job, run=self.starts.checked(planned.run)))
 
     def _job(self, run: Run) -> Train:
         return Train(
@@ -308,7 +333,7 @@ class Plan:
         held = {record.seed for record in self.folder.current.values()}
         unmatched = [
             record
-            for seeded in (replace(run, seed=seed) for seed in {*seeds, *held})
+            for seeded in (self._with_seed(found, run, seed) for seed in {*seeds, *held})
             if not self.folder.reusable(seeded)
             for record in self.folder.alike(seeded).values()
         ]
@@ -318,11 +343,11 @@ class Plan:
         }
         # A record whose probe has no state gets today's, or it would never show a later change.
         for seed in {*seeds, *held}:
-            reused = self.folder.reusable(replace(run, seed=seed))
+            reused = self.folder.reusable(self._with_seed(found, run, seed))
             probe = reused.fingerprint.probe if reused and reused.fingerprint else None
             if reused and probe and probe.state is None:
                 verdicts[_identity(reused)] = True
-        is_done = all(self.folder.reusable(replace(run, seed=seed)) for seed in seeds)
+        is_done = all(self.folder.reusable(self._with_seed(found, run, seed)) for seed in seeds)
         if any(verdicts.values()) or not is_done or (seeds and self.study.running.retrain):
             run = self._inspector.confirmed(run)
         if verdicts:

@@ -47,6 +47,9 @@ class Search:
 
         # What the user has set stays fixed, as an ablation needs. A rate is only where to start.
         model, fixed = self.model, {*self.spec.settings, *self.spec.swept, self.model.sized_option}
+        if model.start_source:
+            # The starting weights decide the architecture.
+            fixed |= inspection.search.keys()
         free = {name: values for name, values in inspection.search.items() if name not in fixed}
         self._default: Settings = {name: model.options[name] for name in free}
         self._choices = {
