@@ -115,6 +115,8 @@ def run(
     title: str | None = None,
     shuffle: int | None = None,
     times: Numbers | None = None,
+    uneven_times: bool | None = None,
+    skip_zero_targets: bool | None = None,
     periodic: bool | None = None,
     # Scoring.
     metric: Given | Iterable[Given] | None = None,

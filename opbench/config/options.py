@@ -25,7 +25,7 @@ from pydantic.fields import FieldInfo
 from ..core.errors import InputError, complaint
 from ..core.flags import Assignments, Flag, Listed, Split
 from ..core.io import Frozen
-from ..core.recipe import CALLABLE, CODE_FIELDS, Engine, Recipe
+from ..core.recipe import BUDGETS, CALLABLE, CODE_FIELDS, Engine, Recipe
 from .names import Given, default_name, metric_name, metric_texts, named_models
 from .test_sets import Tests, TestSpec, joined, parsed_tests, specs_of
 
@@ -166,6 +166,12 @@ class FileOptions(Frozen):
         Annotated[tuple[int, ...], Split, AfterValidator(_times)] | None,
         Flag("FIRST,LAST[,STRIDE]", "A trajectory's times. [default: 0,-1]"),
     ] = None
+    uneven_times: Annotated[
+        bool, Flag("", "In a rollout, take frames at uneven times as they come.")
+    ] = False
+    skip_zero_targets: Annotated[
+        bool, Flag("", "Leave out the samples whose target is zero everywhere.")
+    ] = False
     periodic: Annotated[
         bool | None, Flag("", "Whether the grid wraps. [default: as the samples show]")
     ] = None
@@ -341,6 +347,8 @@ def parse_flags(given: Mapping[str, Any]) -> Options:
         elif value is not None:
             value = _with_objects_named(name, value, sections["objects"])
             sections[OPTIONS[name].section][name] = value
+    if sections["recipe"].keys() >= BUDGETS:
+        raise InvalidOption("steps", "is a budget in place of the epochs; give one of the two")
     try:
         return Options.model_validate(sections)
     except ValidationError as error:

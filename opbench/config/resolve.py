@@ -15,7 +15,7 @@ from ..core.errors import InputError, complaint
 from ..core.flags import values_of
 from ..core.io import digest, file_name
 from ..core.protocol import Protocol as DataProtocol
-from ..core.recipe import DECLARABLE_FIELDS
+from ..core.recipe import BUDGETS, DECLARABLE_FIELDS
 from ..core.scores import MAIN_METRIC
 from .models import Tables, models_of
 from .names import file_stem, named_models
@@ -93,8 +93,9 @@ class _Section:
     def options(self, flags: Mapping[str, Any]) -> Options | None:
         """Its options under these flags, or None if they leave it no model."""
         # Each option's value, and the key that gave it.
-        values, keys = {}, {}
+        values, keys = dict[str, Any](), {}
         for place, table in zip(("", self.place), self.tables, strict=True):
+            values = _without_budget(values, {**table, **table.get("recipe", {})})
             for prefix, given in ((place, table), (f"{place}recipe.", table.get("recipe", {}))):
                 for key in given.keys() & OPTIONS.keys() - {"models", "set", "label"}:
                     keys[key] = prefix + key
@@ -102,7 +103,7 @@ class _Section:
         if (chosen := self._chosen(flags)) == []:
             return None
         try:
-            options = parse_flags({**values, **flags, "models": chosen})
+            options = parse_flags({**_without_budget(values, flags), **flags, "models": chosen})
         except InvalidOption as error:
             key = keys.get(error.option, error.option)
             raise InputError(f"{self.path}: {key} {error.fault}") from error
@@ -289,6 +290,12 @@ def suite_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The suite's own options, among all that --set gives."""
     own = {target: value for target, value in settings.items() if target.startswith("suite.")}
     return {target.removeprefix("suite."): value for target, value in own.items()}
+
+
+def _without_budget(values: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Options without their epochs or steps, if later ones give either."""
+    replaced = BUDGETS if later.keys() & BUDGETS else ()
+    return {name: value for name, value in values.items() if name not in replaced}
 
 
 def _has_sweep(document: Document) -> bool:

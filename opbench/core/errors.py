@@ -48,9 +48,11 @@ FailureKind = Literal[
     # type), or its saved weights do not give the trained model back.
     "other_grid",
     "weights",
-    # Only where a finished run is scored later: its weights are gone, or its model has changed.
+    # Only where a finished run is scored later: its weights are gone, its model has changed, or it
+    # could not be built again, for the reason in the message.
     "no_weights",
     "outdated",
+    "not_rebuilt",
     # Only in place of one metric's figure. For "needs_steps", the step is the least horizon.
     "needs_grid",
     "needs_finer_grid",

@@ -1,5 +1,6 @@
 """The recipe: the settings with which a model is trained."""
 
+import math
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Annotated, Any, Literal
@@ -27,6 +28,8 @@ PASS_EPOCHS, PASS_SECONDS = 5, 5.0
 
 # The fields that may name a user's code, with opbench's own choices.
 CODE_FIELDS = {"optimiser": ("adam", "adamw", "soap", "muon"), "loss": ("rel_l2", "rel_h1", "mse")}
+# A recipe has one of these budgets. Giving either replaces the other.
+BUDGETS = {"epochs", "steps"}
 # The fields that only a rollout has a use for.
 ROLLOUT_FIELDS = ("unroll", "pushforward", "noise", "bundle", "lead_time")
 # Starts the name of an object that was passed from Python.
@@ -135,7 +138,22 @@ class Recipe(Frozen):
     @property
     def validates(self) -> bool:
         """Whether validation samples decide which weights are kept, or when training stops."""
-        return self.select == "best" or self.patience is not None
+        return self.epochs > 0 and (self.select == "best" or self.patience is not None)
+
+    @property
+    def samples_at_once(self) -> int:
+        """The most samples that a model is given in one call."""
+        return min(self.micro_batch or self.batch_size, self.batch_size)
+
+    def updates(self, epoch_samples: int) -> int:
+        """The most updates in a run whose epochs have so many samples."""
+        if not self.epochs:
+            return 0
+        return self.steps or self.epochs * math.ceil(epoch_samples / self.batch_size)
+
+    def epochs_begun(self, epoch_samples: int) -> int:
+        """The most epochs in such a run. Under `steps`, the last may be cut short."""
+        return math.ceil(self.updates(epoch_samples) / math.ceil(epoch_samples / self.batch_size))
 
     def identity(self) -> dict[str, Any]:
         """The fields that enter keys and names. Most stay out while they are at their defaults."""

@@ -297,6 +297,8 @@ class Selection(Frozen):
     last_epoch: int
     # The validation error after each epoch at which it was taken.
     curve: dict[int, float] = {}
+    metric: str = MAIN_METRIC
+    metric_version: str = ""
 
 
 class Pretraining(Frozen):

@@ -14,7 +14,14 @@ from ..config.names import default_name, registered
 from ..config.study import ModelSpec
 from ..core.contract import Declaration, declaration_of
 from ..core.errors import FAULTS, Failed, InputError, Unsupported, failure_of, traceback_of
-from ..core.recipe import CODE_FIELDS, MODEL_FIELDS, ROLLOUT_FIELDS, Recipe, declared_recipe
+from ..core.recipe import (
+    BUDGETS,
+    CODE_FIELDS,
+    MODEL_FIELDS,
+    ROLLOUT_FIELDS,
+    Recipe,
+    declared_recipe,
+)
 from ..core.record import ModelInfo
 from ..plugins.registry import Code, Plugin
 from ..plugins.signatures import Parameters, defaults_of, parse_options
@@ -111,6 +118,15 @@ def model_info(
     if "normalise" in spec.inherited and fields.get("normalise") is not False:
         recipe["normalise"] = spec.inherited["normalise"]
     chosen = inherited | by_file_name(spec.settings) | swept | winner
+    budgets = BUDGETS & chosen.keys() - own.keys()
+    if budgets == BUDGETS and chosen["steps"]:
+        raise InputError(
+            f"{spec.name}.steps is a budget in place of its epochs; give one of the two"
+        )
+    if "epochs" in budgets:
+        recipe["steps"] = None
+    elif budgets and not recipe["epochs"]:
+        recipe["epochs"] = Recipe().epochs
     for name, value in sorted(chosen.items()):
         target = options if name in own else recipe
         if (name, value) not in target.items():

@@ -166,10 +166,11 @@ class _Spares:
         self._given = {} if builder.run.is_built_in else given_to(builder.code.build)
         self.first = builder.model()
         self._unused = [self.first]
-        whole, few = builder.run.model.recipe.batch_size, builder.run.probed_samples
+        recipe, few = builder.run.model.recipe, builder.run.probed_samples
+        small, whole = min(SMALL_BATCH, recipe.micro_batch or SMALL_BATCH), recipe.samples_at_once
         # A device, a batch's size, and the number of samples to fit to.
         self._attempts: list[tuple[torch.device, int, int | None]]
-        self._attempts = [(CPU, SMALL_BATCH, few), (device, whole, few)]
+        self._attempts = [(CPU, small, few), (device, whole, few)]
         if self.first.declared("fit_training_rows"):
             self._attempts.append((device, whole, None))
         # Once the first model has been probed: its state before that, its batch and its probe.
@@ -250,6 +251,7 @@ def _cost(builder: Builder, model: Model) -> dict[str, Any]:
     """A guess at a sample's seconds and bytes, from one small forward and backward pass."""
     run, seconds, counter = builder.run, 0.0, quick_counter()
     count = max(2, min(20, 2**12 // math.prod(run.task.shape)))
+    count = min(count, run.model.recipe.micro_batch or count)
     stored = math.ceil(count / run.windows)
     pairs = made_up_pairs(run.protocol.data, run.resolution, stored, run.error_scales)
     batch = sample_batch(builder.training_samples(pairs, CPU), count)

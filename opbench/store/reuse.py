@@ -17,7 +17,7 @@ def settings_of(run: Run | Record) -> list[Any]:
     """All that decides a run's result, apart from its code. Names and labels are no part of it."""
     model = run.model
     code = Path(model.source).name, model.version, model.options, model.recipe.identity()
-    rare = [part for part in (_start_of(run), model.selected_by) if part]
+    rare = filter(None, (_start_of(run), model.selected_by, run.protocol.facts_for(model.recipe)))
     return [*code, run.protocol.identity(), run.resolution, run.seed, *rare]
 
 
@@ -46,11 +46,8 @@ def changes_since(record: Record, run: Run) -> tuple[Change, ...]:
     old, new = record.model, run.model
     if Path(old.source).name != Path(new.source).name:
         return (Change(kind="source", before=old.source),)
-    # The H1 loss was once taken on the unit cube, whatever the domain.
-    other_loss = (
-        old.recipe.loss == "rel_h1" and record.protocol.data.lengths != run.protocol.data.lengths
-    )
-    if record.training_version != TRAINING_VERSION or other_loss:
+    facts, now = (protocol.facts_for(old.recipe) for protocol in (record.protocol, run.protocol))
+    if record.training_version != TRAINING_VERSION or facts != now:
         return (Change(kind="training"),)
     if old.version != new.version:
         return (Change(kind="version", before=old.version, after=new.version),)

@@ -58,7 +58,9 @@ def read_weights(path: Path, model: Model, record: Record, device: torch.device)
     state = _verified_state(path, record)
     made_up = partial(_made_up_samples, model, record, device)
     try:
-        restore_or_refit(model.to(device), state, device, made_up, record.model.recipe.batch_size)
+        restore_or_refit(
+            model.to(device), state, device, made_up, record.model.recipe.samples_at_once
+        )
     except FAULTS as error:
         raise InputError(
             f"the weights of {record.model.name} do not fit the model that its code builds "

@@ -450,5 +450,6 @@ def _guesses(found: Inspection, timed: Inspection | None) -> tuple[float, float]
     growth = math.prod(run.task.shape) / math.prod(timed.run.task.shape)
     growth = growth if timed.on_whole_grid else 1
     recipe = run.model.recipe
-    seconds = timed.seconds_per_sample * growth * run.epoch_samples * recipe.epochs
-    return seconds, memory + timed.bytes_per_sample * growth * recipe.batch_size
+    samples = run.steps * recipe.batch_size if recipe.steps else run.epoch_samples * recipe.epochs
+    seconds = timed.seconds_per_sample * growth * samples
+    return seconds, memory + timed.bytes_per_sample * growth * recipe.samples_at_once

@@ -103,7 +103,8 @@ class Search:
     def limits(self) -> dict[int, float]:
         """By epoch, the error above which a trial of the next round is stopped."""
         curves = [record.test_curve for _, record in self.trials if record.scores]
-        epochs = self.model.recipe.epochs
+        # Under --steps or --patience, the recipe does not tell a trial's epochs.
+        epochs = max(curves[0], default=0) if curves else 0
         return {
             epoch: MARGIN * median(_best_by(curve, epoch) for curve in curves)
             for epoch in (curves[0] if curves else ())
