@@ -18,11 +18,14 @@ from ..data.batches import is_unequal, take
 from .engine.step import Step
 from .fit import Position
 from .randomness import random_state, set_random_state
+from .selection import Best
 from .state.checksums import CHECKSUM_SAMPLES, output_checksum
-from .state.saving import State, Tracked, restore, state_of, tensor_digest, weights_of
+from .state.saving import State, Tracked, restore, state_of, stored, tensor_digest, weights_of
 from .state.snapshot import Snapshot, preserved
 
 _MODES = "training", "evaluation"
+# The model at its best epoch is saved under this role, beside a user's loss and optimiser.
+_BEST = "best"
 
 
 class CannotResume(Exception):
@@ -43,10 +46,14 @@ def save_checkpoint(path: Path, step: Step, position: Position, context: Any = N
     prefix = "model/" if model.normalised else "model/operator."
     moments, optimiser = step.optimiser.saved()
     parts = {part.role: part.saved(step.device) for part in tracked_in(step)}
+    if step.best:
+        parts[_BEST] = step.best.saved(step.device)
+    averages = step.average.tensors() if step.average else {}
     tensors = {
         **{prefix + name: value for name, value in state.weights.items()},
         **{f"state/{index}": value for index, value in enumerate(state.tensors)},
         **{f"adam/{name}": value for name, value in moments.items()},
+        **{f"average/{name}": stored(value) for name, value in averages.items()},
         "loss/total": step.loss_total.cpu(),
     }
     for role, part in parts.items():
@@ -96,15 +103,18 @@ def load_checkpoint(
         raise CannotResume("its checkpoint lacks the state of its loss or its optimiser")
     prefix = "model/" if step.model.normalised else "model/operator."
     state = state_under(prefix, "state/", description.get("model", {}))
-    parts = [
-        (part, state_under(f"{part.role} weights/", f"{part.role} state/", described))
-        for part in tracked_in(step)
-        if (described := description.get("tracked", {}).get(part.role))
-    ]
+    by_role = {
+        role: state_under(f"{role} weights/", f"{role} state/", described)
+        for role, described in description.get("tracked", {}).items()
+    }
+    parts = [(part, by_role[part.role]) for part in tracked_in(step) if part.role in by_role]
+    best = None
     start = Snapshot([step.model, *(part.value for part, _ in parts)])
     try:
         # A checkpoint without output checksums also lacks all state outside the `state_dict`.
         same = "witnesses" in description or _weights_suffice(step)
+        if _BEST in by_role:
+            best = Best.loaded(step.model, by_role[_BEST], step.device)
         for part, saved in parts:
             part.restore(saved, step.device)
         restore(step.model.exported, state, step.device)
@@ -117,10 +127,16 @@ def load_checkpoint(
         reason = LostState if "tracked" in description else CannotResume
         raise reason("the model keeps state that its checkpoint cannot restore")
     step.optimiser.load(under("adam/"), description.get("optimiser"))
+    if step.average:
+        step.average.load(under("average/"))
+    step.best = best
     step.loss_total.copy_(tensors["loss/total"])
     set_random_state(description["random"])
     position = Position(**description["position"])
-    position.test_curve = {int(epoch): error for epoch, error in position.test_curve.items()}
+    position.test_curve, position.validation_curve = (
+        {int(epoch): figure for epoch, figure in curve.items()}
+        for curve in (position.test_curve, position.validation_curve)
+    )
     return position
 
 
@@ -146,7 +162,8 @@ def _file_digest(tensors: dict[str, Tensor], text: str) -> str:
 
 
 def _checked_samples(step: Step) -> slice:
-    return slice(1 if is_unequal(step.samples) else CHECKSUM_SAMPLES)
+    is_single = is_unequal(step.samples) or step.recipe.micro_batch == 1
+    return slice(1 if is_single else CHECKSUM_SAMPLES)
 
 
 def _output_checksums(step: Step) -> dict[str, Any]:

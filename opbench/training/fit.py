@@ -31,6 +31,7 @@ from .engine.step import Step
 from .engine.step_plan import usual_size
 from .model import Model
 from .optimisers import Maker, Schedule
+from .selection import Best, Validation
 from .state.snapshot import Snapshot, preserved
 from .timing.timer import Timer
 from .traits import Traits, still_idle, trainable_names
@@ -57,6 +58,38 @@ class Position:
     test_curve: dict[int, float] = field(default_factory=dict)
     # The names of the parameters that have had no gradient so far. None until that is known.
     idle: list[str] | None = None
+    # The figure on the validation samples after each epoch that had one, and the best such epoch.
+    validation_curve: dict[int, float] = field(default_factory=dict)
+    best_epoch: int = 0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How long a recipe trains on so many samples."""
+
+    recipe: Recipe
+    samples: int
+
+    @property
+    def epoch_steps(self) -> int:
+        return math.ceil(self.samples / self.recipe.batch_size)
+
+    @property
+    def epochs(self) -> int:
+        return self.recipe.epochs_begun(self.samples)
+
+    def steps_in(self, epochs: int) -> int:
+        """The updates in the first so many epochs, of which the last may be cut short."""
+        return min(epochs * self.epoch_steps, self.recipe.updates(self.samples))
+
+    def is_spent(self, position: Position) -> bool:
+        """Whether the last epoch has ended, or validation has not improved for too long."""
+        waited = position.best_epoch and position.epoch - position.best_epoch
+        return position.epoch >= self.epochs or waited >= (self.recipe.patience or math.inf)
+
+
+def budget_of(step: Step) -> Budget:
+    return Budget(step.recipe, sample_count(step.samples))
 
 
 def first_step(
@@ -67,11 +100,17 @@ def first_step(
     engine: Engine,
     traits: Traits,
     make_optimiser: Maker | None = None,
+    after_fitting: Callable[[Model], None] | None = None,
 ) -> Step | None:
-    """Prepare a new model for training, and return its step; None if it has no weights to train."""
-    shown = recipe.batch_size if traits.makes_layers else 0
+    """Prepare a new model for training, and return its step; None if there is nothing to train.
+
+    `after_fitting` may load and freeze weights, once the model has all its layers.
+    """
+    shown = recipe.samples_at_once if traits.makes_layers else 0
     fit_without_gradients(model, objective, samples, shown)
-    if not model.trainable:
+    if after_fitting:
+        after_fitting(model)
+    if not (model.trainable and recipe.epochs):
         return None
     if device_of(samples).type == "cuda" and engine == "tuned":
         if make_optimiser:
@@ -127,6 +166,7 @@ def fit(
     *,
     seed: int,
     test_error: Callable[[], float | None] | None = None,
+    validation: Validation | None = None,
     save: Callable[[], None] | None = None,
     on_progress: Callable[[float], None] = lambda epoch: None,
     deadline: float = math.inf,
@@ -134,10 +174,11 @@ def fit(
 ) -> Iterator[Timer]:
     """Train from `position` to the last epoch, and yield each epoch's timer as it ends.
 
+    At the end the model has the weights that are to be scored, which `validation` may choose.
     `test_error` scores the model for the learning curve, and `save` is called whenever a
     checkpoint is due. At the `deadline`, by `time.time`, it saves and raises `Stopped`.
     """
-    saved_at = time.monotonic()
+    saved_at, budget = time.monotonic(), budget_of(step)
 
     def due(patience: float) -> bool:
         late = time.monotonic() - saved_at >= CHECKPOINT_SECONDS * patience
@@ -145,7 +186,7 @@ def fit(
 
     def pause(epoch: float) -> None:
         nonlocal saved_at
-        stopping = time.time() >= deadline and position.epoch < step.recipe.epochs
+        stopping = time.time() >= deadline and not budget.is_spent(position)
         if save and (due(1) or stopping):
             save()
             saved_at = time.monotonic()
@@ -153,13 +194,14 @@ def fit(
         if stopping:
             raise Stopped
 
-    schedule = Schedule(step.recipe, math.ceil(sample_count(step.samples) / step.recipe.batch_size))
-    every = curve_every or max(math.ceil(step.recipe.epochs / CURVE_POINTS), 5)
+    schedule = Schedule(step.recipe, budget.epoch_steps)
+    every = curve_every or max(math.ceil(budget.epochs / CURVE_POINTS), 5)
     step.prepare()
-    while position.epoch < step.recipe.epochs:
+    while not budget.is_spent(position):
         if not position.batch:
             step.model.train()
-        batches = batches_of(step, seed, position.epoch)
+        count = budget.steps_in(position.epoch + 1) - budget.steps_in(position.epoch)
+        batches = batches_of(step, seed, position.epoch)[:count]
         timer = Timer(step.device)
         while position.batch < len(batches):
             with timer.running():
@@ -171,21 +213,23 @@ def fit(
                         break
             if position.batch < len(batches):
                 pause(position.epoch + position.batch / len(batches))
-        _close_epoch(step, position, batches, test_error, every)
+        _close_epoch(step, position, sum(map(len, batches)))
+        left = budget.epochs - position.epoch
+        # The caller scores the last epoch's weights itself, unless it is given others.
+        is_on_curve = left % every == 0 and (left > 0 or step.recipe.select == "best")
+        _score_epoch(step, position, seed, test_error if is_on_curve else None, validation)
         yield timer
         pause(position.epoch)
     step.release()
+    if step.best:
+        step.best.apply()
+    else:
+        _make_scorable(step, position, seed)
 
 
-def _close_epoch(
-    step: Step,
-    position: Position,
-    batches: tuple[Tensor, ...],
-    test_error: Callable[[], float | None] | None,
-    every: int,
-) -> None:
-    """Note an epoch's loss, its idle parameters and, every few epochs, its test error."""
-    model, loss = step.model, float(step.loss_total) / sample_count(step.samples)
+def _close_epoch(step: Step, position: Position, samples: int) -> None:
+    """Note the loss of an epoch of so many samples, and its idle parameters."""
+    model, loss = step.model, float(step.loss_total) / samples
     step.loss_total.zero_()
     position.epoch, position.batch = position.epoch + 1, 0
     if not math.isfinite(loss):
@@ -194,19 +238,40 @@ def _close_epoch(
     idle = trainable_names(model) if position.idle is None else frozenset(position.idle)
     position.idle = sorted(still_idle(model, idle))
 
-    left = step.recipe.epochs - position.epoch
-    training_samples = (
+
+def _score_epoch(
+    step: Step,
+    position: Position,
+    seed: int,
+    test_error: Callable[[], float | None] | None,
+    validation: Validation | None,
+) -> None:
+    """Score the model as if training ended here, and keep it if it is the best so far."""
+    if not (test_error or validation):
+        return
+    with preserved(step.model):
+        _make_scorable(step, position, seed)
+        if validation and (figure := validation.figure()) is not None:
+            best = position.validation_curve.get(position.best_epoch)
+            position.validation_curve[position.epoch] = figure
+            if best is None or validation.badness(figure) < validation.badness(best):
+                position.best_epoch = position.epoch
+                step.best = Best(step.model) if step.recipe.select == "best" else None
+        if test_error and (error := test_error()) is not None:
+            position.test_curve[position.epoch] = rounded(error)
+
+
+def _make_scorable(step: Step, position: Position, seed: int) -> None:
+    """Give the model its averaged weights, if any, and batch norm the statistics for those."""
+    if step.average:
+        step.average.apply()
+    batches = batches_of(step, seed, position.epoch - 1)
+    parts = (
         part
         for batch in prefetched(step.samples, batches)
-        for part in taken_in_parts(step.samples, batch)
+        for part in taken_in_parts(step.samples, batch, step.recipe.micro_batch)
     )
-    if not left:
-        refresh_statistics(model, step.objective, training_samples)
-    elif test_error and left % every == 0:
-        with preserved(model):
-            refresh_statistics(model, step.objective, training_samples)
-            if (error := test_error()) is not None:
-                position.test_curve[position.epoch] = rounded(error)
+    refresh_statistics(step.model, step.objective, parts)
 
 
 def running_norms(model: Model) -> list[_BatchNorm]:

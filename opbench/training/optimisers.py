@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,30 +13,90 @@ from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
 from ..core.recipe import Recipe
+from .state.members import held_values
 from .state.saving import Tracked, decode
 
 # A user's optimiser: its class, or a function that makes one.
 Maker = Callable[..., torch.optim.Optimizer]
+# Computes a batch's gradients, and returns its loss.
+Closure = Callable[[], Tensor]
 # torch's default share of rising steps, for a one-cycle schedule without --warmup.
 ONE_CYCLE_RISE = 0.3
 
 
-class Optimiser:
-    """Any torch optimiser, with gradient clipping, a rate to set and a state to save."""
+class Optimiser(ABC):
+    """Moves a module's trainable weights. It clips gradients, and has a rate and a state."""
+
+    # All the state of a user's optimiser.
+    tracked: Tracked | None = None
+
+    def __init__(self, module: nn.Module, recipe: Recipe) -> None:
+        self.parameters = [weight for weight in module.parameters() if weight.requires_grad]
+        self.clip = recipe.clip
+
+    @abstractmethod
+    def set_rate(self, share: float, momentum: float | None = None) -> None:
+        """Set the rate to a share of its peak, and the momentum if the optimiser lets it cycle."""
+
+    def clear_gradients(self) -> None:
+        for tensor in self.parameters:
+            tensor.grad = None
+
+    def step(self, loss: Tensor | None = None, again: Closure | None = None) -> None:
+        """Update the weights from their gradients, which are those of `loss`.
+
+        `again` computes both anew, for an optimiser that tries other weights within a step.
+        """
+        self._clip()
+        self._update()
+
+    def between_steps(self) -> None:  # noqa: B027
+        """Called after every step, for work that a graph cannot replay."""
+
+    def _clip(self) -> None:
+        if self.clip:
+            nn.utils.clip_grad_norm_(self.parameters, self.clip)
+
+    @abstractmethod
+    def _update(self) -> None: ...
+
+    @abstractmethod
+    def tensors(self) -> dict[str, Tensor]:
+        """The live moments and step counts, under names such as "3.exp_avg"."""
+
+    def saved(self) -> tuple[dict[str, Tensor], Any]:
+        """The tensors and the JSON data that a checkpoint needs beside what is `tracked`."""
+        return {name: value.cpu() for name, value in self.tensors().items()}, None
+
+    @abstractmethod
+    def load(self, tensors: dict[str, Tensor], tree: Any) -> None:
+        """Load a saved state. This may replace its tensors, so do it before a graph is captured."""
+
+
+class DeviceRate(Optimiser):
+    """An optimiser whose rate is a tensor, which a graph reads anew. Its momentum never cycles."""
+
+    def __init__(self, module: nn.Module, recipe: Recipe) -> None:
+        super().__init__(module, recipe)
+        self._peak, self.weight_decay = recipe.learning_rate, recipe.weight_decay
+        self.live_rate = torch.full(
+            (), self._peak, dtype=torch.float64, device=self.parameters[0].device
+        )
+
+    def set_rate(self, share: float, momentum: float | None = None) -> None:
+        self.live_rate.fill_(self._peak * share)
+
+
+class _Wrapped(Optimiser):
+    """Any of torch's kind of optimiser."""
 
     def __init__(self, module: nn.Module, recipe: Recipe, inner: torch.optim.Optimizer) -> None:
-        self.parameters = [weight for weight in module.parameters() if weight.requires_grad]
-        self.clip, self.inner = recipe.clip, inner
+        super().__init__(module, recipe)
+        self.inner = inner
         # A user's optimiser may give each group its own rate. The schedule scales them all.
         self._peaks = [float(group["lr"]) for group in inner.param_groups]
         # The share of the peak rate and the momentum that were set last.
         self._set: tuple[float, float | None] = (1.0, None)
-        # All the state of a user's optimiser.
-        self.tracked: Tracked | None = None
-
-    @property
-    def rate(self) -> float:
-        return self._peaks[0] * self._set[0]
 
     def set_rate(self, share: float, momentum: float | None = None) -> None:
         if self._set == (share, momentum):
@@ -43,25 +104,17 @@ class Optimiser:
         self._set = share, momentum
         for group, peak in zip(self.inner.param_groups, self._peaks, strict=True):
             group["lr"] = _assigned(group["lr"], peak * share)
-            if momentum is not None and "betas" in group:
+            if momentum is None or not group.get("cycle_momentum", True):
+                continue
+            if "betas" in group:
                 group["betas"] = _assigned(group["betas"][0], momentum), *group["betas"][1:]
-            elif momentum is not None and "momentum" in group:
+            elif "momentum" in group:
                 group["momentum"] = _assigned(group["momentum"], momentum)
-
-    def clear_gradients(self) -> None:
-        for tensor in self.parameters:
-            tensor.grad = None
-
-    def step(self) -> None:
-        if self.clip:
-            nn.utils.clip_grad_norm_(self.parameters, self.clip)
-        self._update()
 
     def _update(self) -> None:
         self.inner.step()
 
     def tensors(self) -> dict[str, Tensor]:
-        """The live moments and step counts, under names such as "3.exp_avg"."""
         return {
             f"{index}.{name}": value
             for index, state in self.inner.state_dict()["state"].items()
@@ -69,12 +122,55 @@ class Optimiser:
             if isinstance(value, Tensor)
         }
 
+
+class _Users(_Wrapped):
+    """A user's optimiser. It finds the gradients ready, and also gets a closure if it takes one."""
+
+    def __init__(self, module: nn.Module, recipe: Recipe, inner: torch.optim.Optimizer) -> None:
+        super().__init__(module, recipe, inner)
+        self.tracked = Tracked("optimiser", inner, module)
+        self._closure = inspect.signature(inner.step).parameters.get("closure")
+
+    def step(self, loss: Tensor | None = None, again: Closure | None = None) -> None:
+        if self._closure is None:
+            super().step()
+            return
+        self._ready_gradients()
+        given, is_first = self._norms(), True
+
+        def closure() -> Tensor:
+            nonlocal is_first
+            # Most optimisers call it at once, for the very pass that has just been made.
+            is_repeat, is_first = is_first and torch.equal(given, self._norms()), False
+            if is_repeat or again is None:
+                return torch.zeros(()) if loss is None else loss
+            with torch.enable_grad():
+                found = again()
+            self._ready_gradients()
+            return found
+
+        self.inner.step(closure=closure)  # type: ignore[arg-type]
+
+    def _ready_gradients(self) -> None:
+        self._clip()
+        if self._closure and self._closure.default is self._closure.empty:
+            # LBFGS takes flat views, which a spectral weight's gradient may not allow.
+            for weight in self.parameters:
+                if weight.grad is not None and not weight.grad.is_sparse:
+                    weight.grad = weight.grad.resolve_conj().contiguous()
+
+    @torch.no_grad()
+    def _norms(self) -> Tensor:
+        """The norms of the weights and their gradients, which show a change to either."""
+        gradients = (weight.grad for weight in self.parameters if weight.grad is not None)
+        tensors = [held_values(tensor) for tensor in (*self.parameters, *gradients)]
+        real = [real_view(tensor.resolve_conj(), tensor) for tensor in tensors]
+        return torch.stack(torch._foreach_norm(real))
+
     def saved(self) -> tuple[dict[str, Tensor], Any]:
-        """The tensors and the JSON data that a checkpoint needs beside what is `tracked`."""
         return {}, {"set": self._set}
 
     def load(self, tensors: dict[str, Tensor], tree: Any) -> None:
-        """Load a saved state. This replaces its tensors, so do it before a graph is captured."""
         if isinstance(tree, dict):
             # Setting the rate anew would undo what the optimiser's own scheduler has made of it.
             self._set = tuple(tree["set"])
@@ -88,7 +184,7 @@ class Optimiser:
         self._set = (-1.0, None)
 
 
-class Adam(Optimiser):
+class Adam(_Wrapped):
     """Adam or AdamW on real, contiguous views of the parameters, which the fused kernel needs.
 
     Real and imaginary parts keep separate moments, as they do in torch's plain Adam.
@@ -99,7 +195,7 @@ class Adam(Optimiser):
     ) -> None:
         trainable = [weight for weight in module.parameters() if weight.requires_grad]
         self.views, device = (
-            [_real_view(weight, weight) for weight in trainable],
+            [real_view(weight, weight) for weight in trainable],
             trainable[0].device,
         )
 
@@ -123,6 +219,8 @@ class Adam(Optimiser):
             # Adam's constructor wants two floats or two tensors, and a step would read a second
             # tensor back to the host. So the first alone is replaced, afterwards.
             inner.param_groups[0]["betas"] = number(0.9), 0.999
+        # Adam warns of any step outside a capture, and every capture needs some.
+        vars(inner)["_warned_capturable_if_run_uncaptured"] = True
         super().__init__(module, recipe, inner)
         self._peaks = [recipe.learning_rate]
 
@@ -133,14 +231,11 @@ class Adam(Optimiser):
     def _update(self) -> None:
         for parameter, view in zip(self.parameters, self.views, strict=True):
             if view is not parameter and parameter.grad is not None:
-                view.grad = _real_view(parameter.grad.resolve_conj(), parameter).contiguous()
+                view.grad = real_view(parameter.grad.resolve_conj(), parameter).contiguous()
         self.inner.step()
 
-    def saved(self) -> tuple[dict[str, Tensor], Any]:
-        """Only the moments, so that a run can be resumed with another engine or device."""
-        return {name: value.cpu() for name, value in self.tensors().items()}, None
-
     def load(self, tensors: dict[str, Tensor], tree: Any) -> None:
+        """Only the moments are saved, so a run can be resumed with another engine or device."""
         state: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for key, value in tensors.items():
             index, name = key.split(".")
@@ -156,9 +251,7 @@ def users_optimiser(make: Maker, module: nn.Module, recipe: Recipe) -> Optimiser
     inner = make(module if first in ("model", "module") else trainable, **settings)
     if not isinstance(inner, torch.optim.Optimizer):
         raise TypeError(f"the optimiser returned {type(inner).__name__}, not a torch Optimizer")
-    optimiser = Optimiser(module, recipe, inner)
-    optimiser.tracked = Tracked("optimiser", inner, module)
-    return optimiser
+    return _Users(module, recipe, inner)
 
 
 def ignored_settings(make: Maker) -> list[str]:
@@ -180,7 +273,7 @@ def _assigned(held: Tensor | float, value: float) -> Tensor | float:
     return held.fill_(value) if isinstance(held, Tensor) else value
 
 
-def _real_view(tensor: Tensor, like: Tensor) -> Tensor:
+def real_view(tensor: Tensor, like: Tensor) -> Tensor:
     """`tensor`'s memory as real numbers, with its axes in the order in which `like` stores them."""
     if like.is_contiguous() and not like.is_complex():
         return tensor
@@ -193,7 +286,7 @@ class Schedule:
 
     def __init__(self, recipe: Recipe, epoch_steps: int) -> None:
         self._recipe, self._epoch_steps = recipe, epoch_steps
-        total = recipe.epochs * epoch_steps
+        total = recipe.steps or recipe.epochs * epoch_steps
         self._warm = 0 if recipe.schedule == "one-cycle" else int(recipe.warmup * total + 1e-9)
         moving = recipe.schedule in ("cosine", "one-cycle")
         self._table = _tabulated(recipe, total - self._warm) if moving else None
@@ -205,6 +298,8 @@ class Schedule:
         if self._table is not None:
             share, cycled = self._table[max(step - self._warm, 0)].tolist()
             momentum = cycled if recipe.schedule == "one-cycle" else None
+        elif recipe.schedule == "step" and recipe.steps:
+            share = 0.5 ** (step * recipe.stages // recipe.steps)
         elif recipe.schedule == "step":
             share = 0.5 ** (epoch * recipe.stages // recipe.epochs)
         return share * min(1, (step + 1) / max(self._warm, 1)), momentum

@@ -76,8 +76,6 @@ class GraphStep(Step):
     ) -> None:
         super().__init__(model, objective, samples, recipe, "tuned", replayed=True)
         self._capture = capture
-        # Adam warns of any step outside a capture, and every capture needs some.
-        vars(self.optimiser.inner)["_warned_capturable_if_run_uncaptured"] = True
         # A graph reads fixed addresses, so streamed samples are copied into this one batch.
         self._stage: Batch | None = None
         if not is_resident(samples):
@@ -113,14 +111,14 @@ class GraphStep(Step):
         self._caches.clear()
         self.optimiser.clear_gradients()
 
-    def __call__(self, batch: Tensor) -> None:
+    def replayable(self, batch: Tensor) -> None:
         batch = self._staged(batch)
         if len(batch) in self._graphs:
             buffer, replay = self._graphs[len(batch)]
             buffer.copy_(batch)
             replay()
         else:
-            super().__call__(batch)
+            super().replayable(batch)
 
     def _fall_back(self, message: str) -> None:
         self.release()
@@ -140,10 +138,10 @@ class GraphStep(Step):
         expected = self._outcome(trial)
         with self._undone():
             before = random_state()
-            replay = self._capture(lambda: Step.__call__(self, buffer))
+            replay = self._capture(lambda: Step.replayable(self, buffer))
             after = random_state()
             self._caches.append(warm := Snapshot(self.model))
-            Step.__call__(self, buffer)
+            Step.replayable(self, buffer)
             counts = warm.changed_in_python()
         on_host = ["numpy", "python"] + (["torch"] if self.device.type == "cuda" else [])
         if any(before[name] != after[name] for name in on_host):
@@ -171,7 +169,7 @@ class GraphStep(Step):
                 cycled = self.recipe.schedule == "one-cycle"
                 self.optimiser.set_rate(0.5**index, 0.9 - 0.3 * index if cycled else None)
                 self.loss_total.zero_()
-                self(batch)
+                self.replayable(batch)
                 losses.append(self.loss_total.clone())
             end = state()
             # An attention mask holds infinities, whose difference is not a number.
@@ -180,12 +178,12 @@ class GraphStep(Step):
     @contextmanager
     def _undone(self) -> Iterator[None]:
         """Undo the trial steps taken inside. It restores in place, since graphs hold addresses."""
-        moments = {name: value.clone() for name, value in self.optimiser.tensors().items()}
+        moments = {name: value.clone() for name, value in self.tensors().items()}
         total = self.loss_total.clone()
         try:
             with preserved(self.model):
                 yield
         finally:
             self.loss_total.copy_(total)
-            for name, value in self.optimiser.tensors().items():
+            for name, value in self.tensors().items():
                 value.copy_(moments.get(name, torch.zeros_like(value)))

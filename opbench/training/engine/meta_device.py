@@ -94,10 +94,10 @@ def obstacles_to_capture(
                 objective.losses(model, take(samples, batch))
             step = Step(model.to(META), objective, samples, recipe, "tuned", replayed=True)
             # The first step may fill caches, as a capture's warm-up does.
-            step(batch)
+            step.replayable(batch)
             warm, before = Snapshot(model), random_state()
             watch.found.clear()
-            step(batch)
+            step.replayable(batch)
             found = list(watch.found)
     except FAULTS:
         # The made-up values that the model was given may well have caused this exception.

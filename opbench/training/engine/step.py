@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ...core.recipe import Engine, Recipe
@@ -13,7 +14,10 @@ from ...core.record import Fallback, StepPlan
 from ...data.batches import Samples, device_of, is_unequal, sample_count, taken_in_parts
 from ...objectives.objective import Alone, Objective
 from ..model import Model
-from ..optimisers import Adam, Maker, users_optimiser
+from ..muon import Muon
+from ..optimisers import Adam, Closure, Maker, Optimiser, users_optimiser
+from ..selection import Average, Best
+from ..soap import Soap
 from .batch_terms import extra_loss_kind
 from .step_plan import convolutions_as, onednn_products
 
@@ -49,17 +53,24 @@ class Step:
         self.device = device_of(samples)
         self.engine: Literal["eager", "tuned", "graph"] = engine
         self.fallback: Fallback | None = None
-        splits = micro_batch and micro_batch < self.batch_size
+        # Whether the recipe itself splits a batch. The step plan then leaves that alone.
+        self.accumulates = recipe.samples_at_once < self.batch_size
+        splits = micro_batch and micro_batch < self.batch_size and not self.accumulates
         self.step_plan = StepPlan(micro_batch=micro_batch if splits else None)
-        # Set if the samples are unequal, and so are taken one at a time.
-        self._extra_loss = extra_loss_kind(model, samples) if is_unequal(samples) else None
+        # Set if samples are taken apart from their batch even where its loss is no sum over them.
+        is_parted = self.accumulates or is_unequal(samples)
+        self._extra_loss = extra_loss_kind(model, samples) if is_parted else None
         # The compiled twin of the model, if the step plan has one.
         self.compiled: Model | None = None
         self.optimiser = (
             users_optimiser(make_optimiser, model.operator, recipe)
             if make_optimiser
-            else Adam(model.operator, recipe, fused=engine == "tuned", replayed=replayed)
+            else _built_in_optimiser(model.operator, recipe, engine, replayed)
         )
+        weights: list[Any] = self.optimiser.parameters
+        self.average = Average(weights, recipe.ema) if recipe.ema else None
+        # The model at its best epoch so far, under --select best.
+        self.best: Best | None = None
         self.loss_total = torch.zeros((), device=self.device)
 
     def prepare(self) -> None:
@@ -71,26 +82,66 @@ class Step:
 
     def __call__(self, batch: Tensor) -> None:
         """Take one step on the samples with these numbers."""
-        self.compute_gradients(batch)
-        self.optimiser.step()
+        self.replayable(batch)
+        self.between_steps()
 
-    def compute_gradients(self, batch: Tensor) -> None:
+    def replayable(self, batch: Tensor) -> None:
+        """The part of a step that is the same every time, and that a graph can hold."""
+        loss = self.compute_gradients(batch)
+        self.update(loss, partial(self.compute_gradients, batch, is_counted=False))
+
+    def update(self, loss: Tensor | None = None, again: Closure | None = None) -> None:
+        """Move the weights by their gradients, and their average after them."""
+        # A user's optimiser keeps the kernels that it would have in its own loop.
+        with onednn_products(self.step_plan.onednn and not self.optimiser.tracked):
+            self.optimiser.step(loss, again)
+        if self.average:
+            self.average.update()
+
+    def between_steps(self) -> None:
+        with onednn_products(self.step_plan.onednn):
+            self.optimiser.between_steps()
+        if self.average:
+            self.average.between_steps()
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The live tensors of the optimiser and of the average."""
+        averages = self.average.tensors() if self.average else {}
+        named = {f"average {name}": value for name, value in averages.items()}
+        return self.optimiser.tensors() | named
+
+    def compute_gradients(self, batch: Tensor, *, is_counted: bool = True) -> Tensor:
+        """Give the weights a batch's gradients, and return its loss."""
         self.optimiser.clear_gradients()
         plan = self.step_plan
         whole = len(batch) == self.batch_size
         # A short last batch runs uncompiled, since its shape would be compiled separately.
         model = self.compiled if self.compiled and plan.compiled and whole else self.model
         alone = Alone(len(batch), self._extra_loss) if self._extra_loss else None
+        most, losses = plan.micro_batch or self.recipe.micro_batch, []
         with (
             _tensor_cores(self.recipe, self.device),
             onednn_products(plan.onednn),
             convolutions_as(plan.convolutions),
         ):
-            for part in taken_in_parts(self.resident, batch, plan.micro_batch):
+            for part in taken_in_parts(self.resident, batch, most):
                 with _mixed_precision(self.recipe, self.device):
                     loss = self.objective.losses(model, part, alone).sum()
-                (loss / len(batch) if self.objective.averaged else loss).backward()
-                self.loss_total += loss.detach()
+                share = loss / len(batch) if self.objective.averaged else loss
+                share.backward()
+                losses.append(share.detach())
+                if is_counted:
+                    self.loss_total += loss.detach()
+        return sum(losses[1:], losses[0])
+
+
+def _built_in_optimiser(
+    module: nn.Module, recipe: Recipe, engine: Engine, replayed: bool
+) -> Optimiser:
+    if recipe.optimiser == "soap":
+        return Soap(module, recipe)
+    kind = Muon if recipe.optimiser == "muon" else Adam
+    return kind(module, recipe, fused=engine == "tuned", replayed=replayed)
 
 
 class _ComplexInSingle(TorchFunctionMode):

@@ -57,13 +57,14 @@ def choose_step_plan(step: Step, traits: Traits, steps: int, run_key: str | None
     if steps < FEWEST_STEPS or (run_key and not can_store_choices()):
         return
     search = _Search(step, steps)
+    counted_size = None if step.accumulates else traits.micro_batch
     with search.undone():
         stored = stored_choice(name) if run_key else None
         if not stored and search.counted.allocated_bytes >= FEWEST_BYTES:
-            stored = search.fastest(traits.micro_batch).model_dump()
+            stored = search.fastest(counted_size).model_dump()
             stored = store_choice(name, stored) if run_key else stored
         plan = StepPlan(**stored) if stored else search.usual
-        if (traits.micro_batch or step.batch_size) >= step.batch_size:
+        if (counted_size or step.batch_size) >= step.batch_size:
             # The plan may be from a release that could not tell that this batch must stay whole.
             plan = plan.replaced(micro_batch=None)
         # A stored plan may no longer work, as when the compiler has been removed.
@@ -131,10 +132,12 @@ class _Search:
         if (
             model.declared("fast_form")
             or model.declared("forward_subset")
+            or model.declared("training_loss")
             or self._counts_in_python
         ):
             return False
-        calls = self.counted.calls / math.ceil(self.size / (self.usual.micro_batch or self.size))
+        at_once = self.usual.micro_batch or self.step.recipe.samples_at_once
+        calls = self.counted.calls / math.ceil(self.size / at_once)
         seconds = self._seconds or self._timed(best)
         return (
             COMPILE_SECONDS + COMPILE_SECONDS_A_CALL * calls <= COMPILE_SHARE * seconds * self.steps

@@ -55,8 +55,12 @@ def undisturbed(timers: Sequence[Timer]) -> list[float]:
 
 
 def time_epochs(step: Step) -> list[float]:
-    """The seconds of a few epochs, after a warm-up. This trains the step's model."""
-    batches = batches_of(step, seed=0, epoch=0)
+    """The seconds of a few epochs, after a warm-up. This trains the step's model.
+
+    If the whole run is shorter than an epoch, only its own steps are timed, and scaled up.
+    """
+    batches = batches_of(step, seed=0, epoch=0)[: step.recipe.steps]
+    scale = sample_count(step.samples) / sum(map(len, batches))
 
     def epoch(timer: Timer) -> None:
         with timer.running():
@@ -68,7 +72,7 @@ def time_epochs(step: Step) -> list[float]:
         step(batch)
     seconds = _repeated(epoch, step.device, PASS_EPOCHS, PASS_SECONDS)
     step.release()
-    return seconds
+    return [scale * one for one in seconds]
 
 
 def timing_of(
@@ -89,6 +93,7 @@ def timing_of(
     # Only a training step is ever captured.
     no_graph = Fallback(kind="no_step") if engine == "tuned" and device.type == "cuda" else None
     has_plan = engine == "tuned" and device.type == "cpu"
+    has_weights = bool(model.trainable)
     with preserved(model):
         return Timing(
             device=device_name(device),
@@ -107,7 +112,7 @@ def timing_of(
                 for name, variant in variants.items()
             },
             peak_memory_bytes=_peak_memory(model, objective, batch, step),
-            **(_plain_costs(step, plain_form) if step else {}),
+            **(_plain_costs(model, objective, samples, step, plain_form) if has_weights else {}),
         )
 
 
@@ -145,14 +150,21 @@ def _inference_seconds(model: Model, objective: Objective, batch: list[Batch]) -
     return median(seconds) / sum(map(sample_count, batch))
 
 
-def _plain_costs(step: Step, plain_form: Callable[[Model, Samples], Model]) -> dict[str, Any]:
+def _plain_costs(
+    model: Model,
+    objective: Objective,
+    samples: Samples,
+    step: Step | None,
+    plain_form: Callable[[Model, Samples], Model],
+) -> dict[str, Any]:
     """The plain form's FLOPs and epoch time. If it fails, as for memory, those are left out."""
     costs: dict[str, Any] = {}
     try:
-        plain = plain_form(step.model, step.samples)
-        costs["flops"] = _flops(plain, step.objective, step.samples)
-        eager = Step(plain, step.objective, step.samples, step.recipe, "eager")
-        costs["plain_epoch_seconds"] = _plain_epoch_seconds(eager)
+        plain = plain_form(model, samples)
+        costs["flops"] = _flops(plain, objective, samples)
+        if step:
+            eager = Step(plain, objective, samples, step.recipe, "eager")
+            costs["plain_epoch_seconds"] = _plain_epoch_seconds(eager)
     except Disturbed:
         raise
     except FAULTS:
@@ -194,7 +206,7 @@ def _plain_epoch_seconds(step: Step) -> float:
     if len(fitting) > len(first):
         step(fitting)
     gradients = seconds(partial(step.compute_gradients, fitting))
-    return gradients * count / len(fitting) + seconds(step.optimiser.step) * math.ceil(count / size)
+    return gradients * count / len(fitting) + seconds(step.update) * math.ceil(count / size)
 
 
 def _peak_memory(model: Model, objective: Objective, batch: list[Batch], step: Step | None) -> int:
@@ -208,7 +220,6 @@ def _peak_memory(model: Model, objective: Objective, batch: list[Batch], step: S
         return held + inputs.nbytes + counter.peak_bytes
     model.train()
     with OperationCounter() as counter:
-        count = sum(map(sample_count, batch))
-        step.compute_gradients(torch.arange(count, device=index_device(step.resident)))
-    moments = sum(tensor.nbytes for tensor in step.optimiser.tensors().values())
+        step.compute_gradients(torch.arange(step.batch_size, device=index_device(step.resident)))
+    moments = sum(tensor.nbytes for tensor in step.tensors().values())
     return held + moments + counter.peak_bytes
