@@ -13,6 +13,13 @@ from pathlib import Path
 
 import psutil
 
+# A control group's files of limits, each with the counts of its private and its shared memory.
+_MEMORY_LIMITS = {
+    "memory.max": ("anon", "shmem"),
+    "memory.high": ("anon", "shmem"),
+    "memory.limit_in_bytes": ("total_rss", "total_shmem"),
+}
+
 _is_worker = False
 
 
@@ -62,12 +69,18 @@ def usable_cores() -> int:
     counts = [len(allowed) or os.cpu_count() or 1]
     with suppress(ValueError):
         counts.append(int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0]))
+    return min(count for count in (*counts, cpu_quota()) if count > 0)
+
+
+def cpu_quota() -> int:
+    """The cores' worth of time that a container allows, rounded up; or 0 if there is no limit."""
+    counts = []
     for group in _control_groups("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):
                 quota, period = " ".join((group / name).read_text() for name in names).split()
                 counts.append(math.ceil(int(quota) / int(period)))
-    return min(count for count in counts if count > 0)
+    return min((count for count in counts if count > 0), default=0)
 
 
 def one_thread() -> AbstractContextManager[object]:
@@ -106,11 +119,13 @@ def _allotted_room() -> Iterator[int]:
 
 def _room_in(group: Path) -> int | None:
     """The bytes left in a control group. Cached files give way, so they do not count as used."""
-    for limit, used in (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss")):
+    rooms = []
+    for limit, used in _MEMORY_LIMITS.items():
         with suppress(OSError, ValueError, KeyError):
             counts = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
-            return max(int((group / limit).read_text()) - int(counts[used]), 0)
-    return None
+            own, shared = int(counts[used[0]]), int(counts.get(used[1], 0))
+            rooms.append(max(int((group / limit).read_text()) - own - shared, 0))
+    return min(rooms, default=None)
 
 
 def limit_memory(share: float = 1) -> None:

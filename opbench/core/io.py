@@ -17,7 +17,8 @@ from pydantic import BaseModel, ConfigDict
 
 # A holder renews its lease all the time, so one that stands still for this long has died.
 LEASE_SECONDS = 20.0
-_NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}
+# What `flock` gives where a file system lacks it. 524 is Linux's own ENOTSUPP, which Python lacks.
+NO_FLOCK = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524}
 
 
 class Frozen(BaseModel):
@@ -77,7 +78,7 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
     try:
         lock = _acquired(FileLock(path, fallback_to_soft=False), wait)
     except OSError as error:
-        if error.errno not in _NO_FLOCK:
+        if error.errno not in NO_FLOCK:
             raise
         lock = _acquired(SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS), wait)
     try:

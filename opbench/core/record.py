@@ -114,8 +114,8 @@ class ModelInfo(Frozen):
     recipe_sources: dict[str, str] = {}
     # Where its starting weights are found, from the results folder: "FILE" or "FOLDER#MODEL".
     start_source: str | None = None
-    # The name and the version of the metric by which --select and --patience judge it, unless that
-    # is rel_l2.
+    # The name and the version of the metric by which --select, --patience or, in a trial, --tune
+    # judge it. None for rel_l2.
     selected_by: tuple[str, str] | None = None
 
     def misses_size(self, parameters: int | None) -> bool:

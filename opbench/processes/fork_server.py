@@ -2,6 +2,9 @@
 
 multiprocessing's own server would import the caller's script in every worker. This one starts with
 torch alone, and each request names what else to import before the fork.
+
+macOS has no server. Apple's frameworks may abort in a fork of a process that has used them, and a
+descriptor that is closed while it is being sent may be lost. So each worker starts afresh there.
 """
 
 import atexit
@@ -13,6 +16,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -24,25 +28,36 @@ from ..core.errors import InputError
 _START = (
     "import json, signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); "
     "sys.path[:] = json.loads(sys.argv[2]); "
-    f"import {__name__} as server; server.serve(int(sys.argv[1]))"
+    f"import {__name__} as server; getattr(server, sys.argv[1])(*map(int, sys.argv[3:]))"
 )
+STARTS_AFRESH = sys.platform == "darwin"
 _LONGEST_REQUEST = 2**16
+
+
+def _launched(main: Callable[..., None], descriptors: Sequence[int]) -> subprocess.Popen:
+    """A new Python process that calls a function of this module with these descriptors."""
+    if not hasattr(os, "fork"):
+        raise InputError("workers need a system that can fork: use WSL, or else --debug")
+    arguments = [main.__name__, json.dumps(absolute_path()), *map(str, descriptors)]
+    # Otherwise the order of a set of names would differ from one command to the next.
+    environment = {"PYTHONHASHSEED": "0", **os.environ}
+    if STARTS_AFRESH:
+        # A worker still forks once, to try a user's model, and torch then asks Metal for a GPU.
+        environment.setdefault("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", _START, *arguments],
+        stdin=subprocess.DEVNULL,
+        pass_fds=descriptors,
+        env=environment,
+    )
 
 
 @cache
 def _server(owner: int) -> tuple[subprocess.Popen, socket.socket]:
     """The server and its socket. Each `owner` process has its own, which only it can wait for."""
-    if not hasattr(os, "fork"):
-        raise InputError("workers need a system that can fork: use WSL, or else --debug")
     ours, theirs = socket.socketpair()
     with theirs:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, str(theirs.fileno()), json.dumps(absolute_path())],
-            stdin=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-            # Otherwise the order of a set of names would differ from one command to the next.
-            env={"PYTHONHASHSEED": "0", **os.environ},
-        )
+        process = _launched(serve, [theirs.fileno()])
 
     @atexit.register
     def stop() -> None:
@@ -60,17 +75,29 @@ def absolute_path() -> list[str]:
     return [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100 (links stay as they are)
 
 
-def start() -> socket.socket:
-    """Start the server unless it runs, and return its socket without waiting for its imports."""
-    if _server(os.getpid())[0].poll() is not None:
+def start() -> None:
+    """Start the server unless it runs, without waiting for its imports."""
+    if not STARTS_AFRESH and _server(os.getpid())[0].poll() is not None:
         _server.cache_clear()
-    return _server(os.getpid())[1]
+        _server(os.getpid())
 
 
 def request_worker(descriptors: Sequence[int], modules: Iterable[str]) -> None:
     """Ask for a worker that talks through these descriptors, and finds these modules imported."""
+    if STARTS_AFRESH:
+        threading.Thread(target=_launched(serve_one, descriptors).wait, daemon=True).start()
+        return
+    start()
     request = json.dumps([str(Path.cwd()), sorted(modules)])
-    socket.send_fds(start(), [request.encode()], descriptors)
+    socket.send_fds(_server(os.getpid())[1], [request.encode()], descriptors)
+
+
+def serve_one(channel: int, lifeline: int) -> None:
+    """Supervise a single worker, which is forked before torch is imported."""
+    from .workers import supervise
+
+    supervise(channel, lifeline, unneeded=[])
+    os._exit(0)
 
 
 def serve(descriptor: int) -> None:

@@ -24,7 +24,7 @@ from typing import Any, Generic, TypeVar
 import psutil
 
 from ..core.errors import CaptureFailed, Failed, Failure, InputError
-from ..core.host import become_worker, in_callers_process
+from ..core.host import become_worker, cpu_quota, in_callers_process
 from . import fork_server
 from . import job as job_state
 from .job import Job, progress_to
@@ -60,8 +60,17 @@ class _Surroundings:
         sys.path[:] = self.path
         os.environ.clear()
         os.environ.update(self.environment)
-        if self.threads:
-            sys.modules["torch"].set_num_threads(self.threads)
+        use_threads(self.threads)
+
+
+def use_threads(threads: int | None) -> None:
+    """Give torch so many threads, or its usual number, but no more than a container allows."""
+    import torch
+
+    # torch counts the host's cores, of which a container may be allowed the time of a few.
+    wanted, quota = threads or torch.get_num_threads(), cpu_quota()
+    if threads or 0 < quota < wanted:
+        torch.set_num_threads(min(wanted, quota or wanted))
 
 
 class Worker(Generic[Result]):

@@ -9,6 +9,7 @@ from ..config.study import Experiment, ModelSpec
 from ..core.errors import DataError, Failure, InputError
 from ..core.recipe import CODE_FIELDS, is_users
 from ..core.record import Fingerprint, ModelInfo, Record
+from ..core.scores import MAIN_METRIC
 from ..jobs.calls import Describe, Inspect, Inspection, read_samples
 from ..plugins.registry import Plugin, study_plugin
 from ..store.reuse import agreed
@@ -140,7 +141,14 @@ class Inspector:
             if isinstance(found, Failure):
                 found = [Inspection(replace(run, resolution=size)) for size in resolutions]
             found = [replace(inspection, failure=failure) for inspection in found]
-        return [replace(one, run=_with_fingerprint(one.run)) for one in found]
+        return [replace(one, run=self._with_selection(_with_fingerprint(one.run))) for one in found]
+
+    def _with_selection(self, run: Run) -> Run:
+        """Note the metric of a run whose outcome depends on one: a trial, or one that validates."""
+        metric = self._problem.scoring.chosen_by
+        depends = metric.name != MAIN_METRIC and (self._is_search or run.model.recipe.validates)
+        selected_by = (metric.name, metric.version) if depends else None
+        return replace(run, model=run.model.replaced(selected_by=selected_by))
 
     def _attempt(self, job: Inspect) -> list[Inspection] | Failure:
         try:

@@ -316,6 +316,7 @@ class Plan:
             dataset=self.problem.dataset,
             folder=self.folder.path,
             transfer=self.problem.transfer,
+            scoring=self.problem.scoring,
             engine=self.study.measure.engine,
             command=self.experiment.command,
             default_folder=self.problem.default_folder,

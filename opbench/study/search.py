@@ -17,7 +17,9 @@ from ..config.study import ModelSpec
 from ..core.errors import Failure
 from ..core.io import digest, write_file
 from ..core.record import Record, Tuning
+from ..core.scores import MAIN_METRIC
 from ..jobs.calls import Inspection
+from ..scoring.metrics import METRICS, Metric
 
 # The trials in each round. The first has the default settings alone, and the last size repeats.
 ROUNDS = (1, 2, 4)
@@ -37,8 +39,15 @@ Settings = dict[str, Any]
 class Search:
     """The trials of one model so far. It is tuned at the first of `resolutions` that it takes."""
 
-    def __init__(self, inspection: Inspection, resolutions: list[int], folder: Path) -> None:
+    def __init__(
+        self,
+        inspection: Inspection,
+        resolutions: list[int],
+        folder: Path,
+        metric: Metric = METRICS[MAIN_METRIC],
+    ) -> None:
         assert inspection.spec
+        self.metric = metric
         self.spec, self.model = inspection.spec, inspection.run.model
         self._resolutions, self._folder = resolutions, folder
         self.trials: list[tuple[Settings, Record]] = []
@@ -103,6 +112,10 @@ class Search:
     def limits(self) -> dict[int, float]:
         """By epoch, the error above which a trial of the next round is stopped."""
         curves = [record.test_curve for _, record in self.trials if record.scores]
+        # A margin of so many times the median means nothing unless the best value is zero.
+        values = (value for curve in curves for value in curve.values())
+        if any(self.metric.badness(value) != value or value < 0 for value in values):
+            return {}
         # Under --steps or --patience, the recipe does not tell a trial's epochs.
         epochs = max(curves[0], default=0) if curves else 0
         return {
@@ -135,11 +148,13 @@ class Search:
         finished = [
             (settings, record)
             for settings, record in self.trials
-            if record.scores and not self.misses_size(record)
+            if self.error_of(record) is not None and not self.misses_size(record)
         ]
         if self.is_pointless or not finished:
             return None
-        winner, record = min(finished, key=lambda trial: trial[1].mean())
+        winner, record = min(
+            finished, key=lambda trial: self.metric.badness(self.error_of(trial[1]))
+        )
         failures = [trial.failure.kind for _, trial in self.trials if trial.failure]
         pruned = failures.count("pruned")
         return Tuning(
@@ -150,15 +165,21 @@ class Search:
             choices=self._choices,
             ranges=self._ranges,
             winner=winner,
-            error=record.mean(),
-            default_error=error_of(self.trials[0][1]),
+            error=record.score(self.metric.name),
+            default_error=self.error_of(self.trials[0][1]),
             resolution=record.resolution,
             validation_samples=record.protocol.test_size,
+            metric=self.metric.name,
         )
+
+    def error_of(self, record: Record) -> float | None:
+        """A trial's figure on the validation samples, or None if it has none."""
+        value = record.score(self.metric.name) if record.status == "ok" else math.nan
+        return None if math.isnan(value) else value
 
     def _proposals(self, count: int, keep: bool) -> list[Settings]:
         """A round's settings. They are stored, since another Optuna may propose others."""
-        history = [(settings, error_of(record)) for settings, record in self.trials]
+        history = [(settings, self.error_of(record)) for settings, record in self.trials]
         name = digest([self._choices, self._ranges, history, count])
         if (path := self._folder / "proposals" / f"{name}.json").exists():
             return json.loads(path.read_bytes())
@@ -186,12 +207,13 @@ class Search:
         optuna.logging.set_verbosity(verbosity)
         for settings, record in self.trials:
             indices = {name: values.index(settings[name]) for name, values in choices.items()}
+            error, badness = self.error_of(record), self.metric.badness
             trial = create_trial(
                 params=settings | indices,
                 distributions=space,
-                value=error_of(record),
-                state=TrialState.COMPLETE if record.scores else TrialState.PRUNED,
-                intermediate_values=record.test_curve,
+                value=None if error is None else badness(error),
+                state=TrialState.PRUNED if error is None else TrialState.COMPLETE,
+                intermediate_values={at: badness(one) for at, one in record.test_curve.items()},
             )
             study.add_trial(trial)
 
@@ -236,14 +258,10 @@ def _stopped(record: Record, epoch: int) -> Record:
         status=failure.status,
         failure=failure,
         scores={},
+        test_sets={},
         train_curve=record.train_curve[:epoch],
         test_curve={at: error for at, error in record.test_curve.items() if at <= epoch},
     )
-
-
-def error_of(record: Record) -> float | None:
-    """A trial's validation error, or None if it has none."""
-    return record.mean() if record.scores else None
 
 
 def _rounded(value: float) -> float:

@@ -14,6 +14,7 @@ import pandas as pd
 from ..config.study import ModelSpec
 from ..core.io import write_file
 from ..core.record import Record, Tuning
+from ..core.scores import MAIN_METRIC
 from ..report.frame import csv_text
 from ..report.wording.facts import failure_text, missed_size_text
 from ..store.folder import exclusively
@@ -26,7 +27,7 @@ from .local import Machine
 from .plan import Plan, Planned
 from .problem import open_problem
 from .progress import say
-from .search import Search, error_of
+from .search import Search
 
 Trainer = Callable[[list[Plan]], None]
 
@@ -92,7 +93,8 @@ class _Tuner:
             validation=True, transfer=(), resolutions=(first,)
         )
         spec = replace(experiment.problem, options=options, out=self._folder)
-        self._problem = open_problem(spec, held=plan.problem.protocol)
+        problem = open_problem(spec, held=plan.problem.protocol)
+        self._problem = replace(problem, scoring=problem.scoring.for_trials(plan.problem.scoring))
         self._searches: dict[str, Search] = {}
         # Each model as it was when the searches began.
         self._models = {found.run.model.name: found.run for found in plan.inspections}
@@ -101,7 +103,9 @@ class _Tuner:
                 others = [
                     size for size in experiment.tuned_at[1:] if size in found.spec.resolutions
                 ]
-                search = Search(found, [first, *others], self._folder)
+                search = Search(
+                    found, [first, *others], self._folder, self._problem.scoring.chosen_by
+                )
                 self._searches[found.run.model.name] = search
         # The searches that wait for a trial to end, each with such a trial.
         self.waiting: dict[str, Planned] = {}
@@ -227,8 +231,9 @@ class _Tuner:
             subject = f"{problem}: {name}" if problem else name
             if tuning:
                 settings = ", ".join(f"{option}={value}" for option, value in tuning.winner.items())
-                error = f"{tuning.error:.4g}"
-                say(f"  {subject}: the best trial has {settings}, with validation error {error}")
+                figure = "error" if tuning.metric == MAIN_METRIC else tuning.metric
+                outcome = f"with validation {figure} {tuning.error:.4g}"
+                say(f"  {subject}: the best trial has {settings}, {outcome}")
             elif not self._searches[name].is_pointless:
                 say(f"  {subject}: no trial finished, so it is not tuned")
 
@@ -278,7 +283,7 @@ def _write_trials(path: Path, searches: dict[str, Search]) -> None:
                 "model": name,
                 "trial": number,
                 "settings": json.dumps(settings, ensure_ascii=False),
-                "validation_rel_l2": error_of(record),
+                f"validation_{search.metric.name}": search.error_of(record),
                 "epochs_trained": len(record.train_curve),
                 "parameters": record.parameters,
                 "reason": reason,

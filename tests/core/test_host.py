@@ -28,6 +28,15 @@ def test_the_cores_are_those_that_every_limit_allows(tmp_path, monkeypatch, thre
     assert host.usable_cores() == cores
 
 
+@pytest.mark.parametrize(("high", "free"), [("max", 600), ("700", 300)])
+def test_shared_memory_is_used_memory_and_cached_files_are_not(tmp_path, monkeypatch, high, free):
+    monkeypatch.setattr(host, "_control_groups", lambda _: [tmp_path])
+    (tmp_path / "memory.stat").write_text("anon 100\nfile 450\nshmem 300\n")
+    (tmp_path / "memory.max").write_text("1000\n")
+    (tmp_path / "memory.high").write_text(high + "\n")
+    assert host.free_memory() == free
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere py-cpuinfo is asked itself")
 def test_the_processor_has_the_name_that_stored_times_have():
     assert host.processor() == cpuinfo.get_cpu_info()["brand_raw"]

@@ -13,6 +13,15 @@ from opbench.core import io as locks
 pytestmark = pytest.mark.usefixtures("project")
 
 
+def test_a_file_system_that_answers_524_gets_a_lease(monkeypatch):
+    def unsupported(*_):
+        raise OSError(524, "Unknown error 524")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    with locks.locked(Path("study.lock")):
+        assert Path("study.lock.lease").exists()
+
+
 def test_without_flock_a_live_lock_is_waited_for_and_a_dead_hosts_is_taken(monkeypatch, capsys):
     def missing(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")

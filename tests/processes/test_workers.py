@@ -217,3 +217,32 @@ def test_what_a_model_prints_reaches_the_callers_own_streams(capsys):
     opbench.run(models=build, **TINY)
     printed = capsys.readouterr()
     assert ("on (16,)\n" in printed.out, "careful\n" in printed.err) == (True, True)
+
+
+def test_workers_that_start_afresh_as_on_macos_give_the_same_result(project, hurried, monkeypatch):
+    import opbench
+    from opbench.processes import fork_server
+    from tests.studies import TINY, only_record
+
+    options = {**TINY, "epochs": 1, "models": "linear", "transfer": "none"}
+    opbench.run(**options)
+    monkeypatch.setattr(fork_server, "STARTS_AFRESH", True)
+    monkeypatch.setattr(fork_server, "_server", None)
+    opbench.run(**{**options, "out": "afresh"})
+    assert only_record("afresh").scores == only_record().scores
+
+
+@pytest.mark.parametrize(
+    ("threads", "quota", "used"), [(None, 3, 3), (4, 3, 3), (2, 3, 2), (4, 0, 4)]
+)
+def test_a_worker_keeps_to_a_containers_quota(monkeypatch, threads, quota, used):
+    import torch
+
+    from opbench.processes import workers
+
+    chosen = []
+    monkeypatch.setattr(workers, "cpu_quota", lambda: quota)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 192)
+    monkeypatch.setattr(torch, "set_num_threads", chosen.append)
+    workers.use_threads(threads)
+    assert chosen == [used]
