@@ -29,8 +29,9 @@ class ArrayLayout(Frozen):
     # The index of the one time that was read, or the first, last and stride of several.
     time: int | None = None
     frames: tuple[int, int, int] | None = None
-    # The one channel that was read, if not all were.
+    # The one channel that was read, or the several, if not all were.
     channel: int | None = None
+    channels: tuple[int, ...] = ()
     # Whether it holds times, from which each sample's time step is taken as an input.
     is_time_step: bool = False
 
@@ -45,6 +46,8 @@ class FilePart(Frozen):
     inputs: tuple[ArrayLayout, ...]
     targets: tuple[ArrayLayout, ...]
     points: tuple[ArrayLayout, ...] = ()
+    mask: ArrayLayout | None = None
+    forcing: tuple[ArrayLayout, ...] = ()
 
 
 class FileReading(Frozen):
@@ -52,11 +55,15 @@ class FileReading(Frozen):
 
     train: FilePart
     test: FilePart
+    # The public collection whose layout the files have. Release 0.2.0 did not store it.
+    collection: str | None = None
     # The seed with which the samples were shuffled before they were split.
     shuffle: int | None = None
     # Scored samples that repeat training samples. Only a standard benchmark's split scores them.
     repeats_left_out: int = 0
     repeats_scored: int = 0
+    # The training and the scored samples that were left out because their targets are zero.
+    zeros_left_out: tuple[int, int] = (0, 0)
     # Whether a standard benchmark's split applies; whether the arrays then differ in shape from
     # the published ones; and whether arrays and split are both exactly as published.
     standard_split: bool = False
@@ -68,9 +75,13 @@ class FileReading(Frozen):
     finer_test_grid: bool = False
     # The key of coordinates that are not evenly spaced, and are treated as if they were.
     uneven_key: str | None = None
+    # Whether the frames lie at uneven times, and are taken as they come.
+    has_uneven_times: bool = False
     # Whether the samples are in the order of some parameter, and its key if the file holds it.
     is_sorted: bool = False
     sorted_by: str | None = None
+    # The families of files, such as "van_*", that have test samples alone, each with their number.
+    lone_families: tuple[tuple[str, int], ...] = ()
     # Whether the files were read by rules that opbench no longer has. Such a folder is reported
     # and loaded, and takes no new runs.
     is_retired: bool = False
@@ -97,6 +108,9 @@ class DataInfo(Frozen):
     # The frames in a training trajectory, or zero for pairs; and the time between two, if known.
     frames: int = 0
     time_step: float | None = None
+    # Each training trajectory's own number of frames, if they differ. The shorter ones are stored
+    # with zeros after their end. Scored trajectories never are.
+    frame_counts: tuple[int, ...] = ()
     # Whether the last input channel, before any coordinates, is 1 where values count and 0 where
     # they do not. All other channels of the inputs and targets, but the coordinates, are 0 there.
     has_mask: bool = False
@@ -107,6 +121,11 @@ class DataInfo(Frozen):
     lengths: tuple[float, ...] = ()
     # The metrics in which a known collection's results are published.
     published_metrics: tuple[str, ...] = ()
+    # For each output channel, the shift and the scale of the fields on which those are taken.
+    published_scaling: tuple[tuple[float, float], ...] = ()
+    # The number of the data's own validation samples, and a digest of them, if it has any.
+    validation_size: int = 0
+    validation_fingerprint: str = ""
     # The output channels that make up each physical quantity, such as ((0,), (1, 2)), if known.
     channel_groups: tuple[tuple[int, ...], ...] = ()
     # Of a user's data: each target channel's root mean square over the training samples.
@@ -139,7 +158,7 @@ class DataInfo(Frozen):
 
     @property
     def domain(self) -> Grid:
-        return Grid(self.grid, self.periodic)
+        return Grid(self.grid, self.periodic, self.lengths)
 
     @property
     def counts(self) -> dict[int, int]:
@@ -184,7 +203,10 @@ class RolloutProtocol(Frozen):
 
     def windows(self, frames: int, recipe: Recipe) -> int:
         """How many windows training takes from a trajectory of so many frames."""
-        return frames - self.history - recipe.reach + 1
+        if recipe.lead_time:
+            later = max(frames - self.history, 0)
+            return later * (later + 1) // 2
+        return max(frames - self.history - recipe.reach + 1, 0)
 
 
 class Cut(Frozen):
@@ -230,16 +252,44 @@ class Protocol(Frozen):
             **self.recipe.identity(),
         }
 
+    def facts_for(self, recipe: Recipe) -> dict[str, Any]:
+        """What else decides a result under this recipe, though it is no part of `identity`."""
+        facts = {
+            "lengths": recipe.loss == "rel_h1" and self.data.lengths,
+            "validation_samples": recipe.validates and self.data.validation_fingerprint,
+        }
+        return {name: fact for name, fact in facts.items() if fact}
+
+    def held_out(self, recipe: Recipe) -> int:
+        """How many training samples, the last, a recipe keeps from training to validate on."""
+        if not recipe.validates or self.data.validation_size:
+            return 0
+        return max(1, self.train_size // 10)
+
+    def training_windows(self, recipe: Recipe) -> int:
+        """How many windows, or else pairs, a recipe trains on."""
+        trained = self.train_size - self.held_out(recipe)
+        if not self.rollout:
+            return trained
+        if counts := self.data.frame_counts[:trained]:
+            return sum(self.rollout.windows(count, recipe) for count in counts)
+        return trained * self.rollout.windows(self.data.frames, recipe)
+
     def require_usable(self, recipe: Recipe, model: str = "") -> None:
         """Refuse a recipe that cannot train this problem: the shared one, or that of `model`."""
 
         def option(name: str) -> str:
-            return f"{model}.{name}" if model else f"--{name}"
+            return f"{model}.{name}" if model else f"--{name.replace('_', '-')}"
 
         data, rollout = self.data, self.rollout
         if recipe.loss == "rel_h1" and data.geometry:
             raise InputError(
                 f"{option('loss')} rel_h1 needs a uniform grid, and {data.title} has none"
+            )
+        if self.held_out(recipe) >= self.train_size:
+            raise InputError(
+                f"{option('select' if recipe.select == 'best' else 'patience')} validates on a "
+                "tenth of the training samples, so it needs 2 or more"
             )
         unrolling = recipe.model_dump(include={*ROLLOUT_FIELDS}, exclude_defaults=True)
         if unrolling and not rollout:
@@ -247,11 +297,22 @@ class Protocol(Frozen):
                 f"{option(min(unrolling))} is for rollouts, and {data.title} is not one; "
                 "give --history or --horizon with a file of trajectories"
             )
-        if rollout and rollout.windows(data.frames, recipe) < 1:
+        if recipe.lead_time and (chained := unrolling.keys() - {"lead_time", "noise"}):
+            raise InputError(
+                f"{option('lead_time')} trains one call to reach any later frame, so it cannot "
+                f"be combined with {option(min(chained))}; leave out one of the two"
+            )
+        if recipe.lead_time and data.forcing_channels:
+            raise InputError(
+                f"{option('lead_time')} jumps over frames, and would miss their forcing in "
+                f"{data.title}; leave it out"
+            )
+        if rollout and not self.training_windows(recipe):
             raise InputError(
                 f"{data.title}: {frames_given(rollout.history)} and {recipe.reach} trained on need "
                 f"{rollout.history + recipe.reach}, and the training trajectories have "
-                f"{data.frames}; lower --history, {option('unroll')} or {option('pushforward')}"
+                f"{data.frames}; lower --history, {option('bundle')}, {option('unroll')} or "
+                f"{option('pushforward')}"
             )
 
 

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,11 @@ from ..core.errors import InputError
 from ..core.protocol import DataInfo
 from .holding import BLOCK_VALUES, Ragged, Spilled, fits_in_memory
 
-# Under validation, "test" is the held-out training samples.
-Part = Literal["train", "test"]
+if TYPE_CHECKING:
+    from .leaks import Marks
+
+# Under --validate, "test" is the held-out training samples. Only some files have "validation".
+Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "test")
 # Called with the number of samples that are done, and the number in all.
 OnProgress = Callable[[int, int], None]
@@ -68,6 +71,31 @@ class Dataset(ABC):
         """The number of frames in a scored trajectory, which may exceed that in a training one."""
         return self.info.frames
 
+    @property
+    def validation_size(self) -> int:
+        """The number of the data's own validation samples, which are none of the other parts'."""
+        return self.info.validation_size
+
+    @property
+    def validation_frames(self) -> int:
+        """The number of frames in one of those, which may be fewer than a rollout scores."""
+        return self.info.frames
+
+    def size_of(self, part: Part) -> int:
+        if part == "validation":
+            return self.validation_size
+        return self.train_size if part == "train" else self.test_size
+
+    def triangles(self, part: Part, place: int) -> np.ndarray | None:
+        """A sample's cells, as (cells, 3) indices into its points, if its file is a 2-D mesh."""
+        return None
+
+    def training_marks(self, resolution: int) -> "Marks":
+        """What `leaks.leaked` needs to know of the training samples, on this grid."""
+        from .leaks import Form, marks_of  # That module imports this one.
+
+        return marks_of(self.blocks("train", resolution), Form.of(self.info))
+
     def resolutions(self) -> list[int]:
         """The resolutions at which a model can be trained, ascending."""
         return self.info.resolutions()
@@ -101,7 +129,7 @@ class Dataset(ABC):
 
     def read(self, part: Part, resolution: int, count: int | None = None, jobs: int = 1) -> Pairs:
         """A copy of a part's samples: in memory if `jobs` such copies fit there, else on disk."""
-        total = len(range(self.train_size if part == "train" else self.test_size)[:count])
+        total = len(range(self.size_of(part))[:count])
         blocks = self.blocks(part, resolution, count)
         if self.info.is_unequal:
             held = fits_in_memory(jobs * total * self.sample_bytes(resolution))
@@ -150,6 +178,8 @@ def made_up_pairs(
             random.random((len(places), channels, *shape), np.float32) + 0.5
             for channels in data.stored_channels
         )
+        if data.has_mask:
+            inputs[:, -1 - len(data.geometry.bounds if data.geometry else ())] = 1
         if data.geometry:
             low, high = (ends.reshape(by_channel) for ends in np.array(data.geometry.bounds).T)
             points = inputs[: 1 if data.geometry.sharing == "shared" else None, -len(low) :]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.protocol import DataInfo
 from .dataset import Block, Pairs
 
 # A step is motion if it is above this share of its trajectory's largest step, and above this share
@@ -31,12 +32,23 @@ class Form(NamedTuple):
     # How many of the last input channels are coordinates, and whether the points have no order.
     components: int = 0
     is_scattered: bool = False
+    # Whether a mask stands before the coordinates, and the channels in a frame of the forcing.
+    has_mask: bool = False
+    forcing_channels: int = 0
+
+    @classmethod
+    def of(cls, data: DataInfo) -> "Form":
+        components = len(data.geometry.bounds) if data.geometry else 0
+        is_scattered = bool(data.counts)
+        return cls(
+            data.out_channels, components, is_scattered, data.has_mask, data.forcing_channels
+        )
 
 
 class Marks(NamedTuple):
     """What is kept of samples in order to compare them. A pair's target counts as one frame."""
 
-    # Digests: of the inputs, (samples,), and of each frame on its points, (samples, frames).
+    # Digests: of the static inputs, (samples,), and of each frame, (samples, frames).
     inputs: np.ndarray
     frames: np.ndarray
     # Of the same two shapes: whether every field has one value at all points.
@@ -45,6 +57,8 @@ class Marks(NamedTuple):
     # (samples, frames): whether the step that leads to a frame is motion, and whether a leap.
     moved: np.ndarray
     leapt: np.ndarray
+    # (samples, frames): digests of each frame with its forcing. Without one, they are `frames`.
+    given: np.ndarray
 
     def only(self, places: np.ndarray | slice) -> "Marks":
         return Marks(*(column[places] for column in self))
@@ -64,12 +78,17 @@ def joined(blocks: Sequence[tuple[np.ndarray, Marks]]) -> Marks:
 
 def block_marks(pairs: Pairs, form: Form) -> Marks:
     """The marks of a few samples that are in memory."""
-    count, channels, *grid = pairs.inputs.shape
+    count, _, *grid = pairs.inputs.shape
     # Adding zero turns -0.0 into 0.0.
     inputs, targets = (np.add(values, np.float32(0), order="C") for values in pairs)
-    inputs = inputs.reshape(count, 1, channels, math.prod(grid))
     frames = targets.reshape(count, -1, form.out_channels, math.prod(grid))
-    fields, points = np.split(inputs, [channels - form.components], axis=2)
+    forcing, inputs = np.split(inputs, [frames.shape[1] * form.forcing_channels], axis=1)
+    inputs = inputs.reshape(count, 1, inputs.shape[1], math.prod(grid))
+    fields, points = np.split(inputs, [inputs.shape[2] - form.components], axis=2)
+    digests = given = _digests(frames, points, form.is_scattered)
+    if form.forcing_channels:
+        forcing = forcing.reshape(*frames.shape[:2], form.forcing_channels, -1)
+        given = _combined(digests, _digests(forcing, points, form.is_scattered))
     moved, leapt = np.zeros((2, *frames.shape[:2]), bool)
     if frames.shape[1] > 1:
         # By channel, so that units do not matter.
@@ -81,11 +100,12 @@ def block_marks(pairs: Pairs, form: Form) -> Marks:
     is_uniform = _is_uniform(fields if fields.size or frames.shape[1] > 1 else inputs)
     return Marks(
         inputs=_digests(fields, points, form.is_scattered)[:, 0],
-        frames=_digests(frames, points, form.is_scattered),
+        frames=digests,
         uniform_inputs=is_uniform[:, 0],
-        uniform_frames=_is_uniform(frames),
+        uniform_frames=_is_uniform(frames, fields[:, :, -1:] if form.has_mask else None),
         moved=moved,
         leapt=leapt,
+        given=given,
     )
 
 
@@ -96,7 +116,7 @@ def leaked(train: Marks, test: Marks, history: int = 1, horizon: int | None = No
     frame that is scored was a target in training. `history` and `horizon` are a rollout's.
     """
     shared = min(train.frames.shape[1], test.frames.shape[1])
-    trained, tested = (_combined(one.inputs, *one.frames.T[:shared]) for one in (train, test))
+    trained, tested = (_combined(one.inputs, *one.given.T[:shared]) for one in (train, test))
     repeated = np.isin(tested, trained)
     if test.frames.shape[1] == 1:
         return repeated | (_among(test.inputs, train.inputs[:, None]) & ~test.uniform_inputs)
@@ -134,9 +154,9 @@ def _trained_start(train: Marks, test: Marks, history: int) -> np.ndarray:
     """Whether what a test trajectory gives a model is a training window's input, and no rest."""
     starts = train.frames.shape[1] - history
     windows = _combined(
-        train.inputs[:, None], *(train.frames[:, lag : lag + starts] for lag in range(history))
+        train.inputs[:, None], *(train.given[:, lag : lag + starts] for lag in range(history))
     )
-    given = _combined(test.inputs, *test.frames.T[:history])
+    given = _combined(test.inputs, *test.given.T[:history])
     is_uniform = test.uniform_inputs & test.uniform_frames[:, :history].all(1)
     leaves = (test.frames[:, history] != test.frames[:, history - 1]) & test.moved.any(1)
     return _among(given, windows) & leaves & ~is_uniform
@@ -187,8 +207,12 @@ def _stored_twice(marks: Marks) -> int | None:
     )
 
 
-def _is_uniform(frames: np.ndarray) -> np.ndarray:
-    return (frames == frames[..., :1]).all((2, 3))
+def _is_uniform(frames: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+    """(samples, frames): whether each channel has one value at all points inside the mask."""
+    if mask is None:
+        return (frames == frames[..., :1]).all((2, 3))
+    first = np.take_along_axis(frames, mask.argmax(3, keepdims=True), 3)
+    return ((frames == first) | (mask == 0)).all((2, 3))
 
 
 def _digests(frames: np.ndarray, points: np.ndarray, is_scattered: bool) -> np.ndarray:

@@ -13,8 +13,8 @@ class Stored(NamedTuple):
     key: str
     shape: tuple[int, ...]
     axes: str
-    # The one channel that is used, if not all are.
-    channel: int | None = None
+    # The channels that are used, if not all are.
+    channels: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ def _flow(name: str, samples: int, grid: tuple[int, int], fields: int, channel: 
     return Standard(
         files=tuple(f"{name}_{letter}.npy" for letter in "XYQ"),
         points=tuple(Stored(f"{name}_{axis}", (samples, *grid), "nxy") for axis in "XY"),
-        target=Stored(f"{name}_Q", (samples, fields, *grid), "ncxy", channel),
+        target=Stored(f"{name}_Q", (samples, fields, *grid), "ncxy", (channel,)),
         train_size=1000,
         test_size=200,
         test_start=1000,

@@ -68,7 +68,7 @@ def prescribed_layout(standard: Standard, contents: Contents) -> Layout:
             raise InputError(
                 f"{contents.path.name}: {array} does not match the published layout, {shapes}"
             )
-        return Field(array.key, array.shape, stored.axes, channel=stored.channel)
+        return Field(array.key, array.shape, stored.axes, channels=stored.channels)
 
     inputs, points = (tuple(map(field, side)) for side in (standard.inputs, standard.points))
     targets = (field(standard.target),)
@@ -89,7 +89,7 @@ def is_standard(standard: Standard, train: Layout, test: Layout | None) -> bool:
 
 
 def has_published_arrays(standard: Standard, layout: Layout) -> bool:
-    fields = [Field(*stored[:3], channel=stored.channel) for stored in standard.arrays]
+    fields = [Field(*stored[:3], channels=stored.channels) for stored in standard.arrays]
     target = standard.target
     if "t" in target.axes:
         fields[-1] = replace(fields[-1], frames=range(size_of("t", target.axes, target.shape)))

@@ -15,6 +15,7 @@ from ...core.errors import InputError
 from ...core.protocol import ArrayLayout
 from ..dataset import Block, Pairs
 from ..holding import BLOCK_VALUES, fits_in_memory
+from ..leaks import Form
 from .arrays import Array, chained, is_ragged, ragged
 from .contents import Contents
 
@@ -51,8 +52,8 @@ class Field:
     # Counted from zero. Both are None where the array has no time axis.
     time: int | None = None
     frames: range | None = None
-    # The one channel that is read, if not all are.
-    channel: int | None = None
+    # The channels that are read, if not all are.
+    channels: tuple[int, ...] = ()
 
     def recorded(self) -> ArrayLayout:
         """The field as a record stores it."""
@@ -63,20 +64,22 @@ class Field:
             axes=self.axes,
             time=self.time,
             frames=frames,
-            channel=self.channel,
+            channel=self.channels[0] if len(self.channels) == 1 else None,
+            channels=self.channels if len(self.channels) > 1 else (),
         )
 
     def size(self, letter: str) -> int:
-        picked = letter == "c" and self.channel is not None
-        return 1 if picked else size_of(letter, self.axes, self.shape)
+        picked = letter == "c" and self.channels
+        return len(self.channels) if picked else size_of(letter, self.axes, self.shape)
 
     def values(self, array: Array, samples: slice) -> np.ndarray:
         """The values as (samples, times, channels, x, y, z), in the stored type."""
         times = self.frames or range(self.time or 0, (self.time or 0) + 1)
-        channels = slice(None) if self.channel is None else slice(self.channel, self.channel + 1)
-        return self._taken(
-            array, n=samples, t=slice(times[0], times[-1] + 1, times.step), c=channels
-        )
+        # A tensor's channels have two axes, which no one slice can cut.
+        is_cut = self.channels and self.axes.count("c") == 1
+        span = slice(min(self.channels), max(self.channels) + 1) if is_cut else slice(0, None)
+        values = self._taken(array, n=samples, t=slice(times[0], times[-1] + 1, times.step), c=span)
+        return values[:, :, np.subtract(self.channels, span.start)] if self.channels else values
 
     def _taken(self, array: Array, **slices: slice) -> np.ndarray:
         lengths = zip(self.axes, self.shape, strict=True)
@@ -87,11 +90,29 @@ class Field:
         shape = [size_of(letter, self.axes, values.shape) for letter in "ntcxyz"]
         return values.transpose(order).reshape(shape)
 
-    def read(self, array: Array, samples: slice, into: np.ndarray, *, is_input: bool) -> None:
-        """Fill `into`, (samples, times, channels, *grid). Refuses what float32 would lose."""
+    def read(
+        self,
+        array: Array,
+        samples: slice,
+        into: np.ndarray,
+        *,
+        is_input: bool,
+        inside: np.ndarray | None = None,
+    ) -> None:
+        """Fill `into`, (samples, times, channels, *grid). Refuses what float32 would lose.
+
+        It gets zeros wherever `inside`, which is (samples, 1, 1, *grid), is false.
+        """
         values = self.values(array, samples)
+        values = values.reshape(values.shape[: into.ndim])
         with np.errstate(all="ignore"):  # The survey names a sample that overflows.
-            into[...] = values.reshape(values.shape[: into.ndim])
+            into[...] = values if inside is None else np.where(inside, values, 0)
+            if inside is not None and values.dtype.itemsize > 4:
+                # The checks must not see what lies outside, so a value from inside stands for it.
+                first = np.broadcast_to(inside, into.shape).argmax()
+                stand_in = np.broadcast_to(values, into.shape).flat[first] if inside.any() else 0
+                values = np.where(inside if "x" in self.axes else True, values, stand_in)
+                into = values.astype(np.float32)
         if values.dtype.itemsize > 4 and not into[0].any() and not into.any() and values.any():
             raise InputError(
                 f"{array.path.name}: {self.key!r} is too small for float32; rescale it"
@@ -130,16 +151,50 @@ class TimeStep(Field):
         return np.diff(self.times(array, samples)).mean(1).reshape(-1, 1, 1, 1, 1, 1)
 
 
+@dataclass(frozen=True)
+class Mask(Field):
+    """Where values count: true or 1 inside, and false, 0 or NaN outside."""
+
+    # If given, the array is any field, and the points at which it has this value are outside.
+    outside: float | None = None
+
+    def size(self, letter: str) -> int:
+        return 1 if letter == "c" else super().size(letter)
+
+    def values(self, array: Array, samples: slice) -> np.ndarray:
+        """Whether each point is inside, as (samples, 1, 1, x, y, z)."""
+        values = super().values(array, samples)
+        if self.outside is not None:
+            return values != self.outside
+        inside, name = values == 1, f"{array.path.name}: the mask {self.key!r}"
+        if (odd := values[~inside & (values != 0) & ~np.isnan(values)]).size:
+            raise InputError(
+                f"{name} holds {odd[0]:g}; it must be true or 1 where the values count, "
+                "and false or 0 elsewhere"
+            )
+        if (inside != inside[:, :1, :1]).any():
+            raise InputError(
+                f"{name} differs between times or channels, and a sample can have only one; "
+                "save a mask of the points that count in all of them"
+            )
+        return inside[:, :1, :1]
+
+
 def _is_flat(values: np.ndarray) -> bool:
     with np.errstate(all="ignore"):
         return bool(np.ptp(values) < FAINTEST * abs(values.flat[0]))
+
+
+def _channels_in(fields: Sequence[Field]) -> int:
+    return sum(field.size("c") for field in fields)
 
 
 @dataclass(frozen=True)
 class Layout:
     """Where a file or folder keeps its samples. The fields become channels in the order given.
 
-    The targets of trajectories are all their frames, each with every field's channels.
+    The targets of trajectories are all their frames, each with every field's channels. The inputs
+    are stored as all frames of the forcing, the other inputs, the mask and the coordinates.
     """
 
     path: Path
@@ -151,11 +206,14 @@ class Layout:
     points: tuple[Field, ...] = ()
     # Of a folder: the files to open, if not all.
     only: tuple[str, ...] = ()
+    mask: Mask | None = None
+    # The inputs that are given at every frame.
+    forcing: tuple[Field, ...] = ()
 
     @property
     def sides(self) -> tuple[tuple[Field, ...], tuple[Field, ...]]:
-        """The fields of the two sides of a sample: its inputs with its points, and its targets."""
-        return self.inputs + self.points, self.targets
+        """The fields of a sample's static inputs, with its mask and points; and of its targets."""
+        return (*self.inputs, *filter(None, [self.mask]), *self.points), self.targets
 
     @property
     def components(self) -> int:
@@ -168,7 +226,7 @@ class Layout:
 
     @property
     def fields(self) -> tuple[Field, ...]:
-        return self.inputs + self.points + self.targets
+        return self.sides[0] + self.targets + self.forcing
 
     @property
     def samples(self) -> int:
@@ -187,27 +245,53 @@ class Layout:
 
     def thinned(self, most: int) -> "Layout":
         """This layout with at most `most` frames, evenly spread over the trajectory."""
-        kept = slice(None, None, math.ceil(self.frames / most))
-        targets = (
-            replace(field, frames=field.frames and field.frames[kept]) for field in self.targets
+        frames = self.targets[0].frames
+        return self.at_frames(frames[:: math.ceil(self.frames / most)]) if frames else self
+
+    def at_frames(self, frames: range) -> "Layout":
+        """This layout of trajectories with other frames."""
+        targets, forcing = (
+            tuple(replace(field, frames=frames) for field in fields)
+            for fields in (self.targets, self.forcing)
         )
-        return replace(self, targets=tuple(targets))
+        return replace(self, targets=targets, forcing=forcing)
 
     @property
     def channels(self) -> tuple[int, ...]:
-        return tuple(sum(field.size("c") for field in side) for side in self.sides)
+        """The channels of the static inputs, and of a frame or a pair's target."""
+        return tuple(map(_channels_in, self.sides))
+
+    @property
+    def forcing_channels(self) -> int:
+        return _channels_in(self.forcing)
+
+    @property
+    def stored_inputs(self) -> int:
+        """The channels that a sample's inputs have when they are read."""
+        return self.frames * self.forcing_channels + self.channels[0]
+
+    @property
+    def form(self) -> Form:
+        has_mask = self.mask is not None
+        return Form(
+            self.channels[1], self.components, self.is_scattered, has_mask, self.forcing_channels
+        )
 
     @property
     def sample_values(self) -> int:
-        inputs, targets = self.channels
-        return (inputs + targets * (self.frames or 1)) * math.prod(self.grid)
+        return (self.stored_inputs + self.channels[1] * (self.frames or 1)) * math.prod(self.grid)
 
     def field_at(self, side: int, channel: int) -> Field:
         """The field behind a channel of the inputs (side 0) or the targets, at its own time."""
-        frame, channel = divmod(channel, self.channels[side])
-        fields = self.sides[side]
+        fields, forced = self.sides[side], self.frames * self.forcing_channels
+        if not side:
+            fields, channel = (
+                (self.forcing, channel) if channel < forced else (fields, channel - forced)
+            )
+        frame, channel = divmod(channel, _channels_in(fields))
         field = [field for field in fields for _ in range(field.size("c"))][channel]
-        return replace(field, time=field.frames[frame]) if side and field.frames else field
+        is_timed = field.frames and field not in self.sides[0]
+        return replace(field, time=field.frames[frame]) if field.frames and is_timed else field
 
     def arranged(self, contents: Contents) -> Contents:
         """The contents with their stacks joined or made ragged, as the fields expect them."""
@@ -284,19 +368,38 @@ class Layout:
     def _read(
         self, arrays: dict[Field, Array], start: int, stop: int, grid: tuple[int, ...]
     ) -> Pairs:
-        sides: list[np.ndarray] = []
-        for fields, channels in zip(self.sides, self.channels, strict=True):
-            frames = self.frames if sides and self.frames else 1
-            values, done = np.empty((stop - start, frames, channels, *grid), np.float32), 0
+        samples, count, inside = slice(start, stop), stop - start, None
+        if self.mask:
+            inside = self.mask.values(arrays[self.mask], samples)
+            inside = np.broadcast_to(
+                inside.reshape(inside.shape[: 3 + len(grid)]), (count, 1, 1, *grid)
+            )
+
+        def read(fields: Sequence[Field], frames: int, *, is_input: bool) -> np.ndarray:
+            channels = _channels_in(fields)
+            values, done = np.empty((count, frames, channels, *grid), np.float32), 0
             for field in fields:
-                field.read(
-                    arrays[field],
-                    slice(start, stop),
-                    values[:, :, done : done + field.size("c")],
-                    is_input=not sides or frames > 1,
-                )
+                into = values[:, :, done : done + field.size("c")]
                 done += field.size("c")
+                if field is self.mask:
+                    into[...] = inside
+                elif inside is not None and field in self.points:
+                    field.read(arrays[field], samples, into, is_input=is_input)
+                    _place_missing_points(into, inside)
+                else:
+                    field.read(arrays[field], samples, into, is_input=is_input, inside=inside)
             with np.errstate(invalid="ignore"):
                 values += 0  # Turns -0.0 into 0.0, which integer types cannot tell apart.
-            sides.append(values.reshape(stop - start, frames * channels, *grid))
-        return Pairs(*sides)
+            return values.reshape(count, frames * channels, *grid)
+
+        inputs = read(self.sides[0], 1, is_input=True)
+        if self.forcing:
+            inputs = np.concatenate([read(self.forcing, self.frames, is_input=True), inputs], 1)
+        return Pairs(inputs, read(self.targets, self.frames or 1, is_input=self.frames > 1))
+
+
+def _place_missing_points(coordinates: np.ndarray, inside: np.ndarray) -> None:
+    """Move the points outside a mask that have no finite coordinates onto its first point."""
+    for own, mask in zip(coordinates[:, 0], inside[:, 0, 0], strict=True):
+        missing = ~mask & ~np.isfinite(own).all(0)
+        own[:, missing] = own.reshape(len(own), -1)[:, mask.argmax(), None]
