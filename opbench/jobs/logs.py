@@ -22,7 +22,10 @@ class Log:
 
     def __init__(self, job: Train, position: Position) -> None:
         self._job, self._position = job, position
-        self._error = "validation_error" if job.run.protocol.validation else "test_error"
+        error = "validation_error" if job.run.protocol.validation else "test_error"
+        self._curves = {error: position.test_curve}
+        if job.run.model.recipe.validates:
+            self._curves["validation_score"] = position.validation_curve
         self._writers: list[Callable[[dict[str, Any]], None]] = []
         self._unsent: list[dict[str, Any]] = []
         self._sent_at = time.monotonic()
@@ -36,7 +39,9 @@ class Log:
             path = job.folder / "curves" / f"{name}.csv"
             path.parent.mkdir(exist_ok=True)
             file = stack.enter_context(path.open("w", buffering=1, newline=""))
-            table = csv.DictWriter(file, ["epoch", "train_loss", self._error], lineterminator="\n")
+            table = csv.DictWriter(
+                file, ["epoch", "train_loss", *self._curves], lineterminator="\n"
+            )
             table.writeheader()
             self._writers.append(table.writerow)
             if job.tensorboard:
@@ -60,7 +65,7 @@ class Log:
         line = {
             "epoch": epoch,
             "train_loss": self._position.train_curve[epoch - 1],
-            self._error: self._position.test_curve.get(epoch),
+            **{name: curve.get(epoch) for name, curve in self._curves.items()},
         }
         for write in self._writers:
             write(line)

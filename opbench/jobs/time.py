@@ -31,7 +31,7 @@ def _timing(job: Time) -> Timing:
     protocol, options = run.protocol, run.model.options
     if job.plain and "plain" in options:
         run = replace(run, model=run.model.replaced(options=options | {"plain": True}))
-    pairs = made_up_pairs(protocol.data, run.resolution, protocol.train_size, run.error_scales)
+    pairs = made_up_pairs(protocol.data, run.resolution, run.train_size, run.error_scales)
     traits, _ = traits_of(run, pairs.first, device, probed=False)
     set_up(device, tuned=job.engine == "tuned")
     with builder_of(run) as builder:
@@ -49,7 +49,7 @@ def _timing(job: Time) -> Timing:
             model,
             builder.objective,
             samples,
-            run.model.recipe.batch_size,
+            run.model.recipe.samples_at_once,
             step,
             time_epochs(step) if step else [],
             engine=job.engine,
