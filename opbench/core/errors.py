@@ -63,6 +63,8 @@ FailureKind = Literal[
     "no_variation",
     "metric_error",
     "metric_not_finite",
+    # It was passed from Python to an earlier command, and this one does not have it.
+    "metric_missing",
     # Only in place of a time: other programs were at work, or the run was made under --debug.
     "busy_processor",
     "busy_gpu",
