@@ -80,6 +80,11 @@ class Generator(ABC):
         """Of samples that were just made, where the settings may not decide every value."""
         return ()
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        """Further fields of its `DataInfo`, such as `has_mask`."""
+        return {}
+
     def settings(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
@@ -133,6 +138,8 @@ class GeneratedDataset(Dataset):
     held_out: int = 0
     # The places of generated test samples that are passed over. `test_size` counts the others.
     left_out: tuple[int, ...] = ()
+    # Of a further test set, whose training samples are never made.
+    is_test_only: bool = False
     notes: tuple[str, ...] = ()
     citations: tuple[str, ...] = ()
 
@@ -177,26 +184,31 @@ class GeneratedDataset(Dataset):
             generated_repeats=len(self.left_out),
             notes=self.notes,
             citations=self.citations,
+            **self.generator.facts,
         )
 
     @cached_property
     def _target_scales(self) -> tuple[float, ...]:
         """Each target channel's root mean square, over one chunk so that a plan need not wait."""
-        if not self.generator.has_own_units:
+        if self.is_test_only or not self.generator.has_own_units:
             return ()
         count = min(self.train_size, self.generator.chunk_samples)
         channels = self.generator.channels[1]
+        blocks = [pairs for _, pairs in self.blocks("train", self._needed("train")[0], count)]
         squares = [
             np.square(pairs.targets, dtype=float).reshape(-1, channels, pairs.targets[0, 0].size)
-            for _, pairs in self.blocks("train", self._needed("train")[0], count)
+            for pairs in blocks
         ]
         means = np.concatenate([block.mean(2) for block in squares]).mean(0)
+        if self.generator.facts.get("has_mask"):
+            means /= np.concatenate([pairs.inputs[:, -1] for pairs in blocks]).mean(dtype=float)
         return tuple(float(f"{scale:.5g}") for scale in np.sqrt(means))
 
     def bytes_to_generate(self) -> int:
         sizes = {
             chunk.path: self._chunk_bytes(resolution)
             for part in PARTS
+            if part == "test" or not self.is_test_only
             for resolution in self._needed(part)
             for chunk, _ in self._chunks(part, resolution)
         }
@@ -226,12 +238,13 @@ class GeneratedDataset(Dataset):
     def _generated(self, part: Part, resolution: int, count: int | None) -> Iterator[Block]:
         """As `blocks`, with the samples that are left out."""
         first, size = self._numbers(part).start, self.generator.chunk_samples
+        targets = self.generator.channels[1] * (self.generator.frame_count or 1)
         for chunk, given in self._chunks(part, resolution, count):
             if not chunk.path.exists():
                 self._store_settings()
             place, within = given.start - first, slice(given[0] % size, given[-1] % size + 1)
             for values in self._unpacked(chunk, resolution, within):
-                pairs = Pairs(*np.split(values, self.generator.channels[:1], axis=1))
+                pairs = Pairs(*np.split(values, [values.shape[1] - targets], axis=1))
                 yield Block(place + np.arange(len(values)), pairs)
                 place += len(values)
 

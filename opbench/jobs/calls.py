@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -10,14 +11,16 @@ from ..config.names import default_name
 from ..config.study import ModelSpec
 from ..core.errors import DataError, Failure, InputError, Status
 from ..core.host import in_callers_process
+from ..core.io import digest
 from ..core.recipe import TRAINING_VERSION, Engine
 from ..core.record import Record, Timing
-from ..core.scores import Scores, TestSet
 from ..data.dataset import Dataset, Pairs, Part
 from ..plugins.reads import environment_digests
 from ..plugins.registry import Plugin
 from ..processes.job import Job, progress_to
 from ..processes.workers import Worker
+from ..scoring.metrics import Metric
+from ..scoring.test_sets import Found, Scoring, Wanted
 from ..store import layout
 from ..store.run import Run
 
@@ -26,6 +29,8 @@ Result = TypeVar("Result")
 _OPTIMISERS = "torch._dynamo"
 # The work file with the record that stands if a cluster ends a run that has no checkpoints.
 LAST_WORD = "unsaved"
+# The folder of the work area in which `Score` leaves what it finds.
+SCORING = "scoring"
 
 
 def call(
@@ -172,8 +177,8 @@ class Train(Job[None]):
     key: str
     dataset: Dataset
     folder: Path
-    # The resolutions at which the trained model is scored too.
-    transfer: tuple[int, ...]
+    scoring: Scoring = field(default_factory=Scoring)
+    transfer: tuple[int, ...] = ()
     engine: Engine
     # For its record.
     command: tuple[str, ...]
@@ -214,6 +219,16 @@ class Train(Job[None]):
         return self.limits is not None
 
     @property
+    def metrics(self) -> tuple[Metric, ...]:
+        """Those that are scored before the run is safe. A user's might crash, and comes after."""
+        return tuple(one for one in self.scoring.all_metrics if not one.plugin)
+
+    @property
+    def chosen_by(self) -> Metric:
+        """The metric by which weights are selected and trials are judged."""
+        return self.scoring.chosen_by
+
+    @property
     def place(self) -> tuple[Path, str]:
         """Its folder and its key, which together tell it from any other training."""
         return self.folder, self.key
@@ -234,6 +249,7 @@ class Train(Job[None]):
             seed=run.seed,
             training_version=TRAINING_VERSION,
             fingerprint=run.fingerprint,
+            pretraining=run.pretraining,
             status=status,
             failure=failure,
             command=self.command,
@@ -242,26 +258,88 @@ class Train(Job[None]):
 
 
 @dataclass(frozen=True)
-class _FromWeights:
-    """The arguments of a job that rebuilds a finished run's model from its weights."""
+class Trained:
+    """A finished run, with all that it takes to rebuild its model."""
 
     run: Run
     record: Record
     weights: Path
-    dataset: Dataset
-    device: str
 
 
 @dataclass(frozen=True)
-class Score(_FromWeights, Job[tuple[TestSet, Scores] | Failure]):
-    """Score a finished run's weights at another resolution. A `Failure` may pass on another try."""
+class Lack:
+    """What a run lacks on one test set. Several runs are the seeds of an ensemble."""
 
-    resolution: int
+    runs: tuple[Trained, ...]
+    wanted: Wanted
 
-    def __call__(self) -> tuple[TestSet, Scores] | Failure:
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Score(Job[None]):
+    """Score runs of one model from their weights, and leave what is found in the work area.
+
+    If it is stopped and started again, it goes on from there.
+    """
+
+    lacks: tuple[Lack, ...]
+    # The problem's own data.
+    dataset: Dataset
+    folder: Path
+
+    # The rest is set when it is started, as for `Train`.
+    device: str = "cpu"
+    jobs: int = 1
+
+    def __call__(self) -> None:
         from .score import score_weights
 
-        return score_weights(self)
+        score_weights(self)
+
+    @property
+    def modules(self) -> Collection[str]:
+        return _modules("score", self.lacks[0].runs[0].run.operator)
+
+    def __str__(self) -> str:
+        run = self.lacks[0].runs[0].run
+        return f"{run.model.name} s={run.resolution}"
+
+    @cached_property
+    def directory(self) -> Path:
+        """Its place in the work area. A later command that asks for the same finds it again."""
+        asked = [
+            [
+                [(one.record.key, one.record.seed) for one in lack.runs],
+                [(metric.name, metric.version) for metric in lack.wanted.metrics],
+                [lack.wanted.test.name, lack.wanted.blank.model_dump(), lack.wanted.diagnose],
+            ]
+            for lack in self.lacks
+        ]
+        return layout.work_directory(self.folder) / SCORING / digest([str(self), asked])
+
+    def work(self, kind: str) -> Path:
+        return self.directory / kind
+
+    def left(self) -> list[int]:
+        """The numbers of the lacks for which nothing has been found yet."""
+        return [one for one in range(len(self.lacks)) if not self.work(f"{one}.json").exists()]
+
+    def found(self, number: int) -> Found | None:
+        path = self.work(f"{number}.json")
+        return Found.model_validate_json(path.read_bytes()) if path.exists() else None
+
+
+@dataclass(frozen=True)
+class CheckMetric(Job[Metric]):
+    """Try a user's metric on a few samples. The run has a protocol, and no operator."""
+
+    metric: Metric
+    run: Run
+    dataset: Dataset
+
+    def __call__(self) -> Metric:
+        from .score import checked_metric
+
+        return checked_metric(self)
 
     @property
     def modules(self) -> Collection[str]:
@@ -269,8 +347,11 @@ class Score(_FromWeights, Job[tuple[TestSet, Scores] | Failure]):
 
 
 @dataclass(frozen=True)
-class Verify(_FromWeights, Job[bool | None]):
+class Verify(Trained, Job[bool | None]):
     """Whether a finished run's weights still give its error. None if that cannot be told."""
+
+    dataset: Dataset
+    device: str
 
     def __call__(self) -> bool | None:
         from .score import gives_its_error

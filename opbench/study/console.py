@@ -10,6 +10,7 @@ from ..core.errors import going_on
 from ..core.host import free_memory
 from ..core.io import cache_folder
 from ..core.protocol import frames_given
+from ..core.scores import MAIN_METRIC
 from ..data.files.dataset import FileDataset
 from ..data.holding import fits_in_memory, gigabytes
 from ..report.wording.facts import changes_text, missed_size_text
@@ -20,6 +21,7 @@ from .local import Machine
 from .plan import Plan, Planned
 from .problem import Problem
 from .progress import duration, outcome, say
+from .scoring import lacking
 
 LARGE_BYTES = 10**9
 LONG_SECONDS = 60
@@ -31,23 +33,31 @@ def heading(name: str, text: str) -> str:
     return f"[{name}] {text}" if name else text
 
 
-def announce(study: Study, plans: Sequence[Plan], machine: Machine) -> None:
-    """Print every plan, and a guess at how long they will take."""
+def announce(study: Study, plans: Sequence[Plan], machine: Machine, *, trains: bool = True) -> None:
+    """Print every plan and, if the command `trains`, a guess at how long that will take."""
     running = study.running
     where = "SLURM" if study.cluster.slurm else " and ".join(machine.names.values())
     for plan in plans:
         problem, left = plan.problem, plan.left()
         protocol = problem.protocol
         scored = "validation" if protocol.validation else "test"
+        recipe = protocol.recipe
+        budget = f"steps: {recipe.steps}" if recipe.steps else f"epochs: {recipe.epochs}"
         summary = (
             f"{protocol.data.title}: {protocol.train_size} training samples, {protocol.test_size} "
-            f"{scored} samples, epochs: {protocol.recipe.epochs}. Results go to {problem.folder}"
+            f"{scored} samples, {budget}. Results go to {problem.folder}"
         )
         say(heading(plan.experiment.name, summary))
         _indented(_data_lines(problem), _size_lines(problem, running.jobs or len(machine.devices)))
-        say(f"Plan: {len(left)} of {len(plan.runs)} runs to train, cheapest first, on {where}.")
-        _indented(_run_lines(plan), _model_lines(plan), _folder_lines(plan))
+        if trains:
+            say(f"Plan: {len(left)} of {len(plan.runs)} runs to train, cheapest first, on {where}.")
+            _indented(_run_lines(plan), _model_lines(plan), plan.starts.lines())
+        else:
+            say(f"Plan: 0 of {len(plan.runs)} runs to train. It only scores, on {where}.")
+        _indented(_folder_lines(plan), _scoring_lines(plan, left if trains else ()))
 
+    if not trains:
+        return
     if len(plans) > 1:
         say(f"In all: {sum(len(plan.left()) for plan in plans)} runs to train, in one queue.")
     estimate(study, plans, machine)
@@ -145,6 +155,8 @@ def _run_lines(plan: Plan) -> Iterator[str]:
 def _state(plan: Plan, planned: Planned) -> str:
     if record := plan.outcome(planned):
         return "done" if record.finished else outcome(record)
+    if plan.starts.is_awaited(planned.run):
+        return "to train once its starting weights are"
     if (model := planned.run.model).name in plan.untuned:
         return (
             f"to train once {model.like} is tuned" if model.like else "to tune, and then to train"
@@ -194,6 +206,36 @@ def _folder_lines(plan: Plan) -> Iterator[str]:
     for (name, reason), count in outdated.items():
         yield f"{_results(count, name)} out of date, because {reason}"
     yield from plan.folder.damaged
+
+
+def _scoring_lines(plan: Plan, trained: Sequence[Planned]) -> Iterator[str]:
+    """The metrics and test sets, and what finished runs lack, but for those to be `trained`."""
+    scoring = plan.problem.scoring
+    if [metric.name for metric in scoring.metrics] != [MAIN_METRIC]:
+        yield f"metrics: {', '.join(metric.name for metric in scoring.metrics)} (--metric)"
+    for test in scoring.asked:
+        settings = ", ".join(f"{key}={value}" for key, value in test.facts["settings"].items())
+        line = f"test set {test.name}: {so_many(test.dataset.test_size, 'sample')}, {settings}"
+        if repeats := test.facts["repeats_left_out"]:
+            line += f"; {repeats} more were trained on, and are left out"
+        if (size := test.dataset.bytes_to_generate()) > LARGE_BYTES:
+            line += f"; generating it will write {gigabytes(size)}"
+        yield line
+    if scoring.of_seeds or scoring.ensemble > 1:
+        drawn = f"{scoring.ensemble} predictions of each sample"
+        yield f"ensemble: {'the seeds of each model' if scoring.of_seeds else drawn} (--ensemble)"
+
+    cells, dropped = plan.folder.cell, plan.dropped()
+    records = {path: plan.reviewed(record) for path, record in plan.folder.current.items()}
+    for planned in plan.runs:
+        if (done := plan.outcome(planned)) and done.finished:
+            records[cells(planned.run)] = done.replaced(model=planned.run.model)
+    gone = {*dropped, *(cells(planned.run) for planned in trained)}
+    kept = (record for path, record in records.items() if path not in gone)
+    if wants := [wanted for _, wanted in lacking(plan, kept) if wanted]:
+        tests = dict.fromkeys(one.test.name for wanted in wants for one in wanted)
+        runs = so_many(len(wants), "finished run")
+        yield f"{runs} to score from the weights, on {', '.join(tests)}"
 
 
 def _results(count: int, name: str) -> str:

@@ -104,7 +104,7 @@ def _seconds(planned: Planned, threads: int) -> float:
 
 def _pass_seconds(planned: Planned, threads: int) -> float:
     """A guess at the seconds of a run's timing pass."""
-    epoch = (_seconds(planned, threads) - RUN_SECONDS) / planned.run.model.recipe.epochs
+    epoch = (_seconds(planned, threads) - RUN_SECONDS) / max(planned.run.epochs, 1)
     return RUN_SECONDS + min(PASS_EPOCHS * epoch, PASS_SECONDS + epoch)
 
 

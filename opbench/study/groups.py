@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..config.options import ScoringOptions
 from ..config.saving import problem_keys, save_overview, save_series, without_option
 from ..config.study import Group, Study
 from ..config.study_file import (
@@ -23,7 +24,7 @@ from .reports import folders_under
 # The keys in which the folders of one series may differ.
 _FREE_KEYS = {
     *("models", "seeds", "resolutions", "tune", "match_parameters", "param"),
-    *("metric", "transfer", "periodic", *VIEW_KEYS, *Decisions.model_fields),
+    *("transfer", "periodic", *ScoringOptions.model_fields, *VIEW_KEYS, *Decisions.model_fields),
 }
 
 

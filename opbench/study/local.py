@@ -10,13 +10,14 @@ from multiprocessing.connection import wait
 from typing import TypeVar
 
 from ..core.errors import Failure, InputError
-from ..jobs.calls import ListDevices, Train, Update, call
+from ..jobs.calls import ListDevices, Score, Train, Update, call
 from ..processes.job import Job
 from ..processes.workers import Worker, WorkerDied
 
 Result = TypeVar("Result")
-# Each training as it ends, with how its worker died, if it did.
-Ended = Generator[tuple[Train, Failure | None], None, None]
+Queued = TypeVar("Queued", Train, Score)
+# Each job as it ends, with how its worker died, if it did.
+Ended = Generator[tuple[Queued, Failure | None], None, None]
 
 
 @dataclass(frozen=True)
@@ -63,31 +64,54 @@ class Machine:
         jobs: int,
         threads: int | None,
         on_progress: Callable[[Train, Update], None],
-    ) -> Ended:
+    ) -> Ended[Train]:
         """Train so many `jobs` at a time, each with so many `threads` or else with all.
 
         Each is yielded once its record waits to be collected, or it has died or stopped.
         """
+
+        def placed(job: Train, device: str, slots: list[str]) -> Train:
+            on_progress(job, Update(0))
+            # With only some of the cores, a CPU's times are not the machine's.
+            is_alone = {"cpu": threads is None, "cuda": slots.count(device) == 1}
+            alone = [kind for kind, holds in is_alone.items() if holds and not self.debug]
+            return replace(job, device=device, alone=alone, jobs=len(slots))
+
+        return self._side_by_side(queue, jobs, threads, placed, on_progress)
+
+    def score(self, queue: Sequence[Score], jobs: int, threads: int | None) -> Ended[Score]:
+        """As `train`, for jobs that score finished runs."""
+
+        def placed(job: Score, device: str, slots: list[str]) -> Score:
+            return replace(job, device=device, jobs=len(slots))
+
+        return self._side_by_side(queue, jobs, threads, placed, lambda *_: None)
+
+    def _side_by_side(
+        self,
+        queue: Sequence[Queued],
+        jobs: int,
+        threads: int | None,
+        placed: Callable[[Queued, str, list[str]], Queued],
+        on_progress: Callable[[Queued, Update], None],
+    ) -> Ended[Queued]:
+        """Run a queue. `placed` fits a job to its device, given the devices of all the workers."""
+        slots = [self.devices[index % len(self.names)] for index in range(min(jobs, len(queue)))]
         if self.debug:
             for job in queue:
                 if not self.is_out_of_time:
-                    placed = replace(job, device=self.devices[0])
-                    call(placed, debug=True, on_progress=partial(on_progress, job))
+                    here = placed(job, slots[0], slots[:1])
+                    call(here, debug=True, on_progress=partial(on_progress, job))
                     yield job, None
             return
-        slots = [self.devices[index % len(self.names)] for index in range(min(jobs, len(queue)))]
-        waiting, active = deque(queue), dict[int, tuple[Train, Worker[None]]]()
+        waiting, active = deque(queue), dict[int, tuple[Queued, Worker[None]]]()
         try:
             while active or (waiting and not self.is_out_of_time):
                 for slot, device in enumerate(slots):
                     if slot not in active and waiting and not self.is_out_of_time:
-                        # With only some of the cores, a CPU's times are not the machine's.
-                        is_alone = {"cpu": threads is None, "cuda": slots.count(device) == 1}
-                        alone = [kind for kind, holds in is_alone.items() if holds]
-                        on_progress(job := waiting.popleft(), Update(0))
-                        placed = replace(job, device=device, alone=alone, jobs=len(slots))
+                        there = placed(job := waiting.popleft(), device, slots)
                         listener = partial(on_progress, job)
-                        active[slot] = job, Worker(placed, threads=threads, on_progress=listener)
+                        active[slot] = job, Worker(there, threads=threads, on_progress=listener)
                 if active:
                     wait([end for _, worker in active.values() for end in worker.connections])
                 for slot, (job, worker) in list(active.items()):

@@ -15,6 +15,7 @@ from ..core.io import digest, file_name
 from ..core.protocol import Cut, Protocol, RolloutProtocol, differences, frames_given
 from ..core.recipe import Recipe, is_users
 from ..core.record import Record
+from ..core.scores import IN_STEPS, TEST, resolution_test
 from ..data.cache import GeneratedDataset
 from ..data.dataset import PARTS, Dataset
 from ..data.files.dataset import FileDataset
@@ -24,6 +25,7 @@ from ..data.leaks import Form, leaked_or_refused, marks_of
 from ..data.values import made_from
 from ..jobs.user_suite import user_suite
 from ..plugins.registry import study_plugin
+from ..scoring.test_sets import Scoring, TestData
 from ..store import layout
 from ..store.folder import protocol_in
 from ..store.records import DamagedRecord, read_record
@@ -58,6 +60,8 @@ class Problem:
     default_folder: str
     # The built-in suite whose name picks operators' defaults, or nothing.
     suite: str
+    # Only the usual metric and the other resolutions, until `study.test_sets` adds what is asked.
+    scoring: Scoring
 
 
 def open_problem(spec: ProblemSpec, held: Protocol | None = None) -> Problem:
@@ -76,7 +80,7 @@ def open_problem(spec: ProblemSpec, held: Protocol | None = None) -> Problem:
         raise InputError(
             f"{spec.out} holds results of opbench 0.1.0, whose way of reading data files could "
             "score test samples that were trained on. It can still be reported and loaded, but it "
-            "takes no new runs; give --data with another --out"
+            "takes no new runs or scores; give --data with another --out"
         )
     dataset = _dataset(spec, suite, held)
     protocol = _protocol(spec, suite, dataset, held)
@@ -110,16 +114,20 @@ def open_problem(spec: ProblemSpec, held: Protocol | None = None) -> Problem:
         )
     folder = spec.out or Path("results", name)
     _refuse_leaked_results(folder, protocol)
+    transfer = tuple(sorted(set(transfer)))
+    usual_sets = TestData(TEST, dataset), TestData(IN_STEPS, dataset)
+    grids = (TestData(resolution_test(size), dataset, size) for size in transfer)
     return Problem(
         dataset=dataset,
         protocol=protocol,
         resolutions=tuple(sorted(set(asked))),
-        transfer=tuple(sorted(set(transfer))),
+        transfer=transfer,
         default_resolutions=tuple(usual),
         default_models=_default_models(suite, protocol, quick),
         folder=folder,
         default_folder=name,
         suite=suite.name if suite else "",
+        scoring=Scoring((*usual_sets, *grids), data=protocol.data),
     )
 
 
@@ -365,10 +373,13 @@ def _default_folder(spec: ProblemSpec, protocol: Protocol) -> str:
     if is_plain and options.preset == "quick" and not is_adjusted:
         parts.append("quick")
     elif protocol.cuts or not is_plain:
-        parts += [f"{protocol.recipe.epochs}epochs", f"{protocol.train_size}rows"]
+        recipe = protocol.recipe
+        budget = f"{recipe.steps}steps" if recipe.steps else f"{recipe.epochs}epochs"
+        parts += [budget, f"{protocol.train_size}rows"]
         if protocol.validation:
             parts.append("validation")
-        parts.append(digest(protocol.identity())[:6])
+        start = recipe.start_from
+        parts.append(digest([protocol.identity(), start] if start else protocol.identity())[:6])
     if spec.swept:
         parts.append(f"sweep-{file_name(spec.swept)}")
     return "-".join(parts)

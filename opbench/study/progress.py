@@ -111,7 +111,7 @@ class StudyProgress:
         self._finished = 0
 
     def advance(self, job: Train, update: Update) -> None:
-        epochs = job.run.model.recipe.epochs
+        epochs = max(job.run.epochs, 1)
         loss = "" if update.loss is None else f", loss {update.loss:.3g}"
         self._bars.update(
             str(job), update.epoch, epochs, f"epoch {int(update.epoch)}/{epochs}{loss}"

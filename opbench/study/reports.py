@@ -28,15 +28,18 @@ TABLES_SHARE = 0.1
 # Tables that take less than this are always rewritten.
 QUICK_TABLES_SECONDS = 0.3
 
+# The metrics that a report shows. None leaves them to the folder's study.
+Metrics = str | Sequence[str] | None
 
-def write_folder(folder: Path, metric: str, *, figures: bool = True) -> Summary:
+
+def write_folder(folder: Path, metric: Metrics = None, *, figures: bool = True) -> Summary:
     """Write one folder's report, or only its tables."""
     return report_on([folder], metric, figures=figures)
 
 
 def report_on(
     folders: Sequence[Path],
-    metric: str,
+    metric: Metrics = None,
     *,
     figures: bool = True,
     out: Path | None = None,
@@ -62,8 +65,7 @@ def report_on(
 class LiveTables:
     """Rewrites folders' tables between runs, as often as that stays cheap beside the training."""
 
-    def __init__(self, metric: str) -> None:
-        self._metric = metric
+    def __init__(self) -> None:
         # By folder: when its tables were last written, and how many seconds that took.
         self._last: dict[Path, tuple[float, float]] = {}
 
@@ -72,7 +74,7 @@ class LiveTables:
         began, (written_at, seconds) = time.monotonic(), self._last.get(folder, (0.0, 0.0))
         is_dear = seconds > max(TABLES_SHARE * (began - written_at + wait), QUICK_TABLES_SECONDS)
         if has_results(folder) and not is_dear:
-            write_folder(folder, self._metric, figures=False)
+            write_folder(folder, figures=False)
             self._last[folder] = time.monotonic(), time.monotonic() - began
 
 
@@ -145,9 +147,13 @@ def _view(
         if name not in chosen.get("labels", ())
     }
     # A study's model may have no result yet.
-    names = _names_in(folder) if figures and views[-1].highlight else set()
-    highlight = tuple(name for name in views[-1].highlight if name in names)
-    return View.model_validate(dict(views[-1]) | {"latex": latex, "highlight": highlight, **chosen})
+    view = views[-1]
+    names = _names_in(folder) if (figures and view.highlight) or view.against else set()
+    known = {
+        "highlight": tuple(name for name in view.highlight if name in names),
+        "against": view.against if view.against in names else None,
+    }
+    return View.model_validate(dict(view) | {"latex": latex, **known, **chosen})
 
 
 def _sources(folders: Sequence[Path], documents: Sequence[Document]) -> tuple[Any, str | None]:

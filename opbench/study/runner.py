@@ -8,18 +8,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..config.options import flag_word
+from ..config.options import (
+    ClusterOptions,
+    MeasureOptions,
+    RunningOptions,
+    ScoringOptions,
+    flag_word,
+)
 from ..config.resolve import resolve
 from ..config.saving import save_experiment
 from ..config.study import Experiment, ProblemSpec, Study
 from ..core.errors import Failure, InputError, going_on, require_extra
 from ..core.record import Record
-from ..core.scores import TestSet, resolution_test
-from ..jobs.calls import Score, Train, unsavable_text
+from ..jobs.calls import Train, unsavable_text
 from ..report import Summary
-from ..report.wording.facts import failure_text
-from ..scoring.metrics import require_metric
-from ..store import layout, work
+from ..report.wording.phrases import so_many
+from ..store import work
 from ..store.folder import exclusively, saved_study
 from ..store.run import Run
 from . import slurm
@@ -31,6 +35,9 @@ from .plan import Plan, Planned
 from .problem import Problem, open_problem
 from .progress import Bars, StudyProgress, duration, outcome, say
 from .reports import LiveTables, has_results, write_folder
+from .scoring import drop_stale_scores, prepare_test_sets, score_from_weights
+from .starts import in_stages
+from .test_sets import scoring_of
 from .timing import lacks_time, time_runs
 from .tuning import tune
 
@@ -58,18 +65,41 @@ def run_study(options: Mapping[str, Any], default_sweep: str | None = None) -> R
     machine = Machine.of(study.measure.device, running.debug, deadline)
     runner = Runner(study, machine)
 
-    plans = [runner.plan(one, problems[one.folder]) for one in study.experiments]
-    if not running.dry_run and any(model.tune for one in study.experiments for model in one.models):
-        _check_unsavable(study, plans, machine)
-        # A search may outlast this command, and `--out` alone must then be able to go on with it.
-        with _locked(plans):
-            runner.save(plans)
-    plans, is_tuned = tune(plans, machine, None if running.dry_run else runner.train_trials)
-    if is_tuned or running.dry_run:
-        announce(study, plans, machine)
-        _check_unsavable(study, plans, machine)
-    summary = runner.train_and_report(plans) if is_tuned and not running.dry_run else None
-    return Result(study, plans, summary)
+    def plan(experiment: Experiment, awaited: frozenset[Path]) -> Plan:
+        return runner.plan(experiment, problems[experiment.folder], awaited)
+
+    if _only_scores(options, study):
+        plans = [one for stage in in_stages(study.experiments, plan) for one in stage]
+        plans, _ = tune(plans, machine, None)
+        announce(study, plans, machine, trains=False)
+        return Result(study, plans, None if running.dry_run else runner.score_and_report(plans))
+
+    left, done, summary = list(study.experiments), [], None
+    while left:
+        ready, waiting = in_stages(left, plan)
+        ready, is_tuned = runner.tuned(ready, waiting)
+        if is_tuned or running.dry_run:
+            announce(study, [*ready, *waiting], machine)
+            _check_unsavable(study, ready, machine)
+        if is_tuned and not running.dry_run:
+            summary = runner.train_and_report(ready)
+        done += ready
+        if running.dry_run or not is_tuned or any(one.pending for one in ready):
+            if waiting and not running.dry_run:
+                names = ", ".join(one.experiment.name or str(one.problem.folder) for one in waiting)
+                say(f"Waiting for their starting weights: {names}; {going_on(running.retrain)}.")
+            return Result(study, [*done, *waiting], summary)
+        left = [one.experiment for one in waiting]
+    return Result(study, done, summary)
+
+
+def _only_scores(options: Mapping[str, Any], study: Study) -> bool:
+    """Whether a command names a folder of results, and says nothing but how to score them."""
+    given = {name for name, value in options.items() if value is not None}
+    scoring = given & ScoringOptions.model_fields.keys()
+    others = (RunningOptions, ClusterOptions, MeasureOptions)
+    rest = given.difference(scoring, *(section.model_fields for section in others))
+    return bool(scoring and not (rest or study.running.retrain) and has_results(study.folder))
 
 
 def open_study(
@@ -99,18 +129,20 @@ class Runner:
 
     def __init__(self, study: Study, machine: Machine) -> None:
         self._study, self._machine = study, machine
-        self._tables = LiveTables(study.measure.metric)
+        self._tables = LiveTables()
 
-    def plan(self, experiment: Experiment, problem: Problem) -> Plan:
-        """An experiment's plan, with the sizes that suit the devices."""
+    def plan(
+        self, experiment: Experiment, problem: Problem, awaited: frozenset[Path] = frozenset()
+    ) -> Plan:
+        """An experiment's plan, with its test sets and metrics, and sizes that suit the devices."""
         cluster = self._study.cluster
         on_gpu = cluster.gpus if cluster.slurm else "cpu" not in self._machine.devices
         sizes = {"published-on-gpu": "published" if on_gpu else "default"}
         models = (replace(one, sizes=sizes.get(one.sizes, one.sizes)) for one in experiment.models)
         try:
-            return Plan(
-                self._study, replace(experiment, models=tuple(models)), problem, self._machine
-            )
+            problem = replace(problem, scoring=scoring_of(experiment, problem, self._machine))
+            sized = replace(experiment, models=tuple(models))
+            return Plan(self._study, sized, problem, self._machine, awaited=awaited)
         except InputError as error:
             if not experiment.name:
                 raise
@@ -123,8 +155,19 @@ class Runner:
             parsed = replace(
                 plan.experiment, models=tuple(found.spec or raw for raw, found in specs)
             )
-            save_experiment(parsed, self._study.measure, saved_study(plan.problem.folder))
+            save_experiment(parsed, None, saved_study(plan.problem.folder))
         save_groups(self._study)
+
+    def tuned(self, plans: list[Plan], waiting: list[Plan]) -> tuple[list[Plan], bool]:
+        """The plans once their searches have run, and whether those have all ended."""
+        if self._study.running.dry_run:
+            return tune(plans, self._machine, None)
+        if waiting or any(model.tune for plan in plans for model in plan.experiment.models):
+            _check_unsavable(self._study, plans, self._machine)
+            # This command may not see the end, and `--out` alone must then be able to go on.
+            with _locked([*plans, *waiting]):
+                self.save([*plans, *waiting])
+        return tune(plans, self._machine, self.train_trials)
 
     def train_trials(self, plans: list[Plan]) -> None:
         """Train one round of --tune. Trials have no tables and no times."""
@@ -137,18 +180,46 @@ class Runner:
         """Train what is left, complete the records, and return the study's main report."""
         for plan in plans:
             plan.prepare_data()
-        metric, summaries = self._study.measure.metric, {}
+            prepare_test_sets(plan.problem.scoring.asked if plan.left() else ())
         with _locked(plans):
-            queue = _begun(plans)
-            self.save(plans)
-            self._rewrite_tables(plans)
-            self._train(queue)
+            if queue := self._begin(plans):
+                self._rewrite_tables(plans)
+                self._train(queue)
+            self._score(plans)
             for plan in plans:
-                self._complete(plan)
-            for folder in (plan.problem.folder for plan in plans if plan.folder.current):
-                summaries[folder.resolve()] = write_folder(folder, metric)
-        for root in filter(has_results, roots_of(self._study)):
-            summaries[root] = write_folder(root, metric)
+                self._time(plan)
+            return self._report(plans)
+
+    def score_and_report(self, plans: list[Plan]) -> Summary | None:
+        """As `train_and_report`, but nothing is trained or timed."""
+        with _locked(plans):
+            queue = self._begin(plans)
+            self._score(plans)
+            if queue:
+                say(
+                    f"{so_many(len(queue), 'run')} left to train, which `opbench run --out "
+                    f"{self._study.folder}` does."
+                )
+            return self._report(plans)
+
+    def _begin(self, plans: Sequence[Plan]) -> Queue:
+        queue = _begun(plans)
+        for plan in plans:
+            drop_stale_scores(plan)
+        self.save(plans)
+        return queue
+
+    def _score(self, plans: Sequence[Plan]) -> None:
+        try:
+            score_from_weights(self._study, plans, self._machine)
+        except (InputError, KeyboardInterrupt):
+            self._rewrite_tables(plans)
+            raise
+
+    def _report(self, plans: Sequence[Plan]) -> Summary | None:
+        folders = [plan.problem.folder for plan in plans if plan.folder.current]
+        roots = filter(has_results, roots_of(self._study))
+        summaries = {folder.resolve(): write_folder(folder) for folder in (*folders, *roots)}
         return summaries.get(self._study.folder.resolve())
 
     def _rewrite_tables(self, plans: Sequence[Plan]) -> None:
@@ -197,7 +268,7 @@ class Runner:
                     if plan.folder.current and not plan.is_search:
                         self._tables.rewrite(plan.problem.folder, wait=planned.cost)
 
-    def _ended(self, queue: list[Planned], progress: StudyProgress) -> Ended:
+    def _ended(self, queue: list[Planned], progress: StudyProgress) -> Ended[Train]:
         machine = self._machine
         for lot in lots_of(queue, machine, self._study.running.jobs) if queue else ():
             jobs = [planned.job for planned in lot.runs]
@@ -214,14 +285,15 @@ class Runner:
         for plan, planned in queue:
             job, number = planned.job, slurm.job_of(planned.job)
             if number and number not in queued:
-                lost = Failure(kind="died", message=f"SLURM job {number} ended without a result")
-                work.record_loss(job.folder, job.record(lost))
+                work.record_loss(job.folder, job.record(slurm.loss_of(number)))
             if record := plan.collect(job):
                 say(f"{job}: {outcome(record)}")
             elif number:
                 waiting += 1
             else:
-                fresh.append(job)
+                # A job has its GPU to itself, but its cores share caches and memory with others.
+                seconds = 60 * self._study.cluster.time_limit
+                fresh.append(replace(job, time_limit=seconds, alone=["cuda"]))
         if fresh:
             slurm.submit(fresh, self._study.cluster)
         if fresh or waiting:
@@ -231,12 +303,9 @@ class Runner:
                 f"Run the same command {again} to collect them."
             )
 
-    def _complete(self, plan: Plan) -> None:
-        """Give finished runs the test sets and the times that they lack."""
+    def _time(self, plan: Plan) -> None:
+        """Give finished runs the times that they lack."""
         engine, folder = self._study.measure.engine, plan.problem.folder
-        if not self._study.cluster.slurm:
-            for run, record in _finished(plan):
-                self._score_missing(plan, run, record)
         untimed = [(run, record) for run, record in _finished(plan) if lacks_time(record, engine)]
         if not self._study.cluster.slurm:
             if time_runs(plan.folder, untimed, self._machine, engine):
@@ -246,23 +315,6 @@ class Runner:
                 f"Runs without a time from the {engine} engine: {len(untimed)}. On a "
                 f"quiet node, run `opbench time {folder} --engine {engine}`."
             )
-
-    def _score_missing(self, plan: Plan, run: Run, record: Record) -> None:
-        """Score a run's weights at each resolution that is asked for now, and was not before."""
-        weights, machine = layout.weights_path(plan.folder.path, record.key), self._machine
-        held = {test_set.resolution for test_set in record.test_sets.values()}
-        for resolution in sorted({*plan.problem.transfer} - held) if weights.exists() else ():
-            if machine.is_out_of_time:
-                return
-            job = Score(run, record, weights, plan.problem.dataset, machine.devices[0], resolution)
-            found = machine.attempt(job)
-            if isinstance(found, Failure):
-                if found.kind != "died":
-                    say(f"{run} could not be scored on other grids: {failure_text(found)}")
-                    return
-                found = TestSet(resolution=resolution, failure=found), {}
-            record = record.with_test_set(resolution_test(resolution), *found)
-            plan.folder.show(record)
 
 
 def _locked(plans: Sequence[Plan]) -> ExitStack:
@@ -315,7 +367,6 @@ def _check_unsavable(study: Study, plans: Sequence[Plan], machine: Machine) -> N
 def _check(study: Study) -> None:
     """Refuse options that cannot be met together, or on this machine."""
     running, cluster, devices = study.running, study.cluster, study.measure.device
-    require_metric(study.measure.metric)
     check_groups(study)
     if cluster.slurm:
         if devices or running.jobs or running.stop_after:

@@ -11,10 +11,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..config.options import ClusterOptions
-from ..core.errors import InputError, require_extra
+from ..core.errors import Failure, InputError, require_extra
 from ..core.host import become_worker
 from ..core.io import write_file
-from ..jobs.calls import LAST_WORD, Train
+from ..jobs.calls import LAST_WORD, Score, Train
 from ..processes.fork_server import absolute_path
 from ..processes.workers import isolated
 from ..store.layout import work_directory
@@ -26,12 +26,11 @@ ARRAY_SIZE = 1000
 
 
 class ClusterJob:
-    """A training as submitit calls it on a node, in a process as fresh as a worker."""
+    """A job as submitit calls it on a node, in a process as fresh as a worker."""
 
-    def __init__(self, job: Train, device: str) -> None:
+    def __init__(self, job: Train | Score, device: str) -> None:
         self.path, self.on_gpu = absolute_path(), device != "cpu"
-        # SLURM gives a job its GPU to itself, but its cores share caches and memory with others.
-        self.job = replace(job, device=device, alone=["cuda"])
+        self.job = replace(job, device=device)
 
     def __call__(self) -> None:
         sys.path += [entry for entry in self.path if entry not in sys.path]
@@ -50,7 +49,7 @@ class ClusterJob:
         return DelayedSubmission(self)
 
 
-def _leave_at_once_when_requeued(job: Train) -> None:
+def _leave_at_once_when_requeued(job: Train | Score) -> None:
     """Replace submitit's handler, whose `sys.exit` inside a model would pass for its failure."""
     from submitit import JobEnvironment
 
@@ -91,14 +90,19 @@ def queued_jobs() -> set[str]:
     return set(answer.stdout.split())
 
 
-def job_of(training: Train) -> str | None:
-    """The number of the SLURM job that a training was last submitted as."""
-    path = training.work("job")
+def job_of(job: Train | Score) -> str | None:
+    """The number of the SLURM job that a job was last submitted as."""
+    path = job.work("job")
     return path.read_text() if path.exists() else None
 
 
-def submit(queue: Sequence[Train], options: ClusterOptions) -> None:
-    """Submit trainings as job arrays, and note each one's job number in its work area."""
+def loss_of(number: str) -> Failure:
+    """The failure of a job that has left the queue, for whatever it has not done."""
+    return Failure(kind="died", message=f"SLURM job {number} ended without a result")
+
+
+def submit(queue: Sequence[Train | Score], options: ClusterOptions) -> None:
+    """Submit jobs as arrays, and note each one's number in its work area."""
     import submitit
 
     executor = submitit.SlurmExecutor(
@@ -119,13 +123,8 @@ def submit(queue: Sequence[Train], options: ClusterOptions) -> None:
     for start in range(0, len(queue), ARRAY_SIZE):
         batch = queue[start : start + ARRAY_SIZE]
         try:
-            jobs = executor.submit_array(
-                [
-                    ClusterJob(replace(training, time_limit=60 * options.time_limit), device)
-                    for training in batch
-                ]
-            )
+            submitted = executor.submit_array([ClusterJob(job, device) for job in batch])
         except submitit.core.utils.FailedJobError as error:
             raise InputError(f"SLURM refused the jobs: {' '.join(str(error).split())}") from error
-        for training, job in zip(batch, jobs, strict=True):
-            write_file(training.work("job"), job.job_id)
+        for job, theirs in zip(batch, submitted, strict=True):
+            write_file(job.work("job"), theirs.job_id)

@@ -9,12 +9,11 @@ from ..core.record import Record, Timing
 from ..jobs.calls import Time
 from ..report import Summary
 from ..report.wording.facts import changes_text, failure_text
-from ..scoring.metrics import require_metric
 from ..store.folder import Folder, exclusively, results_in
 from ..store.run import Run
 from .local import Machine
 from .progress import say
-from .reports import folders_under, has_results, write_folder
+from .reports import Metrics, folders_under, has_results, write_folder
 
 # A disturbed pass takes seconds, so on a machine that stays busy no more than these are made.
 DISTURBED_PASSES = 2
@@ -81,10 +80,9 @@ def _keep(folder: Folder, record: Record, found: Timing | Failure) -> None:
 
 
 def time_folder(
-    path: Path, device: str | None, engine: Engine, plain: bool, metric: str
+    path: Path, device: str | None, engine: Engine, plain: bool, metric: Metrics = None
 ) -> tuple[Summary, bool]:
     """`opbench time`. Returns the new report, and whether every finished run could be timed."""
-    require_metric(metric)
     if members := list(filter(has_results, folders_under(path))):
         timed = [time_folder(member, device, engine, plain, metric)[1] for member in members]
         return write_folder(path, metric), all(timed)

@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from ..core.errors import InputError
 from ..data.cache import Generator, Stream
 from .citations import LI_2021
 from .numerics.integrators import ConvectionEquation, refine
@@ -69,20 +70,29 @@ GENERATOR = ColeHopfGenerator(
     inputs=FourierSeries(sigma=25.0, tau=5.0, gamma=2.0, modes=20),
     solver_points=1024,
 )
+# Below this, for inputs of the usual size, the transform's weights span more than float64 holds.
+LEAST_VISCOSITY = 0.005
 
 
 def adjust(
     generator: ColeHopfGenerator,
     *,
-    # Below this, the transform's weights span more than float64 holds.
-    viscosity: Annotated[float, Field(ge=0.005, le=1)] = EQUATION.viscosity,
+    viscosity: Annotated[float, Field(ge=LEAST_VISCOSITY, le=1)] = EQUATION.viscosity,
     end_time: Annotated[float, Field(ge=0.01, le=10)] = EQUATION.end_time,
+    amplitude: Annotated[float, Field(ge=0.1, le=10)] = 1.0,
 ) -> ColeHopfGenerator:
     """Apply the suite's options, and solve on a grid that resolves the shocks."""
-    # A shock's width is in proportion to the viscosity.
-    points = max(generator.solver_points, 2 ** int(np.ceil(np.log2(20 / viscosity))))
+    if viscosity < LEAST_VISCOSITY * amplitude:
+        raise InputError(
+            f"with suite.amplitude={amplitude:g}, burgers is solved accurately only for a "
+            f"suite.viscosity of {LEAST_VISCOSITY * amplitude:g} or more"
+        )
+    # A shock's width is in proportion to the viscosity, over its height.
+    needed = 20 * max(amplitude, 1) / viscosity
+    points = max(generator.solver_points, 2 ** int(np.ceil(np.log2(needed))))
+    inputs = replace(generator.inputs, sigma=amplitude * generator.inputs.sigma)
     equation = replace(generator.equation, viscosity=viscosity, end_time=end_time)
-    return replace(generator, equation=equation, solver_points=points)
+    return replace(generator, equation=equation, inputs=inputs, solver_points=points)
 
 
 SUITE = Suite(
@@ -92,6 +102,8 @@ SUITE = Suite(
     resolutions=(256, 512, 1024, 2048, 4096, 8192),
     models=PAPER_MODELS,
     adjust=adjust,
+    # Twice the Reynolds number, under the same equation.
+    shifted={"amplitude": 2.0},
     quick=Preset(
         epochs=10, train_size=1000, test_size=100, resolutions=(256, 512), models=TIMED_MODELS
     ),

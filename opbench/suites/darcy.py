@@ -115,9 +115,10 @@ def adjust(
     *,
     low: Coefficient = GENERATOR.phases[0],
     high: Coefficient = GENERATOR.phases[1],
+    tau: Annotated[float, Field(ge=1, le=20)] = GENERATOR.inputs.tau,
 ) -> DarcyGenerator:
-    """Apply the suite's options: the coefficient's two values."""
-    return replace(generator, phases=(low, high))
+    """Apply the suite's options: the coefficient's two values, and the fineness of its grains."""
+    return replace(generator, phases=(low, high), inputs=replace(generator.inputs, tau=tau))
 
 
 SUITE = Suite(
@@ -132,6 +133,8 @@ SUITE = Suite(
     ),
     normalise=True,
     adjust=adjust,
+    # A finer-grained medium: a third of the correlation length.
+    shifted={"tau": 9.0},
     quick=Preset(
         epochs=20,
         train_size=400,

@@ -1,9 +1,11 @@
 """Korteweg-de Vries as published: one ETDRK4 step over the whole time, without dealiasing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from ..data.cache import Generator, Stream
 from .citations import GUPTA_2021
@@ -44,12 +46,28 @@ GENERATOR = OneStepGenerator(
     inputs=FourierSeries(sigma=49.0, tau=7.0, gamma=2.5, modes=4096),
 )
 
+
+def adjust(
+    generator: OneStepGenerator,
+    *,
+    gamma: Annotated[float, Field(ge=1.5, le=4)] = GENERATOR.inputs.gamma,
+) -> OneStepGenerator:
+    """Apply the suite's option: how fast the inputs' spectrum falls. Its first mode stays."""
+    inputs = generator.inputs
+    sigma = inputs.sigma * (4 * np.pi**2 + inputs.tau**2) ** ((gamma - inputs.gamma) / 2)
+    # The fingerprint must not depend on how a machine rounds a power.
+    return replace(generator, inputs=replace(inputs, gamma=gamma, sigma=float(f"{sigma:.6g}")))
+
+
 SUITE = Suite(
     name="kdv",
     title="the Korteweg-de Vries equation",
     equation=EQUATION,
     resolutions=(128, 256, 512, 1024),
     models=PAPER_MODELS,
+    adjust=adjust,
+    # More energy in the short waves, which disperse fastest.
+    shifted={"gamma": 2.0},
     quick=Preset(
         epochs=10, train_size=1000, test_size=100, resolutions=(128, 256), models=TIMED_MODELS
     ),

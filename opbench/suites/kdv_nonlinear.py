@@ -76,10 +76,18 @@ def adjust(
     generator: ConvergedGenerator,
     *,
     end_time: Annotated[float, Field(gt=0, le=16)] = EQUATION.end_time,
+    amplitude: Annotated[float, Field(ge=0.1, le=2)] = 1.0,
 ) -> ConvergedGenerator:
-    """Apply the suite's option, and keep the length of a step."""
-    steps = int(np.ceil(generator.steps * end_time / generator.equation.end_time))
-    return replace(generator, equation=replace(generator.equation, end_time=end_time), steps=steps)
+    """Apply the suite's options, with a step and a grid that keep the accuracy."""
+    # A soliton of height A has a width of A^(−1/2), and passes a point in a time of A^(−3/2).
+    duration = end_time * max(amplitude, 1) ** 1.5
+    return replace(
+        generator,
+        equation=replace(generator.equation, end_time=end_time),
+        inputs=replace(generator.inputs, sigma=amplitude * generator.inputs.sigma),
+        steps=int(np.ceil(generator.steps * duration / generator.equation.end_time)),
+        solver_points=generator.solver_points * (2 if amplitude > 1.5 else 1),
+    )
 
 
 SUITE = Suite(
@@ -87,6 +95,8 @@ SUITE = Suite(
     title="the nonlinear KdV problem",
     equation=EQUATION,
     adjust=adjust,
+    # Taller and faster solitons, and more of them.
+    shifted={"amplitude": 1.5},
     resolutions=(128, 256, 512, 1024),
     models=("mcno", "fno", "wno", "mwt", "deeponet", "unet", "galerkin", "linear", "solver"),
     quick=Preset(

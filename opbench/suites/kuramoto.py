@@ -43,7 +43,8 @@ class AttractorGenerator(TrajectoryGenerator):
         return self.equation.end_time
 
     def trajectories(self, streams: Sequence[Stream]) -> np.ndarray:
-        return self.frames_from(self._after(self.warm_up, self.inputs.draw(streams, self.points)))
+        start = self.inputs.draw(streams, self.points)
+        return self.frames_from(self._after(self.warm_up, start) if self.warm_up else start)
 
     def frames_from(self, first: np.ndarray) -> np.ndarray:
         """Trajectories from their first frames: (samples, points) to (samples, frames, points)."""
@@ -53,7 +54,7 @@ class AttractorGenerator(TrajectoryGenerator):
         return np.stack(frames, 1)
 
     def _after(self, time: float, values: np.ndarray) -> np.ndarray:
-        steps = math.ceil(round(time / self.longest_step, 6))
+        steps = math.ceil(round(time / self.longest_step, 6)) or 1
         return integrate(replace(self.equation, end_time=time), values, steps=steps)
 
 
@@ -78,10 +79,11 @@ def adjust(
     length: Annotated[float, Field(ge=22, le=128)] = EQUATION.domain_extent,
     time_step: Annotated[float, Field(ge=0.01, le=4)] = EQUATION.end_time,
     frames: Annotated[int, Field(ge=2, le=2000)] = GENERATOR.frames,
+    warm_up: Annotated[float, Field(ge=0, le=1000)] = GENERATOR.warm_up,
 ) -> AttractorGenerator:
     """Apply the suite's options."""
     equation = replace(generator.equation, domain_extent=length, end_time=time_step)
-    return replace(generator, equation=equation, frames=frames)
+    return replace(generator, equation=equation, frames=frames, warm_up=warm_up)
 
 
 SUITE = Suite(
@@ -104,6 +106,9 @@ SUITE = Suite(
     test_size=128,
     rollout=RolloutProtocol(history=1, horizon=100),
     adjust=adjust,
+    # The onset of chaos from a smooth state, which is off the attractor.
+    shifted={"warm_up": 0.0},
+    frames_option="frames",
     quick=Preset(
         epochs=15,
         train_size=64,

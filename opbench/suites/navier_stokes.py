@@ -232,6 +232,9 @@ SUITE = Suite(
     test_size=200,
     rollout=RolloutProtocol(history=10, horizon=10),
     adjust=adjust,
+    # A tenth of the Reynolds number, which the given frames reveal.
+    shifted={"viscosity": 1e-4},
+    frames_option="end_time",
     quick=Preset(
         epochs=5,
         train_size=100,

@@ -4,10 +4,11 @@ Each plate gets its own mesh of triangles, and is solved on it by quadratic elem
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from pydantic import Field
 from scipy.spatial import Delaunay
 
 from ..core.domain import Bounds
@@ -179,11 +180,27 @@ GENERATOR = PlateGenerator(
     inputs=RandomHoles(centre=(0.4, 0.6), radius=(0.12, 0.22), orders=(2, 3, 4), roughness=0.3),
 )
 
+
+def adjust(
+    generator: PlateGenerator,
+    *,
+    # The coarsest mesh cannot outline a smaller hole, and a larger one may touch the edge.
+    hole_size: Annotated[float, Field(ge=0.5, le=1)] = 1.0,
+) -> PlateGenerator:
+    """Apply the suite's option: a factor on the holes' radii."""
+    least, most = generator.inputs.radius
+    holes = replace(generator.inputs, radius=(hole_size * least, hole_size * most))
+    return replace(generator, inputs=holes)
+
+
 SUITE = Suite(
     name="plate",
     title="Poisson's equation on a plate with a hole",
     equation=EQUATION,
     extra="plate",
+    adjust=adjust,
+    # Holes smaller than any in training, at which the flux concentrates.
+    shifted={"hole_size": 0.5},
     resolutions=(16, 32, 64),
     models=("mcno", "gno", "deeponet", "galerkin", "transolver", "gino", "linear"),
     normalise=True,

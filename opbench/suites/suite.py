@@ -70,6 +70,10 @@ class Suite:
     rollout: RolloutProtocol | None = None
     # Takes a generator and the suite's options, by keyword, and gives the generator for those.
     adjust: Callable[..., Generator] = lambda generator: generator
+    # The options of `--test shifted`.
+    shifted: Mapping[str, Any] = field(default_factory=dict)
+    # The option that gives a trajectory's number of frames, by which a horizon is made longer.
+    frames_option: str | None = None
     # The suite's options that are not at their defaults.
     changes: tuple[Cut, ...] = ()
 
@@ -107,15 +111,20 @@ class Suite:
             rollout = RolloutProtocol(history=rollout.history, horizon=horizon)
         return replace(self, data=data, quick_data=quick_data, rollout=rollout, changes=changes)
 
+    def data_for(self, *, quick: bool) -> Data:
+        """The generator of a preset. Raises `InputError` if the suite has only published files."""
+        data = self.quick_data if quick and self.quick_data else self.data
+        if not data:
+            needs = STANDARDS[self.name].needs
+            raise InputError(f"the suite {self.name} generates no data; run it with {needs}")
+        return data
+
     def dataset(
         self, *, train_size: int, test_size: int, quick: bool = False, validation: bool = False
     ) -> Dataset:
         """The generated data. Under `validation`, a tenth of `train_size` is scored instead."""
         held_out = held_out_of(train_size, validation)
-        data = self.quick_data if quick and self.quick_data else self.data
-        if not data:
-            needs = STANDARDS[self.name].needs
-            raise InputError(f"the suite {self.name} generates no data; run it with {needs}")
+        data = self.data_for(quick=quick)
         kind: Any = MeshDataset if isinstance(data.generator, MeshGenerator) else GeneratedDataset
         return kind(
             suite=self.name,

@@ -1,0 +1,242 @@
+"""Opens a problem's further test sets and checks its metrics, so that a fault shows in the plan."""
+
+from dataclasses import replace
+from functools import cache, cached_property
+
+from ..config.study import Experiment, ProblemSpec
+from ..config.test_sets import SHIFTED, TestSpec
+from ..core.errors import Failure, InputError
+from ..core.io import digest
+from ..core.protocol import RolloutProtocol, frames_given
+from ..core.record import ModelInfo
+from ..core.scores import MAIN_METRIC
+from ..data.cache import GeneratedDataset
+from ..data.dataset import Dataset
+from ..data.holding import require_room
+from ..data.leaks import Form, Marks, leaked_or_refused, marks_of
+from ..data.noise import NOISE_VERSION, NoisyDataset, clean_channels
+from ..jobs.calls import CheckMetric
+from ..plugins.registry import Plugin
+from ..scoring.metrics import Metric, find_metrics, leading
+from ..scoring.test_sets import Scoring, TestData
+from ..store import layout
+from ..store.records import read_records
+from ..store.run import Run
+from ..suites import Suite
+from .local import Machine
+from .problem import Problem, suite_of
+from .progress import data_progress
+
+
+def further_test_set(*arguments):  # TEMPORARY
+    from ..data.files.further import further_test_set
+
+    return further_test_set(*arguments)
+
+
+def scoring_of(experiment: Experiment, problem: Problem, machine: Machine) -> Scoring:
+    """All that an experiment's models are scored on and by. Raises `InputError` for a fault."""
+    options, opener = experiment.problem.scoring, _Opener(experiment, problem)
+    if options.ensemble == "seeds":
+        held = read_records(layout.records_directory(problem.folder))[0].values()
+        seeds = {seed for model in experiment.models for seed in model.seeds}
+        if len(seeds | {record.seed for record in held}) < 2:
+            raise InputError("--ensemble seeds needs two seeds or more, as in --seeds 0,1,2")
+    scoring = replace(
+        problem.scoring,
+        tests=(*problem.scoring.tests, *map(opener.open, options.test_sets())),
+        ensemble=options.ensemble if isinstance(options.ensemble, int) else 1,
+        of_seeds=options.ensemble == "seeds",
+    )
+    return _with_metrics(scoring, experiment, problem, machine)
+
+
+def _with_metrics(
+    scoring: Scoring, experiment: Experiment, problem: Problem, machine: Machine
+) -> Scoring:
+    spec, protocol = experiment.problem, problem.protocol
+    # No operator is needed to try a metric.
+    model = ModelInfo(name="", label="", source="", recipe=protocol.recipe)
+    run = Run(protocol, model, Plugin("", "", ""), min(problem.resolutions), seed=0)
+
+    @cache
+    def checked(text: str) -> Metric:
+        return _checked(find_metrics([text], spec)[0], run, problem.dataset, machine)
+
+    texts = spec.scoring.metric or (*protocol.data.published_metrics, MAIN_METRIC)
+    # Together they are refused if two have one name.
+    find_metrics(texts, spec)
+    metrics = tuple(map(checked, dict.fromkeys(texts)))
+    chooser = checked(experiment.chosen_by if experiment.chooses else MAIN_METRIC)
+    horizon = protocol.rollout.horizon if protocol.rollout else 0
+    return replace(scoring, metrics=metrics, chosen_by=leading([chooser], run.task, horizon))
+
+
+def _checked(metric: Metric, run: Run, dataset: Dataset, machine: Machine) -> Metric:
+    if metric.is_checked:
+        return metric
+    found = machine.attempt(CheckMetric(metric, run, dataset))
+    if isinstance(found, Failure):
+        raise InputError(f"the metric {metric.name} crashed when it was tried: {found.message}")
+    return found
+
+
+class _Opener:
+    """Opens the test sets of one problem."""
+
+    def __init__(self, experiment: Experiment, problem: Problem) -> None:
+        self._spec: ProblemSpec = experiment.problem
+        self._problem = problem
+        self._resolutions = {size for one in experiment.models for size in one.resolutions}
+        # The sets of a family of noise levels share their clean samples.
+        self._clean: dict[str, Dataset] = {}
+
+    def open(self, test: TestSpec) -> TestData:
+        try:
+            return self._open(self._with_shift(test))
+        except InputError as error:
+            raise InputError(f"--test {test.name}: {error}") from error
+
+    def _open(self, test: TestSpec) -> TestData:
+        protocol, rollout = self._problem.protocol, self._rollout(test)
+        name = digest([test.suite_settings, str(test.data), test.horizon])
+        if name not in self._clean:
+            self._clean[name] = self._samples(test, rollout)
+        dataset = self._clean[name]
+        for resolution in sorted(self._resolutions):
+            dataset.check_resolution(resolution)
+        # A user's suite is also known by its values, which name its place in the cache.
+        values = dataset.folder.name if isinstance(dataset, GeneratedDataset) else ""
+        known = [dataset.info.fingerprint, values, dataset.test_size, test.horizon, test.noise]
+        facts = {
+            "family": test.family,
+            "varied": test.varied,
+            "settings": dict(test.settings) | ({"data": test.data.name} if test.data else {}),
+            "fingerprint": digest([*known, NOISE_VERSION, test.varied]),
+            "repeats_left_out": dataset.info.repeats_left_out,
+        }
+        if test.noise:
+            if not rollout and protocol.data.in_channels == clean_channels(protocol.data):
+                raise InputError(
+                    f"the inputs of {protocol.data.title} are coordinates or a mask alone, which "
+                    "get no noise"
+                )
+            dataset = NoisyDataset(dataset, test.noise, rollout.history if rollout else 0)
+        return TestData(test.name, dataset, horizon=test.horizon, facts=facts)
+
+    @cached_property
+    def _suite(self) -> Suite:
+        """The suite that generates the problem's data."""
+        if self._spec.files.data or not (suite := suite_of(self._spec)):
+            raise InputError(
+                "this problem is read from files, so it has no suite whose options could be "
+                "changed; give another file as NAME.data=FILE"
+            )
+        return suite
+
+    def _with_shift(self, test: TestSpec) -> TestSpec:
+        """A test set with the suite's own shift, if that is what it asks for."""
+        if not test.is_standard:
+            return test
+        suite = self._suite
+        if not suite.shifted:
+            raise InputError(
+                f"the suite {suite.name} has no standard shift; name one of its options, as in "
+                f"{SHIFTED}.suite.OPTION=VALUE"
+            )
+        shift = {f"suite.{name}": value for name, value in suite.shifted.items()}
+        if shift.items() <= {(cut.field, cut.value) for cut in suite.changes}:
+            listed = ", ".join(f"{key}={value}" for key, value in shift.items())
+            raise InputError(
+                f"the standard shift is {listed}, which the training data has too; give another "
+                f"as {SHIFTED}.suite.OPTION=VALUE"
+            )
+        return replace(test, settings=shift | dict(test.settings))
+
+    def _rollout(self, test: TestSpec) -> RolloutProtocol | None:
+        protocol = self._problem.protocol
+        if not protocol.rollout:
+            if test.horizon:
+                raise InputError(f"a horizon is for rollouts, and {protocol.data.title} is not one")
+            return None
+        return protocol.rollout.replaced(horizon=test.horizon or protocol.rollout.horizon)
+
+    def _samples(self, test: TestSpec, rollout: RolloutProtocol | None) -> Dataset:
+        """A test set's samples without any noise."""
+        usual = self._problem.dataset
+        if test.data:
+            return further_test_set(usual, rollout, test.data)
+        if not (test.suite_settings or test.horizon):
+            return usual
+        if not (test.suite_settings or isinstance(usual, GeneratedDataset)):
+            return further_test_set(usual, rollout)
+        return self._generated(test, rollout)
+
+    def _generated(self, test: TestSpec, rollout: RolloutProtocol | None) -> GeneratedDataset:
+        """The usual test samples' random draws, under other options. Training never uses those."""
+        option, usual = self._suite.frames_option, self._problem.dataset
+        settings = {**self._spec.suite_settings, **test.suite_settings}
+        dataset = self._under(settings)
+        frames = rollout.history + rollout.horizon if rollout else 0
+        if rollout and frames > dataset.scored_frames:
+            if not option or option in test.suite_settings:
+                raise InputError(
+                    f"{frames_given(rollout.history)} and {rollout.horizon} scored need {frames}, "
+                    f"and the trajectories have {dataset.scored_frames}; lower {test.family}"
+                    f".horizon, or ask for more frames with {test.family}.suite.OPTION=VALUE"
+                )
+            dataset = self._under(settings | {option: frames})
+        ours, theirs = usual.info, dataset.info
+        shapes = ("in_channels", "out_channels", "forcing_channels", "has_mask", "dimension")
+        if different := [name for name in shapes if getattr(ours, name) != getattr(theirs, name)]:
+            raise InputError(
+                f"under these options the samples' {different[0]} is "
+                f"{getattr(theirs, different[0])}, and not {getattr(ours, different[0])} as in "
+                "training"
+            )
+        for resolution in sorted(self._resolutions):
+            dataset.check_resolution(resolution)
+        size = dataset.sample_bytes(max(self._resolutions, default=min(dataset.resolutions())))
+        require_room(test.name, dataset.test_size, size, dataset.bytes_to_generate())
+        is_waiting = self._spec.dry_run and (
+            dataset.bytes_to_generate() or usual.bytes_to_generate()
+        )
+        # A user's function may draw from so few inputs that a test sample meets a training one.
+        if ours.is_users_suite and not is_waiting:
+            return self._without_leaks(dataset, rollout)
+        return dataset
+
+    def _under(self, settings: dict[str, object]) -> GeneratedDataset:
+        """The problem's test samples under these options of its suite."""
+        usual, options = self._problem.dataset, self._spec.options
+        suite = suite_of(replace(self._spec, suite_settings=settings))
+        assert suite
+        assert isinstance(usual, GeneratedDataset)
+        data = suite.data_for(quick=options.preset == "quick")
+        sizes = sorted(self._resolutions)
+        return replace(
+            usual.needed_at(sizes, sizes),
+            generator=data.generator,
+            test_size=usual.test_size + len(usual.left_out),
+            left_out=(),
+            is_test_only=True,
+        )
+
+    def _without_leaks(
+        self, dataset: GeneratedDataset, rollout: RolloutProtocol | None
+    ) -> GeneratedDataset:
+        data = self._problem.protocol.data
+        if dataset.bytes_to_generate():
+            with data_progress() as on_progress:
+                dataset.prepare(("test",), on_progress)
+        test = marks_of(dataset.blocks("test", dataset.info.grid[0]), Form.of(data))
+        history, horizon = (rollout.history, rollout.horizon) if rollout else (1, None)
+        source = f"the suite {self._problem.protocol.suite}"
+        repeated = leaked_or_refused(
+            self._training_marks, test, history, horizon, source=source, validation=False
+        )
+        return dataset.without(repeated.nonzero()[0].tolist())
+
+    @cached_property
+    def _training_marks(self) -> Marks:
+        return self._problem.dataset.training_marks(self._problem.protocol.data.grid[0])
