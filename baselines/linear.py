@@ -5,7 +5,7 @@ A problem on which it beats the neural operators is too easy to tell them apart.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -14,6 +14,8 @@ from scipy.sparse.linalg import spsolve
 from torch import Tensor, nn
 
 import opbench
+from opbench.objectives.losses import zero_outside
+from opbench.objectives.stepping import advanced
 
 from .layers.scattered import Chart, Interpolation, Samples, curve_order, lattice_for, unit_places
 from .layers.spectra import inverse_real_fft
@@ -27,19 +29,47 @@ TRIAL_STEPS, TRIAL_SAMPLES = 100, 8
 FOLDS = 5
 # What a step may lose to persistence on some of them, as a share of what it gains on the others.
 TOLERATED_LOSS = 0.1
+# Under a mask, a fit is repeated at most so often, or until it moves by less than this share.
+MASKED_FITS, SETTLED = 20, 1e-3
 
 
 def _fitted(value: Tensor) -> nn.Parameter:
     return nn.Parameter(value, requires_grad=False)
 
 
+def _block_size(inputs: Tensor, targets: Tensor) -> int:
+    return max(1, BLOCK_VALUES // max(inputs[0].numel(), targets[0].numel()))
+
+
 def _blocks(
     inputs: Tensor, targets: Tensor, device: torch.device
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield a few samples at a time, so that fitting needs no memory for all of them."""
-    count = max(1, BLOCK_VALUES // max(inputs[0].numel(), targets[0].numel()))
+    count = _block_size(inputs, targets)
     for given, wanted in zip(inputs.split(count), targets.split(count), strict=True):
         yield given.to(device), wanted.to(device)
+
+
+def _fit_inside(model: Any, inputs: Tensor, targets: Tensor, fit: Callable[[], None]) -> None:
+    """Fit to what lies inside any mask, with a `fit` that needs whole targets. Those are changed.
+
+    Outside, they are given the last fit's own values, which then add nothing to its error. This
+    is expectation-maximisation, and leads to the least squares of the inside alone.
+    """
+    fit()
+    if not model.task.has_mask:
+        return
+    count, device = _block_size(inputs, targets), next(model.parameters()).device
+    for _ in range(MASKED_FITS - 1):
+        moved = size = 0.0
+        for given, wanted in zip(inputs.split(count), targets.split(count), strict=True):
+            filled = wanted.where(model.task.mask_of(given), model(given.to(device)).to(wanted))
+            moved += float((filled - wanted).double().square().sum())
+            size += float(filled.double().square().sum())
+            wanted.copy_(filled)
+        if moved <= SETTLED**2 * size:
+            return
+        fit()
 
 
 def _blows_up(model: Any, inputs: Tensor, targets: Tensor) -> bool:
@@ -47,25 +77,25 @@ def _blows_up(model: Any, inputs: Tensor, targets: Tensor) -> bool:
 
     Successive frames are nearly dependent, so the best fit of one step is often an unstable one.
     """
-    count, device = targets.shape[1], next(model.parameters()).device
-    end, spacing = model.history * count, max(len(inputs) // TRIAL_SAMPLES, 1)
-    before, after = (
-        torch.linalg.vector_norm(frames.flatten(1), dim=1).double()
-        for frames in (inputs[:, end - count : end], targets)
-    )
+    task, device = model.task, next(model.parameters()).device
+    sizes = [
+        torch.stack([_sizes(task, given, task.newest(given)), _sizes(task, given, wanted)])
+        for given, wanted in _blocks(inputs, targets, device)
+    ]
+    before, after = torch.cat(sizes, 1).double()
     limit, growth = 2 * float(after.max()), (after.norm() / before.norm()).clamp(min=1).item()
-    window = inputs[::spacing].to(device)
-    for _ in range(TRIAL_STEPS):
-        frame, limit = model(window), limit * growth * growth
-        if not frame.flatten(1).norm(dim=1).max() <= limit:
+    window = inputs[:: max(len(inputs) // TRIAL_SAMPLES, 1)].to(device)
+    for _ in range(math.ceil(TRIAL_STEPS / task.bundle)):
+        frames, limit = zero_outside(model(window), task.mask_of(window)), limit * growth * growth
+        if not frames.flatten(1).norm(dim=1).max() <= limit:
             return True
-        window = torch.cat([window[:, count:end], frame, window[:, end:]], 1)
+        window = advanced(task, window, frames)
     return False
 
 
-def _newest(history: int, channels: int) -> slice:
-    """The input channels that persistence repeats."""
-    return slice((max(history, 1) - 1) * channels, max(history, 1) * channels)
+def _sizes(task: opbench.Task, inputs: Tensor, fields: Tensor) -> Tensor:
+    """The norm of each sample's fields inside any mask."""
+    return zero_outside(fields, task.mask_of(inputs)).flatten(1).norm(dim=1)
 
 
 def _steps_to_try(
@@ -84,13 +114,13 @@ def _steps_to_try(
     Neighbouring windows are nearly copies, so whole stretches are held out. A fit that beats
     persistence on some and loses on others has learnt a passing trend, and is left out.
     """
-    newest, device = _newest(model.history, targets.shape[1]), next(model.parameters()).device
+    newest, device = model.task.newest, next(model.parameters()).device
 
     def moments(given: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         power = cross = squares = torch.zeros((), device=device)
         for window, frame in _blocks(given, wanted, device):
             features, whole = sides(window, frame)
-            both = torch.stack([whole, sides(window, frame - window[:, newest])[1]])
+            both = torch.stack([whole, sides(window, frame - newest(window))[1]])
             power, cross = power + features.mH @ features, cross + features.mH @ both
             squares = squares + both.abs().square().flatten(1).sum(1)
         return power, cross, squares
@@ -133,15 +163,17 @@ class LinearFilter(nn.Module):
 
     def __init__(self, task: opbench.Task) -> None:
         super().__init__()
-        self.grid, self.history = task.grid, task.history
+        self.task, self.grid, self.history = task, task.grid, task.history
         self.axes = tuple(range(2, 2 + len(task.grid)))
         frequencies = (*task.grid[:-1], task.grid[-1] // 2 + 1)
         channels = task.in_channels + (1 if task.history else 0), task.out_channels
         self.factors = _fitted(torch.zeros(*frequencies, *channels, 2))
 
     def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
-        if self.history:
-            return self._fit_step(inputs, targets)
+        fit = self._fit_step if self.history else self._fit_pairs
+        _fit_inside(self, inputs, targets, partial(fit, inputs, targets))
+
+    def _fit_pairs(self, inputs: Tensor, targets: Tensor) -> None:
         power = cross = torch.zeros((), device=self.factors.device)
         for block in _blocks(inputs, targets, self.factors.device):
             given, wanted = map(self._spectrum, block)
@@ -157,10 +189,9 @@ class LinearFilter(nn.Module):
             given = self._with_flat(self._spectrum(given), math.prod(self.grid))
             return given.movedim((0, 1), (-2, -1)), self._spectrum(wanted).movedim((0, 1), (-2, -1))
 
-        newest = _newest(self.history, targets.shape[1])
+        persistence = self.task.newest(torch.eye(inputs.shape[1] + 1, device=self.factors.device))
         for share, factors in _steps_to_try(inputs, targets, self, sides, range(-11, 3)):
-            factors[..., newest, :].diagonal(dim1=-2, dim2=-1).add_(share)
-            self.factors.copy_(torch.view_as_real(factors))
+            self.factors.copy_(torch.view_as_real(factors + share * persistence))
             if not _blows_up(self, inputs, targets):
                 break
 
@@ -206,17 +237,22 @@ class Ridge(nn.Module):
     # That multiple, for each channel.
     copied: Tensor
 
-    def __init__(self, given: tuple[int, ...], wanted: tuple[int, ...], history: int = 0) -> None:
-        """`given` and `wanted` are the shapes of one input and of one target, channels first."""
+    def __init__(
+        self, given: tuple[int, ...], wanted: tuple[int, ...], task: opbench.Task | None = None
+    ) -> None:
+        """`given` and `wanted` are the shapes of one input and of one target, channels first.
+
+        `task` says what their channels hold, unless they are plain pairs.
+        """
         super().__init__()
-        self.grid, self.history = given[1:], history
+        self.task = task = task or opbench.Task(given[1:], given[0], wanted[0])
+        self.grid, self.history = given[1:], task.history
         self.input_mean = _fitted(torch.zeros(given))
         self.target_mean = _fitted(torch.zeros(wanted))
         # Their length, the rank of the training inputs, is known only once fitted or loaded.
         self.directions = _fitted(torch.zeros(0, self.input_mean.numel()))
         self.responses = _fitted(torch.zeros(0, self.target_mean.numel()))
-        self.copies = bool(history) or given == wanted
-        self.newest = _newest(history, wanted[0])
+        self.copies = bool(task.history) or (given[0] - task.has_mask, *given[1:]) == wanted
         self.register_buffer("copied", torch.zeros(wanted[0], *[1] * len(self.grid)))
 
     def fit_training_rows(self, inputs: Tensor, targets: Tensor) -> None:
@@ -233,18 +269,32 @@ class Ridge(nn.Module):
         sizes, directions = sizes[real], directions[real]
         self.directions.data = directions.to(inputs.dtype)
         if self.history:
-            return self._fit_step(inputs, targets, directions, scale)
+            fit = partial(self._fit_step, inputs, targets, directions, scale)
+        else:
+            fit = partial(self._fit_blend_and_copy, inputs, targets, sizes, directions, scale)
+        _fit_inside(self, inputs, targets, fit)
+
+    def _fit_blend_and_copy(
+        self, inputs: Tensor, targets: Tensor, sizes: Tensor, directions: Tensor, scale: float
+    ) -> None:
+        self.target_mean.copy_(targets.mean(0))
+        self.copied.zero_()
         error = self._fit_pairs(inputs, targets, sizes, directions, scale)
         if self.copies:
             self._fit_copy(inputs, targets)
             alone = sum(
-                float(rest.flatten(1).norm(dim=1).sum())
-                for _, rest in self._centred(inputs, targets)
+                float(self._misses(given, rest).sum())
+                for given, rest in self._centred(inputs, targets)
             )
             if alone < error:
                 self._fit_pairs(inputs, targets, sizes, directions, scale)
             else:
                 self.copied.zero_()
+
+    def _misses(self, centred: Tensor, residuals: Tensor) -> Tensor:
+        """The norm of each sample's residuals inside any mask."""
+        fields = residuals.reshape(-1, *self.target_mean.shape)
+        return _sizes(self.task, centred + self.input_mean, fields)
 
     def _centred(self, inputs: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Blocks of the inputs less their mean, and of the targets less theirs and the copy."""
@@ -253,12 +303,13 @@ class Ridge(nn.Module):
             yield given.double(), (wanted - self._copy_of(given)).double()
 
     def _copy_of(self, centred: Tensor) -> Tensor | float:
-        return self.copied * centred[:, self.newest] if self.copies else 0.0
+        return self.copied * self.task.newest(centred) if self.copies else 0.0
 
     def _fit_copy(self, inputs: Tensor, targets: Tensor) -> None:
         """Least squares, since inputs and targets may each be standardised in their own way."""
         power = cross = torch.zeros((), device=self.copied.device)
-        for given, wanted in self._centred(inputs, targets):
+        for centred, wanted in self._centred(inputs, targets):
+            given = self.task.newest(centred)
             power = power + given.square().flatten(2).sum((0, 2))
             cross = cross + (given * wanted).flatten(2).sum((0, 2))
         self.copied.copy_((cross / power.clamp(min=1e-100)).view_as(self.copied))
@@ -268,21 +319,20 @@ class Ridge(nn.Module):
     ) -> float:
         """Fit the responses, and give their leave-one-out error."""
 
-        def whitened() -> Iterator[tuple[Tensor, Tensor]]:
-            for given, wanted in self._centred(inputs, targets):
-                yield given.flatten(1) @ directions.T / sizes, wanted.flatten(1)
+        def whitened() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+            for centred, wanted in self._centred(inputs, targets):
+                yield centred, centred.flatten(1) @ directions.T / sizes, wanted.flatten(1)
 
         projected = sizes.new_zeros(len(sizes), self.target_mean.numel())
-        for given, wanted in whitened():
+        for _, given, wanted in whitened():
             projected.addmm_(given.T, wanted)
         errors = {scale * 10.0**power: 0.0 for power in range(-6, 4)}
-        for given, wanted in whitened():
+        for centred, given, wanted in whitened():
             for penalty in errors:
                 shrunk = given * (sizes**2 / (sizes**2 + penalty))
                 leverage = (shrunk * given).sum(1) + 1 / len(inputs)
-                errors[penalty] += float(
-                    ((wanted - shrunk @ projected).norm(dim=1) / (1 - leverage)).sum()
-                )
+                misses = self._misses(centred, wanted - shrunk @ projected)
+                errors[penalty] += float((misses / (1 - leverage)).sum())
         penalty = min(errors, key=errors.__getitem__)
         gains = sizes / (sizes**2 + penalty)
         self.responses.data = (projected * gains[:, None]).to(inputs.dtype)
@@ -300,7 +350,7 @@ class Ridge(nn.Module):
             self.copied.fill_(share)
             self.responses.data = weights[:-1].to(inputs.dtype)
             intercept = level * weights[-1].view_as(self.target_mean)
-            self.target_mean.copy_(intercept + share * self.input_mean[self.newest])
+            self.target_mean.copy_(intercept + share * self.task.newest(self.input_mean[None])[0])
             if not _blows_up(self, inputs, targets):
                 break
 
@@ -330,7 +380,7 @@ class SharedPointsRidge(nn.Module):
         super().__init__()
         assert task.points
         self.domain, count = task.points, task.points.count
-        self.ridge = Ridge((task.in_channels, count), (task.out_channels, count), task.history)
+        self.ridge = Ridge((task.in_channels, count), (task.out_channels, count), task)
         self.register_buffer("places", torch.zeros(count, task.dimension))
 
     def fit_training_rows(self, inputs: Tensor, targets: Tensor, points: Tensor) -> None:
@@ -366,7 +416,7 @@ class LatticeRidge(nn.Module):
         if task.dimension > len(MOST_NODES):
             raise opbench.Unsupported("1-D to 3-D only")
         self.chart, most = Chart(task.points), MOST_NODES[task.dimension - 1]
-        self.newest = _newest(task.history, task.out_channels) if task.history else None
+        self.task = task
         self.sensors = lattice_for(task.points, 4, most)
         self.nodes = lattice_for(task.points, 1, most)
         self.ridge = Ridge(
@@ -386,6 +436,8 @@ class LatticeRidge(nn.Module):
             places = self.chart(where[None].cpu())
             readings.append(self.chart.readings(given[None].cpu(), places, self.sensors))
             change = (wanted - self._carried(given[None])[0]).cpu()
+            if (mask := self.task.mask_of(given[None].cpu())) is not None and mask.any():
+                change, places = change[:, mask[0, 0]], places[:, mask[0, 0]]
             fields.append(_nearest_field(change, Interpolation(places, self.nodes), roughness))
         self.ridge.fit_training_rows(torch.cat(readings), torch.stack(fields))
 
@@ -396,9 +448,9 @@ class LatticeRidge(nn.Module):
 
     def _carried(self, inputs: Tensor) -> Tensor:
         # Weights of release 0.2.0, which have no warp, give the whole frame.
-        if self.newest is None or self.chart.warp is None:
+        if not self.task.history or self.chart.warp is None:
             return inputs.new_zeros(1, 1, 1)
-        return inputs[:, self.newest]
+        return self.task.newest(inputs)
 
 
 def _roughness(shape: tuple[int, ...]) -> Any:
@@ -426,8 +478,12 @@ def _nearest_field(values: Tensor, lattice: Interpolation, roughness: Any) -> Te
 )
 def build(task: opbench.Task) -> nn.Module:
     """The least-squares linear map, in the form that suits the task's grid or points."""
+    if task.longest_lead:
+        raise opbench.Unsupported(
+            "cannot multiply a field by the lead time; give it --set linear.lead_time=false"
+        )
     if task.points:
         return (SharedPointsRidge if task.points.sharing == "shared" else LatticeRidge)(task)
     if task.periodic:
         return LinearFilter(task)
-    return Ridge((task.in_channels, *task.grid), (task.out_channels, *task.grid), task.history)
+    return Ridge((task.in_channels, *task.grid), (task.out_channels, *task.grid), task)

@@ -6,18 +6,17 @@ from opbench import Task, Unsupported, declare
 
 
 class Persistence(nn.Module):
-    def __init__(self, channels: slice) -> None:
+    def __init__(self, task: Task) -> None:
         super().__init__()
-        self.channels = channels
+        self.task = task
 
     def forward(self, inputs: Tensor, points: Tensor | None = None) -> Tensor:
-        return inputs[:, self.channels].clone()
+        return self.task.newest(inputs)
 
 
 @declare(label="Persistence", recipe={"normalise": False}, points="off-grid")
 def build(task: Task) -> nn.Module:
     """Repeat the newest frame of a rollout, or the input of a pair."""
-    if not task.history and task.in_channels != task.out_channels:
+    if not task.history and task.in_channels - task.has_mask != task.out_channels:
         raise Unsupported("needs a rollout, or as many input channels as output channels")
-    end = (task.history or 1) * task.out_channels
-    return Persistence(slice(end - task.out_channels, end))
+    return Persistence(task)

@@ -121,10 +121,13 @@ class FlowSolver(nn.Module):
 
 
 class FrameStepper(nn.Module):
-    """Solves for the next frame from the newest alone, on `refinement` times the given grid."""
+    """Solves for the next frames from the newest alone, on `refinement` times the given grid."""
 
-    def __init__(self, solver: nn.Module, refinement: float, steps: str, targets: str) -> None:
+    def __init__(
+        self, solver: nn.Module, refinement: float, steps: str, targets: str, bundle: int = 1
+    ) -> None:
         super().__init__()
+        self.bundle = bundle
         self.solver = solver
         self.refinement = refinement
         grid = "the run's own grid" if refinement == 1 else f"{refinement:g} times the run's grid"
@@ -136,7 +139,10 @@ class FrameStepper(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         points = inputs.shape[-1]
         size = max(round(self.refinement * points), min(points, FEWEST_POINTS))
-        return resampled(self.solver(resampled(inputs[:, -1:], size)), points)
+        frames = [inputs[:, -1:]]
+        for _ in range(self.bundle):
+            frames.append(resampled(self.solver(resampled(frames[-1], size)), points))
+        return torch.cat(frames[1:], 1)
 
 
 class FiniteDifferenceSolver(nn.Module):
@@ -192,18 +198,22 @@ def build(
         raise Unsupported("needs a suite's equation")
     if refinement != 1 and not task.history:
         raise Unsupported("has the option refinement only in a rollout")
-    scalar = task.in_channels == (task.history or 1) and task.out_channels == 1
+    if task.longest_lead:
+        raise Unsupported("goes a frame at a time; give it --set solver.lead_time=false")
+    scalar = task.in_channels == (task.history or 1) and task.frame_channels == 1
     layout = (len(task.grid), task.periodic) if scalar else None
     if isinstance(equation, ConvectionEquation) and layout == (1, True):
         solver = SpectralSolver(equation, steps or DEFAULT_STEPS)
         if not task.history:
             return solver
         targets = "on the data's finest grid, with short steps and in double precision"
-        return FrameStepper(solver, refinement, f"{counted(solver.steps)} a frame", targets)
+        return FrameStepper(
+            solver, refinement, f"{counted(solver.steps)} a frame", targets, task.bundle
+        )
     if isinstance(equation, NavierStokes) and layout == (2, True) and task.history:
         count = f"{counted(steps)} a frame" if steps else "as many steps as stability needs"
         targets = "on a grid that is finer wherever the viscosity needs one"
-        return FrameStepper(FlowSolver(equation, steps), refinement, count, targets)
+        return FrameStepper(FlowSolver(equation, steps), refinement, count, targets, task.bundle)
     if isinstance(equation, Darcy) and layout == (2, False):
         return FiniteDifferenceSolver(equation)
     raise Unsupported("has no method for this equation on this grid")

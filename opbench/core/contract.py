@@ -9,8 +9,9 @@ With `declare(points=True)` it is called as `module(inputs, points)`, on (batch,
 (batch, dimension, n), and returns (batch, out_channels, n). `in_channels` may then be zero. The
 methods below are given `points` too, as their last argument.
 
-In a rollout, the input channels are the last `task.history` frames, oldest first, and then the
-static fields. The output is the next frame.
+In a rollout, the input channels are the last `task.history` frames, oldest first; any forcing at
+the same times; any lead time; and the static fields. The output is the next `task.bundle` frames,
+or the frame at the lead time. A mask is the last input channel, before any coordinates.
 
 The module may also have:
 
@@ -21,6 +22,9 @@ The module may also have:
 - `forward_subset(inputs) -> (predictions, indices)`: used in place of `forward` while training,
   to train on some points only. `predictions` is (batch, out_channels, count) and `indices` is
   (batch, count), into the flattened grid.
+- `training_loss(inputs, targets) -> Tensor`: one loss for each training sample, (batch,), in place
+  of the recipe's. Both are as the module sees and predicts them, so standardised if it is. It gets
+  the mask too if it names `mask`. Only `forward` is scored.
 - `extra_loss() -> Tensor`: a term of its own, added to the loss after each training forward pass:
   one number for the batch, or (batch,).
 - `table_notes`: sentences that the table prints about this configuration.
@@ -29,22 +33,31 @@ The module may also have:
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from .domain import Grid, Points
 from .errors import InputError, Unsupported
 from .recipe import declared_recipe
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 Variants = Mapping[str, Sequence[Any]]
+
+
+def mask_in(inputs: "Tensor", channel: int | None) -> "Tensor | None":
+    """The mask in this channel of the inputs, as (batch, 1, *grid) of true or false."""
+    return None if channel is None else inputs[:, channel, None] > 0.5
 
 
 @dataclass(frozen=True)
 class Task:
     """The shape of a learning problem. A periodic grid leaves out its right end; others have both.
 
-    `equation` is the suite's equation, for classical solvers, and None for a user's data.
+    `equation` is the suite's equation, for classical solvers, and None for a user's data. The
+    channels are those of one call, so `out_channels` counts all the frames of a bundle.
     """
 
     grid: tuple[int, ...]
@@ -56,10 +69,64 @@ class Task:
     history: int = field(default=0, kw_only=True)
     # The points' bounds and count if coordinates come with the inputs, and otherwise None.
     points: Points | None = field(default=None, kw_only=True)
+    # The frames that one call predicts.
+    bundle: int = field(default=1, kw_only=True)
+    # The channels of one frame of the forcing.
+    forcing_channels: int = field(default=0, kw_only=True)
+    # The most frames that a call is trained to jump, or zero if it is given no lead time. The lead
+    # time is given as a share of this.
+    longest_lead: int = field(default=0, kw_only=True)
+    # Whether an input channel is 1 where values count and 0 elsewhere, and which one that is.
+    has_mask: bool = field(default=False, kw_only=True)
+    mask_channel: int | None = field(default=None, kw_only=True)
+    # The grid's length along each axis, for the H1 norm. Empty for the unit cube.
+    lengths: tuple[float, ...] = field(default=(), kw_only=True)
+    # The distance between points along each axis of a uniform grid, and the time between frames.
+    spacing: tuple[float, ...] = field(default=(), kw_only=True, compare=False)
+    time_step: float | None = field(default=None, kw_only=True)
+    # The coefficients of a built-in suite's equation, or the options of a user's suite.
+    parameters: Mapping[str, Any] = field(default_factory=dict, kw_only=True, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.has_mask and self.mask_channel is None:
+            coordinates = self.points.dimension if self.points else 0
+            object.__setattr__(self, "mask_channel", self.in_channels - coordinates - 1)
+        if self.has_grid and not (self.spacing or self.points):
+            object.__setattr__(self, "spacing", self.domain.spacing)
 
     @property
     def domain(self) -> Grid:
-        return Grid(self.grid, self.periodic)
+        return Grid(self.grid, self.periodic, self.lengths)
+
+    @property
+    def frame_channels(self) -> int:
+        """The channels of one frame, or of the target of a pair."""
+        return self.out_channels // self.bundle
+
+    @property
+    def lead_channel(self) -> int | None:
+        """The input channel that holds the lead time, if there is one."""
+        given = self.history * (self.frame_channels + self.forcing_channels)
+        return given if self.longest_lead else None
+
+    def at(self, shape: Sequence[int]) -> "Task":
+        """The same task on another grid of the same box. Scattered points have none to change."""
+        if not self.has_grid or tuple(shape) == self.grid:
+            return self
+        cells = self.domain.cells, Grid(tuple(shape), self.periodic).cells
+        axes = zip(self.spacing, *cells, strict=False)
+        spacing = tuple(step * old / max(new, 1) for step, old, new in axes)
+        return replace(self, grid=tuple(shape), spacing=spacing)
+
+    def mask_of(self, inputs: "Tensor") -> "Tensor | None":
+        """Where values count, as (batch, 1, *grid) of true or false. None if all do."""
+        return mask_in(inputs, self.mask_channel)
+
+    def newest(self, inputs: "Tensor") -> "Tensor":
+        """A copy of the newest given frame for each one that a call predicts: (batch, out, ...)."""
+        end = (self.history or 1) * self.frame_channels
+        frame = inputs[:, end - self.frame_channels : end]
+        return frame.repeat(1, self.bundle, *[1] * (inputs.ndim - 2))
 
     @property
     def dimension(self) -> int:
@@ -171,6 +238,8 @@ class SuiteDeclaration:
     # By default 1 frame is given, and the rest scored.
     history: int | None = None
     horizon: int | None = None
+    # The domain's length along each axis. By default it is the unit cube.
+    lengths: Sequence[float] = ()
     # By default mcno, fno and linear, and for trajectories persistence too.
     models: Sequence[str] | None = None
     # One BibTeX entry.
@@ -188,6 +257,8 @@ def suite(**fields: Any) -> Callable[[Maker], Maker]:
 
     It makes one sample on the finest grid: two arrays, each (*grid) or (channels, *grid).
     With `history` or `horizon` it returns a stack of such frames, or `(static, frames)`.
+    The input, or `static`, may be a tuple of fields and numbers. To give a mask or a forcing, it
+    returns a dictionary with the keys "input", "output", "mask" and "forcing".
     """
     declaration = SuiteDeclaration(**fields)
 

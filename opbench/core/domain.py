@@ -1,7 +1,7 @@
 """Where a field's values lie: on a uniform grid, or at given points."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
@@ -20,13 +20,15 @@ Sharing = Literal["shared", "own", "unequal"]
 
 @dataclass(frozen=True)
 class Grid:
-    """A uniform grid on the unit cube. A periodic one leaves out its right end; others hold both.
+    """A uniform grid on a box. A periodic one leaves out its right end; others hold both.
 
     A resolution is a size of the first axis, and the others take the same stride.
     """
 
     shape: tuple[int, ...]
     periodic: bool
+    # The box's length along each axis. Empty for the unit cube.
+    lengths: tuple[float, ...] = ()
 
     @property
     def cells(self) -> tuple[int, ...]:
@@ -34,14 +36,28 @@ class Grid:
         return tuple(size - self._right_end for size in self.shape)
 
     @property
+    def spacing(self) -> tuple[float, ...]:
+        """The distance between neighbouring points along each axis."""
+        sides = zip(self._sides, self.cells, strict=True)
+        return tuple(length / max(count, 1) for length, count in sides)
+
+    @property
+    def _sides(self) -> tuple[float, ...]:
+        return self.lengths or (1.0,) * len(self.shape)
+
+    @property
     def _right_end(self) -> int:
         return 0 if self.periodic else 1
 
     def refined(self, factor: int) -> "Grid":
-        return Grid(tuple(factor * count + self._right_end for count in self.cells), self.periodic)
+        return replace(self, shape=tuple(factor * count + self._right_end for count in self.cells))
 
     def strided(self, stride: int) -> "Grid":
-        return Grid(tuple(len(range(0, size, stride)) for size in self.shape), self.periodic)
+        grid = replace(self, shape=tuple(len(range(0, size, stride)) for size in self.shape))
+        # A stride that leaves out the last point shortens the box.
+        axes = zip(self.lengths, self.cells, grid.cells, strict=False)
+        lengths = (length * (stride * new / old) if new else length for length, old, new in axes)
+        return replace(grid, lengths=tuple(lengths))
 
     @cache  # noqa: B019  (grids are few, and small)
     def strides(self) -> dict[int, int]:
@@ -82,12 +98,13 @@ class Grid:
         theirs = other.strides()
         for resolution, stride in reversed(self.strides().items()):
             grid = self.strided(stride)
-            if resolution in theirs and grid == other.strided(theirs[resolution]):
+            same = resolution in theirs and grid.shape == other.strided(theirs[resolution]).shape
+            if same and self.periodic == other.periodic:
                 return (stride, theirs[resolution]) if min(grid.cells) else None
         return None
 
     def coordinates(self, like: "Tensor") -> "Tensor":
-        """The points, (dimension, n), in C order. They are made on the device, for CUDA graphs."""
+        """The points in the unit cube, (dimension, n), in C order. They are made on the device."""
         import torch
 
         axes = (
@@ -96,11 +113,16 @@ class Grid:
         )
         return torch.stack(torch.meshgrid(*axes, indexing="ij")).flatten(1)
 
-    def gradients(self, fields: "Tensor") -> Iterator["Tensor"]:
-        """Forward differences of (samples, channels, *shape) along each axis in turn."""
-        for axis, count in enumerate(self.cells, start=2):
+    def gradients(self, fields: "Tensor", mask: "Tensor | None" = None) -> Iterator["Tensor"]:
+        """Forward differences of (samples, channels, *shape) along each axis in turn.
+
+        They are zero unless both points lie inside the `mask`, which is (samples, 1, *shape).
+        """
+        for axis, (count, length) in enumerate(zip(self.cells, self._sides, strict=True), start=2):
             steps = fields.roll(-1, axis) - fields if self.periodic else fields.diff(dim=axis)
-            yield steps * count
+            if mask is not None:
+                steps = steps.where((mask & mask.roll(-1, axis)).narrow(axis, 0, count), 0)
+            yield steps * (count / length)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..core.contract import mask_in
 from .dataset import Pairs
 from .holding import BLOCK_VALUES, HELD_SHARE, Ragged, Spilled, roomy_array
 
@@ -31,6 +32,11 @@ class Lazy(ABC):
     def stored(self) -> "Batch | Streamed":
         """Where the values are held."""
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The entries of a batch."""
+        return Pairs._fields
+
     @abstractmethod
     def shape_of(self, name: str) -> tuple[int, ...]: ...
 
@@ -41,11 +47,11 @@ class Lazy(ABC):
     def prefetch(self, numbers: list[int]) -> None:
         """Start to read these samples from the disk. It is called only if they are there."""
 
-    def measured(self, name: str, measure: Measure) -> Tensor:
-        return measure(self.take_of(name, span) for span in spans(self))
+    def measured(self, name: str, measure: Measure, mask_channel: int | None = None) -> Tensor:
+        return measure(_blocks(self, name, mask_channel))
 
-    def for_fitting(self) -> "Samples":
-        """The samples of which an operator's `fit_training_rows` is given a copy."""
+    def for_fitting(self, bundle: int = 1) -> "Samples":
+        """The samples of which `fit_training_rows` is given a copy, with targets of one call."""
         return self
 
 
@@ -129,7 +135,7 @@ def index_device(samples: Samples) -> torch.device:
 
 def take(samples: Samples, numbers: Tensor | slice) -> Batch:
     """A copy of some samples, on the device."""
-    names = Pairs._fields if isinstance(samples, Lazy) else samples
+    names = samples.names if isinstance(samples, Lazy) else samples
     return {name: take_of(samples, name, numbers) for name in names}
 
 
@@ -161,11 +167,29 @@ def sample_batch(samples: Samples, size: int) -> Batch:
     return {name: torch.cat([part[name][..., :least] for part in parts]) for name in parts[0]}
 
 
-def measured(samples: Samples, name: str, measure: Measure) -> Tensor:
-    """Statistics of each channel of the inputs or the targets, over all samples."""
+def measured(
+    samples: Samples, name: str, measure: Measure, mask_channel: int | None = None
+) -> Tensor:
+    """Statistics of each channel of the inputs or the targets, over all samples.
+
+    Only what lies inside the mask counts, if an input channel is named as that.
+    """
     if isinstance(samples, Lazy):
-        return samples.measured(name, measure)
-    return measure(take_of(samples, name, span) for span in spans(samples))
+        return samples.measured(name, measure, mask_channel)
+    return measure(_blocks(samples, name, mask_channel))
+
+
+def _blocks(samples: Samples, name: str, mask_channel: int | None) -> Iterator[Tensor]:
+    for span in spans(samples):
+        yield values_inside(take_of(samples, name, span), samples, span, mask_channel)
+
+
+def values_inside(
+    fields: Tensor, samples: Samples, span: slice, mask_channel: int | None
+) -> Tensor:
+    """Fields of these samples as (points inside their masks, channels). Without a mask, as is."""
+    mask = None if mask_channel is None else mask_in(take_of(samples, "inputs", span), mask_channel)
+    return fields if mask is None else fields.movedim(1, -1)[mask[:, 0]]
 
 
 def roomy_tensor(samples: Samples, shape: tuple[int, ...]) -> Tensor:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from inspect import isclass
+from inspect import isclass, signature
 from itertools import cycle
 from operator import truediv
 from typing import Any
@@ -16,12 +16,14 @@ from ..core.recipe import Engine
 from ..core.record import Change, Record, SourceFile
 from ..data.batches import Samples, samples_on
 from ..data.dataset import Pairs
+from ..data.windows import Windows
 from ..objectives.direct import Direct
 from ..objectives.objective import Objective
 from ..objectives.rollout import Rollout
 from ..plugins.fingerprint import file_changes, needed_sources, sources_of
 from ..plugins.registry import Code, Plugin
 from ..plugins.signatures import arguments_for
+from ..store.pretrained import Start
 from ..store.run import Run
 from ..training.devices import use_standard_settings
 from ..training.engine.step import Step
@@ -48,6 +50,25 @@ def imported(plugin: Plugin, seed: int = 0, *, keep: bool = False) -> Iterator[C
         yield stack.enter_context(plugin.imported())
 
 
+def objective_of(run: Run, loss: Any = None) -> Objective:
+    """A run's objective. `loss` is the user's own, if the recipe names one."""
+    data, recipe, task = run.protocol.data, run.model.recipe, run.task
+    direct = Direct(run.error_scales, recipe.loss if loss is None else loss, task.mask_channel)
+    if not (rollout := run.protocol.rollout):
+        return direct
+    sizes = map(truediv, data.target_scales, cycle(run.error_scales or [1]))
+    return Rollout(
+        direct,
+        rollout,
+        recipe,
+        data.out_channels,
+        usual_size=max(sizes, default=0),
+        forcing_channels=task.forcing_channels,
+        longest_lead=task.longest_lead,
+        frame_counts=data.frame_counts,
+    )
+
+
 @dataclass(frozen=True)
 class Builder:
     """A run whose code is imported. It makes the run's model, objective and training step."""
@@ -61,17 +82,19 @@ class Builder:
     def loss(self) -> Any:
         """The user's loss, made once if it is a class. None if the loss is a built-in."""
         own = self.recipe_code.get("loss")
-        return own and (own.build() if isclass(own.build) else own.build)
+        if not (own and isclass(own.build)):
+            return own and own.build
+        asks = "task" in signature(own.build).parameters
+        return own.build(task=self.run.task) if asks else own.build()
 
     @cached_property
     def objective(self) -> Objective:
-        run = self.run
-        data, recipe = run.protocol.data, run.model.recipe
-        direct = Direct(run.error_scales, recipe.loss if self.loss is None else self.loss)
-        if not (rollout := run.protocol.rollout):
-            return direct
-        sizes = map(truediv, data.target_scales, cycle(run.error_scales or [1]))
-        return Rollout(direct, rollout, recipe, data.out_channels, max(sizes, default=0))
+        return objective_of(self.run, self.loss)
+
+    @cached_property
+    def start(self) -> Start:
+        """The weights that the run starts from, if any."""
+        return Start(self.run)
 
     @property
     def make_optimiser(self) -> Maker | None:
@@ -82,6 +105,16 @@ class Builder:
 
     def scored_samples(self, pairs: Pairs, device: torch.device) -> Samples:
         return self.objective.scored_samples(samples_on(pairs, device))
+
+    def held_out_samples(self, pairs: Pairs, device: torch.device) -> Samples:
+        """The last training samples, cut for validation so that no padded frame is scored."""
+        run, samples = self.run, self.scored_samples(pairs, device)
+        counts = run.protocol.data.frame_counts[run.train_size : run.protocol.train_size]
+        if counts and isinstance(samples, Windows):
+            return replace(
+                samples, length=max(1, min(samples.length, min(counts) - samples.history))
+            )
+        return samples
 
     def model(self, **overrides: Any) -> Model:
         """A new model from the run's seed, with these options in place of its own."""
@@ -108,8 +141,16 @@ class Builder:
     ) -> Step | None:
         """Bring a new model to where training starts. None if it is only fitted."""
         recipe = self.run.model.recipe
+        self.start.keep_scaling(model)
         return first_step(
-            model, self.objective, samples, recipe, engine, traits, self.make_optimiser
+            model,
+            self.objective,
+            samples,
+            recipe,
+            engine,
+            traits,
+            self.make_optimiser,
+            after_fitting=self.start.apply,
         )
 
     def variants(self, model: Model, samples: Samples) -> dict[str, Model]:

@@ -18,6 +18,7 @@ from ..training.devices import set_up
 from ..training.engine.coupling import samples_interact
 from ..training.engine.meta_device import obstacles_to_capture, verdict_on
 from ..training.fit import Position, fit
+from ..training.model import Model
 from ..training.state.saving import state_of
 from ..training.state.snapshot import preserved
 from ..training.traits import idle_parameters
@@ -123,6 +124,8 @@ def order_of_points(candidate: Candidate) -> str:
     if not _close(
         outputs_of(model, inputs)[..., order], outputs_of(model, inputs[..., order]), 1e-4
     ):
+        if _samples(model, inputs):
+            raise Remark("its effect cannot be told, since the model draws random numbers")
         raise Violation(
             "shuffling the points changes the output at them: look for a convolution, a transform "
             "or an index along the points' axis"
@@ -150,7 +153,12 @@ def saved_weights(candidate: Candidate) -> str:
     if not (candidate.traits.restorable and _close(expected, outputs_of(other, inputs))):
         raise Violation(
             "a fresh model with these weights gives another output: keep whatever is random or "
-            "fitted in register_buffer and layers in nn.ModuleList, and draw nothing in evaluation"
+            "fitted in register_buffer and layers in nn.ModuleList"
+        )
+    if _samples(other, inputs):
+        raise Remark(
+            "reproduce the output, but it draws random numbers in evaluation: score it with "
+            "--ensemble N if it is meant to sample, and otherwise look for dropout that stays on"
         )
     return "reproduce the output in a fresh model"
 
@@ -158,15 +166,17 @@ def saved_weights(candidate: Candidate) -> str:
 def learning(candidate: Candidate) -> str:
     """Whether the loss falls. Whole epochs are compared, so that no lucky batch decides."""
     step, position = candidate.step(), Position()
+    name = "its training_loss" if step.model.declared("training_loss") else "the loss"
     with torch.no_grad(), preserved(step.model):
         batches = (take(candidate.samples, part) for part in torch.arange(SAMPLES).split(BATCH))
         start = sum(float(OBJECTIVE.losses(step.model, batch).sum()) for batch in batches) / SAMPLES
     for _ in fit(step, position, seed=0):
-        if (loss := position.train_curve[-1]) <= 0.8 * start:
+        # A model's own loss, such as a likelihood's logarithm, may be negative.
+        if (loss := position.train_curve[-1]) <= start - abs(start) / 5:
             steps = position.epoch * SAMPLES // BATCH
-            return f"the loss fell from {start:.3g} to {loss:.3g} in {steps} steps"
+            return f"{name} fell from {start:.3g} to {loss:.3g} in {steps} steps"
     raise Violation(
-        f"the loss went from {start:.3g} to {loss:.3g} in {STEPS} steps, not down by a fifth: "
+        f"{name} went from {start:.3g} to {loss:.3g} in {STEPS} steps, not down by a fifth: "
         "check the scale of the initial weights, and the learning rate"
     )
 
@@ -198,6 +208,11 @@ def host_reads(candidate: Candidate) -> str:
     finally:
         candidate.reset()
     return verdict_on(found) or "none found in its step"
+
+
+def _samples(model: Model, inputs: Tensor) -> bool:
+    """Whether its output follows from random numbers."""
+    return not _close(outputs_of(model, inputs), outputs_of(model, inputs, seed=1))
 
 
 def _close(first: Tensor, second: Tensor, tolerance: float = 1e-5) -> bool:

@@ -18,6 +18,7 @@ from ..training.devices import use_standard_settings
 from ..training.engine.step import Step
 from ..training.fit import Position, first_step, fit, fit_without_gradients
 from ..training.model import Model, build_model
+from ..training.randomness import seed_generators
 from ..training.state.snapshot import Snapshot, preserved
 from ..training.traits import Traits, find_traits
 from .describe import kinds_of, model_info, parsed, search_of
@@ -104,9 +105,13 @@ class NotTrained(Exception):
     """The check needs gradients, and the model has no trainable parameters."""
 
 
-def outputs_of(model: Model, inputs: Tensor) -> Tensor:
-    """What the model gives for these inputs as one batch, in evaluation mode."""
+def outputs_of(model: Model, inputs: Tensor, seed: int = 0) -> Tensor:
+    """What the model gives for these inputs as one batch, in evaluation mode.
+
+    One that samples is given the same random numbers for the same `seed`.
+    """
     with torch.no_grad(), preserved(model):
+        seed_generators(seed)
         return model.eval()(inputs.clone())
 
 

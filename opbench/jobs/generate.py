@@ -1,9 +1,11 @@
 """Calls a user's suite: to learn what it is, and to make its samples."""
 
+import math
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from ..plugins.registry import Code, Plugin
 from ..plugins.signatures import arguments_for, defaults_of, parse_options
 from ..training.randomness import seed_generators
 from .build import imported
+from .suite_samples import Sample, sample_of
 from .user_suite import Described
 
 # The samples by whose values a suite is known. The later groups show a change that touches only
@@ -54,22 +57,24 @@ def describe(maker: Plugin, settings: Mapping[str, Any]) -> Described:
         options = usual | parse_options(parameters, settings, "suite")
         points = max(declared.resolutions)
         first, second = _fixed_samples(maker, code, options, points, FIRST_GROUP)
+        _require_lengths(maker, declared.lengths, first.inputs.ndim - 1)
         start = time.process_time()
         (again,) = _fixed_samples(maker, code, options, points, FIRST_GROUP[:1])
         seconds = time.process_time() - start
         if not all(
             np.allclose(a, b, rtol=0, atol=1e-4 * np.abs(a).max(initial=0))
-            for a, b in zip(first, again, strict=True)
+            for a, b in zip(first.fields, again.fields, strict=True)
         ):
             raise InputError(
                 f"the suite {maker.name} gives two samples from one seed; draw from rng"
             )
-        if all(map(np.array_equal, first, second)):
+        if all(map(np.array_equal, first.fields, second.fields)):
             raise InputError(
                 f"the suite {maker.name} gives one sample from every seed; draw from rng"
             )
         # All machines agree on so few digits.
-        sizes = [f"{np.linalg.norm(array.astype(float)):.3e}" for array in (*first, *second)]
+        arrays = *first.fields, *second.fields
+        sizes = [f"{np.linalg.norm(array.astype(float)):.3e}" for array in arrays]
         syntax = {name: str(file.syntax) for name, file in needed_sources(maker, code).items()}
         checksums = _checksums([first, second])
         for group in LATER_GROUPS:
@@ -79,10 +84,25 @@ def describe(maker: Plugin, settings: Mapping[str, Any]) -> Described:
             declaration=declared,
             usual=usual,
             options=options,
-            shapes=(first[0].shape, first[1].shape),
+            shapes=(first.inputs.shape, first.targets.shape),
+            has_mask=first.has_mask,
+            forcing_channels=first.forcing_channels,
             syntax=syntax,
             sizes=sizes,
             checksums=checksums,
+        )
+
+
+def _require_lengths(maker: Plugin, lengths: Any, dimension: int) -> None:
+    are_numbers = isinstance(lengths, Sequence) and all(isinstance(one, Real) for one in lengths)
+    if not (
+        are_numbers
+        and len(lengths) in (0, dimension)
+        and all(0 < one < math.inf for one in lengths)
+    ):
+        raise InputError(
+            f"the suite {maker.name} needs as lengths a positive number for each axis of its "
+            f"{dimension}-D grid, such as {(2.0,) * dimension}, not {lengths!r}"
         )
 
 
@@ -100,7 +120,7 @@ def make_samples(
     if any(planned.syntax.get(name, file.syntax) != file.syntax for name, file in sources):
         raise InputError(f"the suite {maker.name} changed after the command began; run it again")
     for sample in samples:
-        if (found := [array.shape for array in sample]) != list(shapes):
+        if (found := [array.shape for array in sample.fields]) != list(shapes):
             raise InputError(
                 f"the suite {maker.name} gave samples of shapes {list(shapes)} and {found}"
             )
@@ -111,95 +131,33 @@ def make_samples(
             "it is imported or first called, which needs a fixed seed such as "
             "np.random.default_rng(0), or a file that it reads changed after the command began"
         )
-    inputs, targets = map(np.stack, zip(*samples, strict=True))
+    inputs, targets = map(np.stack, zip(*(sample.fields for sample in samples), strict=True))
     return inputs, targets
 
 
 def _fixed_samples(
     maker: Plugin, code: Code, options: Mapping[str, Any], points: int, numbers: range
-) -> list[list[np.ndarray]]:
+) -> list[Sample]:
     """Samples that are neither trained on nor scored."""
     streams = sample_streams("probe", "train", numbers)
     return [_sample(maker, code, options, points, stream) for stream in streams]
 
 
-def _checksums(samples: list[list[np.ndarray]]) -> tuple[Checksum, ...]:
+def _checksums(samples: list[Sample]) -> tuple[Checksum, ...]:
     """A checksum for each channel of the inputs and the targets, since each has its own units."""
     # Frames come before channels, and the inputs have none.
-    sides = ([*inputs, *np.moveaxis(targets, -inputs.ndim, 0)] for inputs, targets in samples)
+    sides = ([*inputs, *np.moveaxis(targets, -inputs.ndim, 0)] for inputs, targets, *_ in samples)
     channels = zip(*sides, strict=False)
     return tuple(checksum_of(np.concatenate(channel, axis=None)) for channel in channels)
 
 
 def _sample(
     maker: Plugin, code: Code, options: Mapping[str, Any], points: int, stream: Stream
-) -> list[np.ndarray]:
-    """One sample's input and target, shaped as `Described` says."""
+) -> Sample:
     seed = stream.randint(2**32, size=4, dtype=np.uint32)
     # Otherwise a function that draws from a global generator would repeat itself in each worker.
     seed_generators(int(seed[0]))
     made = code.build(
         np.random.default_rng(seed), points, **arguments_for(code.parameters, options)
     )
-    declared = code.build.opbench_suite  # type: ignore[attr-defined]
-    if declared.rolls_out:
-        fields = _trajectory(maker, made, points, declared.history or 1)
-        scored = fields[1][declared.history or 1 :]
-    else:
-        fields = _pair(maker, made, points)
-        scored = fields[1]
-    if not (all(np.isfinite(array).all() for array in fields) and scored.any()):
-        raise InputError(
-            f"the suite {maker.name} gave a sample that is not finite, or a target of zero"
-        )
-    return fields
-
-
-def _pair(maker: Plugin, pair: Any, points: int) -> list[np.ndarray]:
-    if not isinstance(pair, tuple | list) or len(pair) != 2 or any(map(np.iscomplexobj, pair)):
-        raise InputError(
-            f"the suite {maker.name} should return two real arrays: input and output; "
-            "for a trajectory, give @opbench.suite a history or a horizon"
-        )
-    fields = [_with_channels(array, points, 0) for array in pair]
-    if not _is_grid({array.shape[1:] for array in fields}, points):
-        raise InputError(
-            f"the suite {maker.name} returned shapes {np.shape(pair[0])} and "
-            f"{np.shape(pair[1])}; each should be (*grid) or (channels, *grid), on one grid whose "
-            f"first axis has {points} points"
-        )
-    return fields
-
-
-def _trajectory(maker: Plugin, made: Any, points: int, history: int) -> list[np.ndarray]:
-    """Static fields and frames. A tuple has both; anything else, a list too, is the frames."""
-    *given, stack = made if isinstance(made, tuple) and len(made) == 2 else (made,)
-    if any(map(np.iscomplexobj, (*given, stack))):
-        raise InputError(f"the suite {maker.name} should return real arrays")
-    frames = _with_channels(stack, points, 1)
-    grid = frames.shape[2:]
-    static = _with_channels(given[0], points, 0) if given else np.empty((0, *grid), np.float32)
-    if not _is_grid({grid, static.shape[1:]}, points):
-        raise InputError(
-            f"the suite {maker.name} returned "
-            f"{' and '.join(str(np.shape(array)) for array in (*given, stack))}; it should return "
-            "(frames, *grid) or (frames, channels, *grid), alone or after static fields, on one "
-            f"grid whose first axis has {points} points"
-        )
-    if len(frames) <= history:
-        raise InputError(
-            f"the suite {maker.name} needs more frames than its history of {history}, "
-            f"and returned {len(frames)}"
-        )
-    return [static, frames]
-
-
-def _with_channels(values: Any, points: int, axis: int) -> np.ndarray:
-    """An array in float32, with an axis of channels at this place if it has none."""
-    with np.errstate(over="ignore"):
-        values = np.array(values, np.float32)
-    return np.expand_dims(values, axis) if values.shape[axis : axis + 1] == (points,) else values
-
-
-def _is_grid(shapes: set[tuple[int, ...]], points: int) -> bool:
-    return len(shapes) == 1 and all(shape[:1] == (points,) and len(shape) <= 3 for shape in shapes)
+    return sample_of(made, code.build.opbench_suite, maker.name)  # type: ignore[attr-defined]

@@ -41,6 +41,9 @@ class Described(NamedTuple):
     sizes: list[str]
     # Of each channel, over one group of samples from fixed seeds after another.
     checksums: tuple[Checksum, ...]
+    # Both are among the input's channels, as `DataInfo` says.
+    has_mask: bool = False
+    forcing_channels: int = 0
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,18 @@ class UserGenerator(Generator):
     def checksums(self) -> tuple[Checksum, ...]:
         return self.described.checksums
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        known = self.described
+        lengths = tuple(map(float, known.declaration.lengths))
+        facts = {
+            "has_mask": known.has_mask,
+            "forcing_channels": known.forcing_channels,
+            "lengths": lengths if set(lengths) != {1} else (),
+        }
+        # What a suite does not use stays out of its fingerprint.
+        return {name: fact for name, fact in facts.items() if fact}
+
     def settings(self) -> dict[str, Any]:
         known = self.described
         return {
@@ -104,6 +119,7 @@ class UserGenerator(Generator):
             "options": known.options,
             "code": digest(sorted(known.syntax.values())),
             "sizes": known.sizes,
+            **self.facts,
         }
 
     def generate(self, streams: Sequence[Stream]) -> tuple[np.ndarray, np.ndarray]:
@@ -118,7 +134,8 @@ class UserTrajectories(UserGenerator):
 
     @property
     def channels(self) -> tuple[int, int]:
-        return self.described.shapes[0][0], self.described.shapes[1][1]
+        known = self.described
+        return known.shapes[0][0] - self.frame_count * known.forcing_channels, known.shapes[1][1]
 
     @property
     def frame_count(self) -> int:

@@ -14,7 +14,7 @@ ExtraLoss = Literal["each", "sum", "once"]
 
 
 class Alone(NamedTuple):
-    """Says that a sample is taken apart from its batch, as samples of unequal size are."""
+    """Says that samples are taken apart from their batch: unequal ones, or a micro-batch."""
 
     batch_size: int
     extra_loss: ExtraLoss
@@ -34,9 +34,7 @@ class Predictor(Protocol):
 
     def on_subset(self, inputs: Tensor) -> tuple[Tensor, Tensor]: ...
 
-    def rollout(self, inputs: Tensor, steps: int) -> Tensor: ...
-
-    def advanced(self, inputs: Tensor, frame: Tensor) -> Tensor: ...
+    def own_losses(self, inputs: Tensor, targets: Tensor) -> Tensor: ...
 
 
 class Objective(Protocol):
@@ -69,3 +67,9 @@ class Objective(Protocol):
 
     def scaled(self, fields: Tensor) -> Tensor:
         """Predictions or targets in the units in which their errors are taken."""
+
+    def mask(self, batch: Batch) -> Tensor | None:
+        """Where values count, as (samples, 1, *grid) of true or false. None if all do."""
+
+    def in_steps(self) -> "Objective | None":
+        """The same objective a frame at a time, if this one jumps to each frame by a lead time."""

@@ -1,14 +1,16 @@
 """A run: a model at one resolution with one seed. This is what a stored result must match."""
 
 import math
-from dataclasses import dataclass, field, replace
+from bisect import bisect_left
+from dataclasses import asdict, dataclass, field, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from ..core.contract import ScatteredTask, Task
-from ..core.domain import Points
+from ..core.domain import Grid, Points
 from ..core.protocol import Protocol
-from ..core.record import Fingerprint, ModelInfo, Record
+from ..core.record import Fingerprint, ModelInfo, Pretraining, Record
 from ..plugins.registry import Plugin, recorded_plugin
 from ..suites import SUITES
 
@@ -32,6 +34,9 @@ class Run:
     fingerprint: Fingerprint | None = None
     # The folder from which the fingerprint's paths lead, if that is known.
     home: Path | None = None
+    # The weights that it starts from. Their file is set only where the run is to be trained.
+    pretraining: Pretraining | None = None
+    start: Path | None = None
 
     @classmethod
     def of(
@@ -42,7 +47,8 @@ class Run:
         operator = operator or recorded_plugin(model.source, folder)
         sources = model.recipe_sources.items() if trains else ()
         plugins = {name: recorded_plugin(source, folder) for name, source in sources}
-        return cls(record.protocol, model, operator, record.resolution, record.seed, plugins)
+        run = cls(record.protocol, model, operator, record.resolution, record.seed, plugins)
+        return replace(run, pretraining=record.pretraining)
 
     def __str__(self) -> str:
         return f"{self.model.name} s={self.resolution} seed {self.seed}"
@@ -58,17 +64,30 @@ class Run:
         # Nothing shows that a user's file obeys the suite's equation, so no solver is told so.
         suite = SUITES.get(self.protocol.suite) if data.generated else None
         usual: Any = suite.equation if suite else None
-        shape, geometry = data.shape_at(self.resolution), data.geometry
+        equation = usual and replace(usual, **data.generator.get("equation", {}))
+        shape, geometry, recipe = data.shape_at(self.resolution), data.geometry, self.model.recipe
         history = self.protocol.rollout.history if self.protocol.rollout else 0
+        given = history * (data.out_channels + data.forcing_channels)
         shared: dict[str, Any] = {
-            "in_channels": history * data.out_channels + data.in_channels,
-            "out_channels": data.out_channels,
-            "equation": usual and replace(usual, **data.generator.get("equation", {})),
+            "in_channels": given + recipe.lead_time + data.in_channels,
+            "out_channels": recipe.bundle * data.out_channels,
+            "equation": equation,
             "history": history,
             "points": geometry and Points(geometry.bounds, math.prod(shape), geometry.sharing),
+            "bundle": recipe.bundle,
+            "forcing_channels": data.forcing_channels,
+            "longest_lead": data.frames - history if recipe.lead_time else 0,
+            "has_mask": data.has_mask,
+            "time_step": data.time_step,
+            "parameters": asdict(equation) if equation else dict(data.generator.get("options", {})),
         }
         if data.counts:
             return ScatteredTask(**shared)
+        if not geometry:
+            # A built-in suite's H1 norm is that of the unit cube, as its stored results have it.
+            sides = data.lengths or (getattr(equation, "domain_extent", 1.0),) * len(shape)
+            box = Grid(data.grid, data.periodic, sides).at(self.resolution)
+            shared |= {"lengths": box.lengths if data.lengths else (), "spacing": box.spacing}
         return Task(shape, periodic=data.periodic, **shared)
 
     @property
@@ -91,17 +110,30 @@ class Run:
         return rollout.windows(self.protocol.data.frames, self.model.recipe) if rollout else 1
 
     @property
+    def train_size(self) -> int:
+        """The stored samples that it is trained on: the protocol's, less any that validate it."""
+        return self.protocol.train_size - self.protocol.held_out(self.model.recipe)
+
+    @property
     def epoch_samples(self) -> int:
-        return self.protocol.train_size * self.windows
+        return self.protocol.training_windows(self.model.recipe)
 
     @property
     def steps(self) -> int:
-        recipe = self.model.recipe
-        return recipe.epochs * math.ceil(self.epoch_samples / recipe.batch_size)
+        return self.model.recipe.updates(self.epoch_samples)
+
+    @property
+    def epochs(self) -> int:
+        """The most epochs that it begins, be its budget in epochs or in steps."""
+        return self.model.recipe.epochs_begun(self.epoch_samples)
 
     @property
     def probed_samples(self) -> int:
         """How many stored samples a probe is fitted to. A trajectory stands for many."""
+        rollout, counts = self.protocol.rollout, self.protocol.data.frame_counts
+        if rollout and counts:
+            totals = list(accumulate(rollout.windows(one, self.model.recipe) for one in counts))
+            return max(2, bisect_left(totals, min(PROBE_SAMPLES, totals[-1])) + 1)
         return max(2, math.ceil(PROBE_SAMPLES / self.windows))
 
     @property

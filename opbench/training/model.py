@@ -1,10 +1,11 @@
 """Wraps an operator's module with its seeding, its normalisation and checks of its shapes."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,8 @@ from ..data.batches import (
     spans,
     take,
 )
+from ..objectives.losses import at_points, zero_outside
+from ..objectives.stepping import rolled_out
 from ..plugins.sources import is_users_module
 from .randomness import seed_generators
 from .state.members import owners
@@ -81,7 +84,7 @@ class Calling:
 def _moments(blocks: Iterable[Tensor]) -> Tensor:
     """The mean and the deviation of each channel, over blocks of (samples, channels, *grid)."""
     count, sums = 0, torch.zeros(0)
-    for fields in blocks:
+    for fields in filter(len, blocks):
         variance, mean = torch.var_mean(fields.double(), (0, *range(2, fields.ndim)), correction=0)
         if not count:
             # Summed in place: small tensors that outlive a block would splinter the heap.
@@ -105,12 +108,18 @@ class Standardiser(nn.Module):
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("deviation", torch.ones(channels))
 
-    def fit(self, samples: Samples, name: str) -> None:
-        mean, deviation = measured(samples, name, _moments)
+    def fit(self, samples: Samples, name: str, mask_channel: int | None = None) -> None:
+        moments = measured(samples, name, _moments, mask_channel)
+        # The frames of a bundle are all scaled alike.
+        mean, deviation = moments.repeat(1, len(self.mean) // moments.shape[1])
         # A constant channel has no deviation. Dividing it by its size still removes its units.
         size = torch.where(mean != 0, mean.abs(), 1)
         self.mean.copy_(mean)
         self.deviation.copy_(torch.where(deviation > 1e-7 * mean.abs(), deviation, size))
+
+    def leave(self, channel: int) -> None:
+        """Pass this channel on as it is."""
+        self.mean[channel], self.deviation[channel] = 0, 1
 
     def fit_coordinates(self, points: Points) -> None:
         """Map the coordinate channels into the unit cube, by one factor so that shapes are kept."""
@@ -127,12 +136,16 @@ class Standardiser(nn.Module):
 class Model(nn.Module):
     """Maps (batch, in_channels, *grid) to (batch, out_channels, *grid), in the data's own units.
 
+    Outside a mask the operator is given zeros, and the output is zero.
+
     No method has the name of one in the operator contract, since a user may load a trained `Model`
     and return it as an operator.
     """
 
     # The user's loss, if there is one.
     held_loss: Tracked | None = None
+    # Set where the standardisers hold those of the weights that it starts from.
+    keeps_scaling = False
 
     def __init__(
         self,
@@ -163,7 +176,7 @@ class Model(nn.Module):
         """The module that is saved and handed to users: the operator itself, if that is enough."""
         task = self.task
         wrapped = self.normalised or self.calling.takes_points or task.points or task.history
-        return self if wrapped else self.operator
+        return self if wrapped or task.has_mask else self.operator
 
     @property
     def trainable(self) -> list[nn.Parameter]:
@@ -183,13 +196,24 @@ class Model(nn.Module):
     @torch.no_grad()
     def fit_to(self, samples: Samples) -> None:
         """Fit the standardisers, and call the operator's `fit_training_rows` if it has one."""
-        if self.normalised and not self.uses_loaded:
-            self.input_scale.fit(samples, "inputs")
-            self.target_scale.fit(samples, "targets")
-            if self.task.points and self.calling.takes_points:
-                self.input_scale.fit_coordinates(self.task.points)
+        task = self.task
+        if self.normalised and not (self.uses_loaded or self.keeps_scaling):
+            self.input_scale.fit(samples, "inputs", task.mask_channel)
+            self.target_scale.fit(samples, "targets", task.mask_channel)
+            for channel in task.mask_channel, task.lead_channel:
+                if channel is not None:
+                    self.input_scale.leave(channel)
+            if task.points and self.calling.takes_points:
+                self.input_scale.fit_coordinates(task.points)
         if fit := self.declared("fit_training_rows"):
-            fit(*self._copies(samples.for_fitting() if isinstance(samples, Lazy) else samples))
+            calls = samples.for_fitting(task.bundle) if isinstance(samples, Lazy) else samples
+            fit(*self._copies(calls))
+
+    def _as_seen(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+        """The inputs, the targets and any points, in the operator's form and units."""
+        targets = zero_outside(self.encode_targets(targets), self.task.mask_of(inputs))
+        inputs, *points = self.calling.arguments(self._encode(inputs))
+        return inputs, targets.reshape(len(inputs), -1, *inputs.shape[2:]), *points
 
     def _copies(self, samples: Samples) -> list[Any]:
         """Copies of all inputs, targets and any points, in the operator's form and units."""
@@ -197,9 +221,7 @@ class Model(nn.Module):
         def blocks() -> Iterator[tuple[slice, tuple[Tensor, ...]]]:
             for span in spans(samples):
                 batch = take(samples, span)
-                inputs, *points = self.calling.arguments(self._encode(batch["inputs"]))
-                targets = batch["targets"].reshape(len(inputs), -1, *inputs.shape[2:])
-                yield span, (inputs, self.encode_targets(targets), *points)
+                yield span, self._as_seen(batch["inputs"], batch["targets"])
 
         if is_unequal(samples):
             single = ([part[0] for part in parts] for _, parts in blocks())
@@ -215,33 +237,57 @@ class Model(nn.Module):
 
     def forward(self, inputs: Tensor, points: Tensor | None = None) -> Tensor:
         inputs = self._joined(inputs, points)
+        mask = self.task.mask_of(inputs)
         outputs = self.operator(*self.calling.arguments(self._encode(inputs)))
         leading = len(inputs), self.task.out_channels
         outputs = self._decode(outputs, (*leading, *self.calling.shape_for(inputs)))
-        return outputs.unflatten(2, inputs.shape[2:]) if self.calling.takes_points else outputs
+        outputs = outputs.unflatten(2, inputs.shape[2:]) if self.calling.takes_points else outputs
+        return zero_outside(outputs, mask)
 
-    def rollout(self, inputs: Tensor, steps: int, points: Tensor | None = None) -> Tensor:
-        """Predict the frames that follow the inputs, as (batch, steps, out_channels, *grid)."""
+    def rollout(
+        self,
+        inputs: Tensor,
+        steps: int,
+        points: Tensor | None = None,
+        *,
+        forcing: Tensor | None = None,
+        in_steps: bool = False,
+    ) -> Tensor:
+        """Predict the `steps` frames that follow the inputs, as (batch, steps, channels, *grid).
+
+        `forcing` is (batch, steps, channels, *grid), at those frames' times. A model with a lead
+        time reaches each frame directly or, if `in_steps`, from the one before.
+        """
         if not self.task.history:
             raise InputError("this model was not trained on a rollout; give --history or --horizon")
-        inputs, frames = self._joined(inputs, points), []
-        for _ in range(steps):
-            # The operator may change its inputs in place.
-            frames.append(self(inputs.clone()))
-            inputs = self.advanced(inputs, frames[-1])
-        return torch.stack(frames, 1)
-
-    def advanced(self, inputs: Tensor, frame: Tensor) -> Tensor:
-        """The inputs for the next step: without their oldest frame, and with this one added."""
-        count, end = self.task.out_channels, self.task.history * self.task.out_channels
-        return torch.cat([inputs[:, count:end], frame, inputs[:, end:]], 1)
+        if steps < 1:
+            raise InputError(f"a rollout takes 1 or more steps, not {steps}")
+        return rolled_out(self, self._joined(inputs, points), steps, forcing, in_steps)
 
     def on_subset(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Predictions (batch, out_channels, count) at the flat indices (batch, count) it picks."""
+        mask = self.task.mask_of(inputs)
         arguments = self.calling.arguments(self._encode(inputs))
         outputs, indices = self.declared("forward_subset")(*arguments)
-        expected = len(inputs), self.task.out_channels, indices.shape[1]
-        return self._decode(outputs, expected), indices
+        outputs = self._decode(outputs, (len(inputs), self.task.out_channels, indices.shape[1]))
+        return zero_outside(outputs, None if mask is None else at_points(mask, indices)), indices
+
+    def own_losses(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        """The operator's `training_loss` of each sample, from fields in the data's own units."""
+        method, mask = self.declared("training_loss"), self.task.mask_of(inputs)
+        arguments, named = self._as_seen(inputs, targets), {}
+        if "mask" in inspect.signature(method).parameters:
+            mask = torch.ones_like(targets[:, :1], dtype=torch.bool) if mask is None else mask
+            named["mask"] = mask.flatten(2) if self.calling.takes_points else mask
+        losses = method(*arguments, **named)
+        # Nothing shows whether one number is a sum or a mean, and a split batch needs to know.
+        found = tuple(losses.shape) if isinstance(losses, Tensor) else type(losses).__name__
+        if found != (len(inputs),):
+            raise ValueError(
+                f"training_loss returned {found}, and should return one loss for each sample, "
+                f"({len(inputs)},); reduce over the other axes alone, as .flatten(1).mean(1) does"
+            )
+        return losses.float()
 
     def _joined(self, inputs: Tensor, points: Tensor | None) -> Tensor:
         if points is not None and not self.task.points:
@@ -260,7 +306,16 @@ class Model(nn.Module):
         return self.target_scale.encode(targets) if self.normalised else targets
 
     def _encode(self, inputs: Tensor) -> Tensor:
-        return self.input_scale.encode(inputs) if self.normalised else inputs
+        task = self.task
+        encoded = self.input_scale.encode(inputs) if self.normalised else inputs
+        if (mask := task.mask_of(inputs)) is None:
+            return encoded
+        # The lead time and the coordinates are no values of a field, and hold everywhere.
+        channels = torch.arange(task.in_channels, device=inputs.device)
+        kept = channels > cast(int, task.mask_channel)
+        if task.lead_channel is not None:
+            kept |= channels == task.lead_channel
+        return zero_outside(encoded, mask | kept.view(-1, *[1] * (inputs.ndim - 2)))
 
     def _decode(self, outputs: Tensor, expected: tuple[int, ...]) -> Tensor:
         # Unchecked, a wrong shape could broadcast into a plausible but meaningless error.

@@ -56,7 +56,7 @@ def find_traits(
     if not model.trainable:
         return Traits(makes_layers, restorable, unregistered=unregistered)
     size = None
-    if objective.is_additive(model):
+    if objective.is_additive(model) and not recipe.micro_batch:
         size = micro_batch_size(model, objective, samples, min(recipe.batch_size, train_size))
     idle = idle_parameters(Step(model, objective, samples, recipe, "eager"), sample_count(samples))
     return Traits(makes_layers, restorable, size if restorable else None, idle, unregistered)
