@@ -34,6 +34,13 @@ class ArrayLayout(Frozen):
     channels: tuple[int, ...] = ()
     # Whether it holds times, from which each sample's time step is taken as an input.
     is_time_step: bool = False
+    # Of a mask that is made from an input: the value at which a point does not count.
+    outside: float | None = None
+
+    @property
+    def picked(self) -> tuple[int, ...]:
+        """The channels that were read, or nothing if all were."""
+        return self.channels if self.channel is None else (self.channel,)
 
 
 class FilePart(Frozen):
@@ -48,6 +55,11 @@ class FilePart(Frozen):
     points: tuple[ArrayLayout, ...] = ()
     mask: ArrayLayout | None = None
     forcing: tuple[ArrayLayout, ...] = ()
+
+    @property
+    def arrays(self) -> tuple[ArrayLayout, ...]:
+        masks = (self.mask,) if self.mask else ()
+        return (*self.inputs, *self.points, *self.targets, *self.forcing, *masks)
 
 
 class FileReading(Frozen):

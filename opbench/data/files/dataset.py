@@ -1,9 +1,10 @@
 """The samples of a user's files, as a dataset."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from ...core.errors import InputError
 from ...core.protocol import DataInfo, RolloutProtocol
 from ..dataset import Block, Dataset, OnProgress, Part
 from ..holding import BLOCK_VALUES
-from .contents import open_contents
+from ..leaks import Marks
+from .contents import Contents, open_contents
 from .layout import Layout
+from .parts import Reader
 from .survey import checksums_of, name_sample
 
 # The fewest points along an axis at a default resolution, by the number of dimensions.
@@ -33,30 +36,43 @@ class Selection:
     stride: int
     # By stride: (samples, frames), true where a target is zero at every point.
     zeros: dict[int, np.ndarray]
+    # Each sample's own number of frames. A pair has none.
+    frames: np.ndarray
+    has_cells: bool
 
     def only(self, places: np.ndarray | slice) -> "Selection":
-        zeros = {stride: flags[places] for stride, flags in self.zeros.items()}
         return replace(
-            self, numbers=self.numbers[places], checksums=self.checksums[places], zeros=zeros
+            self,
+            numbers=self.numbers[places],
+            checksums=self.checksums[places],
+            zeros={stride: flags[places] for stride, flags in self.zeros.items()},
+            frames=self.frames[places],
         )
 
-    def zero_samples(self, frames: slice) -> dict[int, str]:
-        """By stride, the name of a sample in which all these frames are zero everywhere."""
-        found = {}
-        for stride, zeros in self.zeros.items():
-            if (samples := self.numbers[zeros[:, frames].all(1)]).size:
-                first = (frames.start or 0) * self.layout.channels[1]
-                rest = ", with all its later scored times," if zeros[:, frames].shape[1] > 1 else ""
-                found[stride] = name_sample(self.layout, 1, first, samples.min()) + rest
-        return found
+    def zero_targets(self, frames: slice, stride: int = 1) -> np.ndarray:
+        """For each sample, whether it has some of these frames, and all are zero everywhere."""
+        has_some = self.frames > frames.start if self.layout.frames else True
+        return self.zeros[stride][:, frames].all(1) & has_some
+
+    def name_zero_target(self, frames: slice, stride: int) -> str:
+        """The first sample of `zero_targets`, for an error message."""
+        number = self.numbers[self.zero_targets(frames, stride)].min()
+        name = name_sample(self.layout, 1, frames.start * self.layout.channels[1], number)
+        is_several = len(range(self.layout.frames)[frames]) > 1
+        return f"{name}, with all its later scored times," if is_several else name
 
     def blocks(self, count: int | None) -> Iterator[Block]:
         """The first `count` samples on the file's own grid. Refuses values that have changed."""
-        with open_contents(self.layout.path, self.layout.only) as contents:
+        with contents_of(self.layout) as contents:
             for block in self.layout.blocks(contents, self.numbers[:count]):
                 if not np.array_equal(checksums_of(block.pairs), self.checksums[block.places]):
                     raise self.layout.changed()
                 yield block
+
+
+def contents_of(layout: Layout) -> AbstractContextManager[Contents]:
+    """Open a layout's file or folder again."""
+    return open_contents(layout.path, layout.only)
 
 
 @lru_cache(maxsize=1)
@@ -81,16 +97,19 @@ class ReadingSummary(NamedTuple):
 
     train: PartSummary
     test: PartSummary
+    # The data's own validation samples, or why those that it has cannot be used.
+    validation: PartSummary | None = None
+    validation_fault: str | None = None
     # Whether the test samples have arrays of their own in the training file.
-    has_test_arrays: bool
-    # The name of the public collection whose layout the files have.
-    collection: str | None
+    has_test_arrays: bool = False
     # How many samples neither train nor test, where both parts come from the same arrays.
-    left_over: int
+    left_over: int = 0
     # The key and the shape of each array that has values for every sample, and is not read.
-    unused: tuple[tuple[str, tuple[int, ...]], ...]
-    # Whether the values, and not an option or a suite, decided if the grid is periodic.
-    is_periodicity_judged: bool
+    unused: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    unused_files: tuple = ()
+    # Whether the values decided if the grid is periodic; and what the file says, if anything.
+    is_periodicity_judged: bool = False
+    declared_periodic: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -103,21 +122,33 @@ class FileDataset(Dataset):
     description: DataInfo
     summary: ReadingSummary
     selections: dict[Part, Selection]
+    reader: Reader
     # The test file's own resolution, if that is finer than the training file's.
     finer: tuple[int, ...] = ()
     # Of trajectories: which frames will be scored, once that is known.
     rollout: RolloutProtocol | None = None
+    # Of the training samples, on the finest grid. They stay in the process that opened the files.
+    marks: Marks | None = field(default=None, compare=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "marks": None}
 
     @cached_property
-    def zero_samples(self) -> dict[int, str]:
-        """By stride, the name of a sample whose target is zero on that grid."""
+    def zero_samples(self) -> dict[int, tuple[Selection, slice]]:
+        """By stride, samples of which some have zero targets there, and the frames that count."""
         # The first frame is always given, and a system may well start from rest.
         trained = scored = slice(1 if self.info.frames else 0, None)
         if self.rollout:
             trained = slice(self.rollout.history, None)
             scored = slice(trained.start, trained.start + self.rollout.horizon)
-        train, test = self.selections["train"], self.selections["test"]
-        return test.zero_samples(scored) | train.zero_samples(trained)
+        spans: dict[Part, slice] = {"test": scored, "train": trained}
+        return {
+            stride: (selection, frames)
+            for part, frames in spans.items()
+            if (selection := self.selections.get(part))
+            for stride in selection.zeros
+            if selection.zero_targets(frames, stride).any()
+        }
 
     @property
     def info(self) -> DataInfo:
@@ -126,6 +157,10 @@ class FileDataset(Dataset):
     @property
     def scored_frames(self) -> int:
         return self.selections["test"].layout.frames
+
+    @property
+    def validation_frames(self) -> int:
+        return self.selections.get("validation", self.selections["test"]).layout.frames
 
     def resolutions(self) -> list[int]:
         """The resolutions that striding gives, without those at which a target is zero."""
@@ -155,11 +190,22 @@ class FileDataset(Dataset):
 
     def check_resolution(self, resolution: int) -> None:
         """Refuse a resolution that striding cannot give, or at which a target vanishes."""
-        if sample := self.zero_samples.get(self._stride(resolution)):
-            raise InputError(
-                f"{sample} has zero norm at resolution {resolution}, "
-                "so its relative error is undefined"
-            )
+        if (stride := self._stride(resolution)) not in self.zero_samples:
+            return
+        selection, frames = self.zero_samples[stride]
+        where = " inside its mask" if selection.layout.mask else ""
+        remedy = "give --skip-zero-targets to leave out such samples"
+        if 1 not in self.zero_samples:
+            remedy = "choose other --resolutions"
+        raise InputError(
+            f"{selection.name_zero_target(frames, stride)} has zero norm at resolution "
+            f"{resolution}{where}, so its relative error is undefined; {remedy}"
+        )
+
+    def training_marks(self, resolution: int) -> Marks:
+        if self.marks and resolution == self.info.grid[0]:
+            return self.marks
+        return super().training_marks(resolution)
 
     def shape_at(self, resolution: int) -> tuple[int, ...]:
         if resolution in self.finer:

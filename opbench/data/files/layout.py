@@ -158,6 +158,9 @@ class Mask(Field):
     # If given, the array is any field, and the points at which it has this value are outside.
     outside: float | None = None
 
+    def recorded(self) -> ArrayLayout:
+        return super().recorded().replaced(outside=self.outside)
+
     def size(self, letter: str) -> int:
         return 1 if letter == "c" else super().size(letter)
 
@@ -209,6 +212,8 @@ class Layout:
     mask: Mask | None = None
     # The inputs that are given at every frame.
     forcing: tuple[Field, ...] = ()
+    # The choice of --channels, or of a collection, by which the targets were cut.
+    picked: tuple[int, ...] = ()
 
     @property
     def sides(self) -> tuple[tuple[Field, ...], tuple[Field, ...]]:

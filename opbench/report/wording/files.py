@@ -15,17 +15,28 @@ def reading_lines(dataset: "FileDataset") -> Iterator[str]:
     data, summary, validation = dataset.info, dataset.summary, bool(dataset.held_out)
     assert data.reading
     train, test = data.reading.train, data.reading.test
-    if summary.collection:
+    if data.reading.collection:
         left = f"; {summary.left_over} samples are in neither part" if summary.left_over else ""
-        yield f"Layout: that of {summary.collection}{left}"
+        yield f"Layout: that of {data.reading.collection}{left}"
     inputs, targets = ("Static input", "Trajectory") if data.frames else ("Input", "Output")
     yield f"{inputs}: {_arrays_text(train.inputs) or 'none'} (--input-key, --axes)"
     yield f"{targets}: {_arrays_text(train.targets)} (--output-key, --output-axes)"
+    if train.forcing:
+        yield f"Forcing: {_arrays_text(train.forcing)} (--forcing-key)"
+    if train.mask:
+        yield f"Mask: {_mask_text(train.mask)} (--mask-key)"
     if unused := ", ".join(f"{key!r} {shape}" for key, shape in summary.unused):
         yield f"Not used, though with values for each sample: {unused} (--input-key A,B)"
     yield f"Training samples: {_part_text(summary.train, train)} (--train-size)"
     under = f" under {test.targets[0].key!r}" if summary.has_test_arrays else ""
     yield f"Test samples: {_part_text(summary.test, test)}{under} (--test-size, --test-data)"
+    if summary.validation:
+        yield f"Validation samples: {_validation_text(dataset)} (--select, --patience)"
+    elif summary.validation_fault:
+        yield (
+            f"Validation samples: the data's own are not used ({summary.validation_fault}), so "
+            "--select and --patience would hold out a tenth of the training samples"
+        )
     yield from repeats_lines(data, validation)
     yield from _shape_lines(dataset, train)
     yield from _notes_but_order(data, validation)
@@ -66,17 +77,26 @@ def _shape_lines(dataset: "FileDataset", train: FilePart) -> Iterator[str]:
         yield f"Grid: {len(data.grid)}-D, {grid} points (--axes, --resolutions)"
     channels = "{} static, {} in a frame" if data.frames else "{} in, {} out"
     channels = channels.format(data.in_channels, data.out_channels)
-    yield f"Channels: {channels} (--axes, --output-axes)"
+    if data.forcing_channels:
+        channels += f", {data.forcing_channels} of forcing"
+    has_choice = data.out_channels > 1 or any(array.picked for array in train.targets)
+    yield f"Channels: {channels} (--axes, --output-axes{', --channels' if has_choice else ''})"
     if data.frames:
         tested = dataset.summary.test.frames
         others = f" ({tested} in a test sample)" if tested != data.frames else ""
         apart = f", {data.time_step:g} apart" if data.time_step else ""
-        yield f"Frames: {data.frames}{others}{apart} (--times FIRST,LAST,STRIDE)"
+        least = f"{min(data.frame_counts)} to " if data.frame_counts else ""
+        yield f"Frames: {least}{data.frames}{others}{apart} (--times FIRST,LAST,STRIDE)"
     inputs = train.inputs + train.points
     if any(array.time is not None for array in inputs + train.targets):
         first, last = _time_text(inputs), _time_text(train.targets)
         yield f"Times: from {first} to {last} (--times FIRST,LAST)"
     basis = ", judged from the training samples" if dataset.summary.is_periodicity_judged else ""
+    if (declared := dataset.summary.declared_periodic) is not None:
+        basis = ", as the file says" if declared == data.periodic else ", unlike what the file says"
+    if data.lengths:
+        sides = " : ".join(f"{length:.4g}" for length in data.lengths)
+        yield f"Sides: as {sides}, by the file's coordinates"
     if data.periodic:
         yield f"Periodic: yes, with the right end left out{basis} (--no-periodic)"
     elif not geometry:
@@ -119,6 +139,26 @@ def _notes_but_order(data: DataInfo, validation: bool) -> Iterator[str]:
             break
     if reading.uneven_key:
         yield f"The points of {reading.uneven_key!r} are not evenly spaced, but are treated so."
+    if reading.has_uneven_times:
+        yield "The frames lie at uneven times, and are taken as they come."
+    if data.frame_counts:
+        yield (
+            f"The training trajectories have {min(data.frame_counts)} to {data.frames} frames, "
+            "and each gives the windows that fit in it."
+        )
+    if mask := reading.train.mask:
+        where = f"inside the mask {mask.key!r}" if mask.outside is None else "outside the body"
+        yield f"The loss and the errors count only the points {where}."
+    if reading.train.forcing:
+        keys = " and ".join(repr(array.key) for array in reading.train.forcing)
+        yield f"Each step is given the true {keys}, at the times of its frames."
+    if not reading.standard_split and any(array.picked for array in reading.train.targets):
+        outputs = " and ".join(map(_channels_of_text, reading.train.targets))
+        yield f"The outputs are {outputs}."
+    if any(reading.zeros_left_out):
+        parts = zip(reading.zeros_left_out, ("training", "test"), strict=True)
+        counts = " and ".join(f"{count} of the {part} samples" for count, part in parts if count)
+        yield f"Left out, because their targets are zero: {counts}."
     if reading.shuffle is not None:
         yield f"The samples were shuffled, with seed {reading.shuffle}, before they were split."
 
@@ -138,14 +178,40 @@ def _part_text(summary: "PartSummary", part: FilePart) -> str:
     return f"{summary.size}, {which} of the {summary.total} in {part.file}"
 
 
+def _validation_text(dataset: "FileDataset") -> str:
+    summary, reading = dataset.summary.validation, dataset.info.reading
+    assert summary and reading
+    key = dataset.selections["validation"].layout.targets[0].key
+    under = "" if key == reading.train.targets[0].key else f" under {key!r}"
+    return _part_text(summary, reading.train) + under
+
+
+def _mask_text(mask: ArrayLayout) -> str:
+    if mask.outside is not None:
+        return f"all but the body, which is where the input is {mask.outside:g}"
+    whose = "each sample's own" if "n" in mask.axes else "one for all samples"
+    return f"{mask.key!r} {mask.shape}, axes {mask.axes}, {whose}"
+
+
+def _channels_text(array: ArrayLayout) -> str:
+    *most, last = array.picked
+    return f"channels {', '.join(map(str, most))} and {last}" if most else f"channel {last}"
+
+
+def _channels_of_text(array: ArrayLayout) -> str:
+    return f"{_channels_text(array)} of {array.key!r}" if array.picked else repr(array.key)
+
+
 def _arrays_text(arrays: Sequence[ArrayLayout]) -> str:
     return "; ".join(
-        f"{array.key!r} {array.shape}, axes {array.axes}{_choice_text(array)}" for array in arrays
+        f"{array.key!r} {array.shape}, axes {array.axes}{_choice_text(array)}"
+        + (f", {_channels_text(array)}" if array.picked else "")
+        for array in arrays
     )
 
 
 def _choice_text(array: ArrayLayout) -> str:
-    """Which times or channel of an array were read, to follow its axes."""
+    """Which times of an array were read, to follow its axes."""
     if array.is_time_step:
         return ", as each sample's time step"
     times = array.shape[array.axes.index("t")] if "t" in array.axes else 1
@@ -153,8 +219,6 @@ def _choice_text(array: ArrayLayout) -> str:
         first, last, stride = array.frames
         steps = f" in steps of {stride}" if stride > 1 else ""
         return f", times {first} to {last}{steps} of 0 to {times - 1}"
-    if array.channel is not None:
-        return f", channel {array.channel}"
     return "" if array.time is None else f", time {array.time} of 0 to {times - 1}"
 
 

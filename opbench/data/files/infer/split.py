@@ -12,9 +12,10 @@ from ..arrays import Array
 from ..collections import PublishedSplit
 from ..contents import Contents
 from ..layout import Field, Layout
-from .grids import Request
-from .keys import counterpart_of, find_all
-from .points import NO_POINTS, layout_of
+from ..names import part_of, without_part
+from .keys import find_all
+from .reading import infer_layout
+from .request import NO_POINTS, Request
 from .trajectories import frames_of
 
 DEFAULT_TEST_SIZE = 100
@@ -28,6 +29,15 @@ class Pool(NamedTuple):
     samples: int
 
 
+class Split(NamedTuple):
+    """The indices of each part's samples, in the order of their use."""
+
+    train: np.ndarray
+    test: np.ndarray
+    # A collection's own validation samples, if they lie in the arrays of the training samples.
+    validation: np.ndarray
+
+
 def split_samples(
     train: Pool,
     test: Pool | None,
@@ -36,15 +46,15 @@ def split_samples(
     test_size: int | None,
     shuffle: int | None,
     test_from: int | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of the training and the test samples: by default, the first and the last.
+) -> Split:
+    """Choose the samples of each part. By default, the first train and the last test.
 
     The test samples start at `test_from` instead, if that is given and enough follow it.
     """
     for option, size in (("--train-size", train_size), ("--test-size", test_size)):
         if size is not None and size < 1:
             raise InputError(f"{option} must be at least 1, not {size}")
-    own = published.sizes(train.samples) if published and not test else None
+    own = published.parts(train.samples) if published and not test else None
     if test:
         train_size, test_size = train_size or train.samples, test_size or test.samples
         for option, size, pool in (
@@ -57,10 +67,10 @@ def split_samples(
                 )
     else:
         test_size = test_size or (
-            own[1] if own else max(1, min(DEFAULT_TEST_SIZE, train.samples // 5))
+            len(own[2]) if own else max(1, min(DEFAULT_TEST_SIZE, train.samples // 5))
         )
         train_size = train_size or max(
-            1, min(train.samples - test_size, own[0] if own else train.samples)
+            1, min(train.samples - test_size, len(own[0]) if own else train.samples)
         )
         if train_size + test_size > train.samples:
             raise InputError(
@@ -76,24 +86,30 @@ def split_samples(
         )
     start, test_start = 0, test.samples - test_size
     if own and published and published.tests_on_first:
-        start, test_start = min(max(own[1], test_size), train.samples - train_size), 0
+        start, test_start = min(max(len(own[2]), test_size), train.samples - train_size), 0
+    elif own:
+        test_start = max(own[2].stop - test_size, train_size)
     test_start = test_start if test_from is None else min(test_from, test_start)
     numbers = np.arange(start, start + train_size), np.arange(test_start, test_start + test_size)
     if test_from is not None and not is_apart:
         numbers[0][test_start:] += test_size
+    # Larger parts than the published ones take the place of the validation samples.
+    is_free = own and train_size <= own[1].start and own[1].stop <= test_start
+    validation = np.array(own[1] if own and is_free else (), int)
     if shuffle is None:
-        return numbers
+        return Split(*numbers, validation)
     # NumPy promises that this generator's stream never changes.
     orders = [np.random.RandomState(shuffle).permutation(pool.samples) for pool in (train, test)]
-    return orders[0][numbers[0]], orders[1][numbers[1]]
+    return Split(orders[0][numbers[0]], orders[1][numbers[1]], orders[0][validation])
 
 
-def layout_of_test_arrays(contents: Contents, options: FileOptions, train: Layout) -> Layout | None:
+def layout_of_test_arrays(
+    contents: Contents, options: FileOptions, train: Layout, own_file: bool
+) -> Layout | None:
     """The layout of the test samples in a test file, or under keys such as `f_test`.
 
     It is None if `contents` is the training file, and has no arrays of test samples.
     """
-    own_file = options.test_data is not None
     listed, contents = contents, train.arranged(contents)
     named = [find_all(contents, keys) for keys in (options.test_input_key, options.test_output_key)]
     if train.frames:
@@ -102,23 +118,23 @@ def layout_of_test_arrays(contents: Contents, options: FileOptions, train: Layou
         named[1] = named[1] or timed
         named[0] = [array for array in named[0] if array not in named[1]]
     sides = [
-        arrays or _counterparts(contents, fields, own_file)
+        arrays or counterparts(contents, fields, own_file)
         for arrays, fields in zip(named, (train.inputs, train.targets), strict=True)
     ]
-    points = _counterparts(contents, train.points, own_file)
+    points = counterparts(contents, train.points, own_file)
     if options.test_input_key and len(named[0]) == len(train.sides[0]) > len(train.inputs):
         sides[0], points = named[0][: len(train.inputs)], named[0][len(train.inputs) :]
     if not (own_file or any(sides) or points):
         return None
     if not any("n" in field.axes for field in train.points):
-        points = points or _counterparts(contents, train.points, True)
+        points = points or counterparts(contents, train.points, True)
     if train.points and not points:
         raise InputError(
             f"the test samples need coordinates, as {train.points[0].key!r} gives for the training "
             f"samples: {contents}; name them last in --test-input-key"
         )
     if not any("n" in field.axes for field in train.inputs):
-        sides[0] = sides[0] or _counterparts(contents, train.inputs, True)
+        sides[0] = sides[0] or counterparts(contents, train.inputs, True)
     whole = bool(sides[1] and (sides[0] or not train.inputs))
     if whole and (test := _read_alike(contents, sides[0] + points, sides[1], train, options)):
         return test
@@ -135,7 +151,11 @@ def layout_of_test_arrays(contents: Contents, options: FileOptions, train: Layou
     ]
     keys.append(tuple(array.key for array in points) or NO_POINTS)
     update = dict(zip(("input_key", "output_key", "points_key"), keys, strict=True))
-    test = layout_of(listed, Request(options.model_copy(update=update), {}, bool(train.frames)))
+    if sides[1]:
+        # The outputs are named, so no mask or forcing can be mistaken for them.
+        options = options.replaced(mask_key=None, forcing_key=())
+    options = options.replaced(**update)
+    test = infer_layout(listed, Request(options, {}, bool(train.frames)))
     for what, one, other in (
         ("number of dimensions", len(train.grid), len(test.grid)),
         ("number of coordinates", train.components, test.components),
@@ -154,20 +174,44 @@ def layout_of_test_arrays(contents: Contents, options: FileOptions, train: Layou
     return test
 
 
-def _counterparts(contents: Contents, fields: Sequence[Field], own_file: bool) -> list[Array]:
-    """The test array that stands for each of these training fields. Empty unless all have one."""
-    named = [counterpart_of(field.key, contents) for field in fields]
-    named = [
-        None if array is None or (array.key == field.key and not own_file) else array
-        for array, field in zip(named, fields, strict=True)
+def layout_of_validation_arrays(
+    contents: Contents, options: FileOptions, train: Layout
+) -> Layout | None:
+    """The layout of validation samples under keys such as `valid/u` or `u_val`, if it has any."""
+    contents = train.arranged(contents)
+    if not (outputs := counterparts(contents, train.targets, False, "val")):
+        return None
+    inputs = [
+        array
+        for field in train.sides[0]
+        for array in counterparts(contents, [field], "n" not in field.axes, "val")
     ]
-    if not (own_file or any(named)):
+    if found := _read_alike(contents, inputs, outputs, train, options):
+        return found
+    raise InputError(f"{outputs[0]} does not come with arrays like those of the training samples")
+
+
+def counterparts(
+    contents: Contents, fields: Sequence[Field], own_file: bool, part: str = "test"
+) -> list[Array]:
+    """The array of this part that stands for each training field. Empty unless all have one.
+
+    A field's own key serves too, in a file of the part's own, or if all samples share the field.
+    """
+
+    def named(field: Field, wanted: str | None) -> Array | None:
+        plain = without_part(field.key)
+        alike = (key for key in contents.arrays if without_part(key) == plain)
+        key = next((key for key in alike if part_of(key) == wanted), None)
+        return contents.arrays[key] if key and (own_file or key != field.key) else None
+
+    found = [named(field, part) for field in fields]
+    if not (own_file or any(found)):
         return []
-    arrays = [
-        array or (contents.exactly(field.key) if own_file or "n" not in field.axes else None)
-        for array, field in zip(named, fields, strict=True)
-    ]
-    return [array for array in arrays if array] if all(arrays) else []
+    for place, field in enumerate(fields):
+        if not found[place] and (own_file or "n" not in field.axes):
+            found[place] = contents.exactly(field.key) or named(field, None)
+    return [array for array in found if array] if all(found) else []
 
 
 def _read_alike(
