@@ -11,28 +11,51 @@ from pathlib import Path
 
 import pandas as pd
 
+from ..config.names import metric_name, metric_texts
 from ..config.view import AS_RECORDED, View
 from ..core.errors import InputError
 from ..core.io import digest, write_file
 from ..core.scores import MAIN_METRIC
-from ..scoring.metrics import require_metric
+from ..scoring.metrics import METRICS
 from ..store.layout import MANIFEST
 from .comparison import Comparison, Problems, compare, named_after_folders
 from .folders import merged_by_protocol, read_folder
-from .frame import csv_text, runs_frame, runs_text, steps_frame
-from .naming import place_of
+from .frame import (
+    channels_frame,
+    comparisons_frame,
+    csv_text,
+    gains_frame,
+    runs_frame,
+    runs_text,
+    scores_text,
+    steps_frame,
+)
+from .gains import Gain, gains_of
+from .naming import chosen_model, place_of
 from .render.latex import bibliography, latex, preview, setup_section, tabular
 from .render.plain import markdown, terminal
 from .results import Results, arrange
+from .scoresheet import scored_pairs
+from .tables.differences import comparison_tables, gain_tables
 from .tables.measured import cost_table, main_table, sweep_tables, transfer_tables, tuning_table
 from .tables.overview import overview_table
 from .tables.published import published_tables
 from .tables.rollouts import in_short, rollout_tables
+from .tables.scores import channel_tables, further_test_tables, metric_tables
 from .tables.table import Table
 from .wording.appendix import setup_sections
+from .wording.phrases import listed
 
 Folder = str | os.PathLike[str]
 Folders = Folder | Sequence[Folder] | Mapping[str, Folder]
+
+# The tables that each problem has, in its own report and in a study's.
+_SCORE_TABLES = {
+    "table-metrics": metric_tables,
+    "table-tests": further_test_tables,
+    "table-channels": channel_tables,
+    "table-comparisons": comparison_tables,
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +64,7 @@ class Summary:
 
     # results.csv, with users' text as they gave it.
     frame: pd.DataFrame
-    # The main table, or a sweep's, and a rollout's scores, for the terminal.
+    # The main table, or a sweep's, and the tables of further scores, for the terminal.
     text: str
     # A line about each damaged record, which was left out.
     problems: list[str]
@@ -67,8 +90,9 @@ def write_report(
     out: Folder | None = None,
     series: str | None = None,
 ) -> Summary:
-    """Write results.csv, tables, setup.tex, references.bib, figures/, report.html and preview.tex.
+    """Write CSV files, tables, setup.tex, references.bib, figures/, report.html and preview.tex.
 
+    The first metric leads. By default they are the view's, or the data's published ones and rel_l2.
     Folders of one protocol are merged. Several protocols, or a mapping from problems' names to
     folders, give the overview. With `series`, the mapping's keys are that option's values.
     """
@@ -83,25 +107,37 @@ def _write(
     series: str | None,
     illustrated: bool,
 ) -> Summary:
-    metric = metric if isinstance(metric, str) else (metric or view.metrics or [MAIN_METRIC])[0]
-    require_metric(metric)
+    asked = [metric_name(text) for text in metric_texts(metric)] if metric else []
+    view = view.replaced(metrics=tuple(asked)) if asked else view
     given = [folders] if isinstance(folders, str | os.PathLike) else folders
     directory = _destination(list(given.values() if isinstance(given, Mapping) else given), out)
     content = _content(given, view, place_of(directory), series)
     problems = {"": content} if isinstance(content, Results) else content.problems
-    tables = _tables(content, problems, metric)
+    # While a study trains, the model to compare with may have no record yet.
+    _require_known(content, asked, view.against if illustrated else None)
+    leads = {results.metrics[0] for results in problems.values()}
+    metric = leads.pop() if len(leads) == 1 else MAIN_METRIC
+    gains = gains_of(content, metric) if isinstance(content, Comparison) else []
+    tables = _tables(content, problems, metric, gains)
 
     every_table = [table for group in tables.values() for table in group]
     setup = setup_sections(problems, metric, every_table, content.damaged)
-    frame, steps = runs_frame(content), steps_frame(content)
+    frame = runs_frame(content)
     texts = {
         "results.csv": runs_text(frame),
+        "scores.csv": scores_text(content),
         "references.bib": bibliography(_citations(problems, every_table)),
         "tabular.tex": tabular(tables["table"][0]),
         "setup.tex": setup_section(setup, content.anchor.label("setup")),
     }
-    if not steps.empty:
-        texts["rollout.csv"] = csv_text(steps)
+    frames = {
+        "rollout.csv": steps_frame(content),
+        "channels.csv": channels_frame(content),
+        "gains.csv": gains_frame(gains, metric),
+    }
+    texts |= {name: csv_text(one) for name, one in frames.items() if not one.empty}
+    if any(results.against for results in problems.values()):
+        texts["comparisons.csv"] = csv_text(comparisons_frame(content))
     copies = {}
     if series:
         # The same table under another label, so that a paper may input both files.
@@ -120,7 +156,31 @@ def _write(
         all_swept = sum(len(sweep.models) for sweep in content.sweeps) == len(content.models)
         shown = ([] if all_swept else shown) + tables["table-sweep"]
     shown = shown + [in_short(table) for table in tables.get("table-rollout", ())]
+    further = ["table-gains"]
+    if isinstance(content, Results):
+        further += ["table-metrics", "table-tests", "table-comparisons"]
+    # The main table has given the protocol and the notes on the models.
+    shown += [
+        replace(table, caption=f"{table.title}.", explanations=table.short_notes, remarks=[])
+        for name in further
+        for table in tables.get(name, ())
+    ]
     return Summary(frame, "\n\n".join(map(terminal, shown)), content.damaged)
+
+
+def _require_known(content: Results | Comparison, metrics: list[str], against: str | None) -> None:
+    """Refuse a metric that is neither built in nor in any record, and a model that is in none."""
+    problems = [content] if isinstance(content, Results) else content.recorded.values()
+    models = [model for results in problems for model in results.models + results.hidden]
+    held = {metric for model in models for run in model.runs for _, metric in scored_pairs(run)}
+    for metric in metrics:
+        if metric not in held and metric not in METRICS:
+            raise InputError(
+                f"unknown metric {metric!r}; choose from {listed(sorted(held | METRICS.keys()))}, "
+                "or first score your own with `opbench run --out FOLDER --metric file.py:name`"
+            )
+    if against:
+        chosen_model(against, list({m.info.name: m.info for m in models}.values()), strict=True)
 
 
 def _destination(folders: list[Folder], out: Folder | None) -> Path:
@@ -155,11 +215,14 @@ def _content(
 
 
 def _tables(
-    content: Results | Comparison, problems: Problems, metric: str
+    content: Results | Comparison, problems: Problems, metric: str, gains: list[Gain]
 ) -> dict[str, list[Table]]:
     """The tables that apply, under the stems of their files."""
     if isinstance(content, Comparison):
-        tables = {"table": [overview_table(content, metric)]}
+        tables = {
+            "table": [overview_table(content, metric)],
+            "table-gains": gain_tables(content, gains, metric),
+        }
     else:
         tables = {
             "table": [main_table(content, metric)],
@@ -169,6 +232,8 @@ def _tables(
             "table-costs": [cost_table(content)],
             "table-transfer": transfer_tables(content, metric),
         }
+    for stem, make in _SCORE_TABLES.items():
+        tables[stem] = [table for name, one in problems.items() for table in make(one, name)]
     tables["table-tuning"] = [
         tuning_table(results, name) for name, results in problems.items() if results.tunings
     ]

@@ -129,6 +129,8 @@ def _fills_shape(example: Example, frames: int = 1) -> bool:
         min(example.shape, default=0) > 0
         and len(example.truth) == len(example.prediction) == frames * size
         and len(example.input) in (0, size)
+        and len(example.mask) in (0, size)
+        and all(0 <= corner < size for cell in example.triangles for corner in cell)
         and all(len(axis) == size for axis in example.points)
     )
 

@@ -1,6 +1,7 @@
-"""results.csv, with a row for each run, and rollout.csv, with a row for each step of each run."""
+"""The CSV files: a row for each run, score, channel, step of a rollout, comparison or gain."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,14 +10,22 @@ import pandas as pd
 from ..core.recipe import ROLLOUT_FIELDS
 from ..core.record import Record
 from ..core.scores import MAIN_METRIC, TEST
-from ..scoring.metrics import METRICS
+from ..scoring.metrics import STORED
 from .comparison import Comparison, series_value
+from .gains import Gain
 from .naming import swept_option
-from .results import Results, correlation_steps
+from .results import ModelResults, Results, correlation_steps
+from .scoresheet import score_of, scored_pairs
+from .significance import contrasts_of
 from .wording.facts import changes_text, failure_text, fallback_text, step_plan_text
 
-# Makes the CSV's rows from a run's record and its model's label.
-_RowMaker = Callable[[Record, str], Iterable[dict[str, Any]]]
+_Row = dict[str, Any]
+
+_SCORE_COLUMNS = ["model", "resolution", "seed", "test", "metric", "value"]
+_COMPARISON_COLUMNS = [
+    *("model", "against", "resolution", "test", "metric"),
+    *("difference", "low", "high", "p"),
+]
 
 # Without these types, pandas would choose another for a column that has gaps.
 _REALS = (
@@ -24,6 +33,7 @@ _REALS = (
     "inference_seconds",
     "plain_epoch_seconds",
     "clip",
+    "ema",
     "one_step_rel_l2",
     "correlation_time",
     "vrmse",
@@ -44,27 +54,111 @@ _COUNTS = (
     "correlation_steps",
     "unroll",
     "pushforward",
+    "bundle",
+    "steps",
+    "micro_batch",
+    "patience",
+    "steps_taken",
+    "frozen",
+    "scored_epoch",
+    "last_epoch",
 )
 
 
 def runs_frame(content: Results | Comparison) -> pd.DataFrame:
-    """The table of results.csv."""
-    return _frame(content, lambda record, label: [_run_row(record, label)])
+    """The table of results.csv. It has a column for each metric that some run has."""
+    problems = [content] if isinstance(content, Results) else content.recorded.values()
+    held = (
+        metric
+        for results in problems
+        for _, record in _runs(results)
+        for test, metric in scored_pairs(record)
+        if test == TEST
+    )
+    metrics = list(dict.fromkeys([*STORED, *held]))
+    return _frame(
+        content,
+        lambda results: (_run_row(run, model.info.label, metrics) for model, run in _runs(results)),
+    )
 
 
 def steps_frame(content: Results | Comparison) -> pd.DataFrame:
     """The table of rollout.csv. It is empty unless something was rolled out."""
-    return _frame(content, lambda record, _: _step_rows(record))
+    return _frame(
+        content, lambda results: (r for _, run in _runs(results) for r in _step_rows(run))
+    )
 
 
 def runs_text(frame: pd.DataFrame) -> str:
     """The text of results.csv. A metric that a scored run lacks is n/a, a gap to pandas."""
-    scored = frame[f"test_{MAIN_METRIC}"].notna()
+    figures = frame.filter(regex="^test_").drop(columns="test_size")
+    scored = figures.notna().any(axis=1)
     errors = {
-        name: frame[name].astype(object).mask(scored & frame[name].isna(), "n/a")
-        for name in _metric_columns()
+        name: column.astype(object).mask(scored & column.isna(), "n/a")
+        for name, column in figures.items()
     }
     return csv_text(frame.assign(**errors))
+
+
+def scores_text(content: Results | Comparison) -> str:
+    """The text of scores.csv: every stored figure of every run. One that failed is n/a."""
+
+    def rows(results: Results) -> Iterator[_Row]:
+        for _, record in _runs(results):
+            pairs = list(scored_pairs(record))
+            failed = (test for test, test_set in record.test_sets.items() if test_set.failure)
+            pairs += [(test, metric) for test in failed for metric in results.metrics]
+            for test, metric in dict.fromkeys(pairs):
+                value = record.score(metric, test)
+                figure = {"value": value if math.isfinite(value) else "n/a"}
+                yield _score_row(results, record, test, metric, figure)
+
+    return csv_text(_frame(content, rows, _SCORE_COLUMNS))
+
+
+def channels_frame(content: Results | Comparison) -> pd.DataFrame:
+    """The table of channels.csv: each figure for each of several output channels alone."""
+
+    def rows(results: Results) -> Iterator[_Row]:
+        for _, record in _runs(results):
+            for test, metric in scored_pairs(record):
+                score = score_of(record, metric, test)
+                for channel, value in enumerate(score.channels if score else ()):
+                    figure = {"channel": channel, "value": "n/a" if value is None else value}
+                    yield _score_row(results, record, test, metric, figure)
+
+    return _frame(content, rows)
+
+
+def comparisons_frame(content: Results | Comparison) -> pd.DataFrame:
+    """The table of comparisons.csv. Without a claim about models, the last three are empty."""
+
+    def rows(results: Results) -> Iterator[_Row]:
+        for one in contrasts_of(results):
+            names = one.model.info.name, results.against and results.against.info.name
+            place = one.resolution, one.test, one.metric
+            figures = one.difference.value, *one.interval, one.p
+            yield dict(zip(_COMPARISON_COLUMNS, (*names, *place, *figures), strict=True))
+
+    return _frame(content, rows, _COMPARISON_COLUMNS)
+
+
+def gains_frame(gains: list[Gain], metric: str) -> pd.DataFrame:
+    """The table of gains.csv. An efficiency gain that is only a bound has a column of its own."""
+    return pd.DataFrame(
+        {
+            "model": gain.model.info.name,
+            "against": gain.against.info.name,
+            "resolution": gain.resolution,
+            "metric": metric,
+            "train_size": gain.size,
+            "accuracy_gain": gain.accuracy,
+            "efficiency_gain": math.nan if gain.bound else gain.efficiency,
+            "efficiency_at_least": gain.efficiency if gain.bound == "at least" else math.nan,
+            "efficiency_less_than": gain.efficiency if gain.bound == "less than" else math.nan,
+        }
+        for gain in gains
+    )
 
 
 def csv_text(frame: pd.DataFrame) -> str:
@@ -85,41 +179,50 @@ def _not_a_formula(value: Any) -> Any:
     return f"'{text}" if formula else text
 
 
-def _metric_columns() -> dict[str, str]:
-    return {f"test_{metric}": metric for metric in METRICS}
-
-
-def _frame(content: Results | Comparison, make_rows: _RowMaker) -> pd.DataFrame:
+def _frame(
+    content: Results | Comparison,
+    make_rows: Callable[[Results], Iterable[_Row]],
+    columns: list[str] | None = None,
+) -> pd.DataFrame:
+    """Each problem's rows, with its name or its swept value. With no rows, it has `columns`."""
     if isinstance(content, Results):
-        rows = _rows(content, make_rows)
+        rows = list(make_rows(content))
     else:
         rows = []
         for name, results in content.recorded.items():
             if content.series:
                 swept = {"swept_option": content.series, "swept_value": series_value(name)}
-                rows += [row | swept for row in _rows(results, make_rows)]
+                rows += [row | swept for row in make_rows(results)]
             else:
-                rows += [{"problem": name} | row for row in _rows(results, make_rows)]
-    frame = pd.DataFrame(rows)
-    types = dict.fromkeys([*_metric_columns(), *_REALS], "float64")
-    types |= dict.fromkeys(_COUNTS, "Int64")
+                rows += [{"problem": name} | row for row in make_rows(results)]
+    frame = pd.DataFrame(rows, columns=None if rows else columns)
+    types = dict.fromkeys(_REALS, "float64") | dict.fromkeys(_COUNTS, "Int64")
     return frame.astype({name: kind for name, kind in types.items() if name in frame})
 
 
-def _rows(results: Results, make_rows: _RowMaker) -> list[dict[str, Any]]:
-    return [
-        row
-        for model in results.models + results.hidden
-        for record in model.runs
-        for row in make_rows(record, model.info.label)
-    ]
+def _runs(results: Results) -> Iterator[tuple[ModelResults, Record]]:
+    return ((model, run) for model in results.models + results.hidden for run in model.runs)
 
 
-def _run_row(record: Record, label: str) -> dict[str, Any]:
+def _score_row(results: Results, record: Record, test: str, metric: str, figure: _Row) -> _Row:
+    """A row of a tidy file. It has further columns only if the figure would mislead without."""
+    row = {"model": record.model.name, "resolution": record.resolution, "seed": record.seed}
+    row |= {"test": test, "metric": metric, **figure}
+    if record.protocol.validation:
+        row["validation"] = True
+    if record.outdated:
+        row["outdated"] = changes_text(record.outdated)
+    elif results.versions.is_unlike(record, metric, test):
+        row["outdated"] = "scored with another version of the metric or of the test set"
+    return row
+
+
+def _run_row(record: Record, label: str, metrics: list[str]) -> _Row:
     protocol, model = record.protocol, record.model
     timing = dict(record.timing or {})
     option, value = swept_option(model) or (None, None)
-    errors = {name: record.mean(metric) for name, metric in _metric_columns().items()}
+    # A user's metric called "size" must not replace the column test_size.
+    errors = {f"test_{metric}": record.score(metric) for metric in metrics if metric != "size"}
     failure = record.replacement_failure or record.failure
     channels = record.diagnostics and record.diagnostics.channel_rel_l2
     row = {
@@ -129,7 +232,7 @@ def _run_row(record: Record, label: str) -> dict[str, Any]:
         "seed": record.seed,
         # A script that asked for this run must not take the older numbers for its outcome.
         "status": "failed" if record.replacement_failure else record.status,
-        f"test_{MAIN_METRIC}": record.mean(),
+        f"test_{MAIN_METRIC}": record.score(),
         "epoch_seconds": timing.get("epoch_seconds"),
         "parameters": record.parameters,
         "epochs": model.recipe.epochs,
@@ -159,6 +262,7 @@ def _run_row(record: Record, label: str) -> dict[str, Any]:
         "untimed": record.untimed and failure_text(record.untimed),
         "channel_rel_l2": json.dumps(channels) if channels else None,
         **model.recipe.model_dump(exclude=None if protocol.rollout else {*ROLLOUT_FIELDS}),
+        "freeze": ",".join(model.recipe.freeze) or None,
         "tuning_trials": (0 if model.like else model.tuning.trials) if model.tuning else None,
         "matched_parameters": model.matched_parameters,
         "flops": timing.get("flops"),
@@ -167,6 +271,14 @@ def _run_row(record: Record, label: str) -> dict[str, Any]:
     }
     if (test_set := record.test_sets.get(TEST)) and test_set.fft_difference:
         row["fft_difference"] = test_set.fft_difference
+    if model.recipe.steps or model.recipe.patience:
+        row["steps_taken"] = record.steps_taken
+    if selection := record.selection:
+        row |= {"scored_epoch": selection.epoch, "last_epoch": selection.last_epoch}
+    if record.pretraining:
+        row["pretrained_on"] = record.pretraining.origin
+    if record.frozen:
+        row["frozen"] = record.frozen
     if protocol.data.counts:
         row["points"] = protocol.data.counts.get(record.resolution)
     return row | _rollout_columns(record)
@@ -188,6 +300,7 @@ def _rollout_columns(record: Record) -> dict[str, Any]:
         "correlation_time": steps * time_step if time_step and steps is not None else None,
         "correlation_fell": fell,
         "vrmse": rollout and rollout.mean_vrmse,
+        "as_published": rollout and rollout.as_published,
         "band_rel_l2": json.dumps(bands) if bands else None,
     }
 
@@ -208,6 +321,7 @@ def _step_rows(record: Record) -> Iterator[dict[str, Any]]:
             "rel_l2": error,
             "correlation": correlation,
             "vrmse": vrmse,
+            "as_published": rollout.as_published,
             "blow_up_step": rollout.blow_up,
             "validation": record.protocol.validation,
             "outdated": changes_text(record.outdated) or None,

@@ -72,7 +72,8 @@ def slug(text: str) -> str:
 
 
 def metric_title(metric: str) -> str:
-    return METRICS[metric].title
+    """The label of a built-in metric."""
+    return METRICS[metric].label
 
 
 def swept_option(model: ModelInfo) -> tuple[str, Any] | None:
@@ -126,6 +127,14 @@ def headings_of(models: Iterable[ModelInfo], view: View) -> list[Heading]:
             latex += f" {escape_latex(label.removeprefix(base_label(model)))}"
         headings.append(Heading(model, label, number < count, model.name in highlighted, latex))
     return headings
+
+
+def chosen_model(name: str, models: list[ModelInfo], strict: bool) -> str | None:
+    """The full name of the one model that `--against` names. Unless `strict`, there may be none."""
+    found = _called(name, models, strict)
+    if len(found) > 1 and strict:
+        raise InputError(f"--against {name} names a whole sweep; choose from {listed(found)}")
+    return found[0] if len(found) == 1 else None
 
 
 def _distinct_labels(models: list[ModelInfo]) -> list[str]:

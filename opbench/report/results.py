@@ -1,5 +1,6 @@
 """One protocol's records, arranged by model, resolution and seed."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,14 +13,25 @@ from ..config.view import AS_RECORDED, View
 from ..core.io import digest
 from ..core.protocol import Cut, Protocol, differences
 from ..core.record import Change, ModelInfo, Record, Timing, Tuning
-from ..core.scores import TEST, RolloutScores, resolution_test
+from ..core.scores import MAIN_METRIC, TEST, RolloutScores, TestSet, resolution_test
+from ..scoring.statistics import Outcome, Runs
 from .folders import FolderRecords, checked, read_folder
-from .naming import Anchor, Heading, base_label, headings_of, place_of, swept_option
+from .naming import (
+    CONTROLS,
+    Anchor,
+    Heading,
+    base_label,
+    chosen_model,
+    headings_of,
+    place_of,
+    swept_option,
+)
 from .render.characters import printable
 from .sameness import Difference, differences_among, varied
+from .scoresheet import SEEDS_TOGETHER, Measure, Versions, further_tests, measure_of, score_of
 from .wording.phrases import capitalised, joined, options_text
 
-# A rollout's correlation time lasts until the correlation falls below this.
+# A rollout's correlation time is the time for which the correlation is above this.
 CORRELATION_THRESHOLD = 0.8
 
 # What a time was taken on: a device, an engine and its version. Equal clocks are comparable.
@@ -54,13 +66,17 @@ class Cell:
     records: tuple[Record, ...] = ()
     # Seeds that are out of date, where others are not. No mean is taken across two versions.
     left_out: tuple[Record, ...] = ()
+    # The test sets and metrics on which a seed was scored by another version than most runs were.
+    unlike: frozenset[tuple[str, str]] = frozenset()
 
     @classmethod
-    def of(cls, records: list[Record]) -> "Cell":
+    def of(cls, records: list[Record], versions: Versions) -> "Cell":
         changes = min((record.outdated for record in records), key=bool)
+        kept = tuple(record for record in records if record.outdated == changes)
         return cls(
-            tuple(record for record in records if record.outdated == changes),
+            kept,
             tuple(record for record in records if record.outdated != changes),
+            frozenset(pair for record in kept for pair in versions.unlike(record)),
         )
 
     @property
@@ -72,11 +88,35 @@ class Cell:
         """The records if every seed has scores, or none: a mean of the survivors would flatter."""
         return list(self.records) if all(record.scores for record in self.records) else []
 
+    def holders(self, test: str) -> list[Record]:
+        """The records that should have a test set. One stands for an ensemble of the seeds."""
+        together = [
+            record
+            for record in self.scored
+            if test in record.test_sets and record.test_sets[test].family == SEEDS_TOGETHER
+        ]
+        return together[:1] or list(self.records)
+
+    def figures(self, metric: str, test: str = TEST) -> list[float]:
+        """Each seed's figure in a metric on a test set, or nothing unless every seed has one."""
+        figures = [record.score(metric, test) for record in self.holders(test)]
+        return figures if all(map(math.isfinite, figures)) else []
+
     def errors(self, metric: str, test: str = TEST) -> list[float]:
-        """Each seed's mean of a metric on a test set, or nothing unless every seed has it."""
-        if all(record.scores.get(test, {}).get(metric) for record in self.records):
-            return [record.mean(metric, test) for record in self.records]
-        return []
+        """`figures`, if they are of the same metric and test set as the other cells'."""
+        return [] if (test, metric) in self.unlike else self.figures(metric, test)
+
+    def ranked(self, metric: str, test: str = TEST) -> Runs | None:
+        """The seeds' outcomes, if they may be ranked and compared. Those out of date may not."""
+        if self.outdated or not self.errors(metric, test):
+            return None
+        return self.runs_of([_outcome(record, metric, test) for record in self.holders(test)])
+
+    def runs_of(self, outcomes: Sequence[Outcome]) -> Runs:
+        """The seeds' outcomes, in their order, as statistics takes them."""
+        seeds = (record.seed for record in self.records)
+        is_control = self.records[0].model.source in CONTROLS
+        return Runs(dict(zip(seeds, outcomes, strict=False)), is_deterministic=is_control)
 
     @property
     def rollouts(self) -> list[RolloutScores]:
@@ -101,6 +141,13 @@ class Cell:
         return Times(seconds, timings, clock, clock == preferred)
 
 
+def _outcome(record: Record, metric: str, test: str) -> Outcome:
+    figure, values = record.score(metric, test), record.scores.get(test, {}).get(metric, [])
+    if score := score_of(record, metric, test):
+        return Outcome(figure, values, score.reduce, score.resampled, record.protocol.test_size)
+    return Outcome(figure, values)
+
+
 @dataclass(frozen=True)
 class ModelResults(Heading):
     """One model's heading, with its cells by resolution."""
@@ -116,6 +163,10 @@ class ModelResults(Heading):
     def records(self) -> list[Record]:
         """The records that tables show."""
         return [record for cell in self.cells.values() for record in cell.records]
+
+    @property
+    def is_pretrained(self) -> bool:
+        return any(record.pretraining for record in self.records)
 
     @property
     def runs(self) -> list[Record]:
@@ -159,6 +210,7 @@ class Results:
     anchor: Anchor
     # The clock of most of the report's times per epoch. Times from any other are marked.
     clock: Clock | None
+    versions: Versions
 
     @property
     def title(self) -> str:
@@ -170,14 +222,52 @@ class Results:
     def records(self) -> list[Record]:
         return [record for model in self.models for record in model.runs]
 
+    @property
+    def metrics(self) -> list[str]:
+        """The metrics to show. The first leads."""
+        asked = self.view.metrics or (*self.protocol.data.published_metrics, MAIN_METRIC)
+        return list(dict.fromkeys(asked))
+
+    def measure(self, metric: str) -> Measure:
+        if metric not in self._measures:
+            self._measures[metric] = measure_of(metric, self.records, self.versions)
+        return self._measures[metric]
+
+    @cached_property
+    def _measures(self) -> dict[str, Measure]:
+        return {}
+
+    @cached_property
+    def tests(self) -> dict[str, TestSet]:
+        """The further test sets to show, each as one of the records describes it."""
+        return further_tests(self.records, self.view.tests)
+
+    @cached_property
+    def against(self) -> ModelResults | None:
+        """The model that the view compares the others with, if this problem has it."""
+        models = {model.info.name: model for model in self.models + self.hidden}
+        infos = [model.info for model in models.values()]
+        name = self.view.against and chosen_model(self.view.against, infos, strict=False)
+        return models[name] if name else None
+
     def up_to_date(self) -> "Results":
         """A copy without the cells that are out of date, which a figure has no way to mark."""
         models = []
         for model in self.models:
-            cells = {s: Cell(cell.records) for s, cell in model.cells.items() if not cell.outdated}
+            cells = {
+                s: replace(cell, left_out=())
+                for s, cell in model.cells.items()
+                if not cell.outdated
+            }
             if cells:
                 models.append(replace(model, cells=cells))
         return replace(self, models=models)
+
+    @cached_property
+    def rollouts_as_published(self) -> bool:
+        """Whether VRMSE and the correlation are shown as published. Older records' are not."""
+        rollouts = [record.rollout for record in self.records if record.rollout]
+        return not rollouts or any(rollout.as_published for rollout in rollouts)
 
     @cached_property
     def tunings(self) -> list[Tuning]:
@@ -254,11 +344,11 @@ def status_of(record: Record) -> str:
 def correlation_steps(rollout: RolloutScores) -> tuple[int, bool] | None:
     """The correlation time in steps, and whether it fell. If not, they are a lower bound."""
     steps = rollout.correlation_time(CORRELATION_THRESHOLD)
-    if steps < len(rollout.correlation):
+    known = [value for value in rollout.correlation if value is not None]
+    if any(value <= CORRELATION_THRESHOLD for value in known):
         return steps, True
     # A rollout that blew up while it was still correlated is not credited with a bound.
-    defined = any(value is not None for value in rollout.correlation)
-    return (steps, False) if defined and not rollout.blow_up else None
+    return (steps, False) if known and not rollout.blow_up else None
 
 
 def load_results(directory: Path, view: View = AS_RECORDED) -> Results:
@@ -282,7 +372,8 @@ def arrange(
     clock = _commonest(Counter(map(_clock_of, trained or timings)))
     results = []
     for folder, held, place in zip(folders, ordered, places, strict=True):
-        models = _models(held, headings, folder)
+        versions = Versions.of(held, (run for own in ordered if own is not held for run in own))
+        models = _models(held, headings, folder, versions)
         results.append(
             Results(
                 _protocol(held),
@@ -292,6 +383,7 @@ def arrange(
                 view,
                 _anchor(held, place),
                 clock,
+                versions,
             )
         )
     return headings, results
@@ -306,7 +398,7 @@ def _infos(records: list[Record]) -> dict[str, ModelInfo]:
 
 
 def _models(
-    records: list[Record], headings: list[Heading], merged: FolderRecords
+    records: list[Record], headings: list[Heading], merged: FolderRecords, versions: Versions
 ) -> list[ModelResults]:
     by_folder: dict[str, dict[Path, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for path, record in merged.records.items():
@@ -320,7 +412,7 @@ def _models(
         if own := infos.get(heading.info.name):
             # The shared heading may hold another problem's options and tuning.
             info = own.replaced(label=heading.info.label)
-            cells = {s: Cell.of(seeds) for s, seeds in runs[own.name].items()}
+            cells = {s: Cell.of(seeds, versions) for s, seeds in runs[own.name].items()}
             found = differences_among(by_folder[own.name].values())
             shown = vars(replace(heading, info=info))
             models.append(ModelResults(**shown, cells=cells, differences=found))
@@ -334,7 +426,10 @@ def _protocol(records: list[Record]) -> Protocol:
     cuts: list[Cut] = []
     for protocol in protocols:
         cuts += [cut for cut in protocol.cuts if cut not in cuts]
-    return protocols[0].replaced(cuts=tuple(cuts), data=protocols[0].data.replaced(notes=notes))
+    # Records of earlier releases do not name them.
+    published = max((protocol.data.published_metrics for protocol in protocols), key=len)
+    data = protocols[0].data.replaced(notes=notes, published_metrics=published)
+    return protocols[0].replaced(cuts=tuple(cuts), data=data)
 
 
 def _anchor(records: list[Record], place: tuple[str, ...]) -> Anchor:

@@ -43,6 +43,8 @@ class Outcome:
     reduce: str = "mean"
     # If they do not give it: the figure on each of `resamples`.
     resampled: Sequence[float] = ()
+    # How many samples that figure is of.
+    count: int = 0
 
     def shifts(self) -> np.ndarray:
         """Numbers whose squares add up to the figure's variance over test sets. Empty if unknown.
@@ -57,13 +59,16 @@ class Outcome:
                 figures = _REDUCTIONS[self.reduce](values[resamples(len(values))])
         return (figures - self.figure) / math.sqrt(len(figures) or 1)
 
-    @property
-    def freedom(self) -> float:
-        """The degrees of freedom of that variance."""
-        count = min(len(self.values) or RESAMPLES, RESAMPLES if self.resampled else math.inf)
-        # A maximum rests on its few largest samples, and a median on those near the middle.
-        most = {"max": 2, "median": math.sqrt(count)}.get(self.reduce, count)
-        return max(min(count - 1, most), 1)
+    def freedom(self, shifts: np.ndarray) -> float:
+        """The degrees of freedom of the variance that such shifts, or their differences, give."""
+        if self.reduce != "mean" or len(self.resampled):
+            # The bootstrap's own estimate is rough, and a maximum rests on its few largest samples.
+            count = len(self.values) or self.count
+            return max(min(count - 1, 2 if self.reduce == "max" else math.sqrt(count)), 1)
+        # Satterthwaite's, by the kurtosis: a variance that a few samples make up is poorly known.
+        squares = np.square(shifts / (np.abs(shifts).max() or 1))
+        spread = len(squares) * squares.var()
+        return min(2 * squares.sum() ** 2 / spread if spread else math.inf, len(shifts) - 1)
 
 
 @dataclass(frozen=True)
@@ -143,8 +148,8 @@ def difference(first: Runs, second: Runs) -> Difference:
     counts_samples = len(first.shifts) == len(second.shifts) > 0
     if counts_samples:
         # Noise of one run on one sample is counted here again, which errs towards no claim.
-        freedom = next(iter(first.outcomes.values())).freedom
-        errors.append((np.linalg.norm(first.shifts - second.shifts), freedom))
+        shifts = first.shifts - second.shifts
+        errors.append((np.linalg.norm(shifts), next(iter(first.outcomes.values())).freedom(shifts)))
     return Difference(value, tuple(errors), counts_samples)
 
 

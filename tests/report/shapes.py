@@ -112,6 +112,7 @@ def rolled(name, shared, rate=0.02, blow_up=None, nodes=None, resolution=64, **f
 
     spans = () if placed or blow_up else ((0, 3), (4, 11), (12, 32))
     rollout = RolloutScores(
+        as_published=True,
         one_step=rate,
         rel_l2=[error(step) for step in steps],
         correlation=[1 - rate * step for step in steps],

@@ -14,14 +14,16 @@ from opbench.core.record import (
     Fallback,
     Fingerprint,
     ModelInfo,
+    Pretraining,
     Probe,
     Record,
     SourceFile,
     Timing,
     Tuning,
 )
-from opbench.core.scores import TEST, Diagnostics, Example, TestSet, resolution_test
+from opbench.core.scores import TEST, Diagnostics, Example, Score, TestSet, resolution_test
 from opbench.report import View, write_tables
+from opbench.scoring.metrics import METRICS
 from opbench.store.records import write_record
 
 BURGERS = (256, 512, 1024, 2048, 4096, 8192)
@@ -140,6 +142,76 @@ def record(name="mcno", resolution=256, seed=0, error=0.01, model=None, transfer
             {} if failure else scores(outcome, on_grid=not shared.data.geometry),
         )
     return run
+
+
+def scored(run, metric, values, test=TEST, **fields):
+    """The run with one more score: of the samples' values, of a lone figure, or a `Failure`."""
+    samples = {metric: list(values)} if isinstance(values, list | np.ndarray) else {}
+    if isinstance(values, Failure):
+        fields["failure"] = values
+    else:
+        fields.setdefault("value", float(np.mean(values)))
+    label = METRICS[metric].label if metric in METRICS else metric
+    held = run.test_sets[test]
+    held = held.replaced(metrics=held.metrics | {metric: Score(**{"label": label} | fields)})
+    return run.with_test_set(test, held, run.scores.get(test, {}) | samples)
+
+
+def with_test(run, name, error, **fields):
+    """The run with one more test set, on which it has this error or `Failure`."""
+    failure = error if isinstance(error, Failure) else None
+    fields.setdefault("family", name.partition("[")[0])
+    test_set = TestSet(resolution=run.resolution, failure=failure, **fields)
+    return run.with_test_set(name, test_set, {} if failure else scores(error))
+
+
+REVIEWED = (
+    *("rel_l2", "rel_h1", "mse", "pdebench_rmse", "pdebench_nrmse", "pdebench_max"),
+    *("pdebench_crmse", "pdebench_frmse_low", "pdebench_frmse_high", "cno_l1", "mass", "drag"),
+)
+
+
+def reviewed_study(label="Mass error", family="noisy"):
+    """Three models with a dozen metrics, two channels, and further test sets."""
+    records = []
+    for name, error in {"fno": 0.01, "mcno": 0.0102, "unet": 0.05, "linear": 0.4}.items():
+        for seed in (0,) if name == "linear" else (0, 1, 2):
+            own = error * (1 + (seed + len(name)) % 3 / 30)
+            run = record(name, seed=seed, error=own)
+            run = scored(run, "rel_l2", [own] * 2, channels=[own / 2, 2 * own])
+            for power, metric in enumerate(REVIEWED[2:-2]):
+                run = scored(run, metric, [own * 10.0 ** (2 * power - 7)] * 2)
+            mass = (
+                Failure(kind="metric_error", message="KeyError: 3")
+                if name == "unet"
+                else [-own] * 2
+            )
+            run = scored(run, "mass", mass, label=label)
+            run = scored(
+                run, "drag", 1 - 4 * own, label="Drag R²", reduce="r2", higher_is_better=True
+            )
+            for noise in (0.1, 0.01, 0.03):
+                keys = {"family": family, "settings": {"noise": noise}, "varied": "noise"}
+                run = with_test(run, f"{family}[noise={noise}]", own + noise / len(name), **keys)
+            thin = Failure(kind="predictions_not_finite") if name == "unet" else 3 * own
+            records.append(with_test(run, "thin", thin, settings={"suite.viscosity": 0.02}))
+    return records
+
+
+def fine_tuning(directory, origin="Darcy flow"):
+    """A series in which the error is 1 / √size, and a quarter of that after pretraining."""
+    start = Pretraining(checksum="c", origin=origin, fresh=("head.weight",), scaling="pretrained")
+    folders = {}
+    for size in (8, 64, 512):
+        shared = protocol(train_size=size, cuts=(cut("train_size", size, 1000),))
+        tuned = {"source": "fno", "recipe": Recipe(start_from="darcy")}
+        records = [
+            record("fno", error=size**-0.5, protocol=shared),
+            record("mcno", error=0.5, protocol=shared),
+            record("tuned", error=size**-0.5 / 4, protocol=shared, model=tuned, pretraining=start),
+        ]
+        folders[str(size)] = save(directory / str(size), records)
+    return folders
 
 
 def swept(value, option="samples", name="mcno", **fields):

@@ -17,7 +17,7 @@ def test_bad_requests_are_refused(tmp_path):
     with pytest.raises(InputError, match="no records"):
         write_tables(tmp_path)
     with pytest.raises(InputError, match="rel_h1"):
-        write_tables(tmp_path, metric="absent")
+        write_tables(save(tmp_path, [record()]), metric="absent")
     with pytest.raises(InputError, match="upgrade"):
         write_tables(save(tmp_path, [record(), record("fno", format=99)]))
 

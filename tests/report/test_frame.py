@@ -1,7 +1,6 @@
 """The columns of results.csv."""
 
 import csv
-from dataclasses import replace
 
 import pandas as pd
 from markdown_it import MarkdownIt
@@ -10,13 +9,13 @@ from opbench.core.errors import Failure
 from opbench.core.record import Fallback, StepPlan
 from opbench.report import write_tables
 from opbench.report.render.characters import printable
-from opbench.scoring.metrics import METRICS
 from tests.report.synthetic import (
     AWKWARD,
     EDITED,
     awkward_study,
     record,
     save,
+    scored,
     table_of,
     timing,
 )
@@ -40,12 +39,8 @@ def test_users_text_stays_text_in_csv_and_markdown(tmp_path):
     assert markup <= {"", "<sup>", "</sup>", "<ins>", "</ins>"}
 
 
-def test_a_new_metric_gets_a_table_and_a_column(tmp_path, monkeypatch):
-    monkeypatch.setitem(
-        METRICS, "mass", replace(METRICS["rel_l2"], name="mass", title="Mass error")
-    )
-    run = record()
-    run = run.replaced(scores={"test": run.scores["test"] | {"mass": [0.25, 0.75]}})
+def test_a_new_metric_gets_a_table_and_a_column(tmp_path):
+    run = scored(record(), "mass", [0.25, 0.75], label="Mass error")
     rows, text = table_of(tmp_path, [run, record("fno")], metric="mass")
     assert [row[-1] for row in rows.values()] == ["–", "0.5000"]
     assert "Mass error" in text

@@ -192,6 +192,15 @@ def log_axis(axes: Axes, which: Literal["x", "y"], values: Iterable[float]) -> N
     axes.set(**{f"{which}lim": (low, high)})
 
 
+def score_axis(axes: Axes, values: Iterable[float], is_error: bool) -> None:
+    """Scale the y axis for a metric: logarithmic for errors, and linear for any other figures."""
+    values = list(values)
+    if is_error and min(values, default=0) >= 0:
+        log_axis(axes, "y", values)
+    else:
+        axes.yaxis.set_major_formatter(lambda value, _: tick_text(value))
+
+
 def _is_plain(value: float) -> bool:
     return value == 0 or 1e-4 <= abs(value) < 1e5
 

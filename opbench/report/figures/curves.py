@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from ...core.scores import MAIN_METRIC, RolloutScores
 from ..naming import metric_title
 from ..results import CORRELATION_THRESHOLD, status_of
-from .canvas import Picture, integer_ticks, log_axis, plots
+from .canvas import Picture, drawable, integer_ticks, log_axis, plots, score_axis
 from .scene import Scene, error_title
 from .styles import TRUTH, Style
 
@@ -51,7 +51,8 @@ def resolution_figure(scene: Scene) -> Picture | None:
     errors = [[model.at(s).errors(scene.metric) for s in results.resolutions] for model in models]
     for model, by_seed in zip(models, errors, strict=True):
         draw_band(axes, results.resolutions, by_seed, scene.style(model))
-    log_axis(axes, "y", (error for line in errors for cell in line for error in cell))
+    figures = (error for line in errors for cell in line for error in cell)
+    score_axis(axes, figures, results.measure(scene.metric).is_error)
     log_axis(axes, "x", results.resolutions)
     ticks = results.resolutions[:: math.ceil(len(results.resolutions) / 7)]
     axes.set_xticks(ticks, map(str, ticks))
@@ -78,10 +79,18 @@ def learning_figure(scene: Scene) -> Picture | None:
     panels = {"Training loss": [dict(enumerate(record.train_curve, 1)) for _, record in runs]}
     if any(record.test_curve for _, record in runs):
         panels[error_title(MAIN_METRIC, scene.results)] = [record.test_curve for _, record in runs]
+    judges = {record.model.selected_by for _, record in runs if record.selection}
+    judge, validation = None, ""
+    # Curves of two metrics cannot share an axis.
+    if len(judges) == 1:
+        judge = scene.results.measure((judges.pop() or (MAIN_METRIC,))[0])
+        validation = f"{drawable(judge.heading, 1.5)}\n(to choose the weights)"
+        panels[validation] = [run.selection.curve if run.selection else {} for _, run in runs]
     figure, all_axes = plots(len(panels), scene.legend(models), height=1.4)
     last = max(len(record.train_curve) for _, record in runs)
     for axes, (title, curves) in zip(all_axes, panels.items(), strict=True):
-        top = _CEILING if rollout and axes is not all_axes[0] else math.inf
+        is_relative = axes is not all_axes[0] and title != validation
+        top = _CEILING if rollout and is_relative else math.inf
         for number, ((model, record), curve) in enumerate(zip(runs, curves, strict=True)):
             epochs = sorted(curve)
             every = max(len(epochs) // 4, 1)
@@ -90,7 +99,8 @@ def learning_figure(scene: Scene) -> Picture | None:
             axes.plot(epochs, values, markevery=(number % every, every), **line)
             if record.status != "ok" and epochs:
                 axes.annotate(status_of(record), (epochs[-1], min(values[-1], top)), fontsize=6)
-        log_axis(axes, "y", (min(value, top) for curve in curves for value in curve.values()))
+        shown = (min(value, top) for curve in curves for value in curve.values())
+        score_axis(axes, shown, judge.is_error if judge and title == validation else True)
         axes.xaxis.set_major_locator(integer_ticks(6))
         axes.set(xlabel="Epoch", ylabel=title, xlim=(0, 1.03 * last + 0.1))
     subject = f"learning curves at s={scene.resolution}, a line for each seed."

@@ -37,8 +37,9 @@ class Scale(NamedTuple):
 
 
 def field_scale(values: ArrayLike, colours: str = "viridis") -> Scale:
-    """A scale that spans the values. A constant field lies in its middle."""
-    low, high = float(np.min(values)), float(np.max(values))
+    """A scale that spans the values, apart from NaN. A constant field lies in its middle."""
+    known = np.ma.masked_invalid(values).compressed()
+    low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
     spare = 0 if low < high else 0.1 * (abs(low) or 1)
     return Scale(colours, low - spare, high + spare)
 
@@ -47,12 +48,17 @@ def difference_scale(reach: float) -> Scale:
     return Scale("RdBu_r", -(reach or 1), reach or 1)
 
 
+def blanked(example: Example, values: ArrayLike) -> np.ndarray:
+    """One frame's values, or several frames', with NaN outside the example's mask."""
+    return np.where(np.resize(example.mask or [True], np.shape(values)), values, np.nan)
+
+
 def difference(example: Example) -> np.ndarray:
-    return np.subtract(example.prediction, example.truth)
+    return blanked(example, np.subtract(example.prediction, example.truth))
 
 
 def largest(values: ArrayLike) -> float:
-    return float(np.max(np.abs(values), initial=0))
+    return float(np.max(np.abs(np.nan_to_num(values)), initial=0))
 
 
 def is_curve(example: Example) -> bool:
@@ -67,12 +73,12 @@ def sorted_positions(example: Example) -> tuple[np.ndarray, np.ndarray]:
 
 
 def visible(example: Example, values: ArrayLike) -> np.ndarray:
-    """The values that are not in a far field, which is cut off and must not set a scale."""
+    """The values that may set a scale: not those in a far field, and NaN outside the mask."""
     if not example.points:
-        return np.asarray(values)
+        return blanked(example, values)
     mesh = flat_mesh(example)
     inside = (mesh.points >= mesh.low) & (mesh.points <= mesh.high)
-    return np.asarray(values)[inside.all(1)]
+    return blanked(example, values)[inside.all(1)]
 
 
 def tiling(example: Example) -> tuple[int, float]:
@@ -94,13 +100,23 @@ def draw_field(axes: Axes, example: Example, values: ArrayLike, scale: Scale, ti
     """Draw values at an example's grid or points, as a panel without axes."""
     _set_up_panel(axes, example, title)
     if not example.points:
-        image = np.reshape(values, example.shape)
+        image = blanked(example, values).reshape(example.shape)
         axes.imshow(image, scale.colours, vmin=scale.low, vmax=scale.high, interpolation="none")
+        if example.mask:
+            rim = _rim(np.reshape(example.mask, example.shape))
+            axes.add_collection(LineCollection(rim, colors="0.45", lw=0.25), autolim=False)
         return
     _fill_mesh(axes, example, scale.fractions(values), scale.colours)
     # Without an outline, a small difference would be as white as a hole.
     outline = LineCollection(list(flat_mesh(example).outline), colors="0.45", lw=0.25, snap=False)
     axes.add_collection(outline, autolim=False)
+
+
+def _rim(mask: np.ndarray) -> list[np.ndarray]:
+    """The edges between an image's pixels inside a mask and those outside, as (x, y) ends."""
+    across = np.argwhere(mask[:, 1:] != mask[:, :-1])[:, None, ::-1] + [(0.5, -0.5), (0.5, 0.5)]
+    along = np.argwhere(mask[1:] != mask[:-1])[:, None, ::-1] + [(-0.5, 0.5), (0.5, 0.5)]
+    return [*across, *along]
 
 
 def draw_input(axes: Axes, example: Example, title: str) -> Scale | None:
@@ -119,7 +135,7 @@ def draw_input(axes: Axes, example: Example, title: str) -> Scale | None:
 def field_images(example: Example, frames: Iterable[np.ndarray], scale: Scale) -> list[np.ndarray]:
     """Fields as small images of their fractions of a scale, with NaN outside the domain."""
     if not example.points:
-        return [scale.fractions(frame).reshape(example.shape) for frame in frames]
+        return [blanked(example, scale.fractions(one)).reshape(example.shape) for one in frames]
     aspect = aspect_of(example)
     figure = Figure(figsize=(SIDE * min(aspect, 1), SIDE / max(aspect, 1)), dpi=160, frameon=False)
     canvas, axes = FigureCanvasAgg(figure), figure.add_axes((0, 0, 1, 1))
@@ -170,13 +186,16 @@ def label_row(axes: Axes, text: str, size: float = 6) -> None:
 
 def view_sentences(example: Example) -> str:
     """A caption's sentences on how an example's points are drawn, each after a space."""
+    text = " What lies outside the mask is blank." if example.mask else ""
     if not example.points or is_curve(example):
-        return ""
-    mesh, text = flat_mesh(example), ""
+        return text
+    mesh = flat_mesh(example)
     if mesh.projected:
-        text = " The points are seen from one side."
+        text += " The points are seen from one side."
+    elif example.triangles:
+        text += " Values are interpolated within the mesh's own cells."
     elif len(example.shape) == 1:
-        text = " Values are interpolated between the points, and wide gaps are left empty."
+        text += " Values are interpolated between the points, and wide gaps are left empty."
     return f"{text} The far field is cut off." if mesh.zoomed else text
 
 
@@ -212,9 +231,11 @@ def _fill_mesh(axes: Axes, example: Example, fractions: np.ndarray, colours: str
         "extend": "both",
     }
     if mesh.triangulation:
-        axes.tricontourf(mesh.triangulation, fractions, **bands).set_rasterized(True)
-    elif not len(mesh.dots):
-        x, y, field = (np.reshape(values, example.shape) for values in (*mesh.points.T, fractions))
+        # No triangle touches a point outside the mask, yet matplotlib looks at every value.
+        axes.tricontourf(mesh.triangulation, np.nan_to_num(fractions), **bands).set_rasterized(True)
+    elif len(example.shape) > 1 and min(example.shape) > 1:
+        shown = blanked(example, fractions)
+        x, y, field = (np.reshape(values, example.shape) for values in (*mesh.points.T, shown))
         axes.contourf(x, y, field, **bands).set_rasterized(True)
     if len(mesh.dots):
         (x, y), area = mesh.points[mesh.dots].T, (2 * _dot_radius(mesh) * SIDE * 72) ** 2

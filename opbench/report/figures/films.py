@@ -15,6 +15,7 @@ from .canvas import Panels, Picture, in_parts
 from .fields import (
     TITLED_BAR,
     Scale,
+    blanked,
     difference,
     difference_scale,
     draw_colour_bar,
@@ -67,7 +68,7 @@ class Film:
         return largest(difference(self.example))
 
     def _by_step(self, values: list[float]) -> Frames:
-        frames = np.reshape(values, (-1, np.prod(self.example.shape)))
+        frames = blanked(self.example, values).reshape(-1, np.prod(self.example.shape))
         return dict(zip(self.example.steps, frames, strict=True))
 
 
@@ -97,14 +98,14 @@ class Films:
 
     @cached_property
     def field_scale(self) -> Scale:
-        return field_scale(self.longest.example.truth)
+        return field_scale(list(self.longest.truth.values()))
 
     @cached_property
     def difference_scale(self) -> Scale:
         """The scale of the differences, which neither a blow-up nor a control stretches."""
         stable = [film for film in self.films if not film.blow_up]
         learned = [film for film in stable if film.model.info.source not in CONTROLS]
-        span = float(np.ptp(self.longest.example.truth))
+        span = float(np.ptp(np.ma.masked_invalid(list(self.longest.truth.values()))) or 0)
         reach = max((film.reach for film in learned or stable), default=span)
         return difference_scale(min(reach, span or reach))
 

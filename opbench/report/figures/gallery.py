@@ -4,6 +4,7 @@ from ..comparison import Comparison
 from ..results import Results
 from .canvas import Picture, house_style
 from .curves import learning_figure, resolution_figure, spectrum_figure, step_figure
+from .families import family_figures
 from .films import film_figures
 from .predictions import prediction_figures, sample_figure
 from .scene import Scene
@@ -21,6 +22,7 @@ def draw_figures(results: Results | Comparison, metric: str) -> list[Picture]:
     with house_style():
         pictures = [
             *sweep_figures(scene),
+            *family_figures(scene),
             step_figure(scene),
             *film_figures(scene),
             resolution_figure(scene),

@@ -45,12 +45,19 @@ class FlatMesh:
 
 def flat_mesh(example: Example) -> FlatMesh:
     """Lay the points of an example in the plane. It must have two or three coordinates."""
-    return _flat_mesh(example.shape, tuple(map(tuple, example.points)))
+    points, cells = tuple(map(tuple, example.points)), tuple(example.triangles)
+    return _flat_mesh(example.shape, points, cells, tuple(example.mask))
 
 
 @lru_cache(maxsize=4)
-def _flat_mesh(shape: tuple[int, ...], coordinates: tuple[tuple[float, ...], ...]) -> FlatMesh:
+def _flat_mesh(
+    shape: tuple[int, ...],
+    coordinates: tuple[tuple[float, ...], ...],
+    cells: tuple[tuple[int, int, int], ...],
+    mask: tuple[bool, ...],
+) -> FlatMesh:
     points = np.array(coordinates).T
+    counts = np.array(mask or [True] * len(points))
     # A structured mesh that is one node wide has no cells, like scattered points.
     scattered = len(shape) == 1 or min(shape) == 1
     projected = scattered and len(coordinates) == 3
@@ -58,9 +65,11 @@ def _flat_mesh(shape: tuple[int, ...], coordinates: tuple[tuple[float, ...], ...
     if projected:
         points = points @ _VIEW.T
         points, dots = points[:, :2], points[:, 2].argsort(kind="stable")
+        dots = dots[counts[dots]]
     elif scattered:
-        triangles = triangles_of(points)
-        dots = np.setdiff1d(np.arange(len(points)), triangles)
+        triangles = _anticlockwise(np.array(cells), points) if cells else triangles_of(points)
+        triangles = triangles[counts[triangles].all(1)]
+        dots = np.setdiff1d(np.flatnonzero(counts), triangles)
         if len(triangles):
             triangulation = Triangulation(points[:, 0], points[:, 1], triangles)
             edges = np.stack([triangles, np.roll(triangles, -1, axis=1)], -1)
@@ -70,6 +79,13 @@ def _flat_mesh(shape: tuple[int, ...], coordinates: tuple[tuple[float, ...], ...
         points = points[:, np.sort(np.ptp(points, axis=0).argsort(kind="stable")[-2:])]
         outline = _border(points.reshape(*shape, 2))
     return FlatMesh(points, triangulation, dots, outline, projected, *_window(points))
+
+
+def _anticlockwise(triangles: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """A mesh's own triangles, turned as matplotlib needs them, and without those of no area."""
+    first, second = (points[triangles[:, corner]] - points[triangles[:, 0]] for corner in (1, 2))
+    areas = first[:, 0] * second[:, 1] - first[:, 1] * second[:, 0]
+    return np.where(areas[:, None] > 0, triangles, triangles[:, ::-1])[areas != 0]
 
 
 def _border(nodes: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from .fields import (
     BAR,
     SIDE,
     TITLED_BAR,
+    blanked,
     difference,
     difference_scale,
     draw_colour_bar,
@@ -72,7 +73,7 @@ def _own_examples(scene: Scene, model: ModelResults, separator: str) -> list[tup
     record = next(record for record in model.at(scene.resolution).scored if record.diagnostics)
     found, examples = scene.diagnostics(model)[0], []
     for title, example in (("Median error", found.median), ("Worst error", found.worst)):
-        errors = record.scores[TEST][MAIN_METRIC][example.sample : example.sample + 1]
+        errors = record.scores[TEST].get(MAIN_METRIC, [])[example.sample : example.sample + 1]
         examples.append((example, separator.join([title, *map(error_text, errors)])))
     return examples
 
@@ -100,7 +101,9 @@ def _own_curves(scene: Scene, models: list[ModelResults]) -> Figure:
 def _draw_curves(axes: Axes, example: Example, colour: str) -> None:
     """Draw the truth, the prediction, and their difference magnified by a power of ten."""
     positions, order = sorted_positions(example)
-    truth, prediction = np.array(example.truth)[order], np.array(example.prediction)[order]
+    truth, prediction = (
+        blanked(example, one)[order] for one in (example.truth, example.prediction)
+    )
     size, miss = largest(truth), largest(prediction - truth)
     factor = 10.0 ** max(math.floor(math.log10(size / miss)), 0) if size and miss else 1.0
     axes.plot(positions, factor * (prediction - truth), **_DIFFERENCE)
@@ -207,7 +210,7 @@ def _reach(shown: _Predictions) -> float:
 def _sample_curves(scene: Scene, shown: _Predictions, reach: float) -> Figure:
     first = shown[0][1]
     positions, order = sorted_positions(first)
-    truth = np.array(first.truth)[order]
+    truth = blanked(first, first.truth)[order]
     legend = [(Line2D([], [], **TRUTH), "Truth"), *scene.legend(model for model, _ in shown)]
     figure, (above, below) = plots(2, legend, height=1.25)
     x_axis: dict[str, Any] = {"xlabel": "Position"}
@@ -219,7 +222,7 @@ def _sample_curves(scene: Scene, shown: _Predictions, reach: float) -> Figure:
     for number, (model, example) in enumerate(shown):
         start = number * every // len(shown)
         line = scene.style(model).line(linewidth=0.7, markersize=3, markevery=(start, every))
-        prediction = np.array(example.prediction)[order]
+        prediction = blanked(example, example.prediction)[order]
         above.plot(positions, prediction, **line)
         below.plot(positions, prediction - truth, **line)
     below.set_ylim(-1.1 * reach, 1.1 * reach)

@@ -1,5 +1,6 @@
 """What all of a folder's figures share: the results to draw, their styles and their captions."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,13 +8,16 @@ from functools import cached_property
 from matplotlib.artist import Artist
 
 from ...core.scores import Diagnostics
-from ..naming import metric_title
+from ...scoring.metrics import STORED
 from ..results import Cell, ModelResults, Results, blow_up_step
-from ..wording.captions import brief_caption, scored_samples
+from ..wording.captions import brief_caption, measure_in, scored_samples
+from ..wording.notes import origin_flags
 from ..wording.phrases import listed
+from .canvas import drawable
 from .styles import Style, styles_with_sweeps
 
 OUTDATED_SENTENCE = " Results that are out of date are left out."
+UNLIKE_SENTENCE = " Figures from another version of a metric or test set are left out."
 
 
 @dataclass(frozen=True)
@@ -100,9 +104,21 @@ class Scene:
             text += f" Not shown, having blown up: {listed(blown)}."
         if varying := [m.label for m in models if m.differences and m.info.name in names]:
             text += f" Not one network in all its runs: {listed(varying)}."
+        text += pretrained_sentences(model for model in models if model.info.name in names)
+        if any(cell.unlike for model in models for cell in model.cells.values()):
+            text += UNLIKE_SENTENCE
         if self.omits_outdated:
             text += OUTDATED_SENTENCE
         return brief_caption(text.removesuffix("."), {"": self.results})
+
+
+def pretrained_sentences(models: Iterable[ModelResults]) -> str:
+    """A caption's sentences on which models were pretrained and on what, each after a space."""
+    labels: dict[str, dict[str, None]] = defaultdict(dict)
+    for model in models:
+        for flag in origin_flags(model):
+            labels[flag.removesuffix(".")][model.label] = None
+    return "".join(f" {origin}: {listed(names)}." for origin, names in labels.items())
 
 
 def _has_result(cell: Cell) -> bool:
@@ -112,6 +128,7 @@ def _has_result(cell: Cell) -> bool:
 def error_title(metric: str, *problems: Results) -> str:
     """The title of an axis of errors, as "Relative L² error (test)"."""
     scored = " or ".join(sorted(set(map(scored_samples, problems))))
-    if all(results.protocol.rollout for results in problems):
-        return f"{metric_title(metric)}\nof the trajectory ({scored})"
-    return f"{metric_title(metric)} ({scored})"
+    heading = drawable(measure_in(problems, metric).heading, 1.9)
+    if metric in STORED and all(results.protocol.rollout for results in problems):
+        return f"{heading}\nof the trajectory ({scored})"
+    return heading + (" " if len(heading) < 25 else "\n") + f"({scored})"

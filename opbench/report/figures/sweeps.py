@@ -12,11 +12,11 @@ from ...core.io import digest
 from ..comparison import Comparison, series_value
 from ..naming import is_number, option_title, slug
 from ..results import Cell, Clock, ModelResults, Results, Sweep
-from ..wording.captions import brief_caption, clock_sentence
+from ..wording.captions import brief_caption, clock_sentence, measure_in
 from ..wording.phrases import listed, value_text
-from .canvas import Picture, drawable, log_axis, plots, tick_text
+from .canvas import Picture, drawable, log_axis, plots, score_axis, tick_text
 from .curves import draw_band
-from .scene import OUTDATED_SENTENCE, Scene, error_title
+from .scene import OUTDATED_SENTENCE, UNLIKE_SENTENCE, Scene, error_title, pretrained_sentences
 from .styles import DASHES, Style, model_styles, spare_styles
 
 # The ratio of the largest value to the least from which an axis is logarithmic.
@@ -24,6 +24,8 @@ _WIDE = 8
 
 # A swept model's label and style, and its results at each value of the option.
 _Swept = tuple[str, Style, list[tuple[Any, ModelResults]]]
+# A line's label and style, and the seeds' figures at each value along it.
+Line = tuple[str, Style, list[tuple[Any, list[float]]]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ class _Curve:
     style: Style
     # Each value of the option, with the cell that was run at it.
     points: list[tuple[Any, Cell]]
+
+    def line(self, measure: Callable[[Cell], list[float]]) -> Line:
+        return self.label, self.style, [(value, measure(cell)) for value, cell in self.points]
 
 
 def sweep_figures(scene: Scene) -> Iterator[Picture]:
@@ -64,7 +69,9 @@ def series_figures(comparison: Comparison, metric: str) -> Iterator[Picture]:
     columns = {name: comparison.models_in(name) for name in comparison.folders}
     models = [
         (
-            heading.label,
+            f"{heading.label} (pretrained)"
+            if any(column[number].is_pretrained for column in columns.values())
+            else heading.label,
             styles[heading.info.name],
             [(series_value(name), column[number]) for name, column in columns.items()],
         )
@@ -74,6 +81,10 @@ def series_figures(comparison: Comparison, metric: str) -> Iterator[Picture]:
 
     def caption(subject: str) -> str:
         text = f"{listed(dict.fromkeys(problem.title for problem in problems))}: {subject}"
+        held = [model for problem in problems for model in problem.models]
+        text += pretrained_sentences(held)
+        if any(cell.unlike for model in held for cell in model.cells.values()):
+            text += UNLIKE_SENTENCE
         if any(record.outdated for problem in problems for record in problem.records):
             text += OUTDATED_SENTENCE
         return brief_caption(text.removesuffix("."), comparison.problems, comparison.series)
@@ -108,7 +119,8 @@ def _pictures(
     suffix: str = "",
 ) -> Iterator[Picture]:
     title = error_title(metric, *problems)
-    if figure := _draw(curves, lambda cell: cell.errors(metric), option, title):
+    lines = [curve.line(lambda cell: cell.errors(metric)) for curve in curves]
+    if figure := draw_lines(lines, option, title, measure_in(problems, metric).is_error):
         subject = (
             f"error against {option}. Points are means and bands span the seeds; a point is left "
             "out unless all its seeds finished."
@@ -119,7 +131,8 @@ def _pictures(
     by_cell = (cell.times("epoch_seconds", clock) for curve in curves for _, cell in curve.points)
     warm_up = any(times and times.timings[0].includes_warm_up for times in by_cell)
     title = "Time per epoch with warm-up (seconds)" if warm_up else "Time per epoch (seconds)"
-    if figure := _draw(curves, lambda cell: _seconds(cell, clock), option, title):
+    lines = [curve.line(lambda cell: _seconds(cell, clock)) for curve in curves]
+    if figure := draw_lines(lines, option, title):
         timed = next(
             problem for problem in problems if any(record.timing for record in problem.records)
         )
@@ -137,38 +150,34 @@ def _seconds(cell: Cell, clock: Clock | None) -> list[float]:
     return times.seconds if times and times.comparable else []
 
 
-def _draw(
-    curves: list[_Curve], measure: Callable[[Cell], list[float]], x_title: str, y_title: str
+def draw_lines(
+    lines: list[Line], x_title: str, y_title: str, is_error: bool = True
 ) -> Figure | None:
-    """Plot what `measure` gives for each cell's seeds, or return None if it gives nothing."""
-    values = [value for curve in curves for value, _ in curve.points]
-    curves = [curve for curve in curves if any(measure(cell) for _, cell in curve.points)]
-    if not curves:
+    """Plot the lines that have any figure, or return None if none has."""
+    values = [value for *_, points in lines for value, _ in points]
+    if not (lines := [line for line in lines if any(seeds for _, seeds in line[2])]):
         return None
-    figure, (axes,) = plots(1, [(curve.style.handle(), curve.label) for curve in curves])
+    figure, (axes,) = plots(1, [(style.handle(), label) for label, style, _ in lines])
     numeric = all(map(is_number, values))
     names = list(dict.fromkeys(map(value_text, values)))
-    for number, curve in enumerate(curves):
-        by_seed = [measure(cell) for _, cell in curve.points]
+    for number, (_, style, points) in enumerate(lines):
         if numeric:
-            draw_band(axes, [value for value, _ in curve.points], by_seed, curve.style)
+            draw_band(axes, [value for value, _ in points], [seeds for _, seeds in points], style)
             continue
         # Nothing lies between two names, so they are not joined.
-        offset = 0.5 * (number - (len(curves) - 1) / 2) / len(curves)
-        for (value, _), seeds in zip(curve.points, by_seed, strict=True):
-            draw_band(axes, [names.index(value_text(value)) + offset], [seeds], curve.style)
+        offset = 0.5 * (number - (len(lines) - 1) / 2) / len(lines)
+        for value, seeds in points:
+            draw_band(axes, [names.index(value_text(value)) + offset], [seeds], style)
     if numeric:
         _value_axis(axes, sorted(set(values)))
     else:
         axes.set_xticks(range(len(names)), [drawable(name, 2.5 / len(names)) for name in names])
         axes.set_xlim(-0.5, len(names) - 0.5)
-    measured = [seed for curve in curves for _, cell in curve.points for seed in measure(cell)]
-    if _is_wide(measured):
-        log_axis(axes, "y", measured)
-    else:
+    measured = [seed for *_, points in lines for _, seeds in points for seed in seeds]
+    score_axis(axes, measured, is_error and _is_wide(measured))
+    if is_error and min(measured) >= 0 and not _is_wide(measured):
         # From zero, so that noise does not look like a trend.
         axes.set_ylim(0, 1.1 * max(measured) or 1)
-        axes.yaxis.set_major_formatter(lambda value, _: tick_text(value))
     axes.set(xlabel=drawable(x_title, 2.6), ylabel=y_title)
     return figure
 

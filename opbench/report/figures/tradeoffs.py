@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from ...core.scores import MAIN_METRIC
 from ..results import Cell, ModelResults, Times
 from ..wording.captions import clock_sentence
-from .canvas import Picture, drawable, log_axis, plots
+from .canvas import Picture, drawable, log_axis, plots, score_axis
 from .scene import Scene, error_title
 from .styles import Style
 
@@ -76,7 +76,8 @@ def inference_figure(scene: Scene) -> Picture | None:
     points = []
     for model in scene.finished:
         cell = model.at(scene.resolution)
-        if times := cell.times("inference_seconds", scene.results.clock):
+        times = cell.times("inference_seconds", scene.results.clock)
+        if times and cell.errors(MAIN_METRIC):
             fair = times.comparable
             error, variants = fmean(cell.errors(MAIN_METRIC)), _variants(model, cell, times, fair)
             # A variant usually has the model's own setting, which must not be drawn twice.
@@ -108,7 +109,7 @@ def _coarser_solvers(scene: Scene) -> Iterator[_Point]:
             continue
         for s, cell in model.cells.items():
             times = cell.times("inference_seconds", scene.results.clock)
-            if s < scene.resolution and cell.scored and times:
+            if s < scene.resolution and cell.errors(MAIN_METRIC) and times:
                 fair = times.comparable
                 yield _Point(
                     model, times.median, fmean(cell.errors(MAIN_METRIC)), fair, other_resolution=s
@@ -147,7 +148,11 @@ def _draw(
     models = list({point.model.label: point.model for point in points}.values())
     ring = Style("#000000", "o", "").line(markersize=9, fillstyle="none", markeredgewidth=0.5)
     eligible = (point for point in points if point.comparable and not point.other_resolution)
-    front = pareto_front((point.seconds, point.error) for point in eligible)
+    measure = scene.results.measure(metric)
+    places = {
+        (one.seconds, measure.badness(one.error)): (one.seconds, one.error) for one in eligible
+    }
+    front = [places[place] for place in pareto_front(places)]
     legend: list[tuple[Artist, str]] = [
         (scene.style(model).handle(linestyle=""), model.label) for model in models
     ]
@@ -158,7 +163,8 @@ def _draw(
         legend.append((Line2D([], [], **ring), "Time not comparable"))
     figure, (axes,) = plots(1, legend)
     log_axis(axes, "x", (point.seconds for point in points))
-    log_axis(axes, "y", [point.error for point in points] + [error for _, error in levels])
+    errors = [point.error for point in points] + [error for _, error in levels]
+    score_axis(axes, errors, measure.is_error)
 
     if front:
         axes.plot(*zip(*front, strict=True), **_FRONT)

@@ -41,6 +41,7 @@ _MATH = _GREEK | {
     "≥": "geq",
     "≈": "approx",
     "→": "rightarrow",
+    "↑": "uparrow",
     "∞": "infty",
     "∂": "partial",
     "√": "surd",

@@ -57,7 +57,8 @@ class _Layout:
         ]
 
     def _natural_width(self, entry: Entry) -> float:
-        text = entry.text
+        # A minus sign is as wide as a plus.
+        text = re.sub(r"^-(?=\d)", "+", entry.text)
         if entry.latex:
             # A command is taken as one letter.
             text = re.sub(r"[${}^_]", "", re.sub(r"\\\w+", "x", entry.latex))
@@ -122,6 +123,7 @@ class _Layout:
     def _cell(self, entry: Entry, alignment: str = r"\centering") -> str:
         wrapped = self._line_count(entry) > 1
         text = breakable(entry.text, _CELL_WIDTH) if wrapped else escape_latex(entry.text)
+        text = re.sub(r"^-(?=\d)", "$-$", text)
         # In braces, so that a leading bracket is not read as an argument of the \\ before it.
         text = (f"{{{entry.latex}}}" if entry.latex else text) + _citation(entry.cite)
         if style := _STYLES.get("quoted" if entry.quoted else entry.standing):
@@ -181,7 +183,7 @@ def latex(table: Table) -> str:
     ]
     if key:
         phrases = (
-            (_superscript(mark) + r"\," if mark else "") + escape_latex(phrase)
+            (_superscript(mark) + r"\," if mark else "") + breakable(phrase)
             for mark, phrase in _key(table)
         )
         source = rf"{{{_font(_NOTE_SIZE)} {' '.join(phrases)}\par}}".replace(". ", r".\ ")

@@ -1,26 +1,25 @@
 """A table's entries: cells' errors, times and sizes with their marks, standings and key."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
 from statistics import fmean, median, stdev
 
 from ...core.record import Record
-from ...core.scores import TEST
+from ...core.scores import MAIN_METRIC, TEST
+from ...scoring.statistics import Outcome, Runs, not_separated
 from ..results import Cell, ModelResults, Results, blow_up_step, status_of
+from ..scoresheet import Measure, score_of, version_of
 from ..wording import marks
-from ..wording.phrases import error_text, joined, prefixed, seconds_text
+from ..wording.phrases import counted, error_text, joined, prefixed, seconds_text
 from .table import DASH, Entry, Standing
-
-# One column's errors: each model's by seed, and none where it has no mean that may be ranked.
-Errors = Sequence[list[float]]
 
 ABSENT = "n/a"
 NEEDS_GRID = Entry(ABSENT, footnotes=("Needs a uniform grid.",))
 UNDEFINED = Entry(ABSENT, footnotes=("Not defined: the true frames give nothing to divide by.",))
 _OUT_OF_MEMORY = "OOM"
+# What stands for any figure of which the lowest is best.
+_ERROR = Measure(MAIN_METRIC, "")
 
 
 def marked_entry(text: str, detail: str, *found: marks.Mark) -> Entry:
@@ -46,30 +45,64 @@ def mean_entry(
 
     `text` prints a value with at least so many digits. By default it prints an error.
     """
-    text = text or partial(error_text, decimals=results.view.digits)
-    mean = fmean(values)
+    mean, decimals = fmean(values), results.view.digits
+    # A large mean has two decimals, and its deviation needs no more.
+    text = text or partial(error_text, decimals=decimals or (2 if abs(mean) >= 10 else None))
     deviation = stdev(values) if len(values) > 1 else 0
     # Less than this is float32's rounding, in a method that draws no random numbers.
-    detail = f"± {text(deviation, 1)}" if deviation > 1e-6 * mean else ""
+    detail = f"± {text(deviation, 1)}" if deviation > 1e-6 * abs(mean) else ""
     return marked_entry(
         text(mean, 2),
         detail,
         *marks.version_marks(cell),
-        *marks.seed_marks(cell, results),
+        *marks.seed_marks(cell, results, test),
         *marks.fft_marks(cell, test),
     )
 
 
-def error_entry(cell: Cell, results: Results, metric: str) -> Entry:
-    """A cell's mean error on the usual test set, or why it has none."""
-    if errors := cell.errors(metric):
-        return mean_entry(errors, cell, results)
-    if cell.records and not cell.scored:
-        return _unfinished_entry(cell, metric)
-    return NEEDS_GRID if cell.records and results.protocol.data.geometry else Entry(DASH)
+def error_entry(cell: Cell, results: Results, metric: str, test: str = TEST) -> Entry:
+    """A cell's mean figure in a metric on a test set, or why it has none."""
+    if not cell.records:
+        return Entry(DASH)
+    if not cell.scored:
+        return _unfinished_entry(cell, metric, test)
+    if not (figures := cell.figures(metric, test)):
+        return _unscored_entry(cell.holders(test), metric, test)
+    entry = mean_entry(figures, cell, results, test)
+    if len({version_of(record, metric, test) for record in cell.holders(test)}) > 1:
+        # No mean is taken across two versions.
+        entry = Entry(ABSENT)
+    more = marked_entry("", "", *marks.scoring_marks(cell, metric, test))
+    return replace(
+        entry, footnotes=entry.footnotes + more.footnotes, flags=entry.flags + more.flags
+    )
 
 
-def _unfinished_entry(cell: Cell, metric: str) -> Entry:
+def _unscored_entry(records: list[Record], metric: str, test: str) -> Entry:
+    """Why runs that finished do not all have a figure."""
+    failures = [
+        outcome.failure
+        for record in records
+        for outcome in (record.test_sets.get(test), score_of(record, metric, test))
+        if outcome and outcome.failure
+    ]
+    protocol = records[0].protocol
+    if failures and all(failure.kind == "needs_grid" for failure in failures):
+        return NEEDS_GRID
+    if failures:
+        steps = [failure.step for failure in failures if failure.kind == "blow_up" and failure.step]
+        text, detail = ("blew up", f"at step {min(steps)}") if steps else (ABSENT, "")
+        return Entry(text, detail, footnotes=marks.unscored_notes(failures, protocol))
+    # Records of earlier releases leave this metric out without a reason.
+    if metric == "rel_h1" and protocol.data.geometry and all(test in r.scores for r in records):
+        return NEEDS_GRID
+    lacking = [record.seed for record in records if not Cell((record,)).figures(metric, test)]
+    if len(lacking) < len(records):
+        return Entry(DASH, footnotes=(f"Not scored yet for {counted('seed', lacking)}.",))
+    return Entry(DASH)
+
+
+def _unfinished_entry(cell: Cell, metric: str, test: str) -> Entry:
     ended = [record for record in cell.records if record.status != "ok"]
     steps = sorted(set(filter(None, map(blow_up_step, ended))))
     when = ""
@@ -81,7 +114,7 @@ def _unfinished_entry(cell: Cell, metric: str) -> Entry:
         joined(when, share),
         *marks.version_marks(cell),
         # These have no flag, since the entry's own text shows that something went wrong.
-        *((footnote, "") for footnote in marks.unfinished_notes(cell, metric)),
+        *((footnote, "") for footnote in marks.unfinished_notes(cell, metric, test)),
     )
 
 
@@ -91,17 +124,20 @@ def _short_status(record: Record) -> str:
     return status_of(record)
 
 
-def ranked_errors(models: list[ModelResults], resolution: int, metric: str) -> Errors:
-    """The errors that may be ranked at one resolution. Those that are out of date may not."""
-    cells = (model.at(resolution) for model in models)
-    return [[] if cell.outdated else cell.errors(metric) for cell in cells]
-
-
 def error_column(
-    models: list[ModelResults], resolution: int, results: Results, metric: str
+    models: list[ModelResults], resolution: int, results: Results, metric: str, test: str = TEST
 ) -> list[Entry]:
-    entries = [error_entry(model.at(resolution), results, metric) for model in models]
-    return with_standings(entries, ranked_errors(models, resolution, metric))
+    cells = [model.at(resolution) for model in models]
+    entries = [error_entry(cell, results, metric, test) for cell in cells]
+    column = [cell.ranked(metric, test) for cell in cells]
+    return with_standings(entries, column, results.measure(metric))
+
+
+def runs_of(cell: Cell, figures: list[float]) -> Runs | None:
+    """Figures that have no samples' values, one for each seed, if they may be ranked."""
+    if figures and cell.scored and not cell.outdated:
+        return cell.runs_of([Outcome(figure) for figure in figures])
+    return None
 
 
 def time_entry(
@@ -132,38 +168,31 @@ def size_entry(cell: Cell) -> Entry:
     return marked_entry(f"{counts[0]:,}", detail, *marks.version_marks(cell))
 
 
-def with_standings(entries: list[Entry], column: Errors) -> list[Entry]:
-    """A column's entries, with the best, the second and those tied with the best marked."""
-    order = sorted((p for p, errors in enumerate(column) if errors), key=lambda p: fmean(column[p]))
+def with_standings(
+    entries: list[Entry], column: Sequence[Runs | None], measure: Measure = _ERROR
+) -> list[Entry]:
+    """A column's entries, with the best, the second and those not told from the best marked."""
+    ranked = {position: runs for position, runs in enumerate(column) if runs}
+    order = sorted(ranked, key=lambda position: measure.badness(ranked[position].mean))
     if len(order) < 2:
         return entries
     texts = dict.fromkeys(entries[position].text for position in order)
     places: tuple[Standing, ...] = ("best", "second")
     standings = dict(zip(texts, places, strict=False))
-    others = (p for p in order if standings.get(entries[p].text) != "best")
-    # In order of their means, so that no noisy entry ties while a better one does not.
-    tied = set(takewhile(lambda position: _ties(column[position], column[order[0]]), others))
-    return [
-        replace(entry, standing=standings.get(entry.text, ""), tied=position in tied)
-        if column[position]
-        else entry
-        for position, entry in enumerate(entries)
-    ]
+    tied = not_separated(ranked[order[0]], {position: ranked[position] for position in order[1:]})
+    entries = list(entries)
+    for position in order:
+        standing = standings.get(entries[position].text, "")
+        is_tied = position in tied and standing != "best"
+        entries[position] = replace(entries[position], standing=standing, tied=is_tied)
+    return entries
 
 
-def _ties(errors: list[float], best: list[float]) -> bool:
-    mean, lowest = fmean(errors), fmean(best)
-    margin = 2 * math.hypot(_standard_error(errors), _standard_error(best))
-    # Without the cap, one wild seed would widen the margin enough for a poor entry to tie.
-    return mean - lowest <= margin and mean < 2 * lowest
+def key_of(rows: list[list[Entry]], place: str = "") -> list[str]:
+    """What the styles and signs in these rows mean, in a few words each for a paper.
 
-
-def _standard_error(errors: list[float]) -> float:
-    return stdev(errors) / math.sqrt(len(errors)) if len(errors) > 1 else 0.0
-
-
-def key_of(rows: list[list[Entry]], place: str = "grid") -> list[str]:
-    """What the styles and signs in these rows mean, in a few words each for a paper."""
+    `place` is the word for a grid, in a table whose columns are other grids.
+    """
     entries = [entry for row in rows for entry in row[1:]]
     standings, texts = {entry.standing for entry in entries}, {entry.text for entry in entries}
     absent = {entry.footnotes for entry in entries if entry.text == ABSENT}
@@ -173,7 +202,7 @@ def key_of(rows: list[list[Entry]], place: str = "grid") -> list[str]:
         "Underlined: second.": "second" in standings,
         marks.TIED: any(entry.tied for entry in entries),
         "Dash: no result.": DASH in texts,
-        f"{ABSENT}: cannot be scored on that {place}.": bool(unscored),
+        f"{ABSENT}: cannot be scored{f' on that {place}' if place else ''}.": bool(unscored),
         f"{ABSENT}: needs a uniform grid.": NEEDS_GRID.footnotes in absent,
         f"{ABSENT}: not defined.": UNDEFINED.footnotes in absent,
         f"{_OUT_OF_MEMORY}: out of memory.": _OUT_OF_MEMORY in texts,

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import accumulate
 
 from ...core.record import Tuning
-from ...core.scores import resolution_test
-from ..naming import CONTROLS, Heading, metric_title, option_title
+from ...core.scores import MAIN_METRIC, TEST, resolution_test
+from ..naming import CONTROLS, Heading, option_title
 from ..results import Cell, ModelResults, Results, other_resolutions
 from ..wording.captions import (
     as_sentences,
@@ -20,7 +20,7 @@ from ..wording.captions import (
     rollout_phrases,
     time_phrases,
 )
-from ..wording.marks import unscored_notes, version_marks
+from ..wording.marks import version_marks
 from ..wording.notes import fairness_notes, label_of, mode_flags, mode_notes, model_flags
 from ..wording.phrases import (
     error_text,
@@ -32,15 +32,12 @@ from ..wording.phrases import (
     value_text,
 )
 from .entries import (
-    ABSENT,
-    NEEDS_GRID,
     error_column,
     error_entry,
     explanations_of,
     flops_entry,
     key_of,
     marked_entry,
-    mean_entry,
     name_entry,
     size_entry,
     time_entry,
@@ -196,11 +193,14 @@ def tuning_table(results: Results, problem: str) -> Table:
     title = results.protocol.data.title
     caption = joined(
         f"Hyperparameter search on {f'{problem} ({title})' if problem else title}. Each model's "
-        "first trial has its default settings, and the trial of lowest validation error is "
+        "first trial has its default settings, and the trial of best validation error is "
         "retrained on all training samples for each seed.",
         as_sentences(rollout_phrases(results)),
     )
     key = ["Ranges are searched in their logarithm."]
+    judges = [results.measure(name) for name in sorted({one.metric for one in results.tunings})]
+    if any(measure.name != MAIN_METRIC for measure in judges):
+        key.append(f"Validation errors: {listed(measure.heading for measure in judges)}.")
     return Table(
         title=f"Tuning: {problem}" if problem else "Tuning",
         label=results.anchor.label("tuning"),
@@ -224,7 +224,10 @@ def measured_columns(
     """Errors at every resolution, times at the two ends, or parameters at the lowest."""
     if kind == "error":
         return [
-            (Column(f"s={s}", metric_title(metric)), error_column(models, s, results, metric))
+            (
+                Column(f"s={s}", results.measure(metric).heading),
+                error_column(models, s, results, metric),
+            )
             for s in _resolutions(models)
         ]
     if kind == "time":
@@ -312,18 +315,8 @@ def _ends(models: list[ModelResults]) -> list[int]:
 
 
 def _transfer_entry(cell: Cell, trained: int, scored: int, results: Results, metric: str) -> Entry:
-    if scored == trained or not cell.scored:
-        return error_entry(cell, results, metric)
-    test = resolution_test(scored)
-    if errors := cell.errors(metric, test):
-        return mean_entry(errors, cell, results, test)
-    test_sets = [record.test_sets[test] for record in cell.records if test in record.test_sets]
-    if failures := [test_set.failure for test_set in test_sets if test_set.failure]:
-        steps = [failure.step for failure in failures if failure.kind == "blow_up" and failure.step]
-        text, detail = ("blew up", f"at step {min(steps)}") if steps else (ABSENT, "")
-        return Entry(text, detail, footnotes=unscored_notes(cell, test))
-    all_tested = len(test_sets) == len(cell.records)
-    return NEEDS_GRID if all_tested and results.protocol.data.geometry else Entry(DASH)
+    is_usual = scored == trained or not cell.scored
+    return error_entry(cell, results, metric, TEST if is_usual else resolution_test(scored))
 
 
 def _setting_rows(tuning: Tuning) -> list[list[Entry]]:

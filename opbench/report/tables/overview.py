@@ -7,10 +7,12 @@ from statistics import fmean
 
 import pandas as pd
 
+from ...scoring.statistics import Outcome, Runs
 from ..comparison import Comparison, across
 from ..naming import CONTROLS
-from ..results import Cell, Results
+from ..results import Cell, ModelResults, Results
 from ..sameness import differences_among
+from ..scoresheet import score_of
 from ..wording import marks
 from ..wording.captions import (
     brief_caption,
@@ -25,10 +27,13 @@ from ..wording.captions import (
     time_phrases,
 )
 from ..wording.notes import model_flags, model_remarks
-from .entries import Errors, explanations_of, key_of, name_entry, ranked_errors, with_standings
+from .entries import explanations_of, key_of, name_entry, with_standings
 from .measured import control_rule, measured_columns, with_quoted
 from .published import NO_QUOTATIONS, Quotations, quotations
 from .table import DASH, Column, Entry, FilledColumn, Table, rows_of
+
+# One column's figures, the lowest being best: each model's, and none where it may not be ranked.
+Errors = Sequence[list[float]]
 
 _HEADINGS = {"error": "Error", "time": "Epoch", "parameters": "Parameters"}
 
@@ -120,10 +125,10 @@ def _ranked(comparison: Comparison, metric: str) -> tuple[list[int], dict[str, l
     for name, results in comparison.recorded.items():
         models = comparison.models_in(name)
         for s in results.resolutions:
-            errors = ranked_errors(models, s, metric)
+            errors = _badness(models, s, results, metric)
             if having := {position for position, own in enumerate(errors) if own}:
                 scored |= having
-                took[name, s] = {p for p, model in enumerate(models) if _took(model.at(s))}
+                took[name, s] = {p for p, model in enumerate(models) if _took(model.at(s), metric)}
     # A control fits few problems by its nature, and must not take the others out of the rank.
     controls = {p for p in scored if comparison.headings[p].info.source in CONTROLS}
     needed = scored - controls or scored
@@ -134,8 +139,15 @@ def _ranked(comparison: Comparison, metric: str) -> tuple[list[int], dict[str, l
     return sorted(scored.intersection(*columns.values())), shared
 
 
-def _took(cell: Cell) -> bool:
-    """Whether a model was run in a cell, and did not decline it."""
+def _badness(models: list[ModelResults], resolution: int, results: Results, metric: str) -> Errors:
+    column = (model.at(resolution).ranked(metric) for model in models)
+    return [[results.measure(metric).badness(runs.mean)] if runs else [] for runs in column]
+
+
+def _took(cell: Cell, metric: str) -> bool:
+    """Whether a model was run in a cell, did not decline it, and does not wait to be scored."""
+    if cell.scored and not cell.outdated and not cell.errors(metric):
+        return any((score := score_of(run, metric)) and score.failure for run in cell.records)
     return any(record.status != "skipped" for record in cell.records)
 
 
@@ -144,13 +156,15 @@ def _rank_entries(
 ) -> list[Entry]:
     errors = []
     for name, resolutions in shared.items():
-        models = comparison.models_in(name)
-        errors.append(
-            [ranked_errors([models[p] for p in positions], s, metric) for s in resolutions]
-        )
+        models, results = comparison.models_in(name), comparison.recorded[name]
+        ranked = [models[position] for position in positions]
+        errors.append([_badness(ranked, s, results, metric) for s in resolutions])
     ranks = {positions[number]: rank for number, rank in mean_ranks(errors).items()}
-    column = [[ranks[p]] if p in ranks else [] for p in range(len(comparison.headings))]
-    return with_standings([Entry(f"{rank[0]:.2f}" if rank else DASH) for rank in column], column)
+    column = [
+        Runs({0: Outcome(ranks[p])}) if p in ranks else None
+        for p in range(len(comparison.headings))
+    ]
+    return with_standings([Entry(f"{rank.mean:.2f}" if rank else DASH) for rank in column], column)
 
 
 def _remarks(results: Results, metric: str, timed: bool) -> Iterator[str]:

@@ -18,6 +18,7 @@ from ..wording.captions import (
 from ..wording.marks import BOUND_RULE
 from ..wording.notes import model_flags
 from .entries import (
+    ABSENT,
     NEEDS_GRID,
     UNDEFINED,
     error_column,
@@ -26,10 +27,15 @@ from .entries import (
     key_of,
     mean_entry,
     name_entry,
+    runs_of,
     with_standings,
 )
 from .measured import control_rule
 from .table import DASH, Column, Entry, FilledColumn, Table, rows_of
+
+_OLDER = Entry(
+    ABSENT, footnotes=("An earlier release defined it otherwise: `opbench run` scores it again.",)
+)
 
 
 def rollout_tables(results: Results) -> list[Table]:
@@ -40,7 +46,7 @@ def rollout_tables(results: Results) -> list[Table]:
 def in_short(table: Table) -> Table:
     """A rollout's table for the terminal, without what the main table above it has said."""
     bound = [BOUND_RULE] if BOUND_RULE in table.explanations else []
-    timed = f"The correlation is timed until it falls below {CORRELATION_THRESHOLD}."
+    timed = f"The correlation is timed while it is above {CORRELATION_THRESHOLD}."
     return replace(table, caption=f"{table.title}. {timed}", explanations=bound, remarks=[])
 
 
@@ -49,27 +55,37 @@ def _table(results: Results, resolution: int) -> Table:
     cells = [model.at(resolution) for model in models]
     time_step = results.protocol.data.time_step
     errors = metric_title(MAIN_METRIC)
+    published = results.rollouts_as_published
+    time, vrmse = ("Correlation", "VRMSE") if published else ("First fall", "Scaled RMSE")
+    # Cells that an earlier release scored otherwise get no figure under the published names.
+    older = [any(one.as_published != published for one in cell.rollouts) for cell in cells]
+    alike = [Cell() if is_older else cell for cell, is_older in zip(cells, older, strict=True)]
+
+    def without_older(entries: list[Entry]) -> list[Entry]:
+        return [_OLDER if is_older else one for one, is_older in zip(entries, older, strict=True)]
+
     columns: list[FilledColumn] = [
         (Column("Model"), [name_entry(model, model_flags(model, results)) for model in models]),
         (Column("Trajectory", errors), error_column(models, resolution, results, MAIN_METRIC)),
         (Column("One step", errors), _column(cells, results, lambda rollout: rollout.one_step)),
         (
-            Column("time" if time_step else "steps", "Correlation"),
-            [_correlation_entry(cell, results) for cell in cells],
+            Column("time" if time_step else "steps", time),
+            without_older([_correlation_entry(cell, results) for cell in alike]),
         ),
-        (Column("VRMSE"), _column(cells, results, lambda rollout: rollout.mean_vrmse)),
+        (Column(vrmse), without_older(_column(alike, results, lambda one: one.mean_vrmse))),
         *_band_columns(cells, results),
     ]
     rows = rows_of(columns)
     key, explanations = key_of(rows), [*explanations_of(rows), *rollout_definitions(results)]
-    if any(not fell for cell in cells for _, fell in _correlation_steps(cell)):
+    if any(not fell for cell in alike for _, fell in _correlation_steps(cell)):
         key.append("≥: never fell.")
         explanations.append(BOUND_RULE)
     unit = "in the data's time units" if time_step else "in steps"
     opening = (
         f"Rollouts on {results.protocol.data.title} at s={resolution}: the errors of the whole "
-        f"trajectory and of one step from true frames, the time until the correlation falls below "
-        f"{CORRELATION_THRESHOLD} ({unit}), VRMSE, and the error by frequency band"
+        f"trajectory and of one step from true frames, the time for which the correlation is above "
+        f"{CORRELATION_THRESHOLD} ({unit}), {vrmse if published else 'the scaled RMSE'}, and the "
+        "error by frequency band"
     )
     return Table(
         title=f"Rollouts at s={resolution}",
@@ -94,7 +110,7 @@ def _column(
         values = [value for rollout in cell.rollouts if (value := score(rollout)) is not None]
         known = bool(values) and len(values) == len(cell.records)
         entries.append(mean_entry(values, cell, results) if known else _missing(cell, results))
-        ranked.append(values if known and cell.scored and not cell.outdated else [])
+        ranked.append(runs_of(cell, values if known else []))
     return with_standings(entries, ranked)
 
 

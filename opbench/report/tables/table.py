@@ -70,6 +70,8 @@ class Table:
     # In full: how to read it, and then the notes on its data and models.
     explanations: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    # What a terminal gives in place of both, under a main table that has said the rest.
+    short_notes: list[str] = field(default_factory=list)
     # The rows that have a rule above them.
     rules: frozenset[int] = frozenset()
     # BibTeX entries for the figures that it quotes.

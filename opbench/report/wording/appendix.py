@@ -27,6 +27,13 @@ _TUNING = (
     "trials are stopped early. The winner is retrained on all training samples for each seed, and "
     "is the same at all resolutions."
 )
+_EARLIER_SCORES = (
+    "The first fall is the time until the Pearson correlation of prediction and truth, averaged "
+    f"over channels and samples, falls below {CORRELATION_THRESHOLD}; it is not ranked. The scaled "
+    "RMSE is a frame's root mean square error over the true frame's standard deviation. An earlier "
+    "release stored these, and they are not quite PDE-Refiner's correlation time and The Well's "
+    "VRMSE."
+)
 
 
 def setup_sections(
@@ -58,15 +65,19 @@ def rollout_definitions(results: Results) -> Iterator[str]:
         "for each sample. The one-step error is the mean relative L² error of the same frames, "
         "each predicted from true ones."
     )
-    yield (
-        "The correlation time is how long the Pearson correlation of prediction and truth, "
-        f"averaged over the samples, stays at or above {CORRELATION_THRESHOLD}. Longer is better, "
-        "and it is not ranked."
-    )
-    yield (
-        "VRMSE is a frame's root mean square error over the true frame's standard deviation, "
-        "averaged over samples, channels and steps, so predicting each frame's mean gives 1."
-    )
+    if results.rollouts_as_published:
+        yield (
+            "The correlation time is PDE-Refiner's: it counts the steps at which the Pearson "
+            "correlation of prediction and truth, averaged over the samples, is above "
+            f"{CORRELATION_THRESHOLD}. Longer is better, and it is not ranked."
+        )
+        yield (
+            "VRMSE is The Well's: a frame's root mean square error over the true frame's standard "
+            "deviation, averaged over samples, channels and steps, so predicting each frame's mean "
+            "gives about 1."
+        )
+    else:
+        yield _EARLIER_SCORES
     if not results.protocol.data.geometry:
         yield (
             "A band's error is the relative L² error of all the trajectories together within "
@@ -95,15 +106,26 @@ def _rollout_paragraphs(results: Results) -> list[str]:
     if not (rollout := results.protocol.rollout):
         return []
     modes = {mode for record in results.records if (mode := mode_of(record))}
+    forced = " and the forcing at their times" if results.protocol.data.forcing_channels else ""
     sentences = [
-        f"A model maps {so_many(rollout.history, 'consecutive frame')}, with any static inputs, "
-        "to the next frame. A training window is such a history with the frames that its loss "
-        f"needs, and one starts at every frame that leaves room for it; {ROLLOUT_EPOCH}."
+        f"A model maps {so_many(rollout.history, 'consecutive frame')}, with any static inputs"
+        f"{forced}, to the next frame. A training window is such a history with the frames that "
+        f"its loss needs, and one starts at every frame that leaves room for it; {ROLLOUT_EPOCH}."
     ]
     if any(mode.unroll > 1 for mode in modes):
         sentences.append(
             "Unrolled training feeds the model its own predictions, adds their losses, and takes "
             "the gradient through all of them."
+        )
+    if any(mode.bundle > 1 for mode in modes):
+        sentences.append(
+            "With a bundle, each call gives that many frames; the frames that are scored stay the "
+            "same."
+        )
+    if any(mode.lead_time for mode in modes):
+        sentences.append(
+            "A model that is given the lead time is trained to map those frames to any later one, "
+            "and is scored directly, with one call for each frame."
         )
     if any(mode.pushforward for mode in modes):
         sentences.append(

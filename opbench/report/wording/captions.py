@@ -4,14 +4,17 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from ...core.protocol import DataInfo, Protocol
 from ...core.recipe import Recipe
+from ...core.scores import TEST
+from ...scoring.metrics import STORED
 from ..comparison import Problems, holders
 from ..literature import BENCHMARKS
-from ..naming import metric_title
+from ..naming import CONTROLS
 from ..results import ModelResults, Results, clock_for, other_resolutions
-from .facts import SWITCHES, cut_text, suite_option
+from ..scoresheet import SEEDS_TOGETHER, Measure, score_of
+from .facts import SWITCHES, cut_text, own_setting_text, suite_option
 from .files import reading_notes
 from .marks import clock_text
-from .notes import mode_of, model_remarks, size_phrase, tuning_phrase, usual_mode
+from .notes import mode_of, model_remarks, size_phrase, tuning_phrase, usual_draws, usual_mode
 from .phrases import capitalised, counted, joined, listed, sentence, so_many
 
 ROLLOUT_EPOCH = "an epoch is a pass over every training window"
@@ -21,10 +24,12 @@ _SHARING = {
     "own": "each sample's own",
     "unequal": "each sample's own and differing in number",
 }
-_OPTIMISERS = {"adam": "Adam", "adamw": "AdamW"}
+_OPTIMISERS = {"adam": "Adam", "adamw": "AdamW", "soap": "SOAP", "muon": "Muon"}
 _DECAYS = {
     "adam": "The weight decay is added to the gradient.",
     "adamw": "The weight decay is decoupled from the gradient.",
+    "soap": "The weight decay is decoupled from the gradient.",
+    "muon": "The weight decay is decoupled from the gradient.",
 }
 _SCHEDULES = {
     "cosine": "at rate {rate:g}, annealed along a cosine at every step",
@@ -36,6 +41,11 @@ _LOSSES = {
     "rel_l2": "the relative L² error, summed over the batch",
     "rel_h1": "the relative H¹ error, summed over the batch",
     "mse": "the mean squared error",
+}
+_REDUCTIONS = {
+    "median": "the median over the samples",
+    "rms": "the root mean square over the samples",
+    "max": "the largest of any sample",
 }
 _PRECISIONS = {
     "float32": "Training is in float32.",
@@ -88,17 +98,20 @@ def _shape_text(shape: tuple[int, ...]) -> str:
 def channels_phrase(data: DataInfo) -> str:
     """The channels of the data's inputs and outputs, or of its trajectories."""
     axes = len(data.geometry.bounds) if data.geometry else 0
+    among = " and ".join(["the mask"] * data.has_mask + ["the coordinates"] * bool(axes))
     if not data.frames:
         text = f"{data.in_channels} input and {so_many(data.out_channels, 'output channel')}"
-        verb = "are" if axes == data.in_channels else "include"
-        return f"{text} (the inputs {verb} the coordinates)" if axes else text
+        verb = "are" if axes + data.has_mask == data.in_channels else "include"
+        return f"{text} (the inputs {verb} {among})" if among else text
     text = f"training trajectories of {data.frames} frames"
     if data.time_step:
         text += f", {data.time_step:.4g} apart in time,"
     text += f" of {so_many(data.out_channels, 'channel')}"
+    if data.forcing_channels:
+        text += f", with a forcing of {so_many(data.forcing_channels, 'channel')},"
     if data.in_channels:
         text += f" and {so_many(data.in_channels, 'static input')}"
-    return f"{text} (with the coordinates)" if axes else text
+    return f"{text} (with {among})" if among else text.removesuffix(",")
 
 
 def data_notes(results: Results) -> list[str]:
@@ -144,10 +157,15 @@ def protocol_sentences(results: Results, complete: bool = False, transfer: bool 
     """How the models were trained. Unless `complete`, defaults such as the loss go unsaid."""
     protocol, recipe = results.protocol, results.protocol.recipe
     method = {"optimiser", "warmup", "clip", "loss", "precision"}
-    sentences = [_training_sentence(recipe, protocol.train_size, bool(protocol.rollout))]
-    if complete or recipe.model_dump(include=method, exclude_defaults=True):
-        sentences += _method_sentences(recipe)
+    sentences = [_training_sentence(protocol)]
+    if not _is_untrained(recipe):
+        if complete or recipe.model_dump(include=method, exclude_defaults=True):
+            sentences += _method_sentences(recipe)
+        sentences += _weights_sentences(recipe)
     sentences += [
+        "the loss, the scaling and the scores count only inside the mask"
+        if protocol.data.has_mask
+        else "",
         *rollout_phrases(results),
         tuning_phrase(results),
         _resolution_phrase(results, transfer),
@@ -166,24 +184,50 @@ def rollout_phrases(results: Results) -> list[str]:
         f"rollouts start from {so_many(rollout.history, 'given frame')}, not scored, and are "
         f"scored on the {so_many(rollout.horizon, 'predicted frame')}"
     )
+    if results.protocol.data.forcing_channels:
+        frames += ", with the forcing given throughout"
     usual = usual_mode(results)
+    if _is_untrained(results.protocol.recipe) and not any(map(mode_of, results.records)):
+        return [frames]
     training = f"models are trained {usual.phrase}"
     if any(mode_of(record) not in (None, usual) for record in results.records):
         training += ", unless marked otherwise"
     return [frames, training]
 
 
-def _training_sentence(recipe: Recipe, size: int, is_rollout: bool) -> str:
+def _is_untrained(recipe: Recipe) -> bool:
+    return not (recipe.epochs or recipe.steps)
+
+
+def _training_sentence(protocol: Protocol) -> str:
+    recipe, held_out = protocol.recipe, protocol.held_out(protocol.recipe)
+    size = protocol.train_size - held_out
+    if _is_untrained(recipe):
+        return "Scored without any training by gradient on this data."
+    budget = so_many(recipe.steps, "update") if recipe.steps else so_many(recipe.epochs, "epoch")
+    if recipe.patience:
+        budget = f"up to {budget}"
     one_stage = recipe.schedule == "step" and recipe.stages == 1
     schedule = _SCHEDULES["constant" if one_stage else recipe.schedule]
     count = f"{size} standardised" if recipe.normalise else str(size)
-    samples = f"the windows of {count} trajectories" if is_rollout else f"{count} samples"
+    samples = f"the windows of {count} trajectories" if protocol.rollout else f"{count} samples"
+    if held_out:
+        samples += f" ({held_out} more are held out for validation)"
     return (
-        f"Trained on {samples} for {so_many(recipe.epochs, 'epoch')} in batches of "
+        f"Trained on {samples} for {budget} in batches of "
         f"{recipe.batch_size}, by {_OPTIMISERS.get(recipe.optimiser, recipe.optimiser)} "
         f"{schedule.format(rate=recipe.learning_rate, stages=recipe.stages)}, with weight decay "
         f"{recipe.weight_decay:g}."
     )
+
+
+def _weights_sentences(recipe: Recipe) -> Iterator[str]:
+    """How a step is taken, which weights it moves, and which are scored. Defaults go unsaid."""
+    for field in ("micro_batch", "freeze", "ema", "patience"):
+        if value := getattr(recipe, field):
+            yield own_setting_text(field, value)
+    if recipe.select == "best":
+        yield "The weights with the best validation score are kept."
 
 
 def _method_sentences(recipe: Recipe) -> Iterator[str]:
@@ -207,14 +251,71 @@ def scored_samples(results: Results) -> str:
 
 
 def error_name(problems: Collection[Results], metric: str) -> str:
-    rollouts = [bool(results.protocol.rollout) for results in problems]
+    # Other metrics have their own ways with time, such as the last frame or one step.
+    rollouts = [bool(results.protocol.rollout) and metric in STORED for results in problems]
     whole = "of the whole predicted trajectory"
     scope = whole if all(rollouts) else f"(in a rollout, {whole})" if any(rollouts) else ""
-    return joined(metric_title(metric), scope)
+    return joined(measure_in(problems, metric).label, scope)
+
+
+def measure_in(problems: Collection[Results], metric: str) -> Measure:
+    """A metric as some problem describes it. One that has not been scored knows only its name."""
+    measures = (results.measure(metric) for results in problems)
+    unknown = Measure(metric, metric)
+    return next((measure for measure in measures if measure != unknown), unknown)
+
+
+def direction_phrase(measure: Measure) -> str:
+    """Which figure is best. Empty if it is the lowest."""
+    if measure.ideal is not None:
+        return f"nearest to {measure.ideal:g} is best"
+    return "higher is better" if measure.higher_is_better else ""
+
+
+def metric_notes(results: Results, metrics: Iterable[str]) -> Iterator[str]:
+    """A sentence for each metric that is not simply a mean over all samples, lower being better."""
+    for metric in metrics:
+        measure = results.measure(metric)
+        scores = (score_of(record, metric, TEST) for record in results.records)
+        left_out = max((score.left_out for score in scores if score), default=0)
+        facts = joined(
+            _REDUCTIONS.get(measure.reduce),
+            direction_phrase(measure),
+            f"zero targets are left out, in {so_many(left_out, 'sample')}" if left_out else "",
+            by="; ",
+        )
+        if facts:
+            yield f"{measure.label}: {facts}."
+
+
+def further_test_notes(results: Results) -> Iterator[str]:
+    """Sentences on what the further test sets are."""
+    tests = results.tests
+    for name, test_set in tests.items():
+        if repeats := test_set.repeats_left_out:
+            yield f"{name} leaves out {so_many(repeats, 'sample')} that the models were trained on."
+    if any("noise" in test_set.settings for test_set in tests.values()):
+        yield (
+            "Noise is Gaussian, is added to the inputs alone, is the same for every model, and is "
+            "stated as a multiple of each sample's standard deviation in each input field."
+        )
+    if any(test_set.family == SEEDS_TOGETHER for test_set in tests.values()):
+        yield "An ensemble is a model's seeds together: it has one figure, and is not tested."
+    if any(record.model.recipe.lead_time for record in results.records):
+        yield (
+            "A model that is given the lead time predicts each frame directly, by one call. Under "
+            "“in steps”, it is rolled out frame by frame on the same samples."
+        )
 
 
 def error_sentence(results: Results, metric: str) -> str:
     """What the errors are, in full: the metric, the samples and the seeds."""
+    name = error_name([results], metric)
+    return joined(f"{name} {scoring_clause(results)}.", *metric_notes(results, [metric]))
+
+
+def scoring_clause(results: Results) -> str:
+    """Which weights were scored, on which samples and with which seeds."""
     protocol = results.protocol
     samples = f"{protocol.test_size} {scored_samples(results)} samples"
     if protocol.validation:
@@ -227,24 +328,39 @@ def error_sentence(results: Results, metric: str) -> str:
     seeds = counted("seed", results.seeds)
     if len(results.seeds) > 1:
         seeds = f"mean ± standard deviation over {seeds}"
-    return f"{error_name([results], metric)} after the last epoch on {samples}; {seeds}."
+    if (draws := usual_draws(results)) > 1:
+        samples += f", with the mean of {draws} predictions for each"
+    recipes = (model.info.recipe for model in results.models if model.info.source not in CONTROLS)
+    moments = sorted(set(map(_moment_phrase, recipes))) or [_moment_phrase(protocol.recipe)]
+    return f"{' or '.join(moments)} on {samples}; {seeds}"
+
+
+def _moment_phrase(recipe: Recipe) -> str:
+    if _is_untrained(recipe):
+        return "without training"
+    moment = "at the best validation epoch" if recipe.select == "best" else "after the last epoch"
+    return f"with averaged weights {moment}" if recipe.ema else moment
 
 
 def error_clause(problems: Collection[Results], metric: str, topic: str) -> str:
     """What the errors are, to open a brief caption."""
-    return f"{error_name(problems, metric)} {topic} ({samples_clause(problems)})"
+    return f"{error_name(problems, metric)} {topic} ({samples_clause(problems, metric)})"
 
 
-def samples_clause(problems: Collection[Results]) -> str:
+def samples_clause(problems: Collection[Results], metric: str | None = None) -> str:
     """The samples and the seeds, as in "100 test samples; one seed"."""
     scored = " or ".join(sorted({scored_samples(results) for results in problems}))
     sizes = {results.protocol.test_size for results in problems}
     samples = f"{sizes.pop()} {scored} samples" if len(sizes) == 1 else f"{scored} samples"
+    return f"{samples}; {seeds_clause(problems, metric)}"
+
+
+def seeds_clause(problems: Collection[Results], metric: str | None = None) -> str:
+    """The seeds and, of a metric, which figure is best unless that is the lowest."""
     counts = [len(results.seeds) for results in problems]
-    if max(counts) == 1:
-        return f"{samples}; one seed"
     seeds = f"up to {max(counts)}" if min(counts) < max(counts) else max(counts)
-    return f"{samples}; mean ± standard deviation over {seeds} seeds"
+    text = "one seed" if max(counts) == 1 else f"mean ± standard deviation over {seeds} seeds"
+    return joined(text, metric and direction_phrase(measure_in(problems, metric)), by="; ")
 
 
 def rank_clause(shared: dict[str, list[int]], problems: Problems) -> str:
@@ -336,11 +452,11 @@ def _brief_cuts(results: Results, series: str | None) -> list[str]:
     shared = results.protocol.recipe
     unsaid = {series}
     # The shared number of epochs says nothing if no model was trained for it.
-    if all(
+    if shared.steps or all(
         "epochs" in m.info.swept or m.info.recipe.epochs != shared.epochs for m in results.models
     ):
         unsaid.add("epochs")
-    summed_up = Recipe.model_fields.keys() - {"epochs", *SWITCHES}
+    summed_up = Recipe.model_fields.keys() - {"epochs", "steps", "start_from", *SWITCHES}
     cuts = (cut for cut in results.protocol.cuts if cut.field not in unsaid)
     texts = ("another recipe" if cut.field in summed_up else cut_text(cut) for cut in cuts)
     return list(dict.fromkeys(texts))
@@ -351,6 +467,10 @@ def _caveats(results: Results, transfer: bool) -> Iterator[str]:
     if protocol.validation:
         yield "errors are on validation samples, not test samples"
     yield from rollout_phrases(results)
+    if protocol.data.has_mask:
+        yield "errors are taken inside the mask"
+    if (draws := usual_draws(results)) > 1:
+        yield f"errors are of the mean of {draws} predictions"
     yield _resolution_phrase(results, transfer)
     yield _periodicity_phrase(protocol.data)
     if repeats := protocol.data.repeats_left_out:

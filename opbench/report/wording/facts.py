@@ -1,13 +1,23 @@
 """A record's single facts in words: failures, changes, cuts, departures and step plans."""
 
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Any
 
 from ...core.errors import Failure
 from ...core.protocol import Cut, Protocol
 from ...core.recipe import CALLABLE
-from ...core.record import Change, Departure, Fallback, ModelInfo, StepPlan, UntrainedWeights
-from .phrases import capitalised, listed, so_many
+from ...core.record import (
+    Change,
+    Departure,
+    Fallback,
+    ModelInfo,
+    Pretraining,
+    StepPlan,
+    UntrainedWeights,
+)
+from ...core.scores import TestSet
+from .phrases import capitalised, joined, listed, so_many, value_text
 
 # Any other kind is told by its message alone.
 _FAILURES = {
@@ -23,6 +33,18 @@ _FAILURES = {
     "unfinished": "it has not finished",
     "other_grid": "the model raises {message} on that grid",
     "weights": "its saved weights do not give the trained model back",
+    "no_weights": "its weights are missing",
+    "outdated": "its model has changed since it was trained",
+    "needs_grid": "the metric needs a uniform grid",
+    "needs_finer_grid": "the grid has no frequencies in this band",
+    "needs_rollout": "the metric needs a rollout",
+    "needs_steps": "the metric needs a horizon of {step} steps",
+    "needs_ensemble": "the metric needs --ensemble",
+    "zero_target": "the true values are zero, or masked out, wherever the metric looks",
+    "no_variation": "the true or the predicted values are all the same",
+    "metric_error": "the metric raised {message}",
+    "metric_not_finite": "the metric gave NaN or infinity",
+    "metric_missing": "the metric was passed from Python, and this command does not have it",
     "busy_processor": "other programs were using the processor",
     "busy_gpu": "other programs were using the GPU",
     "debug": "it was trained under --debug",
@@ -38,6 +60,8 @@ _CHANGES = {
     "variable": "the environment variable {name} changed",
     "probe": "its {name} changed",
     "weights": "its saved weights no longer give its error",
+    "start": "the weights that it starts from have changed",
+    "selection": "the metric that chose its weights has changed",
     "withdrawn": "--retrain was asked for",
     "retrain": "it was to be trained again",
     "other": "{name}",
@@ -47,6 +71,7 @@ _DEPARTURES = {
     "forward_subset": "Trained on subsets of the points, and scored on the whole grid.",
     "batch_norm": "Batch norm's statistics are recomputed on the training samples.",
     "extra_loss": "It adds a term of its own to the loss.",
+    "training_loss": "Trained by its own training_loss, in place of the recipe's loss.",
     "ignored_by_optimiser": "The optimiser does not take the recipe's {value}.",
     "normalise": "It is built on a loaded model, and so is given the data in its own units.",
     "precision": "Trained in {value}, since only a GPU has TF32.",
@@ -67,6 +92,20 @@ _FALLBACKS = {
 }
 _CONVOLUTIONS = {"products": "1×1 convolutions as products", "channels_last": "channels last"}
 _COUNTED_CUTS = {"epochs": "epoch", "train_size": "training sample", "test_size": "test sample"}
+_SCALINGS = {
+    "pretrained": "Channels keep the scaling of that training.",
+    "own": "Channels are scaled by this problem's training samples.",
+    "none": "",
+}
+# Fields of the recipe whose names alone would not tell a reader what they do, by their values.
+_SETTINGS = {
+    "steps": "trained for {value:,} updates",
+    "micro_batch": "each batch's gradient is added up from {value} samples at a time",
+    "patience": "training stops after {epochs} without a better validation score",
+    "ema": "the weights that are scored are a moving average with decay {value:g}",
+    "freeze": "weights whose names match {value} are frozen",
+    "select": "the weights of the {value} epoch are scored",
+}
 # When off, and when on.
 SWITCHES = {
     "normalise": ("not normalised", "normalised"),
@@ -115,6 +154,12 @@ def cut_text(cut: Cut) -> str:
         return "data solved on a small grid"
     if cut.field in SWITCHES:
         return SWITCHES[cut.field][bool(cut.value)]
+    if cut.field == "start_from":
+        return "pretrained weights"
+    if cut.field == "steps":
+        return f"{so_many(cut.value, 'update')} in all"
+    if cut.value is True and cut.usual is False and not suite_option(cut):
+        return cut.field.replace("_", " ")
     if cut.field in _COUNTED_CUTS:
         return f"{so_many(cut.value, _COUNTED_CUTS[cut.field])} instead of {cut.usual}"
     if option := suite_option(cut):
@@ -134,10 +179,55 @@ def departure_text(departure: Departure) -> str:
 
 
 def own_setting_text(field: str, value: Any) -> str:
-    """A sentence for a field in which a model's recipe is not the shared one."""
+    """A sentence for a field of the recipe, as one in which a model's is not the shared one."""
+    if field == "epochs" and not value:
+        return "Scored without training."
+    if field in _SETTINGS and value:
+        shown = listed(value) if field == "freeze" else value
+        text = _SETTINGS[field].format(value=shown, epochs=so_many(value, "epoch"))
+        return f"{capitalised(text)}."
     if field == "normalise":
         return f"Inputs and targets are {SWITCHES[field][bool(value)]}."
     return f"{capitalised(_setting(field, value))}."
+
+
+def origin_phrase(pretraining: Pretraining) -> str:
+    """What weights were pretrained on, as in "pretrained on Darcy flow"."""
+    return f"pretrained {'weights from' if pretraining.is_file else 'on'} {pretraining.origin}"
+
+
+def pretraining_text(pretraining: Pretraining) -> str:
+    """Sentences on the weights that a run started from."""
+    fresh = ""
+    if names := pretraining.fresh:
+        some = listed(names[:3]) + (" and more" if names[3:] else "")
+        fresh = f"{so_many(len(names), 'tensor')} started afresh ({some})."
+    unchecked = "The test samples could not be compared with what it was pretrained on."
+    return joined(
+        f"{capitalised(origin_phrase(pretraining))}.",
+        fresh,
+        _SCALINGS[pretraining.scaling],
+        "" if pretraining.leaks_checked else unchecked,
+    )
+
+
+def setting_name(key: str) -> str:
+    """A test set's key as readers see it: "viscosity" for "suite.viscosity"."""
+    return key.removeprefix("suite.")
+
+
+def setting_value(key: str, value: Any) -> str:
+    """The value of a test set's key. A file is shown without its folder."""
+    return PurePath(str(value)).name if key == "data" else value_text(value)
+
+
+def settings_text(test_set: TestSet, varied: bool = True) -> str:
+    """A test set's keys, as in "viscosity=0.02, noise=0.01", with or without the `varied` one."""
+    return listed(
+        f"{setting_name(key)}={setting_value(key, value)}"
+        for key, value in test_set.settings.items()
+        if varied or key != test_set.varied
+    )
 
 
 def untrained_text(weights: UntrainedWeights) -> str:
@@ -166,6 +256,8 @@ def _setting(field: str, value: Any) -> str:
 
 
 def _value(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return listed(value) or "none"
     if value is None:
         return "none"
     return f"{value:g}" if isinstance(value, float) else str(value)

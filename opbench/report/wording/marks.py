@@ -3,11 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from ...core.errors import Failure
+from ...core.protocol import Protocol
 from ...core.record import Record
 from ..results import Cell, Clock, Results, Times, status_of
 from ..sameness import Difference
+from ..scoresheet import SEEDS_TOGETHER
 from .facts import changes_text, failure_text
-from .phrases import counted, error_text, listed, sentence
+from .phrases import counted, error_text, listed, sentence, so_many
 
 # A footnote, and the flag that stands for it in a paper.
 Mark = tuple[str, str]
@@ -23,7 +26,8 @@ UNTUNED = "Not tuned."
 FEWER_TRIALS = "Fewer trials."
 UNMATCHED = "Other size."
 VARYING = "Model varies."
-TIED = "Ties with the best."
+OTHER_VERSION = "Scored differently."
+TIED = "Not shown to be worse."
 
 _DIFFERENCES = {
     "source": "Its code is",
@@ -35,10 +39,24 @@ _DIFFERENCES = {
     "network": "The network that it builds is",
 }
 
-STANDING_RULE = "Bold: the lowest of a column, and any that prints the same. Underlined: the next."
+STANDING_RULE = "Bold: the best of a column, and any that prints the same. Underlined: the next."
+_TEST = (
+    "The test is two-sided, and counts both the seeds and the test samples, paired where models "
+    "share them (Banerjee's combination of t intervals). Where only a run's figure is stored, it "
+    "counts the seeds alone, and holds for these test samples only."
+)
 TIE_RULE = (
-    "† marks a tie with the lowest: the next means in order, for as long as they are under twice "
-    "the lowest and within two standard errors of their difference."
+    "† marks a model that is not shown to differ from the best, at the 5% level for all of its "
+    f"column's pairs together. {_TEST} A column is not tested if its best has one seed, unless "
+    "that is a control, or if no model has more."
+)
+CONTRAST_RULE = (
+    "Intervals and p-values are corrected, by Bonferroni's rule, for the number of models that are "
+    f"compared on the same test set in the same metric. {_TEST} With one seed there is no test."
+)
+SEEDS_ALONE = (
+    "Counts the seeds alone, since the samples' own values are not stored.",
+    "Seeds alone.",
 )
 DASH_RULE = "A dash: not run, not yet timed alone, or not trained in epochs."
 RANK_RULE = (
@@ -55,8 +73,7 @@ QUOTED_RULE = f"Figures in italics are quoted from other papers. {_UNRANKED}"
 BOUND_RULE = "≥: a lower bound, since the correlation never fell within the horizon."
 # A terminal has no bold, underlined or italic type.
 ON_A_TERMINAL = {
-    STANDING_RULE: "* marks the lowest of a column, and any that prints the same. "
-    "+ marks the next.",
+    STANDING_RULE: "* marks the best of a column, and any that prints the same. + marks the next.",
     QUOTED_RULE: f"The figures of quoted models are from other papers. {_UNRANKED}",
 }
 
@@ -94,9 +111,22 @@ def version_marks(cell: Cell) -> Iterator[Mark]:
     yield footnote, OUT_OF_DATE
 
 
-def seed_marks(cell: Cell, results: Results) -> Iterator[Mark]:
+def scoring_marks(cell: Cell, metric: str, test: str) -> Iterator[Mark]:
+    """The mark of a figure that another version of its metric or test set gave."""
+    if (test, metric) in cell.unlike:
+        yield (
+            "Scored with another version of the metric or of the test set than the others, and "
+            "not compared with them. `opbench run` on the folder scores them all alike.",
+            OTHER_VERSION,
+        )
+
+
+def seed_marks(cell: Cell, results: Results, test: str) -> Iterator[Mark]:
     """The marks of a mean that lacks some seeds, or whose seeds began with the same weights."""
     seeds = [record.seed for record in cell.records]
+    together = cell.holders(test)[0].test_sets.get(test)
+    if together and together.family == SEEDS_TOGETHER and together.ensemble != len(seeds):
+        yield f"An ensemble of {so_many(together.ensemble, 'seed')}.", FEWER_SEEDS
     if seeds != results.seeds:
         yield f"Only {counted('seed', seeds)}.", FEWER_SEEDS
     if left_out := [record.seed for record in cell.left_out]:
@@ -138,17 +168,13 @@ def untimed_notes(cell: Cell) -> tuple[str, ...]:
     return tuple(sentence(f"No time: {reason}") for reason in dict.fromkeys(reasons))
 
 
-def unscored_notes(cell: Cell, test: str) -> tuple[str, ...]:
-    """Footnotes on why a cell's runs could not be scored on a further test set."""
-    reasons = (
-        failure_text(test_set.failure, record.protocol)
-        for record in cell.records
-        if (test_set := record.test_sets.get(test)) and test_set.failure
-    )
+def unscored_notes(failures: Sequence[Failure], protocol: Protocol) -> tuple[str, ...]:
+    """Footnotes on why runs could not be scored on a test set, or in a metric."""
+    reasons = (failure_text(failure, protocol) for failure in failures)
     return tuple(sentence(f"Not scored: {reason}") for reason in dict.fromkeys(reasons))
 
 
-def unfinished_notes(cell: Cell, metric: str) -> list[str]:
+def unfinished_notes(cell: Cell, metric: str, test: str) -> list[str]:
     """Footnotes on why some of a cell's seeds have no error, and on what the others gave."""
     seeds: dict[tuple[str, str], list[int]] = defaultdict(list)
     for record in cell.records:
@@ -161,7 +187,7 @@ def unfinished_notes(cell: Cell, metric: str) -> list[str]:
     finished = [
         f"seed {record.seed} gave {error_text(error)}"
         for record in cell.records
-        for error in Cell((record,)).errors(metric)
+        for error in Cell((record,)).errors(metric, test)
     ]
     if finished:
         footnotes[-1] += f" No mean is taken; {listed(finished)}."

@@ -6,12 +6,24 @@ from dataclasses import dataclass, replace
 
 from ...core.recipe import ROLLOUT_FIELDS, Recipe
 from ...core.record import Record, is_near
+from ...core.scores import MAIN_METRIC, TEST
 from ..naming import option_title
-from ..results import ModelResults, Results, own_recipe
+from ..results import Cell, ModelResults, Results, own_recipe
 from ..sameness import varied
 from . import marks
-from .facts import departure_text, fallback_text, missed_size_text, own_setting_text, untrained_text
-from .phrases import listed, options_text, sentence, so_many, tuned_value_text
+from .facts import (
+    departure_text,
+    fallback_text,
+    missed_size_text,
+    origin_phrase,
+    own_setting_text,
+    pretraining_text,
+    untrained_text,
+)
+from .phrases import capitalised, listed, options_text, sentence, so_many, tuned_value_text
+
+# The fields of a model's own recipe that have flags and notes of their own.
+_FLAGGED_APART = {*ROLLOUT_FIELDS, "start_from", "rescale"}
 
 
 @dataclass(frozen=True, order=True)
@@ -21,24 +33,28 @@ class TrainingMode:
     unroll: int = 1
     pushforward: int = 0
     noise: float = 0.0
+    bundle: int = 1
+    lead_time: bool = False
 
     @classmethod
     def of(cls, recipe: Recipe) -> "TrainingMode":
-        return cls(recipe.unroll, recipe.pushforward, recipe.noise)
+        return cls(**recipe.model_dump(include={*ROLLOUT_FIELDS}))
 
     @property
     def phrase(self) -> str:
         """The words that follow "trained"."""
-        if self.unroll > 1:
+        if self.lead_time:
+            text = "on all pairs of frames, given their lead time,"
+        elif self.unroll > 1:
             text = f"unrolled through {self.unroll} steps"
         else:
             text = "on single steps" if self.pushforward else "on single steps from true frames"
-        extras = []
+        extras = [f"a bundle of {self.bundle} frames for each call"] if self.bundle > 1 else []
         if self.pushforward:
             extras.append(f"pushforward of up to {so_many(self.pushforward, 'step')}")
         if self.noise:
             extras.append(f"input noise {self.noise:.3g}")
-        return f"{text} with {' and '.join(extras)}" if extras else text
+        return f"{text} with {' and '.join(extras)}" if extras else text.removesuffix(",")
 
 
 def mode_of(record: Record) -> TrainingMode | None:
@@ -47,6 +63,8 @@ def mode_of(record: Record) -> TrainingMode | None:
         return None
     if record.train_curve:
         return TrainingMode.of(record.model.recipe)
+    if record.pretraining:
+        return None
     # A fit in closed form is given single steps, whatever the recipe says.
     return TrainingMode() if record.rollout and record.parameters else None
 
@@ -91,7 +109,14 @@ def model_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
         marks.UNMATCHED: _is_unmatched(model, results)
         or any(_tuned_apart(record, results) for record in records),
     }
-    return (*(flag for flag, raised in needed.items() if raised), *mode_flags(model, results))
+    flags = (flag for flag, raised in needed.items() if raised)
+    return (*origin_flags(model), *flags, *mode_flags(model, results))
+
+
+def origin_flags(model: ModelResults) -> tuple[str, ...]:
+    """Flags for what a model was pretrained on. Empty if it was trained from scratch."""
+    starts = (record.pretraining for record in model.records)
+    return tuple(dict.fromkeys(f"{capitalised(origin_phrase(one))}." for one in starts if one))
 
 
 def tuning_phrase(results: Results) -> str:
@@ -144,7 +169,8 @@ def fairness_notes(record: Record, results: Results) -> Iterator[str]:
         yield (
             f"{how} with {trials} ({tuning.pruned} stopped early, "
             f"{tuning.failed} failed) on {tuning.validation_samples} validation samples at "
-            f"s={tuning.resolution}, which chose {chosen or 'the defaults'}."
+            f"s={tuning.resolution}{_judged_by(tuning.metric, results)}, which chose "
+            f"{chosen or 'the defaults'}."
         )
     for label, other in _tuned_apart(record, results).items():
         yield (
@@ -168,6 +194,9 @@ def model_notes(results: Results, model: ModelResults, timed: bool = True) -> di
     for record in model.records:
         for note in _run_notes(record, results, timed):
             resolutions[sentence(note)].add(record.resolution)
+    for resolution, cell in model.cells.items():
+        for note in _selection_notes(cell, results):
+            resolutions[note].add(resolution)
     finished = {record.resolution for record in model.records if record.scores or record.rollout}
     return {
         note: "" if where >= finished else f" at s={listed(sorted(where))}"
@@ -207,7 +236,17 @@ def _run_notes(record: Record, results: Results, timed: bool) -> Iterator[str]:
     if changed := {k: v for k, v in model.changed_options.items() if k not in told}:
         yield f"Run with {options_text(changed)}"
     yield from map(departure_text, record.departures)
-    yield from (own_setting_text(k, v) for k, v in own.items() if k not in ROLLOUT_FIELDS)
+    if record.pretraining:
+        yield pretraining_text(record.pretraining)
+    yield from (own_setting_text(k, v) for k, v in own.items() if k not in _FLAGGED_APART)
+    if record.frozen:
+        yield f"{record.frozen:,} of its parameters were frozen."
+    if record.scores and (draws := draws_of(record)) != usual_draws(results):
+        yield f"Its errors are of the mean of {draws} predictions."
+    if any(
+        record.test_sets[name].given_equation for name in results.tests.keys() & record.test_sets
+    ):
+        yield "It is given each test set's own equation."
     yield from mode_notes(record, results)
     yield from fairness_notes(record, results)
     yield from record.notes
@@ -219,6 +258,39 @@ def _run_notes(record: Record, results: Results, timed: bool) -> Iterator[str]:
             yield "Its time includes streaming the training samples, which did not fit in memory."
         if timing.fallback:
             yield f"Ran eagerly, not as a CUDA graph ({fallback_text(timing.fallback)})."
+
+
+def draws_of(record: Record) -> int:
+    """How many predictions of each test sample a run's errors are of the mean of."""
+    return record.test_sets[TEST].ensemble if TEST in record.test_sets else 1
+
+
+def usual_draws(results: Results) -> int:
+    """`draws_of` the runs, if all that were scored agree. Otherwise each model's note tells."""
+    counts = {draws_of(record) for record in results.records if record.scores}
+    return counts.pop() if len(counts) == 1 else 1
+
+
+def _judged_by(metric: str, results: Results) -> str:
+    return "" if metric == MAIN_METRIC else f", judged by {results.measure(metric).label}"
+
+
+def _selection_notes(cell: Cell, results: Results) -> Iterator[str]:
+    """A note on what validation samples decided, with the range over a cell's seeds."""
+    if not (selections := [record.selection for record in cell.records if record.selection]):
+        return
+
+    def span(epochs: list[int]) -> str:
+        return " to ".join(map(str, sorted({min(epochs), max(epochs)})))
+
+    first, by = selections[0], cell.records[0].model.selected_by
+    origin = "held out of the training samples" if first.held_out else "of the collection's own"
+    yield (
+        f"Validated on {so_many(first.validation_samples, 'sample')} {origin}"
+        f"{_judged_by(by[0], results) if by else ''}: the weights of epoch "
+        f"{span([one.epoch for one in selections])} were scored, and training ended after epoch "
+        f"{span([one.last_epoch for one in selections])}."
+    )
 
 
 def _is_untuned(record: Record, results: Results) -> bool:
@@ -249,12 +321,12 @@ def _tuned_apart(record: Record, results: Results) -> dict[str, int]:
 def _is_trained_differently(record: Record) -> bool:
     """Whether a run's training differs from the others' in a way that nothing else shows.
 
-    A swept or tuned field is shown by the label or the caption, and a rollout's training mode by
-    a flag of its own.
+    A swept or tuned field is shown by the label or the caption. A rollout's training mode and
+    pretraining have flags of their own.
     """
     if record.parameters == 0:
         return False
-    own_fields = own_recipe(record).keys() - varied(record.model) - {*ROLLOUT_FIELDS}
+    own_fields = own_recipe(record).keys() - varied(record.model) - _FLAGGED_APART
     return bool(own_fields or (record.departures and record.train_curve))
 
 

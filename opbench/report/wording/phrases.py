@@ -77,7 +77,7 @@ def error_text(value: float, digits: int = 2, decimals: int | None = None) -> st
     """
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
-    if decimals is not None and value < 1e4:
+    if decimals is not None and abs(value) < 1e4:
         text = f"{value:.{decimals}f}"
         if float(text):
             return text
@@ -86,6 +86,13 @@ def error_text(value: float, digits: int = 2, decimals: int | None = None) -> st
     if not -6 < exponent < 4:
         return scientific(value, digits)
     return f"{value:.{2 if exponent > 0 else max(4, digits - 1 - exponent)}f}"
+
+
+def p_text(p: float) -> str:
+    """A p-value. It is rounded up, so that none seems to be under a level that it is not."""
+    if p < 0.001:
+        return "< 0.001"
+    return f"{math.ceil(round(1000 * p, 9)) / 1000:.3f}"
 
 
 def prefixed(count: float) -> str:

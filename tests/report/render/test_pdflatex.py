@@ -12,14 +12,17 @@ from tests.report.shapes import airfoil, mesh_study, plate, rollout_study
 from tests.report.synthetic import (
     AWKWARD,
     BURGERS,
+    REVIEWED,
     awkward_study,
     crowded_study,
     darcy_study,
+    fine_tuning,
     marked_study,
     paper_study,
     problems,
     raised,
     record,
+    reviewed_study,
     save,
     sizes,
     swept,
@@ -93,6 +96,16 @@ def pasted(directory):
 def test_tables_and_setup_need_only_booktabs(tmp_path, study, options):
     write_tables(save(tmp_path, STUDIES[study]()))
     compile_with_booktabs(tmp_path, pasted(tmp_path), options)
+
+
+@pytest.mark.parametrize("text", ["noisy", " ".join(AWKWARD), "W" * 60])
+def test_a_dozen_metrics_test_sets_comparisons_and_gains_compile(tmp_path, text):
+    folder = save(tmp_path / "scores", reviewed_study(label=text, family=text))
+    write_report(folder, REVIEWED, view=View(against="fno"))
+    compile_cleanly(folder, "preview")
+    compile_with_booktabs(folder, pasted(folder), "twocolumn")
+    write_report(fine_tuning(tmp_path, text), out=tmp_path, series="train_size")
+    compile_cleanly(tmp_path, "preview")
 
 
 def test_the_bare_tabular_compiles(tmp_path):

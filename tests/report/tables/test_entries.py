@@ -11,6 +11,7 @@ from opbench.report.results import load_results
 from opbench.report.tables.entries import with_standings
 from opbench.report.tables.table import Entry
 from opbench.report.wording.phrases import error_text
+from opbench.scoring.statistics import Outcome, Runs
 from tests.report.synthetic import cells, raised, record, table_of, timing, written
 
 
@@ -19,17 +20,20 @@ from tests.report.synthetic import cells, raised, record, table_of, timing, writ
     [
         ([[0.02], [0.01], []], ["second", "best", ""]),
         ([[0.00201], [0.00204], [0.0021], [0.0022]], ["best", "best", "second", ""]),
-        ([[0.0100, 0.0121], [0.0095, 0.0098], [0.0150, 0.0151]], ["second†", "best", ""]),
-        ([[0.3776], [0.38, 0.58], [0.385, 0.6]], ["best", "second†", "†"]),
-        ([[0.002, 0.0021], [0.9, 0.05]], ["best", "second"]),
+        ([[0.0100, 0.0121], [0.0095, 0.0098], [0.0250, 0.0251]], ["second†", "best", ""]),
+        # One seed of the best model shows nothing about it.
+        ([[0.3776], [0.38, 0.58], [0.385, 0.6]], ["best", "second", ""]),
+        ([[0.002, 0.0021], [0.9, 0.05]], ["best", "second†"]),
+        ([[0.002, 0.0021], [0.5, 0.501], [0.6]], ["best", "second", "†"]),
         ([[0.0], [0.0], [1e-7]], ["best", "best", "second"]),
         ([[0.01], []], ["", ""]),
-        ([[1.07, 1.56], [1.1, 1.32], [0.84, 0.85]], ["", "second", "best"]),
+        ([[1.07, 1.56], [1.1, 1.32], [0.84, 0.85]], ["†", "second†", "best"]),
     ],
 )
 def test_only_the_best_is_bold_and_a_tie_has_its_own_mark(column, marks):
     entries = [Entry(error_text(sum(errors) / len(errors)) if errors else "") for errors in column]
-    assert [entry.standing + "†" * entry.tied for entry in with_standings(entries, column)] == marks
+    runs = [Runs(dict(enumerate(map(Outcome, errors)))) if errors else None for errors in column]
+    assert [entry.standing + "†" * entry.tied for entry in with_standings(entries, runs)] == marks
 
 
 @pytest.mark.parametrize(
@@ -40,6 +44,12 @@ def test_only_the_best_is_bold_and_a_tie_has_its_own_mark(column, marks):
         ((0.25, 0.25002), None, "0.2500 ± 0.00001"),
         ((0.25, 0.35), 2, "0.30 ± 0.07"),
         ((0.0021, 0.0023), 2, "0.002 ± 0.0001"),
+        ((25.0, 26.0), None, "25.50 ± 0.71"),
+        ((-0.25, -0.35), None, "-0.3000 ± 0.0707"),
+        ((-0.25, -0.25), None, "-0.2500"),
+        ((0.0, 0.0), None, "0"),
+        ((-2e-9, -4e-9), None, "-3.0e-9 ± 1e-9"),
+        ((-2e7, -4e7), 2, "-3.0e7 ± 1e7"),
         ((0.25, 0.35), 6, "0.300000 ± 0.070711"),
     ],
 )

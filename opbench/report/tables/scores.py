@@ -1,0 +1,180 @@
+"""Tables of models by metrics, by test sets and by channels, one for each resolution."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ...core.scores import TEST, TestSet
+from ..results import Cell, ModelResults, Results
+from ..scoresheet import SEEDS_TOGETHER, score_of
+from ..wording.captions import (
+    brief_caption,
+    error_clause,
+    error_name,
+    further_test_notes,
+    metric_notes,
+    protocol_sentences,
+    remarks,
+    samples_clause,
+    scored_samples,
+    scoring_clause,
+    seeds_clause,
+)
+from ..wording.facts import setting_name, setting_value, settings_text
+from ..wording.notes import model_flags
+from ..wording.phrases import capitalised, joined
+from .entries import (
+    ABSENT,
+    error_column,
+    error_entry,
+    explanations_of,
+    key_of,
+    mean_entry,
+    name_entry,
+    runs_of,
+    with_standings,
+)
+from .measured import control_rule
+from .table import DASH, Column, Entry, FilledColumn, Table, rows_of
+
+_UNDEFINED = Entry(ABSENT, footnotes=("Not defined for this channel alone.",))
+
+
+def metric_tables(results: Results, problem: str) -> Iterator[Table]:
+    """Models by metrics, on the usual test set and for any ensemble of the seeds."""
+    if len(metrics := results.metrics) < 2:
+        return
+    notes = list(metric_notes(results, metrics))
+    for s, models in _by_resolution(results):
+        for test in (TEST, SEEDS_TOGETHER) if SEEDS_TOGETHER in results.tests else (TEST,):
+            columns = [
+                (
+                    Column(results.measure(name).heading),
+                    error_column(models, s, results, name, test),
+                )
+                for name in metrics
+            ]
+            where = place_phrase(results, problem, s)
+            if test == TEST:
+                title, brief = "Metrics", f"Metrics {where} ({samples_clause([results])})"
+                caption = f"Metrics {where}, {scoring_clause(results)}."
+            else:
+                title = "Metrics of ensembles"
+                brief = f"Metrics {where}, with each model's seeds together as one ensemble"
+                caption = f"{brief}."
+            table = _table(results, problem, s, models, columns, title, caption, brief, notes)
+            if any(results.measure(name).higher_is_better for name in metrics):
+                table = replace(table, key=[*table.key, "↑: higher is better."])
+            yield table
+
+
+def further_test_tables(results: Results, problem: str) -> Iterator[Table]:
+    """Models by test sets, in the leading metric."""
+    metric = results.metrics[0]
+    notes = [*metric_notes(results, [metric]), *further_test_notes(results)]
+    for s, models in _by_resolution(results):
+        held = {name for model in models for run in model.at(s).records for name in run.test_sets}
+        headings = {
+            name: heading_of(name, one) for name, one in results.tests.items() if name in held
+        }
+        if not headings:
+            continue
+        headings = {TEST: Column(capitalised(scored_samples(results)))} | headings
+        columns = [
+            (heading, error_column(models, s, results, metric, test))
+            for test, heading in headings.items()
+        ]
+        brief = (
+            f"{error_name([results], metric)} {place_phrase(results, problem, s)}, and on further "
+            f"test sets without retraining ({seeds_clause([results], metric)})"
+        )
+        yield _table(results, problem, s, models, columns, "Test sets", f"{brief}.", brief, notes)
+
+
+def channel_tables(results: Results, problem: str) -> Iterator[Table]:
+    """Models by output channels, in the first metric that has a figure for each."""
+    for s, models in _by_resolution(results):
+        cells = [model.at(s) for model in models]
+        counts = {name: max(len(_channels(c, name)) for c in cells) for name in results.metrics}
+        if not (metric := next((name for name, count in counts.items() if count), None)):
+            continue
+        columns = [(Column("All"), error_column(models, s, results, metric))]
+        for channel in range(counts[metric]):
+            entries = _channel_column(cells, results, metric, channel)
+            columns.append((Column(str(channel), "Channel"), entries))
+        where = f"{place_phrase(results, problem, s)}, for each output channel"
+        brief, notes = error_clause([results], metric, where), list(metric_notes(results, [metric]))
+        yield _table(results, problem, s, models, columns, "Channels", f"{brief}.", brief, notes)
+
+
+def heading_of(name: str, test_set: TestSet) -> Column:
+    """A further test set's heading. Those of one family share their group."""
+    if test_set.family == SEEDS_TOGETHER or not test_set.settings:
+        return Column(name)
+    if not (varied := test_set.varied):
+        return Column(settings_text(test_set), name)
+    fixed = settings_text(test_set, varied=False)
+    group = f"{joined(test_set.family, fixed and f'({fixed})')}: {setting_name(varied)}"
+    return Column(setting_value(varied, test_set.settings[varied]), group)
+
+
+def place_phrase(results: Results, problem: str, resolution: int) -> str:
+    """Where a table's figures are from, as in "on Darcy flow at s=85"."""
+    title = results.protocol.data.title
+    return f"on {f'{problem} ({title})' if problem else title} at s={resolution}"
+
+
+def _by_resolution(results: Results) -> Iterator[tuple[int, list[ModelResults]]]:
+    for resolution in results.trained_at:
+        yield resolution, [model for model in results.models if resolution in model.cells]
+
+
+def _table(
+    results: Results,
+    problem: str,
+    resolution: int,
+    models: list[ModelResults],
+    columns: list[FilledColumn],
+    title: str,
+    caption: str,
+    brief: str,
+    notes: list[str],
+) -> Table:
+    names = [name_entry(model, model_flags(model, results)) for model in models]
+    columns = [(Column("Model"), names), *columns]
+    rows = rows_of(columns)
+    return Table(
+        title=f"{joined(title, problem, by=': ')} at s={resolution}",
+        label=results.anchor.label(title, topic=f"s{resolution}"),
+        caption=f"{caption} {protocol_sentences(results)}",
+        brief=brief_caption(brief, {"": results}),
+        columns=[column for column, _ in columns],
+        rows=rows,
+        key=key_of(rows),
+        explanations=explanations_of(rows) + notes,
+        remarks=remarks(results, models, timed=False),
+        short_notes=notes,
+        rules=control_rule(models),
+    )
+
+
+def _channels(cell: Cell, metric: str) -> list[tuple[float | None, ...]]:
+    """Each channel's figures by seed, or nothing unless every seed has them."""
+    scores = (score_of(record, metric) for record in cell.records if cell.errors(metric))
+    return list(zip(*(score.channels if score else () for score in scores), strict=False))
+
+
+def _channel_column(cells: list[Cell], results: Results, metric: str, channel: int) -> list[Entry]:
+    entries, column = [], []
+    for cell in cells:
+        by_seed = (_channels(cell, metric)[channel:] or [()])[0]
+        figures = [] if None in by_seed else [figure or 0.0 for figure in by_seed]
+        column.append(runs_of(cell, figures))
+        if figures:
+            entries.append(mean_entry(figures, cell, results))
+        elif by_seed:
+            entries.append(_UNDEFINED)
+        else:
+            # The first column gives the reason.
+            whole = error_entry(cell, results, metric)
+            entries.append(Entry(DASH if cell.figures(metric) else whole.text))
+    return with_standings(entries, column, results.measure(metric))
