@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from .core.contract import Task, declare, suite
 from .core.errors import InputError, Unsupported
+from .core.metric import metric
 
 __all__ = [
     "InputError",
@@ -13,6 +14,7 @@ __all__ = [
     "check",
     "declare",
     "load",
+    "metric",
     "retime",
     "run",
     "suite",

@@ -5,16 +5,19 @@ from typing import Any
 
 from .errors import Failure
 from .io import Frozen
+from .metric import badness
 
 # The name of the test set that every run is scored on, at the resolution of its training.
 TEST = "test"
-# The metric of learning curves and of tuning, and the tables' default.
+# The same samples, which a model with a lead time predicts a frame at a time.
+IN_STEPS = "in steps"
+# The metric that leads where no other is asked for.
 MAIN_METRIC = "rel_l2"
 # A prediction has blown up once it is this many times the largest true value, or is not finite.
 BLOW_UP_FACTOR = 100
 
 # One test set's scores: by metric, a value for each sample. A metric that the domain does not
-# have, such as `rel_h1` on scattered points, is left out.
+# have, such as `rel_h1` on scattered points, is left out, and so is one that pools the samples.
 Scores = dict[str, list[float]]
 
 
@@ -37,11 +40,23 @@ class Score(Frozen):
     # The same for each output channel alone, where there are several.
     channels: list[float | None] = []
     label: str
-    # How the samples' values give `value`: "mean", "median", "rms", "max" and so on.
+    # How it is reduced over the samples: "mean", "median", "rms", "max", "r2" or "spearman".
     reduce: str = "mean"
     higher_is_better: bool = False
+    # If given, the best figure is the one that is nearest to this.
+    ideal: float | None = None
+    # The samples that a relative error leaves out, in whole or in part, since their target is zero.
+    left_out: int = 0
     # Changes with the metric's definition, so that an edited metric is scored again.
     version: str = ""
+    # Digests of the files that a user's metric read here, and had not read in the plan.
+    files: dict[str, str | None] = {}
+    # Where the samples have no values of their own: the figure of each bootstrap draw of them.
+    resampled: list[float] = []
+
+    def badness(self, value: float | None) -> float:
+        """A number by which this metric's figures sort from the best to the worst."""
+        return badness(value, self.higher_is_better, self.ideal)
 
 
 class TestSet(Frozen):
@@ -68,6 +83,10 @@ class TestSet(Frozen):
     fingerprint: str = ""
     # The predictions that were drawn for each sample. The errors are those of their mean.
     ensemble: int = 1
+    # Whether the model, a classical solver, was told this test set's own equation.
+    given_equation: bool = False
+    # Its samples that are not scored, because they were trained on.
+    repeats_left_out: int = 0
 
 
 class Example(Frozen):
@@ -88,6 +107,10 @@ class Example(Frozen):
     points: list[list[float]] = []
     # In a film, the steps whose frames `truth` and `prediction` hold, one after another.
     steps: list[int] = []
+    # Whether each point of a frame counts. Empty if all do.
+    mask: list[bool] = []
+    # The cells of a 2-D mesh, as indices into the points.
+    triangles: list[tuple[int, int, int]] = []
 
 
 class Diagnostics(Frozen):
@@ -130,6 +153,9 @@ class RolloutScores(Frozen):
     samples_blown_up: int = 0
     # The first sample.
     film: Example | None = None
+    # Whether `vrmse` is The Well's and `correlation` PDE-Refiner's. Up to release 0.2.0, the first
+    # had a floor that shrank with the field, and the second was a mean over the channels.
+    as_published: bool = False
 
     @property
     def mean_vrmse(self) -> float | None:
@@ -137,6 +163,8 @@ class RolloutScores(Frozen):
         return fmean(known) if known and not self.blow_up else None
 
     def correlation_time(self, threshold: float = 0.8) -> int:
-        """The steps before the correlation first falls below the threshold."""
+        """The steps whose correlation is above the threshold; of old records, those in a row."""
+        if self.as_published:
+            return sum(value is not None and value > threshold for value in self.correlation)
         fallen = (value is not None and value < threshold for value in self.correlation)
         return next((step for step, low in enumerate(fallen) if low), len(self.correlation))

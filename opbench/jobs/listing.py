@@ -1,4 +1,4 @@
-"""`opbench list`: the operators and suites with their options, read from their own code."""
+"""`opbench list`: the operators, suites and metrics, read from their own code."""
 
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -9,6 +9,7 @@ from ..core.contract import Declaration, declaration_of
 from ..core.errors import FAULTS, summary_of
 from ..plugins.registry import find_plugin
 from ..plugins.signatures import Parameters, parameters_of
+from ..scoring.metrics import METRICS, Metric
 from ..suites import SUITES
 
 
@@ -34,7 +35,24 @@ def listing() -> str:
             details.append(f"needs {suite.standard.needs}")
         lines += _entry(suite.name, suite.title, [*details, _options(parameters_of(suite.adjust))])
     lines += [f"  {name}: {target}" for name, target in registered("suite").items()]
+    lines += ["", "Metrics (--metric), of which lower is better unless it says otherwise:"]
+    lines += [f"  {name}: {_metric(metric)}" for name, metric in METRICS.items()]
+    lines += ["  Give your own as file.py:name."]
     return "\n".join(lines)
+
+
+def _metric(metric: Metric) -> str:
+    """A metric's label, with its direction and what it needs."""
+    parts = [metric.label]
+    if metric.ideal is not None:
+        parts.append(f"nearer to {metric.ideal} is better")
+    elif metric.higher_is_better:
+        parts.append("higher is better")
+    if metric.needs:
+        steps = f" of {metric.least_horizon} steps" if metric.least_horizon else ""
+        needed = "--ensemble" if metric.needs == "ensemble" else f"a {metric.needs}{steps}"
+        parts.append(f"needs {needed}")
+    return "; ".join(parts)
 
 
 def _entry(name: str, title: str, details: list[str]) -> list[str]:

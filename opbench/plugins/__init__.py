@@ -1,1 +1,1 @@
-"""Finds, imports, packs and fingerprints a user's model, suite, loss or optimiser."""
+"""Finds, imports, packs and fingerprints a user's model, suite, loss, metric or optimiser."""

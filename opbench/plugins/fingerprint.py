@@ -29,7 +29,7 @@ def sources_of(plugin: Plugin, code: Code) -> dict[str, SourceFile]:
 
 
 def needed_sources(plugin: Plugin, code: Code) -> dict[str, SourceFile]:
-    """The files of a suite, a loss or an optimiser. Of its own file, only what it uses counts.
+    """The files of a suite, loss, metric or optimiser. Of its own, only what it uses counts.
 
     So a model in the same file can be edited without retraining every other model.
     """

@@ -1,4 +1,4 @@
-"""Finds an operator, a suite, a loss or an optimiser by name, by file, by module or as an object.
+"""Finds an operator, suite, loss, metric or optimiser by name, file or module, or as an object.
 
 Finding one runs none of its code. That happens in `Plugin.imported`, which workers call.
 """
@@ -41,7 +41,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Plugin:
-    """Where the code of an operator, a suite, a loss or an optimiser is to be found."""
+    """Where the code of an operator, a suite, a loss, a metric or an optimiser is to be found."""
 
     given: str
     # "fno", "net.py:build", or an object's own name.

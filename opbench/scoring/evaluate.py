@@ -1,73 +1,162 @@
-"""Scores a model on some samples. It touches no folder, and leaves the model as it was.
+"""Scores a model on some samples, in any metrics, from one pass of predictions.
 
-A score is what the model gives for a sample alone, so no other test sample can have a part in it.
+It touches no folder, and leaves the model as it was. A metric's fault costs only its own figure.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from statistics import fmean
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
-from ..core.domain import Grid
-from ..core.errors import FAULTS, Diverged
-from ..core.scores import MAIN_METRIC, Diagnostics, RolloutScores, Scores
-from ..data.batches import Batch, Samples, sample_count, shape_of, spans, take
+from ..core.contract import Task
+from ..core.errors import Diverged, Failure
+from ..core.protocol import DataInfo
+from ..core.scores import MAIN_METRIC, Diagnostics, RolloutScores, Scores, TestSet
+from ..data.batches import Samples, sample_count, shape_of
 from ..data.windows import Windows
 from ..objectives.objective import Objective
-from ..objectives.rollout import Rollout
 from ..training.model import Model
-from ..training.randomness import random_state, set_random_state
-from ..training.state.snapshot import Snapshot, preserved
-from .diagnostics import DiagnosticsCollector, RolloutCollector, frame_errors
-from .metrics import METRICS
+from .cells import Cell, add_to
+from .diagnostics import DiagnosticsCollector, RolloutCollector
+from .examples import Triangles
+from .fields import Fields
+from .metrics import METRICS, STORED, Metric
+from .predict import Ensemble
 
-# Points predicted at a time, which bounds the memory that scoring needs.
-POINTS_AT_ONCE = 2**14
+_NOT_FINITE = Failure(kind="predictions_not_finite")
+# The one-step error of a rollout's table.
+_ONE_STEP = replace(METRICS[MAIN_METRIC], one_step=True)
 
 
-def scores_of(
+class Outcome(NamedTuple):
+    """All that a record keeps of one test set."""
+
+    # It has a failure if the predictions blew up or were not finite.
+    test_set: TestSet
+    scores: Scores
+    diagnostics: Diagnostics | None = None
+    rollout: RolloutScores | None = None
+
+
+def score_test_set(
+    model: Model | Sequence[Model],
+    objective: Objective,
+    samples: Samples,
+    metrics: Sequence[Metric],
+    *,
+    data: DataInfo | None = None,
+    seed: int = 0,
+    draws: int = 1,
+    diagnose: bool = False,
+    resolution: int = 0,
+    at_once: int | None = None,
+    task: Task | None = None,
+    triangles: Triangles | None = None,
+    in_full: bool = True,
+) -> Outcome:
+    """Predict the samples once, and score every metric. Only the model's own faults are raised.
+
+    Several models, or several `draws` from each, are an ensemble, whose mean has the errors. With
+    `diagnose`, it also gathers what figures show. Metrics are given `task`, or else the model's.
+    Unless `in_full`, a score is its figure alone, without channels or bootstrap draws.
+    """
+    models = model if isinstance(model, Sequence) else [model]
+    ensemble = Ensemble(models, objective, seed, draws, at_once)
+    _, channels, *grid = shape_of(samples, "targets")
+    task = (task or models[0].task).at(grid)
+    frames, count = channels // task.frame_channels, sample_count(samples)
+    horizon = frames if task.history else 0
+
+    def batches_of(some: Samples) -> Generator[tuple[Fields, Failure | None], None, None]:
+        with closing(ensemble.batches(some)) as batches:
+            for batch, members in batches:
+                failure = _earliest([objective.failure(batch, member) for member in members])
+                yield Fields.of(batch, members, objective, task, data), failure
+
+    cells = [Cell(one, task, count, horizon, ensemble.members, in_full) for one in metrics]
+    live = [cell for cell in cells if not cell.failure]
+    stepped = [cell for cell in live if cell.metric.one_step and horizon]
+    whole = [cell for cell in live if cell not in stepped]
+    collector = DiagnosticsCollector(task, samples, triangles) if diagnose else None
+    growth = RolloutCollector(task, horizon) if diagnose and horizon else None
+
+    failure = None
+    # Only this pass shows whether the test set as a whole has a failure.
+    if in_full or whole:
+        with closing(batches_of(samples)) as batches:
+            for fields, found in batches:
+                # Go on, since a later sample may blow up at an earlier step.
+                failure = _earliest([failure, found])
+                add_to(whole, fields, failure)
+                if collector and not failure:
+                    collector.add(fields)
+                if growth:
+                    growth.add(fields)
+
+    one_step = Cell(_ONE_STEP, task, count, horizon, ensemble.members, in_full=False)
+    if growth or stepped:
+        assert isinstance(samples, Windows)
+        with closing(batches_of(replace(samples, length=1, starts=horizon))) as batches:
+            for fields, _ in batches:
+                # A single step cannot feed on its own errors, so a large error is still a score.
+                lost = None if fields.predictions.isfinite().all() else _NOT_FINITE
+                add_to([*stepped, one_step] if growth else stepped, fields, lost)
+
+    found_scores = {cell.metric.name: cell.score(data) for cell in cells}
+    test_set = TestSet(
+        resolution=resolution, failure=failure, metrics=found_scores, ensemble=ensemble.members
+    )
+    return Outcome(
+        test_set,
+        {} if failure else {cell.metric.name: values for cell in cells if (values := cell.values)},
+        collector.result() if collector and not failure else None,
+        growth.result(one_step.score(data).value) if growth else None,
+    )
+
+
+def figure_of(
     model: Model,
     objective: Objective,
     samples: Samples,
-    metrics: Sequence[str] = (),
-    observers: Sequence[Callable[[Batch, Tensor], None]] = (),
-) -> Scores:
-    """Each sample's value in the named metrics, or in all. Raises `Diverged` if there is none.
+    metric: Metric = METRICS[MAIN_METRIC],
+    *,
+    data: DataInfo | None = None,
+    seed: int = 0,
+    draws: int = 1,
+    at_once: int | None = None,
+) -> float | None:
+    """One metric's figure, for a learning curve or a choice. None if it has none."""
+    outcome = score_test_set(
+        model,
+        objective,
+        samples,
+        [metric],
+        data=data,
+        seed=seed,
+        draws=draws,
+        at_once=at_once,
+        in_full=False,
+    )
+    return outcome.test_set.metrics[metric.name].value
 
-    The observers are shown every batch with its predictions, even those that cannot be scored.
-    """
-    task = model.task
-    grid = None if task.points else Grid(shape_of(samples, "targets")[2:], task.periodic)
-    scores: Scores = defaultdict(list)
-    failures = []
-    with closing(_predicted_batches(model, objective, samples)) as batches:
-        for batch, predictions in batches:
-            for observe in observers:
-                observe(batch, predictions)
-            if failure := objective.failure(batch, predictions):
-                # Go on, since a later sample may blow up at an earlier step.
-                failures.append(failure)
-            if not failures:
-                found = objective.scaled(predictions.double())
-                true = objective.scaled(batch["targets"].double())
-                for name in metrics or METRICS:
-                    if (values := METRICS[name].function(found, true, grid)) is not None:
-                        scores[name] += values.tolist()
-    if failures:
-        raise Diverged(min(failures, key=lambda failure: failure.step or 0))
-    return dict(scores)
+
+def _earliest(failures: Sequence[Failure | None]) -> Failure | None:
+    return min(filter(None, failures), key=lambda failure: failure.step or 0, default=None)
 
 
 def mean_error(model: Model, objective: Objective, samples: Samples) -> float | None:
-    """The mean of the main metric, or None if the predictions cannot be scored."""
-    try:
-        return fmean(scores_of(model, objective, samples, [MAIN_METRIC])[MAIN_METRIC])
-    except Diverged:
-        return None
+    """The mean relative L2 error, or None if the predictions cannot be scored."""
+    return figure_of(model, objective, samples)
+
+
+def scores_of(
+    model: Model, objective: Objective, samples: Samples, metrics: Sequence[str] = STORED
+) -> Scores:
+    """Each sample's value in some built-in metrics. Raises `Diverged` if there is none."""
+    outcome = score_test_set(model, objective, samples, [METRICS[name] for name in metrics])
+    if failure := outcome.test_set.failure:
+        raise Diverged(failure)
+    return outcome.scores
 
 
 def evaluate(
@@ -76,74 +165,11 @@ def evaluate(
     samples: Samples,
     on_rollout: Callable[[RolloutScores], object] | None = None,
 ) -> tuple[Scores, Diagnostics]:
-    """The scores in every metric, with the spectra and examples that figures show.
-
-    A rollout's scores by step are passed to `on_rollout`, also before a blow-up raises `Diverged`.
-    """
-    diagnostics = DiagnosticsCollector(objective, model.task, samples)
-    if on_rollout and isinstance(objective, Rollout) and isinstance(samples, Windows):
-        rollout = RolloutCollector(objective, model.task)
-        one_step = _one_step_error(model, objective, samples)
-        try:
-            scores = scores_of(model, objective, samples, observers=[diagnostics.add, rollout.add])
-        except Diverged:
-            on_rollout(rollout.result(one_step))
-            raise
-        on_rollout(rollout.result(one_step))
-    else:
-        scores = scores_of(model, objective, samples, observers=[diagnostics.add])
-    return scores, diagnostics.result(scores[MAIN_METRIC])
-
-
-@torch.no_grad()
-def _predicted_batches(
-    model: Model, objective: Objective, samples: Samples
-) -> Generator[tuple[Batch, Tensor], None, None]:
-    with preserved(model):
-        model.eval()
-        # Tests show that a built-in gives the same in a batch, which is faster.
-        start = None if model.built_in else Snapshot(model)
-        for span in spans(samples, POINTS_AT_ONCE * shape_of(samples, "inputs")[1]):
-            batch = take(samples, span)
-            if start:
-                yield batch, _each_alone(model, objective, batch, start)
-            else:
-                # Taken again, since the model may change its inputs in place.
-                yield batch, objective.predictions(model, take(batch, slice(None)))
-
-
-def _each_alone(model: Model, objective: Objective, batch: Batch, start: Snapshot) -> Tensor:
-    """The predictions for a batch, each made from its own sample and the model's `start` alone."""
-
-    def alone(number: int) -> Tensor:
-        sample = take(batch, slice(number, number + 1))
-        try:
-            # Copied, since the model may write its next output to the same memory.
-            return objective.predictions(model, sample).clone()
-        except FAULTS:  # A model that squeezes its tensors cannot take a batch of one.
-            twice = {name: torch.cat([values[number, None]] * 2) for name, values in batch.items()}
-            return objective.predictions(model, twice)[:1].clone()
-
-    def afresh(number: int) -> Tensor:
-        # The generators go on, or every sample would get the same noise.
-        generators = random_state()
-        start.restore()
-        set_random_state(generators)
-        return alone(number)
-
-    numbers = range(sample_count(batch))
-    predictions = list(map(alone, numbers))
-    # A model that keeps something from call to call may have passed it to a later sample.
-    return torch.cat(list(map(afresh, numbers)) if start.changed() else predictions)
-
-
-def _one_step_error(model: Model, objective: Rollout, samples: Windows) -> float | None:
-    """The mean relative L2 error of a rollout's frames when each is predicted from true ones."""
-    errors, single_steps = [], replace(samples, length=1, starts=samples.length)
-    for batch, predictions in _predicted_batches(model, objective, single_steps):
-        if not predictions.isfinite().all():
-            return None
-        found = objective.scaled(predictions.double())
-        true = objective.scaled(batch["targets"].double())
-        errors.append(frame_errors(found[:, None], true[:, None]))
-    return float(torch.cat(errors).nanmean())
+    metrics = [METRICS[name] for name in STORED]
+    outcome = score_test_set(model, objective, samples, metrics, diagnose=True)
+    if on_rollout and outcome.rollout:
+        on_rollout(outcome.rollout)
+    if failure := outcome.test_set.failure:
+        raise Diverged(failure)
+    assert outcome.diagnostics
+    return outcome.scores, outcome.diagnostics

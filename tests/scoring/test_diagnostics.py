@@ -6,14 +6,25 @@ import numpy as np
 import pytest
 import torch
 
-from opbench.core.errors import Diverged, Failure
-from opbench.scoring.evaluate import evaluate
-from tests.objectives.travelling_waves import POINTS, model_of, rollout, waves
+from opbench.core.contract import ScatteredTask
+from opbench.core.domain import Points
+from opbench.core.errors import Failure
+from opbench.core.scores import RolloutScores
+from opbench.objectives.direct import Direct
+from opbench.scoring.evaluate import score_test_set
+from opbench.scoring.metrics import METRICS
+from opbench.training.model import Model
+from tests.objectives.travelling_waves import POINTS, Acting, model_of, rollout, waves
+from tests.scoring.replay import replayed
+
+
+def outcome_of(model, objective, stored, **options):
+    samples = objective.scored_samples(stored)
+    return score_test_set(model, objective, samples, [METRICS["rel_l2"]], diagnose=True, **options)
 
 
 def scored(model, objective, stored):
-    found = []
-    return *evaluate(model, objective, objective.scored_samples(stored), found.append), found[0]
+    return outcome_of(model, objective, stored)[1:]
 
 
 def test_standing_still_on_a_travelling_wave_scores_the_closed_forms():
@@ -21,7 +32,7 @@ def test_standing_still_on_a_travelling_wave_scores_the_closed_forms():
     angles = 2 * np.pi * np.arange(1, 21) / POINTS
     errors = 2 * np.sin(angles / 2)
     assert growth.rel_l2 == pytest.approx(errors, rel=1e-5)
-    assert growth.vrmse == pytest.approx(errors, rel=1e-5)
+    assert growth.vrmse == pytest.approx(errors * math.sqrt(1 - 1 / POINTS), rel=1e-5)
     assert growth.correlation == pytest.approx(np.cos(angles), abs=1e-5)
     assert growth.correlation_time() == math.floor(math.acos(0.8) / angles[0])
     assert growth.one_step == pytest.approx(errors[0], rel=1e-5)
@@ -48,11 +59,13 @@ def test_each_band_holds_the_error_of_its_own_frequencies():
     assert [band.error for band in growth.bands] == [pytest.approx(0, abs=1e-5), None, 1]
 
 
-def test_rollout_scores_do_not_depend_on_the_units():
+def test_of_the_rollout_scores_only_the_wells_depends_on_the_units():
     stored, model = waves(6), model_of(lambda x: x)
     small = stored | {"targets": 1e-6 * stored["targets"]}
     one, other = (scored(model, rollout(1, 5), each)[2] for each in (stored, small))
-    assert other.vrmse == pytest.approx(one.vrmse, rel=1e-4)
+    assert other.rel_l2 == pytest.approx(one.rel_l2, rel=1e-4)
+    assert other.correlation == pytest.approx(one.correlation, rel=1e-4)
+    assert other.vrmse == pytest.approx(np.array(one.rel_l2) * math.sqrt(0.5e-12 / 1e-7), rel=1e-4)
 
 
 def test_channels_keep_their_own_scales_from_frame_to_frame():
@@ -69,12 +82,46 @@ def test_channels_keep_their_own_scales_from_frame_to_frame():
 
 @pytest.mark.parametrize(("factor", "step"), [(4, 4), (1e30, 1), (math.nan, 1)])
 def test_a_blow_up_is_reported_with_its_step_and_all_that_came_before(factor, step):
-    objective, found = rollout(1, 8), []
-    with pytest.raises(Diverged) as caught:
-        model = model_of(lambda x: factor * x.roll(1, 2))
-        evaluate(model, objective, objective.scored_samples(waves(9)), found.append)
-    assert caught.value.failure == Failure(kind="blow_up", step=step)
-    (growth,) = found
+    outcome = outcome_of(model_of(lambda x: factor * x.roll(1, 2)), rollout(1, 8), waves(9))
+    assert outcome.test_set.failure == Failure(kind="blow_up", step=step)
+    assert (outcome.scores, outcome.diagnostics) == ({}, None)
+    growth = outcome.rollout
     assert (growth.blow_up, growth.samples_blown_up, growth.mean_vrmse) == (step, 3, None)
     assert growth.rel_l2 == pytest.approx([factor**each - 1 for each in range(1, step)], rel=1e-4)
     assert type(growth).model_validate_json(growth.model_dump_json()) == growth
+
+
+def test_the_correlation_time_counts_steps_after_a_recovery_but_not_in_an_old_record():
+    old = RolloutScores(one_step=0, rel_l2=[], correlation=[0.9, 0.5, 0.85, None], vrmse=[])
+    assert (old.correlation_time(), old.replaced(as_published=True).correlation_time()) == (1, 2)
+
+
+def test_a_band_holds_waves_of_one_true_length():
+    x, y = torch.meshgrid(*[torch.arange(16) * 2 * torch.pi / 16] * 2, indexing="ij")
+    # The second side is a quarter as long, so its first wave is as short as the other's fourth.
+    true = (torch.sin(x) + torch.sin(4 * x) + torch.sin(y)).expand(1, 1, 1, 16, 16)
+    for lengths, errors in ((), [0.5**0.5, 0, None]), ((1.0, 0.25), [0, 0.5**0.5, None]):
+        outcome = replayed(true + torch.sin(y), true, [], lengths=lengths, diagnose=True)
+        assert [band.error for band in outcome.rollout.bands] == pytest.approx(errors, abs=1e-5)
+        assert np.argmax(outcome.diagnostics.error_spectrum) == (4 if lengths else 1)
+
+
+def test_examples_have_the_mask_of_their_own_sample():
+    true, mask = torch.ones(3, 1, 1, 8), torch.arange(8) < torch.tensor([[4], [5], [6]])
+    found = true * torch.tensor([1.1, 3, 2]).view(3, 1, 1, 1)
+    outcome = replayed(found, true, [], mask=mask, diagnose=True)
+    shown = outcome.diagnostics.worst, outcome.diagnostics.median, outcome.rollout.film
+    assert [example.mask for example in shown] == mask[[1, 2, 0]].tolist()
+
+
+@pytest.mark.parametrize(("count", "kept"), [(2000, 2000), (7000, 1500)])
+def test_a_mesh_keeps_its_cells_unless_it_must_be_thinned(count, kept):
+    task = ScatteredTask(in_channels=3, points=Points(((0, 1), (0, 1)), count))
+    operator = Acting(lambda x: x)
+    operator.forward = lambda inputs, points: inputs
+    model = Model(operator, task, False, takes_points=True)
+    stored = {"inputs": torch.rand(2, 3, count), "targets": torch.rand(2, 1, count)}
+    outcome = outcome_of(model, Direct(), stored, triangles=lambda at: np.array([[at, 2, 3]]))
+    example = outcome.diagnostics.first
+    assert (len(example.prediction), len(example.points[1])) == (kept, kept)
+    assert example.triangles == ([(0, 2, 3)] if kept == count else [])
