@@ -90,6 +90,7 @@ def workload(
     plain: bool = False,
     device: str = "cpu",
     steps: int = 0,
+    optimiser: str = "adam",
 ) -> Workload:
     """An operator on a task. The stock FNO, and any with `plain`, gets the plain loop.
 
@@ -106,6 +107,7 @@ def workload(
     options = {key: value for key, value in (settings | {"plain": plain}).items() if key in own}
     recipe = Recipe(
         learning_rate=declared.recipe.get("learning_rate", Recipe().learning_rate),
+        optimiser=optimiser,
         unroll=UNROLL if task.history else 1,
     )
     protocol = RolloutProtocol(history=task.history, horizon=UNROLL)

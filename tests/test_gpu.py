@@ -26,6 +26,7 @@ from opbench.training.checkpoint import load_checkpoint, save_checkpoint
 from opbench.training.devices import callers_state_kept, set_up, use_standard_settings
 from opbench.training.fit import Position, first_step, fit
 from opbench.training.model import build_model
+from opbench.training.selection import Validation
 from opbench.training.state.snapshot import preserved
 from opbench.training.timing.timer import Timer
 from opbench.training.traits import Traits
@@ -53,7 +54,7 @@ def burgers(resolution, count, device=CPU):
     return samples_on(dataset.read("train", resolution), device)
 
 
-def assert_graph_follows_eager(build, objective, samples, recipe, path):
+def assert_graph_follows_eager(build, objective, samples, recipe, path, room=1):
     """Across drops of the rate, a short last batch and a resume."""
 
     def curve(engine, resume=False):
@@ -73,8 +74,8 @@ def assert_graph_follows_eager(build, objective, samples, recipe, path):
         return position.train_curve
 
     eager, graph = curve("eager"), curve("tuned")
-    assert graph == pytest.approx(eager, rel=5e-3)
-    assert curve("tuned", resume=True) == pytest.approx(graph, rel=1e-3)
+    assert graph == pytest.approx(eager, rel=5e-3 * room)
+    assert curve("tuned", resume=True) == pytest.approx(graph, rel=1e-3 * room)
 
 
 @pytest.mark.parametrize("name", TRAINED)
@@ -82,6 +83,53 @@ def test_graph_follows_eager_at_full_size(tmp_path, name):
     build = partial(build_model, built_in(name), Task((256,)), {}, seed=0, normalise=False)
     samples = burgers(256, 50, DEVICE)
     assert_graph_follows_eager(build, Direct(), samples, Recipe(epochs=5), tmp_path / "saved")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"optimiser": "soap", "schedule": "one-cycle"},
+        {"optimiser": "muon", "schedule": "cosine"},
+        {"ema": 0.9, "steps": 13},
+        {"micro_batch": 8, "clip": 1.0},
+    ],
+    ids=lambda fields: "-".join(map(str, fields.values())),
+)
+def test_graph_follows_eager_under_other_recipes(tmp_path, fields):
+    build = partial(build_model, built_in("fno"), Task((256,)), {}, seed=0, normalise=False)
+    recipe = Recipe(epochs=5, **fields)
+    # SOAP's first bases are not unique, and Muon works in bfloat16. Both magnify rounding.
+    room = 10 if "optimiser" in fields else 1
+    samples = burgers(256, 50, DEVICE)
+    assert_graph_follows_eager(build, Direct(), samples, recipe, tmp_path / "saved", room)
+
+
+def test_a_graph_keeps_the_average_of_the_best_epoch():
+    samples, outputs = burgers(256, 50, DEVICE), []
+    for engine, fields in [("tuned", {"epochs": 4, "select": "best"}), ("eager", {"epochs": 2})]:
+        model = build_model(built_in("fno"), Task((256,)), {}, seed=0, normalise=False)
+        recipe = Recipe(ema=0.5, schedule="constant", **fields)
+        step = first_step(model, Direct(), samples, recipe, engine, Traits())
+        list(fit(step, Position(), seed=0, validation=Validation(iter([2, 1, 3, 4]).__next__)))
+        assert step.engine == ("eager" if engine == "eager" else CAPTURED)
+        outputs.append(model.eval()(samples["inputs"]).detach())
+    assert (outputs[0] - outputs[1]).norm() < 1e-2 * outputs[1].norm()
+
+
+@only_on_cuda
+@pytest.mark.alone
+def test_micro_batches_need_less_memory_in_a_graph():
+    samples, peaks = burgers(8192, 40, DEVICE), []
+    for micro_batch in (2, None):
+        model = build_model(built_in("fno"), Task((8192,)), {}, seed=0, normalise=False)
+        recipe = Recipe(epochs=1, batch_size=40, micro_batch=micro_batch)
+        step = first_step(model, Direct(), samples, recipe, "tuned", Traits())
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        list(fit(step, Position(), seed=0))
+        assert step.engine == "graph"
+        peaks.append(torch.cuda.max_memory_allocated() - before)
+    assert peaks[0] < peaks[1] / 2
 
 
 class ImaginaryMean(torch.nn.Module):

@@ -4,14 +4,14 @@ import math
 import sys
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ..core.errors import FAULTS, DataError, Diverged, Failed, Failure, failure_of, traceback_of
 from ..core.io import digest, locked
 from ..core.record import Change, Record, Selection
-from ..core.scores import MAIN_METRIC, TEST, resolution_test, rounded
+from ..core.scores import MAIN_METRIC, TEST, rounded
 from ..data.batches import Samples, sample_count, shape_of, spans, take_of
 from ..data.dataset import Pairs
 from ..plugins.fingerprint import changed_files, file_changes
@@ -24,7 +24,7 @@ from ..store import work
 from ..store.records import write_record
 from ..store.reuse import fingerprint_changes
 from ..store.weights import serialised, write_weights
-from ..training.devices import environment, is_usable, set_up
+from ..training.devices import environment, set_up
 from ..training.engine.step import Step
 from ..training.engine.step_search import choose_step_plan
 from ..training.fit import CURVE_POINTS, Budget, Position, Stopped, budget_of, fit
@@ -41,8 +41,8 @@ from .facts import departures, untrained_weights
 from .inspect import one_thread, traits_of
 from .logs import Log
 from .resuming import Checkpoints
-from .score import score_resolution
-from .validation import validation_pairs
+from .score import further_scores
+from .validation import validation_pairs, validation_samples
 
 
 def train(job: Train) -> None:
@@ -56,6 +56,23 @@ def train(job: Train) -> None:
             job.work(LAST_WORD).unlink(missing_ok=True)
 
 
+class _Parts(NamedTuple):
+    training: Pairs
+    # None unless the recipe validates.
+    validation: Pairs | None
+    test: Pairs
+
+
+def _read_parts(job: Train) -> _Parts:
+    run = job.run
+    with one_thread():
+        return _Parts(
+            read_samples(job.dataset, "train", run.resolution, run.train_size, job.jobs),
+            validation_pairs(job.dataset, run, job.jobs),
+            read_samples(job.dataset, "test", run.resolution, jobs=job.jobs),
+        )
+
+
 class _Training:
     """One run in progress. Its record gains each fact as that is found, so a failure keeps them."""
 
@@ -67,15 +84,10 @@ class _Training:
         self.early_watcher = Watcher(job.variables)
 
     def outcome(self) -> Record:
-        job, run, device = self.job, self.run, torch.device(self.job.device)
+        job, device = self.job, torch.device(self.job.device)
         try:
-            with one_thread():
-                training = read_samples(
-                    job.dataset, "train", run.resolution, run.train_size, job.jobs
-                )
-                validation = validation_pairs(job.dataset, run, job.jobs)
-                test = read_samples(job.dataset, "test", run.resolution, jobs=job.jobs)
-            traits = self._traits(training, device)
+            parts = _read_parts(job)
+            traits = self._traits(parts.training, device)
             set_up(device, tuned=job.engine == "tuned")
             with ExitStack() as stack:
                 with self._watched(self.early_watcher):
@@ -84,11 +96,10 @@ class _Training:
                     with self._watched(self.early_watcher):
                         model = builder.model()
                     with self._watched(self.checkpoints.watcher):
-                        self._carry_out(
-                            builder, model, traits, (training, validation, test), device
-                        )
+                        self._carry_out(builder, model, traits, parts, device)
                 finally:
                     self._note_progress(builder)
+                self._score_further(builder, model, device_for(model, device))
             return self.record
         except Stopped:
             raise
@@ -138,14 +149,9 @@ class _Training:
         return traits
 
     def _carry_out(
-        self,
-        builder: Builder,
-        model: Model,
-        traits: Traits,
-        pairs: tuple[Pairs, Pairs | None, Pairs],
-        device: torch.device,
+        self, builder: Builder, model: Model, traits: Traits, parts: _Parts, device: torch.device
     ) -> None:
-        job, (training, validation, test) = self.job, pairs
+        job, (training, validation, test) = self.job, parts
         if planned := self.run.fingerprint:
             sources = builder.sources()
             loaded = {name: file for name, file in sources.items() if name in planned.sources}
@@ -171,9 +177,7 @@ class _Training:
         timers: list[Timer] = []
         try:
             if step:
-                is_held_out = self.run.train_size < self.run.protocol.train_size
-                cut = builder.held_out_samples if is_held_out else builder.scored_samples
-                held = cut(validation, device) if validation else None
+                held = validation_samples(builder, validation, device) if validation else None
                 timers = self._fit(builder, step, traits, held, scored)
             else:
                 self._note(steps_taken=0 if model.trainable else None)
@@ -196,7 +200,6 @@ class _Training:
         self._keep(builder)
         if device.type in job.alone:
             self._time(builder, model, step, timers, samples, variants)
-        self._score_other_resolutions(builder, model, device)
 
     def _keep(self, builder: Builder) -> None:
         """Store the record so far, so that not even a crash from here on costs the training."""
@@ -282,7 +285,7 @@ class _Training:
         curve = self.position.validation_curve
         selection = Selection(
             validation_samples=samples,
-            held_out=self.run.train_size < self.run.protocol.train_size,
+            held_out=bool(self.run.protocol.held_out(self.run.model.recipe)),
             metric=metric.name,
             metric_version=metric.version,
             epoch=kept,
@@ -330,18 +333,11 @@ class _Training:
         self._note(variants=errors)
         return variants
 
-    def _score_other_resolutions(
-        self, builder: Builder, model: Model, device: torch.device
-    ) -> None:
-        for resolution in self.job.transfer:
-            if resolution == self.run.resolution:
-                continue
-            self._keep(builder)
-            outcome = score_resolution(builder, model, self.job.dataset, resolution, device)
-            self.record = self.record.with_test_set(resolution_test(resolution), *outcome)
-            # A fault may have disabled the GPU for this process. Other workers then score the rest.
-            if not is_usable(device):
-                break
+    def _score_further(self, builder: Builder, model: Model, device: torch.device) -> None:
+        """Score users' metrics and the other test sets, and store the record before each."""
+        for record in further_scores(builder, model, self.record, self.job.scoring, device):
+            self.record = record
+            write_record(self.job.work("scored"), record)
 
     def _time(
         self,

@@ -1,10 +1,12 @@
 """The validation samples by which a run stops early or selects its weights."""
 
-
+import torch
 
 from ..core.errors import DataError, InputError
+from ..data.batches import Samples
 from ..data.dataset import Block, Dataset, Pairs, gathered, gathered_unequal
 from ..store.run import Run
+from .build import Builder
 from .calls import read_samples
 
 
@@ -18,6 +20,12 @@ def validation_pairs(dataset: Dataset, run: Run, jobs: int = 1) -> Pairs | None:
         return _held_out(dataset, run, jobs)
     except (InputError, OSError) as error:
         raise DataError(str(error)) from error
+
+
+def validation_samples(builder: Builder, pairs: Pairs, device: torch.device) -> Samples:
+    """What `validation_pairs` gave, as it is scored."""
+    is_held_out = builder.run.protocol.held_out(builder.run.model.recipe)
+    return (builder.held_out_samples if is_held_out else builder.scored_samples)(pairs, device)
 
 
 def _held_out(dataset: Dataset, run: Run, jobs: int) -> Pairs:

@@ -4,9 +4,11 @@ This is the authors' algorithm at their defaults, apart from the recipe's rate a
 A complex weight counts as a real one with a further axis, for its real and imaginary parts.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import torch
@@ -22,6 +24,8 @@ EPSILON = 1e-8
 REFRESH = 10
 # A longer axis is left as it is.
 LONGEST_AXIS = 10_000
+# Neighbouring axes with at most so many entries in all are rotated by one product, which is faster.
+FEW_ENTRIES = 48
 
 
 @dataclass(frozen=True)
@@ -102,11 +106,15 @@ class _Stack:
         Each product takes the first axis and leaves it last, so no copy is needed to reach one.
         Rotating the other axes does not change an axis's covariance.
         """
-        for axis, length in enumerate(self.mean.shape[1:] if bases else ()):
-            values = values.reshape(len(values), length, -1)
-            if covariances and axis in covariances:
-                covariances[axis].lerp_(values @ values.mT, 1 - BETA)
-            values = values.mT @ bases[axis] if axis in bases else values.mT
+        for lengths in _taken_together(self.mean.shape[1:]) if bases else ():
+            values = values.reshape(len(values), math.prod(lengths.values()), -1)
+            if not lengths.keys() <= bases.keys():
+                values = values.mT
+                continue
+            if covariances:
+                for axis, found in _covariances(values, lengths).items():
+                    covariances[axis].lerp_(found, 1 - BETA)
+            values = values.mT @ reduce(_kronecker, (bases[axis] for axis in lengths))
         return values.reshape(self.mean.shape)
 
     def _unrotated(self, values: Tensor) -> Tensor:
@@ -184,4 +192,33 @@ class Soap(DeviceRate):
 
 def _squeezed(tensor: Tensor, like: Tensor) -> Tensor:
     """A real view of a weight or its gradient. An axis of length 1 has nothing to rotate."""
-    return real_view(tensor, like).detach().squeeze()
+    view = real_view(tensor, like).detach()
+    # The parts of a complex number go beside the frequencies, which spectral weights store first.
+    return (view.movedim(-1, 0) if like.is_complex() else view).squeeze()
+
+
+def _taken_together(shape: torch.Size) -> list[dict[int, int]]:
+    """A weight's axes with their lengths, in groups of short neighbours."""
+    groups: list[dict[int, int]] = []
+    for axis, length in enumerate(shape):
+        if not groups or math.prod(groups[-1].values()) * length > FEW_ENTRIES:
+            groups.append({})
+        groups[-1][axis] = length
+    return groups
+
+
+def _covariances(values: Tensor, lengths: dict[int, int]) -> dict[int, Tensor]:
+    """The covariance of each axis in a group, for values of (weights, the group, all the rest)."""
+    joint, found, before = values @ values.mT, {}, 1
+    if len(lengths) == 1:
+        return dict.fromkeys(lengths, joint)
+    for axis, length in lengths.items():
+        sides = before, length, joint.shape[1] // (before * length)
+        found[axis] = torch.einsum("waibajb->wij", joint.view(-1, *sides, *sides))
+        before *= length
+    return found
+
+
+def _kronecker(first: Tensor, second: Tensor) -> Tensor:
+    """The Kronecker products of two stacks of matrices."""
+    return (first[:, :, None, :, None] * second[:, None, :, None, :]).flatten(3).flatten(1, 2)

@@ -1,16 +1,17 @@
 """What a study does about a GPU's faults, which the model's own file plants in its worker."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import opbench
-from opbench.core.errors import Failure
 from opbench.core.record import Fallback
-from opbench.core.scores import resolution_test
-from opbench.jobs.calls import Score, call
+from opbench.core.scores import TestSet, resolution_test
+from opbench.jobs.calls import Lack, Score, Trained, call
 from opbench.processes.workers import Worker
+from opbench.scoring.test_sets import Scoring, TestData, Wanted
 from opbench.store.layout import weights_path
 from opbench.study import slurm
 from opbench.study.local import Machine
@@ -174,16 +175,14 @@ def test_a_model_that_needs_its_gpu_is_not_scored_as_unfit_elsewhere(hurried, mo
     opbench.run(**{**STUDY, "epochs": 1})
     (training,), record = queue, only_record()
     weights = weights_path(training.folder, record.key)
-    job = Score(
-        run=training.run,
-        record=record,
-        weights=weights,
-        dataset=training.dataset,
-        resolution=32,
-        device="cpu",
+    test, metrics = TestData("s=32", training.dataset, 32), Scoring().all_metrics
+    lack = Lack(
+        (Trained(training.run, record, weights),), Wanted(test, metrics, TestSet(resolution=32))
     )
-    assert min(call(job)[1]["rel_l2"]) > 0
+    call(job := Score(lacks=(lack,), dataset=training.dataset, folder=training.folder))
+    assert min(job.found(0).scores["rel_l2"]) > 0
     monkeypatch.delenv("HAS_GPU")
-    found = call(job)
-    assert isinstance(found, Failure)
+    shutil.rmtree(job.directory)
+    call(job)
+    found = job.found(0).test_set.failure
     assert "trained on A GPU" in found.message
