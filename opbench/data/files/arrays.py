@@ -1,32 +1,52 @@
-"""An array in a file, whatever the format, and arrays that are made of several.
-
-A stack is an array whose members are groups or files that hold one sample each.
-"""
+"""An array in a file, whatever the format, and arrays that are made of several."""
 
 import errno
+import math
 import re
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import h5py
 import numpy as np
 
 from ...core.errors import InputError
+from ...core.io import NO_FLOCK
 from ..holding import require_memory
-from .names import natural_order
+from .names import family_of
 
 Index = tuple[slice, ...]
 Fetch = Callable[[Index], np.ndarray]
 
 COMPLEX = "is complex; save its real and imaginary parts as two channels"
 TEXT = "holds text, not numbers"
+# Fewer arrays that are named alike are more likely the components of a field, or whole sets,
+# than samples. Those are stacked only when asked.
+FEWEST_MEMBERS = 5
+
+
+class OnMesh(NamedTuple):
+    """What is known of an array in a mesh file, by which a folder's files are compared."""
+
+    # Of its values, or of those that all its frames have. None if its frames differ.
+    checksum: int | None
+    # Of a vector that lies in the mesh's plane: the components that do.
+    in_plane: tuple[int, ...] = ()
+
+    @classmethod
+    def common(cls, arrays: Sequence["Array"]) -> "OnMesh":
+        """What holds for all of these arrays."""
+        facts = (array.mesh or cls(None) for array in arrays)
+        checksums, planes = map(set, zip(*facts, strict=True))
+        return cls(
+            checksums.pop() if len(checksums) == 1 else None,
+            planes.pop() if len(planes) == 1 else (),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +61,7 @@ class Array:
     fault: str | None = None
     # The shape of the smallest piece that can be read, where the format stores chunks.
     chunk: tuple[int, ...] = ()
-    # Reads the HDF5 attributes of the array and of its group.
+    # Reads the HDF5 attributes of the array and of its group, or the triangles of a mesh's points.
     attributes: Callable[[], Mapping[str, Any]] = dict
     # What its axes mean and what it is for, where the file says so.
     axes: str | None = None
@@ -52,6 +72,13 @@ class Array:
     alias: str = ""
     # Where each file of a folder has its own times: an array with every sample's times.
     by_sample: "Array | None" = None
+    # The arrays that it is made of along its first axis, if any.
+    parts: Sequence["Array"] = ()
+    # Other files that hold its values, as an XDMF file's HDF5 file does.
+    sources: tuple[Path, ...] = ()
+    mesh: OnMesh | None = None
+    # Whether it is read only if a key names it, as is a table that lies beside array files.
+    is_spare: bool = False
 
     def __str__(self) -> str:
         return f"{self.key!r} {self.shape}"
@@ -100,6 +127,11 @@ def reading(path: Path) -> Iterator[None]:
         reason = str(error).partition("\n")[0]
         if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
             raise InputError(f"{path.name} does not fit in memory") from error
+        if lacks_locks(error):
+            raise InputError(
+                f"cannot lock {path.name}, since its file system has no locks; "
+                "set HDF5_USE_FILE_LOCKING=FALSE, and run the command again"
+            ) from error
         if "unable to lock file" in reason or "already open for write" in reason:
             raise InputError(
                 f"{path.name} is locked by another program, which has it open for writing; "
@@ -109,6 +141,17 @@ def reading(path: Path) -> Iterator[None]:
             f"cannot read {path.name}: it may be cut off, damaged, "
             f"or not a {path.suffix} file ({reason[:120] or type(error).__name__})"
         ) from error
+
+
+def lacks_locks(error: Exception) -> bool:
+    """Whether HDF5 failed to lock a file because its file system has no locks."""
+    found = re.search(r"unable to lock file, errno = (\d+)", str(error))
+    return bool(found and int(found[1]) in NO_FLOCK)
+
+
+def in_memory(path: Path, key: str, values: np.ndarray) -> Array:
+    """An array whose values have been read already."""
+    return Array(path, key, values.shape, values.__getitem__, type_fault(values.dtype))
 
 
 def loaded_whole(subject: str, size: int, load: Callable[[], np.ndarray]) -> Fetch:
@@ -141,13 +184,6 @@ def joined(arrays: Sequence[Array], path: Path, key: str) -> Array:
     """The arrays concatenated along their first axis, without reading them."""
     first = arrays[0]
     starts = list(accumulate((array.shape[0] for array in arrays), initial=0))
-    fault = next((array.fault for array in arrays if array.fault), None)
-    if odd := next((array for array in arrays if array.shape[1:] != first.shape[1:]), None):
-        fault = (
-            f"has samples of unequal shapes: {first.shape[1:]} in {first.key!r} of "
-            f"{first.path.name}, and {odd.shape[1:]} in {odd.key!r} of {odd.path.name}. "
-            "Only scattered points may differ in number, and --points-key names their coordinates"
-        )
 
     def fetch(index: Index) -> np.ndarray:
         start, stop, step = index[0].indices(starts[-1])
@@ -158,62 +194,86 @@ def joined(arrays: Sequence[Array], path: Path, key: str) -> Array:
         )[::step]
 
     shape = starts[-1], *first.shape[1:]
-    return replace(first, path=path, key=key, shape=shape, fetch=fetch, fault=fault)
+    fault = _fault_among(arrays, 1)
+    return replace(first, path=path, key=key, shape=shape, fetch=fetch, fault=fault, parts=arrays)
 
 
-# Fewer arrays that are named alike are more likely the components of a field, or whole sets,
-# than samples. Those are stacked only when asked.
-FEWEST_MEMBERS = 5
+def piled(arrays: Sequence[Array], path: Path, key: str, letter: str) -> Array:
+    """The arrays along a new first axis, of samples ("n") or times ("t"), without reading them."""
+    first = arrays[0]
+
+    def fetch(index: Index) -> np.ndarray:
+        return np.stack([array.read(index[1:]) for array in arrays[index[0]]])
+
+    axes = None if first.axes is None or letter in first.axes else letter + first.axes
+    shape, fault = (len(arrays), *first.shape), _fault_among(arrays, 0)
+    return replace(
+        first, path=path, key=key, shape=shape, fetch=fetch, fault=fault, chunk=(), axes=axes,
+        parts=arrays,
+    )  # fmt: skip
 
 
-def stacked(arrays: dict[str, Array], path: Path) -> dict[str, Array]:
-    """Stack arrays that are named alike: `Sample_0/input` and so on become `Sample_*/input`."""
-    groups: dict[str, dict[str, Array]] = defaultdict(dict)
-    for key, array in arrays.items():
-        for template, label, _ in _templates(key):
-            groups[template][label] = array
-    found: dict[str, Array] = {}
-    for key, array in arrays.items():
-        sizes = {
-            template: (numbered, len(groups[template]))
-            for template, _, numbered in _templates(key)
-            if _is_stack(template, numbered, groups[template])
-        }
-        if not sizes:
-            found[key] = array
-        elif (template := max(sizes, key=sizes.__getitem__)) not in found:
-            group = groups[template]
-            members = {label: group[label] for label in sorted(group, key=natural_order)}
-            samples = [with_samples(replace(member, axes=None), 1) for member in members.values()]
-            found[template] = replace(joined(samples, path, template), members=members)
-    return found
+def _fault_among(arrays: Sequence[Array], start: int) -> str | None:
+    """Why the arrays do not make one. Their axes from `start` on must agree."""
+    first = arrays[0]
+    if odd := next((array for array in arrays if array.shape[start:] != first.shape[start:]), None):
+        way_out = (
+            "Only scattered points may differ in number, and --points-key names their coordinates"
+        )
+        if (first.axes or "").startswith("t") and first.shape[0] != odd.shape[0]:
+            way_out = "All samples must have the same number of frames"
+        if family_of(first.key) != family_of(odd.key):
+            way_out += f". To read one family alone, give keys such as {family_of(first.key)!r}"
+        return (
+            f"has samples of unequal shapes: {first.shape[start:]} in {first.key!r} of "
+            f"{first.path.name}, and {odd.shape[start:]} in {odd.key!r} of {odd.path.name}. "
+            + way_out
+        )
+    return next((array.fault for array in arrays if array.fault), None)
 
 
-def _is_stack(template: str, numbered: bool, group: dict[str, Array]) -> bool:
-    """Whether arrays named alike are a stack: many, or a few numbered ones that fit together."""
-    alike = len({array.shape[1:] for array in group.values()}) == 1
-    few = len(group) > 1 and numbered and alike and "/" in template.partition("*")[2]
-    return few or len(group) >= FEWEST_MEMBERS
+def merged(array: Array) -> Array:
+    """The array with its first two axes as one, as when several devices each made some samples."""
+    outer, inner, *rest = array.shape
 
+    def fetch(number: int, index: Index) -> np.ndarray:
+        return array.read((slice(number, number + 1), *index))[0]
 
-def _templates(key: str) -> Iterator[tuple[str, str, bool]]:
-    """Each way to put * for a number or a group's name in the key.
-
-    Gives the key with the *, the text that it stands for, and whether that is a number.
-    """
-    for pattern in (r"\d+", r"[^/]+(?=/)"):
-        for match in re.finditer(pattern, key):
-            yield f"{key[: match.start()]}*{key[match.end() :]}", match[0], match[0].isdecimal()
+    row = replace(array, shape=(inner, *rest), chunk=array.chunk[1:], axes=None, members={})
+    rows = [replace(row, fetch=partial(fetch, number)) for number in range(outer)]
+    return replace(joined(rows, array.path, array.key), parts=array.parts)
 
 
 def chained(arrays: dict[str, Array]) -> dict[str, Array]:
-    """The same arrays, with each stack's members concatenated: each holds several samples."""
+    """The same arrays, where samples lie along two axes, with those as one.
+
+    Those are a stack's axis and the next. Without stacks, they are the largest array's first two.
+    """
+    if not any(array.members for array in arrays.values()):
+        both = max((array.shape for array in arrays.values()), key=math.prod)[:2]
+        return {
+            key: merged(array)
+            if array.shape[:2] == both and len(both) == 2 and all(both)
+            else array
+            for key, array in arrays.items()
+        }
     return {
         key: joined(list(array.members.values()), array.path, key)
         if array.members and len(array.shape) > 1
         else array
         for key, array in arrays.items()
     }
+
+
+def origin(array: Array, number: int) -> tuple[Array, int | None]:
+    """The part of an array that holds a sample, and its index there if the part holds several."""
+    starts = list(accumulate((part.shape[0] for part in array.parts if part.shape), initial=0))
+    if len(array.members) == len(array.parts) == array.shape[0]:
+        return array.parts[number], None
+    if starts[-1] != array.shape[0]:
+        return array, number
+    place = bisect_right(starts, number) - 1
+    return array.parts[place], number - starts[place]
 
 
 def is_ragged(array: Array) -> bool:

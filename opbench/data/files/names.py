@@ -15,6 +15,12 @@ _POINTS = {"xy", "xyz", "points", "nodes", "vertices", "pos", "positions"}
 _GRIDS = {"grid", "mesh", "coord", "coords", "coordinate", "coordinates"}
 _SAMPLES = {"n", "sample", "samples", "row", "rows", "batch", "case", "member", "trajectory"}
 _CHANNELS = {"c", "channel", "channels", "component", "components", "field", "variable"}
+# What inputs and outputs are usually called. A letter may as well tell samples apart.
+SIDES = {"input", "inputs", "output", "outputs", "target", "targets", "initial", "final"}
+SIDES |= {"coeff", "sol", "source", "solution"}
+ROLES = SIDES | _POINTS | _GRIDS | {"a", "u", "f", "x", "y", "z"}
+# A whole number or a decimal, with its sign unless that is a hyphen after a word.
+NUMBER = re.compile(r"(?:(?<![^\W_])[-+])?\d+(?:\.\d+)?(?:e[-+]\d+)?")
 
 
 def part_of(key: str) -> str | None:
@@ -56,6 +62,11 @@ def names_places(key: str) -> bool:
     return not names_times(key) and (names_only_places(key) or bool(_words(key) & _POINTS))
 
 
+def names_coordinates(key: str) -> bool:
+    """Whether the key suggests coordinates in space or time."""
+    return names_places(key) or names_times(key)
+
+
 def names_only_places(key: str) -> bool:
     """Whether all the key's words suggest coordinates, as in `mesh_pos` but not `sensor_pos`."""
     return _words(key) <= _AXES | _GRIDS | _POINTS
@@ -75,6 +86,16 @@ def axis_named(key: str) -> str:
 def natural_order(name: str) -> list[str | int]:
     """A sort key that puts `case2` before `case10`."""
     return [int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", name)]
+
+
+def family_of(name: str) -> str:
+    """The name with * for the numbers in its last level that has any: `van_*` for `van_3`."""
+    levels = name.split("/")
+    for place in reversed(range(len(levels))):
+        levels[place], count = NUMBER.subn("*", levels[place])
+        if count:
+            break
+    return "/".join(levels)
 
 
 def letters_of_dimensions(variables: Sequence[Sequence[Hashable]]) -> dict[Hashable, str]:

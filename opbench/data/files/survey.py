@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from ...core.domain import Sharing
 from ...core.errors import InputError
 from ...core.protocol import Geometry
 from ..dataset import Pairs
-from ..leaks import Form, Marks, block_marks, joined
+from ..leaks import Marks, block_marks, joined
+from . import index
+from .arrays import origin
 from .contents import Contents
 from .layout import Layout
 
@@ -50,6 +53,23 @@ class Survey:
     # How many of each sample's scattered points, at its end, lie where its last one does.
     padding: np.ndarray
 
+    def flattened(self) -> list[np.ndarray]:
+        """The survey as the cache keeps it."""
+        return [
+            *(self.checksums, self.features, self.bounds, self.point_checksums, self.padding),
+            *(np.array(self.digests), *self.mean_squares),
+            *(np.array(list(self.zeros)), *self.zeros.values(), *self.marks),
+        ]
+
+    @classmethod
+    def restored(cls, arrays: Sequence[np.ndarray]) -> "Survey":
+        checksums, features, *of_points, digests, inputs, targets, strides = arrays[:9]
+        zeros = dict(zip(strides.tolist(), arrays[9:], strict=False))
+        marks = Marks(*arrays[9 + len(zeros) :])
+        return cls(
+            checksums, marks, digests.tolist(), [inputs, targets], features, zeros, *of_points
+        )
+
 
 def checksums_of(pairs: Pairs) -> np.ndarray:
     sums = [zlib.crc32(one) << 32 | zlib.crc32(other) for one, other in zip(*pairs, strict=True)]
@@ -67,14 +87,32 @@ def survey(
     """Read the samples with these indices once, and refuse values that are not finite.
 
     `stride` leads to the shared grid, and `strides` from there to the coarser ones. The features
-    of trajectories are of their first `marked` frames, which all parts have.
+    of trajectories are of their first `marked` frames, which all parts have. A survey of files that
+    have not changed since comes from the cache.
     """
+    if not contents.stamp:
+        return _surveyed(layout, contents, numbers, stride, strides, marked)
+    question = repr((layout, numbers.tolist(), stride, list(strides), marked)).encode()
+    if stored := index.stored_survey(contents.path, contents.stamp, question):
+        return Survey.restored(stored)
+    found = _surveyed(layout, contents, numbers, stride, strides, marked)
+    index.store_survey(contents.path, contents.stamp, question, found.flattened())
+    return found
+
+
+def _surveyed(
+    layout: Layout,
+    contents: Contents,
+    numbers: np.ndarray,
+    stride: int,
+    strides: Collection[int],
+    marked: int,
+) -> Survey:
     hashes = [hashlib.sha256(), hashlib.sha256()]
     found, marks, channels = [], [], layout.channels[1]
-    form = Form(channels, layout.components, layout.is_scattered)
     for places, own in layout.blocks(contents, numbers):
         for side, values in enumerate(own):
-            _refuse_infinite(layout, side, values, numbers[places])
+            _refuse_infinite(layout, contents, side, values, numbers[places])
         pairs = Pairs(*map(np.ascontiguousarray, own.strided(stride)))
         squares = []
         for values, digest in zip(pairs, hashes, strict=True):
@@ -83,10 +121,10 @@ def survey(
             squares.append(np.einsum("rcp,rcp->rc", flat, flat, dtype=float) / flat.shape[2])
         squares[1] = squares[1].reshape(len(places), -1, channels).mean(1)
         zeros = [_zero_frames(pairs.strided(coarser).targets, channels) for coarser in strides]
-        points = _flat(pairs.inputs[:, layout.channels[0] - layout.components :])
+        points = _flat(pairs.inputs[:, layout.stored_inputs - layout.components :])
         bounds = np.stack([points.min(2), points.max(2)], 2)
         point_checksums = np.array([zlib.crc32(sample) for sample in points])
-        marks.append((places, block_marks(pairs, form)))
+        marks.append((places, block_marks(pairs, layout.form)))
         padding = np.zeros(len(places), int)
         if layout.is_scattered:
             padding = (points == points[..., -1:]).all(1)[:, ::-1].cumprod(1).sum(1)
@@ -135,21 +173,40 @@ def scales_of(layout: Layout, found: Survey, count: int) -> tuple[float, ...]:
     return tuple(float(f"{scale:.5g}") for scale in scales[1])
 
 
-def _refuse_infinite(layout: Layout, side: int, values: np.ndarray, numbers: np.ndarray) -> None:
+def _refuse_infinite(
+    layout: Layout, contents: Contents, side: int, values: np.ndarray, numbers: np.ndarray
+) -> None:
     finite = _flat(np.isfinite(values)).all(axis=2)
     if not finite.all():
         sample, channel = np.argwhere(~finite)[0]
-        is_nan = np.isnan(values[sample, channel]).any()
-        found = "NaN or a fill value" if is_nan else "infinity or a value beyond float32"
-        raise InputError(f"{name_sample(layout, side, channel, numbers[sample])} holds {found}")
+        name = name_sample(layout, side, channel, numbers[sample], contents)
+        if not np.isnan(values[sample, channel]).any():
+            raise InputError(f"{name} holds infinity or a value beyond float32")
+        way_out = "; if those points lie outside the domain, give a mask with --mask-key"
+        has_way_out = not layout.mask and not np.isnan(values[sample, channel]).all()
+        raise InputError(f"{name} holds NaN or a fill value{way_out if has_way_out else ''}")
 
 
-def name_sample(layout: Layout, side: int, channel: int, number: int) -> str:
-    """A sample's file, index, array and time, for an error message."""
+def name_sample(
+    layout: Layout, side: int, channel: int, number: int, contents: Contents | None = None
+) -> str:
+    """A sample's file, index, array and time, for an error message.
+
+    With the `contents` of a folder, it also names the file there that holds the sample.
+    """
     field = layout.field_at(side, channel)
     time = "" if field.time is None else f" at time {field.time}"
     sample = f"sample {number} (counting from 0) of " if "n" in field.axes else ""
-    return f"{layout.path.name}: {sample}{field.key!r}{time}"
+    name = f"{layout.path.name}: {sample}{field.key!r}{time}"
+    if not (contents and (array := layout.arranged(contents).exactly(field.key))):
+        return name
+    part, within = origin(array, number) if field.axes[0] == "n" else (array, None)
+    if part.mesh and part.parts and "t" in (part.axes or ""):
+        part = part.parts[field.time or 0]
+    if part.path == layout.path:
+        return name if part is array else f"{name}, which is {part.key!r},"
+    place = f"sample {within} of " if within is not None and part is not array else "in "
+    return f"{name}, which is {place}{os.path.relpath(part.path, layout.path)},"
 
 
 def _features(pairs: Pairs) -> np.ndarray:
@@ -182,19 +239,19 @@ def geometry_of(
     low, high = surveys[0].bounds[:trained, :, 0].min(0), surveys[0].bounds[:trained, :, 1].max(0)
     offsets = np.maximum(np.abs(low), np.abs(high))
     if np.spacing(offsets.max()) > FINEST * (extent := (high - low).max()):
-        field = layout.field_at(0, layout.channels[0] - layout.components + int(offsets.argmax()))
+        field = layout.field_at(0, layout.stored_inputs - layout.components + int(offsets.argmax()))
         raise InputError(
             f"{layout.path.name}: the points of {field.key!r} lie within {extent:.3g} of one "
             f"another at {offsets.max():.6g}, where float32 cannot tell them apart; "
             "subtract that offset"
         )
     padding = np.concatenate([found.padding for found in surveys])
-    if np.ptp(padding) and np.median(padding) > 1:
+    if np.ptp(padding) and padding.max() > 1 and not layout.mask:
         raise InputError(
-            f"{layout.path.name}: most samples of {layout.points[0].key!r} end in copies of one "
+            f"{layout.path.name}: samples of {layout.points[0].key!r} end in copies of one "
             f"point, up to {padding.max()}, so they seem padded to one size, and the padding "
             "would be trained on and scored. Store each sample's own points, in a file, a group "
-            "or a list entry for each; they may differ in number"
+            "or a list entry for each, since they may differ in number; or give --mask-key"
         )
     point_checksums = np.concatenate([found.point_checksums for found in surveys])
     sharing: Sharing = "shared" if (point_checksums == point_checksums[0]).all() else "own"

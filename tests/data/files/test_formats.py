@@ -15,7 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opbench.core.errors import InputError
-from opbench.data.files import contents, formats
+from opbench.data.files import listings
+from opbench.data.files.formats import numpy_files, torch_files
 from opbench.data.files.infer.keys import USUAL_PAIRS
 from tests.data.saved_files import (
     ONE_OF_EACH,
@@ -143,14 +144,14 @@ def test_nothing_is_unpickled(tmp_path):
 
 
 def test_paths_that_hold_no_data(tmp_path):
-    (tmp_path / "table.csv").write_text("1,2")
+    (tmp_path / "table.json").write_text("1,2")
     (tmp_path / "page.mat").write_text("<html>Sign in to download</html>" * 20)
     torch.save({"note": "text"}, tmp_path / "bare.pt")
     (tmp_path / "empty").mkdir()
     for path, message in {
         tmp_path / "absent.mat": "there is no file",
         tmp_path / "empty": "holds no data file",
-        tmp_path / "table.csv": "unknown suffix",
+        tmp_path / "table.json": "unknown suffix",
         tmp_path / "page.mat": "not a .mat file",
         tmp_path / "bare.pt": "holds no arrays",
         save(tmp_path): "holds no arrays",
@@ -162,15 +163,17 @@ def test_paths_that_hold_no_data(tmp_path):
 @pytest.mark.parametrize("name", ["plain.npz", "compressed.NPZ", "zip.pt", "folder"])
 @pytest.mark.parametrize("order", "CF")
 def test_mapped_arrays_give_the_same_values(tmp_path, monkeypatch, name, order):
-    monkeypatch.setattr(formats, "MAPPED_BYTES", 300)
-    monkeypatch.setattr(formats, "fits_in_memory", lambda size: False)
+    monkeypatch.setattr(numpy_files, "MAPPED_BYTES", 300)
+    monkeypatch.setattr(torch_files, "MAPPED_BYTES", 300)
+    monkeypatch.setattr(listings, "SMALL_ARRAY", 10)
+    monkeypatch.setattr(numpy_files, "fits_in_memory", lambda size: False)
     u = noise(12, 5, 2, 8, 8)
     path = save(tmp_path, name, spare=noise(7), u=u.astype("f8", order=order))
     assert_holds(opened(path, axes="ntcxy", times=(1, 3)), u[:, 1], u[:, 3])
 
 
 def test_large_tensors_that_are_views_or_that_numpy_lacks(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "MAPPED_BYTES", 100)
+    monkeypatch.setattr(torch_files, "MAPPED_BYTES", 100)
     both = torch.from_numpy(noise(16, 2, 11)).bfloat16()
     x, y = both[:, 0, 1:].T, both[:, 1, 1:].T
     torch.save({"x": x, "y": y.float().to_sparse()}, tmp_path / "data.pt")
@@ -306,7 +309,7 @@ def two_folders(path, a, u):
 )
 @pytest.mark.parametrize("grid", [(16,), (8, 8)])
 def test_a_group_or_a_file_for_each_sample(tmp_path, write, grid, monkeypatch):
-    monkeypatch.setattr(contents, "MOST_OPEN_FILES", 2)
+    monkeypatch.setattr(listings, "MOST_OPEN_FILES", 2)
     a, u = noise(12, *grid), noise(12, *grid, seed=1)
     assert_holds(opened(write(tmp_path / "data", a, u)), a[:, None], u[:, None])
 

@@ -1,0 +1,144 @@
+"""Tables of numbers in text, through pandas. A table is one array, with a row for each line."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ....core.errors import InputError
+from ...holding import require_memory
+from ..arrays import Array, in_memory
+from ..names import ROLES
+
+# A table takes about so many times its file's size while it is read.
+COPIES = 5
+# What a first column is called that only tells the rows apart.
+_ROW_LABELS = {"", "id", "index", "sample", "row", "case", "name", "unnamed: 0"}
+_COMMENT = "#%"
+_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eEdD][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+
+
+class _Line(NamedTuple):
+    # Counted from 1, as an editor does.
+    number: int
+    text: str
+
+
+def list_table(path: Path, stack: ExitStack) -> Iterator[Array]:
+    """The table's array; or its columns, if they have names such as `x`, `y` and `u`."""
+    lines = _lines(path)
+    rows = [line for line in lines if line.text.lstrip()[0] not in _COMMENT]
+    if not rows:
+        raise InputError(f"{path.name} holds no numbers")
+    middle = rows[len(rows) // 2].text.strip()
+    separator = next((mark for mark in ";\t," if mark in middle), None)
+    # Columns that are lined up may have tabs and spaces mixed.
+    if separator == "\t" and re.search(r"\S +\S", middle):
+        separator = None
+    rows = rows[_first_row(path, rows, separator) :]
+    above = [line for line in lines if line.number < rows[0].number][-1:]
+    header = _cells(above[0].text.lstrip(_COMMENT), separator) if above else []
+    width = len(_cells(rows[0].text, separator))
+    has_labels = len(header) == width > 1 and header[0].lower() in _ROW_LABELS
+    values = _numbers(path, rows, separator, range(has_labels, width))
+    names = header[has_labels:] if len(header) == width else []
+    columns: dict[str, list[int]] = {}
+    for column, name in enumerate(names):
+        # ParaView writes a vector as Points:0, Points:1 and Points:2.
+        columns.setdefault(re.sub(r":\d$", "", name), []).append(column)
+    if len(columns) > 1 and ROLES & {name.lower() for name in columns}:
+        for name, chosen in columns.items():
+            yield in_memory(path, name, values[:, chosen if chosen[1:] else chosen[0]])
+    else:
+        yield in_memory(path, path.stem, np.atleast_1d(values.squeeze()))
+
+
+def _lines(path: Path) -> list[_Line]:
+    """The lines that hold more than separators."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        if "\0" in file.read(4096):
+            raise InputError(f"{path.name} is not text in UTF-8; if it is a table, save it as such")
+        require_memory(
+            COPIES * path.stat().st_size,
+            f"{path.name}, which can only be loaded whole,",
+            "save it as HDF5 or .npy, which are read in parts",
+        )
+        file.seek(0)
+        lines = (_Line(number, text.rstrip()) for number, text in enumerate(file, 1))
+        return [line for line in lines if line.text.strip(',;"\t \x1a')]
+
+
+def _cells(text: str, separator: str | None) -> list[str]:
+    """A line's cells, without quotes. A separator at its end starts none."""
+    pattern = r'"[^"]*"|\S+' if not separator else rf'(?:^|{separator})( *"[^"]*"|[^{separator}]*)'
+    start = " " if separator and text.startswith(separator) else ""
+    return [cell.strip('" ') for cell in re.findall(pattern, start + text.rstrip(separator))]
+
+
+def _first_row(path: Path, rows: list[_Line], separator: str | None) -> int:
+    """Where the numbers start, below any titles and header."""
+    for place, row in enumerate(rows):
+        cells = _cells(row.text, separator)
+        numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
+        # A row with one faulty value is still a row, and is refused later.
+        if not (numbers[0] or sum(numbers) > 1 or (separator and any(numbers))):
+            continue
+        # pandas calls the columns 0, 1, 2 and so on, and leaves the corner above its index empty.
+        below = _cells(rows[-1].text, separator)
+        counts = cells[1:] and cells == list(map(str, range(len(cells))))
+        if counts and all(cell.lstrip("-").isdecimal() for cell in below):
+            raise InputError(
+                f"{path.name}: line {row.number} may be the columns' numbers, or values; "
+                "delete it if it is a header, or else write its values as 0.0, 1.0 and so on"
+            )
+        is_corner = cells[0].lower() in _ROW_LABELS and (cells[0] or below[0].isdecimal())
+        is_title = not numbers[0] and len(cells) < len(below) and place + 1 < len(rows)
+        if not (counts or is_corner or is_title):
+            return place
+    raise InputError(f"{path.name} holds no table of numbers")
+
+
+def _numbers(path: Path, rows: list[_Line], separator: str | None, columns: range) -> np.ndarray:
+    """(rows, columns). An empty cell is NaN, and any other that is no number is refused."""
+    import pandas  # Slow to import.
+
+    text = "\n".join(row.text.rstrip(separator) for row in rows).replace("−", "-")
+    has_commas = separator != "," and "," in text
+    if has_commas and ("." in text or not re.search(r"(?<!\d)0,|,(?!\d{3}(?!\d))", text)):
+        row = next(row for row in rows if "," in row.text)
+        cell = next(cell for cell in _cells(row.text, separator) if "," in cell)
+        raise InputError(
+            f"{path.name}: in line {row.number}, the comma of {cell!r} may mark decimals or "
+            "thousands; write the numbers with a decimal point alone"
+        )
+    for row in rows:
+        is_usual = separator and row.text.rstrip(separator).count(separator) + 1 == columns.stop
+        if not is_usual and (count := len(_cells(row.text, separator))) != columns.stop:
+            raise InputError(
+                f"{path.name}: line {row.number} has {count} values, and line {rows[0].number} "
+                f"has {columns.stop}; a table's rows must be equally long, with nan for any gap"
+            )
+    table = pandas.read_csv(
+        io.StringIO(text.replace(",", ".") if has_commas else text),
+        sep=separator or r"\s+",
+        header=None,
+        usecols=list(columns),
+        skipinitialspace=True,
+        float_precision="round_trip",
+        low_memory=False,
+    )
+    for column in table.select_dtypes(exclude=["number", "bool"]):
+        # Fortran writes its exponents with a D.
+        cells = table[column].astype("string").str.strip().replace(r"(?<=\d)[dD]", "e", regex=True)
+        is_text = cells.notna() & ~cells.str.fullmatch(_NUMBER.pattern, case=False, na=False)
+        for place in np.flatnonzero(is_text | (cells.str.count(r"[.,]") > 1).fillna(False)):
+            raise InputError(
+                f"{path.name}: line {rows[place].number} has {cells[place]!r}, which is not a "
+                "number; below its header, a table may hold only numbers such as 1.5 or 2e-3"
+            )
+        table[column] = [float(cell) for cell in cells.fillna("nan")]
+    return table.to_numpy(float)
