@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from inspect import isclass, signature
 from itertools import cycle
 from operator import truediv
 from typing import Any
@@ -18,6 +17,7 @@ from ..data.batches import Samples, samples_on
 from ..data.dataset import Pairs
 from ..data.windows import Windows
 from ..objectives.direct import Direct
+from ..objectives.losses import made_for
 from ..objectives.objective import Objective
 from ..objectives.rollout import Rollout
 from ..plugins.fingerprint import file_changes, needed_sources, sources_of
@@ -82,10 +82,7 @@ class Builder:
     def loss(self) -> Any:
         """The user's loss, made once if it is a class. None if the loss is a built-in."""
         own = self.recipe_code.get("loss")
-        if not (own and isclass(own.build)):
-            return own and own.build
-        asks = "task" in signature(own.build).parameters
-        return own.build(task=self.run.task) if asks else own.build()
+        return own and made_for(self.run.task, own.build)
 
     @cached_property
     def objective(self) -> Objective:

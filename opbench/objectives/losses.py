@@ -64,7 +64,7 @@ class UsersLoss:
 
     def __init__(self, loss: Callable[..., Tensor]) -> None:
         self._function: Any = loss() if inspect.isclass(loss) else loss
-        called = getattr(self._function, "forward", self._function)
+        called: Any = getattr(self._function, "forward", self._function)
         further = list(inspect.signature(called).parameters.values())[2:]
         self._defaults = {parameter.name: parameter.default for parameter in further}
 
@@ -97,8 +97,17 @@ class UsersLoss:
         return per_sample(value, len(targets), "the loss")
 
     def asks_for(self, name: str) -> bool:
-        """Whether it names this. A parameter with a default, as `points=64`, is its own."""
-        default = self._defaults.get(name, False)
-        return default is None or default is inspect.Parameter.empty
+        return name in self._defaults and _is_asked(self._defaults[name])
 
-    _names = asks_for
+
+def _is_asked(default: Any) -> bool:
+    """Whether a parameter is opbench's to fill. One with a default, as `points=64`, is not."""
+    return default is None or default is inspect.Parameter.empty
+
+
+def made_for(task: Task, loss: Any) -> Any:
+    """A user's loss, or its instance if it is a class, whose constructor may name `task`."""
+    if not isinstance(loss, type):
+        return loss
+    asked = inspect.signature(loss).parameters.get("task")
+    return loss(task=task) if asked and _is_asked(asked.default) else loss()

@@ -93,6 +93,9 @@ class Rollout:
 
     def predictions(self, model: Predictor, batch: Batch) -> Tensor:
         steps = batch["targets"].shape[1] // self.channels
+        if self.longest_lead and steps == 1:
+            # A training pair brings its own lead time, which batch norm's statistics must see.
+            return model(batch["inputs"])
         forcing = batch["forcing"].unflatten(1, (steps, -1)) if self.forcing_channels else None
         return rolled_out(model, batch["inputs"], steps, forcing, self.is_stepped).flatten(1, 2)
 

@@ -130,11 +130,15 @@ class Run:
     @property
     def probed_samples(self) -> int:
         """How many stored samples a probe is fitted to. A trajectory stands for many."""
+        return max(2, self.stored_for(PROBE_SAMPLES))
+
+    def stored_for(self, count: int) -> int:
+        """How many of the first stored samples give an epoch so many samples, or all they can."""
         rollout, counts = self.protocol.rollout, self.protocol.data.frame_counts
-        if rollout and counts:
-            totals = list(accumulate(rollout.windows(one, self.model.recipe) for one in counts))
-            return max(2, bisect_left(totals, min(PROBE_SAMPLES, totals[-1])) + 1)
-        return max(2, math.ceil(PROBE_SAMPLES / self.windows))
+        if not (rollout and counts):
+            return math.ceil(count / self.windows)
+        totals = list(accumulate(rollout.windows(one, self.model.recipe) for one in counts))
+        return bisect_left(totals, min(count, totals[-1])) + 1
 
     @property
     def error_scales(self) -> tuple[float, ...]:

@@ -188,7 +188,10 @@ class Model(nn.Module):
 
     def declared(self, name: str) -> Any:
         """One of the contract's optional attributes of the operator, or None if it lacks it."""
-        return getattr(self.operator, name, None)
+        found = getattr(self.operator, name, None)
+        # Many a model has a running total or a criterion under this name.
+        is_other = name == "training_loss" and (isinstance(found, nn.Module) or not callable(found))
+        return None if is_other else found
 
     def real_parameter_count(self) -> int:
         return real_count(self.parameters())

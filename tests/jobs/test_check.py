@@ -8,6 +8,7 @@ from torch import nn
 
 import opbench
 from opbench.config.names import registered
+from tests.studies import CHECKOUT
 
 
 def outcomes(model, **options):
@@ -109,6 +110,13 @@ def test_a_planted_fault_fails_its_own_checks_and_no_other(fault, failing):
     assert [name for name, finding in found.items() if finding.outcome == "FAIL"] == failing
     said = re.fullmatch(r"Planted.forward:\d+ reads values .* eagerly", found["host reads"].detail)
     assert bool(said) == (fault == "reads")
+
+
+def test_a_model_that_samples_and_has_a_training_loss_passes_with_a_note():
+    found = outcomes(str(CHECKOUT / "examples/refiner.py:build"), set={"refiner.width": 16})
+    assert not [name for name, finding in found.items() if finding.outcome == "FAIL"]
+    assert "--ensemble" in found["saved weights"].detail
+    assert found["learning"].detail.startswith("its training_loss fell")
 
 
 @opbench.declare(points=True)

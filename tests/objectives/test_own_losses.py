@@ -1,5 +1,7 @@
 """A model's own `training_loss`, what a user's loss may ask for, and the examples of both."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from opbench import Task
 from opbench.core.recipe import Recipe
 from opbench.data.batches import take
 from opbench.objectives.direct import Direct
+from opbench.objectives.losses import made_for
 from opbench.scoring.evaluate import mean_error
 from opbench.training.engine.meta_device import obstacles_to_capture
 from opbench.training.engine.step import Step
@@ -72,6 +75,27 @@ def test_one_number_for_the_batch_is_refused_with_the_way_out():
     model.operator.training_loss = nn.functional.mse_loss
     with pytest.raises(ValueError, match=r"returned \(\), .* each sample, \(6,\)"):
         Direct().losses(model, SAMPLES)
+
+
+@pytest.mark.parametrize("other", [0.5, torch.ones(3), nn.MSELoss()])
+def test_a_total_or_a_criterion_called_training_loss_is_no_training_step(other):
+    model = Model(nn.Identity(), Task((8,)), normalise=False)
+    expected = Direct().losses(model, SAMPLES)
+    model.operator.training_loss = other
+    assert torch.equal(Direct().losses(model, SAMPLES), expected)
+
+
+def test_a_loss_that_is_a_class_may_be_made_for_the_task():
+    @dataclass
+    class Asks:
+        task: Task
+
+    @dataclass
+    class Older:
+        task: str = "regression"
+
+    task = Task((8,))
+    assert (made_for(task, Asks).task, made_for(task, Older).task) == (task, "regression")
 
 
 def test_a_loss_gets_what_it_names_and_keeps_its_own_defaults():

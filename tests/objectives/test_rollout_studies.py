@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import opbench
-from opbench.core.scores import resolution_test
+from opbench.core.scores import IN_STEPS, resolution_test
 from opbench.data import holding
 from tests.studies import CHECKPOINT_EVERY_STEP, NET, only_record, records, table, weights
 
@@ -132,3 +132,61 @@ def test_what_an_operator_declares_for_rollouts_lapses_on_a_pair_of_times():
     Path("net.py").write_text(NET + declared)
     opbench.run(models="net.py:build", **FLOW | {"history": None, "horizon": None, "epochs": 1})
     assert (only_record().status, only_record().model.recipe.noise) == ("ok", 0)
+
+
+FORCED = """
+import numpy as np
+import opbench
+
+@opbench.suite(resolutions=(16,), periodic=True, history=2, lengths=(4.0,))
+def forced(rng, points, *, time_step: float = 0.25, decay: float = 0.5):
+    forcing, frames = rng.normal(size=(7, points)), [rng.normal(size=points)]
+    for given in forcing[:-1]:
+        frames.append(decay * frames[-1] + given)
+    inside = np.arange(points) > rng.integers(2, 9)
+    frames = np.where(inside, frames, np.nan)
+    return {"input": rng.random(), "output": frames, "mask": inside, "forcing": forcing}
+"""
+
+
+def mean_error(frames, targets):
+    return float(
+        ((frames - targets).flatten(1).norm(dim=1) / targets.flatten(1).norm(dim=1)).mean()
+    )
+
+
+def test_a_suite_with_a_mask_and_a_forcing_is_trained_in_bundles_and_loaded():
+    Path("forced.py").write_text(FORCED)
+    sizes = {"epochs": 1, "train_size": 10, "test_size": 3, "out": "out", "debug": True}
+    opbench.run("forced.py:forced", models="net.py:build,linear", set="net.bundle=3", **sizes)
+    by_name = {name: record for (name, *_), record in records().items()}
+    inputs, targets, forcing = opbench.test_rows("out")
+    model = opbench.load("out", "net")
+    with torch.no_grad():
+        frames = model.rollout(inputs, 5, forcing=forcing)
+    assert by_name["net.py:build"].mean() == pytest.approx(mean_error(frames, targets), rel=1e-5)
+    assert torch.equal(frames != 0, targets != 0) and by_name["linear"].mean() < 1e-4
+    task = model.task
+    assert (task.spacing, task.time_step, task.parameters["decay"]) == ((0.25,), 0.25, 0.5)
+
+
+def test_a_lead_time_has_two_scores_which_the_loaded_model_gives():
+    opbench.run(models="net.py:build", lead_time=True, transfer="none", debug=True, **FLOW)
+    (inputs, targets), model = opbench.test_rows("out"), opbench.load("out")
+    for test, in_steps in ("test", False), (IN_STEPS, True):
+        with torch.no_grad():
+            error = mean_error(model.rollout(inputs, 4, in_steps=in_steps), targets)
+        assert only_record().mean(test=test) == pytest.approx(error, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"lead_time": True, "bundle": 2}, "--lead-time .* cannot be combined with --bundle"),
+        ({"lead_time": True, "unroll": 2}, "--lead-time .* cannot be combined with --unroll"),
+        ({"bundle": 4, "unroll": 2}, "8 trained on need 10, .* have 8; lower .*--bundle"),
+    ],
+)
+def test_modes_that_do_not_go_together_are_refused_in_the_plan(options, message):
+    with pytest.raises(opbench.InputError, match=message):
+        opbench.run(models="persistence", **FLOW, **options)

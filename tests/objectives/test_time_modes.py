@@ -183,6 +183,15 @@ def test_a_lead_time_is_scored_directly_and_in_steps(history, trained):
     assert Problem(1, 2).objective.in_steps() is None
 
 
+def test_a_training_pair_is_predicted_at_its_own_lead_time():
+    problem = Problem(1, 4, lead_time=True)
+    batch = problem.batch("training_samples")
+    expected = problem.model.operator(batch["inputs"])
+    assert torch.equal(problem.objective.predictions(problem.model, batch), expected)
+    misses = (expected - batch["targets"]).norm(dim=(1, 2)) / batch["targets"].norm(dim=(1, 2))
+    torch.testing.assert_close(problem.objective.losses(problem.model, batch), misses)
+
+
 def test_frames_and_forcing_are_scaled_alike_at_every_time_and_without_padding():
     problem = Problem(2, 3, forcing=1, frames=6, counts=(6, 4, 5), bundle=2)
     model = problem.built(normalise=True)

@@ -15,7 +15,8 @@ from opbench.core.recipe import Recipe
 from opbench.data.batches import is_streamed, samples_on
 from opbench.data.dataset import Block, Pairs, gathered_unequal
 from opbench.objectives.direct import Direct
-from opbench.scoring.evaluate import evaluate
+from opbench.scoring.evaluate import score_test_set
+from opbench.scoring.metrics import with_stored
 from opbench.training.engine.step import Step
 from opbench.training.model import build_model
 
@@ -110,7 +111,9 @@ def test_unequal_samples_give_exactly_the_result_of_taking_them_one_at_a_time(he
     Step(model, Direct(), ragged, Recipe(), "eager").compute_gradients(torch.arange(3))
     for ours, theirs in zip(model.parameters(), alone.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad, rtol=1e-6, atol=1e-8)
-    scores, diagnostics = evaluate(model, Direct(), ragged)
+    _, scores, diagnostics, _ = score_test_set(
+        model, Direct(), ragged, with_stored([]), diagnose=True
+    )
     assert scores["rel_l2"] == pytest.approx(errors, rel=1e-6)
     assert "rel_h1" not in scores
     assert (diagnostics.error_spectrum, diagnostics.first.shape) == ([], (7,))
