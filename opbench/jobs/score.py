@@ -59,15 +59,6 @@ class _Reader:
         return pairs
 
 
-def score_resolution(builder, model, dataset, resolution, device):  # type: ignore[no-untyped-def]
-    from ..core.scores import TestSet
-
-    test = TestData(f"s={resolution}", dataset, resolution)
-    wanted = Wanted(test, Scoring().all_metrics, TestSet(resolution=resolution))
-    found = _score(builder, [model], wanted, _Reader(1, room=0), device)
-    return found.test_set, found.scores
-
-
 def further_scores(
     builder: Builder, model: Model, record: Record, scoring: Scoring, device: torch.device
 ) -> Iterator[Record]:
@@ -195,7 +186,7 @@ def _score(
         if task != run.task and _learns_nothing(models[0]):
             solver = _built_anew(replace(builder, run=shifted), models[0], device)
             if is_told := _differ(solver, models[0], samples):
-                models = [solver]
+                models = [solver] * len(models)
         outcome = score_test_set(
             list(models),
             objective,

@@ -170,8 +170,8 @@ class Scoring:
         return replace(self, tests=(*self.tests, *map(together, (self.tests[0], *self.asked))))
 
     def for_trials(self, study: "Scoring") -> "Scoring":
-        """The same test sets, scored by the metric that a study's search goes by."""
-        return replace(self, metrics=(study.chosen_by,), chosen_by=study.chosen_by)
+        """The usual set alone, scored by the metric that a study's search goes by."""
+        return Scoring(self.tests[:1], (study.chosen_by,), study.chosen_by, data=self.data)
 
     def without_stale(self, record: Record) -> Record:
         """A finished record without what an edit has outdated, or another attempt may mend."""

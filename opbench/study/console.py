@@ -233,7 +233,7 @@ def _scoring_lines(plan: Plan, trained: Sequence[Planned]) -> Iterator[str]:
     gone = {*dropped, *(cells(planned.run) for planned in trained)}
     kept = (record for path, record in records.items() if path not in gone)
     if wants := [wanted for _, wanted in lacking(plan, kept) if wanted]:
-        tests = dict.fromkeys(one.test.name for wanted in wants for one in wanted)
+        tests = dict.fromkeys(one.test.family or one.test.name for some in wants for one in some)
         runs = so_many(len(wants), "finished run")
         yield f"{runs} to score from the weights, on {', '.join(tests)}"
 

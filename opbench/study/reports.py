@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from ..config.view import View
 from ..core.errors import InputError, complaint
 from ..core.flags import Assignments, Listed
 from ..core.io import locked
-from ..core.record import Reads
+from ..core.record import ModelInfo, Reads
 from ..plugins.fingerprint import changed_files, file_changes
 from ..plugins.reads import read_changes
 from ..report import Summary, write_report, write_tables
@@ -179,10 +179,15 @@ def _sources(folders: Sequence[Path], documents: Sequence[Document]) -> tuple[An
 
 
 def _names_in(folder: Path) -> set[str]:
-    """The models that have a record, under each name that a study file may give them."""
+    """The `model_names` of all that have a record in a folder, or in its study's folders."""
     models = [record.model for record in read_records(records_directory(folder))[0].values()]
+    return model_names(models).union(*map(_names_in, folders_under(folder)))
+
+
+def model_names(models: Iterable[ModelInfo]) -> set[str]:
+    """Each name that a study file may give these models."""
     names = {name for model in models for name in (model.name, model.swept_from or model.name)}
-    return {*names, *map(file_stem, names)}.union(*map(_names_in, folders_under(folder)))
+    return {*names, *map(file_stem, names)}
 
 
 def _is_sweep(document: Document) -> bool:

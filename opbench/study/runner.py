@@ -18,6 +18,7 @@ from ..config.options import (
 from ..config.resolve import resolve
 from ..config.saving import save_experiment
 from ..config.study import Experiment, ProblemSpec, Study
+from ..config.test_sets import NONE
 from ..core.errors import Failure, InputError, going_on, require_extra
 from ..core.record import Record
 from ..jobs.calls import Train, unsavable_text
@@ -34,7 +35,7 @@ from .local import Ended, Machine
 from .plan import Plan, Planned
 from .problem import Problem, open_problem
 from .progress import Bars, StudyProgress, duration, outcome, say
-from .reports import LiveTables, has_results, write_folder
+from .reports import LiveTables, has_results, model_names, write_folder
 from .scoring import drop_stale_scores, prepare_test_sets, score_from_weights
 from .starts import in_stages
 from .test_sets import scoring_of
@@ -70,6 +71,7 @@ def run_study(options: Mapping[str, Any], default_sweep: str | None = None) -> R
 
     if _only_scores(options, study):
         plans = [one for stage in in_stages(study.experiments, plan) for one in stage]
+        _check_against(plans)
         plans, _ = tune(plans, machine, None)
         announce(study, plans, machine, trains=False)
         return Result(study, plans, None if running.dry_run else runner.score_and_report(plans))
@@ -77,6 +79,7 @@ def run_study(options: Mapping[str, Any], default_sweep: str | None = None) -> R
     left, done, summary = list(study.experiments), [], None
     while left:
         ready, waiting = in_stages(left, plan)
+        _check_against([*done, *ready, *waiting])
         ready, is_tuned = runner.tuned(ready, waiting)
         if is_tuned or running.dry_run:
             announce(study, [*ready, *waiting], machine)
@@ -98,7 +101,7 @@ def _only_scores(options: Mapping[str, Any], study: Study) -> bool:
     given = {name for name, value in options.items() if value is not None}
     scoring = given & ScoringOptions.model_fields.keys()
     others = (RunningOptions, ClusterOptions, MeasureOptions)
-    rest = given.difference(scoring, *(section.model_fields for section in others))
+    rest = given.difference(scoring, ["transfer"], *(section.model_fields for section in others))
     return bool(scoring and not (rest or study.running.retrain) and has_results(study.folder))
 
 
@@ -337,6 +340,16 @@ def _finished(plan: Plan) -> Iterator[tuple[Run, Record]]:
         record = plan.folder.current.get(plan.folder.cell(planned.run))
         if record and record.status == "ok" and not record.outdated:
             yield planned.run, record
+
+
+def _check_against(plans: Sequence[Plan]) -> None:
+    """Refuse to compare with a model that none of the study's problems has."""
+    models = [planned.run.model for plan in plans for planned in plan.runs]
+    models += [record.model for plan in plans for record in plan.folder.current.values()]
+    for against in {plan.experiment.problem.scoring.against for plan in plans}:
+        if against not in (None, NONE, *model_names(models)):
+            choices = ", ".join(dict.fromkeys(model.name for model in models))
+            raise InputError(f"--against {against}: there is no such model; choose from {choices}")
 
 
 def _check_unsavable(study: Study, plans: Sequence[Plan], machine: Machine) -> None:

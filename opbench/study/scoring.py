@@ -73,7 +73,7 @@ def score_from_weights(study: Study, plans: Sequence[Plan], machine: Machine) ->
 def _jobs_of(plan: Plan) -> Iterator[Score]:
     """A job for each model at each resolution. What no job can give is marked in its record."""
     lacks: dict[tuple[str, int], list[Lack]] = defaultdict(list)
-    records = list(plan.folder.current.values())
+    records, lines = list(plan.folder.current.values()), dict[str, None]()
     for record, wants in lacking(plan, records):
         cell = record.model.name, record.resolution
         for wanted in wants:
@@ -83,9 +83,12 @@ def _jobs_of(plan: Plan) -> Iterator[Score]:
                 runs = sorted(_members(seeds), key=lambda one: one.seed)
             if isinstance(found := _lack(plan, runs, wanted), Failure):
                 record = wanted.added(record, wanted.failed(found))
+                lines[_unscored_text(plan, f"{cell[0]} s={cell[1]}", found)] = None
             else:
                 lacks[cell].append(found)
         plan.folder.show(record)
+    for line in lines:
+        say(line)
     for some in lacks.values():
         yield Score(lacks=tuple(some), dataset=plan.problem.dataset, folder=plan.folder.path)
 
@@ -155,7 +158,7 @@ def _submit(owners: Mapping[Score, Plan], study: Study, queued: set[str]) -> Non
     for job, plan in owners.items():
         if not (number := slurm.job_of(job)):
             fresh.append(job)
-        elif number in queued and job.left():
+        elif number in queued:
             waiting += 1
         else:
             _collect(job, plan, slurm.loss_of(number))
@@ -180,19 +183,30 @@ def prepare_test_sets(tests: Iterable[TestData]) -> None:
 def _collect(job: Score, plan: Plan, loss: Failure | None) -> None:
     """Add to the records what a job has left. What it has not gets the `loss`, if there is one."""
     records: dict[Path, Record] = {}
-    failures: dict[str, None] = {}
+    lines: dict[str, None] = {}
     for number, lack in enumerate(job.lacks):
         if found := job.found(number) or (loss and lack.wanted.failed(loss)):
             cell = plan.folder.cell(lack.runs[0].run)
             records[cell] = lack.wanted.added(records.get(cell) or plan.folder.current[cell], found)
-            if (failure := found.test_set.failure) and not lack.wanted.test.resolution:
-                failures[f"; n/a on {lack.wanted.test.name}: {failure_text(failure)}"] = None
+            # Many models are tied to their grid, and the transfer table says so.
+            failure = None if lack.wanted.test.resolution else found.test_set.failure
+            if failure and not found.test_set.metrics:
+                lines[_unscored_text(plan, f"{job} on {lack.wanted.test.name}", failure)] = None
     for record in records.values():
         plan.folder.show(record)
     shutil.rmtree(job.directory, ignore_errors=True)
     if records:
-        name = f"{plan.experiment.name}: {job}" if plan.experiment.name else job
-        say(f"{name}: scored {so_many(len(records), 'run')} from the weights{''.join(failures)}")
+        say(_of(plan, f"{job}: scored {so_many(len(records), 'run')} from the weights"))
+    for line in lines:
+        say(line)
+
+
+def _unscored_text(plan: Plan, subject: str, failure: Failure) -> str:
+    return _of(plan, f"{subject} gets no new scores: {failure_text(failure)}")
+
+
+def _of(plan: Plan, text: str) -> str:
+    return f"{plan.experiment.name}: {text}" if plan.experiment.name else text
 
 
 def _clear_leftovers(plan: Plan, jobs: Iterable[Score], queued: set[str] | None) -> None:

@@ -7,16 +7,18 @@ from ..config.study import Experiment, ProblemSpec
 from ..config.test_sets import SHIFTED, TestSpec
 from ..core.errors import Failure, InputError
 from ..core.io import digest
-from ..core.protocol import RolloutProtocol, frames_given
+from ..core.protocol import DataInfo, RolloutProtocol, frames_given
 from ..core.record import ModelInfo
 from ..core.scores import MAIN_METRIC
 from ..data.cache import GeneratedDataset
 from ..data.dataset import Dataset
+from ..data.files.further import further_test_set
 from ..data.holding import require_room
 from ..data.leaks import Form, Marks, leaked_or_refused, marks_of
 from ..data.noise import NOISE_VERSION, NoisyDataset, clean_channels
 from ..jobs.calls import CheckMetric
 from ..plugins.registry import Plugin
+from ..report.wording.phrases import so_many
 from ..scoring.metrics import Metric, find_metrics, leading
 from ..scoring.test_sets import Scoring, TestData
 from ..store import layout
@@ -26,12 +28,6 @@ from ..suites import Suite
 from .local import Machine
 from .problem import Problem, suite_of
 from .progress import data_progress
-
-
-def further_test_set(*arguments):  # TEMPORARY
-    from ..data.files.further import further_test_set
-
-    return further_test_set(*arguments)
 
 
 def scoring_of(experiment: Experiment, problem: Problem, machine: Machine) -> Scoring:
@@ -107,12 +103,13 @@ class _Opener:
             dataset.check_resolution(resolution)
         # A user's suite is also known by its values, which name its place in the cache.
         values = dataset.folder.name if isinstance(dataset, GeneratedDataset) else ""
-        known = [dataset.info.fingerprint, values, dataset.test_size, test.horizon, test.noise]
+        settings = dict(test.settings) | ({"data": test.data.name} if test.data else {})
+        known = [dataset.info.fingerprint, values, dataset.test_size, settings, test.varied]
         facts = {
             "family": test.family,
             "varied": test.varied,
-            "settings": dict(test.settings) | ({"data": test.data.name} if test.data else {}),
-            "fingerprint": digest([*known, NOISE_VERSION, test.varied]),
+            "settings": settings,
+            "fingerprint": digest([*known, NOISE_VERSION]),
             "repeats_left_out": dataset.info.repeats_left_out,
         }
         if test.noise:
@@ -174,25 +171,12 @@ class _Opener:
 
     def _generated(self, test: TestSpec, rollout: RolloutProtocol | None) -> GeneratedDataset:
         """The usual test samples' random draws, under other options. Training never uses those."""
-        option, usual = self._suite.frames_option, self._problem.dataset
-        settings = {**self._spec.suite_settings, **test.suite_settings}
-        dataset = self._under(settings)
-        frames = rollout.history + rollout.horizon if rollout else 0
-        if rollout and frames > dataset.scored_frames:
-            if not option or option in test.suite_settings:
-                raise InputError(
-                    f"{frames_given(rollout.history)} and {rollout.horizon} scored need {frames}, "
-                    f"and the trajectories have {dataset.scored_frames}; lower {test.family}"
-                    f".horizon, or ask for more frames with {test.family}.suite.OPTION=VALUE"
-                )
-            dataset = self._under(settings | {option: frames})
+        usual, dataset = self._problem.dataset, self._long_enough(test, rollout)
         ours, theirs = usual.info, dataset.info
-        shapes = ("in_channels", "out_channels", "forcing_channels", "has_mask", "dimension")
-        if different := [name for name in shapes if getattr(ours, name) != getattr(theirs, name)]:
+        if _fields_of(ours) != _fields_of(theirs):
             raise InputError(
-                f"under these options the samples' {different[0]} is "
-                f"{getattr(theirs, different[0])}, and not {getattr(ours, different[0])} as in "
-                "training"
+                f"its samples have {_fields_of(theirs)}, and the training samples "
+                f"{_fields_of(ours)}"
             )
         for resolution in sorted(self._resolutions):
             dataset.check_resolution(resolution)
@@ -205,6 +189,23 @@ class _Opener:
         if ours.is_users_suite and not is_waiting:
             return self._without_leaks(dataset, rollout)
         return dataset
+
+    def _long_enough(self, test: TestSpec, rollout: RolloutProtocol | None) -> GeneratedDataset:
+        """The samples under a test set's options, with more frames if its horizon needs them."""
+        option = self._suite.frames_option
+        dataset = self._under(settings := {**self._spec.suite_settings, **test.suite_settings})
+        if not rollout or (frames := rollout.history + rollout.horizon) <= dataset.scored_frames:
+            return dataset
+        is_free = option and option not in test.suite_settings
+        most = self._suite.most_frames if is_free else dataset.scored_frames
+        if option and frames <= most:
+            return self._under(settings | {option: frames})
+        way = "" if option else f", or ask for more frames with {test.family}.suite.OPTION=VALUE"
+        raise InputError(
+            f"{frames_given(rollout.history)} and {rollout.horizon} scored need {frames}, and the "
+            f"trajectories have {most}; give a {test.family}.horizon of at most "
+            f"{most - rollout.history}{way}"
+        )
 
     def _under(self, settings: dict[str, object]) -> GeneratedDataset:
         """The problem's test samples under these options of its suite."""
@@ -240,3 +241,13 @@ class _Opener:
     @cached_property
     def _training_marks(self) -> Marks:
         return self._problem.dataset.training_marks(self._problem.protocol.data.grid[0])
+
+
+def _fields_of(data: DataInfo) -> str:
+    """All of a sample's form that a trained model depends on."""
+    mask = " with a mask" if data.has_mask else ""
+    forcing = f", {data.forcing_channels} of forcing" if data.forcing_channels else ""
+    return (
+        f"{so_many(data.in_channels, 'input channel')}{mask}{forcing} and "
+        f"{so_many(data.out_channels, 'output channel')} in {data.dimension}-D"
+    )

@@ -70,6 +70,7 @@ GENERATOR = AttractorGenerator(
     warm_up=100.0,
     longest_step=0.025,
 )
+MOST_FRAMES = 2000
 
 
 def adjust(
@@ -78,7 +79,7 @@ def adjust(
     # Shorter domains are not chaotic, and the grid does not resolve longer ones.
     length: Annotated[float, Field(ge=22, le=128)] = EQUATION.domain_extent,
     time_step: Annotated[float, Field(ge=0.01, le=4)] = EQUATION.end_time,
-    frames: Annotated[int, Field(ge=2, le=2000)] = GENERATOR.frames,
+    frames: Annotated[int, Field(ge=2, le=MOST_FRAMES)] = GENERATOR.frames,
     warm_up: Annotated[float, Field(ge=0, le=1000)] = GENERATOR.warm_up,
 ) -> AttractorGenerator:
     """Apply the suite's options."""
@@ -109,6 +110,7 @@ SUITE = Suite(
     # The onset of chaos from a smooth state, which is off the attractor.
     shifted={"warm_up": 0.0},
     frames_option="frames",
+    most_frames=MOST_FRAMES,
     quick=Preset(
         epochs=15,
         train_size=64,

@@ -195,6 +195,7 @@ GENERATOR = FlowGenerator(
     solver_points=256,
 )
 QUICK_GENERATOR = replace(GENERATOR, solver_points=128)
+MOST_FRAMES = 50
 
 ORIGIN = (
     "The samples are new draws with the parameters of the published Navier-Stokes generator, at "
@@ -206,7 +207,7 @@ def adjust(
     generator: FlowGenerator,
     *,
     viscosity: Annotated[float, Field(ge=min(CONVERGED_POINTS), le=0.1)] = EQUATION.viscosity,
-    end_time: Annotated[int, Field(ge=11, le=50)] = GENERATOR.frames,
+    end_time: Annotated[int, Field(ge=11, le=MOST_FRAMES)] = GENERATOR.frames,
     points: Literal[64, 128, 256] = 64,
 ) -> FlowGenerator:
     """Apply the suite's options, and solve on a grid no finer than the viscosity needs."""
@@ -235,6 +236,7 @@ SUITE = Suite(
     # A tenth of the Reynolds number, which the given frames reveal.
     shifted={"viscosity": 1e-4},
     frames_option="end_time",
+    most_frames=MOST_FRAMES,
     quick=Preset(
         epochs=5,
         train_size=100,

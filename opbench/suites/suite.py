@@ -72,8 +72,9 @@ class Suite:
     adjust: Callable[..., Generator] = lambda generator: generator
     # The options of `--test shifted`.
     shifted: Mapping[str, Any] = field(default_factory=dict)
-    # The option that gives a trajectory's number of frames, by which a horizon is made longer.
+    # The option that gives a trajectory's number of frames, and its greatest value.
     frames_option: str | None = None
+    most_frames: int = 0
     # The suite's options that are not at their defaults.
     changes: tuple[Cut, ...] = ()
 

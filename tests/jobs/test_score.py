@@ -9,7 +9,7 @@ import pytest
 
 import opbench
 from opbench.report.wording.facts import failure_text
-from opbench.scoring.metrics import METRICS
+from opbench.scoring.metrics import STORED
 from tests.studies import (
     SMALL_SUITE,
     TINY,
@@ -86,7 +86,7 @@ def test_a_record_has_each_samples_score_by_test_set_and_metric(trained):
     model = opbench.load("out")
     for name, resolution in zip(scores, (16, 32, 8), strict=True):
         counts = {metric: len(values) for metric, values in scores[name].items()}
-        assert counts == dict.fromkeys(METRICS, TINY["test_size"])
+        assert counts == dict.fromkeys(STORED, TINY["test_size"])
         inputs, targets = opbench.test_rows("out", resolution)
         errors = (model(inputs).detach() - targets).norm(dim=-1) / targets.norm(dim=-1)
         assert scores[name]["rel_l2"] == pytest.approx(errors[:, 0].tolist(), rel=1e-4)

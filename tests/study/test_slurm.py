@@ -1,5 +1,6 @@
 """Runs on a real SLURM cluster. `scripts/with-slurm` provides one."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -87,6 +88,22 @@ def test_slurm_reports_a_job_that_died_and_a_partition_that_is_wrong():
     assert (refused.returncode, "partition" in refused.stderr) == (2, True)
     wait_for(lambda: command(*words).returncode == 1)
     assert "ended without a result" in reason(only_record())
+
+
+@pytest.mark.external
+def test_slurm_scores_finished_runs_and_trains_nothing():
+    Path("gap.py").write_text("def gap(a, b):\n    return (a - b).abs().flatten(1).mean(1)\n")
+    asked = ["--metric", "gap.py:gap", "--test", "noisy.noise=0.1"]
+    command(*LONGER_WORDS, "--models", "net.py:build")
+    shutil.copytree("out", "here")
+    before = only_record()
+    words = ["run", "--out", "out", *asked, "--slurm", "--cpus", "1"]
+    assert "to score from the weights: 1 submitted" in command(*words).stdout
+    wait_for(lambda: "SLURM, to score" not in command(*words).stdout)
+    command("run", "--out", "here", *asked)
+    record = only_record()
+    assert record.score("gap", "noisy") > 0 and record.scores == only_record("here").scores
+    assert (record.key, record.timing) == (before.key, before.timing)
 
 
 ENDED_BY_THE_LIMIT = """
