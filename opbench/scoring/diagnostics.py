@@ -126,7 +126,7 @@ def _powers(fields: Fields) -> Tensor:
     def power(values: Tensor) -> Tensor:
         axes = tuple(range(3, values.ndim))
         coefficients = torch.fft.fftn(fields.weighed(values).cpu(), dim=axes, norm="forward")
-        return coefficients.abs().square().mean((1, 2))
+        return (coefficients.real.square() + coefficients.imag.square()).mean((1, 2))
 
     return torch.stack([power(fields.errors), power(fields.targets)], 1)
 

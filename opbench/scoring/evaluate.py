@@ -3,7 +3,7 @@
 It touches no folder, and leaves the model as it was. A metric's fault costs only its own figure.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
@@ -157,19 +157,3 @@ def scores_of(
     if failure := outcome.test_set.failure:
         raise Diverged(failure)
     return outcome.scores
-
-
-def evaluate(
-    model: Model,
-    objective: Objective,
-    samples: Samples,
-    on_rollout: Callable[[RolloutScores], object] | None = None,
-) -> tuple[Scores, Diagnostics]:
-    metrics = [METRICS[name] for name in STORED]
-    outcome = score_test_set(model, objective, samples, metrics, diagnose=True)
-    if on_rollout and outcome.rollout:
-        on_rollout(outcome.rollout)
-    if failure := outcome.test_set.failure:
-        raise Diverged(failure)
-    assert outcome.diagnostics
-    return outcome.scores, outcome.diagnostics

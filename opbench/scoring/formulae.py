@@ -99,7 +99,7 @@ def well_nrmse(fields: Fields) -> Tensor:
 
 
 def cno_l1(fields: Fields) -> Tensor:
-    errors, sizes = _scaled_sums(fields)
+    errors, sizes = _scaled_sums(fields, "cno_l1")
     if fields.data and "cno_l1" in fields.data.published_metrics:
         # CNO sets both fields to 1 inside its airfoil, which counts in the denominator.
         sizes = sizes + math.prod(fields.targets.shape[3:]) - fields.point_count[:, 0]
@@ -107,7 +107,7 @@ def cno_l1(fields: Fields) -> Tensor:
 
 
 def poseidon_l1(fields: Fields) -> Tensor:
-    errors, sizes = _scaled_sums(fields)
+    errors, sizes = _scaled_sums(fields, "poseidon_l1")
     known = fields.data.channel_groups if fields.data and fields.channel is None else ()
     channels = range(errors.shape[1])
     groups = errors.new_tensor(
@@ -117,9 +117,13 @@ def poseidon_l1(fields: Fields) -> Tensor:
     return 100 * errors / sizes.where(sizes > 0, POSEIDON_EPSILON)
 
 
-def _scaled_sums(fields: Fields) -> tuple[Tensor, Tensor]:
-    """The sums of |errors| and of |targets|, as (samples, channels), in a collection's scaling."""
-    scaling = fields.data.published_scaling if fields.data else ()
+def _scaled_sums(fields: Fields, name: str) -> tuple[Tensor, Tensor]:
+    """The sums of |errors| and of |targets|, as (samples, channels).
+
+    They are in the collection's own scaling, if that collection is published in this metric.
+    """
+    data = fields.data
+    scaling = data.published_scaling if data and name in data.published_metrics else ()
     if fields.channel is not None:
         scaling = scaling[fields.channel : fields.channel + 1]
     shifts, scales = fields.targets.new_tensor(scaling or [(0, 1)]).T

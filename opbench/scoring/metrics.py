@@ -70,6 +70,8 @@ class Metric:
     # The facts about the data, beside its values, that the formula uses.
     facts: tuple[str, ...] = ()
     by_channel: bool = True
+    # Whether it divides each channel by its scale, as the loss does under --weigh-channels.
+    weighs_channels: bool = False
 
     # The predicted frames that it looks at, and whether each is predicted from true ones.
     frames: slice = field(default_factory=lambda: slice(None))
@@ -78,15 +80,11 @@ class Metric:
     outlasts_blow_up: bool = False
     needs: Literal["grid", "uniform grid", "rollout", "ensemble"] | None = None
     least_horizon: int = 0
-    lowest_frequency: int = 0
+    lowest_frequency: int | None = None
 
     # Of a user's metric. One that an earlier command was given from Python has neither.
     plugin: Plugin | None = None
     code: UsersCode | None = None
-
-    @property
-    def title(self) -> str:
-        return self.label
 
     @property
     def is_checked(self) -> bool:
@@ -140,15 +138,16 @@ class Metric:
             return Failure(kind="needs_ensemble")
         if horizon < self.least_horizon:
             return Failure(kind="needs_steps", step=self.least_horizon)
-        if self.lowest_frequency:
+        if self.lowest_frequency is not None:
             shells = min(task.grid) // 2 + (len(task.grid) == 1)
             if shells <= self.lowest_frequency:
                 return Failure(kind="needs_finer_grid")
         return None
 
 
-def _relative(order: float) -> Callable[[Fields], Tensor]:
-    return partial(formulae.relative_norm, order=order)
+def _relative(name: str, label: str, order: float, reduce: str = "mean") -> Metric:
+    formula = partial(formulae.relative_norm, order=order)
+    return Metric(name, label, formula, reduce, weighs_channels=True)
 
 
 def _pdebench_band(band: str, lowest: int, end: int | None) -> Metric:
@@ -188,17 +187,18 @@ def _correlation_time(name: str, threshold: float) -> Metric:
 METRICS: dict[str, Metric] = {
     metric.name: metric
     for metric in (
-        Metric("rel_l2", "Relative L² error", _relative(2)),
+        _relative("rel_l2", "Relative L² error", 2),
         Metric(
             "rel_h1",
             "Relative H¹ error",
             formulae.relative_h1,
             facts=("lengths",),
+            weighs_channels=True,
             needs="uniform grid",
         ),
-        Metric("max_error", "Relative maximum error", _relative(math.inf)),
-        Metric("rel_l1", "Relative L¹ error", _relative(1)),
-        Metric("median_rel_l1", "Median relative L¹ error", _relative(1), "median"),
+        _relative("max_error", "Relative maximum error", math.inf),
+        _relative("rel_l1", "Relative L¹ error", 1),
+        _relative("median_rel_l1", "Median relative L¹ error", 1, "median"),
         Metric("mse", "Mean square error", formulae.mean_square),
         Metric("rmse", "Root mean square error", formulae.root_mean_square, "rms"),
         Metric("mae", "Mean absolute error", formulae.mean_absolute),
@@ -256,7 +256,7 @@ METRICS: dict[str, Metric] = {
 }
 
 
-def require_metric(name: str) -> Metric:
+def _built_in(name: str) -> Metric:
     """The built-in metric of this name. Raises `InputError` if there is none."""
     if name not in METRICS:
         nearest = "".join(f" (did you mean {one}?)" for one in get_close_matches(name, METRICS, 1))
@@ -279,7 +279,7 @@ def find_metrics(
     given: dict[str, str] = {}
     for text in dict.fromkeys(texts):
         is_users = ":" in text or text.startswith(CALLABLE)
-        metric = _users_metric(text, problem) if is_users else require_metric(text)
+        metric = _users_metric(text, problem) if is_users else _built_in(text)
         if metric.name in found:
             raise InputError(
                 f"the metrics {given[metric.name]} and {text} would both be called "

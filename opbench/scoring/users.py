@@ -49,7 +49,8 @@ class Imported:
         self.watcher = Watcher(environment_digests())
         with _apart(), self.watcher.watching(), plugin.imported() as code:
             self.code, self.declaration = code, metric_declaration_of(code.build)
-            self.function: Any = code.build() if inspect.isclass(code.build) else code.build
+            build: Any = code.build
+            self.function: Any = build() if inspect.isclass(build) else build
         self._signature = UsersLoss(self.function)
 
     def table(self, fields: Fields) -> Tensor:
@@ -139,8 +140,11 @@ def _table_of(returned: Any, count: int, must_be_pair: bool) -> Tensor:
             )
         return tensor.detach().to("cpu", torch.float64)
 
-    is_pair = isinstance(returned, tuple | list) and len(returned) == 2
-    if is_pair and any(isinstance(one, list) or getattr(one, "ndim", 0) for one in returned):
+    # A list of two numbers may be the values of two samples.
+    is_pair = isinstance(returned, tuple) or (
+        isinstance(returned, list) and any(getattr(one, "ndim", 0) for one in returned)
+    )
+    if is_pair and len(returned) == 2:
         return torch.stack([column(one) for one in returned], 1)
     if must_be_pair:
         raise _Misuse("its reduce= takes a pair, so it must return (predicted, true)")
@@ -208,8 +212,9 @@ def check_metric(metric: Metric, objective: Objective, task: Task, samples: Samp
 def _try_out(imported: Imported, objective: Objective, task: Task, samples: Samples) -> None:
     stored = sample_batch(samples, 3)
     # No axis has as many entries as the batch has samples, so a sum along a wrong one shows.
-    sizes = {2, task.frame_channels, stored["targets"].shape[1] // task.frame_channels}
-    count = min(set(range(3, 12)) - sizes - {*stored["targets"].shape[1:]})
+    sizes = {task.frame_channels, stored["targets"].shape[1] // task.frame_channels, task.dimension}
+    sizes |= {size for values in stored.values() for size in values.shape[1:]}
+    count = min(set(range(2, len(sizes) + 3)) - sizes)
     numbers = torch.arange(count) % len(stored["targets"])
     first = _made_up(take(stored, numbers), objective, task, 0.1)
     # The same first sample among others, whose predictions are worse.
@@ -223,8 +228,13 @@ def _try_out(imported: Imported, objective: Objective, task: Task, samples: Samp
         others = imported.values(second)
     except Unsupported:
         return  # Its cells will give its reason.
-    size = float(values.abs().nan_to_num(0, 0).max())
-    if not torch.allclose(values[0], others[0], rtol=1e-4, atol=1e-6 * size, equal_nan=True):
+    noise = 1e-6 * float(values.abs().nan_to_num(0, 0).max())
+
+    def agrees(found: Tensor) -> bool:
+        return torch.allclose(values[0], found[0], rtol=1e-4, atol=noise, equal_nan=True)
+
+    # One that has random numbers of its own differs even on the same batch.
+    if not agrees(others) and agrees(imported.values(first)):
         raise _Misuse(
             "its value for one sample depends on the others in the batch, so the batch's size "
             "would decide the score; take sums and means within each sample"

@@ -65,6 +65,12 @@ def test_only_the_plain_relative_errors_weigh_the_channels():
     assert figures(found, true, expected, scales=(1.0, 4.0)) == pytest.approx(expected)
 
 
+def test_the_metrics_that_say_so_are_those_that_weigh_the_channels():
+    plain, weighed = (figures(*fields(2, 2, 2, 8), EVERY, scales=one) for one in ((), (1.0, 4.0)))
+    changed = {name for name in plain if plain[name] != weighed[name]}
+    assert changed == {metric.name for metric in EVERY if metric.weighs_channels}
+
+
 def test_no_metric_depends_on_the_batch_or_on_the_others(monkeypatch):
     found, true = fields(5, 30, 2, 32)
     together = figures(found, true, REPLAYED)
@@ -120,6 +126,10 @@ def test_a_collections_scaling_and_groups_reach_its_own_metric():
     scaled = [(side - shifts) / scales for side in (found, true)]
     expected = figures(*scaled, names, data=data_with(**groups))
     data = data_with(published_scaling=scaling, **groups)
+    assert figures(found, true, names, data=data) == figures(
+        found, true, names, data=data_with(**groups)
+    )
+    data = data.replaced(published_metrics=tuple(names))
     assert figures(found, true, names, data=data) == pytest.approx(expected)
     of_interest = figures(*(side[:, :, 1:] for side in scaled), ["poseidon_l1"])
     assert of_interest["poseidon_l1"] == pytest.approx(expected["poseidon_l1"])
@@ -204,6 +214,7 @@ def test_a_band_that_the_grid_lacks_has_no_figure():
     bands = [f"pdebench_frmse_{band}" for band in ("low", "mid", "high")]
     assert figures(*fields(2, 1, 1, 24), bands)[bands[2]] > 0
     assert figures(*fields(2, 1, 1, 24, 24), bands)[bands[2]] == "needs_finer_grid"
+    assert set(figures(*fields(2, 1, 1, 24, 1), bands).values()) == {"needs_finer_grid"}
 
 
 def test_unequal_meshes_count_each_sample_once_and_have_no_grid():

@@ -114,6 +114,7 @@ def test_it_gets_what_it_names_in_a_rollout_and_outside_one():
         ("(predictions - targets).mean()", "", "one number for a batch"),
         ("(predictions - targets).mean((0, 2, 3))", "", r"shape \(3,\)"),
         (f"{GAP}[:, None]", "", r"shape \(4, 1\)"),
+        ("predictions.mean(), targets.mean()", "", "one number for a batch"),
         ("None", "", "NoneType"),
         ("{'a': 1}", "", "dict"),
         (f"{GAP} * 1j", "", "complex"),
