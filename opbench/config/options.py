@@ -186,7 +186,6 @@ class MeasureOptions(Frozen):
         Flag("LIST", "cpu, cuda or cuda:0,cuda:1. [default: a GPU if any]", repeatable=True),
     ] = ()
     engine: Annotated[Engine, Flag("tuned|eager", ENGINE_HELP)] = "tuned"
-    metric: str = "rel_l2"
 
 
 def _named_apart(metrics: tuple[str, ...]) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ from .test_sets import NONE
 from .view import View
 
 
-def save_experiment(experiment: Experiment, measure: Any, saved: Document | None) -> None:
+def save_experiment(experiment: Experiment, saved: Document | None) -> None:
     """Write a folder's study.toml. `saved` is what that holds now."""
     earlier = saved_models(experiment.folder, saved)
     # A folder without results may change its protocol, and what was stated then no longer holds.
@@ -126,11 +126,10 @@ def _given(options: Frozen, **choice: Any) -> Document:
 
 
 def _scoring_keys(scoring: ScoringOptions) -> Document:
-    """How the folder is scored. An empty `test` takes earlier test sets out of the report."""
+    """How the folder is scored."""
     keys = _given(scoring)
-    if NONE in keys.get("test", ()):
-        del keys["test"][NONE]
-    return keys
+    tests = {name: one for name, one in keys.pop("test", {}).items() if name != NONE}
+    return keys | ({"test": tests} if tests else {})
 
 
 def _within(models: Iterable[ModelSpec], allowed: Sequence[ModelSpec]) -> Iterator[ModelSpec]:

@@ -222,8 +222,6 @@ def view_of(document: Document) -> View:
     }
     if metrics := document.get("metric"):
         shown["metrics"] = [metric_name(text) for text in metric_texts(metrics)]
-    if isinstance(tests := document.get("test"), dict):
-        shown["tests"] = [name for name in tests if name != NONE]
     if document.get("against", NONE) != NONE:
         shown["against"] = document["against"]
     return View.model_validate(

@@ -252,7 +252,7 @@ def _cost(builder: Builder, model: Model) -> dict[str, Any]:
     run, seconds, counter = builder.run, 0.0, quick_counter()
     count = max(2, min(20, 2**12 // math.prod(run.task.shape)))
     count = min(count, run.model.recipe.micro_batch or count)
-    stored = math.ceil(count / run.windows)
+    stored = run.stored_for(count)
     pairs = made_up_pairs(run.protocol.data, run.resolution, stored, run.error_scales)
     batch = sample_batch(builder.training_samples(pairs, CPU), count)
 

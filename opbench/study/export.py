@@ -13,7 +13,7 @@ from .progress import data_progress
 
 
 def export_suite(suite: Suite, out: Path, *, train_size: int | None, test_size: int | None) -> str:
-    """Write an archive that `--data` reads with no keys, and say what was written."""
+    """Write an archive that `--data` reads, and say what was written."""
     if out.suffix.lower() != ".npz":
         raise InputError(f"--out should end in .npz, not {out.name!r}")
     dataset = suite.dataset(
@@ -34,7 +34,10 @@ def export_suite(suite: Suite, out: Path, *, train_size: int | None, test_size: 
         held = ", ".join(f"{key} {values.shape}" for key, values in arrays.items())
     with replacing(out) as temporary, temporary.open("wb") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
-    return f"Wrote {out}: {held}, with {dataset.test_size} test samples last."
+    message = f"Wrote {out}: {held}, with {dataset.test_size} test samples last."
+    if flags := [f"--{key}-key {key}" for key in ("mask", "forcing") if key in arrays]:
+        message += f" Read it with {' '.join(flags)}."
+    return message
 
 
 def _grids(dataset: Dataset) -> dict[str, np.ndarray]:
@@ -44,15 +47,29 @@ def _grids(dataset: Dataset) -> dict[str, np.ndarray]:
     for part, start in zip(PARTS, (0, dataset.train_size), strict=True):
         for places, pairs in dataset.blocks(part, info.grid[0]):
             inputs[start + places], outputs[start + places] = pairs
-    if info.in_channels == 1:
-        inputs = inputs[:, 0]
-    axes = [size for size in (info.frames, info.out_channels) if size > 1]
-    outputs = outputs.reshape(samples, *axes, *info.grid)
+    forcing, inputs = np.split(inputs, [info.frames * info.forcing_channels], axis=1)
+    named: dict[str, np.ndarray] = {}
+    if info.has_mask:
+        inputs, named["mask"] = inputs[:, :-1], inputs[:, -1] > 0
+    if info.forcing_channels:
+        named["forcing"] = _by_frame(forcing, info.frames, info.forcing_channels)
+    if info.lengths:
+        axes = zip("xyz", info.grid, info.domain.spacing, strict=False)
+        named |= {name: step * np.arange(size) for name, size, step in axes}
+    has_inputs = inputs.shape[1] > 0
+    inputs = inputs[:, 0] if inputs.shape[1] == 1 else inputs
+    outputs = _by_frame(outputs, info.frames, info.out_channels)
     if not info.frames:
-        return {"input": inputs, "output": outputs}
+        return {"input": inputs, "output": outputs, **named}
     # Beside frames, an array called `input` would be read as their start.
-    static = {"f": inputs} if info.in_channels else {}
-    return {**static, "u": outputs, "t": np.arange(info.frames) * (info.time_step or 1)}
+    static = {"f": inputs} if has_inputs else {}
+    return {**static, "u": outputs, "t": np.arange(info.frames) * (info.time_step or 1), **named}
+
+
+def _by_frame(values: np.ndarray, frames: int, channels: int) -> np.ndarray:
+    """(samples, frames * channels, *grid) with an axis for each of the two that exceeds one."""
+    axes = [size for size in (frames, channels) if size > 1]
+    return values.reshape(len(values), *axes, *values.shape[2:])
 
 
 def _meshes(dataset: Dataset, resolution: int) -> dict[str, np.ndarray]:

@@ -315,7 +315,6 @@ class Plan:
             key=self.folder.begun(run) or key_of(run),
             dataset=self.problem.dataset,
             folder=self.folder.path,
-            transfer=self.problem.transfer,
             scoring=self.problem.scoring,
             engine=self.study.measure.engine,
             command=self.experiment.command,

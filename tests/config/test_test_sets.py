@@ -63,7 +63,4 @@ def test_a_study_files_paths_lead_from_that_file(tmp_path, monkeypatch):
         "far": {"data": ["paper/far.npz"]},
         "data": {"suite.data": ["kept"]},
     }
-    assert (view_of(document).metrics, view_of(document).tests) == (
-        ("mse", "mass"),
-        ("far", "data"),
-    )
+    assert view_of(document).metrics == ("mse", "mass")
