@@ -94,7 +94,7 @@ def runs_text(frame: pd.DataFrame) -> str:
     figures = frame.filter(regex="^test_").drop(columns="test_size")
     scored = figures.notna().any(axis=1)
     errors = {
-        name: column.astype(object).mask(scored & column.isna(), "n/a")
+        str(name): column.astype(object).mask(scored & column.isna(), "n/a")
         for name, column in figures.items()
     }
     return csv_text(frame.assign(**errors))
@@ -110,8 +110,8 @@ def scores_text(content: Results | Comparison) -> str:
             pairs += [(test, metric) for test in failed for metric in results.metrics]
             for test, metric in dict.fromkeys(pairs):
                 value = record.score(metric, test)
-                figure = {"value": value if math.isfinite(value) else "n/a"}
-                yield _score_row(results, record, test, metric, figure)
+                shown = value if math.isfinite(value) else "n/a"
+                yield _score_row(results, record, test, metric, value=shown)
 
     return csv_text(_frame(content, rows, _SCORE_COLUMNS))
 
@@ -124,8 +124,8 @@ def channels_frame(content: Results | Comparison) -> pd.DataFrame:
             for test, metric in scored_pairs(record):
                 score = score_of(record, metric, test)
                 for channel, value in enumerate(score.channels if score else ()):
-                    figure = {"channel": channel, "value": "n/a" if value is None else value}
-                    yield _score_row(results, record, test, metric, figure)
+                    shown = "n/a" if value is None else value
+                    yield _score_row(results, record, test, metric, channel=channel, value=shown)
 
     return _frame(content, rows)
 
@@ -204,7 +204,7 @@ def _runs(results: Results) -> Iterator[tuple[ModelResults, Record]]:
     return ((model, run) for model in results.models + results.hidden for run in model.runs)
 
 
-def _score_row(results: Results, record: Record, test: str, metric: str, figure: _Row) -> _Row:
+def _score_row(results: Results, record: Record, test: str, metric: str, **figure: Any) -> _Row:
     """A row of a tidy file. It has further columns only if the figure would mislead without."""
     row = {"model": record.model.name, "resolution": record.resolution, "seed": record.seed}
     row |= {"test": test, "metric": metric, **figure}

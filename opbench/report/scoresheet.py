@@ -71,7 +71,7 @@ class Versions:
 
     @classmethod
     def of(cls, records: Iterable[Record], others: Iterable[Record] = ()) -> "Versions":
-        """The versions in one problem. A user's metric must be the same in `others` too."""
+        """The versions in one problem's records. Those of `others` count for the metrics too."""
         metrics: dict[str, Counter[str]] = defaultdict(Counter)
         tests: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
         for record in records:
@@ -82,7 +82,7 @@ class Versions:
                 tests[test, record.resolution][fingerprint] += not record.outdated
         for record in others:
             for test, metric in _figured_pairs(record):
-                if metric in metrics and metric not in METRICS:
+                if metric in metrics:
                     metrics[metric][version_of(record, metric, test)[0]] += not record.outdated
         return cls(_commonest(metrics), _commonest(tests))
 

@@ -65,10 +65,11 @@ class Outcome:
             # The bootstrap's own estimate is rough, and a maximum rests on its few largest samples.
             count = len(self.values) or self.count
             return max(min(count - 1, 2 if self.reduce == "max" else math.sqrt(count)), 1)
-        # Satterthwaite's, by the kurtosis: a variance that a few samples make up is poorly known.
-        squares = np.square(shifts / (np.abs(shifts).max() or 1))
-        spread = len(squares) * squares.var()
-        return min(2 * squares.sum() ** 2 / spread if spread else math.inf, len(shifts) - 1)
+        # A variance that a few samples make up is poorly known (Satterthwaite's term, by the
+        # kurtosis), and a skewed mean strays further than t allows (twice Edgeworth's term).
+        shares = shifts / (np.linalg.norm(shifts) or 1)
+        doubt = len(shares) * np.var(shares**2) / 2
+        return 1 / (max(doubt, 1 / (len(shares) - 1)) + 2 * np.sum(shares**3) ** 2)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def test_equal_models_are_called_different_at_most_one_time_in_twenty(seeds, mix
     def trial(generator):
         return difference(*map(runs, draw(generator, seeds, MIXES[mix]))).is_real()
 
-    assert share(600, trial) <= 0.05
+    assert share(1000, trial) <= 0.05
 
 
 @pytest.mark.parametrize("reduce", ["median", "rms", "max"])
@@ -98,7 +98,8 @@ def test_a_real_gap_is_found(seeds, ratio):
 
 
 def test_with_one_source_of_noise_it_is_the_paired_t_test():
-    first, second = np.random.default_rng(0).normal([[1.5], [0]], 1, (2, 6))
+    second = np.array([3.0, 1, 4, 1, 5, 9])
+    first = second + np.arange(6) / 2
     expected = stats.ttest_rel(first, second)
     by_seed = difference(*(Runs(dict(enumerate(map(Outcome, own)))) for own in (first, second)))
     by_sample = difference(runs([first] * 2), runs([second] * 2))

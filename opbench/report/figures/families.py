@@ -26,7 +26,7 @@ def family_figures(scene: Scene) -> Iterator[Picture]:
     for (family, key), members in families.items():
         values = {name: test_set.settings[key] for name, test_set in members.items()}
         fixed = settings_text(next(iter(members.values())), varied=False)
-        usual = None if fixed else _usual_value(key, results.protocol)
+        usual: Any = None if fixed else _usual_value(key, results.protocol)
         if not all(map(is_number, values.values())):
             values = {name: setting_value(key, value) for name, value in values.items()}
         elif is_number(usual) and usual not in values.values():

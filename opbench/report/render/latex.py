@@ -17,6 +17,7 @@ _COLUMN_WIDTH = 228
 _HEIGHT = 535
 # Longer text is wrapped.
 _CELL_WIDTH = 84
+_HEADING_WIDTH = 44
 _NOTE_SIZE = 8
 _NOTE_LINES = 3
 # A layout's size, padding and stacking, from the roomiest.
@@ -43,18 +44,38 @@ class _Layout:
     # Absolute, so that a document at 12 points does not make the table wider.
     size: int
     padding: float
-    # Details go on a line of their own.
+    # Details go on a line of their own, and headings take several lines to save width.
     stacked: bool
 
     @cached_property
     def widths(self) -> list[float]:
         return [
-            max(
-                self._text_width(Entry(column.title)),
-                *(self._entry_width(row[position]) for row in self.table.rows),
-            )
-            for position, column in enumerate(self.table.columns)
+            max(self._entries_width(position), *(self._text_width(Entry(line)) for line in lines))
+            for position, lines in enumerate(self.headings)
         ]
+
+    @cached_property
+    def headings(self) -> list[list[str]]:
+        """The lines of each column's heading."""
+        return [self._heading_lines(position) for position in range(len(self.table.columns))]
+
+    def _heading_lines(self, position: int) -> list[str]:
+        title = self.table.columns[position].title
+        words = title.split()
+        longest = max((text_width(word, self.size) for word in words), default=0)
+        if not (self.stacked and position and words) or longest > _CELL_WIDTH:
+            return [title]
+        room = max(longest, self._entries_width(position), _HEADING_WIDTH)
+        lines = words[:1]
+        for word in words[1:]:
+            if text_width(f"{lines[-1]} {word}", self.size) <= room:
+                lines[-1] += f" {word}"
+            else:
+                lines.append(word)
+        return lines
+
+    def _entries_width(self, position: int) -> float:
+        return max(self._entry_width(row[position]) for row in self.table.rows)
 
     def _natural_width(self, entry: Entry) -> float:
         # A minus sign is as wide as a plus.
@@ -100,7 +121,7 @@ class _Layout:
         columns = [self.table.columns[position] for position in panel]
         heading = 25 + leading * (
             max(self._line_count(Entry(column.group)) for column in columns)
-            + max(self._line_count(Entry(column.title)) for column in columns)
+            + max(sum(self._line_count(Entry(line)) for line in self.headings[p]) for p in panel)
         )
         lines: list[str] = []
         height: float = heading
@@ -136,6 +157,13 @@ class _Layout:
             return rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{text}{marks}\\{detail}\end{{tabular}}"
         return rf"{text}\,{detail}{marks}" if detail else text + marks
 
+    def _heading(self, position: int) -> str:
+        first, *others = lines = self.headings[position]
+        if not others:
+            return self._cell(Entry(first), r"\centering" if position else r"\raggedright")
+        body = r"\\".join(map(escape_latex, lines))
+        return rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{body}\end{{tabular}}"
+
     def _group(self, group: str, run: list[int]) -> str:
         """A group's heading, on one line if the columns under it are wide enough."""
         room = sum(self.widths[position] + 2 * self.padding for position in run) - 2 * self.padding
@@ -152,13 +180,12 @@ class _Layout:
             trim = "l" if end == len(panel) else "lr"
             rules += rf"\cmidrule({trim}){{{start}-{end}}}" if group else ""
             start = end + 1
-        first, *others = (Entry(self.table.columns[position].title) for position in panel)
         return "\n".join(
             [
                 rf"\begin{{tabular}}{{@{{}}l{'c' * (len(panel) - 1)}@{{}}}}",
                 r"\toprule",
                 *([" & ".join(groups) + r" \\", rules] if rules else []),
-                " & ".join([self._cell(first, r"\raggedright"), *map(self._cell, others)]) + r" \\",
+                " & ".join(map(self._heading, panel)) + r" \\",
                 r"\midrule",
                 *lines,
                 r"\bottomrule",

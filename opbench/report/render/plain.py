@@ -14,6 +14,7 @@ from .characters import escape_markdown, printable
 
 TERMINAL_WIDTH = 110
 _LABEL_WIDTH = 26
+_HEADING_WIDTH = 13
 # GitHub drops <u>.
 _EMPHASIS = {"best": "**{}**", "second": "<ins>{}</ins>", "quoted": "*{}*", "": "{}"}
 _SIGNS = {"best": "*", "second": "+", "": ""}
@@ -81,8 +82,13 @@ def _panel(table: Table, panel: list[int], stacked: bool) -> str:
             return f"{text}{marks}\n{entry.detail}".strip()
         return f"{text} {entry.detail}".strip() + marks
 
+    def title(text: str) -> str:
+        longest = max(map(len, text.split()), default=0)
+        width = min(max(longest, _HEADING_WIDTH), _LABEL_WIDTH) if stacked else _LABEL_WIDTH
+        return textwrap.fill(printable(text), width)
+
     # The widths are needed to run a heading over several columns, which tabulate cannot do.
-    rows = [[textwrap.fill(printable(table.columns[p].title), _LABEL_WIDTH) for p in panel]]
+    rows = [[title(table.columns[position].title) for position in panel]]
     rows += [[cell(row[position]) for position in panel] for row in table.rows]
     widths = {
         position: max(cell_len(line) for row in rows for line in row[number].split("\n"))

@@ -9,13 +9,14 @@ from ...core.scores import TEST
 from ..comparison import Comparison
 from ..gains import Gain
 from ..results import Results
+from ..scoresheet import SEEDS_TOGETHER
 from ..significance import Contrast, contrasts_of
 from ..wording import marks
 from ..wording.captions import brief_caption, measure_in, scored_samples
 from ..wording.notes import model_flags, origin_flags
-from ..wording.phrases import error_text, joined, listed, p_text, significant
+from ..wording.phrases import figure_text, joined, listed, p_text, significant
 from .entries import marked_entry, name_entry
-from .scores import place_phrase
+from .scores import heading_of, place_phrase
 from .table import DASH, Column, Entry, Table
 
 _BOUNDS = {"": "", "at least": "≥ ", "less than": "< "}
@@ -79,15 +80,25 @@ def _row(contrast: Contrast, results: Results) -> list[Entry]:
     tested = [Entry(DASH)] * 3
     if found.errors:
         notes = () if found.counts_samples else (marks.SEEDS_ALONE,)
-        tested = [Entry(error_text(end, decimals=digits)) for end in contrast.interval]
+        tested = [Entry(figure_text(end, decimals=digits)) for end in contrast.interval]
         tested.append(marked_entry(p_text(contrast.p), "", *notes))
     is_real = found.errors and found.is_real(contrast.count)
     return [
-        Entry(scored_samples(results) if contrast.test == TEST else contrast.test),
+        Entry(_test_name(contrast.test, results)),
         Entry(results.measure(contrast.metric).heading),
-        Entry(error_text(found.value, decimals=digits), standing="best" if is_real else ""),
+        Entry(figure_text(found.value, decimals=digits), standing="best" if is_real else ""),
         *tested,
     ]
+
+
+def _test_name(test: str, results: Results) -> str:
+    """A test set's name, short enough for a column: "noisy: 0.01" in a family."""
+    if test == TEST:
+        return scored_samples(results)
+    test_set = results.tests[test]
+    if test_set.varied and test_set.family != SEEDS_TOGETHER:
+        return f"{test_set.family}: {heading_of(test, test_set).title}"
+    return test
 
 
 def gain_tables(comparison: Comparison, gains: list[Gain], metric: str) -> list[Table]:

@@ -7,11 +7,12 @@ from statistics import fmean, median, stdev
 
 from ...core.record import Record
 from ...core.scores import MAIN_METRIC, TEST
+from ...scoring.metrics import STORED
 from ...scoring.statistics import Outcome, Runs, not_separated
 from ..results import Cell, ModelResults, Results, blow_up_step, status_of
 from ..scoresheet import Measure, score_of, version_of
 from ..wording import marks
-from ..wording.phrases import counted, error_text, joined, prefixed, seconds_text
+from ..wording.phrases import counted, error_text, figure_text, joined, prefixed, seconds_text
 from .table import DASH, Entry, Standing
 
 ABSENT = "n/a"
@@ -45,9 +46,8 @@ def mean_entry(
 
     `text` prints a value with at least so many digits. By default it prints an error.
     """
-    mean, decimals = fmean(values), results.view.digits
-    # A large mean has two decimals, and its deviation needs no more.
-    text = text or partial(error_text, decimals=decimals or (2 if abs(mean) >= 10 else None))
+    text = text or partial(error_text, decimals=results.view.digits)
+    mean = fmean(values)
     deviation = stdev(values) if len(values) > 1 else 0
     # Less than this is float32's rounding, in a method that draws no random numbers.
     detail = f"± {text(deviation, 1)}" if deviation > 1e-6 * abs(mean) else ""
@@ -60,6 +60,17 @@ def mean_entry(
     )
 
 
+def score_entry(
+    figures: list[float], cell: Cell, results: Results, metric: str, test: str = TEST
+) -> Entry:
+    """`mean_entry` for a metric. Only the relative errors have a usual size, and a fixed format."""
+
+    def text(value: float, digits: int) -> str:
+        return figure_text(value, fmean(figures) if digits == 1 else None, results.view.digits)
+
+    return mean_entry(figures, cell, results, test, None if metric in STORED else text)
+
+
 def error_entry(cell: Cell, results: Results, metric: str, test: str = TEST) -> Entry:
     """A cell's mean figure in a metric on a test set, or why it has none."""
     if not cell.records:
@@ -68,7 +79,7 @@ def error_entry(cell: Cell, results: Results, metric: str, test: str = TEST) -> 
         return _unfinished_entry(cell, metric, test)
     if not (figures := cell.figures(metric, test)):
         return _unscored_entry(cell.holders(test), metric, test)
-    entry = mean_entry(figures, cell, results, test)
+    entry = score_entry(figures, cell, results, metric, test)
     if len({version_of(record, metric, test) for record in cell.holders(test)}) > 1:
         # No mean is taken across two versions.
         entry = Entry(ABSENT)

@@ -28,9 +28,9 @@ from .entries import (
     error_entry,
     explanations_of,
     key_of,
-    mean_entry,
     name_entry,
     runs_of,
+    score_entry,
     with_standings,
 )
 from .measured import control_rule
@@ -170,7 +170,7 @@ def _channel_column(cells: list[Cell], results: Results, metric: str, channel: i
         figures = [] if None in by_seed else [figure or 0.0 for figure in by_seed]
         column.append(runs_of(cell, figures))
         if figures:
-            entries.append(mean_entry(figures, cell, results))
+            entries.append(score_entry(figures, cell, results, metric))
         elif by_seed:
             entries.append(_UNDEFINED)
         else:

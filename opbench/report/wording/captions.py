@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from ...core.protocol import DataInfo, Protocol
 from ...core.recipe import Recipe
 from ...core.scores import TEST
-from ...scoring.metrics import STORED
+from ...scoring.metrics import METRICS, STORED
 from ..comparison import Problems, holders
 from ..literature import BENCHMARKS
 from ..naming import CONTROLS
@@ -273,12 +273,19 @@ def direction_phrase(measure: Measure) -> str:
 
 
 def metric_notes(results: Results, metrics: Iterable[str]) -> Iterator[str]:
-    """A sentence for each metric that is not simply a mean over all samples, lower being better."""
+    """A sentence for each metric that is not a plain mean over all samples, the lowest best."""
     for metric in metrics:
         measure = results.measure(metric)
         scores = (score_of(record, metric, TEST) for record in results.records)
         left_out = max((score.left_out for score in scores if score), default=0)
+        is_built_in = metric in METRICS and not results.versions.metrics.get(metric)
+        weighs = (
+            is_built_in
+            and METRICS[metric].weighs_channels
+            and results.protocol.recipe.weigh_channels
+        )
         facts = joined(
+            "each output channel is divided by its root mean square in training" if weighs else "",
             _REDUCTIONS.get(measure.reduce),
             direction_phrase(measure),
             f"zero targets are left out, in {so_many(left_out, 'sample')}" if left_out else "",
@@ -323,8 +330,6 @@ def scoring_clause(results: Results) -> str:
     if repeats := protocol.data.repeats_left_out:
         verb = "repeats" if repeats == 1 else "repeat"
         samples += f", without {repeats} more that {verb} a training sample"
-    if protocol.recipe.weigh_channels:
-        samples += ", with each output channel divided by its root mean square in training"
     seeds = counted("seed", results.seeds)
     if len(results.seeds) > 1:
         seeds = f"mean ± standard deviation over {seeds}"

@@ -27,7 +27,7 @@ FEWER_TRIALS = "Fewer trials."
 UNMATCHED = "Other size."
 VARYING = "Model varies."
 OTHER_VERSION = "Scored differently."
-TIED = "Not shown to be worse."
+TIED = "Gap not significant."
 
 _DIFFERENCES = {
     "source": "Its code is",
@@ -74,6 +74,8 @@ BOUND_RULE = "≥: a lower bound, since the correlation never fell within the ho
 # A terminal has no bold, underlined or italic type.
 ON_A_TERMINAL = {
     STANDING_RULE: "* marks the best of a column, and any that prints the same. + marks the next.",
+    TIE_RULE: "† marks a model that is not shown to differ from the best, by a test at 5% over "
+    "seeds and samples. One seed is not tested.",
     QUOTED_RULE: f"The figures of quoted models are from other papers. {_UNRANKED}",
 }
 

@@ -283,6 +283,8 @@ def _selection_notes(cell: Cell, results: Results) -> Iterator[str]:
     def span(epochs: list[int]) -> str:
         return " to ".join(map(str, sorted({min(epochs), max(epochs)})))
 
+    if not all(selection.curve for selection in selections):
+        yield "In some run no epoch had a validation score, so its last weights were scored."
     first, by = selections[0], cell.records[0].model.selected_by
     origin = "held out of the training samples" if first.held_out else "of the collection's own"
     yield (

@@ -88,6 +88,22 @@ def error_text(value: float, digits: int = 2, decimals: int | None = None) -> st
     return f"{value:.{2 if exponent > 0 else max(4, digits - 1 - exponent)}f}"
 
 
+def figure_text(value: float, mean: float | None = None, decimals: int | None = None) -> str:
+    """A figure of any sign and size, to three digits or more; or a deviation beside its `mean`."""
+    size = abs(value if mean is None else mean)
+    if decimals is not None or not (value and size and math.isfinite(value)):
+        return error_text(value, decimals=decimals)
+    exponent = _exponent(size, 3)
+    if not -4 < exponent < 4:
+        return scientific(value, 3 if mean is None else 1)
+    places = 3 - exponent if exponent >= 0 else max(4, 2 - exponent)
+    if 0.999 < size < 1:
+        # Correlations differ in how far they are from 1.
+        places = min(1 - _exponent(1 - size, 2), 8)
+    text = f"{value:.{places}f}"
+    return text if float(text) else significant(value, 1)
+
+
 def p_text(p: float) -> str:
     """A p-value. It is rounded up, so that none seems to be under a level that it is not."""
     if p < 0.001:

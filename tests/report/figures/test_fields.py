@@ -5,6 +5,7 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from opbench.core.scores import Example
 from opbench.report.figures.fields import (
     aspect_of,
     difference_scale,
@@ -116,3 +117,40 @@ def test_any_points_can_be_drawn(nodes):
     values = np.full(nodes[..., 0].size, 7.0)
     (image,) = field_images(example(nodes, 0.1), [values], field_scale([0, 10]))
     assert [np.nanmin(image), np.nanmax(image)] == pytest.approx([0.7, 0.7], abs=0.01)
+
+
+def test_a_mask_is_left_blank_on_a_grid_and_sets_no_scale():
+    inside = np.arange(12) % 4 != 0
+    values = np.where(inside, 5.0 + np.arange(12), 0).tolist()
+    shown = Example(
+        sample=0, shape=(3, 4), input=[], truth=values, prediction=values, mask=inside.tolist()
+    )
+    scale, axes = field_scale(visible(shown, values)), Figure().add_subplot()
+    draw_field(axes, shown, values, scale, "")
+    assert (scale.low, scale.high) == (6, 16)
+    assert (axes.images[0].get_array().mask.ravel() == ~inside).all()
+    assert (np.isnan(field_images(shown, [np.array(values)], scale)[0]).ravel() == ~inside).all()
+
+
+@pytest.mark.parametrize("scattered", [False, True])
+def test_a_mask_is_left_blank_on_a_mesh(scattered):
+    nodes = np.stack(np.meshgrid(*[np.linspace(0, 1, 12)] * 2, indexing="ij"), -1)
+    x = nodes[..., 0].ravel()
+    shown = example(nodes.reshape(-1, 2) if scattered else nodes, 0.1)
+    shown = shown.replaced(mask=(x > 0.5).tolist())
+    (image,) = field_images(shown, [x], field_scale(visible(shown, x)))
+    middle = image[len(image) // 2]
+    assert np.isnan(middle[: len(middle) // 2]).all()
+    assert np.isfinite(middle[len(middle) * 6 // 10 : len(middle) * 9 // 10]).all()
+
+
+def test_a_meshs_own_cells_show_a_hole_that_its_points_do_not():
+    nodes = np.stack(np.meshgrid(*[np.arange(4.0)] * 2, indexing="ij"), -1).reshape(-1, 2)
+    corners = [4 * i + j for i in range(3) for j in range(3) if (i, j) != (1, 1)]
+    # The second of each pair is clockwise.
+    cells = [cell for n in corners for cell in ((n, n + 4, n + 5), (n, n + 1, n + 5))]
+    plain = example(nodes, 0.1)
+    for shown, has_hole in ((plain, False), (plain.replaced(triangles=cells), True)):
+        (image,) = field_images(shown, [nodes[:, 0]], field_scale(nodes[:, 0]))
+        assert np.isnan(image[len(image) // 2, len(image) // 2]) == has_hole
+    assert len(flat_mesh(shown).outline) == 12 + 4

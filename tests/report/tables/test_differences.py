@@ -29,7 +29,7 @@ def test_each_difference_has_an_interval_and_a_p_corrected_for_the_models(tmp_pa
         assert (row.low, row.high) == pytest.approx(tuple(expected.confidence_interval(0.975)))
     rows = cells(tmp_path / "table-comparisons.md")
     assert (rows["MCNO"][2], rows["UNET"][2], rows["UNET"][-1]) == (
-        "0.0067",
+        "0.00667",
         "**0.4000**",
         r"\< 0.001",
     )

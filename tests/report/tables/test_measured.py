@@ -32,7 +32,12 @@ def test_main_table_has_times_at_the_ends_and_means_with_deviations(tmp_path):
     rows, text = table_of(tmp_path, records)
     assert rows["MCNO"] == ["1.26 s", "2.02 s"] + ["**0.0090** ± 0.0020"] * 3
     assert rows["FNO"][2:] == ["<ins>0.0220</ins> ± 0.0020"] * 3
-    for phrase in ("100 test samples", "500 epochs", "Test CPU, 2 threads", "counts both the seeds and the test samples"):
+    for phrase in (
+        "100 test samples",
+        "500 epochs",
+        "Test CPU, 2 threads",
+        "counts both the seeds and the test samples",
+    ):
         assert phrase in text
     assert r"\textbf{0.0090}" in (tmp_path / "table.tex").read_text()
     assert r"\underline{0.0220}" in (tmp_path / "table.tex").read_text()

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from opbench.core.errors import Failure
+from opbench.core.recipe import Recipe
 from opbench.report import View, write_report, write_tables
 from tests.report.synthetic import (
     EDITED,
@@ -33,7 +34,7 @@ def test_the_first_metric_leads_and_the_others_have_a_table(tmp_path):
     assert means(rows["LINEAR"]) == ["-0.6000", "**-0.4000**", "0.4000"]
     assert means(rows["UNET"])[1] == "n/a"
     assert means(main["FNO"])[-1] == "**0.9587**"
-    for phrase in ("Drag R² ↑", "higher is better", "the metric raised KeyError: 3"):
+    for phrase in ("Drag R² ↑", "higher is better", "the metric failed: KeyError: 3"):
         assert phrase in summary.text
     assert "$-$0.6000" in (tmp_path / "table-metrics.tex").read_text()
 
@@ -41,7 +42,7 @@ def test_the_first_metric_leads_and_the_others_have_a_table(tmp_path):
 def test_the_default_metrics_are_the_views_or_else_the_published_ones(tmp_path):
     shared = protocol(data={"published_metrics": ("cno_l1",)})
     run = scored(record(protocol=shared), "cno_l1", [1.0, 9.0], value=3.0, reduce="median")
-    assert table_of(tmp_path, [run], "table-metrics")[0] == {"MCNO": ["3.0000", "0.0100"]}
+    assert table_of(tmp_path, [run], "table-metrics")[0] == {"MCNO": ["3.000", "0.0100"]}
     assert "the median over the samples" in (tmp_path / "setup.tex").read_text()
     write_tables(tmp_path, view=View(metrics=["rel_h1"]))
     assert cells(tmp_path / "table.md")["MCNO"][-1] == "0.0300"
@@ -52,7 +53,7 @@ def test_a_metric_with_an_ideal_is_ranked_by_its_distance(tmp_path):
     shares = {"fno": 0.5, "mcno": 0.88, "wno": 1.0}
     records = [scored(record(name), "coverage", one, ideal=0.9) for name, one in shares.items()]
     rows, _ = table_of(tmp_path, records, metric="coverage")
-    assert [row[-1] for row in rows.values()] == ["<ins>1.0000</ins>", "0.5000", "**0.8800**"]
+    assert [row[-1] for row in rows.values()] == ["<ins>1.000</ins>", "0.5000", "**0.8800**"]
 
 
 def test_the_mean_rank_follows_a_metric_where_higher_is_better(tmp_path):
@@ -173,3 +174,30 @@ def test_users_labels_stay_text_and_every_figure_takes_any_metric(tmp_path):
     assert r"\<b\>\$x_1\$" in (tmp_path / "table-metrics.md").read_text("utf-8")
     assert f",'{text}[noise=0.1]," in (tmp_path / "scores.csv").read_text("utf-8")
     assert (tmp_path / "figures/error-time.pdf").exists()
+
+
+@pytest.mark.parametrize(
+    ("figures", "text"),
+    [
+        ((1.03e-9, 1.05e-9), "1.04e-9 ± 1e-11"),
+        ((-0.00123, -0.00125), "-0.00124 ± 0.00001"),
+        ((0.0, 0.0), "0"),
+        ((-1.0, 1.0), "0 ± 1.4142"),
+        ((0.99995, 0.99997), "0.999960 ± 0.000014"),
+        ((25.0, 26.0), "25.50 ± 0.71"),
+        ((1200.0, 1200.1), "1200 ± 0.07"),
+        ((3e7, 5e7), "4.00e7 ± 1e7"),
+    ],
+)
+def test_a_figure_of_any_sign_and_size_keeps_its_digits(tmp_path, figures, text):
+    records = [scored(record(seed=seed), "mass", one) for seed, one in enumerate(figures)]
+    assert table_of(tmp_path, records, metric="mass")[0]["MCNO"][-1] == text
+
+
+def test_channels_are_said_to_be_weighed_only_in_the_metrics_that_weigh_them(tmp_path):
+    run = scored(record(protocol=protocol(recipe=Recipe(weigh_channels=True))), "mse", 0.1)
+    assert "divided by" not in table_of(tmp_path, [run], metric=["mse", "rel_l2"])[1]
+    assert "Relative L² error: each output channel is divided" in (
+        tmp_path / "table-metrics.md"
+    ).read_text("utf-8")
+    assert "divided by" in table_of(tmp_path, [run], metric="rel_l2")[1]
