@@ -11,9 +11,10 @@ from ...core.errors import InputError
 from ..standards import Standard, Stored
 from .contents import Contents
 from .layout import Field, Layout, size_of
+from .walking import walk
 
 # A suite with fixed files allows these options, since they change neither keys nor axes.
-FREE_OPTIONS = {"data", "title", "shuffle", "periodic"}
+FREE_OPTIONS = {"data", "title", "shuffle", "periodic", "skip_zero_targets"}
 
 
 def locate_files(standard: Standard, options: FileOptions) -> tuple[FileOptions, tuple[str, ...]]:
@@ -33,7 +34,8 @@ def locate_files(standard: Standard, options: FileOptions) -> tuple[FileOptions,
     if not path.is_dir() or options.test_data:
         return options, ()
     # The published archives unpack into folders, so the files may lie some levels down.
-    folders = {file.parent for name in standard.names for file in path.rglob(name)}
+    files = (path / name for name in walk(path).files)
+    folders = {file.parent for file in files if file.name in standard.names}
     if not (folders or standard.is_fixed):
         return options, ()
     whole = [

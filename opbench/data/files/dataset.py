@@ -13,6 +13,8 @@ from ...core.protocol import DataInfo, RolloutProtocol
 from ..dataset import Block, Dataset, OnProgress, Part
 from ..holding import BLOCK_VALUES
 from ..leaks import Marks
+from . import index
+from .accounts import Unused
 from .contents import Contents, open_contents
 from .layout import Layout
 from .parts import Reader
@@ -57,7 +59,9 @@ class Selection:
     def name_zero_target(self, frames: slice, stride: int) -> str:
         """The first sample of `zero_targets`, for an error message."""
         number = self.numbers[self.zero_targets(frames, stride)].min()
-        name = name_sample(self.layout, 1, frames.start * self.layout.channels[1], number)
+        with contents_of(self.layout) as contents:
+            channel = frames.start * self.layout.channels[1]
+            name = name_sample(self.layout, 1, channel, number, contents)
         is_several = len(range(self.layout.frames)[frames]) > 1
         return f"{name}, with all its later scored times," if is_several else name
 
@@ -66,13 +70,15 @@ class Selection:
         with contents_of(self.layout) as contents:
             for block in self.layout.blocks(contents, self.numbers[:count]):
                 if not np.array_equal(checksums_of(block.pairs), self.checksums[block.places]):
+                    index.forget(self.layout.path)
                     raise self.layout.changed()
                 yield block
 
 
 def contents_of(layout: Layout) -> AbstractContextManager[Contents]:
     """Open a layout's file or folder again."""
-    return open_contents(layout.path, layout.only)
+    is_timed = any("t" in field.axes for field in layout.fields)
+    return open_contents(layout.path, layout.only, frames=is_timed)
 
 
 @lru_cache(maxsize=1)
@@ -106,7 +112,7 @@ class ReadingSummary(NamedTuple):
     left_over: int = 0
     # The key and the shape of each array that has values for every sample, and is not read.
     unused: tuple[tuple[str, tuple[int, ...]], ...] = ()
-    unused_files: tuple = ()
+    unused_files: tuple[Unused, ...] = ()
     # Whether the values decided if the grid is periodic; and what the file says, if anything.
     is_periodicity_judged: bool = False
     declared_periodic: bool | None = None
@@ -206,6 +212,13 @@ class FileDataset(Dataset):
         if self.marks and resolution == self.info.grid[0]:
             return self.marks
         return super().training_marks(resolution)
+
+    def triangles(self, part: Part, place: int) -> np.ndarray | None:
+        selection = self.selections[part]
+        if not (selection.has_cells and selection.layout.is_scattered):
+            return None
+        with contents_of(selection.layout) as contents:
+            return contents.triangles(selection.layout.points[0].key, selection.numbers[place])
 
     def shape_at(self, resolution: int) -> tuple[int, ...]:
         if resolution in self.finer:

@@ -17,6 +17,7 @@ from ..dataset import Pairs, Part, held_out_of
 from ..holding import BLOCK_VALUES, require_room
 from ..leaks import leaked, leaked_or_refused
 from ..standards import Standard
+from .accounts import lone_families
 from .benchmarks import (
     has_published_arrays,
     is_published_split,
@@ -97,7 +98,7 @@ def open_files(
     """
     options, only = locate_files(usual.standard, options) if usual.standard else (options, ())
     options = options.replaced(points_key=options.points_key or usual.points)
-    request = Request(options, usual.axes, trajectories)
+    request = Request(options, usual.axes, trajectories, fewest_frames=history + (horizon or 1))
     assert options.data
     with ExitStack() as stack:
         contents = test_contents = stack.enter_context(open_given(options.data, request, only))
@@ -146,7 +147,7 @@ def open_given(
     """Open a path that the user gave. It is made absolute, since a worker may start elsewhere."""
     path = Path(path).expanduser()
     path = path.resolve() if path.name in ("", "..") else path.absolute()
-    return open_contents(path, only)
+    return open_contents(path, only, frames=request.is_timed)
 
 
 @dataclass(frozen=True)
@@ -438,7 +439,11 @@ class _Opened:
         )
 
     def _lone_families(self) -> tuple[tuple[str, int], ...]:
-        return ()
+        if self.apart and not self.held_out:
+            return ()
+        scored = self.split.train[self.trained :] if self.held_out else self.split.test
+        key, trained = self.train.targets[0].key, self.split.train[: self.trained]
+        return lone_families(self.contents[0], key, self.train.is_chained, trained, scored)
 
     def _order(self) -> tuple[bool, str | None]:
         """Whether the samples are sorted, and by which array, if that makes the split unfair."""
@@ -457,9 +462,9 @@ class _Opened:
         layouts = [self.train, self.test, *([validation.layout] if validation else [])]
         used = {field.key for layout in layouts for field in layout.fields}
         arrays = per_sample_arrays(contents.main, self.train)
-        unused_files = unused_in(contents, layouts)
+        files = unused_in(contents, [one for one in layouts if one.path == self.train.path])
         if self.test.path != self.train.path:
-            unused_files += unused_in(test_contents, [self.test])
+            files += unused_in(test_contents, [self.test])
         taken = len(self.split.train) + len(self.split.test) + sum(self.zeros_left_out)
         return ReadingSummary(
             train=part_summary(self.train, self.split.train, is_shuffled),
@@ -470,7 +475,7 @@ class _Opened:
             has_test_arrays=bool(self.apart) and self.test.path == self.train.path,
             left_over=0 if self.apart else self.train.samples - taken,
             unused=tuple((array.key, array.shape) for array in arrays if array.key not in used),
-            unused_files=unused_files,
+            unused_files=files,
             is_periodicity_judged=self.told_periodic is None,
             declared_periodic=self.declared_periodic,
         )

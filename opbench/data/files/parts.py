@@ -10,8 +10,7 @@ from .contents import Contents
 from .extras import with_extras, with_same_extras
 from .infer import Request, infer_layout
 from .infer.split import layout_of_test_arrays, layout_of_validation_arrays
-from .infer.trajectories import InputError as UnevenTimes
-from .infer.trajectories import with_time_step
+from .infer.trajectories import UnevenTimes, with_time_step
 from .layout import Layout
 
 # The value of --mask-key that lets every point count, even in a collection that has a mask.
@@ -45,6 +44,10 @@ class Reader:
         options = options.replaced(
             times=_times(contents, request), mask_key=None if is_unmasked else options.mask_key
         )
+        if contents.collection and not any(array.members for array in contents.main):
+            # A collection has made one axis of its samples already.
+            axes = tuple(text.lower().replace("nn", "n") for text in options.axes)
+            options = options.replaced(axes=axes)
         request = replace(request, options=options)
         inferred = infer_layout(contents, request)
         timed = _timed((contents, contents), inferred, None, request)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core.protocol import FilePart
 from ..holding import BLOCK_VALUES
+from .accounts import Unused, unused_files
 from .contents import Contents
 from .dataset import PartSummary, Selection
 from .layout import Layout
@@ -50,7 +51,7 @@ class Surveyed:
             stride,
             found.zeros,
             frames,
-            getattr(contents, "has_cells", False),
+            contents.has_cells,
         )
         return cls(selection, found, None if points is None else points[numbers])
 
@@ -103,8 +104,9 @@ def published_scaling(
     )
 
 
-def unused_in(contents: Contents, layouts: list[Layout]) -> tuple:
-    return ()
+def unused_in(contents: Contents, layouts: list[Layout]) -> tuple[Unused, ...]:
+    """The files of a folder from which none of these layouts reads."""
+    return unused_files(contents, (field.key for layout in layouts for field in layout.fields))
 
 
 def file_part(layout: Layout, numbers: np.ndarray) -> FilePart:

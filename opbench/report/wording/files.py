@@ -3,11 +3,23 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from ...core.protocol import ArrayLayout, DataInfo, FilePart
+from ...core.protocol import ArrayLayout, DataInfo, FilePart, FileReading
 from ...data.files.names import base_name
 
 if TYPE_CHECKING:
     from ...data.files.dataset import FileDataset, PartSummary
+
+MOST_FAMILIES = 3
+# Why a file is not used.
+_UNUSED = {
+    "format": "not a format that opbench reads",
+    "hidden": "hidden",
+    "link": "a link that leads nowhere, or to a folder that is read anyway",
+    "unreadable": "cannot be read",
+    "copy": "a file of the same name is read, in another format",
+    "arrays": "no input, output or coordinates are read from there",
+    "unnamed": "not among this benchmark's files",
+}
 
 
 def reading_lines(dataset: "FileDataset") -> Iterator[str]:
@@ -27,6 +39,7 @@ def reading_lines(dataset: "FileDataset") -> Iterator[str]:
         yield f"Mask: {_mask_text(train.mask)} (--mask-key)"
     if unused := ", ".join(f"{key!r} {shape}" for key, shape in summary.unused):
         yield f"Not used, though with values for each sample: {unused} (--input-key A,B)"
+    yield from unused_lines(dataset)
     yield f"Training samples: {_part_text(summary.train, train)} (--train-size)"
     under = f" under {test.targets[0].key!r}" if summary.has_test_arrays else ""
     yield f"Test samples: {_part_text(summary.test, test)}{under} (--test-size, --test-data)"
@@ -40,8 +53,16 @@ def reading_lines(dataset: "FileDataset") -> Iterator[str]:
     yield from repeats_lines(data, validation)
     yield from _shape_lines(dataset, train)
     yield from _notes_but_order(data, validation)
-    if data.reading.is_sorted:
-        yield f"{_order_note(data.reading.sorted_by, validation)} To mix them, give --shuffle 0."
+    for note in _order_notes(data.reading, validation):
+        yield note if data.reading.shuffle is not None else f"{note} To mix them, give --shuffle 0."
+
+
+def unused_lines(dataset: "FileDataset") -> Iterator[str]:
+    """The plan's lines on a folder's files that are not read, one for each reason."""
+    for unused in dataset.summary.unused_files:
+        more = unused.count - len(unused.names)
+        names = ", ".join(unused.names) + (f" and {more} more" if more else "")
+        yield f"Not used: {names} ({unused.detail or _UNUSED[unused.reason]})"
 
 
 def repeats_lines(data: DataInfo, validation: bool) -> Iterator[str]:
@@ -60,8 +81,7 @@ def reading_notes(data: DataInfo, validation: bool) -> Iterator[str]:
         if test != train and not validation:
             yield f"The training samples are from {train}, and the test samples from {test}."
         yield from _notes_but_order(data, validation)
-        if data.reading.is_sorted:
-            yield _order_note(data.reading.sorted_by, validation)
+        yield from _order_notes(data.reading, validation)
 
 
 def _shape_lines(dataset: "FileDataset", train: FilePart) -> Iterator[str]:
@@ -95,8 +115,8 @@ def _shape_lines(dataset: "FileDataset", train: FilePart) -> Iterator[str]:
     if (declared := dataset.summary.declared_periodic) is not None:
         basis = ", as the file says" if declared == data.periodic else ", unlike what the file says"
     if data.lengths:
-        sides = " : ".join(f"{length:.4g}" for length in data.lengths)
-        yield f"Sides: as {sides}, by the file's coordinates"
+        sides = " x ".join(f"{length:.4g}" for length in data.lengths)
+        yield f"Domain: {sides}, by the file's coordinates"
     if data.periodic:
         yield f"Periodic: yes, with the right end left out{basis} (--no-periodic)"
     elif not geometry:
@@ -104,7 +124,7 @@ def _shape_lines(dataset: "FileDataset", train: FilePart) -> Iterator[str]:
 
 
 def _notes_but_order(data: DataInfo, validation: bool) -> Iterator[str]:
-    """All notes but the one on sorted samples, to which the plan adds some advice."""
+    """All notes but those on the order of the samples, to which the plan adds some advice."""
     reading = data.reading
     assert reading
     if reading.grids:
@@ -163,9 +183,18 @@ def _notes_but_order(data: DataInfo, validation: bool) -> Iterator[str]:
         yield f"The samples were shuffled, with seed {reading.shuffle}, before they were split."
 
 
-def _order_note(key: str | None, validation: bool) -> str:
-    order = "seem sorted by some parameter" if key is None else f"are sorted by {key!r}"
-    return f"The samples {order}, so the {_scored(validation)} measure extrapolation."
+def _order_notes(reading: FileReading, validation: bool) -> Iterator[str]:
+    """How the order of the samples has made the scored ones unlike those that train."""
+    scored = _scored(validation)
+    if reading.lone_families:
+        shown = [f"{count} of {name}" for name, count in reading.lone_families[:MOST_FAMILIES]]
+        more = len(reading.lone_families) - len(shown)
+        families = ", ".join(shown) + (f" and those of {more} more" if more else "")
+        yield f"Some {scored} are of a family that is not trained on: {families}."
+    if reading.is_sorted:
+        key = reading.sorted_by
+        order = "seem sorted by some parameter" if key is None else f"are sorted by {key!r}"
+        yield f"The samples {order}, so the {scored} measure extrapolation."
 
 
 def _scored(validation: bool) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....core.errors import InputError
 from ..arrays import Array, Index, joined, with_samples
-from ..names import names_places, names_times
+from ..names import family_of, names_places, names_times
 from .collection import Arrays, Collection, Known
 from .poseidon import static_chunk
 
@@ -30,12 +30,19 @@ def join_chunks(
     # Each array's part of each file, with that file's numbers of samples and of frames.
     chunks: dict[str, list[tuple[Array, int, int]]] = defaultdict(list)
     others: Arrays = {}
+    families = {family_of(name.stem) for name in known}
     for name, (collection, arrays) in files.items():
         if own := arrays if collection else static_chunk(first, arrays):
             samples, frames = next(iter(own.values())).shape[0], _frames_in(own)
             for key, array in own.items():
                 chunks[str(name.parent / key)].append((array, samples, frames))
             continue
+        if family_of(name.stem) in families:
+            holds = ", ".join(map(str, arrays.values()))
+            raise InputError(
+                f"{path / name} is named like the files of {first.name} beside it, but holds "
+                f"{holds}; download it again, or move it out of the folder"
+            )
         # Such a file is read only if an option names it, as --mask-key may.
         for key, array in arrays.items():
             named = str(name.with_suffix("")) + (f"/{key}" if len(arrays) > 1 else "")

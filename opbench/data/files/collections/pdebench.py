@@ -1,12 +1,9 @@
 """PDEBench's three kinds of file."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from ..arrays import Array, Index, joined
+from ..arrays import Array, merged
 from .collection import Arrays, Collection, Known, PublishedSplit, described, unnumbered
 
 _PDEBENCH = Collection("PDEBench", metrics=("pdebench_nrmse",))
@@ -22,7 +19,9 @@ def flat(arrays: Arrays, path: Path) -> Known:
         return collection, inputs | described(arrays, "tensor", f"nc{space}", "output")
     fields = described(arrays, "tensor density pressure Vx Vy Vz", f"nt{space}")
     return collection, {
-        key: _without_devices(array) if _has_devices(array, arrays, space) else array
+        key: replace(merged(array), axes=array.axes)
+        if _has_devices(array, arrays, space)
+        else array
         for key, array in fields.items()
     }
 
@@ -55,16 +54,3 @@ def _has_devices(array: Array, arrays: Arrays, space: str) -> bool:
     if array.shape[3:] != grid or "t-coordinate" not in arrays or 0 in array.shape:
         return False
     return arrays["t-coordinate"].long_shape in ((array.shape[2],), (array.shape[2] + 1,))
-
-
-def _without_devices(array: Array) -> Array:
-    """The array with the samples of one device after those of another."""
-
-    def fetch(device: int, index: Index) -> np.ndarray:
-        return array.read((slice(device, device + 1), *index))[0]
-
-    shares = [
-        replace(array, shape=array.shape[1:], fetch=partial(fetch, device), chunk=array.chunk[1:])
-        for device in range(array.shape[0])
-    ]
-    return joined(shares, array.path, array.key)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from opbench.core.errors import InputError
+from opbench.data.files.further import further_test_set
 from tests.data.saved_files import (
     assert_holds,
     coordinates,
@@ -143,30 +144,53 @@ def test_pdearena_kuramoto(tmp_path):
     assert_holds(opened(path), u[:, :1], u[:, -1:])
 
 
-@pytest.mark.parametrize("named", [True, False])
-def test_poseidon_leaves_out_its_validation_samples(tmp_path, named):
-    velocity = noise(700, 3, 3, 4, 4)
-    names = {"velocity": ["sample", "time", "channel", "x", "y"]} if named else None
-    for number, chunk in enumerate(np.split(velocity, 2)):
-        save_netcdf(tmp_path / f"velocity_{number}.nc", {"velocity": chunk}, dimensions=names)
-    samples = velocity[np.r_[:340, 460:700]]
-    assert_holds(dataset := opened(tmp_path), samples[:, 0], samples[:, -1])
-    assert dataset.test_size == 240
+def test_pdebench_devices_hold_samples_in_turn(tmp_path):
+    tensor = noise(40, 5, 16)
+    path = save(tmp_path, "plain.h5", tensor=tensor.reshape(2, 20, 5, 16), **coordinates(5, 16))
+    samples = first_tenth_last(tensor)
+    assert_holds(opened(path), samples[:, :1], samples[:, -1:])
+    for axes in ((), ("nntx",)):
+        dataset = opened(path, trajectories=True, axes=axes)
+        assert_holds(dataset, samples[:, :0], samples)
+    assert dataset.info.published_metrics == ("pdebench_nrmse",)
 
 
-def test_poseidon_waves_and_poisson(tmp_path):
-    def saved(name, **arrays):
-        save_netcdf(tmp_path / name, arrays)
-        return opened(tmp_path / name)
+@pytest.mark.parametrize(("frames", "stride"), [(12, 1), (140, 4)])
+def test_pdearena_conditions_on_the_viscosity(tmp_path, frames, stride):
+    u, v = noise(14, frames, 16), noise(14)
+    for part, samples in {"train": slice(9), "test": slice(9, 12), "valid": slice(12, 14)}.items():
+        arrays = {f"{part}/pde_{frames}-16": u[samples], f"{part}/v": v[samples]}
+        save(tmp_path, "plain.h5", **arrays).rename(tmp_path / f"KS_{part}_conditional.h5")
+    spread = np.broadcast_to(v[:, None, None], (14, 1, 16))
+    dataset = opened(tmp_path, trajectories=True)
+    assert_holds(dataset, spread[:12], u[:12, ::stride])
+    np.testing.assert_array_equal(dataset.read("validation", 16).targets, u[12:, ::stride])
+    assert dataset.info.published_metrics == ("correlation_time",)
+    assert opened(tmp_path, trajectories=True, times=(0, -1)).info.frames == frames
+    assert_holds(opened(tmp_path), np.concatenate([u[:, :1], spread], 1)[:12], u[:12, -1:])
 
-    solution, c = noise(600, 4, 4, 4), noise(600, 4, 4)
-    samples = np.r_[:300, 360:600]
-    dataset = saved("Wave-Gauss.nc", solution=solution, c=c)
-    assert_holds(dataset, np.stack([solution[samples, 0], c[samples]], 1), solution[samples, -1:])
-    assert "60 samples are in neither part" in printed(dataset)
-    samples = np.r_[:240, 360:600]
-    dataset = saved("Poisson-Gauss.nc", source=c, solution=solution[:, 0])
-    assert_holds(dataset, c[samples, None], solution[samples, :1])
-    small = saved("Poisson-Gauss.nc", source=c[:20], solution=solution[:20, 0])
-    own = saved("mine.nc", source=c, solution=solution[:, 0])
-    assert [(each.train_size, each.test_size) for each in (small, own)] == [(16, 4), (500, 100)]
+
+def test_rigno_scores_the_airfoils_density_on_its_last_samples(tmp_path):
+    u, c, x = noise(520, 1, 9, 5), noise(520, 1, 9, 1), noise(520, 1, 9, 2)
+    save_netcdf(tmp_path / "AF.nc", {"u": u, "c": c, "x": x})
+    inputs, targets = (side[:, 0].swapaxes(1, 2) for side in (np.concatenate([c, x], 3), u))
+    assert_holds(dataset := opened(tmp_path / "AF.nc"), inputs, targets[:, :1])
+    assert dataset.test_size == 256
+    assert_holds(opened(tmp_path / "AF.nc", channels=(0, 4)), inputs, targets[:, [0, 4]])
+    assert opened((tmp_path / "AF.nc").rename(tmp_path / "mine.nc")).info.out_channels == 5
+
+
+def test_cno_takes_its_published_samples_from_both_files(tmp_path):
+    def saved(name, values):
+        # Under the stacks' own keys, since hundreds of groups are slow to write.
+        arrays = {"Sample_*/input": values[:, 0], "Sample_*/output": values[:, 1]}
+        return save(tmp_path, "plain.h5", **arrays).rename(tmp_path / name)
+
+    inside, shifted = noise(520, 2, 4, 4), noise(130, 2, 4, 4)
+    dataset = opened(saved("AllenCahn_64x64_IN.h5", inside))
+    assert_holds(dataset, *np.split(inside[np.r_[:256, 384:512]], 2, axis=1))
+    np.testing.assert_array_equal(dataset.read("validation", 4).inputs, inside[256:384, :1])
+    scaling = inside[:256, 1].min(), np.ptp(inside[:256, 1])
+    np.testing.assert_allclose(dataset.info.published_scaling, [scaling], 1e-5)
+    further = further_test_set(dataset, None, saved("AllenCahn_64x64_OUT.h5", shifted))
+    np.testing.assert_array_equal(further.read("test", 4).targets, shifted[:128, 1:])
