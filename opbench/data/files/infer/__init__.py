@@ -1,1 +1,11 @@
-"""All that is guessed about a user's file. `points.layout_of` is the way in."""
+"""Finds how to read a user's file. `infer_layout` stands for all of it.
+
+`keys` and `axes` list the possible readings, `rules` says which of them count, and `choice` takes
+the only one. Where there is not just one, `offers` lists them as options.
+"""
+
+from .choice import field_beside
+from .reading import infer_layout
+from .request import Request
+
+__all__ = ["Request", "field_beside", "infer_layout"]

@@ -1,12 +1,16 @@
-"""Guesses which of a file's arrays are the inputs, and which the outputs."""
+"""Which of a file's arrays can be the inputs, the outputs and the coordinates."""
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ....core.errors import InputError
 from ..arrays import Array
 from ..contents import Contents
-from ..names import are_siblings, base_name, part_of, without_part
-from .coordinates import is_coordinate
+from ..names import are_siblings, base_name, names_one_axis, part_of, without_part
+from .coordinates import MOST_COMPONENTS, is_coordinate, sets_of_coordinates
+from .request import NO_POINTS, Request
 
 USUAL_PAIRS = (("a", "u"), ("input", "output"), ("x", "y"), ("coeff", "sol"))
 # These count only in a file without a usual pair.
@@ -18,38 +22,140 @@ RARER_PAIRS = (
     ("inputs", "targets"),
 )
 
-Pair = tuple[Array, Array]
+# Where the names say nothing, so many of the largest arrays are tried.
+MOST_TRIED = 5
+
+Arrays = tuple[Array, ...]
 
 
-def choose_arrays(
-    contents: Contents,
-    input_keys: Sequence[str],
-    output_keys: Sequence[str],
-    trajectories: bool = False,
-) -> tuple[list[Array], list[Array]]:
-    """The input and output arrays. If there are no outputs, the inputs with times serve."""
-    inputs, outputs = (find_all(contents, keys) for keys in (input_keys, output_keys))
-    if inputs and outputs:
-        return inputs, outputs
+class Roles(NamedTuple):
+    """What some arrays are for. If there are no outputs, the inputs with times serve."""
+
+    inputs: Arrays
+    outputs: Arrays
+    points: Arrays
+    # Whether the one input was chosen only because its name pairs with the output's.
+    is_pair: bool = False
+
+
+def roles_of(contents: Contents, request: Request, *, widely: bool = False) -> list[Roles]:
+    """The roles that the options, the results folder, a collection or the usual names give.
+
+    With `widely`, there are also those that only the user could choose.
+    """
+    options, aside = request.options, set_aside(contents, request)
+    inputs, outputs = (
+        tuple(array for array in find_all(contents, keys) if array not in aside)
+        for keys in (options.input_key, options.output_key)
+    )
+    if stored := _stored(contents, request, Roles(inputs, outputs, ())):
+        return [stored]
+    free = [array for array in contents.main if array not in aside]
+    if set(options.points_key) == set(NO_POINTS):
+        places: list[Arrays] = [()]
+    elif options.points_key:
+        places = [tuple(find_all(contents, options.points_key))]
+    else:
+        # An x or y that the user chose is data, whatever its values.
+        data = [*outputs, *(array for array in inputs if names_one_axis(array.key))]
+        places = [(), *sets_of_coordinates([one for one in free if one not in data], widely)]
+    found = []
+    for points in places:
+        rest = [array for array in free if array not in points]
+        named = Roles(tuple(array for array in inputs if array not in points), outputs, points)
+        found += _completed(named, rest, has_inputs=bool(inputs), widely=widely)
+    return list(dict.fromkeys(found))
+
+
+def set_aside(contents: Contents, request: Request) -> list[Array]:
+    """The arrays of --mask-key and --forcing-key, which can have no other role."""
+    mask, forcing = request.options.mask_key, request.options.forcing_key
+    return find_all(contents, [mask, *forcing] if mask else forcing)
+
+
+def _stored(contents: Contents, request: Request, named: Roles) -> Roles | None:
+    """The roles that a results folder stored, unless the file or the options differ from them."""
+    if not (part := request.stored):
+        return None
+    sides = [
+        dict.fromkeys(contents.arrays.get(one.key) for one in side if not one.is_time_step)
+        for side in (part.inputs, part.targets, part.points)
+    ]
+    if any(None in side for side in sides):
+        return None
+    inputs, outputs, points = (tuple(filter(None, side)) for side in sides)
+    keys = tuple(array.key for array in points) or NO_POINTS
+    if set(named.inputs) - set(points) or named.outputs not in ((), outputs):
+        return None
+    if request.options.points_key not in ((), keys):
+        return None
+    return Roles(outputs + inputs if request.trajectories else inputs, outputs, points)
+
+
+def _completed(named: Roles, arrays: list[Array], *, has_inputs: bool, widely: bool) -> list[Roles]:
+    """The roles with the sides filled in that the user did not name."""
+    inputs, outputs, points, _ = named
     given = inputs or outputs
-    if known := [array for array in contents.main if array.use]:
-        if not any(array.use == "both" for array in given):
-            inputs = inputs or [array for array in known if array.use != "output"]
-            return inputs, outputs or [array for array in known if array.use != "input"]
-        return given, outputs
-    pairs = _pairs(contents.main, USUAL_PAIRS) or _pairs(contents.main, RARER_PAIRS, given)
-    if given:
-        pairs = [pair for pair in pairs if any(array in pair for array in given)] or pairs
-        if not pairs:
-            return given, outputs
-    if len(pairs) == 1:
-        return inputs or [pairs[0][0]], outputs or [pairs[0][1]]
-    fields = [array for array in contents.main if _is_field(array)]
-    if not pairs and len(fields) == 1 and (len(fields[0].shape) > 2 or trajectories):
-        return fields, fields
-    raise InputError(
-        f"cannot tell the input and the output: {contents}; "
-        "name them with --input-key and --output-key, and any coordinates with --points-key"
+    if has_inputs and outputs:
+        return [named]
+    if any(array.use == "both" for array in given):
+        return [Roles(given, outputs, points)]
+    if known := [array for array in arrays if array.use]:
+        inputs = inputs or tuple(array for array in known if array.use != "output")
+        return [Roles(inputs, outputs or tuple(one for one in known if one.use != "input"), points)]
+    fields = [array for array in arrays if _is_field(array, points)]
+    fields = [array for array in fields if not array.fault] or fields
+    pairs = _pairs(arrays, USUAL_PAIRS) or _pairs(arrays, RARER_PAIRS, given)
+    pairs = [pair for pair in pairs if set(pair) & set(given)] or pairs
+    places = [pair for pair in pairs if not given and _may_be_points(pair, fields)]
+    if found := [
+        Roles(inputs if has_inputs else (first,), outputs or (second,), points, not has_inputs)
+        for first, second in pairs
+        if (first, second) not in places
+    ]:
+        return found
+    lone = tuple(fields) if len(fields) == 1 else ()
+    if inputs:
+        found = [Roles(inputs, lone if points and not set(lone) & set(inputs) else (), points)]
+    elif alone := outputs or lone:
+        # Without other inputs, the points are the only one, or the array is a trajectory.
+        found = [Roles((), alone, points)] if points else []
+        found += [] if has_inputs else [Roles(alone, alone, points)]
+    if widely:
+        if not any(base_name(one.key) == name for one in fields for _, name in USUAL_PAIRS[:2]):
+            found += [Roles((first,), (second,), points) for first, second in places]
+        data = [array for array in arrays if not any(array in pair for pair in places)]
+        for first, second in _suggested(data, points):
+            found.append(Roles(inputs if has_inputs else first, outputs or second, points))
+    return found
+
+
+def _may_be_points(pair: tuple[Array, Array], fields: Sequence[Array]) -> bool:
+    """Whether an x and a y may be each sample's scattered points, with other values on them."""
+    x, y = pair
+    is_alike = x.shape == y.shape and len(x.long_shape) == 2
+    others = (array for array in fields if array not in pair)
+    return is_alike and names_one_axis(x.key) and any(_is_field(one, pair) for one in others)
+
+
+def _suggested(arrays: list[Array], points: Arrays) -> Iterator[tuple[Arrays, Arrays]]:
+    """Inputs and outputs that are worth trying in a file whose names say nothing."""
+    data = [one for one in arrays if one.long_shape and not (one.fault or is_coordinate(one))]
+    data = sorted(data, key=lambda array: -math.prod(array.shape))[:MOST_TRIED]
+    data.sort(key=arrays.index)
+    fields = tuple(array for array in data if _is_field(array, points) and not is_boolean(array))
+    for outputs in [fields, *((array,) for array in reversed(fields))] if fields else ():
+        others = tuple(array for array in data if array not in outputs)
+        for inputs in (others, *((array,) for array in others), outputs, ()):
+            yield inputs, outputs
+
+
+def is_boolean(array: Array) -> bool:
+    """Whether an array holds truth values, by its type or, as a mask of numbers, by its name."""
+    if array.fault or 0 in array.shape:
+        return False
+    return (
+        "mask" in base_name(array.key) or array.read((slice(1),) * len(array.shape)).dtype == bool
     )
 
 
@@ -93,7 +199,7 @@ def counterpart_of(key: str, contents: Contents) -> Array | None:
 
 def _pairs(
     arrays: list[Array], names: Sequence[tuple[str, str]], given: Sequence[Array] = ()
-) -> list[Pair]:
+) -> list[tuple[Array, Array]]:
     """Input and output arrays with these names in one group; readable, exact matches if any."""
     pairs = [
         (first, second)
@@ -116,5 +222,9 @@ def _has_samples(array: Array) -> bool:
     return any(size > 1 for size in array.shape[1:]) and not is_coordinate(array)
 
 
-def _is_field(array: Array) -> bool:
-    return len(array.long_shape) > 1 and not is_coordinate(array)
+def _is_field(array: Array, points: Arrays) -> bool:
+    """Whether an array can be samples of values, on these points if there are any."""
+    sizes: Counter[int] = Counter()
+    for coordinates in points:
+        sizes |= Counter(size for size in coordinates.shape if size > MOST_COMPONENTS)
+    return len(array.long_shape) > 1 and sizes <= Counter(array.shape) and not is_coordinate(array)

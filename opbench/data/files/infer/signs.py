@@ -1,4 +1,4 @@
-"""What the values themselves show: whether a grid is periodic, and whether samples are sorted."""
+"""What the values themselves show, such as that a grid is periodic or that samples are sorted."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from ...dataset import Pairs
 from ..arrays import Array
+from ..layout import Field
 
 # Points at each end of a line that are looked at.
 EDGE = 5
@@ -58,6 +59,26 @@ def is_periodic(pairs: Pairs) -> bool:
     sides = [fields for fields in pairs if fields.size]
     axes = [[wraps(fields, axis) for fields in sides] for axis in range(2, pairs.inputs.ndim)]
     return all(False not in found and (True in found or len(axes) == 1) for found in axes)
+
+
+def starts_with(output: Array, of_output: Field, first: Array, of_first: Field) -> bool:
+    """Whether an output's first time repeats an input, judged on the first sample."""
+    frame = of_output.values(output, slice(1)).astype(np.float32)
+    values = of_first.values(first, slice(1)).astype(np.float32)
+    # Constant fields agree by chance.
+    return np.array_equal(frame, values, equal_nan=True) and np.nanmin(frame) < np.nanmax(frame)
+
+
+def are_samples(array: Array, field: Field) -> bool | None:
+    """True if a field's samples are unrelated and each is smooth, and False for the reverse."""
+    values = field.values(array, slice(64)).astype(float)
+    # Each is 1 for unrelated values, and near 0 for smooth ones.
+    across, along = (
+        np.square(np.diff(values, axis=axis)).mean() / (2 * values.var(axis).mean())
+        for axis in (0, 3)
+    )
+    is_clear = min(across, along) < 0.3 and max(across, along) > 0.7
+    return bool(across > along) if is_clear and len(values) >= FEWEST_SAMPLES else None
 
 
 def sorting_key(arrays: Iterable[Array], total: int, numbers: np.ndarray) -> str | None:

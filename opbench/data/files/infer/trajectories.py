@@ -1,6 +1,5 @@
-"""Guesses a file's trajectories: their frames, their static fields and their time step."""
+"""The times of a file's trajectories: which frames are read, and the step between them."""
 
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,85 +10,15 @@ from ..arrays import Array
 from ..contents import Contents
 from ..layout import Field, Layout, TimeStep, size_of
 from ..names import base_name, names_times, part_of, without_part
-from .axes import LETTERS, starts_with
 
-# What a trajectory's start is called, unlike `coeff` or `f`. The FNO files' `a` precedes frame 0.
-STARTS = {"a", "x", "input", "inputs"}
-SPACINGS = {"dt", "dx", "dy", "dz"}
 # Steps within a sample may differ by this share beyond rounding, as times with few digits do.
 UNEVEN = 0.01
 # Samples' mean steps may differ by this share. It is less, since a mean spreads that error out.
 UNEQUAL = 0.001
 
 
-def trajectory_layout(
-    contents: Contents,
-    inputs: Sequence[Array],
-    outputs: Sequence[Array],
-    axes: Mapping[Array, str],
-    options: FileOptions,
-) -> Layout:
-    """The layout with the outputs' frames as targets, and the static fields as inputs."""
-    path = contents.path
-    timed = [array for array in inputs if "t" in axes[array]]
-    if options.input_key and not options.output_key and set(outputs) <= set(timed):
-        outputs = timed
-    for array in (output for output in outputs if "t" not in axes[output]):
-        raise InputError(
-            f"{path.name}: a rollout needs trajectories, and {array} was read as {axes[array]}, "
-            f"with no time axis; if it has one, name it with --output-axes ({LETTERS})"
-        )
-    for array in (other for other in timed if other not in outputs):
-        raise InputError(
-            f"{path.name}: the input {array} varies in time but is not an output, and a rollout "
-            "can feed a model only what it predicts; add it to --output-key, or leave it out "
-            f"with --input-key {outputs[0].key}"
-        )
-    if len({size_of("t", axes[array], array.shape) for array in outputs}) > 1:
-        raise InputError(f"{path.name}: {' and '.join(map(str, outputs))} differ in their frames")
-    static = [
-        array
-        for array in inputs
-        if array not in timed and (options.input_key or not _is_start(array, outputs[0], axes))
-    ]
-    samples = size_of("n", axes[outputs[0]], outputs[0].shape)
-    spacings = _spacings([array for array in contents.main if array not in static], samples)
-    return Layout(
-        path,
-        (*(Field(array.key, array.shape, axes[array]) for array in static), *spacings),
-        tuple(
-            Field(
-                output.key,
-                output.shape,
-                axes[output],
-                frames=frames_of(output, axes[output], options),
-            )
-            for output in outputs
-        ),
-    )
-
-
-def _spacings(arrays: Sequence[Array], samples: int) -> Iterator[Field]:
-    """Spacings such as `dt` that differ between samples, as in LPSDA. A model needs those."""
-    for array in arrays:
-        if base_name(array.key) in SPACINGS and array.long_shape == (samples,) and not array.fault:
-            values = array.read().astype(float)
-            if np.ptp(values) > UNEQUAL * np.abs(values).min():
-                axes = "".join("n" if size > 1 else "1" for size in array.shape)
-                yield Field(array.key, array.shape, axes)
-
-
-def _is_start(array: Array, trajectory: Array, axes: Mapping[Array, str]) -> bool:
-    """Whether an input is only the trajectory's start, and so is no static field."""
-    alike = all(
-        size_of(letter, axes[array], array.shape)
-        == size_of(letter, axes[trajectory], trajectory.shape)
-        for letter in "ncxyz"
-    )
-    return alike and (
-        base_name(array.key) in STARTS
-        or starts_with(trajectory, axes[trajectory], array, axes[array])
-    )
+class UnevenTimes(InputError):
+    """The frames of a trajectory are not equally far apart."""
 
 
 def time_index(array: Array, axes: str, time: int) -> int:
@@ -213,9 +142,10 @@ def _from_times(array: Array, axes: str, frames: range) -> _Clock:
     if not even.all():
         sample = int(np.argmin(even.all(1)))
         where = f" in sample {sample}" if len(steps) > 1 else ""
-        raise InputError(
+        raise UnevenTimes(
             f"{array.path.name}: {array} has uneven time steps, from {steps[sample].min():.4g} to "
             f"{steps[sample].max():.4g}{where}, and a rollout takes "
-            "equal steps forward; choose such frames with --times FIRST,LAST,STRIDE"
+            "equal steps forward; choose such frames with --times FIRST,LAST,STRIDE, or give "
+            "--uneven-times to count each frame as one step"
         )
     return _Clock(field, means.min(), means.max(), rounding / steps.shape[1])
