@@ -216,6 +216,8 @@ def piled(arrays: Sequence[Array], path: Path, key: str, letter: str) -> Array:
 def _fault_among(arrays: Sequence[Array], start: int) -> str | None:
     """Why the arrays do not make one. Their axes from `start` on must agree."""
     first = arrays[0]
+    if fault := next((array.fault for array in arrays if array.fault), None):
+        return fault
     if odd := next((array for array in arrays if array.shape[start:] != first.shape[start:]), None):
         way_out = (
             "Only scattered points may differ in number, and --points-key names their coordinates"
@@ -229,7 +231,7 @@ def _fault_among(arrays: Sequence[Array], start: int) -> str | None:
             f"{first.path.name}, and {odd.shape[start:]} in {odd.key!r} of {odd.path.name}. "
             + way_out
         )
-    return next((array.fault for array in arrays if array.fault), None)
+    return None
 
 
 def merged(array: Array) -> Array:

@@ -1,5 +1,8 @@
 """The same data gives the same result however it was saved, and bad files are named."""
 
+import errno
+import importlib.util
+import os
 import subprocess
 import sys
 import textwrap
@@ -11,11 +14,13 @@ import pytest
 import scipy.io
 import scipy.sparse
 import torch
+import xarray
 from hypothesis import given
 from hypothesis import strategies as st
 
 from opbench.core.errors import InputError
 from opbench.data.files import listings
+from opbench.data.files.contents import open_contents
 from opbench.data.files.formats import numpy_files, torch_files
 from opbench.data.files.infer.keys import USUAL_PAIRS
 from tests.data.saved_files import (
@@ -362,3 +367,80 @@ def test_a_few_files_are_joined_or_stacked_only_when_asked(tmp_path):
         opened(path := files(tmp_path / "chunks", a, u))
     assert_holds(opened(path, axes="nnx"), a.reshape(60, 1, 32), u.reshape(60, 1, 32))
     assert_holds(opened(path, axes="nxy"), a[:, None], u[:, None])
+
+
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])
+@pytest.mark.parametrize("kind", ["i2", "i4", "f4", "f8", "packed", "missing"])
+def test_netcdf_cells_that_were_never_written_are_no_data(tmp_path, form, kind):
+    with netCDF4.Dataset(tmp_path / "half.nc", "w", format=form) as file:
+        file.createDimension("x", 6)
+        variable = file.createVariable("u", kind if len(kind) == 2 else "i2", ("x",))
+        variable.setncatts(
+            {"packed": {"scale_factor": 0.5}, "missing": {"missing_value": 2}}.get(kind, {})
+        )
+        variable[:4] = np.arange(4)
+    with netCDF4.Dataset(tmp_path / "half.nc") as file:
+        expected = file["u"][:].astype(float).filled(np.nan)
+    assert np.isnan(expected[4:]).all()
+    with open_contents(tmp_path / "half.nc") as contents:
+        np.testing.assert_array_equal(contents.arrays["u"].read(), expected)
+
+
+def test_files_that_are_not_what_they_seem_are_called_by_their_name(tmp_path):
+    save_netcdf(tmp_path / "wide.nc", {"u": noise(4, 8)}, "NETCDF3_64BIT_DATA")
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 123\n"
+    for name in ("pointer.npz", "pointer.h5", "pointer.csv"):
+        (tmp_path / name).write_text(pointer)
+    (tmp_path / "packed.h5").write_bytes(b"\x28\xb5\x2f\xfd" + bytes(50))
+    (tmp_path / "objects.pkl").write_bytes(b"?")
+    messages = {"wide": "CDF-5.*nccopy", "pointer": "git lfs pull", "packed": "zstd -d"}
+    for path in tmp_path.iterdir():
+        with pytest.raises(InputError, match=messages.get(path.stem, r"pickle.*np\.savez")):
+            opened(path)
+
+
+@pytest.mark.parametrize("name", ["zstd.h5", "zstd.nc"])
+def test_a_missing_filter_is_named(tmp_path, monkeypatch, name):
+    with h5py.File(tmp_path / name, "w") as file:
+        file["a"] = noise(10, 16)
+        file.create_dataset("u", (10, 16), "f4", compression=32015, allow_unknown_filter=True)
+    monkeypatch.setattr(h5py.h5z, "filter_avail", lambda code: False)
+    with pytest.raises(InputError, match=r"'u' is compressed with zstd.*hdf5plugin"):
+        opened(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["plain.h5", "four.nc", "v73.mat"])
+@pytest.mark.parametrize("code", [errno.ENOLCK, 524])
+def test_a_file_system_without_locks(tmp_path, monkeypatch, name, code):
+    a, u = noise(10, 1, 16), noise(10, 1, 16, seed=1)
+    path, usual = save(tmp_path, name, a=a, u=u), h5py.File.__init__
+
+    def without_locks(self, file, *others, **options):
+        if isinstance(file, str | os.PathLike) and options.get("locking") is not False:
+            raise OSError(code, f"Unable to open file (unable to lock file, errno = {code})")
+        usual(self, file, *others, **options)
+
+    monkeypatch.setattr(h5py.File, "__init__", without_locks)
+    assert_holds(opened(path), a, u)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr_stores(tmp_path, version):
+    zarr = pytest.importorskip("zarr")
+    u = noise(6, 3, 8, 10)
+    labelled = xarray.Dataset({"h": (("lat", "time", "lon", "sample"), u)})
+    labelled.to_zarr(tmp_path / "named.zarr", zarr_format=version, consolidated=False)
+    expected = u.transpose(3, 1, 0, 2)
+    assert_holds(opened(tmp_path / "named.zarr"), expected[:, :1], expected[:, -1:])
+    a, u = noise(6, 16), np.maximum(noise(6, 16, seed=1), 0)
+    for number in range(6):
+        zarr.save_group(tmp_path / f"plain/{number}", a=a[number], u=u[number], zarr_format=version)
+    assert_holds(opened(tmp_path / "plain"), a[:, None], u[:, None])
+
+
+@pytest.mark.parametrize(("name", "extra"), [("mesh.vtu", "meshes"), ("store.zarr", "zarr")])
+def test_a_missing_library_names_its_extra(tmp_path, monkeypatch, name, extra):
+    (tmp_path / name).write_text("?")
+    monkeypatch.setattr(importlib.util, "find_spec", lambda module: None)
+    with pytest.raises(InputError, match=rf"{name} needs .*\[{extra}\]"):
+        opened(tmp_path)

@@ -1,12 +1,13 @@
 """NumPy's .npy and .npz files, which are mapped if they are large."""
 
+import io
 import math
 import shutil
 import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -39,13 +40,18 @@ class _NumpyHeader(NamedTuple):
 
     @classmethod
     def read(cls, file: IO[bytes]) -> "_NumpyHeader":
-        if np.lib.format.read_magic(file) == (1, 0):
-            return cls(*np.lib.format.read_array_header_1_0(file), file.tell())
-        return cls(*np.lib.format.read_array_header_2_0(file), file.tell())
+        is_short = np.lib.format.read_magic(file) == (1, 0)
+        length = file.read(2 if is_short else 4)
+        text = length + file.read(int.from_bytes(length, "little"))
+        return cls(*_parsed(text, is_short), file.tell())
 
     @property
     def size(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def order(self) -> Any:
+        return "F" if self.is_fortran else "C"
 
     @property
     def fault(self) -> str | None:
@@ -54,9 +60,15 @@ class _NumpyHeader(NamedTuple):
     def fetch(self, file: IO[bytes], start: int, index: Index) -> np.ndarray:
         """A copy of some values of the array whose header is at byte `start` of the file."""
         # A new mapping for each read, so that pages already read do not count as memory in use.
-        order: Any = "F" if self.is_fortran else "C"
-        mapped = np.memmap(file, self.dtype, "r", start + self.offset, self.shape, order)
+        mapped = np.memmap(file, self.dtype, "r", start + self.offset, self.shape, self.order)
         return np.array(mapped[index], order="C")
+
+
+# Parsing takes most of the time that a small file costs, and a folder's files have few headers.
+@lru_cache(maxsize=256)
+def _parsed(header: bytes, is_short: bool) -> tuple[tuple[int, ...], bool, np.dtype]:
+    parse = np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
+    return parse(io.BytesIO(header))
 
 
 def list_npy(path: Path, stack: ExitStack) -> Iterator[Array]:
@@ -79,9 +91,13 @@ def list_npz(path: Path, stack: ExitStack) -> Iterator[Array]:
             file.seek(member.header_offset + 26)
             start = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
             return partial(header.fetch, file, start)
+        if fits_in_memory(WHOLE_COPIES * header.size):
+            whole = archive.read(member)
+            values = np.ndarray(
+                header.shape, header.dtype, whole, header.offset, order=header.order
+            )
+            return values.__getitem__
         with archive.open(member) as content:
-            if fits_in_memory(WHOLE_COPIES * header.size):
-                return np.lib.format.read_array(content, allow_pickle=False).__getitem__
             unpacked = stack.enter_context(scratch_file(member.file_size))
             shutil.copyfileobj(content, unpacked, 2**22)
         return partial(header.fetch, unpacked, 0)

@@ -18,7 +18,8 @@ from ..names import ROLES
 COPIES = 5
 # What a first column is called that only tells the rows apart.
 _ROW_LABELS = {"", "id", "index", "sample", "row", "case", "name", "unnamed: 0"}
-_COMMENT = "#%"
+# A spreadsheet's errors, such as #DIV/0!, are no comments.
+_COMMENT = re.compile(r"\s*(?!#(N/A|[A-Z/0]+[!?]))[#%]+")
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eEdD][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 
 
@@ -31,7 +32,7 @@ class _Line(NamedTuple):
 def list_table(path: Path, stack: ExitStack) -> Iterator[Array]:
     """The table's array; or its columns, if they have names such as `x`, `y` and `u`."""
     lines = _lines(path)
-    rows = [line for line in lines if line.text.lstrip()[0] not in _COMMENT]
+    rows = [line for line in lines if not _COMMENT.match(line.text)]
     if not rows:
         raise InputError(f"{path.name} holds no numbers")
     middle = rows[len(rows) // 2].text.strip()
@@ -40,16 +41,13 @@ def list_table(path: Path, stack: ExitStack) -> Iterator[Array]:
     if separator == "\t" and re.search(r"\S +\S", middle):
         separator = None
     rows = rows[_first_row(path, rows, separator) :]
-    above = [line for line in lines if line.number < rows[0].number][-1:]
-    header = _cells(above[0].text.lstrip(_COMMENT), separator) if above else []
     width = len(_cells(rows[0].text, separator))
-    has_labels = len(header) == width > 1 and header[0].lower() in _ROW_LABELS
+    header = _header([line for line in lines if line.number < rows[0].number], separator, width)
+    has_labels = len(header) > 1 and header[0].lower() in _ROW_LABELS
     values = _numbers(path, rows, separator, range(has_labels, width))
-    names = header[has_labels:] if len(header) == width else []
     columns: dict[str, list[int]] = {}
-    for column, name in enumerate(names):
-        # ParaView writes a vector as Points:0, Points:1 and Points:2.
-        columns.setdefault(re.sub(r":\d$", "", name), []).append(column)
+    for column, name in enumerate(header[has_labels:]):
+        columns.setdefault(_name(name), []).append(column)
     if len(columns) > 1 and ROLES & {name.lower() for name in columns}:
         for name, chosen in columns.items():
             yield in_memory(path, name, values[:, chosen if chosen[1:] else chosen[0]])
@@ -102,6 +100,24 @@ def _first_row(path: Path, rows: list[_Line], separator: str | None) -> int:
     raise InputError(f"{path.name} holds no table of numbers")
 
 
+def _header(above: list[_Line], separator: str | None, width: int) -> list[str]:
+    """The columns' names, from the last two lines above the numbers, since one may have units."""
+    lines = []
+    for line in reversed(above[-2:]):
+        comment = _COMMENT.match(line.text)
+        cells = _cells(line.text[comment.end() if comment else 0 :], separator)
+        # The last columns may be empty.
+        if len(cells) == width or (len(cells) > width and separator and not comment):
+            lines.append(cells[:width])
+    known = ROLES | _ROW_LABELS
+    return next((cells for cells in lines if known & set(map(_name, map(str.lower, cells)))), [])
+
+
+def _name(cell: str) -> str:
+    """A column's name. ParaView writes a vector as Points:0, Points:1 and Points:2."""
+    return re.sub(r":\d$", "", cell)
+
+
 def _numbers(path: Path, rows: list[_Line], separator: str | None, columns: range) -> np.ndarray:
     """(rows, columns). An empty cell is NaN, and any other that is no number is refused."""
     import pandas  # Slow to import.
@@ -128,7 +144,6 @@ def _numbers(path: Path, rows: list[_Line], separator: str | None, columns: rang
         header=None,
         usecols=list(columns),
         skipinitialspace=True,
-        float_precision="round_trip",
         low_memory=False,
     )
     for column in table.select_dtypes(exclude=["number", "bool"]):
