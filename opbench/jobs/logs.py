@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from ..core.scores import rounded
 from ..processes.job import send_progress
 from ..store import layout
 from ..training.fit import Position
@@ -65,7 +66,10 @@ class Log:
         line = {
             "epoch": epoch,
             "train_loss": self._position.train_curve[epoch - 1],
-            **{name: curve.get(epoch) for name, curve in self._curves.items()},
+            **{
+                name: curve.get(epoch) and rounded(curve[epoch])
+                for name, curve in self._curves.items()
+            },
         }
         for write in self._writers:
             write(line)

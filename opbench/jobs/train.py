@@ -250,7 +250,7 @@ class _Training:
                     log.epoch_ended()
                     self._prune_if_poor()
                     self.checkpoints.require_time(_seconds_left(budget, position, timers))
-            kept = position.best_epoch if step.best else position.epoch
+            kept = position.kept_epoch or position.epoch
             self._note(steps_taken=budget.steps_in(position.epoch))
             if held is not None:
                 self._note_selection(sample_count(held), metric, kept)

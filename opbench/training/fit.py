@@ -58,9 +58,11 @@ class Position:
     test_curve: dict[int, float] = field(default_factory=dict)
     # The names of the parameters that have had no gradient so far. None until that is known.
     idle: list[str] | None = None
-    # The figure on the validation samples after each epoch that had one, and the best such epoch.
+    # The figure on the validation samples after each epoch that had one.
     validation_curve: dict[int, float] = field(default_factory=dict)
+    # The first epoch with the best figure and, under --select best, the last. Zero if none.
     best_epoch: int = 0
+    kept_epoch: int = 0
 
 
 @dataclass(frozen=True)
@@ -255,8 +257,10 @@ def _score_epoch(
             best = position.validation_curve.get(position.best_epoch)
             position.validation_curve[position.epoch] = figure
             if best is None or validation.badness(figure) < validation.badness(best):
-                position.best_epoch = position.epoch
-                step.best = Best(step.model) if step.recipe.select == "best" else None
+                position.best_epoch, best = position.epoch, figure
+            # A metric such as the correlation time may reach its limit long before training does.
+            if figure == best and step.recipe.select == "best":
+                position.kept_epoch, step.best = position.epoch, Best(step.model)
         if test_error and (error := test_error()) is not None:
             position.test_curve[position.epoch] = rounded(error)
 

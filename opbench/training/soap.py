@@ -155,8 +155,7 @@ class Soap(DeviceRate):
             stacked = torch.stack([gradients[number] for number in stack.numbers])
             directions = stack.direction(stacked.to(stack.mean.dtype))
             for number, direction in zip(stack.numbers, directions, strict=True):
-                weight = self.parameters[number]
-                _squeezed(weight, weight).addcmul_(direction, gains[number]).mul_(kept[number])
+                _move(self.parameters[number], direction, gains[number], kept[number])
         self._moving = list(gradients)
         if self._moving:
             torch._foreach_add_([self._counts[number] for number in self._moving], 1)
@@ -195,6 +194,15 @@ def _squeezed(tensor: Tensor, like: Tensor) -> Tensor:
     view = real_view(tensor, like).detach()
     # The parts of a complex number go beside the frequencies, which spectral weights store first.
     return (view.movedim(-1, 0) if like.is_complex() else view).squeeze()
+
+
+def _move(weight: Tensor, direction: Tensor, gain: Tensor, kept: Tensor) -> None:
+    view = _squeezed(weight, weight)
+    # Real and imaginary parts in one call would take them two numbers at a time, which is slow.
+    pairs = zip(view, direction, strict=True) if weight.is_complex() else [(view, direction)]
+    for part, along in pairs:
+        part.addcmul_(along, gain)
+    view.mul_(kept)
 
 
 def _taken_together(shape: torch.Size) -> list[dict[int, int]]:

@@ -80,6 +80,17 @@ def test_samples_that_are_held_out_are_neither_trained_on_nor_scaled_by():
     assert weights(only_record()) == weights(only_record("fewer"), "fewer")
 
 
+def test_a_files_own_validation_samples_leave_all_the_training_samples_to_train_on():
+    own = waves(7, seed=1)
+    np.savez("waves.npz", **waves(), **{f"{name}_val": array for name, array in own.items()})
+    opbench.run(**STUDY | {"select": "best"})
+    record, selection = only_record(), only_record().selection
+    assert (selection.validation_samples, selection.held_out, record.steps_taken) == (7, False, 9)
+    inputs, targets = (torch.tensor(one[:, None, ::2]).float() for one in own.values())
+    errors = (opbench.load("out")(inputs) - targets).norm(dim=2) / targets.norm(dim=2)
+    assert float(errors.detach().mean()) == pytest.approx(min(selection.curve.values()), rel=1e-4)
+
+
 def test_a_large_model_never_meets_a_whole_batch_and_a_short_epoch_is_not_timed():
     Path("net.py").write_text(NET + NEVER_DISTURBED + TOO_LARGE)
     study = {name: value for name, value in STUDY.items() if name != "epochs"}

@@ -95,8 +95,8 @@ def averages(step, updates, decay):
         yield copy.deepcopy(averaged.module)
 
 
-def scripted(*figures, badness=float):
-    return Validation(iter(figures).__next__, badness)
+def scripted(*figures):
+    return Validation(iter(figures).__next__)
 
 
 @ENGINES
@@ -111,11 +111,12 @@ def test_the_average_is_torchs_with_batch_norm_refreshed(engine):
 @pytest.mark.parametrize("ema", [None, 0.8])
 def test_the_weights_of_the_best_epoch_are_kept(engine, ema):
     step = step_of(engine, select="best", ema=ema)
-    *_, expected = averages(step, 6, ema) if ema else plain_loop(step, 6)
-    # A later epoch that only equals the best does not replace it.
-    validation = scripted(3.0, 1.0, None, 1.0)
-    position = assert_ends_as(step, refreshed(expected, step, 2), validation=validation)
-    assert (position.best_epoch, position.validation_curve) == (2, {1: 3.0, 2: 1.0, 4: 1.0})
+    *_, expected = averages(step, 9, ema) if ema else plain_loop(step, 9)
+    # Of equal epochs the later is kept, although it is no improvement.
+    validation = scripted(1.0, None, 1.0, 3.0)
+    position = assert_ends_as(step, refreshed(expected, step, 3), validation=validation)
+    assert (position.best_epoch, position.kept_epoch) == (1, 3)
+    assert position.validation_curve == {1: 1.0, 3: 1.0, 4: 3.0}
 
 
 def test_validation_judges_the_very_model_that_is_kept():

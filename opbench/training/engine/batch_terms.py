@@ -1,4 +1,4 @@
-"""Finds the terms of a loss that belong to a whole batch, for samples that are taken one at a time.
+"""Finds the terms of a loss that belong to a whole batch, for samples that are taken apart from it.
 
 Such a term must count once for the batch, as it does where the samples are taken together.
 """
@@ -27,9 +27,12 @@ def extra_loss_kind(model: Model, samples: Samples) -> ExtraLoss:
             forward(torch.cat([take_of(samples, "inputs", slice(1))] * copies))
             return model.declared("extra_loss")().detach()
 
-    try:
-        one, two = term(1), term(2)
-    except FAULTS:  # It may take only one sample. A real fault recurs in training.
+    # Two samples may fit in memory only without gradients, which some terms cannot do without.
+    for has_gradients in (True, False):
+        with suppress(*FAULTS), torch.set_grad_enabled(has_gradients):
+            one, two = term(1), term(2)
+            break
+    else:  # It may take only one sample. A real fault recurs in training.
         return "once"
     if two.numel() > 1:
         return "each"

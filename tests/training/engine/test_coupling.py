@@ -7,7 +7,8 @@ from torch import nn
 from opbench import Task
 from opbench.core.recipe import Recipe
 from opbench.objectives.direct import Direct
-from opbench.scoring.evaluate import scores_of
+from opbench.scoring.evaluate import score_test_set
+from opbench.scoring.metrics import METRICS
 from opbench.training.engine import step_plan
 from opbench.training.engine.coupling import may_split, samples_interact
 from opbench.training.model import build_model
@@ -163,12 +164,16 @@ def test_a_score_is_what_the_model_gives_for_the_sample_alone(branch):
     for inputs, targets in zip(INPUTS, SAMPLES["targets"], strict=True):
         model = model_of(Remembering() if isinstance(branch, Remembering) else branch, gate=1.0)
         expected.append(((model.eval()(inputs[None]) - targets).norm() / targets.norm()).item())
-    found = scores_of(model_of(branch, gate=1.0), Direct(), SAMPLES, ["rel_l2"])
+    found = score_test_set(
+        model_of(branch, gate=1.0), Direct(), SAMPLES, [METRICS["rel_l2"]]
+    ).scores
     assert found["rel_l2"] == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_model_that_cannot_take_one_sample_is_still_scored():
     squeezing = model_of(lambda h: h.squeeze().permute(0, 1, 2), gate=1.0)
-    found = scores_of(squeezing, Direct(), SAMPLES, ["rel_l2"])["rel_l2"]
-    expected = scores_of(model_of(lambda h: h, gate=1.0), Direct(), SAMPLES, ["rel_l2"])["rel_l2"]
+    found = score_test_set(squeezing, Direct(), SAMPLES, [METRICS["rel_l2"]]).scores["rel_l2"]
+    expected = score_test_set(
+        model_of(lambda h: h, gate=1.0), Direct(), SAMPLES, [METRICS["rel_l2"]]
+    ).scores["rel_l2"]
     assert found == pytest.approx(expected, rel=1e-5)
