@@ -87,8 +87,8 @@ class Step:
 
     def replayable(self, batch: Tensor) -> None:
         """The part of a step that is the same every time, and that a graph can hold."""
-        loss = self.compute_gradients(batch)
-        self.update(loss, partial(self.compute_gradients, batch, is_counted=False))
+        loss = self._backpropagated(batch, is_counted=True)
+        self.update(loss, partial(self._backpropagated, batch, is_counted=False))
 
     def update(self, loss: Tensor | None = None, again: Closure | None = None) -> None:
         """Move the weights by their gradients, and their average after them."""
@@ -110,8 +110,11 @@ class Step:
         named = {f"average {name}": value for name, value in averages.items()}
         return self.optimiser.tensors() | named
 
-    def compute_gradients(self, batch: Tensor, *, is_counted: bool = True) -> Tensor:
-        """Give the weights a batch's gradients, and return its loss."""
+    def compute_gradients(self, batch: Tensor) -> None:
+        self._backpropagated(batch, is_counted=True)
+
+    def _backpropagated(self, batch: Tensor, *, is_counted: bool) -> Tensor:
+        """Give the weights a batch's gradients, and return its loss, which may join the total."""
         self.optimiser.clear_gradients()
         plan = self.step_plan
         whole = len(batch) == self.batch_size
