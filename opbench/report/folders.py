@@ -13,6 +13,7 @@ from ..core.scores import MAIN_METRIC, TEST, Diagnostics, Example
 from ..store.layout import records_directory
 from ..store.records import read_records
 from .sameness import differences_between, domain_of, protocol_differences
+from .scoresheet import scored_pairs
 
 # The differences that keep two records of one protocol from being merged, as a message calls them.
 # Any other is marked.
@@ -158,10 +159,11 @@ def _each_run_once(records: dict[Path, Record]) -> dict[Path, Record]:
                 )
         copies.append(path)
 
-    def preference(path: Path) -> tuple[bool, bool, str]:
-        """A key that prefers a marked copy, then a timed one, whatever the folders' order."""
+    def preference(path: Path) -> tuple[bool, int, bool, str]:
+        """A key that prefers a marked copy, then one with more scores, then a timed one."""
         record = records[path]
-        return not record.outdated, not record.timing, record.model_dump_json()
+        scores = len(list(scored_pairs(record)))
+        return not record.outdated, -scores, not record.timing, record.model_dump_json()
 
     kept = (min(paths, key=preference) if paths[1:] else paths[0] for paths in runs.values())
     return {path: records[path] for path in kept}

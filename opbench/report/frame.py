@@ -213,7 +213,7 @@ def _score_row(results: Results, record: Record, test: str, metric: str, **figur
     if record.outdated:
         row["outdated"] = changes_text(record.outdated)
     elif results.versions.is_unlike(record, metric, test):
-        row["outdated"] = "scored with another version of the metric or of the test set"
+        row["outdated"] = "scored with another version of the metric, test set or ensemble"
     return row
 
 

@@ -15,6 +15,7 @@ from ..core.protocol import Cut, Protocol, differences
 from ..core.record import Change, ModelInfo, Record, Timing, Tuning
 from ..core.scores import MAIN_METRIC, TEST, RolloutScores, TestSet, resolution_test
 from ..scoring.statistics import Outcome, Runs
+from ..scoring.test_sets import ENSEMBLE
 from .folders import FolderRecords, checked, read_folder
 from .naming import (
     CONTROLS,
@@ -28,7 +29,7 @@ from .naming import (
 )
 from .render.characters import printable
 from .sameness import Difference, differences_among, varied
-from .scoresheet import SEEDS_TOGETHER, Measure, Versions, further_tests, measure_of, score_of
+from .scoresheet import Measure, Versions, further_tests, measure_of, score_of
 from .wording.phrases import capitalised, joined, options_text
 
 # A rollout's correlation time is the time for which the correlation is above this.
@@ -93,7 +94,7 @@ class Cell:
         together = [
             record
             for record in self.scored
-            if test in record.test_sets and record.test_sets[test].family == SEEDS_TOGETHER
+            if test in record.test_sets and record.test_sets[test].family == ENSEMBLE
         ]
         return together[:1] or list(self.records)
 
@@ -239,8 +240,8 @@ class Results:
 
     @cached_property
     def tests(self) -> dict[str, TestSet]:
-        """The further test sets to show, each as one of the records describes it."""
-        return further_tests(self.records, self.view.tests)
+        """The further test sets, each as one of the records describes it."""
+        return further_tests(self.records)
 
     @cached_property
     def against(self) -> ModelResults | None:

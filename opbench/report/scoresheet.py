@@ -1,7 +1,7 @@
 """What a problem's records were scored on: their metrics, their test sets, and their versions."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,8 @@ from ..core.metric import badness
 from ..core.record import Record
 from ..core.scores import TEST, Score, TestSet, resolution_test
 from ..scoring.metrics import METRICS
+from ..scoring.test_sets import ENSEMBLE
 from .naming import is_number
-
-# The family of the test sets on which a model's seeds were scored together, as one ensemble.
-SEEDS_TOGETHER = "ensemble"
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,17 @@ def scored_pairs(record: Record) -> Iterator[tuple[str, str]]:
 def version_of(record: Record, metric: str, test: str) -> tuple[str, str]:
     """The versions of the metric and of the test set that gave one of a run's figures."""
     score = score_of(record, metric, test)
-    return score.version if score else "", record.test_sets[test].fingerprint
+    samples = record.test_sets[test]
+    if samples.family == ENSEMBLE:
+        # An ensemble's own fingerprint also tells its members.
+        samples = record.test_sets.get(alone_of(test), samples)
+    draws = f" by {samples.ensemble} draws" if samples.ensemble > 1 else ""
+    return score.version if score else "", samples.fingerprint + draws
+
+
+def alone_of(ensemble: str) -> str:
+    """The test set whose samples an ensemble of the seeds was scored on, from the latter's name."""
+    return ensemble.removesuffix(ENSEMBLE).removesuffix("/") or TEST
 
 
 @dataclass(frozen=True)
@@ -128,21 +136,17 @@ def measure_of(name: str, records: Iterable[Record], versions: Versions) -> Meas
     return Measure(name, known.label, known.reduce, known.higher_is_better, known.ideal)
 
 
-def further_tests(records: Iterable[Record], families: Sequence[str] | None) -> dict[str, TestSet]:
-    """The test sets beyond the usual one and its other resolutions, in a table's order.
-
-    Only these `families` are kept, if given.
-    """
+def further_tests(records: Iterable[Record]) -> dict[str, TestSet]:
+    """The test sets beyond the usual one and its other resolutions, in a table's order."""
     found: dict[str, TestSet] = {}
     for record in sorted(records, key=lambda record: bool(record.outdated)):
         for name, test_set in record.test_sets.items():
-            is_asked = families is None or test_set.family in (None, *families)
-            if is_asked and name not in (TEST, resolution_test(test_set.resolution)):
+            if name not in (TEST, resolution_test(test_set.resolution)):
                 found.setdefault(name, test_set)
-    order = [None, *(families or ()), *(test_set.family for test_set in found.values())]
+    families = [None, *(test_set.family for test_set in found.values())]
 
     def place(name: str) -> tuple[int, float]:
         value: Any = found[name].settings.get(found[name].varied or "")
-        return order.index(found[name].family), value if is_number(value) else 0
+        return families.index(found[name].family), value if is_number(value) else 0
 
     return {name: found[name] for name in sorted(found, key=place)}

@@ -79,11 +79,11 @@ def learning_figure(scene: Scene) -> Picture | None:
     panels = {"Training loss": [dict(enumerate(record.train_curve, 1)) for _, record in runs]}
     if any(record.test_curve for _, record in runs):
         panels[error_title(MAIN_METRIC, scene.results)] = [record.test_curve for _, record in runs]
-    judges = {record.model.selected_by for _, record in runs if record.selection}
+    judges = {record.selection.metric for _, record in runs if record.selection}
     judge, validation = None, ""
     # Curves of two metrics cannot share an axis.
     if len(judges) == 1:
-        judge = scene.results.measure((judges.pop() or (MAIN_METRIC,))[0])
+        judge = scene.results.measure(judges.pop())
         validation = f"{drawable(judge.heading, 1.5)}\n(to choose the weights)"
         panels[validation] = [run.selection.curve if run.selection else {} for _, run in runs]
     figure, all_axes = plots(len(panels), scene.legend(models), height=1.4)

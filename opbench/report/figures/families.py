@@ -8,7 +8,6 @@ from ...core.io import digest
 from ...core.protocol import Protocol
 from ...core.scores import TEST, TestSet
 from ..naming import is_number, slug
-from ..scoresheet import SEEDS_TOGETHER
 from ..wording.facts import setting_name, setting_value, settings_text
 from .canvas import Picture
 from .scene import Scene, error_title
@@ -20,7 +19,7 @@ def family_figures(scene: Scene) -> Iterator[Picture]:
     results = scene.results
     families: dict[tuple[str, str], dict[str, TestSet]] = defaultdict(dict)
     for name, test_set in results.tests.items():
-        if test_set.family and test_set.varied and test_set.family != SEEDS_TOGETHER:
+        if test_set.family and test_set.varied:
             families[test_set.family, test_set.varied][name] = test_set
     slugs = [slug(family) for family, _ in families]
     for (family, key), members in families.items():

@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import groupby
 
 from ...core.scores import TEST
+from ...scoring.test_sets import ENSEMBLE
 from ..comparison import Comparison
 from ..gains import Gain
 from ..results import Results
-from ..scoresheet import SEEDS_TOGETHER
 from ..significance import Contrast, contrasts_of
 from ..wording import marks
 from ..wording.captions import brief_caption, measure_in, scored_samples
@@ -26,7 +26,13 @@ def comparison_tables(results: Results, problem: str) -> Iterator[Table]:
     """Differences in every metric on the usual test set, and in the leading one on the others."""
     if not (against := results.against):
         return
-    shown = (c for c in contrasts_of(results) if c.test == TEST or c.metric == results.metrics[0])
+    # An ensemble of the seeds has no test, and its figures have tables of their own.
+    alone = {name for name, test_set in results.tests.items() if test_set.family != ENSEMBLE}
+    shown = (
+        one
+        for one in contrasts_of(results)
+        if one.test == TEST or (one.test in alone and one.metric == results.metrics[0])
+    )
     for resolution, group in groupby(shown, lambda contrast: contrast.resolution):
         contrasts = list(group)
         rows: list[list[Entry]] = []
@@ -95,8 +101,7 @@ def _test_name(test: str, results: Results) -> str:
     """A test set's name, short enough for a column: "noisy: 0.01" in a family."""
     if test == TEST:
         return scored_samples(results)
-    test_set = results.tests[test]
-    if test_set.varied and test_set.family != SEEDS_TOGETHER:
+    if (test_set := results.tests[test]).varied:
         return f"{test_set.family}: {heading_of(test, test_set).title}"
     return test
 

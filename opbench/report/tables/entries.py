@@ -6,7 +6,7 @@ from functools import partial
 from statistics import fmean, median, stdev
 
 from ...core.record import Record
-from ...core.scores import MAIN_METRIC, TEST
+from ...core.scores import IN_STEPS, MAIN_METRIC, TEST
 from ...scoring.metrics import STORED
 from ...scoring.statistics import Outcome, Runs, not_separated
 from ..results import Cell, ModelResults, Results, blow_up_step, status_of
@@ -75,10 +75,11 @@ def error_entry(cell: Cell, results: Results, metric: str, test: str = TEST) -> 
     """A cell's mean figure in a metric on a test set, or why it has none."""
     if not cell.records:
         return Entry(DASH)
-    if not cell.scored:
-        return _unfinished_entry(cell, metric, test)
+    # A rollout that blew up still has the metrics that end before that.
     if not (figures := cell.figures(metric, test)):
-        return _unscored_entry(cell.holders(test), metric, test)
+        if cell.scored:
+            return _unscored_entry(cell.holders(test), metric, test)
+        return _unfinished_entry(cell, metric, test)
     entry = score_entry(figures, cell, results, metric, test)
     if len({version_of(record, metric, test) for record in cell.holders(test)}) > 1:
         # No mean is taken across two versions.
@@ -104,6 +105,10 @@ def _unscored_entry(records: list[Record], metric: str, test: str) -> Entry:
         steps = [failure.step for failure in failures if failure.kind == "blow_up" and failure.step]
         text, detail = ("blew up", f"at step {min(steps)}") if steps else (ABSENT, "")
         return Entry(text, detail, footnotes=marks.unscored_notes(failures, protocol))
+    if test == IN_STEPS and not records[0].model.recipe.lead_time:
+        return Entry(
+            ABSENT, footnotes=("It is not given the lead time, so it has one score only.",)
+        )
     # Records of earlier releases leave this metric out without a reason.
     if metric == "rel_h1" and protocol.data.geometry and all(test in r.scores for r in records):
         return NEEDS_GRID

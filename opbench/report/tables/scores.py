@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...core.scores import TEST, TestSet
+from ...scoring.test_sets import ENSEMBLE
 from ..results import Cell, ModelResults, Results
-from ..scoresheet import SEEDS_TOGETHER, score_of
+from ..scoresheet import alone_of, score_of
 from ..wording.captions import (
     brief_caption,
     error_clause,
@@ -16,7 +17,6 @@ from ..wording.captions import (
     remarks,
     samples_clause,
     scored_samples,
-    scoring_clause,
     seeds_clause,
 )
 from ..wording.facts import setting_name, setting_value, settings_text
@@ -36,6 +36,7 @@ from .entries import (
 from .measured import control_rule
 from .table import DASH, Column, Entry, FilledColumn, Table, rows_of
 
+_TOGETHER = "with each model's seeds together as one ensemble"
 _UNDEFINED = Entry(ABSENT, footnotes=("Not defined for this channel alone.",))
 
 
@@ -45,7 +46,7 @@ def metric_tables(results: Results, problem: str) -> Iterator[Table]:
         return
     notes = list(metric_notes(results, metrics))
     for s, models in _by_resolution(results):
-        for test in (TEST, SEEDS_TOGETHER) if SEEDS_TOGETHER in results.tests else (TEST,):
+        for test in (TEST, ENSEMBLE) if ENSEMBLE in results.tests else (TEST,):
             columns = [
                 (
                     Column(results.measure(name).heading),
@@ -54,14 +55,10 @@ def metric_tables(results: Results, problem: str) -> Iterator[Table]:
                 for name in metrics
             ]
             where = place_phrase(results, problem, s)
-            if test == TEST:
-                title, brief = "Metrics", f"Metrics {where} ({samples_clause([results])})"
-                caption = f"Metrics {where}, {scoring_clause(results)}."
-            else:
-                title = "Metrics of ensembles"
-                brief = f"Metrics {where}, with each model's seeds together as one ensemble"
-                caption = f"{brief}."
-            table = _table(results, problem, s, models, columns, title, caption, brief, notes)
+            title, brief = "Metrics", f"Metrics {where} ({samples_clause([results])})"
+            if test != TEST:
+                title, brief = "Metrics of ensembles", f"Metrics {where}, {_TOGETHER}"
+            table = _table(results, problem, s, models, columns, title, brief, notes)
             if any(results.measure(name).higher_is_better for name in metrics):
                 table = replace(table, key=[*table.key, "↑: higher is better."])
             yield table
@@ -73,21 +70,29 @@ def further_test_tables(results: Results, problem: str) -> Iterator[Table]:
     notes = [*metric_notes(results, [metric]), *further_test_notes(results)]
     for s, models in _by_resolution(results):
         held = {name for model in models for run in model.at(s).records for name in run.test_sets}
-        headings = {
-            name: heading_of(name, one) for name, one in results.tests.items() if name in held
+        tests = {name: test_set for name, test_set in results.tests.items() if name in held}
+        together = {alone_of(name): name for name in tests if tests[name].family == ENSEMBLE}
+        headings = {TEST: Column(capitalised(scored_samples(results)))}
+        headings |= {
+            name: heading_of(name, one) for name, one in tests.items() if one.family != ENSEMBLE
         }
-        if not headings:
-            continue
-        headings = {TEST: Column(capitalised(scored_samples(results)))} | headings
-        columns = [
-            (heading, error_column(models, s, results, metric, test))
-            for test, heading in headings.items()
-        ]
-        brief = (
-            f"{error_name([results], metric)} {place_phrase(results, problem, s)}, and on further "
-            f"test sets without retraining ({seeds_clause([results], metric)})"
-        )
-        yield _table(results, problem, s, models, columns, "Test sets", f"{brief}.", brief, notes)
+        opening = f"{error_name([results], metric)} {place_phrase(results, problem, s)}"
+        if len(headings) > 1:
+            opening += ", and on further test sets without retraining"
+            columns = [
+                (heading, error_column(models, s, results, metric, test))
+                for test, heading in headings.items()
+            ]
+            brief = f"{opening} ({seeds_clause([results], metric)})"
+            yield _table(results, problem, s, models, columns, "Test sets", brief, notes)
+        if together:
+            columns = [
+                (heading, error_column(models, s, results, metric, together[test]))
+                for test, heading in headings.items()
+                if test in together
+            ]
+            brief = f"{opening}, {_TOGETHER}"
+            yield _table(results, problem, s, models, columns, "Ensembles", brief, notes)
 
 
 def channel_tables(results: Results, problem: str) -> Iterator[Table]:
@@ -103,12 +108,12 @@ def channel_tables(results: Results, problem: str) -> Iterator[Table]:
             columns.append((Column(str(channel), "Channel"), entries))
         where = f"{place_phrase(results, problem, s)}, for each output channel"
         brief, notes = error_clause([results], metric, where), list(metric_notes(results, [metric]))
-        yield _table(results, problem, s, models, columns, "Channels", f"{brief}.", brief, notes)
+        yield _table(results, problem, s, models, columns, "Channels", brief, notes)
 
 
 def heading_of(name: str, test_set: TestSet) -> Column:
     """A further test set's heading. Those of one family share their group."""
-    if test_set.family == SEEDS_TOGETHER or not test_set.settings:
+    if not test_set.settings:
         return Column(name)
     if not (varied := test_set.varied):
         return Column(settings_text(test_set), name)
@@ -135,7 +140,6 @@ def _table(
     models: list[ModelResults],
     columns: list[FilledColumn],
     title: str,
-    caption: str,
     brief: str,
     notes: list[str],
 ) -> Table:
@@ -145,7 +149,7 @@ def _table(
     return Table(
         title=f"{joined(title, problem, by=': ')} at s={resolution}",
         label=results.anchor.label(title, topic=f"s{resolution}"),
-        caption=f"{caption} {protocol_sentences(results)}",
+        caption=f"{brief}. {protocol_sentences(results)}",
         brief=brief_caption(brief, {"": results}),
         columns=[column for column, _ in columns],
         rows=rows,

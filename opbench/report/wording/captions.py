@@ -6,11 +6,12 @@ from ...core.protocol import DataInfo, Protocol
 from ...core.recipe import Recipe
 from ...core.scores import TEST
 from ...scoring.metrics import METRICS, STORED
+from ...scoring.test_sets import ENSEMBLE
 from ..comparison import Problems, holders
 from ..literature import BENCHMARKS
 from ..naming import CONTROLS
 from ..results import ModelResults, Results, clock_for, other_resolutions
-from ..scoresheet import SEEDS_TOGETHER, Measure, score_of
+from ..scoresheet import Measure, score_of
 from .facts import SWITCHES, cut_text, own_setting_text, suite_option
 from .files import reading_notes
 from .marks import clock_text
@@ -299,15 +300,13 @@ def further_test_notes(results: Results) -> Iterator[str]:
     """Sentences on what the further test sets are."""
     tests = results.tests
     for name, test_set in tests.items():
-        if repeats := test_set.repeats_left_out:
+        if (repeats := test_set.repeats_left_out) and test_set.family != ENSEMBLE:
             yield f"{name} leaves out {so_many(repeats, 'sample')} that the models were trained on."
     if any("noise" in test_set.settings for test_set in tests.values()):
         yield (
             "Noise is Gaussian, is added to the inputs alone, is the same for every model, and is "
             "stated as a multiple of each sample's standard deviation in each input field."
         )
-    if any(test_set.family == SEEDS_TOGETHER for test_set in tests.values()):
-        yield "An ensemble is a model's seeds together: it has one figure, and is not tested."
     if any(record.model.recipe.lead_time for record in results.records):
         yield (
             "A model that is given the lead time predicts each frame directly, by one call. Under "
@@ -317,12 +316,6 @@ def further_test_notes(results: Results) -> Iterator[str]:
 
 def error_sentence(results: Results, metric: str) -> str:
     """What the errors are, in full: the metric, the samples and the seeds."""
-    name = error_name([results], metric)
-    return joined(f"{name} {scoring_clause(results)}.", *metric_notes(results, [metric]))
-
-
-def scoring_clause(results: Results) -> str:
-    """Which weights were scored, on which samples and with which seeds."""
     protocol = results.protocol
     samples = f"{protocol.test_size} {scored_samples(results)} samples"
     if protocol.validation:
@@ -337,7 +330,8 @@ def scoring_clause(results: Results) -> str:
         samples += f", with the mean of {draws} predictions for each"
     recipes = (model.info.recipe for model in results.models if model.info.source not in CONTROLS)
     moments = sorted(set(map(_moment_phrase, recipes))) or [_moment_phrase(protocol.recipe)]
-    return f"{' or '.join(moments)} on {samples}; {seeds}"
+    text = f"{error_name([results], metric)} {' or '.join(moments)} on {samples}; {seeds}."
+    return joined(text, *metric_notes(results, [metric]))
 
 
 def _moment_phrase(recipe: Recipe) -> str:

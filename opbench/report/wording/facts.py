@@ -157,6 +157,8 @@ def cut_text(cut: Cut) -> str:
         return SWITCHES[cut.field][bool(cut.value)]
     if cut.field == "start_from":
         return "pretrained weights"
+    if cut.field == "epochs" and not cut.value:
+        return "no training"
     if cut.field == "steps":
         return f"{so_many(cut.value, 'update')} in all"
     if cut.value is True and cut.usual is False and not suite_option(cut):

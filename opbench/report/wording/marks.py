@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from ...core.errors import Failure
 from ...core.protocol import Protocol
 from ...core.record import Record
+from ...scoring.test_sets import ENSEMBLE
 from ..results import Cell, Clock, Results, Times, status_of
 from ..sameness import Difference
-from ..scoresheet import SEEDS_TOGETHER
 from .facts import changes_text, failure_text
 from .phrases import counted, error_text, listed, sentence, so_many
 
@@ -27,6 +27,7 @@ FEWER_TRIALS = "Fewer trials."
 UNMATCHED = "Other size."
 VARYING = "Model varies."
 OTHER_VERSION = "Scored differently."
+BLOWS_UP = "Blows up later."
 TIED = "Gap not significant."
 
 _DIFFERENCES = {
@@ -114,10 +115,13 @@ def version_marks(cell: Cell) -> Iterator[Mark]:
 
 
 def scoring_marks(cell: Cell, metric: str, test: str) -> Iterator[Mark]:
-    """The mark of a figure that another version of its metric or test set gave."""
+    """The marks of a figure from before a blow-up, or from another version of its scoring."""
+    failures = (record.test_sets[test].failure for record in cell.holders(test))
+    if steps := [failure.step for failure in failures if failure and failure.step]:
+        yield f"A rollout blew up at step {min(steps)}, which this metric does not count.", BLOWS_UP
     if (test, metric) in cell.unlike:
         yield (
-            "Scored with another version of the metric or of the test set than the others, and "
+            "Scored with another version of the metric, test set or ensemble than the others, and "
             "not compared with them. `opbench run` on the folder scores them all alike.",
             OTHER_VERSION,
         )
@@ -127,7 +131,7 @@ def seed_marks(cell: Cell, results: Results, test: str) -> Iterator[Mark]:
     """The marks of a mean that lacks some seeds, or whose seeds began with the same weights."""
     seeds = [record.seed for record in cell.records]
     together = cell.holders(test)[0].test_sets.get(test)
-    if together and together.family == SEEDS_TOGETHER and together.ensemble != len(seeds):
+    if together and together.family == ENSEMBLE and together.ensemble != len(seeds):
         yield f"An ensemble of {so_many(together.ensemble, 'seed')}.", FEWER_SEEDS
     if seeds != results.seeds:
         yield f"Only {counted('seed', seeds)}.", FEWER_SEEDS

@@ -241,8 +241,6 @@ def _run_notes(record: Record, results: Results, timed: bool) -> Iterator[str]:
     yield from (own_setting_text(k, v) for k, v in own.items() if k not in _FLAGGED_APART)
     if record.frozen:
         yield f"{record.frozen:,} of its parameters were frozen."
-    if record.scores and (draws := draws_of(record)) != usual_draws(results):
-        yield f"Its errors are of the mean of {draws} predictions."
     if any(
         record.test_sets[name].given_equation for name in results.tests.keys() & record.test_sets
     ):
@@ -260,15 +258,14 @@ def _run_notes(record: Record, results: Results, timed: bool) -> Iterator[str]:
             yield f"Ran eagerly, not as a CUDA graph ({fallback_text(timing.fallback)})."
 
 
-def draws_of(record: Record) -> int:
-    """How many predictions of each test sample a run's errors are of the mean of."""
-    return record.test_sets[TEST].ensemble if TEST in record.test_sets else 1
-
-
 def usual_draws(results: Results) -> int:
-    """`draws_of` the runs, if all that were scored agree. Otherwise each model's note tells."""
-    counts = {draws_of(record) for record in results.records if record.scores}
-    return counts.pop() if len(counts) == 1 else 1
+    """The predictions of each sample whose mean is scored. Runs with another count are marked."""
+    counts = (
+        record.test_sets[TEST].ensemble
+        for record in results.records
+        if TEST in record.test_sets and not results.versions.unlike(record)
+    )
+    return next(counts, 1)
 
 
 def _judged_by(metric: str, results: Results) -> str:
@@ -285,11 +282,11 @@ def _selection_notes(cell: Cell, results: Results) -> Iterator[str]:
 
     if not all(selection.curve for selection in selections):
         yield "In some run no epoch had a validation score, so its last weights were scored."
-    first, by = selections[0], cell.records[0].model.selected_by
+    first = selections[0]
     origin = "held out of the training samples" if first.held_out else "of the collection's own"
     yield (
         f"Validated on {so_many(first.validation_samples, 'sample')} {origin}"
-        f"{_judged_by(by[0], results) if by else ''}: the weights of epoch "
+        f"{_judged_by(first.metric, results)}: the weights of epoch "
         f"{span([one.epoch for one in selections])} were scored, and training ended after epoch "
         f"{span([one.last_epoch for one in selections])}."
     )

@@ -7,6 +7,7 @@ import pytest
 
 from opbench.core.errors import Failure
 from opbench.core.recipe import Recipe
+from opbench.core.scores import TestSet
 from opbench.report import View, write_report, write_tables
 from tests.report.synthetic import (
     EDITED,
@@ -78,16 +79,14 @@ def test_further_test_sets_have_a_table(tmp_path):
     assert means(rows["UNET"])[-1] == "n/a"
     for phrase in ("noisy: noise: 0.01", "thin: viscosity=0.02", "predictions are not finite"):
         assert phrase in text
-    write_tables(tmp_path, view=View(tests=["thin"]))
-    assert len(cells(tmp_path / "table-tests.md")["FNO"]) == 2
-    write_tables(tmp_path, view=View(tests=[]))
-    assert not (tmp_path / "table-tests.md").exists()
 
 
 def test_an_ensemble_of_the_seeds_is_one_figure_and_is_not_tested(tmp_path):
     records = [record(n, seed=seed, error=0.1 + seed) for n in ("fno", "mcno") for seed in (0, 1)]
     for number, error in ((0, 0.03), (2, 0.031)):
-        records[number] = with_test(records[number], "ensemble", error, ensemble=2)
+        records[number] = with_test(
+            records[number], "ensemble", error, ensemble=2, fingerprint=str(number)
+        )
     view = View(against="fno", metrics=["rel_l2", "rel_h1"])
     rows, _ = table_of(tmp_path, records, "table-tests", view=view)
     assert [row[-1] for row in rows.values()] == ["**0.0300**", "<ins>0.0310</ins>"]
@@ -104,7 +103,7 @@ def test_each_channel_has_its_figures(tmp_path):
 
 def test_scores_csv_has_every_figure_once(tmp_path):
     records = reviewed_study()
-    write_tables(save(tmp_path, records), view=View(models=["fno"], tests=[]))
+    write_tables(save(tmp_path, records), view=View(models=["fno"]))
     frame = pd.read_csv(tmp_path / "scores.csv")
     assert list(frame) == ["model", "resolution", "seed", "test", "metric", "value"]
     values = frame.set_index(["model", "seed", "test", "metric"]).value
@@ -126,14 +125,13 @@ def test_scores_csv_says_what_is_out_of_date(tmp_path):
     }
 
 
-@pytest.mark.parametrize("edited", ["metric", "test set"])
+@pytest.mark.parametrize("edited", ["metric", "test set", "ensemble"])
 def test_two_versions_are_never_ranked_together_or_averaged(tmp_path, edited):
     def run(name, seed, error, version):
-        one = with_test(
-            record(name, seed=seed), "thin", error, fingerprint=version * (edited != "metric")
-        )
+        facts = {"test set": {"fingerprint": version}, "ensemble": {"ensemble": ord(version)}}
+        one = with_test(record(name, seed=seed), "thin", error, **facts.get(edited, {}))
         for test in ("test", "thin"):
-            one = scored(one, "mass", error, test, version=version * (edited == "metric"))
+            one = scored(one, "mass", error, test, version=version if edited == "metric" else "")
         return one
 
     versions = {"gno": "aa", "wno": "ab", "fno": "bb", "mcno": "bb"}
@@ -201,3 +199,25 @@ def test_channels_are_said_to_be_weighed_only_in_the_metrics_that_weigh_them(tmp
         tmp_path / "table-metrics.md"
     ).read_text("utf-8")
     assert "divided by" in table_of(tmp_path, [run], metric="rel_l2")[1]
+
+
+def test_a_metric_that_ends_before_a_blow_up_is_ranked_and_marked(tmp_path):
+    failure = Failure(kind="blow_up", step=13)
+    blown = record(
+        "fno", failure=failure, test_sets={"test": TestSet(resolution=256, failure=failure)}
+    )
+    records = [
+        scored(blown, "well_vrmse_one_step", 0.1),
+        scored(record(), "well_vrmse_one_step", 0.2),
+    ]
+    rows, text = table_of(
+        tmp_path, records, "table-metrics", metric=["well_vrmse_one_step", "rel_l2"]
+    )
+    assert rows["FNO"] == ["**0.1000**<sup>a</sup>", "diverged<sup>b</sup>"]
+    assert "blew up at step 13, which this metric does not count" in text
+
+
+def test_of_two_copies_of_a_run_the_one_with_more_scores_counts(tmp_path):
+    runs = {"a": record(), "b": scored(record(timing=None), "mass", 0.5)}
+    write_tables([save(tmp_path / name, [run]) for name, run in runs.items()], "mass", out=tmp_path)
+    assert cells(tmp_path / "table.md")["MCNO"][-1] == "0.5000"

@@ -93,7 +93,7 @@ def test_an_earlier_releases_rollout_scores_never_have_the_published_names(tmp_p
         return run.replaced(rollout=run.rollout and run.rollout.replaced(as_published=False))
 
     records = rollout_study()
-    table = written(tmp_path, list(map(earlier, records)), "table-rollout.tex")
+    table = written(tmp_path, list(map(earlier, records)), "table-rollout.md")
     assert "Scaled RMSE" in table and "VRMSE" not in table
     table = written(tmp_path, [earlier(records[0]), *records[1:]], "table-rollout.md")
     assert "VRMSE" in table and table.count("n/a<sup>") == 2
