@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..core.contract import Task
-from ..core.errors import Diverged, Failure
+from ..core.errors import Failure
 from ..core.protocol import DataInfo
 from ..core.scores import MAIN_METRIC, Diagnostics, RolloutScores, Scores, TestSet
 from ..data.batches import Samples, sample_count, shape_of
@@ -20,7 +20,7 @@ from .cells import Cell, add_to
 from .diagnostics import DiagnosticsCollector, RolloutCollector
 from .examples import Triangles
 from .fields import Fields
-from .metrics import METRICS, STORED, Metric
+from .metrics import METRICS, Metric
 from .predict import Ensemble
 
 _NOT_FINITE = Failure(kind="predictions_not_finite")
@@ -147,13 +147,3 @@ def _earliest(failures: Sequence[Failure | None]) -> Failure | None:
 def mean_error(model: Model, objective: Objective, samples: Samples) -> float | None:
     """The mean relative L2 error, or None if the predictions cannot be scored."""
     return figure_of(model, objective, samples)
-
-
-def scores_of(
-    model: Model, objective: Objective, samples: Samples, metrics: Sequence[str] = STORED
-) -> Scores:
-    """Each sample's value in some built-in metrics. Raises `Diverged` if there is none."""
-    outcome = score_test_set(model, objective, samples, [METRICS[name] for name in metrics])
-    if failure := outcome.test_set.failure:
-        raise Diverged(failure)
-    return outcome.scores
