@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from ..core.protocol import Protocol
-from ..core.recipe import Recipe
 from .batches import (
     Batch,
     Lazy,
@@ -242,26 +241,16 @@ class Jumps(Windows):
         return sources, rows + 1 - leads, leads
 
 
-def scored_tensors(
-    pairs: Pairs, protocol: Protocol, recipe: Recipe | None = None
-) -> tuple[Any, ...]:
+def scored_tensors(pairs: Pairs, protocol: Protocol) -> tuple[Any, ...]:
     """The inputs, targets, any points and any forcing as they are scored: tensors, or lists.
 
-    `recipe` is a model's own, if that differs from the shared one in having a lead time.
+    They suit every model of a folder, since one that takes a lead time adds that itself.
     """
-    data, rollout = protocol.data, protocol.rollout
-    samples: Samples = (stored := samples_on(pairs))
+    data, rollout, stored = protocol.data, protocol.rollout, samples_on(pairs)
+    samples: Samples = stored
     if rollout:
-        leads = (recipe or protocol.recipe).lead_time
-        samples = Windows(
-            stored,
-            data.out_channels,
-            rollout.history,
-            rollout.horizon,
-            starts=1,
-            forcing=data.forcing_channels,
-            longest_lead=data.frames - rollout.history if leads else 0,
-        )
+        frames = rollout.history, rollout.horizon
+        samples = Windows(stored, data.out_channels, *frames, 1, forcing=data.forcing_channels)
 
     def parts(batch: Batch) -> tuple[Tensor, ...]:
         inputs = batch.pop("inputs")

@@ -295,7 +295,13 @@ class Model(nn.Module):
     def _joined(self, inputs: Tensor, points: Tensor | None) -> Tensor:
         if points is not None and not self.task.points:
             raise InputError("this model was trained on a uniform grid, and takes no points")
+        is_whole = points is not None or not self.task.points
         inputs = inputs if points is None else torch.cat([inputs, points], 1)
+        lead = self.task.lead_channel
+        if lead is not None and is_whole and inputs.shape[1] == self.task.in_channels - 1:
+            # A user's inputs need not hold the lead time, which is then one frame.
+            one_frame = torch.full_like(inputs[:, :1], 1 / self.task.longest_lead)
+            inputs = torch.cat([inputs[:, :lead], one_frame, inputs[:, lead:]], 1)
         # Unchecked, one channel could broadcast over the statistics of several.
         if (wanted := self.task.in_channels) != inputs.shape[1]:
             among = ""

@@ -104,7 +104,7 @@ def test_a_folder_keeps_its_history_and_horizon_and_times_them_again():
         ({"horizon": 7}, "2 frames given and 7 scored need 9, and the scored trajectories have 8"),
         ({"history": 8, "horizon": None}, "8 frames given and 1 scored need 9"),
         ({"unroll": 5, "pushforward": 2}, "need 9, and the training trajectories have 8"),
-        ({"set": {"fno.unroll": 7}}, "lower --history, fno.unroll"),
+        ({"set": {"fno.unroll": 7}}, "lower --history, fno.bundle, fno.unroll"),
         ({"history": None, "horizon": None, "unroll": 2}, "--unroll is for rollouts"),
         (
             {"history": None, "horizon": None, "set": {"fno.noise": 0.1}},
@@ -171,12 +171,15 @@ def test_a_suite_with_a_mask_and_a_forcing_is_trained_in_bundles_and_loaded():
 
 
 def test_a_lead_time_has_two_scores_which_the_loaded_model_gives():
-    opbench.run(models="net.py:build", lead_time=True, transfer="none", debug=True, **FLOW)
-    (inputs, targets), model = opbench.test_rows("out"), opbench.load("out")
+    options = {"lead_time": True, "set": "linear.lead_time=false", "transfer": "none"}
+    opbench.run(models="net.py:build,linear", debug=True, **options, **FLOW)
+    (inputs, targets), model = opbench.test_rows("out"), opbench.load("out", "net")
+    assert mean_error(opbench.load("out", "linear").rollout(inputs, 4), targets) < 1e-4
+    record = records()["net.py:build", 16, 0]
     for test, in_steps in ("test", False), (IN_STEPS, True):
         with torch.no_grad():
             error = mean_error(model.rollout(inputs, 4, in_steps=in_steps), targets)
-        assert only_record().mean(test=test) == pytest.approx(error, rel=1e-5)
+        assert record.mean(test=test) == pytest.approx(error, rel=1e-5)
 
 
 @pytest.mark.parametrize(
