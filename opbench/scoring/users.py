@@ -13,7 +13,7 @@ from copy import deepcopy
 from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -49,9 +49,9 @@ class Imported:
         self.watcher = Watcher(environment_digests())
         with _apart(), self.watcher.watching(), plugin.imported() as code:
             self.code, self.declaration = code, metric_declaration_of(code.build)
-            build: Any = code.build
-            self.function: Any = build() if inspect.isclass(build) else build
-        self._signature = UsersLoss(self.function)
+            self.function: Any = code.build() if inspect.isclass(code.build) else code.build
+        # It is given its further arguments as a loss is.
+        self._signature = UsersLoss(cast(Any, self.function))
 
     def table(self, fields: Fields) -> Tensor:
         """One value for each sample, or a pair where the figure is an agreement of the two."""
