@@ -1,7 +1,7 @@
 """Accounts for a folder's files: which are not used, and which families are only tested on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from ...core.errors import InputError
 from .arrays import Array
 from .contents import Contents
-from .names import NUMBER, family_of, natural_order, part_of
+from .names import NUMBER, family_of, names_places, natural_order, part_of
 from .walking import Reason, Unread
 
 MOST_NAMED = 3
@@ -79,6 +79,23 @@ def _refuse_samples(contents: Contents, used: list[Array], idle: list[str]) -> N
 
 def _has_own_key(member: Array) -> bool:
     return member.key.endswith(f"/{member.alias}") and member.alias != member.path.stem
+
+
+def require_complete(contents: Contents, named: Sequence[str]) -> None:
+    """Refuse a stack that lacks a few of the samples of another, as the reason why no reading fits.
+
+    If the user `named` any keys, only their stacks and coordinates can be at fault.
+    """
+    stacks = [array for array in contents.arrays.values() if array.members and not array.is_spare]
+    ends = [key.strip().lstrip("/") for text in named for key in text.split(",")]
+    for stack in stacks:
+        is_named = any(f"/{stack.key}".endswith(f"/{end}") for end in ends)
+        if ends and not (is_named or names_places(stack.key)):
+            continue
+        for whole in (other for other in stacks if part_of(other.key) == part_of(stack.key)):
+            own, wanted = stack.members.keys(), whole.members.keys()
+            if wanted - own and 2 * len(own & wanted) > len(wanted):
+                raise lacking(whole, stack)
 
 
 def lacking(one: Array, other: Array) -> InputError:

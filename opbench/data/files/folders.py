@@ -51,13 +51,11 @@ class Folder:
             if joined
             else as_trajectories(_by_stem(self._listed), times_in(path, series), is_asked=frames)
         )
-        arrays = self._keyed(files)
+        arrays = self._keyed(files, is_spare=False)
         if joined:
             self.collection, arrays = joined
-        spare = self._keyed(_by_stem(self._spare))
-        self.arrays = arrays | {
-            key: replace(array, is_spare=True) for key, array in spare.items() if key not in arrays
-        }
+        spare = self._keyed(_by_stem(self._spare), is_spare=True)
+        self.arrays = arrays | {key: array for key, array in spare.items() if key not in arrays}
 
     def _list(self, names: list[str]) -> list[str]:
         """List the data files, and return the names of all others."""
@@ -106,7 +104,9 @@ class Folder:
             is_named = _suffix(name) in TABLES and base_name(family_of(_stem(name))) in ROLES
             if isinstance(listing, Listing):
                 (self._listed if is_data or is_named else self._spare)[name] = listing
-            elif is_data and (is_named or _suffix(name) in MESHES or family_of(name) in families):
+            elif (is_data and (is_named or _suffix(name) in MESHES)) or (
+                (is_data or is_named) and family_of(name) in families
+            ):
                 raise listing
             else:
                 self.unread.append(Unread(name, "unreadable", str(listing)))
@@ -136,13 +136,14 @@ class Folder:
             raise InputError(". ".join([message, *hints[:1]]))
         self.unread += [Unread(name, "format") for name in names]
 
-    def _keyed(self, files: Files) -> dict[str, Array]:
+    def _keyed(self, files: Files, *, is_spare: bool) -> dict[str, Array]:
         arrays: dict[str, Array] = {}
         stems = {}
         for stem, key, own, array in _keys(without_idle(files)):
             if key in arrays:
                 raise InputError(f"{arrays[key].path} and {array.path} are both {key!r}; keep one")
-            arrays[key], stems[key] = replace(array, key=key, use=None, alias=own), stem
+            arrays[key] = replace(array, key=key, use=None, alias=own, is_spare=is_spare)
+            stems[key] = stem
         return stacked(arrays, self.path, stems)
 
 
@@ -151,7 +152,8 @@ def _suffix(name: str) -> str:
 
 
 def _stem(name: str) -> str:
-    return posixpath.splitext(name)[0]
+    # A store may have no suffix, and a decimal in its name.
+    return name if _suffix(name)[1:].isdecimal() else posixpath.splitext(name)[0]
 
 
 def _by_stem(listed: dict[str, Listing]) -> Files:

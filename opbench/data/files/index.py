@@ -14,6 +14,7 @@ import zipfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,9 @@ def _within(path: Path) -> list[Path]:
 def _code() -> str:
     """Changes with the code that reads files, so that no release trusts what another found."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return digest(b"".join(source.read_bytes() for source in sources))
+    # Which of HDF5's filters there are decides which arrays can be read.
+    filters = bool(find_spec("hdf5plugin")), os.environ.get("HDF5_PLUGIN_PATH")
+    return digest([digest(b"".join(source.read_bytes() for source in sources)), filters])
 
 
 def _home(path: Path) -> Path:

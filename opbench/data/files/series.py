@@ -75,7 +75,7 @@ def _times(frames: Sequence[dict[str, Array]], listed: Mapping[Path, float]) -> 
 
 def _require_even(numbered: Sequence[tuple[float, str]]) -> None:
     steps = np.diff([number for number, _ in numbered])
-    for place in np.flatnonzero(~np.isclose(steps, steps.min(initial=np.inf), rtol=0.01)):
+    for place in np.flatnonzero(~np.isclose(steps, steps.min(initial=np.inf), rtol=0.01)).tolist():
         raise InputError(
             f"a frame seems to be missing between {numbered[place][1]} and "
             f"{numbered[place + 1][1]}; frames that store no time must be evenly numbered"
@@ -107,11 +107,11 @@ def without_idle(files: Files) -> Files:
     That is the time axis of a field that never changes, and the third component of a flat vector.
     """
     alike = defaultdict(list)
-    for arrays in files.values():
-        for key, array in arrays.items():
+    for held in files.values():
+        for key, array in held.items():
             if array.mesh:
                 alike[key].append(array)
-    smaller = {}
+    smaller: dict[Array, Array] = {}
     for arrays in alike.values():
         is_steady = all(array.mesh and array.mesh.checksum is not None for array in arrays)
         in_plane = OnMesh.common(arrays).in_plane

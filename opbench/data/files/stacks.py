@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import TypeVar
 
 from .arrays import FEWEST_MEMBERS, Array, chained, piled, ragged
 from .names import (
@@ -25,6 +26,7 @@ from .names import (
 )
 
 Arrays = dict[str, Array]
+Member = TypeVar("Member")
 # A sample's name has this where the keys of its arrays differ: `case3/a` is "case3" + SLOT with the
 # role "/a", and `a_3` is SLOT + "_3" with the role "a". A file's only array has the empty role.
 SLOT = "\0"
@@ -32,6 +34,8 @@ SLOT = "\0"
 Samples = dict[str, Arrays]
 # Two series of files that have this share of their numbers in common are fields, and not families.
 PAIRED = 0.8
+# So many files of one array each, under names without a number, may be one problem's fields.
+MOST_FIELDS = 12
 
 
 def stacked(arrays: Arrays, path: Path, stems: Mapping[str, str] | None = None) -> Arrays:
@@ -49,7 +53,7 @@ def stacked(arrays: Arrays, path: Path, stems: Mapping[str, str] | None = None) 
     taken = {member.key for members in stacks.values() for member in members.values()}
     rest = {key: array for key, array in arrays.items() if key not in taken}
     stacks |= {key: members for key, members in _by_template(rest).items() if key not in stacks}
-    stack_of = {}
+    stack_of: Arrays = {}
     for key, members in stacks.items():
         stack = _stack(members, path, key)
         stack_of |= {member.key: stack for member in members.values()}
@@ -79,7 +83,7 @@ def _stack(members: Arrays, path: Path, key: str) -> Array:
     return replace(piled(list(members.values()), path, key, "n"), members=members)
 
 
-def _in_order(members: Arrays) -> Arrays:
+def _in_order(members: dict[str, Member]) -> dict[str, Member]:
     are_numbers = all(map(NUMBER.fullmatch, members))
     return {
         label: members[label]
@@ -176,7 +180,7 @@ def _data_sets(samples: Samples) -> list[list[str]]:
 
 def _stacks_of(samples: Samples, are_files: bool) -> dict[str, Arrays]:
     """The members of a data set's stacks: one for each role and each part of the split."""
-    parts = defaultdict(list)
+    parts: dict[str | None, list[str]] = defaultdict(list)
     for name in samples:
         parts[part_of(name)].append(name)
     largest = max(parts.values(), key=len)
@@ -187,15 +191,12 @@ def _stacks_of(samples: Samples, are_files: bool) -> dict[str, Arrays]:
     parts = {part: names for part, names in parts.items() if len(names) > 1 or not has_sets}
     role = next(iter(samples[largest[0]]))
     slot = SLOT if role[:1] in ("", "/") else f"/{SLOT}"
-    choices = {
-        part: {
-            without_part(template): template
-            for template in reversed(
-                [*_covering(names, part), posixpath.join(part or "", f"*{slot}")]
-            )
-        }
-        for part, names in parts.items()
-    }
+    # For each part, its narrowest template of each form.
+    choices: dict[str | None, dict[str, str]] = defaultdict(dict)
+    for part, names in parts.items():
+        plain = [*(names if len(names) == 1 else ()), posixpath.join(part or "", f"*{slot}")]
+        for template in (*_covering(names, part), *plain):
+            choices[part].setdefault(without_part(template), template)
     # The parts' keys must differ in their part alone.
     forms = map(without_part, _covering(largest, part_of(largest[0])))
     form = next((form for form in forms if all(form in each for each in choices.values())), "")
@@ -215,7 +216,8 @@ def _stacks_of(samples: Samples, are_files: bool) -> dict[str, Arrays]:
 
 def _are_samples(samples: Samples, are_files: bool) -> bool:
     first = next(iter(samples.values()))
-    if any(array.mesh for array in first.values()):
+    # A mesh with fields is one sample, and never several.
+    if len(first) > 1 and any(array.mesh and not array.is_spare for array in first.values()):
         return True
     if len(samples) < FEWEST_MEMBERS:
         shapes = {
@@ -230,7 +232,7 @@ def _are_samples(samples: Samples, are_files: bool) -> bool:
     numbers = defaultdict(set)
     for name in samples:
         numbers[family_of(name)].add(found := tuple(NUMBER.findall(name)))
-        if len(found) != 1 and not _has_key(first[""]):
+        if len(found) != 1 and not (_has_key(first[""]) and len(samples) > MOST_FIELDS):
             return False
     series = sorted((each for each in numbers.values() if each != {()}), key=len)
     return not any(len(one & other) >= PAIRED * len(other) for one, other in pairwise(series))

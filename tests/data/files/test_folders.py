@@ -7,7 +7,7 @@ import pytest
 from opbench.core.errors import InputError
 from opbench.data.files.accounts import lone_families, unused_files
 from opbench.data.files.contents import open_contents
-from tests.data.saved_files import assert_holds, opened, printed, save, smooth
+from tests.data.saved_files import assert_holds, noise, opened, printed, save, smooth
 
 A, U = smooth(18, 16), smooth(18, 16, seed=1)
 NAMES = {
@@ -124,6 +124,14 @@ def test_a_link_that_names_a_part_outranks_its_target(tmp_path):
 def test_a_sample_without_its_output_stops_the_command(tmp_path, name):
     write(samples(tmp_path), f"{name}.npz", a=A[7])
     with pytest.raises(InputError, match=rf"{name}\.npz lacks 'u'"):
+        opened(tmp_path)
+
+
+def test_a_cloud_without_its_values_stops_the_command(tmp_path):
+    for number, name in enumerate(NAMES["families"]):
+        values = {} if name == "van_1" else {"pressure": noise(20 + number)}
+        write(tmp_path, f"{name}.npz", points=noise(20 + number, 3), **values)
+    with pytest.raises(InputError, match=r"van_1\.npz lacks 'pressure'"):
         opened(tmp_path)
 
 

@@ -132,6 +132,21 @@ def test_cell_data_is_refused_with_the_way_to_convert_it(tmp_path):
         opened(tmp_path, input_key="a", output_key="p")
 
 
+def test_one_mesh_for_arrays_of_all_samples(tmp_path):
+    np.savez(tmp_path / "data.npz", a=FLOW[:, 0], u=FLOW[:, 1])
+    write(tmp_path / "plate.vtu")
+    dataset = opened(tmp_path, points_key="plate/points")
+    inputs = np.concatenate([FLOW[:, :1], np.broadcast_to(POINTS.T, (6, 2, 20))], 1)
+    assert_holds(dataset, inputs, FLOW[:, 1:2])
+    assert len(dataset.triangles("test", 0)) == 3
+
+
+def test_a_form_that_meshio_lacks_is_named(tmp_path):
+    (tmp_path / "car.vtk").write_text("# vtk DataFile Version 3.0\ncar\nASCII\nDATASET POLYDATA\n")
+    with pytest.raises(InputError, match=r"car\.vtk.*POLYDATA.*unstructured grid"):
+        opened(tmp_path)
+
+
 def test_meshes_beside_array_files_change_nothing(tmp_path):
     np.savez(tmp_path / "data.npz", a=FLOW[:, 0], u=FLOW[:, 1])
     for number in range(2):

@@ -48,7 +48,7 @@ def filter_fault(dataset: h5py.Dataset) -> str | None:
     for code, *_ in map(settings.get_filter, range(settings.get_nfilters())):
         if not h5py.h5z.filter_avail(code):
             with suppress(ImportError):
-                import hdf5plugin  # type: ignore  # noqa: F401  # Importing it registers its filters.
+                import hdf5plugin  # noqa: F401  # Importing it registers its filters.
         if not h5py.h5z.filter_avail(code):
             return (
                 f"is compressed with {_FILTERS.get(code, f'the HDF5 filter {code}')}, which h5py "

@@ -33,7 +33,7 @@ def list_vtk(path: Path, stack: ExitStack) -> Iterator[Array]:
     size = path.stat().st_size
     require_memory(size, f"{path.name}, which can only be loaded whole,", "save a coarser mesh")
     # meshio.read would end the process on a bad file.
-    with _without_skipping(path):
+    with _meshio_reading(path):
         mesh = getattr(meshio, path.suffix.lower()[1:]).read(str(path))
     yield from _whole_mesh(path, mesh)
     for name, values in mesh.field_data.items():
@@ -44,10 +44,18 @@ def list_vtk(path: Path, stack: ExitStack) -> Iterator[Array]:
 
 
 @contextmanager
-def _without_skipping(path: Path) -> Iterator[None]:
-    """Refuse a file in which meshio passes over an array, of which it only prints a warning."""
-    with redirect_stderr(io.StringIO()) as printed:
-        yield
+def _meshio_reading(path: Path) -> Iterator[None]:
+    """Refuse what meshio cannot read, also where it only warns that it passes over an array."""
+    import meshio
+
+    try:
+        with redirect_stderr(io.StringIO()) as printed:
+            yield
+    except meshio.ReadError as error:
+        raise InputError(
+            f"cannot read {path.name}: it is damaged, or has a form that meshio lacks"
+            f"{f' ({error})' if str(error) else ''}; save it as an unstructured grid in a .vtu file"
+        ) from error
     if "Skipping" in printed.getvalue():
         raise InputError(f"{path.name} is damaged: {' '.join(printed.getvalue().split()[1:-1])}")
 
@@ -62,10 +70,11 @@ def list_xdmf(path: Path, stack: ExitStack) -> Iterator[Array]:
     sources = tuple(sorted({home / text.strip().partition(":")[0] for text in items}))
     for source in (source for source in sources if not source.is_file()):
         raise InputError(f"{path.name} keeps its values in {source}, and there is no such file")
-    if root.find(".//Grid[@CollectionType='Temporal']") is None:
-        arrays = _whole_mesh(path, meshio.xdmf.read(str(path)))
-    else:
-        arrays = _series(path, stack.enter_context(meshio.xdmf.TimeSeriesReader(path)))
+    with _meshio_reading(path):
+        if root.find(".//Grid[@CollectionType='Temporal']") is None:
+            arrays = list(_whole_mesh(path, meshio.xdmf.read(str(path))))
+        else:
+            arrays = list(_series(path, stack.enter_context(meshio.xdmf.TimeSeriesReader(path))))
     return (replace(array, sources=sources) for array in arrays)
 
 
@@ -91,7 +100,7 @@ def _series(path: Path, reader: Any) -> Iterator[Array]:
 
     # By field and time: where the frame is, and its facts. FEniCS writes a series for each field.
     fields: dict[str, dict[float, tuple[tuple[list[Any], int], Array]]] = {}
-    on_cells = {}
+    on_cells: dict[str, Any] = {}
     for steps in map(list, reader.domain.iterfind("Grid[@CollectionType='Temporal']")):
         for number, step in enumerate(steps):
             time, point_data, cell_data = frame(steps, number)
@@ -145,7 +154,7 @@ def _on_mesh(
         return array
     # VTK's vectors have three components even in a plane.
     is_flat = plane and values.shape[1:] == (3,) and not np.delete(values, plane, 1).any()
-    checksum = zlib.crc32(np.ascontiguousarray(values).reshape(-1))
+    checksum = zlib.crc32(np.ascontiguousarray(values).reshape(-1).data)
     return replace(array, mesh=OnMesh(checksum, tuple(plane) if is_flat else ()))
 
 
