@@ -138,8 +138,15 @@ class _Training:
 
     def _traits(self, training: Pairs, device: torch.device) -> Traits:
         """Find the model's traits, and make sure that it is still the one that was planned."""
-        planned = self.run.fingerprint
-        traits, now = traits_of(self.run, training.first, device, probed=bool(planned))
+        run, planned = self.run, self.run.fingerprint
+
+        def read(count: int | None) -> Pairs:
+            # A probe is fitted to the same samples as the plan's, even if some are held out.
+            if len(range(run.protocol.train_size)[:count]) > run.train_size:
+                return read_samples(self.job.dataset, "train", run.resolution, count)
+            return training.first(count)
+
+        traits, now = traits_of(run, read, device, probed=bool(planned))
         if planned and now and now.fingerprint and now.home:
             self.checkpoints.probed_reads = now.fingerprint.reads
             # A global text may be a time stamp, which differs in each process without any edit.

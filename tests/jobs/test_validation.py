@@ -75,8 +75,8 @@ def test_the_best_epoch_is_chosen_by_the_first_metric_and_by_no_test_sample(monk
 
 
 def test_samples_that_are_held_out_are_neither_trained_on_nor_scaled_by():
-    opbench.run(**STUDY | {"patience": 9})
-    opbench.run(**STUDY | {"train_size": 45, "out": "fewer"})
+    opbench.run(**STUDY | {"train_size": 20, "patience": 9})
+    opbench.run(**STUDY | {"train_size": 18, "out": "fewer"})
     assert weights(only_record()) == weights(only_record("fewer"), "fewer")
 
 
