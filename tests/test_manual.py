@@ -16,6 +16,7 @@ from tests.studies import CHECKOUT, OPBENCH, waves
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 JOBS = ["first-table", "your-own", "own-data", "studies", "rollouts", "meshes", "clusters"]
+JOBS += ["reviewer", "fine-tuning"]
 SMALL = "--epochs 1 --train-size 10 --test-size 2 --transfer none"
 # Commands on the published files, which are not here. They must get as far as missing them.
 PUBLISHED = re.compile("NavierStokes_V1e-5|folder_of_the_published_files|standard.toml|darcy_train")
@@ -62,7 +63,7 @@ def commands_in(text):
     for line in text.replace("\\\n", " ").splitlines():
         command = re.sub(r"\s+#.*|pip install \S+ && ", "", line).strip()
         if command.startswith("opbench run"):
-            words = re.sub(r"--(epochs|train-size) \d+", "", command)
+            words = re.sub(r"--(epochs|steps|train-size) \d+", "", command)
             yield f"{words} {SMALL}" + " --dry-run" * ("--slurm" in words)
         elif command.startswith(("opbench", "(cd")):
             yield command

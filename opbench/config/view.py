@@ -42,8 +42,6 @@ class View(Frozen):
     columns: Several[Literal["error", "time", "parameters"]] = ()
     # By their names in records. The first leads the main table. Empty for rel_l2 alone.
     metrics: Several[str] = ()
-    # The further test sets, by their families' names. None for all that the records have.
-    tests: Several[str] | None = None
     # The model from which every other's difference is given.
     against: str | None = None
     quoted: Several[Quoted] = ()

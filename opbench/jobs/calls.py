@@ -178,7 +178,6 @@ class Train(Job[None]):
     dataset: Dataset
     folder: Path
     scoring: Scoring = field(default_factory=Scoring)
-    transfer: tuple[int, ...] = ()
     engine: Engine
     # For its record.
     command: tuple[str, ...]
