@@ -53,8 +53,8 @@ class Selection:
 
     def zero_targets(self, frames: slice, stride: int = 1) -> np.ndarray:
         """For each sample, whether it has some of these frames, and all are zero everywhere."""
-        has_some = self.frames > frames.start if self.layout.frames else True
-        return self.zeros[stride][:, frames].all(1) & has_some
+        has_some = np.maximum(self.frames, 1) > frames.start
+        return np.logical_and(self.zeros[stride][:, frames].all(1), has_some)
 
     def name_zero_target(self, frames: slice, stride: int) -> str:
         """The first sample of `zero_targets`, for an error message."""
@@ -112,6 +112,8 @@ class ReadingSummary(NamedTuple):
     left_over: int = 0
     # The key and the shape of each array that has values for every sample, and is not read.
     unused: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    # The same for arrays of true and false on the grid, which may be meant as a mask.
+    unused_masks: tuple[tuple[str, tuple[int, ...]], ...] = ()
     unused_files: tuple[Unused, ...] = ()
     # Whether the values decided if the grid is periodic; and what the file says, if anything.
     is_periodicity_judged: bool = False

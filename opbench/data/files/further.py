@@ -17,7 +17,8 @@ from .dataset import FileDataset, ReadingSummary, contents_of
 from .infer import Request
 from .infer.coordinates import lengths_of
 from .layout import Layout
-from .opening import open_given, shared_strides
+from .opened import shared_strides
+from .opening import open_given
 from .parts import Reader, stored_frames
 from .surveyed import Surveyed, file_part, part_summary, unused_in
 
@@ -107,7 +108,12 @@ def _chosen(
             layout, contents = usual.layout, stack.enter_context(contents_of(usual.layout))
     else:
         assert path
-        request = Request(FileOptions(data=path), {}, bool(rollout))
+        # Under the keys that `opbench data` gives them.
+        options = FileOptions(
+            mask_key="mask" if dataset.info.has_mask else None,
+            forcing_key=("forcing",) if dataset.info.forcing_channels else (),
+        )
+        request = Request(options, {}, bool(rollout))
         trained = contents = stack.enter_context(open_given(path, request))
         reader = Reader.of(contents, request)
         layout = reader.test(contents, contents) or reader.train

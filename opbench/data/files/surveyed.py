@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...core.errors import InputError
 from ...core.protocol import FilePart
 from ..holding import BLOCK_VALUES
 from .accounts import Unused, unused_files
 from .contents import Contents
 from .dataset import PartSummary, Selection
 from .layout import Layout
-from .parts import cut_to, frame_counts
+from .parts import cut_to, frame_counts, stored_frames
 from .survey import Survey, scales_of, survey
 
 # A published metric's scaling is taken from so many training samples, and frames of each.
@@ -42,6 +43,12 @@ class Surveyed:
         marked: int = 1,
     ) -> "Surveyed":
         """Survey the samples with these indices. The other arguments are as in `survey`."""
+        latest = max(field.time or 0 for field in layout.targets)
+        if latest >= (shortest := stored_frames(contents, layout, numbers).min()):
+            raise InputError(
+                f"{layout.path.name}: some trajectories have {shortest} times, and so no time "
+                f"{latest}; choose earlier ones with --times"
+            )
         points, frames = layout.counts(contents), frame_counts(contents, layout, numbers)
         found = survey(layout, contents, numbers, stride, coarser, marked)
         selection = Selection(

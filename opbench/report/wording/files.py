@@ -39,6 +39,8 @@ def reading_lines(dataset: "FileDataset") -> Iterator[str]:
         yield f"Mask: {_mask_text(train.mask)} (--mask-key)"
     if unused := ", ".join(f"{key!r} {shape}" for key, shape in summary.unused):
         yield f"Not used, though with values for each sample: {unused} (--input-key A,B)"
+    if masks := ", ".join(f"{key!r} {shape}" for key, shape in summary.unused_masks):
+        yield f"Not used, so all points are scored: {masks} (--mask-key)"
     yield from unused_lines(dataset)
     yield f"Training samples: {_part_text(summary.train, train)} (--train-size)"
     under = f" under {test.targets[0].key!r}" if summary.has_test_arrays else ""

@@ -29,6 +29,7 @@ def test_a_repeat_inside_the_mask_is_a_leak(tmp_path):
     a, inside = A.copy(), MASKS["shared"]
     a[9, inside] = a[0, inside]
     path = save(tmp_path, a=a, u=U, wet=inside)
+    assert "Not used, so all points are scored: 'wet' (16, 16)" in printed(opened(path))
     assert [opened(path, mask_key=key).test_size for key in (None, "wet")] == [2, 1]
 
 

@@ -384,3 +384,14 @@ def test_a_released_folders_files_are_read_as_its_records_say(name, test_size, s
     options = FileOptions(data=released / f"{name}.npz", shuffle=shuffle)
     usual = Usual.of(stored, published_split=True)
     assert open_files(options, usual, train_size=None, test_size=test_size).info == stored
+
+
+def test_the_plan_names_unused_files_and_a_family_that_is_only_tested_on(tmp_path):
+    for seed, name in enumerate([f"sedan_{n}" for n in range(12)] + ["van_0", "van_1", "van_2"]):
+        np.savez(tmp_path / name, a=noise(16, seed=seed), u=noise(16, seed=seed + 50))
+    (tmp_path / "README.md").write_text("Cars")
+    lines = printed(dataset := opened(tmp_path)).splitlines()
+    assert "Not used: README.md (not a format that opbench reads)" in lines
+    note = "Some test samples are of a family that is not trained on: 3 of van_*."
+    assert note in notes(dataset) and f"{note} To mix them, give --shuffle 0." in lines
+    assert opened(tmp_path, shuffle=0).info.reading.lone_families == ()

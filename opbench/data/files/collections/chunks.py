@@ -22,8 +22,8 @@ def join_chunks(
     if 2 * len(known) < len(files) or not known:
         return None
     (first_name, first), *_ = known.items()
-    for name, collection in known.items():
-        if (collection.name, collection.data_set) != (first.name, first.data_set):
+    for name, other in known.items():
+        if (other.name, other.data_set) != (first.name, first.data_set):
             raise InputError(
                 f"{path} holds several data sets, such as {first_name} and {name}; name one"
             )

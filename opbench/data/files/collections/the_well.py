@@ -123,18 +123,17 @@ def _tiled(array: Array, grid: dict[str, int]) -> Array:
 
 def _is_periodic(arrays: Arrays, dimension: int) -> bool | None:
     """Whether every axis has periodic boundaries, or None if the file declares no boundary."""
-    boundaries = [
-        attributes
+    boundaries = {
+        key.split("/")[1]: attributes
         for key, array in arrays.items()
         if key.startswith("boundary_conditions/")
         and "bc_type" in (attributes := array.attributes())
-    ]
-    if not boundaries:
-        return None
-    wrapped = {
-        name
-        for boundary in boundaries
-        if _texts(boundary["bc_type"])[0].lower() == "periodic"
-        for name in _texts(boundary.get("associated_dims", []))
     }
-    return len(wrapped) >= dimension
+    # A boundary's group is named after its axis, as `x_periodic` is.
+    wrapped = {
+        axis
+        for name, boundary in boundaries.items()
+        if _texts(boundary["bc_type"])[0].lower() == "periodic"
+        for axis in _texts(boundary.get("associated_dims", name.partition("_")[0]))
+    }
+    return len(wrapped) >= dimension if boundaries else None

@@ -241,6 +241,7 @@ def _read_alike(
     test = replace(
         train,
         path=contents.path,
+        only=contents.only,
         inputs=tuple(fields[: len(train.inputs)]),
         points=tuple(fields[len(train.inputs) : len(inputs)]),
         targets=tuple(fields[len(inputs) :]),
