@@ -151,7 +151,11 @@ def _write(
         files |= _illustrations(content, metric, tables, texts, directory)
     _write_files(directory, files, source=digest(texts))
 
-    shown = tables["table"]
+    return Summary(frame, _terminal_text(content, tables), content.damaged)
+
+
+def _terminal_text(content: Results | Comparison, tables: dict[str, list[Table]]) -> str:
+    shown, against = tables["table"], content.view.against
     if isinstance(content, Results) and content.sweeps:
         all_swept = sum(len(sweep.models) for sweep in content.sweeps) == len(content.models)
         shown = ([] if all_swept else shown) + tables["table-sweep"]
@@ -165,7 +169,10 @@ def _write(
         for name in further
         for table in tables.get(name, ())
     ]
-    return Summary(frame, "\n\n".join(map(terminal, shown)), content.damaged)
+    parts = list(map(terminal, shown))
+    if against and "table-comparisons" not in tables:
+        parts.append(f"Nothing is compared with {against}: it or the others have no figure.")
+    return "\n\n".join(parts)
 
 
 def _require_known(content: Results | Comparison, metrics: list[str], against: str | None) -> None:
@@ -218,22 +225,26 @@ def _tables(
     content: Results | Comparison, problems: Problems, metric: str, gains: list[Gain]
 ) -> dict[str, list[Table]]:
     """The tables that apply, under the stems of their files."""
+    scores = {
+        stem: [table for name, results in problems.items() for table in make(results, name)]
+        for stem, make in _SCORE_TABLES.items()
+    }
     if isinstance(content, Comparison):
         tables = {
             "table": [overview_table(content, metric)],
             "table-gains": gain_tables(content, gains, metric),
+            **scores,
         }
     else:
         tables = {
             "table": [main_table(content, metric)],
             "table-rollout": rollout_tables(content),
             "table-sweep": sweep_tables(content, metric),
+            **scores,
             "table-published": published_tables(content),
             "table-costs": [cost_table(content)],
             "table-transfer": transfer_tables(content, metric),
         }
-    for stem, make in _SCORE_TABLES.items():
-        tables[stem] = [table for name, one in problems.items() for table in make(one, name)]
     tables["table-tuning"] = [
         tuning_table(results, name) for name, results in problems.items() if results.tunings
     ]

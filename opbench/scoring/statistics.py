@@ -24,6 +24,9 @@ _REDUCTIONS = {
     "max": lambda values: values.max(-1),
 }
 _SMALLEST_P = 1e-30
+# Real errors have outliers, for which the skewness alone would leave so few degrees of freedom
+# that no gap could be found.
+_LEAST_FREEDOM = 6
 
 
 @lru_cache(maxsize=2)
@@ -69,7 +72,8 @@ class Outcome:
         # kurtosis), and a skewed mean strays further than t allows (twice Edgeworth's term).
         shares = shifts / (np.linalg.norm(shifts) or 1)
         doubt = len(shares) * np.var(shares**2) / 2
-        return 1 / (max(doubt, 1 / (len(shares) - 1)) + 2 * np.sum(shares**3) ** 2)
+        freedom = 1 / (max(doubt, 1 / (len(shares) - 1)) + 2 * np.sum(shares**3) ** 2)
+        return max(freedom, min(len(shares) - 1, _LEAST_FREEDOM))
 
 
 @dataclass(frozen=True)
@@ -155,14 +159,13 @@ def difference(first: Runs, second: Runs) -> Difference:
 
 
 def not_separated(best: Runs, others: Mapping[int, Runs]) -> set[int]:
-    """The keys of the models that are not shown to differ from the best. Empty if none is tested.
+    """The keys of the models that were tested against the best, and not shown to differ.
 
     Any model might have come out best, so every pair counts as a comparison. As in Holm's
     procedure, those that have been told apart from it then stop counting.
     """
-    left = {key: difference(runs, best) for key, runs in others.items()}
-    if not any(found.errors for found in left.values()):
-        return set()
+    differences = {key: difference(runs, best) for key, runs in others.items()}
+    left = {key: found for key, found in differences.items() if found.errors}
     while True:
         pairs = math.comb(len(left) + 1, 2)
         still = {key: found for key, found in left.items() if not found.is_real(pairs)}

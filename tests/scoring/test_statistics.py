@@ -97,6 +97,16 @@ def test_a_real_gap_is_found(seeds, ratio):
     assert share(200, trial) >= 0.8
 
 
+def test_skewed_errors_keep_the_level_and_an_outlier_hides_no_large_gap():
+    even = runs([np.ones(100)] * 3)
+
+    def trial(generator):
+        return difference(runs([generator.lognormal(-0.5, 1, 100)] * 3), even).is_real()
+
+    assert share(2000, trial) <= 0.05
+    assert difference(runs([[5.0] * 99 + [40.0]] * 3), even).p() < 0.001
+
+
 def test_with_one_source_of_noise_it_is_the_paired_t_test():
     second = np.array([3.0, 1, 4, 1, 5, 9])
     first = second + np.arange(6) / 2

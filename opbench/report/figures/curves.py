@@ -84,7 +84,7 @@ def learning_figure(scene: Scene) -> Picture | None:
     # Curves of two metrics cannot share an axis.
     if len(judges) == 1:
         judge = scene.results.measure(judges.pop())
-        validation = f"{drawable(judge.heading, 1.5)}\n(to choose the weights)"
+        validation = f"{drawable(judge.label, 1.5)}\n(to choose the weights)"
         panels[validation] = [run.selection.curve if run.selection else {} for _, run in runs]
     figure, all_axes = plots(len(panels), scene.legend(models), height=1.4)
     last = max(len(record.train_curve) for _, record in runs)

@@ -10,9 +10,9 @@ from matplotlib.artist import Artist
 from ...core.scores import Diagnostics
 from ...scoring.metrics import STORED
 from ..results import Cell, ModelResults, Results, blow_up_step
-from ..wording.captions import brief_caption, measure_in, scored_samples
+from ..wording.captions import brief_caption, direction_phrase, measure_in, scored_samples
 from ..wording.notes import origin_flags
-from ..wording.phrases import listed
+from ..wording.phrases import joined, listed
 from .canvas import drawable
 from .styles import Style, styles_with_sweeps
 
@@ -128,7 +128,9 @@ def _has_result(cell: Cell) -> bool:
 def error_title(metric: str, *problems: Results) -> str:
     """The title of an axis of errors, as "Relative L² error (test)"."""
     scored = " or ".join(sorted(set(map(scored_samples, problems))))
-    heading = drawable(measure_in(problems, metric).heading, 1.9)
+    measure = measure_in(problems, metric)
+    # A heading's arrow would point sideways here.
+    label, facts = drawable(measure.label, 1.9), joined(scored, direction_phrase(measure), by="; ")
     if metric in STORED and all(results.protocol.rollout for results in problems):
-        return f"{heading}\nof the trajectory ({scored})"
-    return heading + (" " if len(heading) < 25 else "\n") + f"({scored})"
+        return f"{label}\nof the trajectory ({scored})"
+    return label + (" " if len(label + facts) < 30 else "\n") + f"({facts})"

@@ -48,8 +48,8 @@ _TEST = (
 )
 TIE_RULE = (
     "† marks a model that is not shown to differ from the best, at the 5% level for all of its "
-    f"column's pairs together. {_TEST} A column is not tested if its best has one seed, unless "
-    "that is a control, or if no model has more."
+    f"column's pairs together. {_TEST} A model with one seed is not tested, nor is its column if "
+    "it is the best, unless it is a control."
 )
 CONTRAST_RULE = (
     "Intervals and p-values are corrected, by Bonferroni's rule, for the number of models that are "

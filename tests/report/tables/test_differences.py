@@ -9,7 +9,7 @@ from scipy import stats
 from opbench.core.errors import InputError
 from opbench.report import View, write_report, write_tables
 from opbench.report.gains import samples_to_reach
-from tests.report.synthetic import cells, fine_tuning, record, reviewed_study, save, scored
+from tests.report.synthetic import cells, fine_tuning, raised, record, reviewed_study, save, scored
 
 
 def compared(directory, records, against="fno", **view):
@@ -51,6 +51,12 @@ def test_one_seed_makes_no_claim(tmp_path):
     assert frame[["low", "high", "p"]].isna().all(axis=None)
     assert "too few seeds" in (tmp_path / "table-comparisons.tex").read_text()
     assert "†" not in (tmp_path / "table.md").read_text("utf-8")
+
+
+def test_a_model_without_a_figure_is_said_to_give_no_comparison(tmp_path):
+    save(tmp_path, [record(), record("fno", failure=raised("KeyError"))])
+    assert "Nothing is compared with fno" in write_tables(tmp_path, view=View(against="fno")).text
+    assert pd.read_csv(tmp_path / "comparisons.csv").empty
 
 
 def test_a_study_compares_within_each_problem_that_has_the_model(tmp_path):

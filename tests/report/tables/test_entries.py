@@ -24,7 +24,7 @@ from tests.report.synthetic import cells, raised, record, table_of, timing, writ
         # One seed of the best model shows nothing about it.
         ([[0.3776], [0.38, 0.58], [0.385, 0.6]], ["best", "second", ""]),
         ([[0.002, 0.0021], [0.9, 0.05]], ["best", "second†"]),
-        ([[0.002, 0.0021], [0.5, 0.501], [0.6]], ["best", "second", "†"]),
+        ([[0.002, 0.0021], [0.5, 0.501], [0.6]], ["best", "second", ""]),
         ([[0.0], [0.0], [1e-7]], ["best", "best", "second"]),
         ([[0.01], []], ["", ""]),
         ([[1.07, 1.56], [1.1, 1.32], [0.84, 0.85]], ["†", "second†", "best"]),

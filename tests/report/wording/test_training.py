@@ -94,6 +94,6 @@ def test_an_earlier_releases_rollout_scores_never_have_the_published_names(tmp_p
 
     records = rollout_study()
     table = written(tmp_path, list(map(earlier, records)), "table-rollout.md")
-    assert "Scaled RMSE" in table and "VRMSE" not in table
+    assert "Scaled RMSE" in table and "VRMSE" not in table.partition("\n- ")[0]
     table = written(tmp_path, [earlier(records[0]), *records[1:]], "table-rollout.md")
     assert "VRMSE" in table and table.count("n/a<sup>") == 2
