@@ -58,7 +58,9 @@ def find_traits(
     size = None
     if objective.is_additive(model) and not recipe.micro_batch:
         size = micro_batch_size(model, objective, samples, min(recipe.batch_size, train_size))
-    idle = idle_parameters(Step(model, objective, samples, recipe, "eager"), sample_count(samples))
+    # SOAP's bases would take minutes on one thread for a wide layer.
+    step = Step(model, objective, samples, recipe.replaced(optimiser="adam", ema=None), "eager")
+    idle = idle_parameters(step, sample_count(samples))
     return Traits(makes_layers, restorable, size if restorable else None, idle, unregistered)
 
 
