@@ -12,6 +12,7 @@ from .infer import Request, infer_layout
 from .infer.split import layout_of_test_arrays, layout_of_validation_arrays
 from .infer.trajectories import UnevenTimes, with_time_step
 from .layout import Layout
+from .names import part_of
 
 # The value of --mask-key that lets every point count, even in a collection that has a mask.
 NO_MASK = "none"
@@ -73,6 +74,8 @@ class Reader:
             options = options.replaced(test_input_key=(), test_output_key=())
         found = layout_of_test_arrays(other, options, self.inferred, own_file=True)
         assert found
+        if part_of(found.targets[0].key) != "test":
+            found = layout_of_test_arrays(other, options, found, own_file=False) or found
         return self._alike((contents, other), found, "test")
 
     def check_times(self, contents: tuple[Contents, Contents], layout: Layout) -> None:

@@ -51,6 +51,11 @@ class Surveyed:
             )
         points, frames = layout.counts(contents), frame_counts(contents, layout, numbers)
         found = survey(layout, contents, numbers, stride, coarser, marked)
+        if layout.mask and not found.mean_squares[0][:, -1 - layout.components].any():
+            raise InputError(
+                f"{layout.path.name}: the mask {layout.mask.key!r} leaves no point of these "
+                "samples; it must be true or 1 where the values count"
+            )
         selection = Selection(
             layout,
             numbers,

@@ -168,12 +168,6 @@ def _notes_but_order(data: DataInfo, validation: bool) -> Iterator[str]:
             f"The training trajectories have {min(data.frame_counts)} to {data.frames} frames, "
             "and each gives the windows that fit in it."
         )
-    if mask := reading.train.mask:
-        where = f"inside the mask {mask.key!r}" if mask.outside is None else "outside the body"
-        yield f"The loss and the errors count only the points {where}."
-    if reading.train.forcing:
-        keys = " and ".join(repr(array.key) for array in reading.train.forcing)
-        yield f"Each step is given the true {keys}, at the times of its frames."
     if not reading.standard_split and any(array.picked for array in reading.train.targets):
         outputs = " and ".join(map(_channels_of_text, reading.train.targets))
         yield f"The outputs are {outputs}."

@@ -45,6 +45,8 @@ def test_a_mask_holds_only_ones_and_zeros(tmp_path):
     assert opened(path, mask_key="wet").info.fingerprint == plain
     with pytest.raises(InputError, match="the mask 'wet' holds 255; it must be true or 1"):
         opened(save(tmp_path, a=A, u=U, wet=255 * MASKS["own"]), mask_key="wet")
+    with pytest.raises(InputError, match="the mask 'wet' leaves no point"):
+        opened(save(tmp_path, a=A, u=U, wet=0 * MASKS["own"]), mask_key="wet")
 
 
 def test_the_mask_may_be_the_only_input(tmp_path):

@@ -9,7 +9,7 @@ from opbench.core.errors import InputError
 from opbench.core.protocol import RolloutProtocol
 from opbench.data.files.further import further_test_set
 from opbench.suites import SUITES
-from tests.data.saved_files import coordinates, noise, opened, save
+from tests.data.saved_files import coordinates, noise, opened, save, well_file
 
 
 def test_another_file_is_read_with_the_problems_keys_axes_channels_and_mask(tmp_path):
@@ -48,6 +48,30 @@ def test_a_collections_file_gives_its_published_test_samples(tmp_path):
     dataset, other = opened(saved("plain.h5", noise(20, 4, 16))), noise(30, 4, 16)
     further = further_test_set(dataset, None, saved("plain.HDF5", other))
     np.testing.assert_array_equal(further.read("test", 16).targets, other[:3, -1:])
+
+
+def test_a_file_that_sets_test_samples_aside_gives_those_under_any_keys(tmp_path):
+    dataset, y = opened(save(tmp_path, a=noise(10, 16), u=noise(10, 16, seed=1))), noise(3, 16)
+    path = save(
+        tmp_path,
+        "plain.h5",
+        x_train=noise(6, 16),
+        y_train=noise(6, 16, seed=1),
+        x_test=2 * y,
+        y_test=y,
+    )
+    np.testing.assert_array_equal(
+        further_test_set(dataset, None, path).read("test", 16).targets[:, 0], y
+    )
+
+
+def test_one_file_of_a_collection_is_read_as_its_folder_is(tmp_path):
+    for seed, name in enumerate(["set/train/a.hdf5", "set/test/a.hdf5", "other.hdf5"], 1):
+        _, last = well_file(tmp_path / name, seed, 3)
+    dataset = opened(tmp_path / "set", trajectories=True, forcing_key="pressure", channels=(0, 2))
+    rollout = RolloutProtocol(history=1, horizon=4)
+    further = further_test_set(dataset, rollout, tmp_path / "other.hdf5")
+    np.testing.assert_array_equal(further.read("test", 8).targets[:, -2:], last[:, [1, 3]])
 
 
 def test_unlike_files_are_refused(tmp_path):

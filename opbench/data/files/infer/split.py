@@ -205,12 +205,17 @@ def counterparts(
         key = next((key for key in alike if part_of(key) == wanted), None)
         return contents.arrays[key] if key and (own_file or key != field.key) else None
 
+    def within(field: Field) -> Array | None:
+        """The array of a single file, for a field that a folder's key leads to."""
+        ends = [key for key in contents.arrays if field.key.endswith(f"/{key}")]
+        return contents.arrays[max(ends, key=len)] if ends and own_file else None
+
     found = [named(field, part) for field in fields]
     if not (own_file or any(found)):
         return []
     for place, field in enumerate(fields):
         if not found[place] and (own_file or "n" not in field.axes):
-            found[place] = contents.exactly(field.key) or named(field, None)
+            found[place] = contents.exactly(field.key) or named(field, None) or within(field)
     return [array for array in found if array] if all(found) else []
 
 

@@ -104,7 +104,7 @@ def test_the_airfoils_body_does_not_count(tmp_path, second):
     fluid = (body != 1)[:, None]
     inputs = np.concatenate([body[:, None] * fluid, fluid], 1)
     assert_split(dataset := opened(path), inputs, density[:, None] * fluid, 120, 240)
-    assert "The loss and the errors count only the points outside the body." in notes(dataset)
+    assert "Mask: all but the body, which is where the input is 1" in printed(dataset)
     assert not opened(path, mask_key="none").info.has_mask
 
 
