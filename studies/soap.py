@@ -1,6 +1,14 @@
-"""SOAP (Vyas et al., arXiv 2409.11321): Adam in the eigenbases of the gradient's covariances.
+"""A variant of SOAP (Vyas et al., arXiv 2409.11321), with which burgers-best.toml was trained.
 
-Weights of one shape are stacked, so that a step makes few calls.
+For new work use `--optimiser soap`, which is the published algorithm. This one departs from it:
+
+- The bases are refreshed every 20 steps and not 10, by a full eigendecomposition in float64.
+- A refresh mixes the second moment by the squared change of basis, and does not just reorder it.
+- The second beta is 0.99 and not 0.95, and one cycle moves the first between 0.85 and 0.95.
+- Vectors have bases too, as has an axis of any length. The first covariance has its full weight.
+
+It needs single precision, and a gradient for every weight in every step. Stored results are known
+by its code, so a change to that would have them trained again.
 """
 
 from collections import defaultdict

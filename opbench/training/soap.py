@@ -217,9 +217,11 @@ def _taken_together(shape: torch.Size) -> list[dict[int, int]]:
 
 def _covariances(values: Tensor, lengths: dict[int, int]) -> dict[int, Tensor]:
     """The covariance of each axis in a group, for values of (weights, the group, all the rest)."""
-    joint, found, before = values @ values.mT, {}, 1
+    # On a GPU, torch would give a product of inner size 1 to Triton, which needs a C compiler.
+    joint = values @ values.mT if values.shape[2] > 1 else values * values.mT
     if len(lengths) == 1:
         return dict.fromkeys(lengths, joint)
+    found, before = {}, 1
     for axis, length in lengths.items():
         sides = before, length, joint.shape[1] // (before * length)
         found[axis] = torch.einsum("waibajb->wij", joint.view(-1, *sides, *sides))

@@ -38,6 +38,12 @@ def places_of(name):
     return taken
 
 
+@pytest.mark.parametrize("optimiser", ["soap", "muon"])
+def test_the_other_optimisers_an_average_and_micro_batches_are_no_obstacle(optimiser):
+    fields = {"optimiser": optimiser, "ema": 0.9, "micro_batch": 2, "schedule": "one-cycle"}
+    assert obstacles(built_in("fno"), **fields) == []
+
+
 @pytest.mark.parametrize("name", TRAINED)
 def test_a_built_in_has_no_obstacle_anywhere_nor_in_a_rollout(name):
     build, places = built_in(name), places_of(name)
