@@ -20,7 +20,7 @@ from ..data.dataset import PARTS, Dataset, Pairs
 from ..objectives.objective import Objective
 from ..objectives.rollout import Rollout
 from ..processes.workers import WorkerDied, isolated
-from ..scoring.evaluate import mean_error, score_test_set
+from ..scoring.evaluate import figure_of, score_test_set
 from ..scoring.fft_check import fft_difference
 from ..scoring.metrics import METRICS, Metric
 from ..scoring.test_sets import Found, Scoring, TestData, Wanted
@@ -29,7 +29,6 @@ from ..store.weights import read_weights
 from ..training.devices import device_name, is_usable, set_up
 from ..training.fit import fit_without_gradients
 from ..training.model import Model
-from ..training.randomness import seed_generators
 from ..training.state.snapshot import preserved
 from .build import Builder, builder_of, device_for, objective_of
 from .calls import CheckMetric, Lack, Score, Trained, Verify, read_samples
@@ -280,10 +279,8 @@ def _gives_its_error(
         read_weights(trained.weights, model, trained.record, device)
     except InputError:
         return False  # They are damaged, or the model's shapes have changed.
-    scored, errors = builder.scored_samples(test, device), []
-    for seed in (0, 1):
-        seed_generators(seed)
-        errors.append(mean_error(model, builder.objective, scored))
+    scored = builder.scored_samples(test, device)
+    errors = [figure_of(model, builder.objective, scored, seed=seed) for seed in (0, 1)]
     # A model that draws random numbers as it predicts cannot be judged by its error.
     if errors[0] is None or errors[0] != errors[1]:
         return None

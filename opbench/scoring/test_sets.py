@@ -23,12 +23,14 @@ from ..core.scores import (
     TestSet,
 )
 from ..data.dataset import Dataset
+from ..data.noise import NoisyDataset
 from .metrics import METRICS, Metric, with_stored
 
 # The family of the sets on which a model's seeds are scored together.
 ENSEMBLE = "ensemble"
 # The facts about the data in which a test set may differ from the training samples.
 _DESCRIBED = ("generator", "reading", "time_step", "lengths")
+_PUBLISHED = ("published_metrics", "published_scaling", "channel_groups")
 # The failures that need not be a model's or a metric's own, so that the next command tries again.
 _PASSING = (
     *("died", "out_of_memory", "unfinished"),
@@ -59,6 +61,11 @@ class TestData:
     @property
     def fingerprint(self) -> str:
         return self.facts.get("fingerprint", "")
+
+    @property
+    def clean(self) -> Dataset:
+        """Its samples without any noise."""
+        return self.dataset.clean if isinstance(self.dataset, NoisyDataset) else self.dataset
 
     def applies_to(self, record: Record) -> bool:
         if record.failure:
@@ -175,12 +182,15 @@ class Scoring:
 
     def without_stale(self, record: Record) -> Record:
         """A finished record without what an edit has outdated, or another attempt may mend."""
-        test_sets, scores = {}, {}
+        test_sets, scores = {}, dict[str, Scores]()
         for name, held in record.test_sets.items():
             if self._holds(name, held):
                 test_sets[name], values = self._without_stale_metrics(record, name)
                 scores |= {name: values} if values else {}
-        return record.replaced(test_sets=test_sets, scores=scores)
+        # An earlier release did not store in which metrics a collection's results are published.
+        known = {name: getattr(self.data, name) for name in _PUBLISHED} if self.data else {}
+        protocol = record.protocol.replaced(data=record.protocol.data.replaced(**known))
+        return record.replaced(test_sets=test_sets, scores=scores, protocol=protocol)
 
     def wanted(self, record: Record) -> list[Wanted]:
         """What a record lacks, once it is `without_stale`."""
@@ -188,8 +198,8 @@ class Scoring:
         return [found for test in tests if (found := self._wanted_on(test, record))]
 
     def _wanted_on(self, test: TestData, record: Record) -> Wanted | None:
-        facts = {"resolution": test.resolution or record.resolution, "ensemble": self.ensemble}
-        blank, held = TestSet(**(facts | dict(test.facts))), record.test_sets.get(test.name)
+        blank = TestSet(resolution=test.resolution or record.resolution, ensemble=self.ensemble)
+        blank, held = blank.replaced(**test.facts), record.test_sets.get(test.name)
         is_redone = self._is_of_other_lengths(record) or bool(
             held and held.ensemble != blank.ensemble
         )

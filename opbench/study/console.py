@@ -14,8 +14,9 @@ from ..core.scores import MAIN_METRIC
 from ..data.files.dataset import FileDataset
 from ..data.holding import fits_in_memory, gigabytes
 from ..report.wording.facts import changes_text, missed_size_text
-from ..report.wording.files import reading_lines, repeats_lines
+from ..report.wording.files import reading_lines, repeats_lines, unused_lines
 from ..report.wording.phrases import so_many
+from ..scoring.test_sets import TestData
 from .cores import expected_seconds
 from .local import Machine
 from .plan import Plan, Planned
@@ -214,13 +215,7 @@ def _scoring_lines(plan: Plan, trained: Sequence[Planned]) -> Iterator[str]:
     if [metric.name for metric in scoring.metrics] != [MAIN_METRIC]:
         yield f"metrics: {', '.join(metric.name for metric in scoring.metrics)} (--metric)"
     for test in scoring.asked:
-        settings = ", ".join(f"{key}={value}" for key, value in test.facts["settings"].items())
-        line = f"test set {test.name}: {so_many(test.dataset.test_size, 'sample')}, {settings}"
-        if repeats := test.facts["repeats_left_out"]:
-            line += f"; {repeats} more were trained on, and are left out"
-        if (size := test.dataset.bytes_to_generate()) > LARGE_BYTES:
-            line += f"; generating it will write {gigabytes(size)}"
-        yield line
+        yield from _test_lines(test)
     if scoring.of_seeds or scoring.ensemble > 1:
         drawn = f"{scoring.ensemble} predictions of each sample"
         yield f"ensemble: {'the seeds of each model' if scoring.of_seeds else drawn} (--ensemble)"
@@ -236,6 +231,22 @@ def _scoring_lines(plan: Plan, trained: Sequence[Planned]) -> Iterator[str]:
         tests = dict.fromkeys(one.test.family or one.test.name for some in wants for one in some)
         runs = so_many(len(wants), "finished run")
         yield f"{runs} to score from the weights, on {', '.join(tests)}"
+
+
+def _test_lines(test: TestData) -> Iterator[str]:
+    """A further test set's samples, and all of its source that is not among them."""
+    dataset, reading = test.clean, test.clean.info.reading
+    settings = ", ".join(f"{key}={value}" for key, value in test.facts["settings"].items())
+    line = f"test set {test.name}: {so_many(dataset.test_size, 'sample')}, {settings}"
+    if repeats := test.facts["repeats_left_out"]:
+        line += f"; {repeats} left out, as trained on"
+    if reading and (zeros := reading.zeros_left_out[1]):
+        line += f"; {zeros} left out, whose targets are zero"
+    if (size := dataset.bytes_to_generate()) > LARGE_BYTES:
+        line += f"; generating it will write {gigabytes(size)}"
+    yield line
+    if isinstance(dataset, FileDataset) and "data" in test.facts["settings"]:
+        yield from (f"  {unused}" for unused in unused_lines(dataset))
 
 
 def _results(count: int, name: str) -> str:

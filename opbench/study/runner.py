@@ -38,7 +38,7 @@ from .progress import Bars, StudyProgress, duration, outcome, say
 from .reports import LiveTables, has_results, model_names, write_folder
 from .scoring import drop_stale_scores, prepare_test_sets, score_from_weights
 from .starts import in_stages
-from .test_sets import scoring_of
+from .test_sets import refuse_pretrained_samples, scoring_of
 from .timing import lacks_time, time_runs
 from .tuning import tune
 
@@ -76,7 +76,7 @@ def run_study(options: Mapping[str, Any], default_sweep: str | None = None) -> R
         announce(study, plans, machine, trains=False)
         return Result(study, plans, None if running.dry_run else runner.score_and_report(plans))
 
-    left, done, summary = list(study.experiments), [], None
+    left, done, summary = list(study.experiments), list[Plan](), None
     while left:
         ready, waiting = in_stages(left, plan)
         _check_against([*done, *ready, *waiting])
@@ -145,7 +145,9 @@ class Runner:
         try:
             problem = replace(problem, scoring=scoring_of(experiment, problem, self._machine))
             sized = replace(experiment, models=tuple(models))
-            return Plan(self._study, sized, problem, self._machine, awaited=awaited)
+            plan = Plan(self._study, sized, problem, self._machine, awaited=awaited)
+            refuse_pretrained_samples(plan)
+            return plan
         except InputError as error:
             if not experiment.name:
                 raise
@@ -158,7 +160,7 @@ class Runner:
             parsed = replace(
                 plan.experiment, models=tuple(found.spec or raw for raw, found in specs)
             )
-            save_experiment(parsed, None, saved_study(plan.problem.folder))
+            save_experiment(parsed, saved_study(plan.problem.folder))
         save_groups(self._study)
 
     def tuned(self, plans: list[Plan], waiting: list[Plan]) -> tuple[list[Plan], bool]:

@@ -33,8 +33,12 @@ def lacking(plan: Plan, records: Iterable[Record]) -> Iterator[tuple[Record, lis
     for record in sorted(records, key=lambda one: one.seed):
         if record.status == "ok" or (record.finished and record.weights):
             cells[record.model.name, record.resolution].append(record)
+    # An ensemble waits for the seeds that have yet to be trained for the first time.
+    pending = (one.run for runs in plan.pending.values() for one in runs)
     unfinished = {
-        (one.run.model.name, one.run.resolution) for runs in plan.pending.values() for one in runs
+        (run.model.name, run.resolution)
+        for run in pending
+        if plan.folder.cell(run) not in plan.folder.current
     }
     for cell, seeds in cells.items():
         members = _members(seeds)

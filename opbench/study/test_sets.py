@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import product
+from pathlib import Path
 
 from ..config.study import Experiment, ProblemSpec
 from ..config.test_sets import SHIFTED, TestSpec
@@ -26,6 +28,8 @@ from ..store.records import read_records
 from ..store.run import Run
 from ..suites import Suite
 from .local import Machine
+from .plan import Plan
+from .pretraining_leaks import refuse_leaks
 from .problem import Problem, suite_of
 from .progress import data_progress
 
@@ -75,6 +79,31 @@ def _checked(metric: Metric, run: Run, dataset: Dataset, machine: Machine) -> Me
     if isinstance(found, Failure):
         raise InputError(f"the metric {metric.name} crashed when it was tried: {found.message}")
     return found
+
+
+def refuse_pretrained_samples(plan: Plan) -> None:
+    """Refuse a test set with samples that a fine-tuned model's starting weights have seen."""
+    problem, protocol = plan.problem, plan.problem.protocol
+    tests = {id(one.clean): one for one in problem.scoring.asked}
+    # The plan has compared the usual samples.
+    tests.pop(id(problem.dataset), None)
+    starts = {one.run.start for one in plan.runs if one.run.start} if tests else set()
+    sources = {
+        (folder, record.model.name)
+        for folder in {start.parent.parent for start in starts}
+        for record in read_records(layout.records_directory(folder))[0].values()
+        if layout.weights_path(folder, record.key) in starts
+    }
+    for test, (folder, model) in product(tests.values(), sorted(sources)):
+        rollout = protocol.rollout
+        if rollout and test.horizon:
+            rollout = rollout.replaced(horizon=test.horizon)
+        own = {"data": test.clean.info, "test_size": test.clean.test_size, "rollout": rollout}
+        scored = replace(problem, dataset=test.clean, protocol=protocol.replaced(**own))
+        try:
+            refuse_leaks(scored, folder, model, plan.experiment.problem)
+        except InputError as error:
+            raise InputError(f"--test {test.name}: {error}") from error
 
 
 class _Opener:
@@ -162,12 +191,23 @@ class _Opener:
         """A test set's samples without any noise."""
         usual = self._problem.dataset
         if test.data:
-            return further_test_set(usual, rollout, test.data)
+            return further_test_set(self._trained_on(test.data), rollout, test.data)
         if not (test.suite_settings or test.horizon):
             return usual
         if not (test.suite_settings or isinstance(usual, GeneratedDataset)):
             return further_test_set(usual, rollout)
         return self._generated(test, rollout)
+
+    def _trained_on(self, file: Path) -> Dataset:
+        """The data with whose training samples a file is compared. A dry run generates few."""
+        usual = self._problem.dataset
+        if not (isinstance(usual, GeneratedDataset) and usual.bytes_to_generate()):
+            return usual
+        if self._spec.dry_run or not file.exists():
+            return replace(usual, train_size=min(usual.train_size, usual.generator.chunk_samples))
+        with data_progress() as on_progress:
+            usual.prepare(("train",), on_progress)
+        return usual
 
     def _generated(self, test: TestSpec, rollout: RolloutProtocol | None) -> GeneratedDataset:
         """The usual test samples' random draws, under other options. Training never uses those."""
@@ -209,14 +249,14 @@ class _Opener:
 
     def _under(self, settings: dict[str, object]) -> GeneratedDataset:
         """The problem's test samples under these options of its suite."""
-        usual, options = self._problem.dataset, self._spec.options
+        sizes, options = sorted(self._resolutions), self._spec.options
+        usual = self._problem.dataset.needed_at(sizes, sizes)
         suite = suite_of(replace(self._spec, suite_settings=settings))
         assert suite
         assert isinstance(usual, GeneratedDataset)
         data = suite.data_for(quick=options.preset == "quick")
-        sizes = sorted(self._resolutions)
         return replace(
-            usual.needed_at(sizes, sizes),
+            usual,
             generator=data.generator,
             test_size=usual.test_size + len(usual.left_out),
             left_out=(),

@@ -21,8 +21,8 @@ def fresh_choices(monkeypatch, tmp_path):
 
 
 def planned(name, cost, *, seed=0, epochs=100, memory=1e9, trial=False):
-    model = SimpleNamespace(name=name, recipe=SimpleNamespace(epochs=epochs))
-    run = SimpleNamespace(model=model, resolution=8, steps=50 * epochs)
+    model = SimpleNamespace(name=name)
+    run = SimpleNamespace(model=model, resolution=8, epochs=epochs, steps=50 * epochs)
     job = SimpleNamespace(run=run, key=f"{name} {seed}", folder="out", is_trial=trial)
     return Planned(job, None, cost, memory)
 

@@ -8,7 +8,7 @@ import torch
 
 import opbench
 from opbench.suites import SUITES
-from tests.studies import SMALL_SUITE, TINY, only_record, records
+from tests.studies import SMALL_SUITE, TINY, only_record, records, waves
 
 pytestmark = pytest.mark.usefixtures("project", "hurried")
 
@@ -20,7 +20,7 @@ import opbench
 
 @opbench.suite(resolutions=(16,), periodic=True)
 def scaled(rng, points, *, gain: float = 1.0, pool: int = 2, fields: int = 1):
-    size = rng.choice([1.0, 2.0]) if rng.random() < 1 / pool else 3 + rng.random()
+    size = 1 + round(rng.random()) if rng.random() < 1 / pool else 3 + rng.random()
     wave = size * np.sin(2 * np.pi * np.arange(points) / points)
     return np.stack([wave] * fields), gain * wave
 
@@ -109,6 +109,14 @@ def test_a_bad_request_is_refused_in_the_plan(options, message):
     with pytest.raises(opbench.InputError, match=message):
         opbench.run(**{**options, "models": "linear", "debug": True})
     assert not Path("out").exists()
+
+
+def test_a_file_that_the_starting_weights_were_trained_on_is_refused():
+    np.savez("new.npz", **waves(seed=1))
+    study = {**TINY, "models": "fno", "set": "fno.width=2", "epochs": 1, "debug": True}
+    opbench.run(**{**study, "out": "first"})
+    with pytest.raises(opbench.InputError, match="--test old: 50 of the 60 samples"):
+        opbench.run(**{**study, "data": "new.npz"}, start_from="first", test="old.data=waves.npz")
 
 
 def test_a_dry_run_says_what_will_be_scored_and_changes_nothing(capsys):
