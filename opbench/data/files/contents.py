@@ -53,6 +53,8 @@ class Contents:
         listed = list(self.arrays.values())
         more = f" and {len(listed) - MOST_LISTED} more" if len(listed) > MOST_LISTED else ""
         more += next((f" ({unread.detail})" for unread in self.unread if unread.detail), "")
+        if self.has_cells and not self.files:
+            more += " (a mesh file is usually one sample; if so, give the folder of them all)"
         return f"{self.path.name} holds {', '.join(map(str, listed[:MOST_LISTED]))}{more}"
 
     def exactly(self, key: str) -> Array | None:
