@@ -306,7 +306,7 @@ def marked_study():
     slow = {"recipe": Recipe(epochs=900)}
     return [
         *(tuned("fno", seed=n, error=0.010 + n / 500, model=sized) for n in (0, 1)),
-        *(tuned("mcno", 10, seed=n, error=0.011 + n / 500, start="same") for n in (0, 1)),
+        *(tuned("mcno", 10, seed=n, error=0.011 + n / 400, start="same") for n in (0, 1)),
         record("wno", error=0.02, timing=timing(device="H100"), parameters=10, model=slow),
         record("gno", error=0.001, outdated=EDITED),
         record("lno", failure=Failure(kind="out_of_memory")),

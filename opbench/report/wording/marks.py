@@ -28,7 +28,7 @@ UNMATCHED = "Other size."
 VARYING = "Model varies."
 OTHER_VERSION = "Scored differently."
 BLOWS_UP = "Blows up later."
-TIED = "Gap not significant."
+TIED = "Gap not proven."
 
 _DIFFERENCES = {
     "source": "Its code is",
