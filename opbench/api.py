@@ -62,6 +62,7 @@ def run(
     history: int | None = None,
     horizon: int | None = None,
     validate: bool | None = None,
+    reference: bool | None = None,
     transfer: Numbers | None = None,
     # The models.
     models: Models | None = None,

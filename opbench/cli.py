@@ -116,7 +116,7 @@ def report(
     digits: Annotated[
         Count, Option(min=1, max=12, metavar="N", help="Decimals of an error.")
     ] = None,
-    columns: Annotated[Texts, text("LIST", "Of error, time and parameters.")] = None,
+    columns: Annotated[Texts, text("LIST", "Of error, time, plain_time and parameters.")] = None,
     out: Annotated[Path | None, text("DIR", "Write there, and not to the folder.")] = None,
 ) -> None:
     """Rebuild tables, figures and page from the records of one folder, or of several."""

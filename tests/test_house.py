@@ -16,7 +16,7 @@ def test_every_package_is_installed():
         "packages"
     ]
     folders = {".".join(path.parent.relative_to(CHECKOUT).parts) for path in FILES}
-    assert {name.removeprefix("opbench_") for name in listed} == folders
+    assert {name.removeprefix("opbench_") for name in listed} == {*folders, "reference"}
 
 
 @pytest.mark.parametrize("option", OPTIONS.values(), ids=OPTIONS)

@@ -66,6 +66,9 @@ class ProblemOptions(Frozen):
         Field(alias="validate"),
         Flag("", "Score on the last tenth of the training samples, held out."),
     ] = False
+    reference: Annotated[
+        bool | None, Flag("", "Take the baselines' errors from opbench's reference results.")
+    ] = None
     transfer: Annotated[
         Annotated[tuple[PositiveInt, ...], BeforeValidator(_none_as_empty), Split] | None,
         Flag("none|LIST", "Other grids to score on. [default: the problem's]", repeatable=True),

@@ -88,7 +88,9 @@ class _Section:
     def merged(self, key: str) -> Document:
         """The table `set` or `label`, with the problem's entries over the top's."""
         top, own = self.tables
-        return dotted(top.get(key, {})) | dotted(own.get(key, {}))
+        # A problem's `label` may be a text, which is its own and no model's.
+        entries = own.get(key, {}) if isinstance(own.get(key), dict) else {}
+        return dotted(top.get(key, {})) | dotted(entries)
 
     def options(self, flags: Mapping[str, Any]) -> Options | None:
         """Its options under these flags, or None if they leave it no model."""
@@ -178,6 +180,10 @@ class _Section:
         )
         if chosen.param and is_series(chosen.param[0][0]):
             chosen = chosen.replaced(param=())
+        if flags.get("reference") and chosen.models and not (self.top or chosen.param):
+            named = {alias or given for alias, given in chosen.models}
+            baselines = ((None, name) for name in default_models if name not in named)
+            chosen = chosen.replaced(models=(*baselines, *chosen.models))
         tables, settings, labels = (
             self.model_tables(flags),
             self.merged("set"),

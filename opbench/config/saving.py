@@ -44,6 +44,9 @@ def save_experiment(experiment: Experiment, saved: Document | None) -> None:
     # Commands of one protocol may differ in what they state, and a model goes by its own.
     stated = frozenset().union(*(model.stated for model in models))
     keys = problem_keys(experiment.problem)
+    # Training one of its cells must not make `--out` alone train all the others.
+    if keys.pop("reference", False) or (saved or {}).get("reference"):
+        keys["reference"] = True
     if unsaid := {name: recipe[name] for name in sorted(stated - keys.get("recipe", {}).keys())}:
         keys["recipe"] = keys.get("recipe", {}) | unsaid
     stated |= keys.get("recipe", {}).keys() & {*DECLARABLE_FIELDS}
@@ -76,6 +79,8 @@ def save_overview(root: Path, problems: Mapping[str, Document], view: View) -> N
             top[key] = values[0]
             for table in tables.values():
                 del table[key]
+    for name in tables.keys() & view.problem_labels.keys():
+        tables[name]["label"] = view.problem_labels[name]
     quoted = {}
     for model in view.quoted:
         errors = {name: error for name, error in model.errors.items() if name in problems}

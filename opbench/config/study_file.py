@@ -156,6 +156,8 @@ def _check(document: Document) -> None:
             raise InputError(f"{place}{min(both)} is also given under [{place}recipe]")
         for key, example in _EXAMPLES.items():
             if isinstance(text := table.get(key), str):
+                if place and key == "label":
+                    continue
                 raise InputError(f"{place}{key} should be a table such as {example}, not {text!r}")
             _table(table, key, place)
         for name, entry in model_tables(table, place):
@@ -222,6 +224,10 @@ def view_of(document: Document) -> View:
     }
     if metrics := document.get("metric"):
         shown["metrics"] = [metric_name(text) for text in metric_texts(metrics)]
+    problems = document.get("problems", {}).items()
+    shown["problem_labels"] = {
+        name: table["label"] for name, table in problems if isinstance(table.get("label"), str)
+    }
     if document.get("against", NONE) != NONE:
         shown["against"] = document["against"]
     return View.model_validate(

@@ -39,9 +39,11 @@ class View(Frozen):
     # Decimals of an error.
     digits: Annotated[int, Field(ge=1, le=12)] | None = None
     # Of the main table. Empty for time and error.
-    columns: Several[Literal["error", "time", "parameters"]] = ()
+    columns: Several[Literal["error", "time", "plain_time", "parameters"]] = ()
     # By their names in records. The first leads the main table. Empty for rel_l2 alone.
     metrics: Several[str] = ()
+    # By problem: the heading of its column in an overview.
+    problem_labels: dict[str, str] = {}
     # The model from which every other's difference is given.
     against: str | None = None
     quoted: Several[Quoted] = ()

@@ -42,6 +42,8 @@ FailureKind = Literal[
     "blow_up",
     # Tuning stopped the trial after this epoch, because it was far behind the others.
     "pruned",
+    # Under --reference, a baseline's cell that the reference results lack. It is not trained.
+    "no_reference",
     # The run has begun, and has no result yet.
     "unfinished",
     # Only on a further test set: the model raised on that grid (the message is the exception's
@@ -85,7 +87,7 @@ class Failure(Frozen):
     @property
     def status(self) -> Status:
         """The status of a run that ends in this failure."""
-        if self.kind == "unsupported":
+        if self.kind in ("unsupported", "no_reference"):
             return "skipped"
         return "diverged" if self.kind in _DIVERGED else "failed"
 

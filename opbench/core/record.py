@@ -355,6 +355,8 @@ class Timing(Frozen):
     device: str
     # "eager" is a plain loop, "tuned" the CPU's default, and "graph" a replayed CUDA graph.
     engine: Literal["eager", "tuned", "graph"]
+    # The devices of that name over which each batch was split.
+    ranks: int = 1
     # Times of two versions are not comparable.
     speed_version: int = 1
     fallback: Fallback | None = None
@@ -406,6 +408,8 @@ class Record(Frozen):
     replacement_failure: Failure | None = None
     # --retrain has asked for it to be replaced, so it is never reused.
     withdrawn: bool = False
+    # Its errors are those of opbench's reference results, and only its times were taken here.
+    is_reference: bool = False
 
     # Real numbers: a complex weight counts twice.
     parameters: int | None = None

@@ -13,12 +13,15 @@ from ..plugins.reads import environment_digests, read_changes
 from .run import Run
 
 
-def settings_of(run: Run | Record) -> list[Any]:
-    """All that decides a run's result, apart from its code. Names and labels are no part of it."""
+def settings_of(run: Run | Record, *, cell: bool = True) -> list[Any]:
+    """All that decides a run's result, apart from its code. Names and labels are no part of it.
+
+    Without the `cell`, the resolution and the seed are left out.
+    """
     model = run.model
     code = Path(model.source).name, model.version, model.options, model.recipe.identity()
     rare = filter(None, (_start_of(run), model.selected_by, run.protocol.facts_for(model.recipe)))
-    return [*code, run.protocol.identity(), run.resolution, run.seed, *rare]
+    return [*code, run.protocol.identity(), *((run.resolution, run.seed) if cell else ()), *rare]
 
 
 def _start_of(run: Run | Record) -> str | None:
@@ -99,7 +102,12 @@ def _may_have_met_zeros(record: Record) -> bool:
 
 def can_reuse(record: Record, run: Run) -> bool:
     """Whether a record is proved to be of this run's model. Finding no change is not enough."""
-    if record.withdrawn or _may_have_met_zeros(record) or changes_since(record, run):
+    if (
+        record.withdrawn
+        or record.is_reference
+        or _may_have_met_zeros(record)
+        or changes_since(record, run)
+    ):
         return False
     if not (record.fingerprint or run.fingerprint):
         return True

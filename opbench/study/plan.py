@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from ..jobs.calls import Inspection, Train, Verify
 from ..store import layout, migrations, work
 from ..store.folder import Folder, refuse_foreign
 from ..store.records import write_record
+from ..store.reference import Reference
 from ..store.reuse import can_reuse, changes_since, fingerprint_changes, key_of
 from ..store.run import Run
 from . import slurm
@@ -79,6 +81,12 @@ class Plan:
         # Records whose probes cannot be compared with today's, and that were checked otherwise.
         # Each has today's fingerprint here, or None if its weights have shown a change.
         self._verified: dict[str, Fingerprint | None] = {}
+        self._borrows = bool(experiment.problem.options.reference) and not self.is_search
+        if self._borrows and not self.reference:
+            raise InputError(
+                f"there are no reference results for {problem.protocol.data.title} under this "
+                "protocol; leave out --reference, or the options that change the data or the recipe"
+            )
         refuse_foreign(problem.folder)
         self.folder = self._opened()
         held = list(self.folder.current.values())
@@ -107,6 +115,10 @@ class Plan:
     def is_search(self) -> bool:
         return self._limits is not None
 
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(self.problem.protocol)
+
     def left(self) -> list[Planned]:
         """The runs that have to be trained."""
         return [planned for planned in self.runs if not self.outcome(planned)]
@@ -120,7 +132,25 @@ class Plan:
             record = self.folder.reusable(run)
             if record := self._trial_outcome(planned.job, record) if self.is_search else record:
                 return record
+        if self._is_baseline(run) and not failure:
+            return self._borrowed(planned)
         return planned.job.record(failure) if failure else None
+
+    def _is_baseline(self, run: Run) -> bool:
+        """Whether --reference stands in for all training of a model. A search is always run."""
+        is_tuned = run.model.tuning or run.model.name in self.untuned
+        return self._borrows and not is_tuned and bool(self.reference.of_model(run))
+
+    def _borrowed(self, planned: Planned) -> Record:
+        """A baseline's reference result: the folder's copy, if it has one, which may be timed."""
+        if not (lent := self.reference.lent(planned.run)):
+            return planned.job.record(Failure(kind="no_reference"))
+        held = self.folder.current.get(self.folder.cell(planned.run))
+        if held and held.is_reference and held.key == lent.key:
+            return held
+        return lent.replaced(
+            command=self.experiment.command, default_folder=self.problem.default_folder
+        )
 
     def _trial_outcome(self, job: Train, finished: Record | None) -> Record | None:
         """The record with which a trial has ended, given any `finished` one of its settings."""
@@ -287,7 +317,16 @@ class Plan:
             run = self._settled(found, spec.seeds)
             if found.spec:
                 self._now[name, run.resolution] = run
-            for seed in dict.fromkeys(spec.seeds):
+            seeds = set(spec.seeds)
+            if self._is_baseline(run):
+                # It has as many of the seeds as there are, and is n/a only without any.
+                known = (replace(run, seed=seed) for seed in spec.seeds)
+                seeds = {
+                    one.seed
+                    for one in known
+                    if self.reference.lent(one) or self.folder.reusable(one)
+                } or {*spec.seeds[:1]}
+            for seed in sorted(seeds):
                 yield Planned(self._job(self._with_seed(found, run, seed)), found, cost, memory)
 
     def _with_seed(self, found: Inspection, run: Run, seed: int) -> Run:

@@ -1,0 +1,1 @@
+"""The reference results. They are installed as `opbench_reference`, for --reference."""
