@@ -45,15 +45,13 @@ class Folder:
         self.collection: Collection | None = None
         joined = None
         if any(listing.collection for listing in self._listed.values()):
-            joined = join_chunks(path, {PurePosixPath(k): v for k, v in self._listed.items()})
-        files = (
-            {}
-            if joined
-            else as_trajectories(_by_stem(self._listed), times_in(path, series), is_asked=frames)
-        )
-        arrays = self._keyed(files, is_spare=False)
+            chunks = {PurePosixPath(name): listing for name, listing in self._listed.items()}
+            joined = join_chunks(path, chunks)
         if joined:
             self.collection, arrays = joined
+        else:
+            files = as_trajectories(_by_stem(self._listed), times_in(path, series), is_asked=frames)
+            arrays = self._keyed(files, is_spare=False)
         spare = self._keyed(_by_stem(self._spare), is_spare=True)
         self.arrays = arrays | {key: array for key, array in spare.items() if key not in arrays}
 
@@ -68,14 +66,14 @@ class Folder:
 
         # An XDMF file's HDF5 files are read through it, so it comes first.
         described = self._tried(among(_XDMF))
-        taken = {
-            source
-            for listing in described.values()
-            if isinstance(listing, Listing)
-            for source in sources_of(listing.arrays)
-        }
+        readable = {name: one for name, one in described.items() if isinstance(one, Listing)}
+        families = set(map(family_of, readable))
+        for name, error in described.items():
+            if isinstance(error, InputError) and family_of(name) in families:
+                raise error
+        taken = {source for listing in readable.values() for source in sources_of(listing.arrays)}
         for name in among(ARRAY_FILES):
-            if not taken or self.path / name not in taken:
+            if self.path / name not in taken:
                 self._listed[name] = self._listings.of(name)
         arrays = (array for listing in self._listed.values() for array in listing.arrays.values())
         values = sum(math.prod(array.shape) for array in arrays)
@@ -95,8 +93,9 @@ class Folder:
     def _add(self, names: list[str], tried: dict[str, Listing | InputError], is_data: bool) -> None:
         """List meshes or tables. Such files also serve as pictures, logs and notes."""
         stems = set(map(_stem, self._listed | self._spare))
-        self.unread += [Unread(name, "copy") for name in names if _stem(name) in stems]
-        names = [name for name in names if _stem(name) not in stems]
+        copies = {name for name in names if _stem(name) in stems and name not in tried}
+        self.unread += [Unread(name, "copy") for name in names if name in copies]
+        names = [name for name in names if name not in copies]
         tried = tried | self._tried(name for name in names if name not in tried)
         families = {family_of(name) for name in names if isinstance(tried[name], Listing)}
         for name in names:

@@ -324,7 +324,7 @@ def test_one_sample_is_never_read_as_samples_unasked(tmp_path):
     path = groups(tmp_path, a, u)
     assert_holds(opened(path, input_key="input", output_key="output"), a[:, None], u[:, None])
     one = {"input_key": "Sample_7/input", "output_key": "Sample_7/output"}
-    with pytest.raises(InputError, match=r"one of 12 alike.*'Sample_\*/input'"):
+    with pytest.raises(InputError, match=r"one of 12 alike.*'Sample_\*/output'"):
         opened(path, **one)
     assert_holds(opened(path, **one, axes="nx"), a[7][:, None], u[7][:, None])
 

@@ -120,6 +120,9 @@ def test_an_xdmf_series_for_each_sample(tmp_path, monkeypatch):
     assert_holds(dataset, np.broadcast_to(POINTS.T, (6, 2, 20)), FLOW)
     with open_contents(tmp_path) as contents:
         assert unused_files(contents, ["run*/u"]) == ()
+    (tmp_path / "run4.xdmf").write_text("<Xdmf")
+    with pytest.raises(InputError, match=r"cannot read run4\.xdmf"):
+        opened(tmp_path)
     (tmp_path / "run2.h5").unlink()
     with pytest.raises(InputError, match=r"run2\.xdmf keeps its values in .*run2\.h5"):
         opened(tmp_path)
@@ -130,6 +133,13 @@ def test_cell_data_is_refused_with_the_way_to_convert_it(tmp_path):
         write(tmp_path / f"{number}.vtu", cell_data={"p": [[1.0], [2.0]]}, a=FLOW[number, 0])
     with pytest.raises(InputError, match="Cell Data to Point Data"):
         opened(tmp_path, input_key="a", output_key="p")
+
+
+def test_a_temperature_is_not_taken_for_times(tmp_path):
+    for number in range(6):
+        write(tmp_path / f"{number}.vtu", kappa=FLOW[number, 0], T=FLOW[number, 1])
+    with pytest.raises(InputError, match="--output-key"):
+        opened(tmp_path)
 
 
 def test_one_mesh_for_arrays_of_all_samples(tmp_path):
