@@ -55,7 +55,7 @@ def _refusing_unknown(command: Callable[Arguments, Returned]) -> Callable[Argume
 def run(
     suite: Given | PathLike | None = None,
     *,
-    preset: Literal["paper", "quick"] | None = None,
+    preset: Literal["paper", "fast", "quick"] | None = None,
     resolutions: Numbers | None = None,
     train_size: int | None = None,
     test_size: int | None = None,

@@ -35,6 +35,7 @@ METRIC_HELP = "Names that `opbench list` shows, or file.py:name. The first leads
 TEST_HELP = "A further test set. KEY is suite.OPTION, data, noise or horizon. Or: shifted."
 ENGINE_HELP = "eager is a plain loop, timed as the paper did."
 DEBUG_HELP = "Run models in this process, so that breakpoint() works."
+PRESET_HELP = "fast is a shorter, stronger recipe; quick is only a first look. [default: paper]"
 SIZES_HELP = "default, quick, published or published-on-gpu. [default: by the preset]"
 SET_HELP = "Set a model's option or a field of its recipe, or suite.OPTION. Repeatable."
 
@@ -47,9 +48,9 @@ class ProblemOptions(Frozen):
     """The suite, and how much of its data is used."""
 
     suite: Annotated[str | None, Flag("NAME", SUITE_HELP)] = None
-    preset: Annotated[
-        Literal["paper", "quick"], Flag("paper|quick", "quick takes minutes. [default: paper]")
-    ] = "paper"
+    preset: Annotated[Literal["paper", "fast", "quick"], Flag("paper|fast|quick", PRESET_HELP)] = (
+        "paper"
+    )
     resolutions: Annotated[
         Listed[PositiveInt] | None, Flag("LIST", "Grid sizes, such as 256,512.", repeatable=True)
     ] = None

@@ -196,7 +196,7 @@ def _restore_attributes(model: Model, state: State) -> None:
 def _freeze(operator: nn.Module, patterns: tuple[str, ...]) -> int:
     """Freeze the weights that match, or lie in a layer that does, and count their real numbers."""
     named = dict(operator.named_parameters(remove_duplicate=False))
-    frozen = {}
+    frozen: dict[int, Tensor] = {}
     for pattern in patterns:
         names = [
             name

@@ -10,7 +10,7 @@ from ..config.study import ProblemSpec
 from ..core.errors import InputError
 from ..core.protocol import DataInfo, Protocol
 from ..data.dataset import Dataset
-from ..data.leaks import Form, leaked, marks_of
+from ..data.leaks import Form, Marks, leaked, marks_of
 from ..store.folder import Folder, results_in, saved_study
 from .problem import Problem, open_problem
 
@@ -76,7 +76,7 @@ def _count(source: Dataset, problem: Problem) -> int:
         return 0
     ours, its = shared[-1], theirs[dataset.shape_at(shared[-1])]
 
-    def marks(by_channel: bool) -> tuple:
+    def marks(by_channel: bool) -> tuple[Marks, Marks]:
         return (
             marks_of(source.blocks("train", its), _form(source.info, by_channel)),
             marks_of(dataset.blocks("test", ours), _form(dataset.info, by_channel)),
@@ -85,7 +85,8 @@ def _count(source: Dataset, problem: Problem) -> int:
     history, horizon = (rollout.history, rollout.horizon) if rollout else (1, None)
     channels = dataset.info.out_channels
     if (source.info.out_channels, bool(source.info.frames)) == (channels, bool(rollout)):
-        return int(leaked(*marks(False), history, horizon).sum())
+        train, test = marks(False)
+        return int(leaked(train, test, history, horizon).sum())
     # One has other channels or frames of the same solutions, so single fields are compared: those
     # of the last scored frame, unless they are constant or several samples have them.
     train, test = marks(True)
