@@ -8,11 +8,12 @@ from ....core.errors import InputError
 from ..arrays import Array, chained, is_ragged, ragged
 from ..contents import Contents
 from ..layout import Field, Layout
-from .axes import axes_beside
+from ..names import names_only_places
+from .axes import Reading, fields_aside
 from .keys import Roles, find_all, roles_of
 from .layouts import layout_of
 from .request import LETTERS, Request
-from .rules import Rules, is_odd_beside
+from .rules import Rules
 
 
 class Unclear(InputError):
@@ -37,7 +38,7 @@ class Chooser:
         """The layout of the only reading that the request leaves. Raises `Unclear` otherwise."""
         rules = self.rules(request)
         all_roles = roles_of(rules.contents, request)
-        for array in (one for roles in all_roles for side in roles[:3] for one in side):
+        for array in (one for roles in all_roles for one in roles.arrays):
             array.require_real()
             if 0 in array.shape:
                 raise InputError(f"{array.path.name}: {array} does not hold samples of values")
@@ -54,12 +55,10 @@ class Chooser:
                 return layout_of(left[0], rules.contents, request)
         elif len(left) == 2 and left[1].start and not left[0].start:
             reason = f"{left[1].start} may be a static field, or only the start of {left[1].lead}"
-        elif left or any(
-            one.letters[0] == "n"
-            and len(one.fields) == sum("x" in field.axes for field in one.fields.values())
-            for one in possible
-        ):
-            reason = f"cannot tell the axes of {_listed((left or possible)[0].fields)}"
+        elif near := left or [one for one in possible if _is_near(one)]:
+            reason = f"cannot tell the axes of {_listed(near[0].fields)}"
+            if near[0].lead.members:
+                reason = next(rules.doubts(near[0], usual), reason)
         else:
             reason = self._misfit(all_roles[0], request)
         raise Unclear(f"{self.contents.path.name}: {reason}")
@@ -67,18 +66,22 @@ class Chooser:
     def _misfit(self, roles: Roles, request: Request) -> str:
         """Why these arrays have no reading with their samples first."""
         data, lead = dict.fromkeys(roles.inputs + roles.outputs), (roles.outputs or roles.inputs)[0]
-        if roles.points:
+        places = (one for one in self.contents.main if names_only_places(one.key))
+        clouds = [one for one in places if {2, 3} & set(one.shape) and one not in data]
+        if points := roles.points or (clouds if len(data) == 1 else ()):
             return (
-                f"the number of points or samples in {_listed(roles.points)} does not match that "
+                f"the number of points or samples in {_listed(points)} does not match that "
                 f"of {_listed(data)}. A point has up to three components, and may not move in time"
             )
         for array in filter(is_ragged, data):
             self.contents.arrays[array.key].require_real()
+        if lead.shape[:1] == (1,):
+            return f"{lead} holds one sample, too few to train and to test on without overlap"
         if lead in roles.inputs and len(lead.long_shape) < 3:
             return (
-                f"{lead} has no time axis, so it cannot be both the input and the output, and it "
-                f"does not match any coordinates: {self.contents}. Name two arrays with "
-                "--input-key and --output-key or, if it is a single trajectory, cut it into samples"
+                f"{lead} has no time axis, so it cannot be both the input and the output; name "
+                "two arrays with --input-key and --output-key. If it is a single trajectory, cut "
+                "it into samples, since training and testing need separate ones"
             )
         for array in (one for one in data if one.shape[:1] != lead.shape[:1] and lead.shape):
             return f"{array} has {[*array.shape, 1][0]} samples but {lead} has {lead.shape[0]}"
@@ -98,24 +101,20 @@ def field_beside(
     varying, keys = ("x", [keys]) if isinstance(keys, str) else ("t", keys)
     for array in find_all(layout.arranged(contents), keys):
         array.require_real()
-        ways = [Field(array.key, array.shape, axes) for axes in axes_beside(array, lead, request)]
-        ways = [way for way in ways if way.size("t") in (1, lead.size("t"))]
-        ways = [
-            way for way in ways if request.tells(array, way.axes) or not is_odd_beside(way, lead)
-        ]
-        ways = [way for way in ways if varying in way.axes] or ways
-        ways = [way for way in ways if way.axes == lead.axes] or ways
+        ways = fields_aside(array, varying, lead, request)
         if len(ways) != 1:
             choices = " or ".join(way.axes for way in ways)
-            fault = (
-                f"may have the axes {choices}; add one to --axes"
-                if ways
-                else (f"does not fit {lead.key!r} {lead.shape}, whose axes are {lead.axes}")
-            )
+            fault = f"does not fit {lead.key!r} {lead.shape}, whose axes are {lead.axes}"
+            fault = f"may have the axes {choices}; add one to --axes" if ways else fault
             raise InputError(f"{contents.path.name}: {array} {fault} ({LETTERS})")
         times = (lead.time, lead.frames) if "t" in ways[0].axes else (None, None)
         fields.append(Field(array.key, array.shape, ways[0].axes, *times))
     return tuple(fields)
+
+
+def _is_near(reading: Reading) -> bool:
+    """Whether its arrays are samples on one grid. Nearly any would pass for mere numbers."""
+    return reading.letters[0] == "n" and all("x" in one.axes for one in reading.fields.values())
 
 
 def _listed(arrays: Iterable[Array]) -> str:

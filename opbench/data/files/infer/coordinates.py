@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import Array
 from ..contents import Contents
 from ..layout import Field, Layout, spread
-from ..names import axis_named, names_one_axis, names_places, names_times
+from ..names import axis_named, base_name, names_one_axis, names_places, names_times
 
 MOST_COMPONENTS = 3
 # How many samples are looked at, and how many values along an axis tell a mesh from data.
@@ -27,10 +27,27 @@ UNEVEN = 0.01
 _SIDES: WeakKeyDictionary[Array, list[int]] = WeakKeyDictionary()
 
 
-def is_coordinate(array: Array) -> bool:
-    """Whether an array is coordinates or times, by its name and, for x or y, by its values."""
-    if array.fault or not (names_places(array.key) or names_times(array.key)):
+def is_place(array: Array) -> bool:
+    """Whether an array is named as coordinates. A mesh file's are only its `points`."""
+    is_data = array.mesh and base_name(array.key) != "points"
+    return names_places(array.key) and not (array.fault or is_data)
+
+
+def is_clock(array: Array) -> bool:
+    """Whether an array is times: by its name and, since T may be a temperature, by its values."""
+    if not names_times(array.key) or array.fault or "x" in (array.axes or ""):
         return False
+    if len(array.long_shape) < 2:
+        return True
+    values = _glance(array)
+    steps = (np.diff(values, axis=axis) for axis in range(values.ndim))
+    return any(step.size and (step > 0).all() for step in steps)
+
+
+def is_coordinate(array: Array) -> bool:
+    """Whether an array is coordinates or times. An x or y may be data, so its values decide."""
+    if not is_place(array):
+        return is_clock(array)
     return not names_one_axis(array.key) or len(array.long_shape) < 2 or _is_mesh(array)
 
 
@@ -51,11 +68,15 @@ def _is_mesh(array: Array) -> bool:
     return 0 < len(sides_of(array)) < len(array.long_shape)
 
 
+def _glance(array: Array) -> np.ndarray:
+    thinned = (slice(None, None, max(1, size // SAMPLED)) for size in array.shape[1:])
+    return array.read((slice(SAMPLED), *thinned)).astype(float)
+
+
 def sides_of(array: Array) -> list[int]:
-    """The sizes of the axes along which coordinates rise or fall. Empty unless they are a grid's."""
+    """The sizes of the axes along which a grid's coordinates rise or fall. Empty for others."""
     if array not in _SIDES:
-        thinned = (slice(None, None, max(1, size // SAMPLED)) for size in array.shape[1:])
-        values = array.read((slice(SAMPLED), *thinned)).astype(float)
+        values = _glance(array)
         long = [axis for axis, size in enumerate(array.shape) if size > MOST_COMPONENTS]
         steps = {axis: step for axis in long if (step := np.diff(values, axis=axis)).any()}
         # No component may turn back, and one must rise or fall strictly.
@@ -75,10 +96,10 @@ def sets_of_coordinates(arrays: Iterable[Array], widely: bool = False) -> list[t
     whole, groups = [], defaultdict(list)
     for array in (one for one in arrays if one.long_shape and not one.fault and all(one.shape)):
         is_list = len(array.long_shape) == 2 and min(array.long_shape) <= MOST_COMPONENTS
-        if names_places(array.key) and axis_named(array.key):
+        if is_place(array) and axis_named(array.key):
             group = posixpath.dirname(array.key.removesuffix("/*"))
             groups[group, len(array.long_shape)].append(array)
-        elif names_places(array.key) or (widely and is_list and not array.members):
+        elif is_place(array) or (widely and is_list and not array.members):
             whole.append((array,))
     named = (tuple(sorted(group, key=lambda one: axis_named(one.key))) for group in groups.values())
     # A `y` with several axes, and no `x` beside it, is an output.
@@ -93,10 +114,6 @@ class Positions:
 
     arrays: tuple[Array, ...]
     fields: tuple[Field, ...]
-
-    @property
-    def is_shared(self) -> bool:
-        return "n" not in self.fields[0].axes
 
     @cached_property
     def _stored(self) -> list[np.ndarray]:
@@ -162,7 +179,7 @@ def placings(arrays: Sequence[Array], samples: int, grid: Sequence[int]) -> Iter
 
 def uneven_axis(arrays: Iterable[Array], grid: Sequence[int]) -> Array | None:
     """An array that spaces one of the grid's axes unevenly, if there is one."""
-    for array in (array for array in arrays if names_places(array.key) and not array.fault):
+    for array in filter(is_place, arrays):
         if array.long_shape in [(size,) for size in grid]:
             for line in placings([array], 0, array.long_shape):
                 if line.is_ordered and not line.is_even:
@@ -209,8 +226,8 @@ def clock_along(arrays: Iterable[Array], array: Array, position: int) -> Array |
     size = array.shape[position]
     for clock in (one for one in arrays if names_times(one.key) and not one.fault):
         if clock.shape == array.shape[1:] and len(clock.long_shape) > 1:
-            if position and np.ptp(clock.read(), axis=position - 1).all():
+            if position and is_clock(clock) and np.ptp(clock.read(), axis=position - 1).all():
                 return clock
-        elif clock.long_shape in ((size,), (array.shape[0], size)):
+        elif clock.long_shape in ((size,), (array.shape[0], size)) and is_clock(clock):
             return clock
     return None

@@ -3,7 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
+
+import numpy as np
 
 from ....core.errors import InputError
 from ..arrays import Array
@@ -37,6 +40,10 @@ class Roles(NamedTuple):
     # Whether the one input was chosen only because its name pairs with the output's.
     is_pair: bool = False
 
+    @property
+    def arrays(self) -> Arrays:
+        return self.inputs + self.outputs + self.points
+
 
 def roles_of(contents: Contents, request: Request, *, widely: bool = False) -> list[Roles]:
     """The roles that the options, the results folder, a collection or the usual names give.
@@ -59,18 +66,21 @@ def roles_of(contents: Contents, request: Request, *, widely: bool = False) -> l
         # An x or y that the user chose is data, whatever its values.
         data = [*outputs, *(array for array in inputs if names_one_axis(array.key))]
         places = [(), *sets_of_coordinates([one for one in free if one not in data], widely)]
+    # Naming only the points or the mask as inputs says that there are no others.
+    has_inputs = bool(inputs or (options.input_key and not request.trajectories))
     found = []
     for points in places:
         rest = [array for array in free if array not in points]
         named = Roles(tuple(array for array in inputs if array not in points), outputs, points)
-        found += _completed(named, rest, has_inputs=bool(inputs), widely=widely)
+        found += _completed(named, rest, has_inputs=has_inputs, widely=widely)
     return list(dict.fromkeys(found))
 
 
-def set_aside(contents: Contents, request: Request) -> list[Array]:
-    """The arrays of --mask-key and --forcing-key, which can have no other role."""
+def set_aside(contents: Contents, request: Request) -> dict[Array, str]:
+    """The mask and the forcing, which have no other role, with the axis along which each varies."""
     mask, forcing = request.options.mask_key, request.options.forcing_key
-    return find_all(contents, [mask, *forcing] if mask else forcing)
+    masks = find_all(contents, [mask] if mask else [])
+    return dict.fromkeys(masks, "x") | dict.fromkeys(find_all(contents, forcing), "t")
 
 
 def _stored(contents: Contents, request: Request, named: Roles) -> Roles | None:
@@ -118,9 +128,9 @@ def _completed(named: Roles, arrays: list[Array], *, has_inputs: bool, widely: b
     if inputs:
         found = [Roles(inputs, lone if points and not set(lone) & set(inputs) else (), points)]
     elif alone := outputs or lone:
-        # Without other inputs, the points are the only one, or the array is a trajectory.
-        found = [Roles((), alone, points)] if points else []
-        found += [] if has_inputs else [Roles(alone, alone, points)]
+        # The array is a trajectory, or else its points or its mask are the only input.
+        found = [] if has_inputs else [Roles(alone, alone, points)]
+        found.append(Roles((), alone, points))
     if widely:
         if not any(base_name(one.key) == name for one in fields for _, name in USUAL_PAIRS[:2]):
             found += [Roles((first,), (second,), points) for first, second in places]
@@ -151,12 +161,17 @@ def _suggested(arrays: list[Array], points: Arrays) -> Iterator[tuple[Arrays, Ar
 
 
 def is_boolean(array: Array) -> bool:
-    """Whether an array holds truth values, by its type or, as a mask of numbers, by its name."""
-    if array.fault or 0 in array.shape:
+    """Whether an array seems a mask: by its name, or as truth values or integers 0 and 1."""
+    if array.fault or not array.shape or 0 in array.shape:
         return False
-    return (
-        "mask" in base_name(array.key) or array.read((slice(1),) * len(array.shape)).dtype == bool
-    )
+    if "mask" in base_name(array.key):
+        return True
+    # MATLAB's older format would load the whole array, and may only then find it complex.
+    if array.path.suffix.lower() != ".mat" or math.prod(array.shape) <= 2**22:
+        with suppress(InputError):
+            values = array.read((slice(1),))
+            return values.dtype.kind in "biu" and bool(np.isin(values, (0, 1)).all())
+    return False
 
 
 def find_all(contents: Contents, keys: Sequence[str]) -> list[Array]:

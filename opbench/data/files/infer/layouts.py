@@ -14,7 +14,6 @@ from ..names import base_name
 from .axes import Reading
 from .keys import set_aside
 from .request import LETTERS, Request
-from .signs import starts_with
 from .trajectories import UNEQUAL, frames_of, time_index
 
 SPACINGS = {"dt", "dx", "dy", "dz"}
@@ -56,13 +55,12 @@ def _pair(reading: Reading, contents: Contents, request: Request) -> Sides:
             "name one with --axes or --output-axes"
         )
     if request.options.times and not reading.timed_inputs:
-        starts = [one for one in inputs if starts_with(lead, reading.field, one, fields[one])]
-        if not starts and first != 0:
+        if not reading.starts and first != 0:
             raise InputError(
                 f"{name}: {inputs[0]} has no time {first}; to take both times "
                 f"from {lead}, add --input-key {lead.key}"
             )
-        inputs = tuple(lead if array in starts else array for array in inputs)
+        inputs = tuple(lead if array in reading.starts else array for array in inputs)
 
     def at(time: int, array: Array) -> Field:
         axes = fields[array].axes

@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from itertools import islice, product
+from itertools import product
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,18 @@ import numpy as np
 from ....config.options import flag_word
 from ....core.errors import InputError
 from ..arrays import Array
+from ..contents import Contents
 from ..layout import Field, Layout, Mask
 from .axes import Reading
 from .choice import Chooser, field_beside
 from .keys import is_boolean, roles_of
 from .layouts import layout_of
 from .request import LETTERS, NO_POINTS, Request
+from .rules import Rules
 from .trajectories import with_time_step
 
 MOST_OFFERED, MOST_TRIED, TRIED_SAMPLES = 8, 40, 4
-MOST_DEVICES = 8
+MOST_TRIED_VALUES, MOST_DEVICES = 2**22, 8
 OPTIONS = ("points_key", "input_key", "output_key", "mask_key", "axes", "output_axes")
 
 
@@ -29,9 +32,8 @@ def with_offers(reason: str, chooser: Chooser, request: Request) -> str:
     """The reason why a file was not read, and its readings that work, the likeliest first."""
     found: dict[Layout, list[str]] = {}
     faults, worst = [], np.inf
-    for (oddness, *_), reading, variant in sorted(
-        _ranked(chooser, request), key=lambda one: one[0]
-    )[:MOST_TRIED]:
+    ranked = sorted(_ranked(chooser, request), key=itemgetter(0))
+    for (oddness, *_), reading, variant in ranked[:MOST_TRIED]:
         if oddness > worst or len(found) == MOST_OFFERED:
             break
         try:
@@ -43,7 +45,10 @@ def with_offers(reason: str, chooser: Chooser, request: Request) -> str:
             worst = min(worst, 1) if faults else worst
             continue
         if whole not in found and (words := _selecting(layout, reading, chooser, variant)):
-            found[whole], worst = words, min(worst, max(oddness, 1))
+            found[whole] = words
+            # Odd axes are worth listing only as long as the axes are all that is unclear.
+            keys = {(one.is_chained, *(field.key for field in one.fields)) for one in found}
+            worst = min(worst, max(oddness, len(keys) == 1))
     if not found:
         return f"{reason}. The likeliest reading fails: {faults[0]}" if faults else reason
     flags = dict.fromkeys(flag for words in found.values() for flag in words[::2])
@@ -52,46 +57,51 @@ def with_offers(reason: str, chooser: Chooser, request: Request) -> str:
     return f"{reason}. Choose a reading with {', '.join(flags)}{legend}:{''.join(lines)}"
 
 
+def _variants(contents: Contents, request: Request) -> Iterator[Request]:
+    """The request as it is, with a boolean array as its mask, and with two axes of samples."""
+    yield request
+    chosen = {array for roles in roles_of(contents, request) for array in roles.arrays}
+    if not request.options.mask_key:
+        masks = [array for array in contents.main if is_boolean(array) and array not in chosen]
+        yield from (request.with_options(mask_key=array.key) for array in masks[:2])
+    # Files may hold several samples each, and a solver may keep an axis for its devices.
+    may_be_chained = any(
+        array.members or (array.shape[3:] and array.shape[0] <= MOST_DEVICES)
+        for array in contents.main
+        if not array.axes
+    )
+    # A key that names one member of a stack is gone once the members are joined.
+    if may_be_chained and not request.is_chained and chosen <= set(contents.arrays.values()):
+        yield request.with_options(axes=("nn",), output_axes=())
+
+
 def _ranked(chooser: Chooser, request: Request) -> Iterator[tuple[Any, Reading, Request]]:
     """Every reading with its request, behind a sort key that starts with how odd it is."""
-    contents = chooser.rules(request).contents
-    variants, usual = [request], roles_of(contents, request)
-    if not request.options.mask_key:
-        unread = (
-            one
-            for one in contents.main
-            if not any(one in roles.inputs + roles.outputs for roles in usual)
-        )
-        variants += [
-            request.with_options(mask_key=one.key) for one in islice(filter(is_boolean, unread), 2)
-        ]
-    # Samples may lie on two axes: in a few files, or after an axis for the solver's devices.
-    may_be_chained = (
-        one.members or (one.shape[3:] and one.shape[0] <= MOST_DEVICES)
-        for one in contents.main
-        if not one.axes
-    )
-    if not request.is_chained and any(may_be_chained):
-        variants.append(request.with_options(axes=("nn",), output_axes=()))
-    for variant in variants:
+    for variant in _variants(chooser.rules(request).contents, request):
         rules = chooser.rules(variant)
+        usual = roles_of(rules.contents, variant)
         # Where the user's axes fit no reading, others are offered in their place.
         free = replace(rules, request=variant.with_options(axes=(), output_axes=()))
         for roles in roles_of(rules.contents, variant, widely=True):
-            if any(array.fault or 0 in array.shape for side in roles[:3] for array in side):
+            if any(array.fault or 0 in array.shape for array in roles.arrays):
                 continue
             for reading in rules.readings([roles]) or free.readings([roles]):
-                faulty, axes = free.objections(reading), reading.field.axes
-                oddness = faulty.count(reading.lead) + 2 * sum(
-                    reading.all_fields[one].axes != axes for one in faulty
-                )
-                if roles not in usual:
-                    is_shared = any("n" not in field.axes for field in reading.fields.values())
-                    oddness += 2 * (is_shared or any(free.strays(reading)))
                 used = sum("n" in field.axes for field in reading.all_fields.values())
-                is_square = len(reading.grid) > len(set(reading.grid))
-                order = variant.is_chained, not variant.options.mask_key, -used, axes[0] != "n"
-                yield (oddness, *order, not is_square, -len(reading.grid)), reading, variant
+                grid, is_turned = reading.grid, reading.letters[0] != "n"
+                order = variant.is_chained, not variant.options.mask_key, -used, is_turned
+                shape = len(set(grid)) - len(grid), -len(grid)
+                yield (_oddness(reading, free, roles in usual), *order, *shape), reading, variant
+
+
+def _oddness(reading: Reading, rules: Rules, has_usual_keys: bool) -> int:
+    """One for each convention that the output breaks, and two for anything more far-fetched."""
+    faulty, fields = rules.objections(reading), reading.all_fields
+    unlike = [array for array in faulty if fields[array].axes != reading.field.axes]
+    oddness = faulty.count(reading.lead) + 2 * len(unlike)
+    if has_usual_keys:
+        return oddness + 2 * (oddness > 0 and any(rules.strays(reading)))
+    lacks_samples = any("n" not in field.axes for field in reading.fields.values())
+    return oddness + 2 * (lacks_samples or any(rules.strays(reading)))
 
 
 def _tried(layout: Layout, chooser: Chooser, request: Request) -> Layout:
@@ -106,9 +116,11 @@ def _tried(layout: Layout, chooser: Chooser, request: Request) -> Layout:
         layout = replace(layout, mask=Mask(**asdict(mask)))
     if layout.mask and "x" not in layout.mask.axes:
         raise InputError(f"the mask {layout.mask.key!r} has no value for each point")
-    for _, pairs in layout.thinned(3).blocks(
-        contents, np.arange(min(layout.samples, TRIED_SAMPLES))
-    ):
+    # The caller chooses the channels, and refuses samples that are too large.
+    short, numbers = layout.thinned(3), np.arange(min(layout.samples, TRIED_SAMPLES))
+    if options.channels or short.sample_values > MOST_TRIED_VALUES:
+        return layout
+    for _, pairs in short.blocks(contents, numbers):
         if not all(np.isfinite(values).all() for values in pairs):
             raise InputError("its first samples hold NaN, a fill value or infinity")
         if not (options.skip_zero_targets or all(sample.any() for sample in pairs.targets)):
@@ -132,45 +144,39 @@ def _selecting(layout: Layout, reading: Reading, chooser: Chooser, request: Requ
         return found if any("," in key for key in found) else (",".join(found),)
 
     sides = [((), ()), ([reading.lead], ()), ([*outputs, *given], ()), (given, outputs)]
-    of_keys = {"input_key": keys(inputs), "output_key": keys(outputs)}
-    of_points = {"points_key": keys(roles.points) if roles.points else NO_POINTS}
-    for (first, second), one, other in product(
-        sides[any(request.axes) :], ({}, of_keys), ({}, of_points)
-    ):
-        tried = request.with_options(
-            axes=letters(first), output_axes=letters(second), **one, **other
-        )
+    of_axes = [{"axes": letters(one), "output_axes": letters(other)} for one, other in sides]
+    of_keys = [{}, {"input_key": keys(inputs), "output_key": keys(outputs)}]
+    of_points = [{}, {"points_key": keys(roles.points) if roles.points else NO_POINTS}]
+    # Axes that the user gave must be replaced, and not merely left out.
+    for axes, named, points in product(of_axes[any(request.axes) :], of_keys, of_points):
+        tried = request.with_options(**axes, **named, **points)
         with suppress(InputError):
             if chooser.layout(tried) == layout:
-                return [
-                    word for name in OPTIONS for word in _words(name, getattr(tried.options, name))
-                ]
+                return list(_words(tried))
     return []
 
 
-def _words(name: str, value: str | tuple[str, ...] | None) -> list[str]:
-    texts = [value] if isinstance(value, str) else value or ()
-    texts = [",".join(texts)] if texts and name.endswith("axes") else texts
-    return [word for text in texts for word in (flag_word(name), text)]
+def _words(request: Request) -> Iterator[str]:
+    for name in OPTIONS:
+        value = getattr(request.options, name) or ()
+        value = ",".join(value) if value and name.endswith("axes") else value
+        for text in [value] if isinstance(value, str) else value:
+            yield from (flag_word(name), text)
 
 
 def _described(layout: Layout) -> str:
+    def one(field: Field) -> str:
+        has_channels = field.size("c") > 1 and field not in layout.points
+        channels = f" in {field.size('c')} channels" if has_channels else ""
+        return f"{field.key!r}{channels}{'' if field.time is None else f' at time {field.time}'}"
+
     def named(fields: Sequence[Field]) -> str:
-        return " and ".join(
-            repr(field.key)
-            + (
-                f" in {field.size('c')} channels"
-                if field.size("c") > 1 and field not in layout.points
-                else ""
-            )
-            + ("" if field.time is None else f" at time {field.time}")
-            for field in fields
-        )
+        return " and ".join(map(one, fields))
 
     where = f"{layout.samples} samples of {' x '.join(map(str, layout.grid))} points"
     where += f" at {named(layout.points)}" if layout.points else ""
     where += f", scored where {layout.mask.key!r} is true" if layout.mask else ""
     if not layout.frames:
-        return f"{where}: from {named(layout.inputs) or 'the points'} to {named(layout.targets)}"
+        return f"{where}: from {named(layout.inputs) or 'these points'} to {named(layout.targets)}"
     static = f", given {named(layout.inputs)}" if layout.inputs else ""
     return f"{where}: {layout.frames} frames of {named(layout.targets)}{static}"

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ....core.errors import InputError
+from ..accounts import require_complete
 from ..contents import Contents
 from ..layout import Layout
 from .choice import Chooser, Unclear
@@ -21,4 +22,5 @@ def infer_layout(contents: Contents, request: Request) -> Layout:
         try:
             return chooser.layout(request)
         except Unclear as error:
+            require_complete(contents, request.options.input_key + request.options.output_key)
             raise InputError(with_offers(str(error), chooser, request)) from None

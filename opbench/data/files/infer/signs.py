@@ -61,14 +61,6 @@ def is_periodic(pairs: Pairs) -> bool:
     return all(False not in found and (True in found or len(axes) == 1) for found in axes)
 
 
-def starts_with(output: Array, of_output: Field, first: Array, of_first: Field) -> bool:
-    """Whether an output's first time repeats an input, judged on the first sample."""
-    frame = of_output.values(output, slice(1)).astype(np.float32)
-    values = of_first.values(first, slice(1)).astype(np.float32)
-    # Constant fields agree by chance.
-    return np.array_equal(frame, values, equal_nan=True) and np.nanmin(frame) < np.nanmax(frame)
-
-
 def are_samples(array: Array, field: Field) -> bool | None:
     """True if a field's samples are unrelated and each is smooth, and False for the reverse."""
     values = field.values(array, slice(64)).astype(float)

@@ -10,6 +10,7 @@ from ..arrays import Array
 from ..contents import Contents
 from ..layout import Field, Layout, TimeStep, size_of
 from ..names import base_name, names_times, part_of, without_part
+from .coordinates import is_clock
 
 # Steps within a sample may differ by this share beyond rounding, as times with few digits do.
 UNEVEN = 0.01
@@ -106,7 +107,8 @@ def _clock_of(contents: Contents, layout: Layout) -> _Clock | None:
     group = without_part(lead.key).rpartition("/")[0]
     near.sort(key=lambda array: (part_of(array.key) != part, not array.key.startswith(group)))
     for array in (other for other in near if names_times(other.key)):
-        if axes := _clock_axes(array, lead):
+        # An array as large as the frames may be a temperature.
+        if (axes := _clock_axes(array, lead)) and ("x" not in axes or is_clock(array)):
             return _from_times(array, axes, lead.frames)
     return None
 

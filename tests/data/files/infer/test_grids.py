@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from opbench.core.errors import InputError
+from tests.data.files.infer.offered import offered
 from tests.data.saved_files import assert_holds, noise, opened, printed, save, smooth
 
 
@@ -23,8 +24,9 @@ def test_original_burgers(tmp_path, name):
 def test_deepxde_coordinates_are_not_an_input(tmp_path):
     u, points = noise(12, 12, 12), np.arange(12.0)
     x, t = np.meshgrid(points, points)
-    for coordinates in ({"x": x, "t": t}, {"x": points, "t": points}):
-        assert_holds(opened(save(tmp_path, u=u, **coordinates)), u[:, :1], u[:, -1:])
+    assert_holds(opened(save(tmp_path, u=u, x=x, t=t)), u[:, :1], u[:, -1:])
+    # Vectors of one length do not say which axis is time.
+    assert {"--axes ntx", "--axes nxt"} <= offered(save(tmp_path, u=u, x=points, t=points)).keys()
     time_last = save(tmp_path, u=u.transpose(0, 2, 1), x=x.T, t=t.T)
     assert_holds(opened(time_last), u[:, :1], u[:, -1:])
 
@@ -126,19 +128,27 @@ def test_unclear_file_asks_and_an_option_settles_it(tmp_path, shapes, options, g
         ({"a": (10, 16), "u": (10, 32)}, {"axes": "nx"}, "different grids"),
         ({"a": (10, 8, 8), "u": (10, 16, 16)}, {}, "different grids"),
         ({"a": (0, 16), "u": (0, 16)}, {}, "does not hold samples of values"),
-        ({"a": (10, 16), "b": (9,), "u": (10, 16)}, {"input_key": "a,b"}, "does not fit the 10"),
+        (
+            {"a": (10, 16), "b": (9,), "u": (10, 16)},
+            {"input_key": "a,b"},
+            r"'b' \(9,\) has 9 samples but .* has 10",
+        ),
         ({"a": (10, 16), "u": (10, 16)}, {"input_key": "b"}, r"no array 'b'.*'a' \(10, 16\)"),
         ({"a": (10, 16), "u": (10, 16)}, {"input_key": "u"}, "no time axis"),
         ({"a": (10, 16), "u": (10, 16)}, {"times": (0, 1)}, "--times needs a time axis"),
-        ({"a": (10, 16), "u": (10, 16)}, {"axes": "ntx"}, "names 3 axes"),
+        ({"a": (10, 16), "u": (10, 16)}, {"axes": "ntx"}, "axes that were given do not fit"),
         ({"a": (10, 16), "u": (10, 16)}, {"axes": "nz"}, "each other letter once"),
         ({"u": (10, 5, 16)}, {"axes": "nxx"}, "each other letter once"),
-        ({"u": (10, 5, 16)}, {"axes": "n1x"}, "length one"),
-        ({"u": (10, 5, 16)}, {"axes": "ncx"}, "at the same time"),
+        ({"u": (10, 5, 16)}, {"axes": "n1x"}, "axes that were given do not fit"),
+        ({"u": (10, 5, 16)}, {"axes": "ncx"}, "axes that were given do not fit"),
         ({"u": (10, 5, 16)}, {"times": (4, -1)}, "at the same time"),
         ({"u": (10, 5, 16)}, {"times": (0, 5)}, "times 0 to 4, and no time 5"),
         ({"u": (10, 5, 16)}, {"times": (-6, 1)}, "no time -6"),
-        ({"u": (10, 5, 16)}, {"axes": "ntx", "output_axes": "nxt"}, "read one way"),
+        (
+            {"u": (10, 5, 16)},
+            {"axes": "ntx", "output_axes": "nxt"},
+            "axes that were given do not fit",
+        ),
     ],
 )
 def test_arrays_or_options_that_give_no_layout_are_refused(tmp_path, shapes, options, message):
@@ -159,7 +169,7 @@ def test_neuraloperator_darcy_on_two_grids(shared):
 
 @pytest.mark.parametrize("name", ["v5.mat", "v73.mat", "plain.npz"])
 def test_coordinates_settle_which_axis_is_the_samples(tmp_path, name):
-    a, u = noise(128, 50), noise(128, 50, seed=1)
+    a, u = smooth(50, 128).T, smooth(50, 128, seed=1).T
     for size, expected in {128: (a.T, u.T), 50: (a, u)}.items():
         dataset = opened(save(tmp_path, name, a=a, u=u, x=np.linspace(0, 1, size)[:, None]))
         assert_holds(dataset, *(each[:, None] for each in expected))
@@ -215,7 +225,7 @@ def test_scattered_points_are_never_a_grid(tmp_path, shapes):
     if "where" in shapes or shapes == {"x": (30, 972)}:
         with pytest.raises(InputError, match=r"972 points at scattered coordinates.*--points-key"):
             opened(path)
-        assert not opened(path, axes="nxc").info.geometry
+        assert not opened(path, points_key="none").info.geometry
         assert opened(path, points_key=min(shapes)).info.counts == {972: 972}
     else:
         assert opened(path).info.dimension == opened(path, axes="nxc").info.dimension == 2
@@ -225,13 +235,14 @@ def test_unused_arrays_are_named_and_can_be_channels(tmp_path):
     a, f, u = (noise(10, 1, 16, seed=seed) for seed in range(3))
     nu, more, mask, x = noise(10), noise(10, 3), noise(16), np.arange(16.0)
     path = save(tmp_path, "v5.mat", a=a, f=f[:, 0], nu=nu, more=more, mask=mask, x=x, u=u)
-    (line,) = [each for each in printed(opened(path)).splitlines() if each.startswith("Not used")]
+    (line,) = [each for each in printed(opened(path)).splitlines() if "each sample: " in each]
     assert re.findall(r"'(\w+)'", line) == ["f", "more", "nu"]
     spread = [nu[:, None, None], more[:, :, None], mask[None, None]]
     spread = [np.broadcast_to(each, (10, each.shape[1], 16)) for each in spread]
     dataset = opened(path, input_key="a,f,nu,more,mask")
     assert_holds(dataset, np.concatenate([a, f, *spread], axis=1), u)
     assert "Not used" not in printed(dataset)
+    assert "scored: 'mask' (1, 16) (--mask-key)" in printed(opened(path))
     outputs = np.concatenate([u, f], axis=1)
     assert_holds(opened(path, input_key=["nu"], output_key="u,f"), spread[0], outputs)
 

@@ -9,6 +9,7 @@ from opbench.config.options import FileOptions
 from opbench.core.errors import InputError
 from opbench.data.files.opening import Usual, open_files
 from opbench.report.wording.files import reading_notes
+from tests.data.files.infer.offered import offered
 from tests.data.saved_files import (
     ONE_OF_EACH,
     assert_holds,
@@ -88,8 +89,7 @@ def test_coordinates_of_any_name_and_as_the_only_input(tmp_path):
 def test_points_with_their_samples_last(tmp_path):
     xy = XY[:1] + XY / 20
     path = save(tmp_path, xy=xy.T, stress=U[:, 0].T)
-    with pytest.raises(InputError, match="--axes ncx or --axes xcn"):
-        opened(path)
+    assert list(offered(path)) == ["--axes nx", "--axes xn"]
     assert_holds(dataset := opened(path, axes="xcn"), xy, U)
     assert again(path, dataset.info).info == dataset.info
     named = {"Random_UnitCell_XY_10": XY.T, "Random_UnitCell_sigma_10": U[:, 0].T}
@@ -190,8 +190,7 @@ def test_coordinates_that_cannot_serve(tmp_path, xy, message):
 
 def test_two_sets_of_coordinates_ask(tmp_path):
     path = save(tmp_path, a=A[:, 0], u=U[:, 0], xy=XY, mesh_nodes=SHARED)
-    with pytest.raises(InputError, match="name the coordinates with --points-key"):
-        opened(path)
+    assert list(offered(path))[:2] == ["--points-key mesh_nodes", "--points-key xy"]
     assert_holds(opened(path, points_key="xy"), beside(A, XY), U)
 
 
@@ -289,8 +288,8 @@ def test_trajectories_on_points(tmp_path):
     assert_holds(opened(path, trajectories=True), XY, u)
     numbers = nu[:, None, None] * np.ones(POINTS)
     assert_holds(opened(path, trajectories=True, input_key="u,nu"), beside(numbers, XY), u)
-    with pytest.raises(InputError, match="--axes ncx or --axes ntx"):
-        opened(path, points_key="xy")
+    readings = offered(path, points_key="xy").values()
+    assert {one.info.reading.train.targets[0].axes for one in readings} >= {"ncx", "ntx"}
     assert_holds(opened(path, output_axes="ntx"), beside(u[:, :1], XY), u[:, -1:])
     moving = save(tmp_path, u=u[:, :6], xy=noise(SAMPLES, 6, POINTS, 2))
     with pytest.raises(InputError, match="does not match"):

@@ -173,7 +173,11 @@ def test_uneven_times_can_be_cut_away(tmp_path):
         ({"coeff": (16, 16), "sol": (16, 16)}, {}, "needs trajectories"),
         ({"u": (5, 16)}, {"times": "3,3"}, "two frames or more"),
         ({"u": (5, 16)}, {"times": "0,5"}, "no time 5"),
-        ({"u": (5, 16), "v": (6, 16)}, {"input_key": "u,v", "axes": "ntx"}, "does not fit"),
+        (
+            {"u": (5, 16), "v": (6, 16)},
+            {"input_key": "u,v", "axes": "ntx"},
+            "differ in their frames",
+        ),
     ],
 )
 def test_arrays_that_are_no_trajectories_are_refused(tmp_path, shapes, options, message):
