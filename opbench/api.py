@@ -127,11 +127,14 @@ def run(
     # Where and how to run.
     device: Texts | None = None,
     engine: Engine | None = None,
+    ranks: int | None = None,
+    timing: bool | None = None,
     out: PathLike | None = None,
     jobs: int | None = None,
     retrain: bool | None = None,
     stop_after: float | None = None,
     tensorboard: bool | None = None,
+    verbose: bool | None = None,
     debug: bool | None = None,
     dry_run: bool | None = None,
     on_epoch: Callable[[dict[str, Any]], object] | None = None,
@@ -142,7 +145,10 @@ def run(
     qos: str | None = None,
     memory: str | int | None = None,
     time_limit: int | None = None,
+    nodes: int | None = None,
     gpus: int | None = None,
+    gpu_type: str | None = None,
+    constraint: str | None = None,
     cpus: int | None = None,
 ) -> "pd.DataFrame":
     """Train, and return the folder's results.csv. The options are those of `opbench run`.

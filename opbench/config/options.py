@@ -190,6 +190,11 @@ class MeasureOptions(Frozen):
         Flag("LIST", "cpu, cuda or cuda:0,cuda:1. [default: a GPU if any]", repeatable=True),
     ] = ()
     engine: Annotated[Engine, Flag("tuned|eager", ENGINE_HELP)] = "tuned"
+    ranks: Annotated[
+        Annotated[int, Field(ge=1, le=4096)] | None,
+        Flag("N", "Split each batch over N devices, or N processes on a CPU. [default: 1]"),
+    ] = None
+    timing: Annotated[bool | None, Flag("", "Whether to take times. [default: yes]")] = None
 
 
 def _named_apart(metrics: tuple[str, ...]) -> tuple[str, ...]:
@@ -251,6 +256,9 @@ class RunningOptions(Frozen):
         PositiveFloat | None, Flag("MINUTES", "Save checkpoints then, and end; again to go on.")
     ] = None
     tensorboard: Annotated[bool, Flag("", "Also log the curves for TensorBoard.")] = False
+    verbose: Annotated[bool, Flag("", "Print the whole plan, and all of the table's notes.")] = (
+        False
+    )
     debug: Annotated[bool, Flag("", DEBUG_HELP)] = False
     dry_run: Annotated[bool, Flag("", "Print the plan and stop.")] = False
 
@@ -267,8 +275,11 @@ class ClusterOptions(Frozen):
         Flag("SIZE", "For each SLURM job, such as 16G. [default: the cluster's]"),
     ] = None
     time_limit: Annotated[PositiveInt, Flag("MINUTES", "For each SLURM job. [default: 240]")] = 240
-    gpus: Annotated[int, Field(ge=0, le=1), Flag("0|1", "For each SLURM job. [default: 0]")] = 0
-    cpus: Annotated[PositiveInt, Flag("N", "For each SLURM job. [default: 2]")] = 2
+    nodes: Annotated[int, Field(ge=1, le=512), Flag("N", "For each SLURM job. [default: 1]")] = 1
+    gpus: Annotated[int, Field(ge=0, le=64), Flag("N", "On each node of a job. [default: 0]")] = 0
+    gpu_type: Annotated[str | None, Flag("NAME", "SLURM's name of the GPU, such as h100.")] = None
+    constraint: Annotated[str | None, Flag("TEXT", "The features that SLURM's nodes need.")] = None
+    cpus: Annotated[PositiveInt, Flag("N", "For each rank of a SLURM job. [default: 2]")] = 2
 
 
 class Options(Frozen):
