@@ -12,6 +12,7 @@ from .accounts import Unused, unused_files
 from .contents import Contents
 from .dataset import PartSummary, Selection
 from .layout import Layout
+from .names import names_coordinates
 from .parts import cut_to, frame_counts, stored_frames
 from .survey import Survey, scales_of, survey
 
@@ -118,7 +119,10 @@ def published_scaling(
 
 def unused_in(contents: Contents, layouts: list[Layout]) -> tuple[Unused, ...]:
     """The files of a folder from which none of these layouts reads."""
-    return unused_files(contents, (field.key for layout in layouts for field in layout.fields))
+    keys = [field.key for layout in layouts for field in layout.fields]
+    # A uniform grid's lengths and the time step come from such vectors.
+    vectors = (array.key for array in contents.main if len(array.long_shape) == 1)
+    return unused_files(contents, keys + list(filter(names_coordinates, vectors)))
 
 
 def file_part(layout: Layout, numbers: np.ndarray) -> FilePart:

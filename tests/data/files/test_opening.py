@@ -386,6 +386,13 @@ def test_a_released_folders_files_are_read_as_its_records_say(name, test_size, s
     assert open_files(options, usual, train_size=None, test_size=test_size).info == stored
 
 
+def test_files_of_coordinates_and_times_count_as_used(tmp_path):
+    path = save(tmp_path, "folder", u=noise(10, 6, 17), x=np.linspace(0, 4, 17), t=np.arange(6.0))
+    dataset = opened(path, trajectories=True, periodic=False)
+    assert (dataset.info.lengths, dataset.info.time_step) == ((4,), 1)
+    assert "Not used" not in printed(dataset)
+
+
 def test_the_plan_names_unused_files_and_a_family_that_is_only_tested_on(tmp_path):
     for seed, name in enumerate([f"sedan_{n}" for n in range(12)] + ["van_0", "van_1", "van_2"]):
         np.savez(tmp_path / name, a=noise(16, seed=seed), u=noise(16, seed=seed + 50))

@@ -35,6 +35,8 @@ class Kind:
     body: float | None = None
     validation_size: int = 120
     test_size: int = 240
+    # Whether the file may well be a user's own, which only resembles the set.
+    is_doubtful: bool = False
 
     def fits(self, arrays: Arrays) -> bool:
         shape = arrays[self.key].shape if self.key in arrays else ()
@@ -95,7 +97,7 @@ def recognise(arrays: Arrays, path: Path) -> Known:
     known = described(arrays, kind.static, "nxy", "input")
     solution = described(arrays, kind.key, kind.axes, "both" if "t" in kind.axes else "output")
     return replace(
-        POSEIDON,
+        Collection(POSEIDON.name) if kind.is_doubtful else POSEIDON,
         data_set=f"{folder}/{unnumbered(path)}",
         split=PublishedSplit(kind.test_size, kind.validation_size),
         solution=kind.key,
@@ -126,10 +128,9 @@ def _unnamed_kind(arrays: Arrays, path: Path) -> Kind | None:
         published = (kind for kind in kinds if kind.has_published_lengths(arrays))
         if kind := next((kind for kind in published if not kind.body or _has_body(arrays)), None):
             return kind
-    # On weaker signs the file gets the split, but no channel is left out.
-    if len(shape) == 5:
-        return None if key == "solution" else replace(kinds[0], channels=(), groups=())
-    return kinds[-1] if re.fullmatch(r"[a-z]+_\d+", path.stem) else None
+    # On weaker signs the file gets the axes and the split, and keeps its channels and metric.
+    is_alike = key != "solution" if len(shape) == 5 else re.fullmatch(r"[a-z]+_\d+", path.stem)
+    return replace(kinds[-1], channels=(), groups=(), is_doubtful=True) if is_alike else None
 
 
 def _has_body(arrays: Arrays) -> bool:

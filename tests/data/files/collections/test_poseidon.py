@@ -75,7 +75,8 @@ def test_the_tracer_is_read_when_asked_for(tmp_path):
 
 def test_a_users_own_file_loses_no_channel(tmp_path):
     save_netcdf(tmp_path / "mine.nc", {"data": noise(20, 2, 5, 4, 4)})
-    assert opened(tmp_path / "mine.nc").info.out_channels == 5
+    info = opened(tmp_path / "mine.nc").info
+    assert (info.out_channels, info.published_metrics) == (5, ())
 
 
 @pytest.mark.parametrize("name", ["Wave-Gauss", "Wave-Layer", "download"])
