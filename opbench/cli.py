@@ -117,15 +117,24 @@ def report(
         Count, Option(min=1, max=12, metavar="N", help="Decimals of an error.")
     ] = None,
     columns: Annotated[Texts, text("LIST", "Of error, time, plain_time and parameters.")] = None,
+    layout: Annotated[
+        Text, text("all|paper", "paper: its operators and yours, at one seed.")
+    ] = None,
+    verbose: Annotated[bool, text("", "Print all of the table's notes.", "--verbose")] = False,
     out: Annotated[Path | None, text("DIR", "Write there, and not to the folder.")] = None,
 ) -> None:
     """Rebuild tables, figures and page from the records of one folder, or of several."""
     from .study.reports import chosen_view, report_on, show_summary, unmarked_edits
 
     chosen = chosen_view(
-        models=models, labels=label, highlight=highlight, digits=digits, columns=columns
+        models=models,
+        labels=label,
+        highlight=highlight,
+        digits=digits,
+        columns=columns,
+        layout=layout,
+        against=against,
     )
-    chosen |= {"against": against} if against else {}
     summary = report_on(folders, api.metric_names(metric), out=out, chosen=chosen)
     show_summary(summary, out or folders[0])
     for folder in folders:

@@ -20,6 +20,7 @@ from ..core.scores import MAIN_METRIC
 from .models import Tables, models_of
 from .names import file_stem, named_models
 from .options import OPTIONS, InvalidOption, Options, ScoringOptions, parse_flags
+from .presets import FAST_RECIPE
 from .study import Experiment, Group, ModelSpec, ProblemSpec, Study
 from .study_file import (
     FILE_NAME,
@@ -168,12 +169,15 @@ class _Section:
     ) -> list[ModelSpec]:
         """Its models under these options."""
         chosen, quick = options.models, options.problem.preset == "quick"
+        stated = options.recipe.model_fields_set
+        if options.problem.preset == "fast":
+            stated = stated | FAST_RECIPE.keys()
         usual = ModelSpec(
             name="",
             source="",
             resolutions=options.problem.resolutions or default_resolutions,
             seeds=chosen.seeds,
-            stated=frozenset(options.recipe.model_fields_set & {*DECLARABLE_FIELDS}),
+            stated=frozenset(stated & {*DECLARABLE_FIELDS}),
             sizes=chosen.sizes or ("quick" if quick else "default"),
             tune=chosen.tune or 0,
             match_parameters=chosen.match_parameters or 0,

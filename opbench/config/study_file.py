@@ -30,7 +30,7 @@ HEADER = "# Repeats this folder's results: opbench run study.toml. Written by op
 # Marks a value of `start_from` that names a problem, until the study's folder is known.
 _PROBLEM = "(problem) "
 MOST_BYTES = 10**7
-VIEW_KEYS = ("order", "highlight", "digits", "columns")
+VIEW_KEYS = ("order", "highlight", "digits", "columns", "layout")
 # The keys of a model's table that `like` takes from the other model's.
 TAKEN_KEYS = ("source", "sizes", "tune", "match_parameters", "keeps")
 
@@ -218,7 +218,7 @@ def view_of(document: Document) -> View:
             latex[order[-1]] = table["latex"]
     quoted = [{"label": name, **table} for name, table in document.get("quoted", {}).items()]
     shown = {
-        key: document[key] if key == "digits" else listed(document[key])
+        key: document[key] if key in ("digits", "layout") else listed(document[key])
         for key in VIEW_KEYS
         if key in document
     }

@@ -42,6 +42,8 @@ class View(Frozen):
     columns: Several[Literal["error", "time", "plain_time", "parameters"]] = ()
     # By their names in records. The first leads the main table. Empty for rel_l2 alone.
     metrics: Several[str] = ()
+    # "paper" keeps the main table to the MCNO paper's operators and the user's, at the lowest seed.
+    layout: Literal["all", "paper"] = "all"
     # By problem: the heading of its column in an overview.
     problem_labels: dict[str, str] = {}
     # The model from which every other's difference is given.

@@ -80,7 +80,7 @@ class LiveTables:
 
 def chosen_view(**flags: Any) -> dict[str, Any]:
     """The fields of a `View` that the flags of `opbench report` give."""
-    forms: dict[str, Any] = {"labels": Assignments, "digits": int}
+    forms: dict[str, Any] = {"labels": Assignments, "digits": int, "layout": str, "against": str}
     try:
         chosen = {
             name: TypeAdapter(forms.get(name, Listed[str])).validate_python(value)

@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 # Where `upgrade` keeps the files that it replaces.
 COPIES = "before-format-3"
 # Options that built-ins have gained, with the values that give their behaviour before that.
-GAINED_OPTIONS: dict[str, Json] = {"fno": {"activation": "relu"}, "solver": {"refinement": 1.0}}
+GAINED_OPTIONS: dict[str, Json] = {
+    "fno": {"activation": "relu"},
+    "solver": {"refinement": 1.0},
+    **{name: {"plain": False} for name in ("tfno", "uno", "gino", "transolver")},
+}
 # The digest of the training code of release 0.1.0. Those of its built-ins' files are in
 # released_code.json, where null stands for the version of a library.
 _HARNESS = "4206d268990ed615"
