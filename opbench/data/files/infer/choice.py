@@ -68,6 +68,7 @@ class Chooser:
         data, lead = dict.fromkeys(roles.inputs + roles.outputs), (roles.outputs or roles.inputs)[0]
         places = (one for one in self.contents.main if names_only_places(one.key))
         clouds = [one for one in places if {2, 3} & set(one.shape) and one not in data]
+        clouds = [one for one in clouds if max(one.shape) not in lead.shape]
         if points := roles.points or (clouds if len(data) == 1 else ()):
             return (
                 f"the number of points or samples in {_listed(points)} does not match that "

@@ -159,7 +159,6 @@ class Rules:
         known = self.request.known_axes
         signs: list[Callable[[Reading], Any]] = [
             lambda one: sum(known(array) == field.axes for array, field in one.all_fields.items()),
-            lambda one: len(one.aside),
             lambda one: (Counter(one.grid) & Counter(self._sides(one))).total(),
             lambda one: one.letters[0] == "n",
             # Points before a uniform grid, and `xy` before `x` with `y`.
@@ -167,6 +166,7 @@ class Rules:
             lambda one: -len(self.objections(one)),
             lambda one: bool(one.starts),
             lambda one: bool(self._clock(one)),
+            lambda one: len(one.aside),
             lambda one: self.request.is_timed and "t" in one.letters,
             lambda one: set(one.timed_inputs) <= set(one.outputs),
             lambda one: len(set(one.grid)) == 1,
