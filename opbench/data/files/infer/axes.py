@@ -67,7 +67,7 @@ class Reading:
         if "t" not in self.letters or not static:
             return []
         masks = [
-            one.values(array, slice(1)) == 1
+            (one.values(array, slice(1)) == 1).all(2, keepdims=True)
             for array, one in self.aside.items()
             if "t" not in one.axes
         ]

@@ -201,3 +201,9 @@ def test_a_mask_settles_the_axes_and_what_lies_outside_it_does_not(tmp_path):
 def test_a_leading_axis_of_one_is_not_passed_over(tmp_path):
     a, u = noise(1, 10, 16), noise(1, 10, 16, seed=1)
     assert_holds(offered(save(tmp_path, a=a, u=u))["--axes 1nx"], a[0, :, None], u[0, :, None])
+
+
+def test_a_mask_on_another_grid_is_refused(tmp_path):
+    path = save(tmp_path, a=noise(12, 16, 16), u=noise(12, 16, 16, seed=1), wet=noise(8, 16) > 0)
+    with pytest.raises(InputError, match=r"'wet' \(8, 16\) does not fit"):
+        opened(path, mask_key="wet")
