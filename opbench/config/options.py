@@ -256,7 +256,7 @@ class RunningOptions(Frozen):
         PositiveFloat | None, Flag("MINUTES", "Save checkpoints then, and end; again to go on.")
     ] = None
     tensorboard: Annotated[bool, Flag("", "Also log the curves for TensorBoard.")] = False
-    verbose: Annotated[bool, Flag("", "Print the whole plan, and all of the table's notes.")] = (
+    verbose: Annotated[bool, Flag("", "Print the table's caption and all its notes.")] = (
         False
     )
     debug: Annotated[bool, Flag("", DEBUG_HELP)] = False

@@ -3,8 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-import psutil
-
 from ..config.study import Study
 from ..core.errors import going_on
 from ..core.host import free_memory
@@ -26,7 +24,7 @@ from .scoring import lacking
 
 LARGE_BYTES = 10**9
 LONG_SECONDS = 60
-BUSY_PERCENT = 40
+WORTH_BORROWING_SECONDS = 3600
 
 
 def heading(name: str, text: str) -> str:
@@ -73,11 +71,20 @@ def estimate(study: Study, plans: Sequence[Plan], machine: Machine) -> None:
     if seconds > LONG_SECONDS and machine.devices[0] == "cpu" and not study.cluster.slurm:
         tuning = f", with {so_many(len(trials), 'trial')} of --tune" if trials else ""
         say(f"Roughly {duration(seconds)}{tuning}. After Ctrl-C, {going_on(running.retrain)}.")
-        if machine.threads > 1 and psutil.cpu_percent(interval=0.1) > BUSY_PERCENT:
-            say(
-                "Other programs are using the processor. Threads that wait for each other then "
-                "crawl, so this may be faster with OMP_NUM_THREADS=1."
-            )
+    _suggest_reference(plans, machine, running.jobs)
+
+
+def _suggest_reference(plans: Sequence[Plan], machine: Machine, jobs: int | None) -> None:
+    """Mention --reference where it would save much time."""
+    for plan in plans:
+        left = plan.left()
+        # Only a long plan is worth reading the reference results for.
+        if expected_seconds(left, machine, jobs) > WORTH_BORROWING_SECONDS:
+            lent = [planned for planned in left if plan.reference.lent(planned.run)]
+            if (seconds := expected_seconds(lent, machine, jobs)) > WORTH_BORROWING_SECONDS:
+                saving = f", and save roughly {duration(seconds)}" if "cpu" in machine.names else ""
+                text = f"--reference would borrow the errors of {len(lent)} of these runs{saving}."
+                say(heading(plan.experiment.name, text))
 
 
 def _indented(*groups: Iterable[str]) -> None:
@@ -91,7 +98,7 @@ def _data_lines(problem: Problem) -> Iterator[str]:
     protocol, dataset = problem.protocol, problem.dataset
     data, recipe = protocol.data, protocol.recipe
     if rollout := protocol.rollout:
-        windows = protocol.train_size * rollout.windows(data.frames, recipe)
+        windows = protocol.training_windows(recipe)
         yield (
             f"Rollout: {frames_given(rollout.history)} (--history) and {rollout.horizon} scored "
             f"(--horizon). An epoch has {windows:,} windows"
@@ -155,6 +162,8 @@ def _run_lines(plan: Plan) -> Iterator[str]:
 
 def _state(plan: Plan, planned: Planned) -> str:
     if record := plan.outcome(planned):
+        if record.is_reference:
+            return "from the reference results"
         return "done" if record.finished else outcome(record)
     if plan.starts.is_awaited(planned.run):
         return "to train once its starting weights are"

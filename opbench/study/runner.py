@@ -311,7 +311,13 @@ class Runner:
     def _time(self, plan: Plan) -> None:
         """Give finished runs the times that they lack."""
         engine, folder = self._study.measure.engine, plan.problem.folder
-        untimed = [(run, record) for run, record in _finished(plan) if lacks_time(record, engine)]
+        # The main table has times at these two. Timing more would cost what borrowing saves.
+        shown = {pick(one.run.resolution for one in plan.runs) for pick in (min, max) if plan.runs}
+        untimed = [
+            (run, record)
+            for run, record in _finished(plan)
+            if lacks_time(record, engine) and (run.resolution in shown or not record.is_reference)
+        ]
         if not self._study.cluster.slurm:
             if time_runs(plan.folder, untimed, self._machine, engine):
                 say(f"For the missing times, run `opbench time {folder}` on a quiet machine.")
