@@ -256,9 +256,7 @@ class RunningOptions(Frozen):
         PositiveFloat | None, Flag("MINUTES", "Save checkpoints then, and end; again to go on.")
     ] = None
     tensorboard: Annotated[bool, Flag("", "Also log the curves for TensorBoard.")] = False
-    verbose: Annotated[bool, Flag("", "Print the table's caption and all its notes.")] = (
-        False
-    )
+    verbose: Annotated[bool, Flag("", "Print the table's caption and all its notes.")] = False
     debug: Annotated[bool, Flag("", DEBUG_HELP)] = False
     dry_run: Annotated[bool, Flag("", "Print the plan and stop.")] = False
 
@@ -272,7 +270,7 @@ class ClusterOptions(Frozen):
     qos: Annotated[str | None, Flag("NAME", "SLURM quality of service.")] = None
     memory: Annotated[
         Annotated[str, Field(pattern=r"(?i)^\d+([KMGT]B?)?$", coerce_numbers_to_str=True)] | None,
-        Flag("SIZE", "For each SLURM job, such as 16G. [default: the cluster's]"),
+        Flag("SIZE", "For each node of a job, such as 16G. [default: the cluster's]"),
     ] = None
     time_limit: Annotated[PositiveInt, Flag("MINUTES", "For each SLURM job. [default: 240]")] = 240
     nodes: Annotated[int, Field(ge=1, le=512), Flag("N", "For each SLURM job. [default: 1]")] = 1

@@ -262,6 +262,8 @@ class Departure(Frozen):
         "forward_subset",
         "extra_loss",
         "training_loss",
+        # True: it draws random numbers in training, and each of several ranks drew its own.
+        "draws_by_rank",
         # True: batch norm's statistics were recomputed on the training samples.
         "batch_norm",
         # The name of a recipe's field that the user's optimiser does not take.
@@ -343,9 +345,20 @@ class StepPlan(Frozen):
 class Fallback(Frozen):
     """Why a step ran eagerly on a GPU, although a CUDA graph was asked for."""
 
-    kind: Literal["users_optimiser", "unrestorable", "unequal_points", "no_step", "capture"]
+    kind: Literal[
+        "users_optimiser", "unrestorable", "unequal_points", "ranks", "no_step", "capture"
+    ]
     # Of "capture": what went wrong.
     message: str = ""
+
+
+class Costs(Frozen):
+    """What is counted and not timed, and so is known even on a busy machine."""
+
+    # Most bytes held in tensors during a step: weights, optimiser state and activations.
+    peak_memory_bytes: int
+    # The operations that predict one sample, in a trained operator without a specialised kernel.
+    flops: int | None = None
 
 
 class Timing(Frozen):
@@ -366,6 +379,8 @@ class Timing(Frozen):
     # The median over `epochs_timed` epochs; None for a model that is not trained by gradient.
     epoch_seconds: float | None = None
     epochs_timed: int = 0
+    # Set if each of those epochs was scaled up from so many of its steps.
+    sampled_steps: int | None = None
     # The only epoch was the first, so its time includes warming up.
     includes_warm_up: bool = False
     # Whether the epochs read their samples from disk, or from the host's memory to a GPU.
@@ -441,6 +456,8 @@ class Record(Frozen):
     # Of a rollout, even one that blew up, whose status is "diverged".
     rollout: RolloutScores | None = None
 
+    # As they were counted after training. Read `costs`, which also serves older records.
+    counted: Costs | None = None
     # None until the run has been timed alone on a device. Times that it replaced are kept.
     timing: Timing | None = None
     earlier_timings: tuple[Timing, ...] = ()
@@ -457,6 +474,13 @@ class Record(Frozen):
     def finished(self) -> bool:
         """Whether training it again would tell nothing new."""
         return self.status in ("ok", "diverged")
+
+    @property
+    def costs(self) -> Costs | None:
+        """Its memory and FLOPs: those that go with its times, or else those of its training."""
+        if not (timing := self.timing):
+            return self.counted
+        return Costs(peak_memory_bytes=timing.peak_memory_bytes, flops=timing.flops)
 
     def mean(self, metric: str = MAIN_METRIC, test: str = TEST) -> float:
         """A metric's mean over a test set's samples, or NaN if the run has no such scores."""

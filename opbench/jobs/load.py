@@ -27,6 +27,11 @@ from .build import builder_of, device_for
 def load_model(record: Record, folder: Path, device: str, build: Given | None) -> nn.Module:
     """A record's trained module. `build` is its operator, where the record's will not do."""
     (place,), name = parse_devices([device]), record.model.name
+    if record.is_reference:
+        raise InputError(
+            f"{name} is a reference result, which has no weights; `opbench run --out {folder} "
+            f"--no-reference --models {name} --resolutions {record.resolution}` trains it"
+        )
     run = Run.of(record, folder, find_plugin(build) if build else None, trains=False)
     if place.type == "cuda":
         torch.cuda.init()

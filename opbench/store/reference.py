@@ -41,7 +41,12 @@ class Reference:
         for record in self.of_model(run):
             if (record.resolution, record.seed) == (run.resolution, run.seed):
                 return record.replaced(
-                    is_reference=True, weights=None, timing=None, earlier_timings=(), untimed=None
+                    is_reference=True,
+                    counted=record.costs,
+                    weights=None,
+                    timing=None,
+                    earlier_timings=(),
+                    untimed=None,
                 )
         return None
 

@@ -278,7 +278,8 @@ class Runner:
         for lot in lots_of(queue, machine, self._study.running.jobs) if queue else ():
             jobs = [planned.job for planned in lot.runs]
             if machine.devices == ["cpu"] and min(lot.jobs, len(jobs)) > 1 and not jobs[0].is_trial:
-                say(f"Training {len(jobs)} runs, {lot.jobs} at a time, and timing them after.")
+                after = "" if self._study.measure.timing is False else ", and timing them after"
+                say(f"Training {len(jobs)} runs, {lot.jobs} at a time{after}.")
             yield from machine.train(jobs, lot.jobs, lot.threads, progress.advance)
 
     def _submit(self, queue: Queue) -> None:
@@ -311,6 +312,8 @@ class Runner:
     def _time(self, plan: Plan) -> None:
         """Give finished runs the times that they lack."""
         engine, folder = self._study.measure.engine, plan.problem.folder
+        if self._study.measure.timing is False:
+            return
         # The main table has times at these two. Timing more would cost what borrowing saves.
         shown = {pick(one.run.resolution for one in plan.runs) for pick in (min, max) if plan.runs}
         untimed = [
