@@ -20,6 +20,7 @@ from torch import Tensor, nn
 
 from opbench import InputError, Task, Unsupported, declare
 
+from .layers.blocks import FAST_FORM, apply_blocks, lifted, projected
 from .layers.fourier import MendedSpectralConv
 from .layers.network import Shape, constant, coordinates, to_fields, to_points
 from .layers.scattered import Chart, Charted, block_of_nodes, lattice_for
@@ -65,9 +66,11 @@ class LatentGridOperator(Charted):
         sent = (torch.cat([kernel * values[:, :, None], weights], 3) * weights).flatten(1, 2)
         totals = sent.new_zeros(len(sent), math.prod(self.latent), sent.shape[2])
         totals = totals.scatter_add(1, indices.expand_as(sent), sent)
-        hidden = to_fields(totals[..., :-1] / totals[..., -1:].clamp(min=1), self.latent)
+        return self._from_nodes(totals[..., :-1] / totals[..., -1:].clamp(min=1), places)
 
-        hidden = self.lifting(hidden)
+    def _from_nodes(self, means: Tensor, places: Tensor) -> Tensor:
+        """The FNO and all after it: (batch, nodes, channels) to (batch, out_channels, points)."""
+        hidden = self.lifting(to_fields(means, self.latent))
         for index in range(self.fno_blocks.n_layers):
             hidden = self.fno_blocks(hidden, index)
 
@@ -106,8 +109,26 @@ class LatentGridOperator(Charted):
         return indices.flatten(1)[..., None], weights, kernel
 
 
+class FactoredLatentGridOperator(LatentGridOperator):
+    """The same, with the channels last throughout."""
+
+    fast_form = FAST_FORM
+
+    def _from_nodes(self, means: Tensor, places: Tensor) -> Tensor:
+        hidden = lifted(self.lifting, means.unflatten(1, self.latent))
+        hidden = apply_blocks(self.fno_blocks, hidden)
+
+        indices, weights, kernel = self._edges(self.gno_out, places, from_nodes=True)
+        # Whole rows are copied faster than `gather` picks their numbers.
+        firsts = torch.arange(len(hidden), device=hidden.device) * math.prod(self.latent)
+        near = hidden.flatten(0, -2).index_select(0, (indices + firsts[:, None, None]).flatten())
+        sums = (near.view(-1, *kernel.shape[1:]) * (kernel * weights)).sum(2)
+        return projected(self.projection, sums)
+
+
 def _all_alike(points: Tensor) -> bool:
-    return torch.equal(points[1:], points[:-1])
+    # A compiled graph cannot ask, and then takes each geometry by itself.
+    return not torch.compiler.is_compiling() and torch.equal(points[1:], points[:-1])
 
 
 @declare(
@@ -135,6 +156,7 @@ def build(
     input_radius: PositiveFloat = 1.0,
     output_radius: PositiveFloat = 1.5,
     weighting: Literal["none", "half_cos", "bump", "quadr", "quartic", "octic"] = "half_cos",
+    plain: bool = False,
 ) -> nn.Module:
     """An FNO on a latent grid of `latent` nodes along each axis. Radii count in its cells."""
     assert task.points
@@ -172,7 +194,8 @@ def build(
         fno_n_layers=layers,
         fno_conv_module=MendedSpectralConv,
     )
-    model = LatentGridOperator(task, library, (latent,) * dimension, ones)
+    form = LatentGridOperator if plain else FactoredLatentGridOperator
+    model = form(task, library, (latent,) * dimension, ones)
     model.table_notes = (
         f"Its latent grid has {latent} nodes along each axis, and is given no signed distance.",
         *size_notes(

@@ -17,7 +17,15 @@ from torch.nn import functional
 import opbench
 
 from .layers.corners import CornerConvolution
-from .layers.multiwavelets import Analyse, Synthesise, Transform, coarsen, existing_parts, refine
+from .layers.multiwavelets import (
+    Analyse,
+    Synthesise,
+    Transform,
+    coarsen,
+    coarsen_plane,
+    existing_parts,
+    refine,
+)
 from .layers.network import Shape, constant, perceptron, require_dimensions, with_coordinates
 from .layers.spectra import complex_product
 
@@ -89,13 +97,16 @@ class Block(nn.Module):
         """Decompose, map each level and rebuild, on (batch, *grid, width)."""
         smooths, details = [], []
         for _ in level_lengths(hidden.shape[1:-1], self.coarsest_level):
-            hidden, detail = coarsen(hidden, self.order)
+            hidden, detail = self.coarsened(hidden)
             smooths.append(hidden)
             details.append(detail)
         hidden, updates = self.maps(smooths, details)
         for correction, detail in reversed(updates):
             hidden = refine(hidden + correction, detail, self.order)
         return hidden
+
+    def coarsened(self, fine: Tensor) -> tuple[Tensor, Tensor]:
+        return coarsen(fine, self.order)
 
     def maps(self, smooths: list[Tensor], details: list[Tensor]) -> Mapped:
         raise NotImplementedError
@@ -115,6 +126,9 @@ class PlanarBlock(Block):
         self.after: Any = nn.ModuleList(nn.Linear(width, width) for _ in "ABC")
         self.coarsest = nn.Linear(width, width)
         nn.init.xavier_normal_(self.coarsest.weight)
+
+    def coarsened(self, fine: Tensor) -> tuple[Tensor, Tensor]:
+        return (coarsen if self.plain else coarsen_plane)(fine, self.order)
 
     def maps(self, smooths: list[Tensor], details: list[Tensor]) -> Mapped:
         spectral = map(self.fourier, details) if self.plain else self.fourier.on_all(details)

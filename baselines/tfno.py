@@ -4,10 +4,11 @@ from typing import Annotated
 
 from neuralop.models import TFNO
 from pydantic import Field, PositiveInt
-from torch import nn
+from torch import Tensor, nn
 
 import opbench
 
+from .layers.blocks import FAST_FORM, apply_blocks, lifted, projected
 from .layers.fourier import LIBRARY_RECIPE, MendedSpectralConv, MovableGrid
 
 CITATION = """@article{kossaifi2024multigrid,
@@ -16,6 +17,17 @@ CITATION = """@article{kossaifi2024multigrid,
   journal = {Transactions on Machine Learning Research},
   year = {2024}
 }"""
+
+
+class FactoredTFNO(TFNO):
+    """The library's model and weights, evaluated with the channels last."""
+
+    fast_form = FAST_FORM
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = lifted(self.lifting, self.positional_embedding(x).movedim(1, -1))
+        hidden = apply_blocks(self.fno_blocks, hidden)
+        return projected(self.projection, hidden)
 
 
 @opbench.declare(
@@ -33,9 +45,10 @@ def build(
     n_modes: PositiveInt = 16,
     layers: PositiveInt = 4,
     rank: Annotated[float, Field(gt=0, le=1)] = 0.1,
+    plain: bool = False,
 ) -> nn.Module:
     """The tensorised FNO of Kossaifi et al. `n_modes` counts frequencies of both signs."""
-    return TFNO(
+    return (TFNO if plain else FactoredTFNO)(
         n_modes=(n_modes,) * len(task.grid),
         in_channels=task.in_channels,
         out_channels=task.out_channels,

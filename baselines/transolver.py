@@ -8,7 +8,7 @@ X and F are affine in the point form, and three-point convolutions in the grid f
 """
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import NonNegativeInt, PositiveInt
@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from opbench import InputError, Task, Unsupported, declare
 from opbench.core.domain import Bounds
 
-from .layers.network import Shape, constant, coordinates, perceptron, to_fields
+from .layers.network import Shape, as_autocast, constant, coordinates, perceptron, to_fields
+from .layers.products import long_product
 from .layers.scattered import Chart, Charted
 from .layers.sizes import size_notes
 
@@ -50,30 +51,92 @@ class SliceAttention(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         """Attention among the slices, on (batch, points, width)."""
-        temperature = self.temperature[:, None, None]
         if self.grid:
-            temperature = temperature.clamp(0.1, 5)
             both = self.project(to_fields(hidden, self.grid)).flatten(2)
         else:
             both = self.project(hidden).mT
-        features, values = both.unflatten(1, (2, len(temperature), -1)).unbind(1)
-        # ω, (batch, heads, slices, points), is the largest tensor. So τ divides S instead, and a
-        # row of ones brings S's bias and the slices' totals into products that are made anyway.
-        ones = torch.ones_like(values[:, :, :1])
-        assign = torch.cat([self.assign.weight, self.assign.bias[:, None]], 1) / temperature
-        shares = (assign @ torch.cat([features, ones], 2)).softmax(2)
-        sums = shares @ torch.cat([values, ones], 2).mT
+        features, values = both.unflatten(1, (2, len(self.temperature), -1)).unbind(1)
+        shares = (self.assignment() @ _above_ones(features)).softmax(2)
+        tokens = self.attended(shares @ _above_ones(values).mT)
+        return self.output((tokens.mT @ shares).flatten(1, 2).mT)
+
+    def assignment(self) -> Tensor:
+        """S / τ for each head, with its bias as the last column: (heads, slices, size + 1).
+
+        ω is the largest tensor. So τ divides S instead, and a row of ones brings S's bias and the
+        slices' totals into products that are made anyway.
+        """
+        temperature = self.temperature.clamp(0.1, 5) if self.grid else self.temperature
+        joined = torch.cat([self.assign.weight, self.assign.bias[:, None]], 1)
+        return joined / temperature[:, None, None]
+
+    def attended(self, sums: Tensor) -> Tensor:
+        """attention(t), from each slice's sums and total, (..., slices, size + 1)."""
         tokens = sums[..., :-1] / (sums[..., -1:] + 1e-5)
         scores = self.query(tokens) @ self.key(tokens).mT / math.sqrt(tokens.shape[-1])
-        tokens = scores.softmax(-1) @ self.value(tokens)
-        return self.output((tokens.mT @ shares).flatten(1, 2).mT)
+        return scores.softmax(-1) @ self.value(tokens)
+
+
+class FusedSliceAttention(SliceAttention):
+    """The same, with the points last from X to the output, so that no state is transposed."""
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        batch, count, width = hidden.shape
+        if self.grid:
+            both = self.project(to_fields(hidden, self.grid)).flatten(2).transpose(0, 1)
+        else:
+            both = torch.addmm(
+                self.project.bias[:, None], self.project.weight, hidden.flatten(0, 1).T
+            )
+        parts = both.view(2, len(self.temperature), -1, batch, count).unbind()
+        # (heads, batch, size, points)
+        features, values = (part.transpose(1, 2) for part in parts)
+        assignment = self.assignment()[:, None].expand(-1, batch, -1, -1)
+        shares, sums = _Slice.apply(*as_autocast(assignment, features, values))
+        spread = torch.bmm(self.attended(sums).mT, shares).view_as(values)
+        return self.output(spread.transpose(1, 2).reshape(width, -1).T).view_as(hidden)
+
+
+class _Slice(torch.autograd.Function):
+    """ω, (heads · batch, slices, points), and each slice's sums and total.
+
+    ω's two gradients add up in one buffer, and each thin product is taken the faster way round.
+    """
+
+    @staticmethod
+    def forward(context: Any, *parts: Tensor) -> tuple[Tensor, Tensor]:
+        assignment = parts[0].flatten(0, 1)
+        features, values = (_above_ones(part).flatten(0, 1) for part in parts[1:])
+        shares = torch.bmm(assignment, features).softmax(1, dtype=features.dtype)
+        context.save_for_backward(assignment, features, values, shares)
+        context.heads = len(parts[0])
+        return shares, long_product(values, shares.mT).mT.contiguous()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
+        assignment, features, values, shares = context.saved_tensors
+        # In place is safe: `direct` was made by the backward pass of one product, for this node.
+        direct, of_sums = gradients
+        of_shares = direct.baddbmm_(of_sums, values)
+        of_logits = torch.ops.aten._softmax_backward_data(of_shares, shares, 1, shares.dtype)
+        found = (
+            long_product(features, of_logits.mT).mT,
+            torch.bmm(assignment[..., :-1].mT, of_logits),
+            torch.bmm(of_sums[..., :-1].mT, shares),
+        )
+        return tuple(gradient.unflatten(0, (context.heads, -1)) for gradient in found)
+
+
+def _above_ones(values: Tensor) -> Tensor:
+    """Append a row of ones to (..., rows, points)."""
+    return torch.cat([values, torch.ones_like(values[..., :1, :])], -2)
 
 
 class TransolverLayer(nn.Module):
-    def __init__(self, width: int, heads: int, slices: int, ratio: int, grid: Shape | None) -> None:
+    def __init__(self, width: int, attention: SliceAttention, ratio: int) -> None:
         super().__init__()
         self.attention_norm, self.feedforward_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.attention = SliceAttention(width, heads, slices, grid)
+        self.attention = attention
         self.feedforward = perceptron([width, ratio * width, width], "gelu")
 
     def forward(self, hidden: Tensor) -> Tensor:
@@ -89,6 +152,8 @@ def _landmarks(bounds: Bounds, count: int) -> Tensor:
 
 
 class Transolver(Charted):
+    fast_form: str | None = None
+
     def __init__(
         self,
         task: Task,
@@ -170,6 +235,7 @@ def build(
     ratio: PositiveInt = 1,
     distances: NonNegativeInt = 0,
     form: Literal["auto", "points", "grid"] = "auto",
+    plain: bool = False,
 ) -> nn.Module:
     """Attention among learned slices of the points, linear in their number."""
     if width % heads:
@@ -178,8 +244,12 @@ def build(
     grid = task.grid if convolves else None
     if grid and len(grid) > 3:
         raise Unsupported("its grid form is 1-D to 3-D only")
-    stack = [TransolverLayer(width, heads, slices, ratio, grid) for _ in range(layers)]
+    attention = SliceAttention if plain else FusedSliceAttention
+    stack = [
+        TransolverLayer(width, attention(width, heads, slices, grid), ratio) for _ in range(layers)
+    ]
     model = Transolver(task, stack, width, distances, grid)
+    model.fast_form = None if plain else "fused slicing"
     sizes = {"width": width, "layers": layers, "heads": heads, "slices": slices}
     if sizes != AUTHORS_FLOW_SIZES:
         model.table_notes = size_notes(AUTHORS_SIZES, **sizes)

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from .network import constant
 from .separable import along
-from .spectra import angles, inverse_real_fft, real_analysis, real_synthesis
+from .spectra import inverse_real_fft, real_analysis, real_synthesis
+from .truncated import to_lines, to_modes, waves
 
 
 class CornerConvolution(nn.Module):
@@ -31,7 +31,7 @@ class CornerConvolution(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         """Convolve one level, (batch, n, n, width), by FFTs."""
         size = values.shape[1]
-        count = min(self.modes, size // 2 + 1)
+        count = _count(self.modes, size)
         spectrum = torch.fft.rfft2(values.movedim(-1, 1), norm="forward")[..., :count]
         mixed = torch.zeros_like(spectrum)
         corners = slice(count), slice(size - count, size)
@@ -40,48 +40,44 @@ class CornerConvolution(nn.Module):
         return inverse_real_fft(mixed, (size, size)).movedim(1, -1)
 
     def on_all(self, levels: Sequence[Tensor]) -> list[Tensor]:
-        """Convolve all levels, finest first, by truncated DFTs and one product with the weights."""
-        count = min(self.modes, levels[0].shape[1] // 2 + 1)
+        """Convolve all levels by truncated DFTs, with one product for all their frequencies."""
+        sizes = tuple(level.shape[1] for level in levels)
 
-        def waves(make: Callable[[int, int], Tensor], level: Tensor) -> Tensor:
-            return constant(make, count, level.shape[1], like=self.weight)
+        def matrix(make: Callable[[int, int], Tensor], size: int) -> Tensor:
+            return constant(make, _count(self.modes, size), size, like=self.weight)
 
-        spectra = []
-        for level in levels:
-            columns = along(waves(_columns, level), level, 2).unflatten(2, (-1, 2))
-            spectra.append(along(waves(_rows, level), torch.complex(*columns.unbind(3)), 1))
-        # (row · column, level · batch, width)
-        stacked = torch.cat([spectrum.flatten(1, 2).transpose(0, 1) for spectrum in spectra], dim=1)
-        mixed = torch.bmm(stacked, self.kept(count).flatten(0, 2)).unflatten(0, (-1, count))
-        results = []
-        for level, spectrum in zip(levels, mixed.movedim(2, 0).chunk(len(levels)), strict=True):
-            columns = along(waves(_rows_back, level), spectrum, 1)
-            parts = torch.view_as_real(columns).transpose(3, 4).flatten(2, 3)
-            results.append(along(waves(_columns_back, level), parts, 2))
-        return results
+        spectra = [
+            to_modes(along(matrix(real_analysis, size), level, 2), [matrix(_rows, size)])
+            for level, size in zip(levels, sizes, strict=True)
+        ]
+        used = constant(_used_weights, self.modes, sizes, like=self.weight)
+        weights = torch.view_as_complex(self.weight.flatten(0, 2).index_select(0, used))
+        mixed = torch.bmm(torch.cat(spectra), weights).split([len(each) for each in spectra])
+        return [
+            along(matrix(real_synthesis, size), to_lines(modes, [matrix(_rows, size)]), 2)
+            for modes, size in zip(mixed, sizes, strict=True)
+        ]
 
     def kept(self, count: int) -> Tensor:
         weight = self.weight if count == self.modes else self.weight[:, :count, :count]
         return torch.view_as_complex(weight)
 
 
+def _count(modes: int, size: int) -> int:
+    return min(modes, size // 2 + 1)
+
+
 def _rows(count: int, size: int) -> Tensor:
-    """The DFT's rows for P and then Q, or zeros where a level has none: (2 · count, size)."""
-    used, places = min(count, size // 2 + 1), torch.arange(count)
-    exists = torch.cat([places < min(used, size - used), places < used])
-    phases = angles(torch.cat([places, size - used + places]), size)
-    return torch.exp(-1j * phases) * exists[:, None] / size
+    """The DFT for P's rows and then Q's, scaled so that its transpose is the way back."""
+    places = torch.arange(count)
+    return waves(torch.cat([places[: size - count], size - count + places]), size) / size**0.5
 
 
-def _rows_back(count: int, size: int) -> Tensor:
-    return _rows(count, size).mH * size
-
-
-def _columns(count: int, size: int) -> Tensor:
-    used = min(count, size // 2 + 1)
-    return functional.pad(real_analysis(used, size), (0, 0, 0, 2 * (count - used)))
-
-
-def _columns_back(count: int, size: int) -> Tensor:
-    used = min(count, size // 2 + 1)
-    return functional.pad(real_synthesis(used, size), (0, 2 * (count - used)))
+def _used_weights(modes: int, sizes: tuple[int, ...]) -> Tensor:
+    """For each frequency of each level in turn, the flat index of its matrix in `weight`."""
+    first, second = torch.arange(2 * modes**2).view(2, modes, modes)
+    used = []
+    for size in sizes:
+        count = _count(modes, size)
+        used += [first[: min(count, size - count), :count], second[:count, :count]]
+    return torch.cat([indices.flatten() for indices in used])

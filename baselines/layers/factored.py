@@ -33,7 +33,7 @@ class Layer(NamedTuple):
     factors: Factors
     weight: Tensor
     bias: Tensor
-    activation: nn.Module | None
+    activation: Callable[[Tensor], Tensor] | None
 
 
 def with_ones(values: Tensor) -> Tensor:
@@ -47,19 +47,27 @@ def apply_layers(features: Tensor, lift: Tensor, layers: Sequence[Layer]) -> Ten
     `lift` is (width, features + 1), with its bias as the last column.
     """
     hidden = with_ones(features)
-    for index, (factors, weight, bias, activation) in enumerate(layers):
-        if factors.passes_through:
-            weight = weight + torch.eye(len(weight), dtype=weight.dtype, device=weight.device)
-        hidden, coefficients = _Analyse.apply(*as_autocast(hidden, factors.analysis))
-        if index == 0:
-            coefficients, weight = coefficients @ lift.T, weight @ lift
-        terms = torch.cat([factors.mix(coefficients), bias.expand(len(hidden), 1, -1)], dim=1)
-        total = _Accumulate.apply(*as_autocast(hidden, weight, factors.synthesis, terms))
-        hidden = _activate(total, activation)
+    for index, layer in enumerate(layers):
+        hidden = apply_layer(hidden, layer, None if index else lift)
     return hidden
 
 
-def apply_head(hidden: Tensor, first: Any, activation: nn.Module, second: Any) -> Tensor:
+def apply_layer(hidden: Tensor, layer: Layer, lift: Tensor | None = None) -> Tensor:
+    """σ(Wv + b + Kv) on (batch, points, width), where v is `hidden` or else its `lift`."""
+    factors, weight, bias, activation = layer
+    if factors.passes_through:
+        weight = weight + torch.eye(len(weight), dtype=weight.dtype, device=weight.device)
+    hidden, coefficients = _Analyse.apply(*as_autocast(hidden, factors.analysis))
+    if lift is not None:
+        coefficients, weight = coefficients @ lift.T, weight @ lift
+    terms = torch.cat([factors.mix(coefficients), bias.expand(len(hidden), 1, -1)], dim=1)
+    total = _Accumulate.apply(*as_autocast(hidden, weight, factors.synthesis, terms))
+    return _activate(total, activation)
+
+
+def apply_head(
+    hidden: Tensor, first: Any, activation: Callable[[Tensor], Tensor], second: Any
+) -> Tensor:
     """Apply two linear or 1×1 layers: (batch, points, width) to (batch, points, outputs)."""
     flat = functional.linear(hidden.flatten(0, 1), first.weight.flatten(1), first.bias)
     flat = functional.linear(_activate(flat, activation), second.weight.flatten(1), second.bias)
@@ -87,7 +95,7 @@ class FactoredNetwork(KernelNetwork):
         return layers
 
 
-def _activate(fresh: Tensor, activation: nn.Module | None) -> Tensor:
+def _activate(fresh: Tensor, activation: Callable[[Tensor], Tensor] | None) -> Tensor:
     if isinstance(activation, nn.ReLU):
         return fresh.relu_()
     return fresh if activation is None else activation(fresh)

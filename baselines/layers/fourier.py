@@ -1,7 +1,6 @@
 """`neuraloperator`'s spectral convolution, mended, and the same map as thin matrices."""
 
-import math
-from functools import partial
+from typing import Any
 
 import torch
 from neuralop.layers.embeddings import GridEmbeddingND, regular_grid_nd
@@ -12,7 +11,8 @@ from opbench import Task
 
 from .factored import Factors, with_ones
 from .network import Shape, constant
-from .spectra import angles, inverse_real_fft, real_analysis, real_synthesis
+from .spectra import inverse_real_fft, real_analysis, real_synthesis
+from .truncated import to_lines, to_modes, waves
 
 # The library's own for Darcy flow, without its H¹ loss.
 LIBRARY_RECIPE = {"batch_size": 8, "optimiser": "adamw", "learning_rate": 5e-3}
@@ -67,41 +67,41 @@ class MendedSpectralConv(SpectralConv):
             mixed = mixed.new_zeros(shape).index_copy(axis, rows(axis, size), mixed)
         return mixed
 
-    def factors(self, grid: Shape, like: Tensor) -> Factors:
+    def factors(self, grid: Shape, like: Tensor, target: Shape | None = None) -> Factors:
         """The layer without its bias, as truncated DFT matrices along the last axis.
 
-        Beyond 1-D, each line of the grid is to be passed as one entry of the batch.
+        Beyond 1-D, each line of the grid is to be passed as one entry of the batch. The result is
+        on the grid `target`, if there is one.
         """
-        count = min(self.weight.shape[-1], grid[-1] // 2 + 1)
+        target = target or grid
+        layout = self.laid_out_on(grid, target)
+        weight = self._kept_weight(tuple(map(min, grid, layout)))
+        *counts, count = weight.shape[2:]
+        there, back = [], []
+        for axis, kept in enumerate(counts):
+            there.append(constant(_waves_there, kept, grid[axis], like=like))
+            back.append(constant(_waves_back, kept, layout[axis], target[axis], like=like))
+        # (modes, inputs, outputs)
+        matrices = weight.flatten(2).flatten(0, 1).T.contiguous().unflatten(1, weight.shape[:2])
+
+        def mix(lines: Tensor) -> Tensor:
+            modes = to_modes(lines.unflatten(0, (-1, *grid[:-1])), there)
+            return to_lines(torch.bmm(modes, matrices), back).flatten(0, -3)
+
         return Factors(
             constant(real_analysis, count, grid[-1], like=like),
-            partial(self._mix, grid),
-            constant(_synthesis, count, grid[-1], like=like),
+            mix,
+            constant(_synthesis, count, target[-1], like=like),
         )
 
-    def _mix(self, grid: Shape, coefficients: Tensor) -> Tensor:
-        """Apply R to (lines, 2 × frequencies, width), with real and imaginary parts in turn."""
-        weight = self._kept_weight(grid)
-        spectrum = torch.complex(*coefficients.unflatten(1, (-1, 2)).unbind(2))
-        if len(grid) == 1:
-            mixed = torch.bmm(spectrum.transpose(0, 1), weight.permute(2, 0, 1)).transpose(0, 1)
-        else:
-            kept = spectrum.unflatten(0, (-1, *grid[:-1])).movedim(0, -2)
-            waves = [
-                constant(_row_waves, count, size, like=coefficients)
-                for count, size in zip(weight.shape[2:-1], grid[:-1], strict=True)
-            ]
-            kept = (
-                _along_leading(kept, waves)
-                @ weight.movedim((0, 1), (-2, -1))
-                / math.prod(grid[:-1])
-            )
-            mixed = _along_leading(kept, [wave.mH for wave in waves]).movedim(-2, 0).flatten(0, -3)
-        return torch.view_as_real(mixed).transpose(2, 3).flatten(1, 2)
+    def laid_out_on(self, grid: Shape, target: Shape) -> Shape:
+        """The grid whose spectrum holds the mixed frequencies, until it is fitted to `target`."""
+        return grid
 
     def _kept_weight(self, grid: Shape) -> Tensor:
         """The weights (in, out, *frequencies) of the frequencies that this grid can hold."""
-        weight = self.weight.to_tensor()
+        is_tucker = self.factorization == "Tucker"
+        weight = _multiplied_out(self.weight) if is_tucker else self.weight.tensor
         if weight.shape[-1] > grid[-1] // 2 + 1:
             weight = weight[..., : grid[-1] // 2 + 1]
         for axis, size in enumerate(grid[:-1], start=2):
@@ -110,11 +110,13 @@ class MendedSpectralConv(SpectralConv):
         return weight
 
 
-def _along_leading(values: Tensor, matrices: list[Tensor]) -> Tensor:
-    """Applies the first matrix along the first axis, the second along the second, and so on."""
-    for axis, matrix in enumerate(matrices):
-        values = torch.tensordot(matrix, values, ([1], [axis])).movedim(0, axis)
-    return values
+def _multiplied_out(tucker: Any) -> Tensor:
+    """The full weights, frequency-major in memory. torch cannot trace the library's own way."""
+    factors = [tucker.factors[axis] for axis in range(tucker.core.ndim)]
+    weight = tucker.core.movedim((0, 1), (-2, -1))
+    for factor in factors[2:] + factors[:2]:
+        weight = torch.tensordot(weight, factor, ([0], [1]))
+    return weight.movedim((-2, -1), (0, 1))
 
 
 def _signed_frequencies(count: int, size: int) -> Tensor:
@@ -122,8 +124,12 @@ def _signed_frequencies(count: int, size: int) -> Tensor:
     return (torch.arange(count) - count // 2) % size
 
 
-def _row_waves(count: int, size: int) -> Tensor:
-    return torch.exp(-1j * angles(_signed_frequencies(count, size), size))
+def _waves_there(count: int, size: int) -> Tensor:
+    return waves(_signed_frequencies(count, size), size) / size
+
+
+def _waves_back(count: int, layout: int, size: int) -> Tensor:
+    return waves(_signed_frequencies(count, layout), size)
 
 
 def _synthesis(count: int, size: int) -> Tensor:

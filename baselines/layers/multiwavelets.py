@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.polynomial import legendre
 from torch import Tensor
+from torch.nn import functional
 
 from .network import constant
 from .products import long_product
@@ -47,6 +48,21 @@ def refine(smooth: Tensor, detail: Tensor, order: int) -> Tensor:
     cells = torch.cat(parts, dim=-1) @ constant(_product_filters, order, dimensions, like=smooth)
     cells = cells.unflatten(-1, (*[2] * dimensions, -1)).movedim(*_children(dimensions)[::-1])
     return cells.reshape(len(smooth), *(2 * size for size in smooth.shape[1:-1]), -1)
+
+
+def coarsen_plane(fine: Tensor, order: int) -> tuple[Tensor, Tensor]:
+    """`coarsen` in 2-D by convolutions of stride two, which need not gather each cell first."""
+    groups = fine.shape[-1] // order**2
+    smooth, detail = (
+        functional.conv2d(fine.movedim(-1, 1), stencil, stride=2, groups=groups).movedim(1, -1)
+        for stencil in constant(_stencils, order, groups, like=fine).movedim(-1, 2)
+    )
+    return smooth, detail
+
+
+def _stencils(order: int, groups: int) -> Tensor:
+    """The 2-D filters of each group: (z or d, width, 2, 2, order²)."""
+    return _product_filters(order, 2).view(2, order**2, 2, 2, -1).repeat(1, groups, 1, 1, 1)
 
 
 def _children(dimensions: int) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -3,10 +3,11 @@
 Hidden states are (batch, points, channels), so that every pointwise map is one matrix product.
 """
 
+import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ from opbench.core.domain import Grid
 
 Shape = tuple[int, ...]
 Activation = Literal["relu", "gelu", "mish", "tanh"]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def activation_layer(name: Activation) -> nn.Module:
@@ -49,13 +51,37 @@ def require_dimensions(task: Task, most: int) -> None:
         raise Unsupported(f"1-D to {most}-D only")
 
 
+def untraced(function: Function) -> Function:
+    """Have `torch.compile` call this function once, and keep the result in place of its code.
+
+    This is all that `torch.compiler.assume_constant_result` does, after a second of imports.
+    """
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
 def constant(make: Callable[..., Tensor], *arguments: Hashable, like: Tensor) -> Tensor:
     """`make(*arguments)`, computed once, on the device and in the precision of `like`.
 
     `make` works on the CPU in double precision. Nothing is ever evicted, because a captured CUDA
     graph keeps pointing at the tensors that it saw.
     """
+    if torch.compiler.is_compiling():
+        return _boxed(make, _specialised(arguments), like.device, like.dtype)[0]
     return _constant(make, arguments, like.device, like.dtype.to_real())
+
+
+def _specialised(value: Any) -> Any:
+    """The value with its sizes fixed, since `torch.compile` may hold them as symbols."""
+    if isinstance(value, tuple):
+        return tuple(_specialised(entry) for entry in value)
+    return operator.index(value) if type(value) is int else value
+
+
+@untraced
+def _boxed(make: Any, arguments: tuple, device: torch.device, dtype: torch.dtype) -> tuple[Tensor]:
+    """The constant in a tuple. The compiler would give all bare tensors one name, and refuse."""
+    return (_constant(make, arguments, device, dtype.to_real()),)
 
 
 @cache

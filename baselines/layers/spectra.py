@@ -43,15 +43,16 @@ def angles(frequencies: Tensor, size: int) -> Tensor:
 
 
 def real_analysis(count: int, size: int) -> Tensor:
-    """The DFT's lowest frequencies, with real and imaginary parts in turn: (2 · count, size)."""
+    """The DFT's lowest frequencies, real parts above imaginary ones: (2 · count, size)."""
     phases = angles(torch.arange(count), size)
-    return torch.stack([phases.cos(), -phases.sin()], dim=1).flatten(0, 1) / size
+    return torch.cat([phases.cos(), -phases.sin()]) / size
 
 
 def real_synthesis(count: int, size: int) -> Tensor:
     """The matrix from the output of `real_analysis` back to the points: (size, 2 · count)."""
-    # Every frequency but zero and Nyquist stands for its negative too.
-    copies = torch.where(2 * torch.arange(count) % size == 0, 1, 2).repeat_interleave(2)
+    twice = 2 * torch.arange(count)
+    # Every frequency but zero and Nyquist stands for its negative too. None lies above Nyquist.
+    copies = (torch.where(twice % size == 0, 1, 2) * (twice <= size)).repeat(2)
     return real_analysis(count, size).T * copies * size
 
 

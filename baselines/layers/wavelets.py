@@ -5,13 +5,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .network import Shape, constant
+from .network import Shape, constant, untraced
 
 
 def band_lengths(size: int, wavelet: str, level: int) -> list[int]:
     """The number of coefficients in a band at each level, finest first."""
-    taps = pywt.Wavelet(wavelet).dec_len
+    taps = _taps(wavelet)
     return [size := (size + taps - 1) // 2 for _ in range(level)]
+
+
+@untraced
+def _taps(wavelet: str) -> int:
+    return pywt.Wavelet(wavelet).dec_len
 
 
 def decompose(signals: Tensor, wavelet: str, level: int) -> list[Tensor]:

@@ -66,6 +66,25 @@ def assert_fast_equals_plain(build, task, **options):
     torch.testing.assert_close(*results, rtol=1e-9, atol=1e-9)
 
 
+def assert_forms_agree(build, task, *arguments, **options):
+    """The same from one seed's start and in float32, for models that also have complex weights."""
+    results = []
+    for plain in (False, True):
+        torch.manual_seed(0)
+        model = build(task, plain=plain, **options)
+        assert bool(getattr(model, "fast_form", None)) != plain
+        given = [argument.float().requires_grad_() for argument in arguments]
+        outputs = model(*given)
+        direction = noise(*outputs.shape, seed=1).float()
+        gradients = torch.autograd.grad(outputs, [*given, *model.parameters()], direction)
+        results.append((dict(model.named_parameters()), [outputs, *gradients]))
+    (fast_weights, fast), (plain_weights, plain) = results
+    torch.testing.assert_close(fast_weights, plain_weights, rtol=0, atol=0)
+    for one, other in zip(fast, plain, strict=True):
+        assert one.shape == other.shape
+        assert (one - other).norm() <= 1e-4 * other.norm()
+
+
 def wave(frequencies, grid):
     axes = torch.meshgrid(*(torch.arange(size) / size for size in grid), indexing="ij")
     phase = sum(frequency * axis for frequency, axis in zip(frequencies, axes, strict=True))

@@ -5,7 +5,7 @@ from neuralop.models import GINO
 from opbench import InputError
 from opbench.core.domain import Grid
 from opbench_baselines.gino import build
-from tests.baselines.helpers import assert_matches, noise, points_task, uniform
+from tests.baselines.helpers import assert_forms_agree, assert_matches, noise, points_task, uniform
 
 SMALL = {"width": 6, "modes": 4, "layers": 2, "kernel_width": 10, "frequencies": 3, "latent": 6}
 
@@ -24,10 +24,11 @@ def seeded():
         (3, 1, "own", "quartic", (1.0, 1.5)),
     ],
 )
-def test_equals_the_librarys_model(dimension, channels, sharing, weighting, radii):
+@pytest.mark.parametrize("plain", [False, True])
+def test_equals_the_librarys_model(dimension, channels, sharing, weighting, radii, plain):
     task = points_task(dimension, channels, 2, sharing=sharing)
     options = {"weighting": weighting, "input_radius": radii[0], "output_radius": radii[1]}
-    model = build(task, **options, **SMALL)
+    model = build(task, plain=plain, **options, **SMALL)
     library = GINO(
         channels + model.ones,
         2,
@@ -68,6 +69,14 @@ def test_equals_the_librarys_model(dimension, channels, sharing, weighting, radi
     theirs = dict(library.named_parameters())
     for name, weight in model.named_parameters():
         assert_matches(weight.grad, theirs[name].grad, 1e-3)
+
+
+@pytest.mark.parametrize("sharing", ["shared", "own"])
+@pytest.mark.parametrize(("dimension", "latent"), [(1, 2), (2, 7), (3, 3)])
+def test_the_forms_agree(dimension, latent, sharing):
+    task = points_task(dimension, 2, 3, sharing=sharing)
+    given = noise(3, 2, 19), uniform(3, dimension, 19)
+    assert_forms_agree(build, task, *given, **SMALL | {"latent": latent})
 
 
 @pytest.mark.parametrize(("grid", "count"), [((64,), 591_170), ((16, 16), 5_090_626)])

@@ -8,7 +8,12 @@ from opbench import Task, Unsupported
 from opbench.training.model import build_model
 from opbench.training.state.saving import weights_of
 from opbench_baselines import tfno, uno
-from tests.baselines.helpers import assert_same_outputs_and_gradients, wave
+from tests.baselines.helpers import (
+    assert_forms_agree,
+    assert_same_outputs_and_gradients,
+    noise,
+    wave,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -31,8 +36,9 @@ def test_default_sizes(module, grid, count):
 
 
 @pytest.mark.parametrize("grid", [(33,), (4,), (16, 11), (4, 6), (8, 6, 7)])
-def test_tfno_is_the_librarys(grid):
-    ours = tfno.build(Task(grid, 2, 3), width=8, n_modes=6, rank=0.4)
+@pytest.mark.parametrize("plain", [False, True])
+def test_tfno_is_the_librarys(grid, plain):
+    ours = tfno.build(Task(grid, 2, 3), width=8, n_modes=6, rank=0.4, plain=plain)
     stock = TFNO((6,) * len(grid), 2, 3, 8, rank=0.4)
     stock.load_state_dict(weights_of(ours))
     assert_same_outputs_and_gradients(ours, stock, torch.randn(2, 2, *grid))
@@ -54,6 +60,22 @@ def test_uno_is_the_librarys(grid, capsys):
     )
     stock.load_state_dict(weights_of(ours))
     assert_same_outputs_and_gradients(ours, stock, torch.randn(2, 2, *grid))
+
+
+GRIDS = [(4,), (21,), (1030,), (4, 5), (9, 14), (16, 16), (1030, 4), (6, 5, 7)]
+
+
+@pytest.mark.parametrize("grid", [(1,), (1, 2), *GRIDS])
+def test_tfnos_forms_agree(grid):
+    options = {"width": 6, "n_modes": 6, "layers": 2, "rank": 0.5}
+    assert_forms_agree(tfno.build, Task(grid, 2, 3), noise(2, 2, *grid), **options)
+
+
+@pytest.mark.parametrize("options", [{"n_modes": 6}, {"n_modes": 7, "keep_signs": False}], ids=str)
+@pytest.mark.parametrize("grid", GRIDS)
+def test_unos_forms_agree(grid, options):
+    task, inputs = Task(grid, 2, 3), noise(2, 2, *grid)
+    assert_forms_agree(uno.build, task, inputs, width=6, head_width=5, **options)
 
 
 @pytest.mark.parametrize(("layer", "size", "new_size"), [(1, 16, 8), (3, 9, 18), (2, 9, 9)])

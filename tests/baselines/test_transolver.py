@@ -51,11 +51,12 @@ def golden_state(arrays):
 
 @pytest.mark.parametrize(("name", "grid"), [("points", None), ("grid", (6, 7))])
 @pytest.mark.parametrize("variant", ["", "bare.", "dist."])
-def test_matches_the_authors_code(shared, name, grid, variant):
+@pytest.mark.parametrize("plain", [False, True])
+def test_matches_the_authors_code(shared, name, grid, variant, plain):
     arrays = golden(shared, f"transolver_{name}")
     inputs = arrays["a"].flatten(2)[:, : int(variant != "bare.")]
     task = task_on(grid, inputs.shape[1], 2)
-    model = build(task, distances=3 * (variant == "dist."), **SMALL).double()
+    model = build(task, distances=3 * (variant == "dist."), plain=plain, **SMALL).double()
     model.load_state_dict(golden_state(arrays) | {"lift.0.weight": arrays[f"{variant}lift.0.W"]})
     assert_matches(model(inputs, arrays["x"].flatten(2)), arrays[f"{variant}output"].flatten(2))
 
@@ -85,6 +86,23 @@ def test_only_the_grid_form_is_tied_to_its_grid(grid):
     assert free(inputs[..., :9], points[..., :9]).shape == (2, 3, 9)
     with pytest.raises(Unsupported, match="tied"):
         tied(inputs[..., :9], points[..., :9])
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize("grid", [None, (15,), (3, 5), (1, 5, 3)])
+@pytest.mark.parametrize("sizes", [{}, {"heads": 1, "slices": 1}, {"heads": 12}], ids=str)
+def test_fast_equals_plain(grid, batch, sizes):
+    task, options = task_on(grid, 2, 3), SMALL | sizes | {"form": "grid" if grid else "points"}
+    given = noise(batch, 2, 15).requires_grad_(), noise(batch, task.dimension, 15).requires_grad_()
+    results = []
+    for plain in (False, True):
+        model = scrambled(build(task, plain=plain, **options))
+        assert bool(model.fast_form) != plain
+        outputs, sources = model(*given), [*given, *model.parameters()]
+        direction = noise(*outputs.shape, seed=1)
+        gradients = torch.autograd.grad(outputs, sources, direction, materialize_grads=True)
+        results.append([outputs, *gradients])
+    torch.testing.assert_close(*results, rtol=1e-9, atol=1e-9)
 
 
 def test_distances_keep_the_geometry_of_a_mesh_that_varies():
