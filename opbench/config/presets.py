@@ -7,9 +7,9 @@ from typing import Any
 # docs/fast.md says how they were chosen.
 FAST_RECIPE: dict[str, Any] = {
     "epochs": 60,
-    "optimiser": "soap",
+    "optimiser": "soap-512",
     "learning_rate": 1e-2,
-    "weight_decay": 3e-3,
+    "weight_decay": 3e-2,
     "schedule": "one-cycle",
     "warmup": 0.1,
 }

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..config.names import registered
 from ..config.options import flag_word
+from ..config.presets import FAST_RECIPE
 from ..config.study import ProblemSpec
 from ..core.errors import InputError, require_extra
 from ..core.io import digest, file_name
@@ -284,10 +285,9 @@ def _protocol(
         weigh_channels=weighable and (not suite or suite.weigh_channels),
     )
     fields: dict[str, Any] = held.recipe.model_dump(include={*_SWITCHES}) if held else {}
-    if quick and suite:
-        fields |= {"epochs": suite.quick.epochs, **suite.quick.recipe}
-    elif quick:
-        fields["epochs"] = FILE_QUICK_EPOCHS
+    fields |= _presets_recipe(spec.options.preset, suite)
+    if spec.recipe.steps:
+        fields.pop("epochs", None)
     fields |= spec.recipe.without_folders().model_dump(include=spec.recipe.model_fields_set)
     if not weighable:
         fields["weigh_channels"] = False
@@ -304,6 +304,15 @@ def _protocol(
     if quick and suite and suite.quick_data and info.generated:
         cuts.append(Cut(field="quick_data", value=True, usual=False))
     return protocol.replaced(cuts=tuple(cuts))
+
+
+def _presets_recipe(preset: str, suite: Suite | None) -> dict[str, Any]:
+    """The fields of the shared recipe that a preset sets."""
+    if preset != "quick":
+        return FAST_RECIPE if preset == "fast" else {}
+    if not suite:
+        return {"epochs": FILE_QUICK_EPOCHS}
+    return {"epochs": suite.quick.epochs, **suite.quick.recipe}
 
 
 def _cuts(protocol: Protocol, full: Recipe, suite: Suite | None, held_out: int) -> Iterator[Cut]:
@@ -361,7 +370,7 @@ def _rollout(spec: ProblemSpec, suite: Suite | None, dataset: Dataset) -> Rollou
 
 
 def _default_folder(spec: ProblemSpec, protocol: Protocol) -> str:
-    """The suite's name, perhaps with "-quick"; or a name that no other protocol has."""
+    """The suite's name, perhaps with its preset's; or a name that no other protocol has."""
     parts, options = [file_name(protocol.suite)], spec.options
     is_plain = protocol.data.generated and not protocol.validation
     is_adjusted = (
@@ -370,8 +379,8 @@ def _default_folder(spec: ProblemSpec, protocol: Protocol) -> str:
         or options.test_size
         or any(cut.field.startswith(("suite.", "history", "horizon")) for cut in protocol.cuts)
     )
-    if is_plain and options.preset == "quick" and not is_adjusted:
-        parts.append("quick")
+    if is_plain and options.preset != "paper" and not is_adjusted:
+        parts.append(options.preset)
     elif protocol.cuts or not is_plain:
         recipe = protocol.recipe
         budget = f"{recipe.steps}steps" if recipe.steps else f"{recipe.epochs}epochs"
@@ -380,6 +389,8 @@ def _default_folder(spec: ProblemSpec, protocol: Protocol) -> str:
             parts.append("validation")
         start = recipe.start_from
         parts.append(digest([protocol.identity(), start] if start else protocol.identity())[:6])
+    if options.reference:
+        parts.append("reference")
     if spec.swept:
         parts.append(f"sweep-{file_name(spec.swept)}")
     return "-".join(parts)
