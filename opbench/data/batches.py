@@ -207,10 +207,15 @@ def spans(samples: Samples, values: int = BLOCK_VALUES) -> Iterator[slice]:
     return (slice(start, start + count) for start in range(0, sample_count(samples), count))
 
 
-def prefetched(samples: Samples, batches: Sequence[Tensor]) -> Iterator[Tensor]:
-    """The batches in turn, with the next few on their way from the disk."""
+def prefetched(
+    samples: Samples,
+    batches: Sequence[Tensor],
+    share_of: Callable[[Tensor], Tensor] = lambda batch: batch,
+) -> Iterator[Tensor]:
+    """The batches in turn, with this process's share of the next few on its way from the disk."""
     for number, batch in enumerate(batches):
         if isinstance(samples, Lazy) and isinstance(_on_host(samples), Spilled):
             for coming in batches[number + PREFETCHED if number else 0 : number + PREFETCHED + 1]:
-                samples.prefetch(coming.tolist())
+                if numbers := share_of(coming).tolist():
+                    samples.prefetch(numbers)
         yield batch

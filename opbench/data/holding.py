@@ -172,6 +172,8 @@ def _write(file: IO[bytes], start: int, values: np.ndarray) -> None:
 
 
 def _read(file: IO[bytes], start: int, values: np.ndarray) -> np.ndarray:
-    file.seek(start)
-    file.readinto(values)  # type: ignore[attr-defined]
+    # A run's ranks share the file, and so its position, which must therefore not be used.
+    unread = values.reshape(-1).view(np.uint8).data
+    while unread and (count := os.preadv(file.fileno(), [unread], start)):
+        start, unread = start + count, unread[count:]
     return values

@@ -31,6 +31,7 @@ from ..training.fit import first_step, fit_without_gradients
 from ..training.model import Model, build_model
 from ..training.optimisers import Maker
 from ..training.randomness import seed_generators
+from ..training.ranks import Ranks
 from ..training.state.snapshot import preserved
 from ..training.traits import Traits
 
@@ -134,7 +135,12 @@ class Builder:
         return model
 
     def first_step(
-        self, model: Model, samples: Samples, engine: Engine, traits: Traits
+        self,
+        model: Model,
+        samples: Samples,
+        engine: Engine,
+        traits: Traits,
+        ranks: Ranks | None = None,
     ) -> Step | None:
         """Bring a new model to where training starts. None if it is only fitted."""
         recipe = self.run.model.recipe
@@ -148,6 +154,7 @@ class Builder:
             traits,
             self.make_optimiser,
             after_fitting=self.start.apply,
+            ranks=ranks,
         )
 
     def variants(self, model: Model, samples: Samples) -> dict[str, Model]:

@@ -169,6 +169,16 @@ class Update(NamedTuple):
     ended: tuple[dict[str, Any], ...] = ()
 
 
+class Node(NamedTuple):
+    """One of the machines that hold a run's ranks, and where they all meet."""
+
+    number: int = 0
+    nodes: int = 1
+    # Those of node 0. Within one machine any free port will do.
+    host: str = "localhost"
+    port: int = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Train(Job[None]):
     """Train and score one run, and leave its record in the folder's work area."""
@@ -187,6 +197,8 @@ class Train(Job[None]):
     # Only a trial of --tune has these. It stops if its best error by an epoch is above the limit.
     limits: Mapping[int, float] | None = None
     tensorboard: bool = False
+    # False under --no-timing.
+    timed: bool = True
     # Digests of the command's environment variables, for those that the user's code reads.
     variables: Mapping[str, str] = field(default_factory=environment_digests)
     # When to stop at a checkpoint, by `time.time`.
@@ -195,7 +207,9 @@ class Train(Job[None]):
     time_limit: float = math.inf
 
     # The rest is set when it is started.
-    device: str = "cpu"
+    # One for each of its ranks on this node.
+    devices: tuple[str, ...] = ("cpu",)
+    node: Node = field(default_factory=Node)
     # The kinds of device, "cpu" or "cuda", that no other run shares. Only times on those are kept.
     alone: Collection[str] = ()
     # The runs that share the machine's memory.
@@ -212,6 +226,10 @@ class Train(Job[None]):
 
     def __str__(self) -> str:
         return f"{self.problem}: {self.run}" if self.problem else str(self.run)
+
+    @property
+    def ranks(self) -> int:
+        return self.node.nodes * len(self.devices)
 
     @property
     def is_trial(self) -> bool:

@@ -10,10 +10,10 @@ import torch
 
 from ..core.errors import FAULTS, DataError, Diverged, Failed, Failure, failure_of, traceback_of
 from ..core.io import digest, locked
-from ..core.record import Change, Record, Selection
+from ..core.record import Change, Departure, Record, Selection
 from ..core.scores import MAIN_METRIC, TEST, rounded
 from ..data.batches import Samples, sample_count, shape_of, spans, take_of
-from ..data.dataset import Pairs
+from ..data.dataset import Pairs, Part
 from ..plugins.fingerprint import changed_files, file_changes
 from ..plugins.reads import Watcher
 from ..processes.workers import WorkerDied
@@ -29,6 +29,7 @@ from ..training.engine.step import Step
 from ..training.engine.step_search import choose_step_plan
 from ..training.fit import CURVE_POINTS, Budget, Position, Stopped, budget_of, fit
 from ..training.model import Model
+from ..training.ranks import Ranks
 from ..training.selection import Validation
 from ..training.state.members import held_values
 from ..training.state.saving import stored, tensor_digest
@@ -40,6 +41,7 @@ from .calls import LAST_WORD, Train, read_samples
 from .facts import departures, untrained_weights
 from .inspect import one_thread, traits_of
 from .logs import Log
+from .ranks import Meet, run_ranks, unsplit_text
 from .resuming import Checkpoints
 from .score import further_scores
 from .validation import validation_pairs, validation_samples
@@ -47,13 +49,26 @@ from .validation import validation_pairs, validation_samples
 
 def train(job: Train) -> None:
     """Leave the run's record in the work area, unless its time is up or it is no longer wanted."""
+    if job.node.number:
+        # Only node 0 writes. What goes wrong on another is in its log.
+        run_ranks(job, _read(job, "train", job.run.train_size), None)
+        return
     # A job on a cluster may be working on this very run.
     with locked(job.work("lock")):
         if work.is_wanted(job.folder, job.key):
             job.work(LAST_WORD).unlink(missing_ok=True)
-            with suppress(Stopped):
-                write_record(job.work("json"), _Training(job).outcome())
+            if job.ranks == 1:
+                _lead(job)
+            else:
+                parts = _read_parts(job)
+                if failure := run_ranks(job, parts.training, partial(_lead, job, parts)):
+                    work.record_loss(job.folder, job.record(failure))
             job.work(LAST_WORD).unlink(missing_ok=True)
+
+
+def _lead(job: Train, parts: "_Parts | None" = None, meet: Meet | None = None) -> None:
+    with suppress(Stopped):
+        write_record(job.work("json"), _Training(job).outcome(parts, meet))
 
 
 class _Parts(NamedTuple):
@@ -63,13 +78,16 @@ class _Parts(NamedTuple):
     test: Pairs
 
 
+def _read(job: Train, part: Part, count: int | None = None) -> Pairs:
+    with one_thread():
+        return read_samples(job.dataset, part, job.run.resolution, count, job.jobs)
+
+
 def _read_parts(job: Train) -> _Parts:
-    run = job.run
+    training = _read(job, "train", job.run.train_size)
     with one_thread():
         return _Parts(
-            read_samples(job.dataset, "train", run.resolution, run.train_size, job.jobs),
-            validation_pairs(job.dataset, run, job.jobs),
-            read_samples(job.dataset, "test", run.resolution, jobs=job.jobs),
+            training, validation_pairs(job.dataset, job.run, job.jobs), _read(job, "test")
         )
 
 
@@ -79,16 +97,19 @@ class _Training:
     def __init__(self, job: Train) -> None:
         self.job, self.run, self.record = job, job.run, job.record()
         self.position = Position()
+        self.ranks: Ranks | None = None
         self.checkpoints = Checkpoints(job, self._failed)
         # It notes what the user's code reads as it is imported and built.
         self.early_watcher = Watcher(job.variables)
 
-    def outcome(self) -> Record:
-        job, device = self.job, torch.device(self.job.device)
+    def outcome(self, parts: _Parts | None, meet: Meet | None) -> Record:
+        """Carry the run out. The leader of several ranks is given the samples, and `meet`."""
+        job, device = self.job, torch.device(self.job.devices[0])
         try:
-            parts = _read_parts(job)
+            parts = parts or _read_parts(job)
             traits = self._traits(parts.training, device)
             set_up(device, tuned=job.engine == "tuned")
+            self.ranks = meet() if meet else None
             with ExitStack() as stack:
                 with self._watched(self.early_watcher):
                     builder = stack.enter_context(builder_of(self.run))
@@ -169,7 +190,11 @@ class _Training:
         scored = builder.scored_samples(test, device)
         if self.run.protocol.rollout:
             _refuse_blank(scored)
-        step = builder.first_step(model, samples, job.engine, traits)
+        step = builder.first_step(model, samples, job.engine, traits, self.ranks)
+        if step and step.ranks > 1:
+            self._note(environment=self.record.environment | {"ranks": str(step.ranks)})
+        elif step and step.splitting and step.splitting.obstacle:
+            print(unsplit_text(job, step.splitting.obstacle), flush=True)
         notes = model.declared("table_notes") or ()
         self._note(
             parameters=model.real_parameter_count(),
@@ -205,7 +230,7 @@ class _Training:
         self._note(test_sets={TEST: usual})
 
         self._keep(builder)
-        if device.type in job.alone:
+        if job.timed and device.type in job.alone:
             self._time(builder, model, step, timers, samples, variants)
 
     def _keep(self, builder: Builder) -> None:
@@ -220,7 +245,9 @@ class _Training:
         """Train to the end, from the checkpoint if there is one, and score the model."""
         job, budget, model = self.job, budget_of(step), step.model
         start = [tensor_digest(stored(held_values(weights))) for weights in model.trainable]
-        choose_step_plan(step, traits, self.run.steps, job.key)
+        # Other ranks could not follow a plan that was found by timing here.
+        if step.ranks == 1:
+            choose_step_plan(step, traits, self.run.steps, job.key)
         self._note(
             start=digest(start), step_plan=step.step_plan if step.engine == "tuned" else None
         )
@@ -257,6 +284,9 @@ class _Training:
                     log.epoch_ended()
                     self._prune_if_poor()
                     self.checkpoints.require_time(_seconds_left(budget, position, timers))
+            if position.drew_by_rank:
+                drew = Departure(field="draws_by_rank", value=True)
+                self._note(departures=(*self.record.departures, drew))
             kept = position.kept_epoch or position.epoch
             self._note(steps_taken=budget.steps_in(position.epoch))
             if held is not None:
@@ -377,6 +407,9 @@ class _Training:
                 plain_form=builder.plain_form,
                 includes_warm_up=lone,
             )
+            if step and step.ranks > 1:
+                # One device's plain epoch is no measure for several devices' own.
+                timing = timing.replaced(ranks=step.ranks, plain_epoch_seconds=None)
             self._note(timing=timing)
 
 

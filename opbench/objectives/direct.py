@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -86,7 +87,8 @@ class Direct:
     def _extra_losses(self, term: Tensor, count: int, alone: Alone | None) -> Tensor:
         """Each sample's share of an `extra_loss`."""
         shares = per_sample(term, count, "extra_loss")
-        size, kind = alone or (count, "each" if term.shape == shares.shape else "once")
+        whole = count, "each" if term.shape == shares.shape else "once"
+        size, kind = alone[:2] if alone else whole
         if alone and kind == "once":
             shares = shares * count / size
         # A term for the whole batch counts once, also where the samples' losses are averaged.
@@ -96,6 +98,8 @@ class Direct:
         if isinstance(self._loss, UsersLoss):
             if not alone:
                 return self._loss(task=model.task, **fields)
+            if alone.across:
+                return alone.across(partial(self._loss, task=model.task), fields)
             # In a batch of its own copies a sample gets its share, be that of a mean or a sum.
             count = len(fields["targets"])
             size = math.gcd(count, alone.batch_size)

@@ -1,5 +1,6 @@
 """The interface that lets training and scoring work without knowing what is predicted."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol
 
 from torch import Tensor
@@ -14,10 +15,12 @@ ExtraLoss = Literal["each", "sum", "once"]
 
 
 class Alone(NamedTuple):
-    """Says that samples are taken apart from their batch: unequal ones, or a micro-batch."""
+    """Says that samples are taken apart from their batch: unequal ones, a part, or a share."""
 
     batch_size: int
     extra_loss: ExtraLoss
+    # Among ranks: takes a user's loss on the whole batch, and gives these samples' part of it.
+    across: Callable[[Callable[..., Tensor], Batch], Tensor] | None = None
 
 
 class Predictor(Protocol):

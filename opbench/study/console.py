@@ -21,6 +21,7 @@ from .plan import Plan, Planned
 from .problem import Problem
 from .progress import duration, outcome, say
 from .scoring import lacking
+from .slurm import ranks_of
 
 LARGE_BYTES = 10**9
 LONG_SECONDS = 60
@@ -36,6 +37,9 @@ def announce(study: Study, plans: Sequence[Plan], machine: Machine, *, trains: b
     """Print every plan and, if the command `trains`, a guess at how long that will take."""
     running = study.running
     where = "SLURM" if study.cluster.slurm else " and ".join(machine.names.values())
+    ranks = ranks_of(study.cluster, study.measure.ranks)
+    if trains and ranks > 1:
+        where += f", with each batch split over {ranks} ranks"
     for plan in plans:
         problem, left = plan.problem, plan.left()
         protocol = problem.protocol
@@ -47,7 +51,7 @@ def announce(study: Study, plans: Sequence[Plan], machine: Machine, *, trains: b
             f"{scored} samples, {budget}. Results go to {problem.folder}"
         )
         say(heading(plan.experiment.name, summary))
-        _indented(_data_lines(problem), _size_lines(problem, running.jobs or len(machine.devices)))
+        _indented(_data_lines(problem), _size_lines(problem, running.jobs or len(machine.places)))
         if trains:
             say(f"Plan: {len(left)} of {len(plan.runs)} runs to train, cheapest first, on {where}.")
             _indented(_run_lines(plan), _model_lines(plan), plan.starts.lines())

@@ -16,6 +16,8 @@ from ..processes.workers import Worker, WorkerDied
 
 Result = TypeVar("Result")
 Queued = TypeVar("Queued", Train, Score)
+# The devices of one job.
+Place = tuple[str, ...]
 # Each job as it ends, with how its worker died, if it did.
 Ended = Generator[tuple[Queued, Failure | None], None, None]
 
@@ -32,20 +34,43 @@ class Machine:
     debug: bool = False
     # When --stop-after ends the command, by `time.time`.
     deadline: float = math.inf
+    # The processes that share each batch of a run.
+    ranks: int = 1
 
     @classmethod
     def of(
-        cls, devices: Sequence[str], debug: bool = False, deadline: float = math.inf
+        cls, devices: Sequence[str], debug: bool = False, deadline: float = math.inf, ranks: int = 1
     ) -> "Machine":
-        """The machine with these devices. If none is named, it takes a GPU if one can be used."""
+        """The machine with these devices. If none is named, it takes a GPU for each rank if any."""
         try:
-            return cls(*call(ListDevices(devices), debug=debug), debug, deadline)
+            names, threads = call(ListDevices(devices), debug=debug)
+            if ranks > 1 and set(devices) <= {"cuda"} and "cpu" not in names:
+                names, threads = _first_gpus(ranks)
         except WorkerDied as death:
             raise InputError(f"torch could not be started: {death}") from death
+        if ranks > 1 and len(set(names.values())) > 1:
+            kinds = " and ".join(dict.fromkeys(names.values()))
+            raise InputError(
+                f"--ranks needs devices of one kind, not {kinds}; name them in --device"
+            )
+        if "cpu" not in names and len(names) % ranks:
+            raise InputError(
+                f"--ranks {ranks} needs a GPU for each rank, so --device must name {ranks} or a "
+                f"multiple of that, not {len(names)}"
+            )
+        return cls(names, threads, debug, deadline, ranks)
 
     @property
     def devices(self) -> list[str]:
         return list(self.names)
+
+    @property
+    def places(self) -> list[Place]:
+        """Where runs train. Each place has a device for each rank."""
+        if self.devices == ["cpu"]:
+            return [("cpu",) * self.ranks]
+        starts = range(0, len(self.names), self.ranks)
+        return [tuple(self.devices[start : start + self.ranks]) for start in starts]
 
     @property
     def is_out_of_time(self) -> bool:
@@ -70,33 +95,35 @@ class Machine:
         Each is yielded once its record waits to be collected, or it has died or stopped.
         """
 
-        def placed(job: Train, device: str, slots: list[str]) -> Train:
+        def placed(job: Train, place: Place, slots: list[Place]) -> Train:
             on_progress(job, Update(0))
             # With only some of the cores, a CPU's times are not the machine's.
-            is_alone = {"cpu": threads is None, "cuda": slots.count(device) == 1}
+            is_alone = {"cpu": threads is None, "cuda": slots.count(place) == 1}
             alone = [kind for kind, holds in is_alone.items() if holds and not self.debug]
-            return replace(job, device=device, alone=alone, jobs=len(slots))
+            return replace(job, devices=place, alone=alone, jobs=len(slots))
 
-        return self._side_by_side(queue, jobs, threads, placed, on_progress)
+        return self._side_by_side(queue, self.places, jobs, threads, placed, on_progress)
 
     def score(self, queue: Sequence[Score], jobs: int, threads: int | None) -> Ended[Score]:
         """As `train`, for jobs that score finished runs."""
 
-        def placed(job: Score, device: str, slots: list[str]) -> Score:
-            return replace(job, device=device, jobs=len(slots))
+        def placed(job: Score, place: Place, slots: list[Place]) -> Score:
+            return replace(job, device=place[0], jobs=len(slots))
 
-        return self._side_by_side(queue, jobs, threads, placed, lambda *_: None)
+        places = [(device,) for device in self.devices]
+        return self._side_by_side(queue, places, jobs, threads, placed, lambda *_: None)
 
     def _side_by_side(
         self,
         queue: Sequence[Queued],
+        places: Sequence[Place],
         jobs: int,
         threads: int | None,
-        placed: Callable[[Queued, str, list[str]], Queued],
+        placed: Callable[[Queued, Place, list[Place]], Queued],
         on_progress: Callable[[Queued, Update], None],
     ) -> Ended[Queued]:
-        """Run a queue. `placed` fits a job to its device, given the devices of all the workers."""
-        slots = [self.devices[index % len(self.names)] for index in range(min(jobs, len(queue)))]
+        """Run a queue. `placed` fits a job to its place, given the places of all the workers."""
+        slots = [places[index % len(places)] for index in range(min(jobs, len(queue)))]
         if self.debug:
             for job in queue:
                 if not self.is_out_of_time:
@@ -107,9 +134,9 @@ class Machine:
         waiting, active = deque(queue), dict[int, tuple[Queued, Worker[None]]]()
         try:
             while active or (waiting and not self.is_out_of_time):
-                for slot, device in enumerate(slots):
+                for slot, place in enumerate(slots):
                     if slot not in active and waiting and not self.is_out_of_time:
-                        there = placed(job := waiting.popleft(), device, slots)
+                        there = placed(job := waiting.popleft(), place, slots)
                         listener = partial(on_progress, job)
                         active[slot] = job, Worker(there, threads=threads, on_progress=listener)
                 if active:
@@ -122,6 +149,13 @@ class Machine:
         finally:
             for _, worker in active.values():
                 worker.stop()
+
+
+def _first_gpus(ranks: int) -> tuple[dict[str, str], int]:
+    try:
+        return call(ListDevices([f"cuda:{index}" for index in range(ranks)]))
+    except InputError as error:
+        raise InputError(f"--ranks {ranks} needs a GPU for each rank: {error}") from error
 
 
 def _death_of(worker: Worker[None]) -> Failure | None:

@@ -63,7 +63,8 @@ def run_study(options: Mapping[str, Any], default_sweep: str | None = None) -> R
     _check(study)
     running = study.running
     deadline = began + 60 * running.stop_after if running.stop_after else math.inf
-    machine = Machine.of(study.measure.device, running.debug, deadline)
+    ranks = None if study.cluster.slurm else study.measure.ranks
+    machine = Machine.of(study.measure.device, running.debug, deadline, ranks or 1)
     runner = Runner(study, machine)
 
     def plan(experiment: Experiment, awaited: frozenset[Path]) -> Plan:
@@ -301,7 +302,7 @@ class Runner:
                 seconds = 60 * self._study.cluster.time_limit
                 fresh.append(replace(job, time_limit=seconds, alone=["cuda"]))
         if fresh:
-            slurm.submit(fresh, self._study.cluster)
+            slurm.submit(fresh, self._study.cluster, self._study.measure.ranks)
         if fresh or waiting:
             again = "again, without --retrain," if self._study.running.retrain else "again"
             say(
@@ -400,12 +401,14 @@ def _check(study: Study) -> None:
             )
         if study.on_epoch:
             raise InputError("on_epoch cannot follow jobs on a cluster; read curves/ instead")
-        slurm.require_slurm()
+        slurm.require_slurm(cluster, study.measure.ranks)
     elif given := cluster.model_fields_set - {"slurm"}:
         raise InputError(f"{flag_word(min(given))} needs --slurm")
-    if running.debug and (cluster.slurm or (running.jobs or len(devices)) > 1):
+    processes = max(running.jobs or len(devices), study.measure.ranks or 1)
+    if running.debug and (cluster.slurm or processes > 1):
         raise InputError(
-            "--debug runs in this process, so it takes one device, and no --jobs or --slurm"
+            "--debug runs in this process, so it takes one device, "
+            "and no --jobs, --ranks or --slurm"
         )
     for experiment in study.experiments:
         if any(model.tune for model in experiment.models):

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -27,10 +28,13 @@ from ..data.batches import (
 )
 from ..objectives.objective import Objective
 from .engine.cuda_graphs import GraphStep
+from .engine.split_step import SplitStep
+from .engine.splitting import Splitting, find_splitting
 from .engine.step import Step
 from .engine.step_plan import usual_size
 from .model import Model
 from .optimisers import Maker, Schedule
+from .ranks import Ranks
 from .selection import Best, Validation
 from .state.snapshot import Snapshot, preserved
 from .timing.timer import Timer
@@ -63,6 +67,8 @@ class Position:
     # The first epoch with the best figure and, under --select best, the last. Zero if none.
     best_epoch: int = 0
     kept_epoch: int = 0
+    # Whether several ranks have each drawn their own random numbers, even before it was resumed.
+    drew_by_rank: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,7 @@ def first_step(
     traits: Traits,
     make_optimiser: Maker | None = None,
     after_fitting: Callable[[Model], None] | None = None,
+    ranks: Ranks | None = None,
 ) -> Step | None:
     """Prepare a new model for training, and return its step; None if there is nothing to train.
 
@@ -114,29 +121,31 @@ def first_step(
         after_fitting(model)
     if not (model.trainable and recipe.epochs):
         return None
+    given, fallback = (model, objective, samples, recipe), None
     if device_of(samples).type == "cuda" and engine == "tuned":
-        if make_optimiser:
+        if ranks:
+            fallback = Fallback(kind="ranks")
+        elif make_optimiser:
             fallback = Fallback(kind="users_optimiser")
         elif not traits.restorable:
             fallback = Fallback(kind="unrestorable")
         elif is_unequal(samples):
             fallback = Fallback(kind="unequal_points")
         else:
-            return GraphStep(model, objective, samples, recipe)
-        step = Step(model, objective, samples, recipe, "eager", make_optimiser=make_optimiser)
-        step.fallback = fallback
-        return step
+            return GraphStep(*given)
+        engine = "eager"
     size, counted = min(recipe.batch_size, sample_count(samples)), traits.micro_batch
     micro_batch = usual_size(counted, size) if counted and engine == "tuned" else size
-    return Step(
-        model,
-        objective,
-        samples,
-        recipe,
-        engine,
-        micro_batch=micro_batch,
-        make_optimiser=make_optimiser,
-    )
+    kind: Callable[..., Step] = Step
+    splitting = None
+    if ranks:
+        splitting = ranks.told(
+            lambda: find_splitting(*given) if traits.restorable else Splitting("unknown")
+        )
+        kind = Step if splitting.obstacle else partial(SplitStep, ranks, splitting)
+    step = kind(*given, engine, micro_batch=micro_batch, make_optimiser=make_optimiser)
+    step.fallback, step.splitting = fallback, splitting
+    return step
 
 
 def fit_without_gradients(
@@ -199,6 +208,7 @@ def fit(
     schedule = Schedule(step.recipe, budget.epoch_steps)
     every = curve_every or max(math.ceil(budget.epochs / CURVE_POINTS), 5)
     step.prepare()
+    position.drew_by_rank |= bool(step.ranks > 1 and step.splitting and step.splitting.draws)
     while not budget.is_spent(position):
         if not position.batch:
             step.model.train()
@@ -207,8 +217,9 @@ def fit(
         timer = Timer(step.device)
         while position.batch < len(batches):
             with timer.running():
-                for batch in prefetched(step.samples, batches[position.batch :]):
-                    step.optimiser.set_rate(*schedule.at(position.epoch, position.batch))
+                for batch in prefetched(step.samples, batches[position.batch :], step.share_of):
+                    step.place = position.epoch, position.batch
+                    step.optimiser.set_rate(*schedule.at(*step.place))
                     step(batch)
                     position.batch += 1
                     if due(CHECKPOINT_GRACE):
@@ -216,6 +227,7 @@ def fit(
             if position.batch < len(batches):
                 pause(position.epoch + position.batch / len(batches))
         _close_epoch(step, position, sum(map(len, batches)))
+        step.epoch_ended()
         left = budget.epochs - position.epoch
         # The caller scores the last epoch's weights itself, unless it is given others.
         is_on_curve = left % every == 0 and (left > 0 or step.recipe.select == "best")

@@ -89,7 +89,7 @@ class OnANode:
 
     def __init__(self, training):
         self.job = slurm.ClusterJob(training, "cuda:0")
-        self.job.job = replace(self.job.job, device="cpu", alone=["cpu"])
+        self.job.job = replace(self.job.job, devices=("cpu",), alone=["cpu"])
 
     def __call__(self):
         slurm._leave_at_once_when_requeued = lambda job: None

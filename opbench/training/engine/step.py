@@ -19,6 +19,7 @@ from ..optimisers import Adam, Closure, Maker, Optimiser, users_optimiser
 from ..selection import Average, Best
 from ..soap import Soap
 from .batch_terms import extra_loss_kind
+from .splitting import Splitting
 from .step_plan import convolutions_as, onednn_products
 
 # These have no kernels for bfloat16 on some device, and autocast leaves them alone there.
@@ -29,6 +30,10 @@ _SINGLE_ONLY = {torch.complex, torch.polar, torch.view_as_complex} | {
 
 class Step:
     """Trains on the given samples, and adds their loss to a total that stays on the device."""
+
+    # The processes that share each batch and, if the run was given several, how they do.
+    ranks = 1
+    splitting: Splitting | None = None
 
     def __init__(
         self,
@@ -72,6 +77,8 @@ class Step:
         # The model at its best epoch so far, under --select best.
         self.best: Best | None = None
         self.loss_total = torch.zeros((), device=self.device)
+        # The epoch, and the batch within it, that training has come to.
+        self.place = 0, 0
 
     def prepare(self) -> None:
         """Called once, after any checkpoint is loaded and before the first step."""
@@ -79,6 +86,13 @@ class Step:
     def release(self) -> None:
         """Called after the last step, to free whatever only stepping needs."""
         self.compiled = None
+
+    def epoch_ended(self) -> None:
+        """Called after an epoch's last step."""
+
+    def share_of(self, batch: Tensor) -> Tensor:
+        """The samples of a batch that this process takes."""
+        return batch
 
     def __call__(self, batch: Tensor) -> None:
         """Take one step on the samples with these numbers."""
@@ -115,26 +129,34 @@ class Step:
 
     def _backpropagated(self, batch: Tensor, *, is_counted: bool) -> Tensor:
         """Give the weights a batch's gradients, and return its loss, which may join the total."""
+        loss = self._batch_loss(batch)
+        if is_counted:
+            self.loss_total += loss
+        return loss / len(batch) if self.objective.averaged else loss
+
+    def _batch_loss(self, batch: Tensor) -> Tensor:
+        """Give the weights a batch's gradients, and return the sum of its samples' losses."""
+        return self._share_loss(batch, len(batch))
+
+    def _share_loss(self, share: Tensor, size: int, alone: Alone | None = None) -> Tensor:
+        """As `_batch_loss`, for some of the samples of a batch of this size."""
         self.optimiser.clear_gradients()
         plan = self.step_plan
-        whole = len(batch) == self.batch_size
+        whole = len(share) == self.batch_size
         # A short last batch runs uncompiled, since its shape would be compiled separately.
         model = self.compiled if self.compiled and plan.compiled and whole else self.model
-        alone = Alone(len(batch), self._extra_loss) if self._extra_loss else None
+        alone = Alone(size, self._extra_loss) if self._extra_loss else alone
         most, losses = plan.micro_batch or self.recipe.micro_batch, []
         with (
             _tensor_cores(self.recipe, self.device),
             onednn_products(plan.onednn),
             convolutions_as(plan.convolutions),
         ):
-            for part in taken_in_parts(self.resident, batch, most):
+            for part in taken_in_parts(self.resident, share, most):
                 with _mixed_precision(self.recipe, self.device):
                     loss = self.objective.losses(model, part, alone).sum()
-                share = loss / len(batch) if self.objective.averaged else loss
-                share.backward()
-                losses.append(share.detach())
-                if is_counted:
-                    self.loss_total += loss.detach()
+                (loss / size if self.objective.averaged else loss).backward()
+                losses.append(loss.detach())
         return sum(losses[1:], losses[0])
 
 
