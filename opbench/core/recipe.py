@@ -27,9 +27,14 @@ Engine = Literal["tuned", "eager"]
 PASS_EPOCHS, PASS_SECONDS = 5, 5.0
 
 # The fields that may name a user's code, with opbench's own choices.
-CODE_FIELDS = {"optimiser": ("adam", "adamw", "soap", "muon"), "loss": ("rel_l2", "rel_h1", "mse")}
+CODE_FIELDS = {
+    "optimiser": ("adam", "adamw", "soap", "soap-512", "muon"),
+    "loss": ("rel_l2", "rel_h1", "mse"),
+}
 # A recipe has one of these budgets. Giving either replaces the other.
 BUDGETS = {"epochs", "steps"}
+# The fields that follow from the weights that a model starts from.
+INHERITED_FIELDS = ("normalise", "rescale")
 # The fields that only a rollout has a use for.
 ROLLOUT_FIELDS = ("unroll", "pushforward", "noise", "bundle", "lead_time")
 # Starts the name of an object that was passed from Python.
@@ -73,7 +78,7 @@ class Recipe(Frozen):
     optimiser: Annotated[
         str,
         _own_or_users("optimiser"),
-        Flag("adam|adamw|soap|muon|FILE.py:NAME", "[default: adam]"),
+        Flag("adam|adamw|soap|soap-512|muon|FILE.py:NAME", "[default: adam]"),
     ] = "adam"
     schedule: Annotated[
         Literal["step", "cosine", "one-cycle", "constant"],

@@ -383,6 +383,8 @@ class Timing(Frozen):
     sampled_steps: int | None = None
     # The only epoch was the first, so its time includes warming up.
     includes_warm_up: bool = False
+    # The GPU's driver did not tell whether other programs were using it.
+    sharing_unknown: bool = False
     # Whether the epochs read their samples from disk, or from the host's memory to a GPU.
     streamed: bool = False
     # Per sample, in batches of the recipe's size. Of a rollout, for its whole horizon.

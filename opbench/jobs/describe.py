@@ -115,8 +115,10 @@ def model_info(
     # One that is like another has that one's winner among its settings already, under its own.
     winner = spec.tuning.winner if spec.tuning and not spec.like else {}
     inherited = {name: value for name, value in spec.inherited.items() if name in own}
-    if "normalise" in spec.inherited and fields.get("normalise") is not False:
-        recipe["normalise"] = spec.inherited["normalise"]
+    if fields.get("normalise") is not False:
+        recipe |= {
+            name: spec.inherited[name] for name in spec.inherited.keys() & {*INHERITED_FIELDS}
+        }
     chosen = inherited | by_file_name(spec.settings) | swept | winner
     budgets = BUDGETS & chosen.keys() - own.keys()
     if budgets == BUDGETS and chosen["steps"]:

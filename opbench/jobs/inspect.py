@@ -20,7 +20,7 @@ from ..data.dataset import Pairs, made_up_pairs
 from ..plugins.reads import Watcher
 from ..processes.workers import isolated
 from ..store.run import Run
-from ..training.devices import set_up
+from ..training.devices import hide_gpus, set_up
 from ..training.engine.counter import quick_counter
 from ..training.fit import fit_without_gradients
 from ..training.model import Model
@@ -118,6 +118,9 @@ def traits_of(
 
     That fingerprint's reads are those of the probe. Call this before the process has run a model.
     """
+
+    if device.type == "cpu":
+        hide_gpus()
 
     def look() -> tuple[Traits, Run | None]:
         traits, now, watcher = None, None, Watcher({})

@@ -56,6 +56,10 @@ class Start:
         model.keeps_scaling = bool(own) and saved.keys() == own.keys()
         if model.keeps_scaling:
             _copy(saved, own)
+            # A file from elsewhere does not say which of its channels were fields.
+            for channel in model.task.mask_channel, model.task.lead_channel:
+                if channel is not None:
+                    model.input_scale.leave(channel)
         scaling = "pretrained" if model.keeps_scaling else "own" if own else "none"
         self.pretraining = self.pretraining.replaced(scaling=scaling)
 

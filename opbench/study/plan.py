@@ -360,6 +360,7 @@ class Plan:
             default_folder=self.problem.default_folder,
             problem=self.experiment.name,
             limits=None if self._limits is None else self._limits[run.model.name],
+            timed=self.study.measure.timing is not False,
             tensorboard=self.study.running.tensorboard,
             deadline=self._machine.deadline,
         )

@@ -12,7 +12,8 @@ from ..config.names import default_name, nicknames, split_start
 from ..config.study import Experiment, ModelSpec
 from ..config.test_sets import NONE
 from ..core.errors import Failure, InputError
-from ..core.recipe import CALLABLE
+from ..core.protocol import Protocol
+from ..core.recipe import CALLABLE, INHERITED_FIELDS
 from ..core.record import Departure, Pretraining, Record
 from ..jobs.start import HasScaling, TryStart
 from ..report.wording.phrases import so_many
@@ -119,7 +120,7 @@ class Starts:
             for model in (record.model for record in self._held):
                 earlier = split_start(model.start_source or "")[0]
                 if (model.swept_from or model.name, earlier.name) == (spec.name, path.name):
-                    inherited = model.options | {"normalise": model.recipe.normalise}
+                    inherited = model.options | model.recipe.model_dump(include={*INHERITED_FIELDS})
                     return replace(spec, start_source=model.start_source, inherited=inherited)
             raise InputError(f"--start-from {path}: there is no such folder or file")
 
@@ -135,6 +136,8 @@ class Starts:
                 "rescale", self._experiment.recipe.rescale
             )
             inherited["normalise"] = is_scaled or str(rescale).lower() in ("true", "yes", "on", "1")
+        if record and is_scaled and _roles(record.protocol) != _roles(self._problem.protocol):
+            inherited["rescale"] = True
         return replace(
             spec, start_source=f"{source}#{part}" if part else source, inherited=inherited
         )
@@ -295,6 +298,13 @@ class Starts:
             yield f"{name} starts afresh in {names}, which those weights lack or shape otherwise"
         if frozen:
             yield f"{name} keeps {so_many(frozen, 'parameter')} frozen"
+
+
+def _roles(protocol: Protocol) -> tuple[object, ...]:
+    """What a problem's channels are. One problem's scaling suits another only if this is equal."""
+    data, history = protocol.data, protocol.rollout and protocol.rollout.history
+    channels = data.in_channels, data.out_channels, data.forcing_channels
+    return *channels, data.has_mask, data.geometry and data.dimension, history
 
 
 def _has_operator(record: Record, spec: ModelSpec) -> bool:

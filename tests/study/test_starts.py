@@ -129,6 +129,16 @@ def test_layers_of_other_shapes_start_afresh_and_trained_samples_are_refused(cap
             tune(data="seen.npz", input_key="input", output_key=outputs, out="leaky")
 
 
+def test_a_mask_is_never_scaled_as_the_field_that_had_its_place():
+    np.savez("two.npz", **waves(), other=10 + waves(seed=2)["input"])
+    pretrain(data="two.npz", input_key=["input", "other"], output_key="output", epochs=1)
+    np.savez("wet.npz", **waves(seed=1), wet=np.arange(32) > 3)
+    tune(data="wet.npz", mask_key="wet", epochs=0)
+    scale = opbench.load("out").input_scale
+    assert (scale.mean[1], scale.deviation[1]) == (0, 1)
+    assert only_record().pretraining.scaling == "own"
+
+
 def test_a_file_of_weights_is_read_without_pickle_and_is_not_scaled():
     scope = {}
     exec(MODEL, scope)
