@@ -10,9 +10,11 @@ import pytest
 
 import opbench
 from opbench.core.record import FORMAT
-from opbench.report import write_tables
+from opbench.report.tables.published import PAPER
 from opbench.store.records import read_records
+from opbench.study.reports import write_folder
 from opbench.suites import SUITES
+from tests.report.synthetic import caption_in, flags_in
 from tests.store.migrations.released import assert_whole
 from tests.studies import CHECKOUT
 
@@ -31,8 +33,21 @@ def tables_in(folder):
 @pytest.mark.parametrize("name", [*FOLDERS, *QUICK, "burgers-best"])
 def test_the_tables_are_those_of_the_records(name, tmp_path):
     shutil.copytree(REFERENCE / name / "records", tmp_path / name / "records")
-    assert write_tables(tmp_path / name).problems == []
+    shutil.copy(REFERENCE / name / "study.toml", tmp_path / name)
+    assert write_folder(tmp_path / name, figures=False).problems == []
     assert tables_in(tmp_path / name) == tables_in(REFERENCE / name)
+
+
+@pytest.mark.parametrize("suite", PAPER["suites"])
+def test_tables_1_and_2_are_the_papers_and_say_what_differs(suite):
+    source = (REFERENCE / suite / "table.tex").read_text()
+    names = re.findall(r"^(\w+).* & .*\d", source.partition(r"\midrule")[2], re.MULTILINE)
+    assert [name.lower() for name in names] == list(PAPER["suites"][suite]["operators"])
+    assert r"\pm" not in source and r"\smallskip\fontsize{9}" in source
+    for phrase in ("one seed", "data is generated", "specialised kernels"):
+        assert phrase in caption_in(REFERENCE / suite / "table.tex")
+    reduced = {name for name, flags in flags_in(source).items() if "Reduced size" in flags}
+    assert reduced == {"GNO", "LNO", "MGNO"}
 
 
 @pytest.mark.parametrize("name", FOLDERS)

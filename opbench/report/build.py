@@ -1,12 +1,10 @@
 """From folders' records to a report's files."""
 
 import gc
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
 
 import pandas as pd
@@ -14,10 +12,9 @@ import pandas as pd
 from ..config.names import metric_name, metric_texts
 from ..config.view import AS_RECORDED, View
 from ..core.errors import InputError
-from ..core.io import digest, write_file
+from ..core.io import digest
 from ..core.scores import MAIN_METRIC
 from ..scoring.metrics import METRICS
-from ..store.layout import MANIFEST
 from .comparison import Comparison, Problems, compare, named_after_folders
 from .folders import merged_by_protocol, read_folder
 from .frame import (
@@ -32,6 +29,8 @@ from .frame import (
 )
 from .gains import Gain, gains_of
 from .naming import chosen_model, place_of
+from .outputs import write_files
+from .render.console import short_text
 from .render.latex import bibliography, latex, preview, setup_section, tabular
 from .render.plain import markdown, terminal
 from .results import Results, arrange
@@ -39,11 +38,14 @@ from .scoresheet import scored_pairs
 from .tables.differences import comparison_tables, gain_tables
 from .tables.measured import cost_table, main_table, sweep_tables, transfer_tables, tuning_table
 from .tables.overview import overview_table
+from .tables.paper import paper_part, tables_apart
 from .tables.published import published_tables
 from .tables.rollouts import in_short, rollout_tables
 from .tables.scores import channel_tables, further_test_tables, metric_tables
 from .tables.table import Table
+from .wording.alerts import alerts_of
 from .wording.appendix import setup_sections
+from .wording.captions import short_heading
 from .wording.phrases import listed
 
 Folder = str | os.PathLike[str]
@@ -56,6 +58,7 @@ _SCORE_TABLES = {
     "table-channels": channel_tables,
     "table-comparisons": comparison_tables,
 }
+_NO_FIGURE = "it or the others have no figure"
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,12 @@ class Summary:
 
     # results.csv, with users' text as they gave it.
     frame: pd.DataFrame
-    # The main table, or a sweep's, and the tables of further scores, for the terminal.
+    # For the terminal: the main table or a sweep's, with at most five lines beside it.
     text: str
     # A line about each damaged record, which was left out.
     problems: list[str]
+    # For --verbose: that table with every note, and the tables of further scores.
+    full_text: str
 
 
 def write_tables(
@@ -149,30 +154,30 @@ def _write(
     files: dict[str, str | bytes] = dict(texts)
     if illustrated:
         files |= _illustrations(content, metric, tables, texts, directory)
-    _write_files(directory, files, source=digest(texts))
+    write_files(directory, files, source=digest(texts))
 
-    return Summary(frame, _terminal_text(content, tables), content.damaged)
+    shown = _terminal_tables(content, tables)
+    alerts = alerts_of(problems, content.damaged)
+    if view.against and "table-comparisons" not in tables:
+        alerts["not compared"][_NO_FIGURE].append(view.against)
+    text = short_text(shown[0], alerts, shown[1:], short_heading(problems.values(), metric))
+    full_text = "\n\n".join(map(terminal, shown))
+    if "not compared" in alerts:
+        full_text += f"\n\nNothing is compared with {view.against}: {_NO_FIGURE}."
+    return Summary(frame, text, content.damaged, full_text)
 
 
-def _terminal_text(content: Results | Comparison, tables: dict[str, list[Table]]) -> str:
-    shown, against = tables["table"], content.view.against
+def _terminal_tables(content: Results | Comparison, tables: dict[str, list[Table]]) -> list[Table]:
+    """The tables that --verbose prints. The first is printed always."""
+    shown = tables["table"]
     if isinstance(content, Results) and content.sweeps:
-        all_swept = sum(len(sweep.models) for sweep in content.sweeps) == len(content.models)
+        all_swept = len(content.sweeps[0].models) == len(content.models)
         shown = ([] if all_swept else shown) + tables["table-sweep"]
     shown = shown + [in_short(table) for table in tables.get("table-rollout", ())]
-    further = ["table-gains"]
+    further = ["table-seeds", "table-extra", "table-gains"]
     if isinstance(content, Results):
         further += ["table-metrics", "table-tests", "table-comparisons"]
-    # The main table has given the protocol and the notes on the models.
-    shown += [
-        replace(table, caption=f"{table.title}.", explanations=table.short_notes, remarks=[])
-        for name in further
-        for table in tables.get(name, ())
-    ]
-    parts = list(map(terminal, shown))
-    if against and "table-comparisons" not in tables:
-        parts.append(f"Nothing is compared with {against}: it or the others have no figure.")
-    return "\n\n".join(parts)
+    return shown + [one.bare(one.short_notes) for name in further for one in tables.get(name, ())]
 
 
 def _require_known(content: Results | Comparison, metrics: list[str], against: str | None) -> None:
@@ -236,12 +241,15 @@ def _tables(
             **scores,
         }
     else:
+        is_papers = content.view.layout == "paper"
+        main = paper_part(content) if is_papers else content
         tables = {
-            "table": [main_table(content, metric)],
+            "table": [main_table(main, metric)],
+            **(tables_apart(content, metric) if is_papers else {}),
             "table-rollout": rollout_tables(content),
             "table-sweep": sweep_tables(content, metric),
             **scores,
-            "table-published": published_tables(content),
+            "table-published": published_tables(main),
             "table-costs": [cost_table(content)],
             "table-transfer": transfer_tables(content, metric),
         }
@@ -294,49 +302,3 @@ def _illustrations(
         files[f"figures/{picture.name}.pdf"] = picture.pdf
         files[f"figures/{picture.name}.png"] = picture.png
     return files
-
-
-def _write_files(directory: Path, files: Mapping[str, str | bytes], source: str) -> None:
-    """Write a report's files, and remove those of an earlier report that no longer apply.
-
-    `source` is a digest of the tables. Earlier files with the same digest, such as figures, stay.
-    A file that the user has edited is never removed or overwritten.
-    """
-    earlier_source, earlier = _read_manifest(directory / MANIFEST)
-    written = {}
-    for path in sorted([*directory.glob("*"), *directory.glob("figures/*")]):
-        name = path.relative_to(directory).as_posix()
-        if name in files or name not in earlier or not path.is_file():
-            continue
-        if source == earlier_source:
-            written[name] = earlier[name]
-        elif digest(path.read_bytes()) == earlier[name]:
-            path.unlink()
-    for name, content in files.items():
-        data = content.encode() if isinstance(content, str) else content
-        written[name] = digest(data)
-        path = directory / name
-        held = path.read_bytes() if path.is_file() else None
-        if held not in (None, data) and digest(held) != earlier.get(name):
-            copy = _unused_name(path)
-            path.rename(copy)
-            print(f"{path} was edited, so it is kept as {copy.name}", flush=True)
-        if held != data:
-            write_file(path, data)
-    manifest = json.dumps({"source": source, "files": written}, indent=1, sort_keys=True)
-    write_file(directory / MANIFEST, manifest + "\n")
-
-
-def _unused_name(path: Path) -> Path:
-    """A free name for an edited file: table.edited.tex, then table.edited-2.tex."""
-    marks = ("edited" if number == 1 else f"edited-{number}" for number in count(1))
-    copies = (path.with_name(f"{path.stem}.{mark}{path.suffix}") for mark in marks)
-    return next(copy for copy in copies if not copy.exists())
-
-
-def _read_manifest(path: Path) -> tuple[str | None, dict[str, str]]:
-    try:
-        manifest = json.loads(path.read_bytes())
-        return manifest["source"], dict(manifest["files"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return None, {}

@@ -41,7 +41,12 @@ class Comparison:
         return {self.title(name): found for name, found in self.recorded.items() if found.models}
 
     def title(self, name: str) -> str:
-        return f"{self.option}={name}" if self.series else name
+        """What headings and sentences call a problem. No two are called alike."""
+        if self.series:
+            return f"{self.option}={name}"
+        labels = {own: self.view.problem_labels.get(own) or own for own in self.folders}
+        is_shared = list(labels.values()).count(labels[name]) > 1
+        return f"{labels[name]} ({name})" if is_shared else labels[name]
 
     @property
     def option(self) -> str:

@@ -43,6 +43,8 @@ _COUNTS = (
     "parameters",
     "peak_memory_bytes",
     "flops",
+    "ranks",
+    "sampled_steps",
     "epochs_timed",
     "tuning_trials",
     "matched_parameters",
@@ -210,6 +212,8 @@ def _score_row(results: Results, record: Record, test: str, metric: str, **figur
     row |= {"test": test, "metric": metric, **figure}
     if record.protocol.validation:
         row["validation"] = True
+    if record.is_reference:
+        row["reference"] = True
     if record.outdated:
         row["outdated"] = changes_text(record.outdated)
     elif results.versions.is_unlike(record, metric, test):
@@ -219,7 +223,7 @@ def _score_row(results: Results, record: Record, test: str, metric: str, **figur
 
 def _run_row(record: Record, label: str, metrics: list[str]) -> _Row:
     protocol, model = record.protocol, record.model
-    timing = dict(record.timing or {})
+    timing, costs = dict(record.timing or {}), dict(record.costs or {})
     option, value = swept_option(model) or (None, None)
     # A user's metric called "size" must not replace the column test_size.
     errors = {f"test_{metric}": record.score(metric) for metric in metrics if metric != "size"}
@@ -242,8 +246,9 @@ def _run_row(record: Record, label: str, metrics: list[str]) -> _Row:
         "validation": protocol.validation,
         **errors,
         "inference_seconds": timing.get("inference_seconds"),
-        "peak_memory_bytes": timing.get("peak_memory_bytes"),
+        "peak_memory_bytes": costs.get("peak_memory_bytes"),
         "device": timing.get("device"),
+        "ranks": timing.get("ranks"),
         "engine": timing.get("engine"),
         "epochs_timed": timing.get("epochs_timed"),
         "includes_warm_up": timing.get("includes_warm_up"),
@@ -265,7 +270,7 @@ def _run_row(record: Record, label: str, metrics: list[str]) -> _Row:
         "freeze": ",".join(model.recipe.freeze) or None,
         "tuning_trials": (0 if model.like else model.tuning.trials) if model.tuning else None,
         "matched_parameters": model.matched_parameters,
-        "flops": timing.get("flops"),
+        "flops": costs.get("flops"),
         "plain_epoch_seconds": timing.get("plain_epoch_seconds"),
         "pace": timing.get("step_plan") and step_plan_text(timing["step_plan"]),
     }
@@ -275,6 +280,10 @@ def _run_row(record: Record, label: str, metrics: list[str]) -> _Row:
         row["steps_taken"] = record.steps_taken
     if selection := record.selection:
         row |= {"scored_epoch": selection.epoch, "last_epoch": selection.last_epoch}
+    if record.is_reference:
+        row["reference"] = True
+    if timing.get("sampled_steps"):
+        row["sampled_steps"] = timing["sampled_steps"]
     if record.pretraining:
         row["pretrained_on"] = record.pretraining.origin
     if record.frozen:

@@ -1,9 +1,10 @@
-"""Published errors on the six standard benchmarks, and the protocols that they apply to."""
+"""What others have published: errors on the six standard benchmarks, and operators' sizes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..core.protocol import Protocol
+from ..core.record import ModelInfo
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,31 @@ ERRORS = {
     "Transolver, per LaMO": (LAMO, "0.0059 0.0957 0.0064 0.0013 0.0053 0.0046"),
     "LaMO": (LAMO, "0.0039 0.0460 0.0050 0.0007 0.0041 0.0038"),
 }
+
+# The sizes of the built-in operators whose defaults may be smaller, as their authors ran them.
+AUTHORS_SIZES = {
+    "gno": {"width": 64, "kernel_width": 1024, "head_width": 1024, "layers": 6, "nodes": 128},
+    "lno": {"width": 32, "rank": 4, "kernel_width": 256, "layers": 4, "head_width": 128},
+    "mgno": {
+        "width": 64,
+        "kernel_width": 1024,
+        "least_kernel_width": 16,
+        "head_width": 1024,
+        "cycles": 4,
+    },
+    "transolver": {"width": 128, "layers": 8, "heads": 8, "slices": 64},
+}
+
+
+def is_reduced(model: ModelInfo) -> bool:
+    """Whether a model keeps some of its quick sizes, or is smaller than its authors' own."""
+    if model.sizes == "quick" and any(
+        model.options.get(name) == size for name, size in model.size_options.items()
+    ):
+        return True
+    sizes = AUTHORS_SIZES.get(model.source, {}).items()
+    gaps = [(model.options.get(name) or size) - size for name, size in sizes]
+    return any(gaps) and max(gaps) <= 0
 
 
 def published_errors(suite: str) -> Iterator[tuple[str, Origin, str]]:

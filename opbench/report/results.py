@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..config.view import AS_RECORDED, View
 from ..core.io import digest
 from ..core.protocol import Cut, Protocol, differences
+from ..core.recipe import CALLABLE
 from ..core.record import Change, ModelInfo, Record, Timing, Tuning
 from ..core.scores import MAIN_METRIC, TEST, RolloutScores, TestSet, resolution_test
 from ..scoring.statistics import Outcome, Runs
@@ -35,14 +36,22 @@ from .wording.phrases import capitalised, joined, options_text
 # A rollout's correlation time is the time for which the correlation is above this.
 CORRELATION_THRESHOLD = 0.8
 
-# What a time was taken on: a device, an engine and its version. Equal clocks are comparable.
-Clock = tuple[str, str, int]
+
+class Clock(NamedTuple):
+    """What a time was taken on. Times of equal clocks are comparable."""
+
+    device: str
+    engine: str
+    version: int
+    # The devices over which each batch was split.
+    ranks: int
 
 
 def clock_for(field: str, clock: Clock) -> Clock:
-    """The clock of one field of `Timing`. Only training steps run as a CUDA graph."""
-    device, engine, version = clock
-    return device, "eager" if engine == "graph" and field != "epoch_seconds" else engine, version
+    """The clock of one field of `Timing`. Only training runs as a CUDA graph, or on ranks."""
+    if field == "epoch_seconds":
+        return clock
+    return clock._replace(engine="eager" if clock.engine == "graph" else clock.engine, ranks=1)
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,11 @@ class Times:
     @property
     def median(self) -> float:
         return median(self.seconds)
+
+    @property
+    def is_specialised(self) -> bool:
+        """Whether they are of a specialised kernel, and not of the operator's plain form."""
+        return any(timing.fast_form for timing in self.timings)
 
 
 @dataclass(frozen=True)
@@ -83,6 +97,11 @@ class Cell:
     @property
     def outdated(self) -> tuple[Change, ...]:
         return self.records[0].outdated if self.records else ()
+
+    @property
+    def is_control(self) -> bool:
+        """Whether it is of a method that draws no random numbers, so that one seed is enough."""
+        return self.records[0].model.source in CONTROLS
 
     @property
     def scored(self) -> list[Record]:
@@ -116,8 +135,7 @@ class Cell:
     def runs_of(self, outcomes: Sequence[Outcome]) -> Runs:
         """The seeds' outcomes, in their order, as statistics takes them."""
         seeds = (record.seed for record in self.records)
-        is_control = self.records[0].model.source in CONTROLS
-        return Runs(dict(zip(seeds, outcomes, strict=False)), is_deterministic=is_control)
+        return Runs(dict(zip(seeds, outcomes, strict=False)), is_deterministic=self.is_control)
 
     @property
     def rollouts(self) -> list[RolloutScores]:
@@ -166,6 +184,11 @@ class ModelResults(Heading):
         return [record for cell in self.cells.values() for record in cell.records]
 
     @property
+    def is_users(self) -> bool:
+        """Whether its operator is the user's own code, and not one that is installed by name."""
+        return ":" in self.info.source or self.info.source == CALLABLE
+
+    @property
     def is_pretrained(self) -> bool:
         return any(record.pretraining for record in self.records)
 
@@ -212,6 +235,8 @@ class Results:
     # The clock of most of the report's times per epoch. Times from any other are marked.
     clock: Clock | None
     versions: Versions
+    # Where its records are. Of several folders, the first.
+    folder: Path
 
     @property
     def title(self) -> str:
@@ -292,7 +317,28 @@ class Results:
 
     @cached_property
     def seeds(self) -> list[int]:
-        return sorted({record.seed for record in self.records})
+        """The seeds that most cells have, or in a tie the most seeds. Other cells are marked."""
+        cells = [cell for model in self.models for cell in model.cells.values()]
+        scored = [cell for cell in cells if cell.scored and not cell.is_control]
+        # Seeds that are out of date count, so that a cell which waits for them is marked.
+        counts = Counter(
+            tuple(sorted(record.seed for record in cell.records + cell.left_out))
+            for cell in scored or cells
+        )
+        return list(min(counts, key=lambda own: (-counts[own], -len(own), own), default=()))
+
+    @cached_property
+    def is_timed(self) -> bool:
+        """Whether some run has a time, or a reason for lacking one. Under --no-timing none has."""
+        return any(record.timing or record.untimed for record in self.records)
+
+    @cached_property
+    def usually_specialised(self) -> bool:
+        """Whether most times are of specialised kernels. The other kind of time is marked."""
+        cells = (cell for model in self.models for cell in model.cells.values())
+        found = (cell.times("epoch_seconds", self.clock) for cell in cells)
+        kinds = [times.is_specialised for times in found if times]
+        return 2 * sum(kinds) > len(kinds)
 
     @cached_property
     def sweeps(self) -> list[Sweep]:
@@ -385,6 +431,7 @@ def arrange(
                 _anchor(held, place),
                 clock,
                 versions,
+                folder.paths[0],
             )
         )
     return headings, results
@@ -445,9 +492,9 @@ def _timings(records: Iterable[Record]) -> list[Timing]:
 
 
 def _clock_of(timing: Timing) -> Clock:
-    return timing.device, timing.engine, timing.speed_version
+    return Clock(timing.device, timing.engine, timing.speed_version, timing.ranks)
 
 
 def _commonest(counts: dict[Clock, int]) -> Clock | None:
     # A graph wins a tie, so that the model that could not be captured gets the mark.
-    return min(counts, key=lambda clock: (-counts[clock], clock[1] != "graph", clock), default=None)
+    return min(counts, key=lambda one: (-counts[one], one.engine != "graph", one), default=None)

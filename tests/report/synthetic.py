@@ -250,6 +250,12 @@ def caption_in(path):
     return re.search(r"\\caption\{(.*)\}", path.read_text("ascii"))[1]
 
 
+def said_in(path):
+    """A LaTeX table's caption, with the notes under the table."""
+    notes = re.findall(r"^\{\\fontsize.*", path.read_text("ascii"), re.MULTILINE)
+    return " ".join([caption_in(path), *notes])
+
+
 def table_of(directory, records, name="table", **options):
     write_tables(save(directory, records), **options)
     path = directory / f"{name}.md"

@@ -51,7 +51,7 @@ def test_another_processors_probe_merges_and_an_older_training_is_left_out(tmp_p
         [record(seed=1, fingerprint=fingerprint(output=1.00001), training_version=2)],
         [record(seed=2, error=0.5)],
     )
-    text = write_tables(folders, out=tmp_path / "out").text
+    text = write_tables(folders, out=tmp_path / "out").full_text
     assert "0.0100" in text
     assert "Left out as out of date: seed 2." in text
 

@@ -169,7 +169,6 @@ def _table(label: str, caption: str, size: str, group: list[Series], remarks: li
         title=label,
         label=label,
         caption=caption,
-        brief=caption,
         columns=[Column(size)]
         + [Column(title, f"d={s.dimension}") for s in group for title in ("Measured", "Bound")],
         rows=[[Entry(text) for text in row] for row in rows],

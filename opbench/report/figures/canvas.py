@@ -17,6 +17,7 @@ from matplotlib.ft2font import FT2Font
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ..render.characters import EMS, code_point, printable
+from ..wording.caption import Caption
 from ..wording.phrases import scientific
 
 Item = TypeVar("Item")
@@ -57,9 +58,11 @@ _SETTINGS = {
 class Picture:
     """A finished figure with its file's stem and its caption. Make it inside `house_style`."""
 
-    def __init__(self, name: str, caption: str, figure: Figure) -> None:
-        self.name, self.caption, self.figure = name, caption, figure
+    def __init__(self, name: str, caption: Caption | str, figure: Figure) -> None:
+        self.name, self.figure = name, figure
+        self.caption = Caption(caption) if isinstance(caption, str) else caption
         if engine := figure.get_layout_engine():
+            _wrap_titles(figure)
             engine.execute(figure)
             # Otherwise saving would lay the figure out again for each format.
             figure.set_layout_engine(None)
@@ -111,17 +114,27 @@ def drawable(text: str, inches: float = 6, size: float = 7) -> str:
     return shortened
 
 
-def _legend_lines(label: str) -> list[str]:
-    text = drawable(label)
+def _lines(text: str, inches: float, size: float) -> list[str]:
+    """A text in as few lines as are at most so wide."""
     wrappings = (textwrap.wrap(text, length) or [""] for length in range(64, 0, -4))
-    return next(lines for lines in wrappings if max(_inches(line, 6.5) for line in lines) < 2.85)
+    return next(lines for lines in wrappings if max(_inches(line, size) for line in lines) < inches)
+
+
+def _wrap_titles(figure: Figure) -> None:
+    """Break each axis's title into lines that fit along it, which no layout does by itself."""
+    key = sum(legend.get_window_extent().height for legend in figure.legends) / figure.dpi
+    height = (figure.get_figheight() - key) / len(figure.axes) - 0.45
+    for axes in figure.axes:
+        for title, room in ((axes.xaxis.label, WIDTH - 0.9), (axes.yaxis.label, height)):
+            lines = (_lines(line, room, 7) for line in title.get_text().split("\n"))
+            title.set_text("\n".join(part for parts in lines for part in parts))
 
 
 def plots(
     count: int, legend: Sequence[tuple[Artist, str]], height: float = 1.75
 ) -> tuple[Figure, list[Axes]]:
     """A figure of axes one above another, which grows to hold the legend under them."""
-    labels = ["\n".join(_legend_lines(label)) for _, label in legend]
+    labels = ["\n".join(_lines(drawable(label), 2.85, 6.5)) for _, label in legend]
     widest = max(_inches(line, 6.5) for label in labels for line in label.split("\n"))
     figure = Figure(figsize=(WIDTH, 1), dpi=_DPI, layout="constrained")
     key = figure.legend(

@@ -17,6 +17,7 @@ from .styles import TRUTH, Style
 
 # A rollout's errors can be any size. Those above this leave an axis, so the others can be read.
 _CEILING = 10
+BANDS = "Points are means, left out unless all seeds finished, and bands span the seeds."
 _BLOW_UP = {"marker": "X", "markersize": 7, "markeredgecolor": "black", "linestyle": ""}
 
 
@@ -57,11 +58,8 @@ def resolution_figure(scene: Scene) -> Picture | None:
     ticks = results.resolutions[:: math.ceil(len(results.resolutions) / 7)]
     axes.set_xticks(ticks, map(str, ticks))
     axes.set(xlabel="Resolution s", ylabel=error_title(scene.metric, results))
-    subject = (
-        "error against resolution, with a model trained at each. Bands span the seeds; a point "
-        "is left out unless all its seeds finished."
-    )
-    return Picture("error-resolution", scene.caption(subject, models), figure)
+    subject = "error against resolution, with a model trained at each."
+    return Picture("error-resolution", scene.caption(subject, models, BANDS), figure)
 
 
 def learning_figure(scene: Scene) -> Picture | None:
@@ -134,11 +132,9 @@ def spectrum_figure(scene: Scene) -> Picture | None:
         xlabel="Frequency" if len(scene.results.protocol.data.grid) == 1 else "Radial frequency",
         ylabel=f"Amplitude of the error ({scene.scored})",
     )
-    subject = (
-        f"error by frequency at s={scene.resolution}, beside the target's own spectrum. Amplitudes "
-        f"are root mean squares over the {scene.scored} samples and the seeds."
-    )
-    return Picture("error-frequency", scene.caption(subject, models), figure)
+    subject = f"error by frequency at s={scene.resolution}, beside the target's own spectrum."
+    detail = f"Amplitudes are root mean squares over the {scene.scored} samples and the seeds."
+    return Picture("error-frequency", scene.caption(subject, models, detail), figure)
 
 
 def step_figure(scene: Scene) -> Picture | None:
@@ -182,15 +178,15 @@ def step_figure(scene: Scene) -> Picture | None:
 
     subject = (
         f"each predicted frame's error and its correlation with the truth at s={scene.resolution}, "
-        f"as means over the {scene.scored} samples. Bands span the seeds, and the level line "
-        f"is at {CORRELATION_THRESHOLD}."
+        f"as means over the {scene.scored} samples."
     )
+    details = [f"Bands span the seeds, and the level line is at {CORRELATION_THRESHOLD}."]
     if blown:
-        subject += (
-            " A model that blew up has a line for each seed, and a cross at the last step before "
+        details.append(
+            "A model that blew up has a line for each seed, and a cross at the last step before "
             "that, on the axes' edge if it has no value within them."
         )
-    return Picture("error-step", scene.caption(subject, models), figure)
+    return Picture("error-step", scene.caption(subject, models, *details), figure)
 
 
 def _draw_steps(

@@ -10,6 +10,7 @@ from ...core.scores import TEST, TestSet
 from ..naming import is_number, slug
 from ..wording.facts import setting_name, setting_value, settings_text
 from .canvas import Picture
+from .curves import BANDS
 from .scene import Scene, error_title
 from .sweeps import Line, draw_lines
 
@@ -40,10 +41,11 @@ def family_figures(scene: Scene) -> Iterator[Picture]:
             continue
         subject = (
             f"the test sets {family}{f' ({fixed})' if fixed else ''} at s={scene.resolution}, "
-            "scored without retraining. Points are means and bands span the seeds."
+            "scored without retraining."
         )
+        details = [BANDS]
         if TEST in values:
-            subject += f" The point at {usual:g} is the usual {scene.scored} set."
+            details.append(f"The point at {usual:g} is the usual {scene.scored} set.")
         shown = [
             model
             for model, (*_, points) in zip(results.models, lines, strict=True)
@@ -51,7 +53,7 @@ def family_figures(scene: Scene) -> Iterator[Picture]:
         ]
         is_distinct = slug(family) and slugs.count(slug(family)) == 1
         name = slug(family) if is_distinct else digest([family, key])[:6]
-        yield Picture(f"test-{name}", scene.caption(subject, shown), figure)
+        yield Picture(f"test-{name}", scene.caption(subject, shown, *details), figure)
 
 
 def _usual_value(key: str, protocol: Protocol) -> Any:

@@ -1,7 +1,7 @@
 """Drawing one field of an example, on a line, a grid, a mesh or points, with its colour bar."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -184,19 +184,21 @@ def label_row(axes: Axes, text: str, size: float = 6) -> None:
     )
 
 
-def view_sentences(example: Example) -> str:
-    """A caption's sentences on how an example's points are drawn, each after a space."""
-    text = " What lies outside the mask is blank." if example.mask else ""
+def view_sentences(example: Example) -> Iterator[str]:
+    """A caption's sentences on how an example's points are drawn."""
+    if example.mask:
+        yield "What lies outside the mask is blank."
     if not example.points or is_curve(example):
-        return text
+        return
     mesh = flat_mesh(example)
+    if mesh.zoomed:
+        yield "The far field is cut off."
     if mesh.projected:
-        text += " The points are seen from one side."
+        yield "The points are seen from one side."
     elif example.triangles:
-        text += " Values are interpolated within the mesh's own cells."
+        yield "Values are interpolated within the mesh's own cells."
     elif len(example.shape) == 1:
-        text += " Values are interpolated between the points, and wide gaps are left empty."
-    return f"{text} The far field is cut off." if mesh.zoomed else text
+        yield "Values are interpolated between the points, and wide gaps are left empty."
 
 
 def _set_up_panel(axes: Axes, example: Example, title: str) -> None:

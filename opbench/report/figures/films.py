@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from ...core.scores import Example
 from ..naming import CONTROLS
 from ..results import ModelResults, blow_up_step
+from ..wording.caption import Caption
 from .canvas import Panels, Picture, in_parts
 from .fields import (
     TITLED_BAR,
@@ -109,18 +110,21 @@ class Films:
         reach = max((film.reach for film in learned or stable), default=span)
         return difference_scale(min(reach, span or reach))
 
-    def caption(self, subject: str) -> str:
+    def caption(self, subject: str, *more: str) -> Caption:
         scene, example = self.scene, self.longest.example
         text = (
             f"{subject} of {scene.scored} sample {example.sample} at s={scene.resolution} "
-            f"({scene.drawn_part(all_frames=True)}, lowest seed), on scales that all models "
-            f"share.{view_sentences(example)}"
+            f"({scene.drawn_part(all_frames=True)}, lowest seed)."
         )
+        details = ["All models share the scales.", *more, *view_sentences(example)]
         if max(film.reach for film in self.films) > self.difference_scale.high:
-            text += " Some differences run off the scale."
+            details.append("Some differences run off the scale.")
         if any(film.blow_up for film in self.films):
-            text += " A blow-up's step is the earliest of any sample, which may not be this one."
-        return scene.caption(text, [*scene.inside_sweeps, *(film.model for film in self.films)])
+            details.append(
+                "A blow-up's step is the earliest of any sample, which may not be this one."
+            )
+        shown = [*scene.inside_sweeps, *(film.model for film in self.films)]
+        return scene.caption(text, shown, *details)
 
     def steps(self, most: int) -> list[int]:
         """Up to so many of the stored steps, evenly spread from the first to the last."""

@@ -61,8 +61,10 @@ def prediction_figures(scene: Scene) -> Iterator[Picture]:
     scope = " over the trajectory" if scene.results.protocol.rollout else ""
     caption = scene.caption(
         f"prediction against truth at s={scene.resolution}, on the {scene.scored} samples of each "
-        f"model's median and largest relative L² error{scope} ({scene.drawn_part()}, lowest seed). "
-        f"{scales}{view_sentences(example)}"
+        f"model's median and largest relative L² error{scope} ({scene.drawn_part()}, lowest seed).",
+        None,
+        scales,
+        *view_sentences(example),
     )
     for name, shown in in_parts("predictions", models, per_figure):
         yield Picture(name, caption, draw(scene, shown))
@@ -175,9 +177,9 @@ def sample_figure(scene: Scene) -> Picture | None:
     shown = shown if is_curve(first) else shown[:_MOST_IMAGES]
     subject = (
         f"{scene.scored} sample {sample} at s={scene.resolution} ({scene.drawn_part()}), with "
-        "each model's prediction and its difference from the truth, on scales that all models "
-        f"share.{view_sentences(first)}"
+        "each model's prediction and its difference from the truth, on shared scales."
     )
+    details = []
     # The sample that most records keep is often a hard one, which a reader should know.
     worst = [
         model.label
@@ -185,16 +187,17 @@ def sample_figure(scene: Scene) -> Picture | None:
         if any(found.worst.sample == sample for found in scene.diagnostics(model))
     ]
     if worst:
-        subject += f" It is the worst sample of {_names_or_count(worst)}."
+        details.append(f"It is the worst sample of {_names_or_count(worst)}.")
     learned = [(model, example) for model, example in shown if model.info.source not in CONTROLS]
     reach = _reach(learned or shown)
     if reach < _reach(shown):
-        subject += " A control's difference runs off the scale."
+        details.append("A control's difference runs off the scale.")
     drawn = {model.label for model, _ in shown}
     if absent := [model.label for model in scene.finished if model.label not in drawn]:
-        subject += f" Not drawn for {_names_or_count(absent)}."
+        details.append(f"Not drawn for {_names_or_count(absent)}.")
     draw = _sample_curves if is_curve(first) else _sample_images
-    return Picture("sample", scene.caption(subject, scene.finished), draw(scene, shown, reach))
+    caption = scene.caption(subject, scene.finished, *details, *view_sentences(first))
+    return Picture("sample", caption, draw(scene, shown, reach))
 
 
 def _names_or_count(labels: list[str]) -> str:

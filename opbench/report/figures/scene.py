@@ -1,7 +1,7 @@
 """What all of a folder's figures share: the results to draw, their styles and their captions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,14 +10,12 @@ from matplotlib.artist import Artist
 from ...core.scores import Diagnostics
 from ...scoring.metrics import STORED
 from ..results import Cell, ModelResults, Results, blow_up_step
-from ..wording.captions import brief_caption, direction_phrase, measure_in, scored_samples
-from ..wording.notes import origin_flags
+from ..wording.caption import Caption
+from ..wording.captions import caveats_of, direction_phrase, measure_in, scored_samples
+from ..wording.notes import origin_flags, size_flags
 from ..wording.phrases import joined, listed
 from .canvas import drawable
 from .styles import Style, styles_with_sweeps
-
-OUTDATED_SENTENCE = " Results that are out of date are left out."
-UNLIKE_SENTENCE = " Figures from another version of a metric or test set are left out."
 
 
 @dataclass(frozen=True)
@@ -91,34 +89,56 @@ class Scene:
             phrases.append("middle of the first axis")
         return listed(phrases)
 
-    def caption(self, subject: str, shown: Sequence[ModelResults] | None = None) -> str:
-        """A figure's whole caption, which also names the models that are not among `shown`."""
-        text = f"{self.results.title}: {subject.strip()}"
+    def caption(
+        self, subject: str, shown: Sequence[ModelResults] | None = None, *details: str
+    ) -> Caption:
+        """A figure's caption, which also names the models that are not among `shown`."""
         models = self.results.models
         names = {model.info.name for model in (models if shown is None else shown)}
+        drawn = [model for model in models if model.info.name in names]
         missing = [model for model in models if model.info.name not in names]
         blown = [model.label for model in missing if any(map(blow_up_step, model.records))]
-        if others := [model.label for model in missing if model.label not in blown]:
-            text += f" Not shown, for want of a result: {listed(others)}."
-        if blown:
-            text += f" Not shown, having blown up: {listed(blown)}."
-        if varying := [m.label for m in models if m.differences and m.info.name in names]:
-            text += f" Not one network in all its runs: {listed(varying)}."
-        text += pretrained_sentences(model for model in models if model.info.name in names)
-        if any(cell.unlike for model in models for cell in model.cells.values()):
-            text += UNLIKE_SENTENCE
-        if self.omits_outdated:
-            text += OUTDATED_SENTENCE
-        return brief_caption(text.removesuffix("."), {"": self.results})
+        named = {
+            "not shown, for want of a result": [m.label for m in missing if m.label not in blown],
+            "not shown, having blown up": blown,
+            "not one network in all its runs": [m.label for m in drawn if m.differences],
+        }
+        caveats = [
+            *(f"{phrase}: {listed(labels)}" for phrase, labels in named.items() if labels),
+            *omission_phrases(models, self.omits_outdated),
+            *caveats_of({"": self.results}, more=lambda one: flag_phrases(drawn, one)),
+        ]
+        return Caption(f"{self.results.title}: {subject}", caveats, details)
 
 
-def pretrained_sentences(models: Iterable[ModelResults]) -> str:
-    """A caption's sentences on which models were pretrained and on what, each after a space."""
+def flag_phrases(models: Iterable[ModelResults], results: Results) -> list[str]:
+    """A caption's phrases on which models were pretrained, and which are at reduced sizes."""
     labels: dict[str, dict[str, None]] = defaultdict(dict)
     for model in models:
-        for flag in origin_flags(model):
-            labels[flag.removesuffix(".")][model.label] = None
-    return "".join(f" {origin}: {listed(names)}." for origin, names in labels.items())
+        for flag in origin_flags(model) + size_flags(model, results):
+            labels[flag[0].lower() + flag[1:-1]][model.label] = None
+    return [f"{flag}: {listed(names)}" for flag, names in labels.items()]
+
+
+def kernel_sentence(models: Iterable[ModelResults]) -> str:
+    """A caption's sentence on whose times are of specialised kernels. Empty if nobody's are."""
+    labels: dict[bool, dict[str, None]] = {True: {}, False: {}}
+    for model in models:
+        for timing in (record.timing for record in model.records if record.train_curve):
+            if timing:
+                labels[bool(timing.fast_form)][model.label] = None
+    plain = [label for label in labels[False] if label not in labels[True]]
+    if len(labels[True]) <= len(plain):
+        return f"Timed with specialised kernels: {listed(labels[True])}." if labels[True] else ""
+    return f"Times are of specialised kernels{f', except for {listed(plain)}' if plain else ''}."
+
+
+def omission_phrases(models: Iterable[ModelResults], omits_outdated: bool) -> Iterator[str]:
+    """A caption's phrases on the results that no figure draws."""
+    if any(cell.unlike for model in models for cell in model.cells.values()):
+        yield "figures from another version of a metric or test set are left out"
+    if omits_outdated:
+        yield "results that are out of date are left out"
 
 
 def _has_result(cell: Cell) -> bool:

@@ -12,11 +12,12 @@ from ...core.io import digest
 from ..comparison import Comparison, series_value
 from ..naming import is_number, option_title, slug
 from ..results import Cell, Clock, ModelResults, Results, Sweep
-from ..wording.captions import brief_caption, clock_sentence, measure_in
+from ..wording.caption import Caption
+from ..wording.captions import caveats_of, clock_sentence, measure_in
 from ..wording.phrases import listed, value_text
 from .canvas import Picture, drawable, log_axis, plots, score_axis, tick_text
-from .curves import draw_band
-from .scene import OUTDATED_SENTENCE, UNLIKE_SENTENCE, Scene, error_title, pretrained_sentences
+from .curves import BANDS, draw_band
+from .scene import Scene, error_title, flag_phrases, kernel_sentence, omission_phrases
 from .styles import DASHES, Style, model_styles, spare_styles
 
 # The ratio of the largest value to the least from which an axis is logarithmic.
@@ -79,15 +80,14 @@ def series_figures(comparison: Comparison, metric: str) -> Iterator[Picture]:
     ]
     problems = list(comparison.problems.values())
 
-    def caption(subject: str) -> str:
-        text = f"{listed(dict.fromkeys(problem.title for problem in problems))}: {subject}"
+    def caption(subject: str) -> Caption:
+        titles = listed(dict.fromkeys(problem.title for problem in problems))
         held = [model for problem in problems for model in problem.models]
-        text += pretrained_sentences(held)
-        if any(cell.unlike for model in held for cell in model.cells.values()):
-            text += UNLIKE_SENTENCE
-        if any(record.outdated for problem in problems for record in problem.records):
-            text += OUTDATED_SENTENCE
-        return brief_caption(text.removesuffix("."), comparison.problems, comparison.series)
+        outdated = any(record.outdated for problem in problems for record in problem.records)
+        caveats = caveats_of(
+            comparison.problems, comparison.series, lambda one: flag_phrases(one.models, one)
+        )
+        return Caption(f"{titles}: {subject}", [*omission_phrases(held, outdated), *caveats])
 
     yield from _pictures(_curves(models), comparison.option, problems, metric, caption)
 
@@ -115,17 +115,14 @@ def _pictures(
     option: str,
     problems: list[Results],
     metric: str,
-    caption: Callable[[str], str],
+    caption: Callable[[str], Caption],
     suffix: str = "",
 ) -> Iterator[Picture]:
     title = error_title(metric, *problems)
     lines = [curve.line(lambda cell: cell.errors(metric)) for curve in curves]
     if figure := draw_lines(lines, option, title, measure_in(problems, metric).is_error):
-        subject = (
-            f"error against {option}. Points are means and bands span the seeds; a point is left "
-            "out unless all its seeds finished."
-        )
-        yield Picture(f"sweep-error{suffix}", caption(subject), figure)
+        words = replace(caption(f"error against {option}."), details=[BANDS])
+        yield Picture(f"sweep-error{suffix}", words, figure)
 
     clock = problems[0].clock
     by_cell = (cell.times("epoch_seconds", clock) for curve in curves for _, cell in curve.points)
@@ -136,13 +133,14 @@ def _pictures(
         timed = next(
             problem for problem in problems if any(record.timing for record in problem.records)
         )
-        subject = (
-            f"time per epoch against {option}. Points are means and bands span the seeds. "
-            f"{clock_sentence(timed)} Times taken otherwise are left out."
-        )
-        if warm_up:
-            subject += " Times of a lone epoch include warming up."
-        yield Picture(f"sweep-time{suffix}", caption(subject), figure)
+        details = [
+            *(["Times of a lone epoch include warming up."] if warm_up else []),
+            "Points are means and bands span the seeds.",
+            f"{clock_sentence(timed)} Times taken otherwise are left out.",
+            kernel_sentence(model for problem in problems for model in problem.models),
+        ]
+        words = replace(caption(f"time per epoch against {option}."), details=details)
+        yield Picture(f"sweep-time{suffix}", words, figure)
 
 
 def _seconds(cell: Cell, clock: Clock | None) -> list[float]:

@@ -14,7 +14,7 @@ from ...core.scores import MAIN_METRIC
 from ..results import Cell, ModelResults, Times
 from ..wording.captions import clock_sentence
 from .canvas import Picture, drawable, log_axis, plots, score_axis
-from .scene import Scene, error_title
+from .scene import Scene, error_title, kernel_sentence
 from .styles import Style
 
 # The Pareto front: a halo on each point, and a thin line. Stairs would look like a second frame.
@@ -63,12 +63,12 @@ def training_figure(scene: Scene) -> Picture | None:
     if not points:
         return None
     figure = _draw(scene, points, levels, "Time per epoch (seconds)", scene.metric)
-    subject = f"error against time per epoch at s={scene.resolution}, with the Pareto front. "
+    subject = f"error against time per epoch at s={scene.resolution}, with the Pareto front."
+    details = _timing_sentences(scene, points, "epoch_seconds")
     if levels:
-        subject += "A level line is a method that is not trained in epochs. "
+        details.append("A level line is a method that is not trained in epochs.")
     shown = [point.model for point in points] + [model for model, _ in levels]
-    caption = scene.caption(subject + _timing_sentences(scene, points, "epoch_seconds"), shown)
-    return Picture("error-time", caption, figure)
+    return Picture("error-time", scene.caption(subject, shown, *details), figure)
 
 
 def inference_figure(scene: Scene) -> Picture | None:
@@ -89,17 +89,17 @@ def inference_figure(scene: Scene) -> Picture | None:
     if not points:
         return None
     figure = _draw(scene, points, [], "Inference time per sample (seconds)", MAIN_METRIC)
-    subject = f"error against inference time at s={scene.resolution}, with the Pareto front. "
+    subject = f"error against inference time at s={scene.resolution}, with the Pareto front."
+    details = _timing_sentences(scene, points, "inference_seconds")
     if any(point.variant for point in points):
-        subject += "A line joins one method's settings, without those whose error is above 1. "
+        details.append("A line joins one method's settings, without those whose error is above 1.")
     if coarser:
-        subject += (
+        details.append(
             "A hollow point is the solver at a coarser resolution, scored on that grid, and takes "
-            "no part in the front. "
+            "no part in the front."
         )
     shown = [point.model for point in points]
-    caption = scene.caption(subject + _timing_sentences(scene, points, "inference_seconds"), shown)
-    return Picture("error-inference", caption, figure)
+    return Picture("error-inference", scene.caption(subject, shown, *details), figure)
 
 
 def _coarser_solvers(scene: Scene) -> Iterator[_Point]:
@@ -128,14 +128,15 @@ def _variants(model: ModelResults, cell: Cell, times: Times, comparable: bool) -
     return sorted(points, key=lambda point: point.seconds)
 
 
-def _timing_sentences(scene: Scene, points: list[_Point], field: str) -> str:
-    text = clock_sentence(scene.results, field)
+def _timing_sentences(scene: Scene, points: list[_Point], field: str) -> list[str]:
+    models = (point.model for point in points)
+    sentences = [kernel_sentence(models), clock_sentence(scene.results, field)]
     if not all(point.comparable for point in points):
-        text += (
-            " A ringed point was timed on another device, engine or version, or includes warming "
-            "up, and takes no part in the front."
+        sentences.append(
+            "A ringed point was timed on other devices, or on another engine or version, or "
+            "includes warming up, and takes no part in the front."
         )
-    return text
+    return sentences
 
 
 def _draw(

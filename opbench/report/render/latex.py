@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...core.io import digest
 from ..tables.table import TIE, Entry, Table
+from ..wording.caption import Caption
 from ..wording.marks import TIED
+from ..wording.phrases import joined
 from .characters import escape_latex, settable, text_width
 
 # In points. The article class has 345 by 550 at its smallest, and 229 in each of two columns.
@@ -20,10 +22,11 @@ _CELL_WIDTH = 84
 _HEADING_WIDTH = 44
 _NOTE_SIZE = 8
 _NOTE_LINES = 3
-# A layout's size, padding and stacking, from the roomiest.
-_ONE_COLUMN: list[tuple[int, float, bool]] = [(9, 5, False), (9, 3, False), (8, 3, False)]
-_WHOLE_PAGE = [*_ONE_COLUMN, (9, 4, True), (8, 2.5, True), (7, 2, True)]
-_IN_PANELS = (8, 3, True)
+# A layout's size and padding, and whether it wraps headings and stacks details, from the roomiest.
+_Choice = tuple[int, float, bool, bool]
+_ONE_COLUMN: list[_Choice] = [(9, 5, False, False), (9, 3, False, False), (8, 3, False, False)]
+_ON_ONE_LINE: list[_Choice] = [(9, 3, True, False), (8, 3, True, False), (8, 2, True, False)]
+_STACKED: list[_Choice] = [(9, 4, True, True), (8, 3, True, True), (8, 2, True, True)]
 _STYLES = {"best": r"\textbf", "second": r"\underline", "quoted": r"\textit"}
 _BIBTEX_OPENING = re.compile(r"@\w+\s*\{\s*([^,\s{}]+)\s*,")
 
@@ -44,7 +47,9 @@ class _Layout:
     # Absolute, so that a document at 12 points does not make the table wider.
     size: int
     padding: float
-    # Details go on a line of their own, and headings take several lines to save width.
+    # Headings take several lines, to save width.
+    wraps: bool
+    # Details go on a line of their own, unless the document is wide enough for them.
     stacked: bool
 
     @cached_property
@@ -63,7 +68,7 @@ class _Layout:
         title = self.table.columns[position].title
         words = title.split()
         longest = max((text_width(word, self.size) for word in words), default=0)
-        if not (self.stacked and position and words) or longest > _CELL_WIDTH:
+        if not (self.wraps and position and words) or longest > _CELL_WIDTH:
             return [title]
         room = max(longest, self._entries_width(position), _HEADING_WIDTH)
         lines = words[:1]
@@ -85,7 +90,8 @@ class _Layout:
             text = re.sub(r"[${}^_]", "", re.sub(r"\\\w+", "x", entry.latex))
         if entry.cite:
             text += " (Author et al., 2000)"
-        return text_width(text, self.size, entry.standing == "best" or entry.quoted)
+        # Italics are a little wider than upright type.
+        return text_width(text, self.size, entry.standing == "best") * (1.06 if entry.quoted else 1)
 
     def _text_width(self, entry: Entry) -> float:
         return min(self._natural_width(entry), _CELL_WIDTH)
@@ -95,8 +101,7 @@ class _Layout:
         return 1 if width <= _CELL_WIDTH else math.ceil(width / (0.75 * _CELL_WIDTH))
 
     def _marks(self, entry: Entry) -> str:
-        letters = sorted(self.table.flag_letters[flag] for flag in entry.flags)
-        return ",".join([TIE, *letters] if entry.tied else letters)
+        return joined(TIE if entry.tied else "", self.table.flags(entry), by=",")
 
     def _entry_width(self, entry: Entry) -> float:
         text, marks = self._text_width(entry), self._marks(entry)
@@ -114,6 +119,16 @@ class _Layout:
 
     def fits(self, panel: list[int]) -> bool:
         return self.width(panel) <= _WIDTH
+
+    def setup(self) -> str:
+        """The commands that set the type, and that choose where details go."""
+        source = rf"\smallskip{_font(self.size)}\setlength{{\tabcolsep}}{{{self.padding}pt}}"
+        if not (self.stacked and any(entry.detail for row in self.table.rows for entry in row)):
+            return source
+        unstacked = replace(self, stacked=False)
+        needed = math.ceil(max(map(unstacked.width, self.table.panels(self.fits))))
+        choice = rf"\ifdim\linewidth<{needed}pt\def\opbenchbreak{{\\}}"
+        return source + "\n" + choice + r"\else\def\opbenchbreak{\,}\fi"
 
     def blocks(self, panel: list[int], room: float, page: float) -> Iterator[_Block]:
         """The panel's columns, in several tabulars if the rows outgrow `room` and then a page."""
@@ -154,7 +169,8 @@ class _Layout:
         if wrapped:
             return rf"\parbox[t]{{{_CELL_WIDTH}pt}}{{{alignment}\strut {text}{marks}\strut}}"
         if detail and self.stacked:
-            return rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{text}{marks}\\{detail}\end{{tabular}}"
+            body = rf"{text}{marks}\opbenchbreak{{}}{detail}"
+            return rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{body}\end{{tabular}}"
         return rf"{text}\,{detail}{marks}" if detail else text + marks
 
     def _heading(self, position: int) -> str:
@@ -196,27 +212,31 @@ class _Layout:
 
 def latex(table: Table) -> str:
     """A table as one float, followed by continuations if it is taller than a page."""
-    key = " ".join(f"{mark} {phrase}" for mark, phrase in _key(table))
+    caption, notes = table.fitted.text, key_phrases(table)
+    key = " ".join(f"{mark} {phrase}" for mark, phrase in notes)
     short_key = _line_count(key, _NOTE_SIZE, _COLUMN_WIDTH) <= _NOTE_LINES
     narrow = _first_within(table, _ONE_COLUMN, _COLUMN_WIDTH) if short_key else None
-    layout = narrow or _first_within(table, _WHOLE_PAGE, _WIDTH) or _Layout(table, *_IN_PANELS)
+    layout = narrow or _whole_page(table)
     # In a document of one column, table* is table.
     kind, width = ("table", _COLUMN_WIDTH) if narrow else ("table*", _WIDTH)
-    used: float = 12 * _line_count(table.brief, 10, width) + 25
+    used: float = 12 * _line_count(caption, 10, width) + 25
     blocks = [
         _Block(rf"{block.source}\par\smallskip", block.height)
         for panel in table.panels(layout.fits)
         for block in layout.blocks(panel, _HEIGHT - used, _HEIGHT - 20)
     ]
+    if rest := table.fitted.rest:
+        source = rf"{{{_font(_NOTE_SIZE)} {breakable(rest)}\par}}"
+        blocks.append(_Block(source, (_NOTE_SIZE + 2) * _line_count(rest, _NOTE_SIZE, width)))
     if key:
         phrases = (
             (_superscript(mark) + r"\," if mark else "") + breakable(phrase)
-            for mark, phrase in _key(table)
+            for mark, phrase in notes
         )
         source = rf"{{{_font(_NOTE_SIZE)} {' '.join(phrases)}\par}}".replace(". ", r".\ ")
         blocks.append(_Block(source, (_NOTE_SIZE + 2) * _line_count(key, _NOTE_SIZE, width)))
 
-    pages = [[rf"\caption{{{breakable(table.brief)}}}", rf"\label{{tab:{table.label}}}"]]
+    pages = [[rf"\caption{{{breakable(caption)}}}", rf"\label{{tab:{table.label}}}"]]
     bodies: list[list[str]] = [[]]
     for block in blocks:
         if bodies[-1] and used + block.height > _HEIGHT:
@@ -227,19 +247,19 @@ def latex(table: Table) -> str:
         used += block.height
     # A narrow column leaves a caption few places to break.
     opening = rf"\begin{{{kind}}}[htbp]" + "\n" + r"\centering\emergencystretch=10em"
-    setup = rf"\smallskip{_font(layout.size)}\setlength{{\tabcolsep}}{{{layout.padding}pt}}"
     return "\n".join(
-        "\n".join([opening, *head, setup, *body, f"\\end{{{kind}}}\n"])
+        "\n".join([opening, *head, layout.setup(), *body, f"\\end{{{kind}}}\n"])
         for head, body in zip(pages, bodies, strict=True)
     )
 
 
 def tabular(table: Table) -> str:
-    """All rows and columns in one tabular, however large, with the key in comments."""
-    layout = _Layout(table, size=10, padding=6, stacked=False)
+    """All rows and columns in one tabular, however large, with its caveats and key in comments."""
+    layout = _Layout(table, size=10, padding=6, wraps=False, stacked=False)
     (block,) = layout.blocks(list(range(len(table.columns))), math.inf, math.inf)
     first, _, rest = block.source.partition("\n")
-    comments = [f"% {escape_latex(f'{mark} {phrase}')}" for mark, phrase in _key(table)]
+    notes = [*table.caveats, *(f"{mark} {phrase}" for mark, phrase in key_phrases(table))]
+    comments = [f"% {escape_latex(note)}" for note in notes]
     return "\n".join([first, *comments, rest, ""])
 
 
@@ -252,7 +272,9 @@ def setup_section(sections: Mapping[str, list[str]], label: str) -> str:
     return "\n".join([*lines, r"\par\endgroup", ""])
 
 
-def preview(table_names: Iterable[str], figures: Mapping[str, str], has_references: bool) -> str:
+def preview(
+    table_names: Iterable[str], figures: Mapping[str, Caption], has_references: bool
+) -> str:
     """preview.tex: an article that shows everything. `figures` has captions by name."""
     passes = "pdflatex preview; bibtex preview; " if has_references else ""
     lines = [
@@ -274,7 +296,8 @@ def preview(table_names: Iterable[str], figures: Mapping[str, str], has_referenc
             r"\centering",
             r"\includegraphics[width=3.4in,height=0.7\textheight,keepaspectratio]"
             f"{{figures/{name}.pdf}}",
-            rf"\caption{{{breakable(caption)}}}",
+            rf"\caption{{{breakable(caption.text)}}}",
+            *([rf"{{{_font(_NOTE_SIZE)} {breakable(caption.rest)}\par}}"] if caption.rest else []),
             r"\end{figure}",
         ]
     if has_references:
@@ -319,15 +342,26 @@ def _bibtex_title(entry: str) -> str:
     return re.sub(r"\W", "", found[1] if found else entry).lower()
 
 
-def _key(table: Table) -> list[tuple[str, str]]:
+def key_phrases(table: Table) -> list[tuple[str, str]]:
     """The phrases of a table's key, each after its raised mark if it has one."""
     phrases = [(TIE if phrase == TIED else "", phrase) for phrase in table.key]
     return phrases + [(letter, flag) for flag, letter in table.flag_letters.items()]
 
 
-def _first_within(
-    table: Table, choices: list[tuple[int, float, bool]], width: float
-) -> _Layout | None:
+def _whole_page(table: Table) -> _Layout:
+    """The roomiest layout that needs the fewest panels. No type is smaller than 8 points."""
+    if layout := _first_within(table, _ONE_COLUMN + _ON_ONE_LINE + _STACKED, _WIDTH):
+        return layout
+    layouts = (_Layout(table, 8, 3, True, stacked) for stacked in (False, True))
+
+    def crowding(layout: _Layout) -> tuple[bool, int]:
+        panels = table.panels(layout.fits)
+        return not all(map(layout.fits, panels)), len(panels)
+
+    return min(layouts, key=crowding)
+
+
+def _first_within(table: Table, choices: list[_Choice], width: float) -> _Layout | None:
     """The first layout that holds all columns side by side."""
     layouts = (_Layout(table, *choice) for choice in choices)
     whole = list(range(len(table.columns)))

@@ -24,11 +24,14 @@ from ..figures.films import Films, Frames
 from ..figures.scene import Scene
 from ..results import Results
 from ..tables.table import Table
+from ..wording.alerts import alert_lines, alerts_of
+from ..wording.appendix import placed_footnotes
+from ..wording.caption import Caption
 from ..wording.captions import channels_phrase, domain_phrase, protocol_sentences, sizes_phrase
 from ..wording.notes import model_notes
 from ..wording.phrases import options_text, significant, value_text
 from .characters import printable
-from .latex import latex
+from .latex import key_phrases, latex
 
 # A bound on the page's size.
 _MOST_FRAMES = 24
@@ -38,7 +41,7 @@ _MOST_FRAMES = 24
 class _Animation:
     """A rollout in two dimensions, as film.html.jinja plays it."""
 
-    caption: str
+    caption: Caption
     steps: list[int]
     # A panel's width over its height.
     aspect: float
@@ -75,6 +78,8 @@ def page(
         "base64": lambda content: b64encode(content).decode(),
         "channels": channels_phrase,
         "domain": domain_phrase,
+        "footnotes": lambda table: list(placed_footnotes([table])),
+        "key": key_phrases,
         "latex": latex,
         "options": lambda options: printable(options_text(options)),
         "printable": printable,
@@ -86,7 +91,7 @@ def page(
         title=title,
         summaries=across(problems, lambda problem: [protocol_sentences(problem, complete=True)]),
         validated=[name for name, problem in problems.items() if problem.protocol.validation],
-        damaged=subject.damaged,
+        alerts=alert_lines(alerts_of(problems, subject.damaged)),
         links=links,
         tables=[table for group in tables.values() for table in group],
         pictures=pictures,
@@ -142,7 +147,8 @@ def _animation(scene: Scene) -> _Animation | None:
         )
         for name, (colours, low, high) in scales.items()
     }
-    return _Animation(films.caption("the rollout"), steps, aspect_of(example), groups, bars)
+    caption = films.caption("the rollout", "Grey is outside the domain, or after a blow-up.")
+    return _Animation(caption, steps, aspect_of(example), groups, bars)
 
 
 def _stacked(example: Example, frames: Frames, steps: list[int], scale: Scale) -> bytes:

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections.abc import Callable
 from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
@@ -41,10 +42,10 @@ def markdown(table: Table) -> str:
         disable_numparse=True,
         colalign=["left"] + ["right"] * (len(headings) - 1),
     )
-    notes = [
-        f"- <sup>{mark}</sup> {escape_markdown(note)}" for note, mark in table.letters.items()
-    ] + [f"- {_markdown_line(remark)}" for remark in table.notes]
-    parts = [_markdown_line(table.caption), body, "\n".join(notes)]
+    notes = [f"- <sup>{mark}</sup> {escape_markdown(note)}" for note, mark in table.letters.items()]
+    said = filter(None, [table.fitted.rest, table.training_note, *table.notes])
+    notes += [f"- {_markdown_line(note)}" for note in said]
+    parts = [_markdown_line(table.fitted.text), body, "\n".join(notes)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -54,30 +55,38 @@ def _markdown_line(text: str) -> str:
 
 
 def terminal(table: Table) -> str:
+    """A table with all its notes."""
+    notes = [f"({mark}) {note}" for note, mark in table.letters.items()]
+    notes += [ON_A_TERMINAL.get(note, note) for note in (table.fitted.rest, *table.notes)]
+    # A command that is broken into lines cannot be copied.
+    lines = joined(*(_wrap(note, "  ") for note in notes), printable(table.training_note), by="\n")
+    return joined(_wrap(table.fitted.text), grid(table), lines, by="\n\n")
+
+
+def grid(table: Table, flagged: bool = False) -> str:
+    """A table's rows and columns, with the letters of its footnotes or, if `flagged`, its flags."""
+    marks = table.flags if flagged else table.marks
+
     def fits(panel: list[int], stacked: bool = True) -> bool:
-        return max(map(len, _panel(table, panel, stacked).splitlines())) <= TERMINAL_WIDTH
+        return max(map(len, _panel(table, panel, stacked, marks).splitlines())) <= TERMINAL_WIDTH
 
     whole = list(range(len(table.columns)))
     if fits(whole, stacked=False):
-        panels = [_panel(table, whole, stacked=False)]
-    else:
-        panels = [_panel(table, panel, stacked=True) for panel in table.panels(fits)]
-    notes = [f"({mark}) {note}" for note, mark in table.letters.items()]
-    notes += [ON_A_TERMINAL.get(note, note) for note in table.explanations]
-    notes += table.remarks
-    parts = [_wrap(table.caption), *panels, "\n".join(_wrap(note, "  ") for note in notes)]
-    return "\n\n".join(filter(None, parts))
+        return _panel(table, whole, False, marks)
+    panels = table.panels(fits)
+    stacked = not all(fits(panel, stacked=False) for panel in panels)
+    return "\n\n".join(_panel(table, panel, stacked, marks) for panel in panels)
 
 
 def _wrap(text: str, indent: str = "") -> str:
     return textwrap.fill(printable(text), TERMINAL_WIDTH, subsequent_indent=indent)
 
 
-def _panel(table: Table, panel: list[int], stacked: bool) -> str:
+def _panel(table: Table, panel: list[int], stacked: bool, letters: Callable[[Entry], str]) -> str:
     def cell(entry: Entry) -> str:
         text = textwrap.fill(printable(entry.cited), _LABEL_WIDTH)
         text += _SIGNS[entry.standing] + (TIE if entry.tied else "")
-        marks = f" ({table.marks(entry)})" if entry.footnotes else ""
+        marks = f" ({letters(entry)})" if letters(entry) else ""
         if stacked:
             return f"{text}{marks}\n{entry.detail}".strip()
         return f"{text} {entry.detail}".strip() + marks

@@ -12,7 +12,7 @@ from ..gains import Gain
 from ..results import Results
 from ..significance import Contrast, contrasts_of
 from ..wording import marks
-from ..wording.captions import brief_caption, measure_in, scored_samples
+from ..wording.captions import caveats_of, measure_in, scored_samples
 from ..wording.notes import model_flags, origin_flags
 from ..wording.phrases import figure_text, joined, listed, p_text, significant
 from .entries import marked_entry, name_entry
@@ -64,8 +64,8 @@ def comparison_tables(results: Results, problem: str) -> Iterator[Table]:
         yield Table(
             title=f"{joined(f'Against {against.label}', problem, by=': ')} at s={resolution}",
             label=results.anchor.label("comparisons", topic=f"s{resolution}"),
-            caption=f"{caption}.",
-            brief=brief_caption(caption, {"": results}),
+            caption=caption,
+            caveats=caveats_of({"": results}),
             columns=[
                 *map(Column, ("Model", "Test set", "Metric", "Difference")),
                 *(Column(end, "95% interval") for end in ("Low", "High")),
@@ -147,8 +147,8 @@ def gain_tables(comparison: Comparison, gains: list[Gain], metric: str) -> list[
     table = Table(
         title="Gains",
         label=comparison.anchor.label("gains", metric),
-        caption=f"{caption}.",
-        brief=brief_caption(caption, problems, comparison.series),
+        caption=caption,
+        caveats=caveats_of(problems, comparison.series),
         columns=[*map(Column, titles), Column("Accuracy", "Gain"), Column("Efficiency", "Gain")],
         rows=rows,
         key=key,

@@ -12,7 +12,8 @@ from ...scoring.statistics import Outcome, Runs, not_separated
 from ..results import Cell, ModelResults, Results, blow_up_step, status_of
 from ..scoresheet import Measure, score_of, version_of
 from ..wording import marks
-from ..wording.phrases import counted, error_text, figure_text, joined, prefixed, seconds_text
+from ..wording.phrases import counted, error_text, figure_text, joined, seconds_text
+from ..wording.reference import LACKING, Untrained
 from .table import DASH, Entry, Standing
 
 ABSENT = "n/a"
@@ -77,6 +78,8 @@ def error_entry(cell: Cell, results: Results, metric: str, test: str = TEST) -> 
         return Entry(DASH)
     # A rollout that blew up still has the metrics that end before that.
     if not (figures := cell.figures(metric, test)):
+        if reference_lacks(cell, metric, test):
+            return Entry(ABSENT, untrained=Untrained.of(cell.records[0], results))
         if cell.scored:
             return _unscored_entry(cell.holders(test), metric, test)
         return _unfinished_entry(cell, metric, test)
@@ -88,6 +91,20 @@ def error_entry(cell: Cell, results: Results, metric: str, test: str = TEST) -> 
     return replace(
         entry, footnotes=entry.footnotes + more.footnotes, flags=entry.flags + more.flags
     )
+
+
+def reference_lacks(cell: Cell, metric: str, test: str = TEST) -> bool:
+    """Whether a cell has no figure only because --reference has trained nothing in its place."""
+
+    def lacks(record: Record) -> bool:
+        outcomes = (record, record.test_sets.get(test), score_of(record, metric, test))
+        kinds = {outcome.failure.kind for outcome in outcomes if outcome and outcome.failure}
+        if record.is_reference:
+            return kinds <= {"no_weights"}
+        return kinds == {"no_reference"}
+
+    without = [run for run in cell.holders(test) if not Cell((run,)).figures(metric, test)]
+    return bool(without) and all(map(lacks, without))
 
 
 def _unscored_entry(records: list[Record], metric: str, test: str) -> Entry:
@@ -165,15 +182,18 @@ def time_entry(
     """The median of a field of `Timing` over a cell's seeds."""
     if not (times := cell.times(field, results.clock)):
         return Entry(DASH, footnotes=marks.untimed_notes(cell))
-    found = (*marks.version_marks(cell), *marks.time_marks(times, field, results))
+    found = [*marks.version_marks(cell), *marks.time_marks(times, field, results)]
+    if field == "epoch_seconds" or (field == "inference_seconds" and not cell.is_control):
+        found += marks.kernel_marks(times, results)
     return marked_entry(text(times.median), "", *found)
 
 
-def flops_entry(cell: Cell) -> Entry:
-    counts = [run.timing.flops for run in cell.records if run.timing and run.timing.flops]
+def cost_entry(cell: Cell, field: str, text: Callable[[float], str]) -> Entry:
+    """The median of a field of `Costs` over a cell's seeds."""
+    counts = [count for run in cell.records if (count := getattr(run.costs, field, None))]
     if not counts:
         return Entry(DASH, footnotes=marks.untimed_notes(cell))
-    return marked_entry(prefixed(median(counts)), "", *marks.version_marks(cell))
+    return marked_entry(text(median(counts)), "", *marks.version_marks(cell))
 
 
 def size_entry(cell: Cell) -> Entry:
@@ -211,7 +231,7 @@ def key_of(rows: list[list[Entry]], place: str = "") -> list[str]:
     """
     entries = [entry for row in rows for entry in row[1:]]
     standings, texts = {entry.standing for entry in entries}, {entry.text for entry in entries}
-    absent = {entry.footnotes for entry in entries if entry.text == ABSENT}
+    absent = {entry.footnotes for entry in entries if entry.text == ABSENT and not entry.untrained}
     unscored = absent - {NEEDS_GRID.footnotes, UNDEFINED.footnotes}
     needed = {
         "Bold: best.": "best" in standings,
@@ -219,6 +239,7 @@ def key_of(rows: list[list[Entry]], place: str = "") -> list[str]:
         marks.TIED: any(entry.tied for entry in entries),
         "Dash: no result.": DASH in texts,
         f"{ABSENT}: cannot be scored{f' on that {place}' if place else ''}.": bool(unscored),
+        f"{ABSENT}: {LACKING}.": any(entry.untrained for entry in entries),
         f"{ABSENT}: needs a uniform grid.": NEEDS_GRID.footnotes in absent,
         f"{ABSENT}: not defined.": UNDEFINED.footnotes in absent,
         f"{_OUT_OF_MEMORY}: out of memory.": _OUT_OF_MEMORY in texts,

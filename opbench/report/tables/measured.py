@@ -9,8 +9,8 @@ from ...core.scores import MAIN_METRIC, TEST, resolution_test
 from ..naming import CONTROLS, Heading, option_title
 from ..results import Cell, ModelResults, Results, other_resolutions
 from ..wording.captions import (
-    as_sentences,
-    brief_caption,
+    caveats_of,
+    clock_phrases,
     clock_sentence,
     error_clause,
     error_sentence,
@@ -20,22 +20,31 @@ from ..wording.captions import (
     rollout_phrases,
     time_phrases,
 )
-from ..wording.marks import version_marks
-from ..wording.notes import fairness_notes, label_of, mode_flags, mode_notes, model_flags
+from ..wording.marks import COST_RULE, PLAIN_RULE, version_marks
+from ..wording.notes import (
+    are_all_reduced,
+    fairness_notes,
+    label_of,
+    mode_flags,
+    mode_notes,
+    model_flags,
+    size_flags,
+)
 from ..wording.phrases import (
     error_text,
     joined,
     listed,
     megabytes_text,
     milliseconds_text,
+    prefixed,
     tuned_value_text,
     value_text,
 )
 from .entries import (
+    cost_entry,
     error_column,
     error_entry,
     explanations_of,
-    flops_entry,
     key_of,
     marked_entry,
     name_entry,
@@ -45,16 +54,22 @@ from .entries import (
 from .published import NO_QUOTATIONS, Quotations, quotations
 from .table import DASH, Column, Entry, FilledColumn, Table, rows_of
 
+# The kinds of column that hold times: each one's field of `Timing`, and its heading.
+TIMES = {
+    "time": ("epoch_seconds", "Time per epoch"),
+    "plain_time": ("plain_epoch_seconds", "Plain time per epoch"),
+}
 
-def main_table(results: Results, metric: str) -> Table:
+
+def main_table(results: Results, metric: str, ranked: bool = True) -> Table:
     """Times per epoch and errors by resolution, as in the MCNO paper's Tables 1 and 2."""
     models = results.models
     names = Column("Model"), [name_entry(model, model_flags(model, results)) for model in models]
-    kinds = results.view.columns or ("time", "error")
+    kinds = results.view.columns or _usual_columns(results)
     quoted = NO_QUOTATIONS
     if "error" in kinds:
         quoted = quotations(results.view, {"": results}, (), metric)
-    table = _table(results, models, metric, names, kinds, "at resolution s", quoted)
+    table = _table(results, models, metric, names, kinds, "at resolution s", quoted, ranked)
     rules = control_rule(models) | ({len(models)} if quoted.models else set())
     return replace(table, label=results.anchor.label("errors", metric), rules=rules)
 
@@ -74,7 +89,7 @@ def sweep_tables(results: Results, metric: str) -> list[Table]:
             )
             for model in models
         ]
-        kinds = results.view.columns or ("parameters", "time", "error")
+        kinds = results.view.columns or ("parameters", *_usual_columns(results))
         table = _table(
             results, models, metric, (Column(title), values), kinds, f"at resolution s, for {topic}"
         )
@@ -106,10 +121,10 @@ def transfer_tables(results: Results, metric: str) -> list[Table]:
     table = Table(
         title="Resolution transfer",
         label=results.anchor.label("transfer", metric),
-        caption=f"{results.title}, {topic}. {error_sentence(results, metric)} "
-        f"{protocol_sentences(results, transfer=True)}",
-        brief=brief_caption(
-            _opening(results, metric, f"of models {topic}"), {"": results}, transfer=True
+        caption=_opening(results, metric, f"of models {topic}"),
+        caveats=caveats_of({"": results}, transfer=True),
+        description=joined(
+            error_sentence(results, metric), protocol_sentences(results, transfer=True)
         ),
         columns=[
             Column("Model, trained at" if several else "Model"),
@@ -131,22 +146,20 @@ def cost_table(results: Results) -> Table:
         "Inference per sample": lambda cell: time_entry(
             cell, results, "inference_seconds", milliseconds_text
         ),
-        "Peak memory": lambda cell: time_entry(cell, results, "peak_memory_bytes", megabytes_text),
-        "FLOPs per sample": flops_entry,
+        "Peak memory": lambda cell: cost_entry(cell, "peak_memory_bytes", megabytes_text),
+        "FLOPs per sample": lambda cell: cost_entry(cell, "flops", prefixed),
         "Plain epoch": lambda cell: time_entry(cell, results, "plain_epoch_seconds"),
     }
+    if not results.is_timed:
+        del groups["Inference per sample"], groups["Plain epoch"]
     rows = [
-        [name_entry(model, mode_flags(model, results))]
+        [name_entry(model, size_flags(model, results) + mode_flags(model, results))]
         + [entry_of(model.at(s)) for entry_of in groups.values() for s in ends]
         for model in results.models
     ]
-    opening = (
-        f"Costs on {results.protocol.data.title} at resolution s: real parameters (a complex "
-        "weight counts twice), inference time per sample in batches, the most memory held in "
-        "tensors during a step and, with no specialised kernel, the floating-point operations of "
-        "one prediction and the time of an epoch in a plain loop."
-    )
-    phrases = [
+    caveats = [
+        "the models are at reduced sizes" if are_all_reduced(results) else "",
+        *clock_phrases(results, ["inference_seconds", "plain_epoch_seconds"]),
         *time_phrases(results, "inference_seconds"),
         *time_phrases(results),
         *rollout_phrases(results),
@@ -154,10 +167,13 @@ def cost_table(results: Results) -> Table:
     return Table(
         title="Costs",
         label=results.anchor.label("costs"),
-        caption=joined(
-            opening, clock_sentence(results, "inference_seconds"), protocol_sentences(results)
+        caption=f"Costs on {results.protocol.data.title} at resolution s, with FLOPs "
+        "counted without specialised kernels",
+        caveats=list(filter(None, caveats)),
+        description=joined(
+            clock_sentence(results, "inference_seconds"), protocol_sentences(results)
         ),
-        brief=joined(opening, as_sentences(["; ".join(phrases)])),
+        explanations=[COST_RULE],
         columns=[Column("Model"), *(Column(f"s={s}", group) for group in groups for s in ends)],
         rows=rows,
         key=key_of(rows),
@@ -191,11 +207,10 @@ def tuning_table(results: Results, problem: str) -> Table:
         rows.append([name, *first, Entry(str(tuning.trials)), *errors])
         rows += [[Entry(""), *setting, *[Entry("")] * 3] for setting in others]
     title = results.protocol.data.title
-    caption = joined(
+    caption = (
         f"Hyperparameter search on {f'{problem} ({title})' if problem else title}. Each model's "
         "first trial has its default settings, and the trial of best validation error is "
-        "retrained on all training samples for each seed.",
-        as_sentences(rollout_phrases(results)),
+        "retrained on all training samples for each seed"
     )
     key = ["Ranges are searched in their logarithm."]
     judges = [results.measure(name) for name in sorted({one.metric for one in results.tunings})]
@@ -205,7 +220,7 @@ def tuning_table(results: Results, problem: str) -> Table:
         title=f"Tuning: {problem}" if problem else "Tuning",
         label=results.anchor.label("tuning"),
         caption=caption,
-        brief=caption,
+        caveats=rollout_phrases(results),
         columns=[
             *map(Column, ("Model", "Setting", "Space", "Chosen", "Trials")),
             *(Column(title, "Validation error") for title in ("Default", "Chosen")),
@@ -230,9 +245,10 @@ def measured_columns(
             )
             for s in _resolutions(models)
         ]
-    if kind == "time":
+    if kind in TIMES:
+        field, heading = TIMES[kind]
         return [
-            (Column(f"s={s}", "Time per epoch"), [time_entry(m.at(s), results) for m in models])
+            (Column(f"s={s}", heading), [time_entry(m.at(s), results, field) for m in models])
             for s in _ends(models)
         ]
     # Each model shows its own lowest resolution, which the heading names if they all agree.
@@ -241,6 +257,17 @@ def measured_columns(
     title = f"s={resolutions.pop()}" if len(resolutions) == 1 else "at lowest s"
     sizes = [size_entry(model.at(s)) for model, s in zip(models, lowest, strict=True)]
     return [(Column(title, "Parameters"), sizes)]
+
+
+def time_caveats(results: Results, kinds: Sequence[str]) -> Iterator[str]:
+    """What a caption says of the times among these kinds of column."""
+    if fields := [TIMES[kind][0] for kind in kinds if kind in TIMES]:
+        yield from clock_phrases(results, fields)
+        yield from time_phrases(results)
+
+
+def plain_key(kinds: Sequence[str]) -> list[str]:
+    return [PLAIN_RULE] if "plain_time" in kinds else []
 
 
 def with_quoted(
@@ -273,32 +300,40 @@ def _table(
     kinds: Sequence[str],
     topic: str,
     quoted: Quotations = NO_QUOTATIONS,
+    ranked: bool = True,
 ) -> Table:
     def caveats(_: Results) -> Iterator[str]:
-        if "time" in kinds:
-            yield from time_phrases(results)
         yield from quoted.brief_caveats(results)
+        yield from time_caveats(results, kinds)
 
     columns = [(first[0], first[1] + quoted.names)]
     for kind in dict.fromkeys(kinds):
         measured = measured_columns(results, models, metric, kind)
         columns += with_quoted(measured, models, kind, quoted, "")
     rows = rows_of(columns)
+    if not ranked:
+        rows = [[replace(entry, standing="", tied=False) for entry in row] for row in rows]
     costs = f"Costs on {results.protocol.data.title} {topic}"
     opening = _opening(results, metric, topic) if "error" in kinds else costs
     return Table(
         title="Errors and times",
         label="",
-        caption=f"{results.title} {topic}. {error_sentence(results, metric)} "
-        f"{protocol_sentences(results)} {clock_sentence(results)}",
-        brief=brief_caption(opening, {"": results}, more=caveats),
+        caption=opening,
+        caveats=caveats_of({"": results}, more=caveats),
+        description=joined(
+            error_sentence(results, metric), protocol_sentences(results), clock_sentence(results)
+        ),
         columns=[column for column, _ in columns],
         rows=rows,
-        key=key_of(rows) + quoted.key,
-        explanations=explanations_of(rows) + quoted.explanations({"": results}),
+        key=key_of(rows) + quoted.key + plain_key(kinds),
+        explanations=explanations_of(rows) + plain_key(kinds) + quoted.explanations({"": results}),
         remarks=remarks(results, models),
         citations=quoted.citations,
     )
+
+
+def _usual_columns(results: Results) -> tuple[str, ...]:
+    return ("time", "error") if results.is_timed else ("error",)
 
 
 def _opening(results: Results, metric: str, topic: str) -> str:

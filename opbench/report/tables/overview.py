@@ -15,27 +15,30 @@ from ..sameness import differences_among
 from ..scoresheet import score_of
 from ..wording import marks
 from ..wording.captions import (
-    brief_caption,
+    caveats_of,
     clock_sentence,
     damage_notes,
     data_notes,
     error_clause,
-    error_name,
     error_sentence,
     protocol_sentences,
-    rank_clause,
-    time_phrases,
+    rank_phrase,
 )
 from ..wording.notes import model_flags, model_remarks
-from .entries import explanations_of, key_of, name_entry, with_standings
-from .measured import control_rule, measured_columns, with_quoted
+from .entries import explanations_of, key_of, name_entry, reference_lacks, with_standings
+from .measured import TIMES, control_rule, measured_columns, plain_key, time_caveats, with_quoted
 from .published import NO_QUOTATIONS, Quotations, quotations
 from .table import DASH, Column, Entry, FilledColumn, Table, rows_of
 
 # One column's figures, the lowest being best: each model's, and none where it may not be ranked.
 Errors = Sequence[list[float]]
 
-_HEADINGS = {"error": "Error", "time": "Epoch", "parameters": "Parameters"}
+_HEADINGS = {
+    "error": "Error",
+    "time": "Epoch",
+    "plain_time": "Plain epoch",
+    "parameters": "Parameters",
+}
 
 
 def overview_table(comparison: Comparison, metric: str) -> Table:
@@ -44,7 +47,8 @@ def overview_table(comparison: Comparison, metric: str) -> Table:
     ranked = "error" in kinds and not series
     quoted = NO_QUOTATIONS
     if ranked:
-        quoted = quotations(comparison.view, problems, comparison.folders, metric)
+        shown = {name: found for name, found in comparison.recorded.items() if found.models}
+        quoted = quotations(comparison.view, shown, comparison.folders, metric)
     names = _names(comparison)
     columns = [(Column("Model"), names + quoted.names)]
     for name in comparison.folders:
@@ -57,12 +61,12 @@ def overview_table(comparison: Comparison, metric: str) -> Table:
             (Column(value, comparison.option), entries)
             for value, (_, entries) in zip(comparison.folders, columns[1:], strict=True)
         ]
-    ranking = ""
+    ranking = []
     if ranked:
         models, shared = _ranked(comparison, metric)
         entries = _rank_entries(comparison, metric, models, shared)
         columns.append((Column("Mean rank"), entries + quoted.blank))
-        ranking = rank_clause(shared, problems)
+        ranking = [rank_phrase({comparison.title(n): s for n, s in shared.items()}, problems)]
     rows = rows_of(columns)
 
     topic = f"against {comparison.option}" if series else "by problem"
@@ -70,29 +74,28 @@ def overview_table(comparison: Comparison, metric: str) -> Table:
     if series and len(titles) == 1:
         topic = f"on {titles.pop()} {topic}"
     topic += f", {at}"
-    shown, opening = "Costs", f"Costs {topic}"
+    opening = f"Costs {topic}"
     if "error" in kinds:
-        shown = error_name(problems.values(), metric)
         opening = error_clause(problems.values(), metric, topic)
-    explanations = explanations_of(rows)
+    explanations = explanations_of(rows) + plain_key(kinds)
     if ranked:
         explanations.append(marks.RANK_RULE)
 
     def caveats(results: Results) -> Iterator[str]:
-        if "time" in kinds:
-            yield from time_phrases(results)
         yield from quoted.brief_caveats(results)
+        yield from time_caveats(results, kinds)
 
+    timed = any(kind in TIMES for kind in kinds)
     return Table(
         title=f"Errors against {comparison.option}" if series else "Overview",
         label=comparison.anchor.label("errors", metric),
-        caption=f"{shown} {topic}{ranking}.",
-        brief=brief_caption(opening + ranking, problems, series, caveats),
+        caption=opening,
+        caveats=caveats_of(problems, series, caveats) + ranking,
         columns=[column for column, _ in columns],
         rows=rows,
-        key=key_of(rows) + quoted.key,
+        key=key_of(rows) + quoted.key + plain_key(kinds),
         explanations=explanations + quoted.explanations(problems),
-        remarks=across(problems, lambda results: _remarks(results, metric, "time" in kinds))
+        remarks=across(problems, lambda results: _remarks(results, metric, timed))
         + damage_notes(comparison.damaged),
         rules=control_rule(comparison.headings) | ({len(names)} if quoted.models else set()),
         citations=quoted.citations,
@@ -146,6 +149,8 @@ def _badness(models: list[ModelResults], resolution: int, results: Results, metr
 
 def _took(cell: Cell, metric: str) -> bool:
     """Whether a model was run in a cell, did not decline it, and does not wait to be scored."""
+    if reference_lacks(cell, metric):
+        return False
     if cell.scored and not cell.outdated and not cell.errors(metric):
         return any((score := score_of(run, metric)) and score.failure for run in cell.records)
     return any(record.status != "skipped" for record in cell.records)

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib.resources import files
+from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
@@ -17,7 +18,8 @@ from ..results import ModelResults, Results
 from ..wording.captions import (
     benchmark_caveats,
     brief_benchmark_caveats,
-    brief_caption,
+    caveats_of,
+    clock_phrases,
     clock_sentence,
     error_clause,
     error_sentence,
@@ -33,6 +35,8 @@ from .table import DASH, Column, Entry, Table
 
 # The MCNO paper's figures. They are strings, so that they keep the digits that the paper prints.
 PAPER: dict[str, Any] = json.loads(files(__package__).joinpath("published.json").read_bytes())
+# What the paper calls an operator, if not its name in capitals.
+_LABELS = {"mwt": "MWT Leg"}
 
 
 @dataclass(frozen=True)
@@ -148,37 +152,33 @@ def published_tables(results: Results) -> list[Table]:
         return []
     suite = PAPER["suites"][results.protocol.suite]
     figures = suite["operators"]
-    models = [
-        model
-        for model in results.models
-        if model.info.source in figures
-        and not (model.info.changed_options or model.info.tuning)
-        and model.info.sizes != "quick"
-        and any(str(s) in figures[model.info.source]["errors"] for s in model.cells)
-    ]
+    timed_at, scored_at = (list(figures["mcno"][part]) for part in ("epoch_seconds", "errors"))
+    models = [model for model in results.models if any(str(s) in scored_at for s in model.cells)]
     if not models:
         return []
-    timed_at, scored_at = (list(figures["mcno"][part]) for part in ("epoch_seconds", "errors"))
-    rows = [
-        row
-        for model in models
-        for row in _paper_rows(model, results, figures[model.info.source], timed_at)
-    ]
-    second_hand = [model.label for model in models if model.info.source in PAPER["second_hand"]]
+    blocks = [_paper_rows(model, results, timed_at, scored_at) for model in models]
+    operators = [model.info.source for model in models if paper_figures(model, results)]
+    # A view that lists its models gets no others added.
+    if unmeasured := [
+        name for name in figures if name not in operators and not results.view.models
+    ]:
+        blocks.append(
+            [_quoted_row(_LABELS.get(n, n.upper()), figures[n], timed_at) for n in unmeasured]
+        )
+    rows = [row for block in blocks for row in block]
+    quoted = (name for name in (*operators, *unmeasured) if name in PAPER["second_hand"])
+    second_hand = [name.upper() for name in dict.fromkeys(quoted)]
     source = f"Table {suite['table']} of the MCNO paper (arXiv {PAPER['arxiv']})"
     table = Table(
         title="Published beside measured",
         label=results.anchor.label("published"),
-        caption=f"{results.title}: measured here, beside figures quoted from Table "
-        f"{suite['table']} of “{PAPER['title']}” (arXiv {PAPER['arxiv']}). Figures in square "
-        "brackets are quoted, not measured; a ratio is measured over quoted. "
+        caption=f"{error_clause([results], 'rel_l2', f'on {results.protocol.data.title}')}, "
+        f"beside {source}",
+        caveats=caveats_of({"": results}, more=lambda one: clock_phrases(one, ["epoch_seconds"])),
+        description=f"Figures in square brackets are quoted from “{PAPER['title']}”, and not "
+        "measured; a ratio is measured over quoted. "
         f"{error_sentence(results, 'rel_l2')} {protocol_sentences(results)} "
         f"{clock_sentence(results)}",
-        brief=brief_caption(
-            f"{error_clause([results], 'rel_l2', f'on {results.protocol.data.title}')}, beside "
-            f"the figures of {source}",
-            {"": results},
-        ),
         columns=[
             Column("Model"),
             *(Column(f"s={s}", "Time per epoch") for s in timed_at),
@@ -192,7 +192,7 @@ def published_tables(results: Results) -> list[Table]:
         ],
         explanations=list(paper_caveats(results.protocol.data, PAPER["device"], second_hand)),
         remarks=remarks(results, models),
-        rules=frozenset(range(3, 3 * len(models), 3)),
+        rules=frozenset(accumulate(map(len, blocks[:-1]))),
         citations=[CITATION],
     )
     return [table]
@@ -211,26 +211,42 @@ def _follows_paper(results: Results) -> bool:
     )
 
 
+def paper_figures(model: ModelResults, results: Results) -> dict[str, dict[str, str]] | None:
+    """The paper's times and errors for a model, if it is one of its operators and is unchanged."""
+    info, suite = model.info, PAPER["suites"].get(results.protocol.suite)
+    if not suite or info.changed_options or info.tuning or info.sizes == "quick":
+        return None
+    return None if model.is_pretrained else suite["operators"].get(info.source)
+
+
 def _paper_rows(
-    model: ModelResults, results: Results, figures: dict[str, dict[str, str]], timed_at: list[str]
+    model: ModelResults, results: Results, timed_at: list[str], scored_at: list[str]
 ) -> list[list[Entry]]:
-    """One model's three rows: its measured figures, the quoted ones, and their ratios."""
-    names = {"measured": name_entry(model, model_flags(model, results)), "quoted": Entry("")}
-    measured, quoted = (
-        replace(name, text=f"{model.label} {word}", latex=model.latex and f"{model.latex} {word}")
-        for word, name in names.items()
-    )
-    columns = [(measured, quoted, Entry("ratio"))]
-    for resolution in timed_at:
-        seconds = _bracketed(figures["epoch_seconds"].get(resolution), " s")
-        # A ratio of times would compare two machines.
-        columns.append((time_entry(model.at(int(resolution)), results), seconds, Entry("")))
-    for resolution, error in figures["errors"].items():
-        cell = model.at(int(resolution))
+    """A model's measured figures and, if the paper has it, the quoted ones and their ratios."""
+    cells = [model.at(int(s)) for s in scored_at]
+    measured = [
+        name_entry(model, model_flags(model, results)),
+        *(time_entry(model.at(int(s)), results) for s in timed_at),
+        *(error_entry(cell, results, "rel_l2") for cell in cells),
+    ]
+    if not (figures := paper_figures(model, results)):
+        return [measured]
+    # A ratio of times would compare two machines.
+    ratios = [Entry("ratio"), *[Entry("")] * len(timed_at)]
+    for cell, quoted in zip(cells, figures["errors"].values(), strict=True):
         errors = cell.errors("rel_l2")
-        ratio = f"{significant(fmean(errors) / float(error), 2)}×" if errors else DASH
-        columns.append((error_entry(cell, results, "rel_l2"), _bracketed(error), Entry(ratio)))
-    return [list(row) for row in zip(*columns, strict=True)]
+        ratios.append(
+            Entry(f"{significant(fmean(errors) / float(quoted), 2)}×" if errors else DASH)
+        )
+    return [measured, _quoted_row(model.label, figures, timed_at), ratios]
+
+
+def _quoted_row(label: str, figures: dict[str, dict[str, str]], timed_at: list[str]) -> list[Entry]:
+    return [
+        Entry(f"{label} quoted"),
+        *(_bracketed(figures["epoch_seconds"].get(s), " s") for s in timed_at),
+        *map(_bracketed, figures["errors"].values()),
+    ]
 
 
 def _bracketed(figure: str | None, unit: str = "") -> Entry:

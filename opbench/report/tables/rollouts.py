@@ -9,7 +9,7 @@ from ..naming import metric_title
 from ..results import CORRELATION_THRESHOLD, Cell, Results, correlation_steps
 from ..wording.appendix import rollout_definitions
 from ..wording.captions import (
-    brief_caption,
+    caveats_of,
     error_sentence,
     protocol_sentences,
     remarks,
@@ -47,7 +47,7 @@ def in_short(table: Table) -> Table:
     """A rollout's table for the terminal, without what the main table above it has said."""
     bound = [BOUND_RULE] if BOUND_RULE in table.explanations else []
     timed = f"The correlation is timed while it is above {CORRELATION_THRESHOLD}."
-    return replace(table, caption=f"{table.title}. {timed}", explanations=bound, remarks=[])
+    return replace(table.bare(bound), caption=f"{table.title}. {timed}")
 
 
 def _table(results: Results, resolution: int) -> Table:
@@ -81,17 +81,15 @@ def _table(results: Results, resolution: int) -> Table:
         key.append("≥: never fell.")
         explanations.append(BOUND_RULE)
     unit = "in the data's time units" if time_step else "in steps"
-    opening = (
-        f"Rollouts on {results.protocol.data.title} at s={resolution}: the errors of the whole "
-        f"trajectory and of one step from true frames, the time for which the correlation is above "
-        f"{CORRELATION_THRESHOLD} ({unit}), {vrmse if published else 'the scaled RMSE'}, and the "
-        "error by frequency band"
-    )
+    place = f"on {results.protocol.data.title} at s={resolution}"
+    key.append(f"The correlation is timed while above {CORRELATION_THRESHOLD} ({unit}).")
+    key.append("One step: from true frames.")
     return Table(
         title=f"Rollouts at s={resolution}",
         label=results.anchor.label("rollout", topic=f"s{resolution}"),
-        caption=f"{opening}. {error_sentence(results, MAIN_METRIC)} {protocol_sentences(results)}",
-        brief=brief_caption(f"{opening} ({samples_clause([results])})", {"": results}),
+        caption=f"Rollouts {place} ({samples_clause([results])})",
+        caveats=caveats_of({"": results}),
+        description=f"{error_sentence(results, MAIN_METRIC)} {protocol_sentences(results)}",
         columns=[column for column, _ in columns],
         rows=rows,
         key=key,

@@ -8,7 +8,7 @@ from ...scoring.test_sets import ENSEMBLE
 from ..results import Cell, ModelResults, Results
 from ..scoresheet import alone_of, score_of
 from ..wording.captions import (
-    brief_caption,
+    caveats_of,
     error_clause,
     error_name,
     further_test_notes,
@@ -55,10 +55,10 @@ def metric_tables(results: Results, problem: str) -> Iterator[Table]:
                 for name in metrics
             ]
             where = place_phrase(results, problem, s)
-            title, brief = "Metrics", f"Metrics {where} ({samples_clause([results])})"
+            title, caption = "Metrics", f"Metrics {where} ({samples_clause([results])})"
             if test != TEST:
-                title, brief = "Metrics of ensembles", f"Metrics {where}, {_TOGETHER}"
-            table = _table(results, problem, s, models, columns, title, brief, notes)
+                title, caption = "Metrics of ensembles", f"Metrics {where}, {_TOGETHER}"
+            table = _table(results, problem, s, models, columns, title, caption, notes)
             if any(results.measure(name).higher_is_better for name in metrics):
                 table = replace(table, key=[*table.key, "↑: higher is better."])
             yield table
@@ -83,16 +83,16 @@ def further_test_tables(results: Results, problem: str) -> Iterator[Table]:
                 (heading, error_column(models, s, results, metric, test))
                 for test, heading in headings.items()
             ]
-            brief = f"{opening} ({seeds_clause([results], metric)})"
-            yield _table(results, problem, s, models, columns, "Test sets", brief, notes)
+            caption = f"{opening} ({seeds_clause([results], metric)})"
+            yield _table(results, problem, s, models, columns, "Test sets", caption, notes)
         if together:
             columns = [
                 (heading, error_column(models, s, results, metric, together[test]))
                 for test, heading in headings.items()
                 if test in together
             ]
-            brief = f"{opening}, {_TOGETHER}"
-            yield _table(results, problem, s, models, columns, "Ensembles", brief, notes)
+            caption = f"{opening}, {_TOGETHER}"
+            yield _table(results, problem, s, models, columns, "Ensembles", caption, notes)
 
 
 def channel_tables(results: Results, problem: str) -> Iterator[Table]:
@@ -107,8 +107,11 @@ def channel_tables(results: Results, problem: str) -> Iterator[Table]:
             entries = _channel_column(cells, results, metric, channel)
             columns.append((Column(str(channel), "Channel"), entries))
         where = f"{place_phrase(results, problem, s)}, for each output channel"
-        brief, notes = error_clause([results], metric, where), list(metric_notes(results, [metric]))
-        yield _table(results, problem, s, models, columns, "Channels", brief, notes)
+        caption, notes = (
+            error_clause([results], metric, where),
+            list(metric_notes(results, [metric])),
+        )
+        yield _table(results, problem, s, models, columns, "Channels", caption, notes)
 
 
 def heading_of(name: str, test_set: TestSet) -> Column:
@@ -140,7 +143,7 @@ def _table(
     models: list[ModelResults],
     columns: list[FilledColumn],
     title: str,
-    brief: str,
+    caption: str,
     notes: list[str],
 ) -> Table:
     names = [name_entry(model, model_flags(model, results)) for model in models]
@@ -149,8 +152,9 @@ def _table(
     return Table(
         title=f"{joined(title, problem, by=': ')} at s={resolution}",
         label=results.anchor.label(title, topic=f"s{resolution}"),
-        caption=f"{brief}. {protocol_sentences(results)}",
-        brief=brief_caption(brief, {"": results}),
+        caption=caption,
+        caveats=caveats_of({"": results}),
+        description=protocol_sentences(results),
         columns=[column for column, _ in columns],
         rows=rows,
         key=key_of(rows),
@@ -180,5 +184,6 @@ def _channel_column(cells: list[Cell], results: Results, metric: str, channel: i
         else:
             # The first column gives the reason.
             whole = error_entry(cell, results, metric)
-            entries.append(Entry(DASH if cell.figures(metric) else whole.text))
+            text = DASH if cell.figures(metric) else whole.text
+            entries.append(Entry(text, untrained=whole.untrained))
     return with_standings(entries, column, results.measure(metric))

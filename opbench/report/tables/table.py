@@ -1,11 +1,14 @@
 """A table apart from its format. All text in it is plain, and each format escapes it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count, groupby, product
 from string import ascii_lowercase
 from typing import Literal
+
+from ..wording.caption import Caption
+from ..wording.reference import Untrained, training_note
 
 DASH = "–"
 TIE = "†"
@@ -32,6 +35,8 @@ class Entry:
     flags: tuple[str, ...] = ()
     # The user's own source for the text.
     latex: str | None = None
+    # What to train for a figure here, which the reference results lack.
+    untrained: Untrained | None = None
 
     @property
     def cited(self) -> str:
@@ -60,11 +65,14 @@ class Table:
 
     title: str
     label: str
+    # What the numbers are. `fitted` adds the caveats.
     caption: str
-    # The caption for a paper, of at most two sentences. setup.tex says the rest.
-    brief: str
     columns: list[Column]
     rows: list[list[Entry]]
+    # Phrases on what could mislead, the weightiest first. Every format gives them all.
+    caveats: list[str] = field(default_factory=list)
+    # The protocol in full, which opens the notes. A paper has it in setup.tex.
+    description: str = ""
     # For a paper, in a few words each: what its marks mean, other than its flags.
     key: list[str] = field(default_factory=list)
     # In full: how to read it, and then the notes on its data and models.
@@ -85,9 +93,31 @@ class Table:
     def flag_letters(self) -> dict[str, str]:
         return _lettered(flag for row in self.rows for entry in row for flag in entry.flags)
 
+    @cached_property
+    def fitted(self) -> Caption:
+        """The caption that is shown, and the caveats that go under the table instead."""
+        return Caption(self.caption, self.caveats)
+
+    @property
+    def untrained(self) -> list[Untrained]:
+        return [entry.untrained for row in self.rows for entry in row if entry.untrained]
+
+    @property
+    def training_note(self) -> str:
+        return training_note(self.untrained)
+
     @property
     def notes(self) -> list[str]:
-        return self.explanations + self.remarks
+        """All that is said in full, other than the footnotes."""
+        return list(filter(None, [self.description, *self.explanations, *self.remarks]))
+
+    def bare(self, notes: list[str]) -> "Table":
+        """The table with these notes alone, to stand under a main table that has said the rest."""
+        unsaid = replace(self, caption=self.title, caveats=[], description="", remarks=[])
+        return replace(unsaid, explanations=notes)
+
+    def flags(self, entry: Entry) -> str:
+        return ",".join(sorted(self.flag_letters[flag] for flag in entry.flags))
 
     def marks(self, entry: Entry) -> str:
         return ",".join(self.letters[note] for note in entry.footnotes)
@@ -99,14 +129,22 @@ class Table:
         return [(group, list(run)) for group, run in runs]
 
     def panels(self, fits: Callable[[list[int]], bool]) -> list[list[int]]:
-        """The columns in as few even parts as fit, each starting with the rows' names."""
+        """The columns in as few parts as fit, each starting with the rows' names.
+
+        Groups stay whole where that takes no further part. Otherwise the parts are even.
+        """
         total = len(self.columns) - 1
         for parts in range(1, total + 1):
             edges = [1 + -(-total * part // parts) for part in range(parts + 1)]
             panels = [[0, *range(edges[part], edges[part + 1])] for part in range(parts)]
             if all(map(fits, panels)):
                 break
-        return panels
+        whole = [[0]]
+        for _, run in self.groups(range(1, total + 1)):
+            if whole[-1][1:] and not fits(whole[-1] + run):
+                whole.append([0])
+            whole[-1] += run
+        return whole if len(whole) == len(panels) and all(map(fits, whole)) else panels
 
 
 def _lettered(texts: Iterable[str]) -> dict[str, str]:

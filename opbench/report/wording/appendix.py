@@ -47,11 +47,12 @@ def setup_sections(
         "Rollouts": across(problems, _rollout_paragraphs),
         "Tuning": [_TUNING] if any(results.tunings for results in problems.values()) else [],
         "Evaluation": across(problems, lambda results: [error_sentence(results, metric)])
+        + across(problems, lambda results: [clock_sentence(results)])
         + across(problems, lambda results: [clock_sentence(results, "inference_seconds")]),
         "Models": across(problems, lambda results: filter(None, map(_settings, results.models))),
         "Notes on the models": across(problems, lambda found: model_remarks(found, found.models)),
         "Reading the tables": list(_explanations(tables, defined)),
-        "Notes on entries": [*_footnotes(tables), *damage_notes(damaged)],
+        "Notes on entries": [*placed_footnotes(tables), *damage_notes(damaged)],
     }
     return {heading: paragraphs for heading, paragraphs in sections.items() if paragraphs}
 
@@ -161,7 +162,7 @@ def _explanations(tables: list[Table], already_given: set[str]) -> Iterator[str]
         given.update(new)
 
 
-def _footnotes(tables: list[Table]) -> Iterator[str]:
+def placed_footnotes(tables: list[Table]) -> Iterator[str]:
     """Each footnote once, after the entries that have it in the first table that does."""
     given: set[str] = set()
     for table in tables:

@@ -1,4 +1,4 @@
-"""What tables and figures say about a protocol: in full, and in a brief caption for a paper."""
+"""What tables and figures say about a protocol: in full, and in the few words of a caption."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
@@ -14,9 +14,18 @@ from ..results import ModelResults, Results, clock_for, other_resolutions
 from ..scoresheet import Measure, score_of
 from .facts import SWITCHES, cut_text, own_setting_text, suite_option
 from .files import reading_notes
-from .marks import clock_text
-from .notes import mode_of, model_remarks, size_phrase, tuning_phrase, usual_draws, usual_mode
+from .marks import clock_text, devices_text
+from .notes import (
+    are_all_reduced,
+    mode_of,
+    model_remarks,
+    size_phrase,
+    tuning_phrase,
+    usual_draws,
+    usual_mode,
+)
 from .phrases import capitalised, counted, joined, listed, sentence, so_many
+from .reference import reference_phrase
 
 ROLLOUT_EPOCH = "an epoch is a pass over every training window"
 
@@ -342,8 +351,16 @@ def _moment_phrase(recipe: Recipe) -> str:
 
 
 def error_clause(problems: Collection[Results], metric: str, topic: str) -> str:
-    """What the errors are, to open a brief caption."""
+    """What the errors are, to open a caption."""
     return f"{error_name(problems, metric)} {topic} ({samples_clause(problems, metric)})"
+
+
+def short_heading(problems: Collection[Results], metric: str) -> str:
+    """What the errors are, in one line of a terminal."""
+    titles = {results.protocol.data.title for results in problems}
+    where = f"on {titles.pop()}" if len(titles) == 1 else "by problem"
+    scored = " or ".join(sorted(set(map(scored_samples, problems))))
+    return f"{measure_in(problems, metric).heading} ({scored} samples) {where}"
 
 
 def samples_clause(problems: Collection[Results], metric: str | None = None) -> str:
@@ -357,23 +374,39 @@ def samples_clause(problems: Collection[Results], metric: str | None = None) -> 
 def seeds_clause(problems: Collection[Results], metric: str | None = None) -> str:
     """The seeds and, of a metric, which figure is best unless that is the lowest."""
     counts = [len(results.seeds) for results in problems]
-    seeds = f"up to {max(counts)}" if min(counts) < max(counts) else max(counts)
-    text = "one seed" if max(counts) == 1 else f"mean ± standard deviation over {seeds} seeds"
+    text = "one seed"
+    if max(counts) > 1:
+        text = f"mean ± standard deviation over {counts[0]} seeds"
+    if min(counts) < max(counts):
+        text = f"{min(counts)} to {max(counts)} seeds, with ± the standard deviation"
     return joined(text, metric and direction_phrase(measure_in(problems, metric)), by="; ")
 
 
-def rank_clause(shared: dict[str, list[int]], problems: Problems) -> str:
-    """What a mean rank is taken over, to end a sentence: these resolutions of these problems."""
+def rank_phrase(shared: dict[str, list[int]], problems: Problems) -> str:
+    """What a mean rank is taken over: these resolutions of these problems."""
     if not shared:
-        return "; there is no mean rank, since no column has a run of every model with a result"
-    names = listed(
+        return "there is no mean rank, since the models share no column"
+    names = [
         name if resolutions == problems[name].resolutions else f"{name} (s={listed(resolutions)})"
         for name, resolutions in shared.items()
-    )
-    return (
-        f", and the mean rank over what all ranked models were run on and can take ({names}), "
-        "in which a failure counts as last"
-    )
+    ]
+    omitted = [name for name in problems if name not in shared]
+    scope = f"is over {listed(names)}, where all models ran, and "
+    if names == list(shared) and len(omitted) < len(names):
+        scope = f"omits {listed(omitted)}, where not all models ran, and " if omitted else ""
+    return f"the mean rank {scope}counts a failure as last"
+
+
+def clock_phrases(results: Results, fields: Collection[str]) -> Iterator[str]:
+    """What a caption must say of the fields of `Timing` that stand beside it."""
+    timings = (record.timing for record in results.records)
+    if results.clock and any(getattr(one, field, None) for one in timings for field in fields):
+        clock = max(clock_for(field, results.clock) for field in fields)
+        text = f"times are on {devices_text(clock)}"
+        if results.usually_specialised and {*fields} != {"plain_epoch_seconds"}:
+            plain = "plain or " if "plain_epoch_seconds" in fields else ""
+            text += f", with specialised kernels unless {plain}marked"
+        yield text
 
 
 def time_phrases(results: Results, field: str = "epoch_seconds") -> list[str]:
@@ -390,9 +423,12 @@ def clock_sentence(results: Results, field: str = "epoch_seconds") -> str:
     if results.clock and any(getattr(record.timing, field, None) for record in results.records):
         clock = clock_for(field, results.clock)
         text = f"Times are medians, on {clock_text(clock)}"
-        if clock != results.clock:
+        if clock.engine != results.clock.engine:
             text += "; only training steps run as a CUDA graph"
-        return joined(f"{text}.", as_sentences(time_phrases(results, field)))
+        timings = (record.timing for record in results.records)
+        sampled = field == "epoch_seconds" and any(one and one.sampled_steps for one in timings)
+        scaled = "a long epoch's time is scaled up from some of its steps" if sampled else ""
+        return joined(f"{text}.", as_sentences([*time_phrases(results, field), scaled]))
     devices = sorted({record.environment.get("device", "") for record in results.records} - {""})
     return f"Run on {listed(devices)}; not timed." if devices else "Not timed."
 
@@ -410,25 +446,36 @@ def damage_notes(damaged: list[str]) -> list[str]:
     return [f"Left out: {sentence(line)}" for line in damaged]
 
 
-# Brief captions
+# A caption's caveats
 
 
-def brief_caption(
-    opening: str,
+def caveats_of(
     problems: Problems,
     series: str | None = None,
     more: Callable[[Results], Iterable[str]] = lambda _: (),
     transfer: bool = False,
-) -> str:
-    """A caption for a paper: the opening, then one sentence of all that could mislead.
+) -> list[str]:
+    """Phrases on all that could mislead the reader of a table or a figure, the weightiest first.
 
     `series` is an option that is swept across the problems, so it is not repeated as a cut.
     `more` gives caveats that only this table needs.
     """
-    found = holders(problems, lambda results: [*_caveats(results, transfer), *more(results)])
-    phrases = [f"{text} (for {names})" if names else text for text, names in found.items() if text]
-    caveats = joined(_cuts_phrase(problems, series), *phrases, by="; ")
-    return f"{opening}. {capitalised(caveats)}." if caveats else f"{opening}."
+
+    def phrases(texts: Callable[[Results], Iterable[str]]) -> list[str]:
+        found = holders(problems, texts).items()
+        return [f"{text} (for {names})" if names else text for text, names in found if text]
+
+    # Where the problems differ in these, setup.tex gives each one's.
+    shared = holders(problems, lambda results: _definitions(results, transfer))
+    found = [
+        *phrases(_origins),
+        _cuts_phrase(problems, series),
+        *phrases(lambda one: ["the data is generated"] if one.protocol.data.generated else []),
+        *phrases(_caveats),
+        *(text for text, names in shared.items() if not names),
+        *phrases(more),
+    ]
+    return list(filter(None, found))
 
 
 def _cuts_phrase(problems: Problems, series: str | None) -> str:
@@ -461,17 +508,27 @@ def _brief_cuts(results: Results, series: str | None) -> list[str]:
     return list(dict.fromkeys(texts))
 
 
-def _caveats(results: Results, transfer: bool) -> Iterator[str]:
-    protocol = results.protocol
-    if protocol.validation:
+def _origins(results: Results) -> Iterator[str]:
+    yield reference_phrase(results)
+    if results.protocol.validation:
         yield "errors are on validation samples, not test samples"
-    yield from rollout_phrases(results)
+
+
+def _definitions(results: Results, transfer: bool) -> Iterator[str]:
+    yield from rollout_phrases(results)[:1]
+    yield _resolution_phrase(results, transfer)
+    yield _periodicity_phrase(results.protocol.data)
+
+
+def _caveats(results: Results) -> Iterator[str]:
+    protocol = results.protocol
+    if are_all_reduced(results):
+        yield "the models are at reduced sizes"
+    yield from rollout_phrases(results)[1:]
     if protocol.data.has_mask:
         yield "errors are taken inside the mask"
     if (draws := usual_draws(results)) > 1:
         yield f"errors are of the mean of {draws} predictions"
-    yield _resolution_phrase(results, transfer)
-    yield _periodicity_phrase(protocol.data)
     if repeats := protocol.data.repeats_left_out:
         samples = so_many(repeats, f"{scored_samples(results)} sample")
         repeat, are = ("repeats", "is") if repeats == 1 else ("repeat", "are")
@@ -514,7 +571,7 @@ def benchmark_caveats(protocol: Protocol) -> Iterator[str]:
 
 
 def brief_benchmark_caveats(protocol: Protocol) -> Iterator[str]:
-    """The gist of `benchmark_caveats`, as phrases for a brief caption."""
+    """The gist of `benchmark_caveats`, as phrases for a caption."""
     if protocol.data.generated:
         yield "measured errors are on new draws, and quoted ones on the published file"
     if protocol.rollout:

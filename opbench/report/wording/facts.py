@@ -30,6 +30,7 @@ _FAILURES = {
     "predictions_not_finite": "its predictions are not finite",
     "blow_up": "its rollout blew up at step {step}",
     "pruned": "it was stopped early in epoch {step}, far behind earlier trials",
+    "no_reference": "opbench's reference results do not have it",
     "unfinished": "it has not finished",
     "other_grid": "the model raises {message} on that grid",
     "weights": "its saved weights do not give the trained model back",
@@ -75,6 +76,8 @@ _DEPARTURES = {
     "training_loss": "Trained by its own training_loss, in place of the recipe's loss.",
     "ignored_by_optimiser": "The optimiser does not take the recipe's {value}.",
     "normalise": "It is built on a loaded model, and so is given the data in its own units.",
+    "draws_by_rank": "Its batches were split over several ranks, each with its own random draws, "
+    "so one process would give another, equally valid result.",
     "precision": "Trained in {value}, since only a GPU has TF32.",
 }
 _UNTRAINED = {
@@ -89,6 +92,7 @@ _FALLBACKS = {
     "unrestorable": "capturing takes trial steps, and the model has state that cannot be "
     "restored after them",
     "unequal_points": "the samples differ in their number of points",
+    "ranks": "no CUDA graph is captured under --ranks",
     "no_step": "it has no training step",
 }
 _CONVOLUTIONS = {"products": "1×1 convolutions as products", "channels_last": "channels last"}

@@ -7,7 +7,7 @@ from ...core.errors import Failure
 from ...core.protocol import Protocol
 from ...core.record import Record
 from ...scoring.test_sets import ENSEMBLE
-from ..results import Cell, Clock, Results, Times, status_of
+from ..results import Cell, Clock, Results, Times, clock_for, status_of
 from ..sameness import Difference
 from .facts import changes_text, failure_text
 from .phrases import counted, error_text, listed, sentence, so_many
@@ -15,8 +15,12 @@ from .phrases import counted, error_text, listed, sentence, so_many
 # A footnote, and the flag that stands for it in a paper.
 Mark = tuple[str, str]
 
-# A paper's table has room for three lines of flags, and all of these together must fit in them.
+# A paper's table has little room for flags, so each is a few words.
 FEWER_SEEDS = "Fewer seeds."
+OTHER_SEEDS = "Other seeds."
+REDUCED = "Reduced size."
+SPECIALISED = "Specialised kernel."
+UNSPECIALISED = "No specialised kernel."
 OUT_OF_DATE = "Out of date."
 SAME_START = "Same start."
 TIMED_OTHERWISE = "Time not comparable."
@@ -60,6 +64,12 @@ SEEDS_ALONE = (
     "Seeds alone.",
 )
 DASH_RULE = "A dash: not run, not yet timed alone, or not trained in epochs."
+PLAIN_RULE = "Plain: in a plain loop, without any specialised kernel."
+COST_RULE = (
+    "Parameters are real numbers, so a complex weight counts twice. Inference is timed in batches. "
+    "Peak memory is the most that tensors hold during a step. FLOPs are the floating-point "
+    "operations of one prediction, and the plain epoch is timed in a plain loop."
+)
 RANK_RULE = (
     "The mean rank is the mean over problems of a model's mean rank in each problem's columns of "
     "errors, so problems count equally. A column counts only if every ranked model was run there "
@@ -89,7 +99,12 @@ _ENGINES = {
 
 def clock_text(clock: Clock) -> str:
     """What times were taken on, as in "H100 with a CUDA graph"."""
-    return f"{clock[0]} with {_ENGINES[clock[1]]}"
+    return f"{devices_text(clock)} with {_ENGINES[clock.engine]}"
+
+
+def devices_text(clock: Clock) -> str:
+    """The devices that a time is of, as "H100" or "4 devices (H100)"."""
+    return f"{clock.ranks} devices ({clock.device})" if clock.ranks > 1 else clock.device
 
 
 def difference_notes(differences: Sequence[Difference]) -> tuple[str, ...]:
@@ -128,13 +143,19 @@ def scoring_marks(cell: Cell, metric: str, test: str) -> Iterator[Mark]:
 
 
 def seed_marks(cell: Cell, results: Results, test: str) -> Iterator[Mark]:
-    """The marks of a mean that lacks some seeds, or whose seeds began with the same weights."""
+    """The marks of a mean that has unusual seeds, or whose seeds began with the same weights."""
     seeds = [record.seed for record in cell.records]
     together = cell.holders(test)[0].test_sets.get(test)
     if together and together.family == ENSEMBLE and together.ensemble != len(seeds):
         yield f"An ensemble of {so_many(together.ensemble, 'seed')}.", FEWER_SEEDS
-    if seeds != results.seeds:
-        yield f"Only {counted('seed', seeds)}.", FEWER_SEEDS
+    if seeds != results.seeds and not cell.is_control:
+        if len(seeds) < len(results.seeds):
+            yield f"Only {counted('seed', seeds)}.", FEWER_SEEDS
+        elif len(seeds) > len(results.seeds):
+            flag = f"Mean ± deviation of {len(seeds)} seeds."
+            yield f"Mean ± standard deviation over {counted('seed', seeds)}.", flag
+        else:
+            yield f"{counted('Seed', seeds)}.", OTHER_SEEDS
     if left_out := [record.seed for record in cell.left_out]:
         yield f"Left out as out of date: {counted('seed', left_out)}.", FEWER_SEEDS
     starts = Counter(record.start for record in cell.records)
@@ -160,12 +181,22 @@ def fft_marks(cell: Cell, test: str) -> Iterator[Mark]:
 def time_marks(times: Times, field: str, results: Results) -> Iterator[Mark]:
     """The marks of a time that cannot be compared with the rest of the table's."""
     if not times.comparable:
-        where = clock_text(times.clock)
-        if results.clock and times.clock[2] != results.clock[2]:
+        where, flag = clock_text(times.clock), TIMED_OTHERWISE
+        if results.clock and times.clock.version != results.clock.version:
             where += " of another version of opbench"
-        yield f"Timed on {where}: not comparable with unmarked times.", TIMED_OTHERWISE
+        if results.clock and times.clock.ranks != clock_for(field, results.clock).ranks:
+            flag = f"Time not comparable: on {so_many(times.clock.ranks, 'device')}."
+        yield f"Timed on {where}: not comparable with unmarked times.", flag
     if field == "epoch_seconds" and times.timings[0].includes_warm_up:
         yield "The time of a lone epoch, which includes warming up.", TIMED_OTHERWISE
+
+
+def kernel_marks(times: Times, results: Results) -> Iterator[Mark]:
+    """The mark of a specialised kernel's time or, where those are the rule, of any other."""
+    if times.is_specialised and not results.usually_specialised:
+        yield "Timed with a specialised kernel.", SPECIALISED
+    elif results.usually_specialised and not times.is_specialised:
+        yield "Timed without a specialised kernel, unlike the unmarked times.", UNSPECIALISED
 
 
 def untimed_notes(cell: Cell) -> tuple[str, ...]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from ...core.recipe import ROLLOUT_FIELDS, Recipe
 from ...core.record import Record, is_near
 from ...core.scores import MAIN_METRIC, TEST
-from ..naming import option_title
+from ..literature import is_reduced
+from ..naming import CONTROLS, option_title
 from ..results import Cell, ModelResults, Results, own_recipe
 from ..sameness import varied
 from . import marks
@@ -110,7 +111,17 @@ def model_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
         or any(_tuned_apart(record, results) for record in records),
     }
     flags = (flag for flag, raised in needed.items() if raised)
-    return (*origin_flags(model), *flags, *mode_flags(model, results))
+    return (*origin_flags(model), *size_flags(model, results), *flags, *mode_flags(model, results))
+
+
+def size_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
+    """The flag of a model at a reduced size, unless the caption says that all of them are."""
+    return (marks.REDUCED,) if is_reduced(model.info) and not are_all_reduced(results) else ()
+
+
+def are_all_reduced(results: Results) -> bool:
+    reduced = [is_reduced(m.info) for m in results.models if m.info.source not in CONTROLS]
+    return bool(reduced) and all(reduced)
 
 
 def origin_flags(model: ModelResults) -> tuple[str, ...]:
@@ -248,6 +259,8 @@ def _run_notes(record: Record, results: Results, timed: bool) -> Iterator[str]:
     yield from mode_notes(record, results)
     yield from fairness_notes(record, results)
     yield from record.notes
+    if record.is_reference:
+        yield "Its errors are opbench's reference results, and only its times were taken here."
     yield from map(untrained_text, record.untrained)
     if timed and (timing := record.timing):
         if timing.fast_form:
@@ -326,7 +339,9 @@ def _is_trained_differently(record: Record) -> bool:
     if record.parameters == 0:
         return False
     own_fields = own_recipe(record).keys() - varied(record.model) - _FLAGGED_APART
-    return bool(own_fields or (record.departures and record.train_curve))
+    # Other draws of the same kind are no other training.
+    departs = any(departure.field != "draws_by_rank" for departure in record.departures)
+    return bool(own_fields or (departs and record.train_curve))
 
 
 def _matched_sizes(results: Results) -> list[int]:

@@ -6,11 +6,21 @@ import subprocess
 import sys
 
 import pytest
+from matplotlib.transforms import Bbox
 
 from opbench.report import write_report, write_tables
 from opbench.report.figures.gallery import draw_figures
 from tests.report.shapes import mesh_study, pipe, plate, rollout_study
-from tests.report.synthetic import awkward_study, contents, paper_study, record, save, swept
+from tests.report.synthetic import (
+    awkward_study,
+    contents,
+    paper_study,
+    protocol,
+    record,
+    save,
+    swept,
+    timing,
+)
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +33,7 @@ def awkward(tmp_path_factory):
 def test_every_figure_comes_as_pdf_and_png_without_type_3_fonts(awkward):
     files = contents(awkward / "figures")
     names = ["error-frequency", "error-inference", "error-resolution", "error-time"]
-    names += ["learning-curves", "predictions", "sample"]
+    names += ["error-training-time", "learning-curves", "predictions", "sample"]
     assert sorted(files) == [f"{name}.{kind}" for name in names for kind in ("pdf", "png")]
     for name in names:
         assert b"/FontFile2" in files[f"{name}.pdf"]
@@ -64,8 +74,13 @@ def test_no_plot_has_a_title(scene_of):
     scene = scene_of([*paper_study(seeds=(0,)), swept(25), swept(50)])
     pictures = draw_figures(scene.results, "rel_l2")
     plots = [picture.figure for picture in pictures if not picture.name.startswith("predictions")]
-    assert len(plots) == 8
+    assert len(plots) == 9
     assert not any(axes.get_title() for figure in plots for axes in figure.axes)
+
+
+def long_titles():
+    shared, lone = protocol(validation=True), timing(includes_warm_up=True)
+    return [swept(n, "a_long_option" * 6, protocol=shared, timing=lone) for n in (1, 2)]
 
 
 @pytest.mark.parametrize(
@@ -75,13 +90,22 @@ def test_no_plot_has_a_title(scene_of):
         rollout_study,
         lambda: rollout_study(nodes=plate(12))[:4],
         lambda: mesh_study(pipe()),
+        long_titles,
     ],
-    ids=["awkward", "waves", "rollout on a mesh", "long mesh"],
+    ids=["awkward", "waves", "rollout on a mesh", "long mesh", "long titles"],
 )
-def test_no_figure_cuts_off_a_label(scene_of, study):
+def test_no_figure_cuts_off_a_label_or_has_a_long_caption(scene_of, study):
     for picture in draw_figures(scene_of(study()).results, "rel_l2"):
+        assert len(picture.caption.text.split()) <= 50
         figure = picture.figure
-        left, bottom, right, top = figure.get_tightbbox().extents
+        # An axes' own tight box leaves out the length of its titles.
+        titles = [axis.label for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)]
+        boxes = [figure.get_tightbbox()] + [
+            title.get_window_extent().transformed(figure.dpi_scale_trans.inverted())
+            for title in titles
+            if title.get_text()
+        ]
+        left, bottom, right, top = Bbox.union(boxes).extents
         width, height = figure.get_size_inches()
         assert width == 3.4
         assert 0 <= left < right <= width, picture.name

@@ -37,8 +37,8 @@ def test_a_model_that_kept_other_samples_is_named_and_not_drawn(scene_of):
     others = {name: getattr(kept, name).replaced(sample=7) for name in ("median", "worst")}
     odd = odd.replaced(diagnostics=kept.replaced(**others))
     picture = sample_figure(scene_of([record("fno"), record("mcno"), odd]))
-    assert "test sample 0" in picture.caption
-    assert "It is the worst sample of FNO, MCNO. Not drawn for WNO." in picture.caption
+    assert "test sample 0" in picture.caption.text
+    assert "It is the worst sample of FNO, MCNO. Not drawn for WNO." in picture.caption.text
 
 
 def test_a_control_does_not_set_the_scale_of_the_differences(scene_of):

@@ -107,7 +107,11 @@ def test_the_page_in_chromium(tmp_path):
 
         assert page.evaluate("window.broken") is None
         labels = page.locator("section.table").first.locator("tbody th").all_text_contents()
-        assert {printable(label) for label in AWKWARD} < set(labels)
+        assert all(any(one.startswith(printable(label)) for one in labels) for label in AWKWARD)
+        for first in (".opening table", ".opening img", ".opening .warning"):
+            assert page.locator(first).first.is_visible()
+        assert page.locator(".opening img").bounding_box()["y"] < 300
+        assert not any(note.is_visible() for note in page.locator("ul.notes").all())
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
         assert len(widths) == len(list(tmp_path.glob("figures/*.png")))
         assert all(widths)

@@ -169,3 +169,13 @@ def test_every_layout_fits_and_every_known_character_sets(tmp_path):
 def test_the_convergence_tables_compile(tmp_path):
     measure(tmp_path)
     compile_with_booktabs(tmp_path, [tmp_path / "convergence.tex"], "twocolumn")
+
+
+@pytest.mark.parametrize(("options", "space"), [("10pt", r"\\"), ("twocolumn", r"\,")])
+def test_deviations_stay_on_their_line_where_the_page_has_room(tmp_path, options, space):
+    write_tables(save(tmp_path, paper_study()))
+    path = tmp_path / "table.tex"
+    shown = r"\typeout{break: \meaning\opbenchbreak}\end{table*}"
+    path.write_text(path.read_text().replace(r"\end{table*}", shown))
+    compile_with_booktabs(tmp_path, [path], options)
+    assert f"break: macro:->{space}" in (tmp_path / "paper.log").read_text()

@@ -55,7 +55,9 @@ def test_one_seed_makes_no_claim(tmp_path):
 
 def test_a_model_without_a_figure_is_said_to_give_no_comparison(tmp_path):
     save(tmp_path, [record(), record("fno", failure=raised("KeyError"))])
-    assert "Nothing is compared with fno" in write_tables(tmp_path, view=View(against="fno")).text
+    assert (
+        "Nothing is compared with fno" in write_tables(tmp_path, view=View(against="fno")).full_text
+    )
     assert pd.read_csv(tmp_path / "comparisons.csv").empty
 
 
@@ -70,7 +72,7 @@ def test_a_study_compares_within_each_problem_that_has_the_model(tmp_path):
 
 
 def test_gains_are_poseidons_and_a_bound_is_never_given_as_a_gain(tmp_path):
-    text = write_tables(fine_tuning(tmp_path), out=tmp_path, series="train_size").text
+    text = write_tables(fine_tuning(tmp_path), out=tmp_path, series="train_size").full_text
     frame = pd.read_csv(tmp_path / "gains.csv").set_index("train_size")
     assert set(zip(frame.model, frame.against, strict=True)) == {("tuned", "fno")}
     assert list(frame.accuracy_gain) == pytest.approx([4, 4, 4])

@@ -85,7 +85,7 @@ def test_unfinished_runs_are_shown_and_never_averaged_away(tmp_path):
         "Diverged (seed 1): the loss was nan in epoch 3. No mean is taken; seed 0 gave 0.0010."
         in text
     )
-    for phrase in ("out of memory", "KeyError: 3", "not a power of 2", "Only seed 0."):
+    for phrase in ("out of memory", "KeyError: 3", "not a power of 2"):
         assert phrase in text
 
 

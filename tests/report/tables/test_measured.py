@@ -78,7 +78,7 @@ def test_a_sweeps_table_has_a_row_for_each_value_in_order(tmp_path, option, valu
     rows, _ = table_of(tmp_path, [swept(value, option) for value in values], "table-sweep")
     assert list(rows) == order
     assert list(cells(tmp_path / "table.md")) == [f"MCNO ({title}={value})" for value in order]
-    text = write_tables(tmp_path).text
+    text = write_tables(tmp_path).full_text
     assert f"MCNO against {title}" in text
     assert "Model" not in text
 
@@ -90,7 +90,7 @@ def test_the_tuning_table_has_spaces_budgets_and_winners(tmp_path):
         "FNO": [r"learning_rate", "0.0001 to 0.01", "0.00316", "20", "0.0456", "0.0123"],
         "": ["width", "32, 64, 128", "128", "", "", ""],
     }
-    assert "The trained models were tuned, with 20 trials each" in caption_in(
+    assert "the trained models were tuned, with 20 trials each" in caption_in(
         tmp_path / "table.tex"
     )
     assert flags_in((tmp_path / "table.tex").read_text()) == {"FNO": set(), "LINEAR": set()}
@@ -122,7 +122,13 @@ def test_a_metric_that_needs_a_grid_is_absent_everywhere(tmp_path):
     assert set(pd.read_csv(mesh / "results.csv", keep_default_na=False).test_rel_h1) == {"n/a"}
     assert list(pd.read_csv(mesh / "results.csv").points) == [170, 170]
     figures = {path.stem for path in mesh.glob("figures/*.png")}
-    assert figures == {"error-inference", "learning-curves", "predictions", "sample"}
+    assert figures == {
+        "error-inference",
+        "error-training-time",
+        "learning-curves",
+        "predictions",
+        "sample",
+    }
     assert "about 170 points at s=12, about 600 points at s=24" in caption_in(
         mesh / "table-transfer.tex"
     )

@@ -20,6 +20,7 @@ from tests.report.synthetic import (
     problems,
     protocol,
     record,
+    said_in,
     save,
     sizes,
     timing,
@@ -36,17 +37,16 @@ def test_the_overview_ranks_models_by_problem_and_links_their_pages(tmp_path):
     assert rows["SOLVER"] == ["–", "–", "–", "–", "**0.0010**", "**1.00**"]
     assert rows[r"LSM (quoted) \[wu2023lsm\]"] == ["–", "", "*0.001*", "*0.15*", "–", ""]
     assert r"LSM (quoted) \cite{wu2023lsm}" in (out / "table.tex").read_text()
-    caption = caption_in(out / "table.tex")
-    assert caption.count(". ") == 1
+    caption = said_in(out / "table.tex")
     for phrase in (
-        "counts as last",
+        "counts a failure as last",
         "instead of 500 (for kdv)",
         "not test samples (for flow",
         "(for kdv)",
     ):
         assert phrase in caption
     assert "For kdv: Trained on" in (out / "setup.tex").read_text()
-    assert "problems count equally" in summary.text
+    assert "problems count equally" in summary.full_text
     assert summary.frame.problem.value_counts().to_dict() == {"burgers": 18, "flow #1": 4, "kdv": 2}
     links = re.findall('href="([^#].*?)"', (out / "report.html").read_text("utf-8"))
     assert links == ["burgers/report.html", "kdv/report.html", "flow%20%231/report.html"]
@@ -107,8 +107,8 @@ def test_no_model_loses_rank_for_a_problem_that_it_did_not_take(tmp_path, third)
     mesh = {"mcno": 0.2} | third
     ranks, caption = ranks_of(tmp_path, a=both, b=both, c=mesh, d=mesh, e=mesh)
     assert ranks == {"fno": "1.00", "mcno": "2.00"}
-    assert "can take (a, b)" in caption
-    assert "can take (a, b)" in (tmp_path / "table.md").read_text("utf-8")
+    assert "rank is over a, b, where" in caption
+    assert "rank is over a, b, where" in (tmp_path / "table.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("failure", [DIVERGED, Failure(kind="out_of_memory")])
@@ -125,7 +125,7 @@ def test_a_resolution_that_a_model_cannot_take_is_left_out_and_the_caption_says_
     runs = {"fno": 0.2, "wno": 0.1, ("fno", 512): 0.2, ("wno", 512): SKIPPED}
     ranks, caption = ranks_of(tmp_path, a=runs, b={"fno": 0.2, "wno": 0.1})
     assert ranks == {"fno": "2.00", "wno": "1.00"}
-    assert "(a (s=256), b)" in caption
+    assert "over a (s=256), b, where" in caption
 
 
 def test_neither_a_control_nor_a_model_without_results_takes_a_problem_out_of_the_rank(tmp_path):
@@ -135,7 +135,7 @@ def test_neither_a_control_nor_a_model_without_results_takes_a_problem_out_of_th
         b={"fno": 0.2, "mcno": 0.1, "linear": 0.3, "solver": SKIPPED},
     )
     assert ranks == {"fno": "1.50", "mcno": "1.50", "linear": "3.00", "solver": "–", "lno": "–"}
-    assert "can take (a, b)" in caption
+    assert "the mean rank counts a failure" in caption
 
 
 def test_models_that_share_no_problem_have_no_rank(tmp_path):
@@ -151,7 +151,7 @@ def test_an_older_version_in_one_problem_is_marked_and_not_ranked(tmp_path):
         record("net", fingerprint=fingerprint("b")),
     ]
     folders = dict(zip("ab", folders_of(tmp_path, older, newer), strict=True))
-    text = write_tables(folders, out=tmp_path).text
+    text = write_tables(folders, out=tmp_path).full_text
     assert cells(tmp_path / "table.md")["FNO"] == [
         "0.0010<sup>a</sup>",
         "**0.0010**",
@@ -194,7 +194,7 @@ def test_a_sweep_marks_times_from_another_folders_device(tmp_path):
     studies = [[record(timing=timing(device=device))] for device in ("CPU", "CPU", "H100")]
     folders = dict(zip(["soft", "hard", "1"], folders_of(tmp_path, *studies), strict=True))
     view = View(columns=["time"])
-    text = write_tables(folders, out=tmp_path, series="suite.wall", view=view).text
+    text = write_tables(folders, out=tmp_path, series="suite.wall", view=view).full_text
     assert cells(tmp_path / "table.md")["MCNO"] == ["0.400 s", "0.400 s", "0.400 s<sup>a</sup>"]
     assert text.index("wall=soft") < text.index("wall=hard")
 
@@ -219,4 +219,17 @@ def test_a_sweeps_caption_omits_only_the_cut_that_is_swept(tmp_path, series):
     folders = folders_of(tmp_path, run(2, cut("epochs", 2, 500)), run(3))
     write_tables(dict(zip("23", folders, strict=True)), out=tmp_path, series=series)
     caption = caption_in(tmp_path / "table.tex").partition("Not the full protocol: ")[2]
-    assert re.fullmatch(r"2 epochs instead of 500 \(for \S+=2\)\.", caption)
+    assert re.fullmatch(r"2 epochs instead of 500 \(for \S+=2\); the data is generated\.", caption)
+
+
+def test_a_problems_label_heads_its_column_and_its_name_stays_in_the_csv(tmp_path):
+    folders = {
+        name: save(tmp_path / name, [record(protocol=protocol(suite=name))]) for name in "abc"
+    }
+    labels = {"a": "Flow & heat", "b": "c"}
+    quoted = Quoted(label="LSM", errors={"a": 0.5})
+    summary = write_tables(folders, out=tmp_path, view=View(problem_labels=labels, quoted=[quoted]))
+    headings = re.findall(r"multicolumn\{1\}\{c\}\{(.*?)\} &", (tmp_path / "table.tex").read_text())
+    assert headings == [r"Flow \& heat", "c (b)", "c (c)"]
+    assert cells(tmp_path / "table.md")["LSM (quoted)"][0] == "*0.5*"
+    assert list(summary.frame.problem) == ["a", "b", "c"]

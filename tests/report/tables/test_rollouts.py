@@ -10,7 +10,7 @@ from opbench.core.errors import Failure
 from opbench.core.recipe import Recipe
 from opbench.report import write_tables
 from tests.report.shapes import HORIZON, UNTRAINED, in_time, rolled, rollout_study
-from tests.report.synthetic import caption_in, cells, record, save
+from tests.report.synthetic import caption_in, cells, record, said_in, save
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +21,7 @@ def folder(tmp_path_factory):
 
 
 def test_every_caption_gives_the_frames_and_the_mode(folder):
-    captions = {path.stem: caption_in(path) for path in folder.glob("table*.tex")}
+    captions = {path.stem: said_in(path) for path in folder.glob("table*.tex")}
     assert set(captions) == {"table", "table-rollout", "table-costs"}
     for name, caption in captions.items():
         assert "2 given frames, not scored" in caption
@@ -47,7 +47,7 @@ def test_a_fit_in_closed_form_is_not_said_to_be_unrolled(tmp_path):
     records = [rolled("fno", shared), rolled("linear", shared, **UNTRAINED)]
     text = write_tables(
         save(tmp_path, [*records, rolled("persistence", shared, parameters=0, **UNTRAINED)])
-    ).text
+    ).full_text
     assert "unrolled through 3 steps with pushforward of up to 1 step" in caption_in(
         tmp_path / "table.tex"
     )
@@ -74,7 +74,7 @@ def test_the_overview_gives_each_problems_mode_and_ranks_a_blow_up_last(tmp_path
         "steady": save(tmp_path / "steady", [record("fno")]),
     }
     write_tables(folders, out=tmp_path)
-    caption = caption_in(tmp_path / "table.tex")
+    caption = said_in(tmp_path / "table.tex")
     assert "unrolled through 8 steps (for flow)" in caption
     assert "in a rollout, of the whole predicted trajectory" in caption
     assert cells(tmp_path / "table.md")["UNET"][-1] == "–"
@@ -103,7 +103,7 @@ def test_correlation_is_in_steps_without_a_time_step_and_bounded_if_any_seed_is(
     table = cells(tmp_path / "table-rollout.md")
     assert table["FNO"][2] == "≥ 6 ± 2.83"
     assert table["FLAT"][2].startswith("n/a")
-    assert "(in steps)" in caption_in(tmp_path / "table-rollout.tex")
+    assert "(in steps)" in said_in(tmp_path / "table-rollout.tex")
 
 
 def test_a_blow_up_is_named_with_its_step_and_neither_averaged_nor_ranked(folder):

@@ -36,7 +36,7 @@ def test_the_first_metric_leads_and_the_others_have_a_table(tmp_path):
     assert means(rows["UNET"])[1] == "n/a"
     assert means(main["FNO"])[-1] == "**0.9587**"
     for phrase in ("Drag R² ↑", "higher is better", "the metric failed: KeyError: 3"):
-        assert phrase in summary.text
+        assert phrase in summary.full_text
     assert "$-$0.6000" in (tmp_path / "table-metrics.tex").read_text()
 
 

@@ -13,6 +13,7 @@ from tests.report.synthetic import (
     protocol,
     raised,
     record,
+    said_in,
     save,
     swept,
     written,
@@ -27,7 +28,7 @@ def test_a_caption_has_two_sentences_and_all_that_would_mislead(tmp_path):
         cuts=(cut("epochs", 20, 500), cut("train_size", 80, 1000)),
     )
     written(tmp_path, [record(protocol=shared, transfer={512: 0.05}), swept(25, protocol=shared)])
-    assert {caption_in(path).count(". ") for path in tmp_path.glob("table*.tex")} == {0, 1}
+    assert {caption_in(path).count(". ") for path in tmp_path.glob("table*.tex")} == {1}
     for name in ("table.tex", "table-sweep.tex", "table-transfer.tex"):
         for phrase in (
             "100 validation samples",
@@ -36,15 +37,16 @@ def test_a_caption_has_two_sentences_and_all_that_would_mislead(tmp_path):
             "taken as periodic",
             "5 validation samples that repeat a training sample are left out",
         ):
-            assert phrase in caption_in(tmp_path / name)
+            assert phrase.lower() in said_in(tmp_path / name).lower()
     for path in tmp_path.glob("*.tex"):
         assert not re.search(r"\brows?\b|tuned loop", path.read_text())
 
 
 def test_validation_errors_are_not_called_test_errors(tmp_path):
     summary = write_tables(save(tmp_path, [record(protocol=protocol(validation=True))]))
-    assert "100 validation samples" in summary.text
-    assert "test samples" not in summary.text
+    assert "100 validation samples" in summary.full_text
+    assert "test samples" not in summary.full_text.replace("not test samples", "")
+    assert "validation samples" in summary.text.splitlines()[0]
     assert summary.frame["validation"].all()
 
 
@@ -65,7 +67,8 @@ def test_the_recipe_is_described_as_it_is(tmp_path, fields, phrases):
     failed = record(protocol=protocol(recipe=recipe), failure=raised("KeyError"))
     frame = write_report(save(tmp_path, [failed])).frame
     for name in ("setup.tex", "report.html"):
-        text = (tmp_path / name).read_text("utf-8").partition("<nav>")[0]
+        text = (tmp_path / name).read_text("utf-8")
+        text = text.partition('id="setup"')[2].partition("setup.tex")[0] or text
         assert all(phrase in text for phrase in phrases)
         assert ("halved" in text) == (recipe.schedule == "step")
         assert ("added to the gradient" in text) == (recipe.optimiser == "adam")

@@ -47,20 +47,20 @@ def test_notes_are_grouped_and_say_where_they_hold(tmp_path):
 
 def test_each_doubtful_model_or_cell_is_marked_in_the_pasted_table(tmp_path):
     source = written(tmp_path, marked_study())
+    two = r"Mean $\pm$ deviation of 2 seeds"
     assert flags_in(source) == {
-        "GNO": {"Out of date", "Fewer seeds", "Not tuned"},
+        "GNO": {"Out of date", "Not tuned"},
         "LNO": set(),
         "WNO": {
             "Trained differently",
             "Not tuned",
             "Other size",
             "Time not comparable",
-            "Fewer seeds",
         },
-        "FNO": set(),
-        "MCNO": {"Fewer trials", "Same start"},
-        "LINEAR": {"Fewer seeds"},
-        "UNET": {"FFT differs", "Fewer seeds", "Not tuned"},
+        "FNO": {two},
+        "MCNO": {"Fewer trials", "Same start", two},
+        "LINEAR": set(),
+        "UNET": {"FFT differs", "Not tuned"},
     }
     assert "& OOM" in source
     assert "nly some trained models were tuned, with unequal budgets of 10 to 20 trials" in source
