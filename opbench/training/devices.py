@@ -1,5 +1,6 @@
 """Choosing a device, naming it, and setting it up in the same way for every operator."""
 
+import os
 import platform
 import re
 import sys
@@ -15,13 +16,17 @@ import torch
 from ..core.errors import InputError
 from ..core.host import in_callers_process, keep_freed_memory, limit_memory, processor
 from .randomness import random_state, set_random_state
+from .timing.crowding import give_way_when_crowded
 
 # torch's objects with a `fp32_precision`. One set to "none" inherits from an earlier one.
+_GPU_KERNELS: list[Any] = [
+    torch.backends.cuda.matmul,
+    *(getattr(torch.backends.cudnn, name) for name in ("conv", "rnn")),
+]
 _PRECISION_OWNERS: list[Any] = [
     torch.backends,
     torch.backends.cudnn,
-    torch.backends.cuda.matmul,
-    *(getattr(torch.backends.cudnn, name) for name in ("conv", "rnn")),
+    *_GPU_KERNELS,
     *(getattr(torch.backends.mkldnn, name) for name in ("matmul", "conv", "rnn")),
 ]
 
@@ -90,14 +95,49 @@ def environment(device: torch.device, precision: str) -> dict[str, str]:
 
 def use_standard_settings() -> None:
     """Set torch to float32 with TF32 off, whatever a caller or an imported library has set."""
-    for owner in _PRECISION_OWNERS:
-        owner.fp32_precision = "none"
-    torch.set_float32_matmul_precision("highest")
     # cuDNN's convolutions default to TF32, which would favour models built on Conv1d.
-    torch.backends.cudnn.allow_tf32 = False
+    _allow_tf32(False)
     torch.backends.cudnn.benchmark = False
     torch.set_default_dtype(torch.float32)
     torch.set_grad_enabled(True)
+
+
+@contextmanager
+def tf32_allowed(wanted: bool) -> Iterator[None]:
+    """Let a GPU's products and convolutions round to TF32 within a block, if `wanted`."""
+    if not wanted:
+        yield
+        return
+    _allow_tf32(True)
+    try:
+        yield
+    finally:
+        _allow_tf32(False)
+
+
+def _allow_tf32(allowed: bool) -> None:
+    """Set TF32 by one of torch's two kinds of switch, and never leave the two at odds.
+
+    The older kind is used for as long as torch has it, because it sets the newer kind too. The
+    reverse is not so, and a model's `torch.backends.cudnn.flags()` would then raise. A newer switch
+    is written only if it is still wrong: other code has set it, or the older kind is gone.
+    """
+    with warnings.catch_warnings(action="ignore"):  # The older kind is to be deprecated.
+        if hasattr(torch, "set_float32_matmul_precision"):
+            torch.set_float32_matmul_precision("high" if allowed else "highest")
+        if "allow_tf32" in dir(type(torch.backends.cudnn)):
+            torch.backends.cudnn.allow_tf32 = allowed
+    right = ("tf32",) if allowed else ("none", "ieee")
+    for owner in _GPU_KERNELS if allowed else _PRECISION_OWNERS:
+        if owner.fp32_precision not in right:
+            owner.fp32_precision = right[0]
+
+
+def hide_gpus() -> None:
+    """Keep a worker that runs on the CPU off the GPUs. Every optimiser's step looks for one."""
+    if not in_callers_process():
+        # With the second, torch reads the first and does not ask CUDA's driver.
+        os.environ.update(CUDA_VISIBLE_DEVICES="", PYTORCH_NVML_BASED_CUDA_CHECK="1")
 
 
 def set_up(device: torch.device, *, tuned: bool) -> None:
@@ -110,7 +150,9 @@ def set_up(device: torch.device, *, tuned: bool) -> None:
     # Weight decay drives unused weights to subnormal numbers, on which a CPU crawls.
     torch.set_flush_denormal(True)
     if device.type == "cpu":
+        hide_gpus()
         limit_memory()
+        give_way_when_crowded(torch.get_num_threads())
         if tuned:
             keep_freed_memory()
     elif native := getattr(torch.backends, "python_native", None):
@@ -136,13 +178,17 @@ def callers_state_kept() -> Iterator[None]:
         (torch.set_anomaly_enabled, torch.is_anomaly_enabled),
         (torch.set_num_threads, torch.get_num_threads),
         (torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode),
-        (torch.set_float32_matmul_precision, torch.get_float32_matmul_precision),
+        (
+            lambda value: torch.set_float32_matmul_precision(value),
+            lambda: torch.get_float32_matmul_precision(),
+        ),
         *(attribute(cudnn, name) for name in ("allow_tf32", "benchmark", "deterministic")),
     ]
     with ExitStack() as stack:
         for write, read in switches:
-            # Reading the older precision switches raises once anything has used the newer ones.
-            with suppress(RuntimeError):
+            # Reading the older precision switches raises once anything has used the newer ones,
+            # and a later torch may lack them.
+            with suppress(RuntimeError, AttributeError):
                 stack.callback(_put_back, write, read, read())
         yield
 

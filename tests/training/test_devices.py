@@ -1,5 +1,6 @@
 """Choosing and setting up a GPU, with stand-ins for it."""
 
+import os
 import warnings
 
 import pytest
@@ -83,3 +84,40 @@ def test_tf32_is_off_however_it_was_turned_on_and_the_caller_gets_it_back(owner)
             assert not BACKENDS.cudnn.allow_tf32
         assert precisions() == callers
         use_standard_settings()
+
+
+@pytest.mark.parametrize("wanted", [False, True])
+def test_the_two_kinds_of_tf32_switch_are_never_at_odds(wanted):
+    with callers_state_kept():
+        use_standard_settings()
+        with devices.tf32_allowed(wanted):
+            # Reading an older switch raises if the newer ones disagree with it.
+            assert BACKENDS.cudnn.allow_tf32 == BACKENDS.cuda.matmul.allow_tf32 == wanted
+            assert {kernel.fp32_precision == "tf32" for kernel in KERNELS[:3]} == {wanted}
+        with BACKENDS.cudnn.flags(enabled=False):
+            assert not BACKENDS.cuda.matmul.allow_tf32
+
+
+def test_tf32_is_set_in_a_torch_without_the_older_switches(monkeypatch):
+    with callers_state_kept(), monkeypatch.context() as later:
+        BACKENDS.cudnn.conv.fp32_precision = "tf32"
+        later.delattr(type(BACKENDS.cudnn), "allow_tf32")
+        for verb in ("get", "set"):
+            later.delattr(torch, f"{verb}_float32_matmul_precision")
+        with callers_state_kept():
+            use_standard_settings()
+            with devices.tf32_allowed(True):
+                assert {kernel.fp32_precision for kernel in KERNELS[:3]} == {"tf32"}
+            assert {kernel.fp32_precision for kernel in KERNELS} <= {"none", "ieee"}
+
+
+def test_a_worker_on_the_cpu_does_not_ask_the_cuda_driver_for_a_gpu(monkeypatch):
+    asked = []
+    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": "0"})
+    monkeypatch.setattr(torch.cuda, "_is_compiled", lambda: True)
+    monkeypatch.setattr(torch._C, "_cuda_getDeviceCount", lambda: asked.append(1) or 1, False)
+    devices.hide_gpus()
+    assert os.environ == {"CUDA_VISIBLE_DEVICES": "0"}, "the caller's own process keeps its GPUs"
+    monkeypatch.setattr(devices, "in_callers_process", lambda: False)
+    devices.hide_gpus()
+    assert (torch.cuda.is_available(), asked) == (False, [])

@@ -3,15 +3,15 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import psutil
-import pynvml
 import torch
 
 from ...core.errors import Failure
+from .crowding import seconds_given_way, waited_between, waiting_seconds
+from .gpu_sharing import shares_gpu
 
 # A time is dropped if more than this share of it was lost.
 TOLERATED = 0.1
@@ -19,6 +19,8 @@ TOLERATED = 0.1
 TICKS = 0.03
 # What a program costs this one by sharing a core's other hardware thread, as a share of its time.
 SIBLING_COST = 0.25
+# What threads lose at the most by sleeping between operations, as a share of that time.
+SLEEPING_COST = 0.5
 _CORES = psutil.cpu_count(logical=False) or os.cpu_count() or 1
 
 
@@ -66,46 +68,39 @@ class Reading(NamedTuple):
     others: float
     # The time that the host of a virtual machine withheld from each processor.
     stolen: float
+    # The time for which the threads slept between operations, to give way to other programs.
+    given_way: float = 0
 
 
 def reading() -> Reading:
-    waiting = {}
-    for task in Path("/proc/self/task").glob("*"):
-        with suppress(OSError):  # The thread has just ended.
-            waiting[task.name] = int((task / "schedstat").read_bytes().split()[1]) / 1e9
     system = psutil.cpu_times()
     others = system.user + system.nice + system.system - time.process_time()
     stolen = getattr(system, "steal", 0) / (os.cpu_count() or 1)
-    return Reading(time.perf_counter(), waiting, others, stolen)
+    return Reading(time.perf_counter(), waiting_seconds(), others, stolen, seconds_given_way())
 
 
 def lost_seconds(before: Reading, after: Reading, threads: int, cores: int) -> float:
     """The time that this process lost to other programs between two readings."""
-    waited = sum(value - before.waiting.get(task, 0) for task, value in after.waiting.items())
+    waited = waited_between(before.waiting, after.waiting)
     others = after.others - before.others
     crowding = others - TICKS - max(cores - threads, 0) * (after.wall - before.wall)
     # Threads that wait only for each other are the model's own cost.
     taken = max(min(waited, others + TICKS), SIBLING_COST * crowding)
-    return taken + threads * (after.stolen - before.stolen)
+    slept = SLEEPING_COST * (after.given_way - before.given_way)
+    return max(taken, slept) + threads * (after.stolen - before.stolen)
 
 
 def disturbance(before: Reading, after: Reading, device: torch.device) -> Failure | None:
     """Why the time between two readings cannot be trusted, or None if it can."""
-    if device.type == "cuda" and shares_gpu(str(torch.cuda.get_device_properties(device).uuid)):
+    if is_shared(device, after.wall - before.wall):
         return Failure(kind="busy_gpu")
     threads = torch.get_num_threads() if device.type == "cpu" else 1
     lost = lost_seconds(before, after, threads, _CORES)
     return Failure(kind="busy_processor") if lost > TOLERATED * (after.wall - before.wall) else None
 
 
-def shares_gpu(identifier: str) -> bool:
-    """Whether the driver lists another process on this GPU, apart from a calling notebook."""
-    try:
-        pynvml.nvmlInit()
-        handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{identifier}")
-        users = [process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]
-    except pynvml.NVMLError:
+def is_shared(device: torch.device, seconds: float = 0) -> bool | None:
+    """Whether a device is a GPU that others have just used. None if its driver does not tell."""
+    if device.type != "cuda":
         return False
-    callers = {process.pid for process in psutil.Process().parents()}
-    # Counted, not matched: in a container, this process's id differs from the driver's for it.
-    return len([pid for pid in users if pid not in callers]) > 1
+    return shares_gpu(str(torch.cuda.get_device_properties(device).uuid), seconds)

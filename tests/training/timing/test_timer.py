@@ -1,10 +1,5 @@
 """A timer notices other programs on the processor or the GPU."""
 
-import os
-from types import SimpleNamespace
-
-import psutil
-import pynvml
 import pytest
 
 from opbench.training.timing import timer
@@ -28,15 +23,6 @@ def test_the_time_lost_in_ten_seconds_on_two_threads(waited, others, stolen, cor
     assert lost_seconds(before, after, 2, cores) == pytest.approx(lost)
 
 
-def test_another_process_on_the_gpu_is_noticed_where_the_driver_tells(monkeypatch):
-    assert not timer.shares_gpu("absent")
-    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda name: name)
-    found = []
-    for others in ([], [psutil.Process().ppid()], [2**22 + 1]):
-        users = [SimpleNamespace(pid=pid) for pid in (os.getpid(), *others)]
-        monkeypatch.setattr(
-            pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _, users=users: users
-        )
-        found.append(timer.shares_gpu("present"))
-    assert found == [False, False, True]
+def test_a_time_is_not_trusted_if_the_threads_slept_through_much_of_it():
+    before, after = Reading(0, {}, 0, 0, given_way=3), Reading(10, {}, 0, 0, given_way=13)
+    assert lost_seconds(before, after, 2, 2) > timer.TOLERATED * 10
