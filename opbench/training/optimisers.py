@@ -29,6 +29,8 @@ class Optimiser(ABC):
 
     # All the state of a user's optimiser.
     tracked: Tracked | None = None
+    # Any so many steps in a row do the same work. None if that is not known.
+    period: int | None = 1
 
     def __init__(self, module: nn.Module, recipe: Recipe) -> None:
         self.parameters = [weight for weight in module.parameters() if weight.requires_grad]
@@ -55,6 +57,10 @@ class Optimiser(ABC):
 
     def _clip(self) -> None:
         if self.clip:
+            # torch cannot scale a lazy conjugate, which a model's `weight.conj()` leaves.
+            for weight in self.parameters:
+                if weight.grad is not None and weight.grad.is_conj():
+                    weight.grad = weight.grad.resolve_conj()
             nn.utils.clip_grad_norm_(self.parameters, self.clip)
 
     @abstractmethod
@@ -125,6 +131,8 @@ class _Wrapped(Optimiser):
 
 class _Users(_Wrapped):
     """A user's optimiser. It finds the gradients ready, and also gets a closure if it takes one."""
+
+    period = None
 
     def __init__(self, module: nn.Module, recipe: Recipe, inner: torch.optim.Optimizer) -> None:
         super().__init__(module, recipe, inner)
@@ -203,26 +211,26 @@ class Adam(_Wrapped):
             # A graph would freeze a float; it reads a tensor again on every replay.
             return torch.tensor(value, device=device) if replayed else value
 
-        # The fused kernel takes its momentum only as a float.
-        cycled = replayed and recipe.schedule == "one-cycle"
         inner = (torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam)(
             self.views,
             lr=number(recipe.learning_rate),
             weight_decay=recipe.weight_decay,
-            fused=(fused and not cycled and all(view.is_contiguous() for view in self.views))
-            or None,
-            # Adam's kernels for lists of tensors would read that momentum back to the host.
-            foreach=False if cycled else None,
+            fused=(fused and all(view.is_contiguous() for view in self.views)) or None,
             capturable=replayed and device.type != "cpu",
         )
-        if cycled:
-            # Adam's constructor wants two floats or two tensors, and a step would read a second
-            # tensor back to the host. So the first alone is replaced, afterwards.
-            inner.param_groups[0]["betas"] = number(0.9), 0.999
+        self._cycle = _Cycle(inner) if replayed and recipe.schedule == "one-cycle" else None
         # Adam warns of any step outside a capture, and every capture needs some.
         vars(inner)["_warned_capturable_if_run_uncaptured"] = True
         super().__init__(module, recipe, inner)
         self._peaks = [recipe.learning_rate]
+
+    def set_rate(self, share: float, momentum: float | None = None) -> None:
+        if not self._cycle:
+            super().set_rate(share, momentum)
+            return
+        self._cycle.rate.fill_(self._peaks[0] * share)
+        if momentum is not None:
+            self._cycle.momentum.fill_(momentum)
 
     def clear_gradients(self) -> None:
         for tensor in (*self.parameters, *self.views):
@@ -232,7 +240,7 @@ class Adam(_Wrapped):
         for parameter, view in zip(self.parameters, self.views, strict=True):
             if view is not parameter and parameter.grad is not None:
                 view.grad = real_view(parameter.grad.resolve_conj(), parameter).contiguous()
-        self.inner.step()
+        (self._cycle or self.inner).step()
 
     def load(self, tensors: dict[str, Tensor], tree: Any) -> None:
         """Only the moments are saved, so a run can be resumed with another engine or device."""
@@ -241,6 +249,55 @@ class Adam(_Wrapped):
             index, name = key.split(".")
             state[int(index)][name] = value
         self.inner.load_state_dict({**self.inner.state_dict(), "state": state})
+        if self._cycle:
+            self._cycle.split(lambda weight: float(self.inner.state.get(weight, {}).get("step", 0)))
+
+
+class _Cycle:
+    """Adam with a momentum that a graph reads anew, in a few kernels for all the weights.
+
+    The fused kernel takes its momentum only as a float, b. Adam's mean for another momentum, c, is
+    that kernel's mean if it is multiplied by c (1 - b) / (b (1 - c)) before, and by
+    (1 - c) / (1 - b) after. The rate makes up for that factor and for the bias correction.
+    """
+
+    def __init__(self, adam: torch.optim.Optimizer) -> None:
+        self._adam, (group,) = adam, adam.param_groups
+        self.rate: Tensor = group["lr"].clone()
+        self.momentum = torch.full_like(self.rate, group["betas"][0])
+        # AdamW's decay goes by the true rate, so it is applied here.
+        self._decay = group["weight_decay"] if group["decoupled_weight_decay"] else 0
+        group["weight_decay"] -= self._decay
+        # Weights that have had the same number of updates, and so have one bias correction.
+        self._cohorts: list[list[Tensor]] = [group["params"]]
+
+    def split(self, key: Callable[[Tensor], object]) -> None:
+        """Part the weights that differ in this key, for good."""
+        parts = defaultdict(list)
+        for place, cohort in enumerate(self._cohorts):
+            for weight in cohort:
+                parts[place, key(weight)].append(weight)
+        self._cohorts = list(parts.values())
+
+    @torch.no_grad()
+    def step(self) -> None:
+        self.split(lambda weight: weight.grad is None)
+        (group,), state = self._adam.param_groups, self._adam.state
+        everything, fixed = group["params"], group["betas"][0]
+        after = (1 - self.momentum) / (1 - fixed)
+        for cohort in (one for one in self._cohorts if one[0].grad is not None):
+            count = state.get(cohort[0], {}).get("step", 0) + 1
+            if means := [state[weight]["exp_avg"] for weight in cohort if state.get(weight)]:
+                torch._foreach_mul_(means, self.momentum / (fixed * after))
+            if self._decay:
+                torch._foreach_mul_(cohort, 1 - self.rate * self._decay)
+            group["lr"].copy_(self.rate * after * (1 - fixed**count) / (1 - self.momentum**count))
+            group["params"] = cohort
+            try:
+                self._adam.step()
+            finally:
+                group["params"] = everything
+            torch._foreach_mul_([state[weight]["exp_avg"] for weight in cohort], after)
 
 
 def users_optimiser(make: Maker, module: nn.Module, recipe: Recipe) -> Optimiser:

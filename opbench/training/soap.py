@@ -22,8 +22,8 @@ BETA = 0.95
 EPSILON = 1e-8
 # The updates between two refreshes of the bases.
 REFRESH = 10
-# A longer axis is left as it is.
-LONGEST_AXIS = 10_000
+# By the optimiser's name. A longer axis is left as it is.
+LONGEST_AXES = {"soap": 10_000, "soap-512": 512}
 # Neighbouring axes with at most so many entries in all are rotated by one product, which is faster.
 FEW_ENTRIES = 48
 
@@ -42,13 +42,13 @@ class _Stack:
     bases: dict[int, Tensor]
 
     @classmethod
-    def of(cls, numbers: list[int], like: Tensor, is_vector: bool) -> "_Stack":
+    def of(cls, numbers: list[int], like: Tensor, longest: int) -> "_Stack":
         dtype = torch.promote_types(like.dtype, torch.float32)
         mean = like.new_zeros(len(numbers), *like.shape, dtype=dtype)
         bases = {
             axis: torch.eye(length, dtype=dtype, device=like.device).repeat(len(numbers), 1, 1)
             for axis, length in enumerate(like.shape)
-            if length <= LONGEST_AXIS and not is_vector
+            if length <= longest
         }
         covariances = {axis: torch.zeros_like(basis) for axis, basis in bases.items()}
         return cls(numbers, mean, mean.clone(), covariances, bases)
@@ -124,6 +124,8 @@ class _Stack:
 class Soap(DeviceRate):
     """SOAP, whose ordinary step a graph can replay. The bases are found between steps."""
 
+    period = REFRESH
+
     def __init__(self, module: nn.Module, recipe: Recipe) -> None:
         super().__init__(module, recipe)
         views = [_squeezed(weight, weight) for weight in self.parameters]
@@ -131,8 +133,9 @@ class Soap(DeviceRate):
         for number, view in enumerate(views):
             if view.numel():
                 alike[view.shape, view.dtype, self.parameters[number].ndim < 2].append(number)
+        longest = LONGEST_AXES[recipe.optimiser]
         self._stacks = [
-            _Stack.of(numbers, views[numbers[0]], is_vector)
+            _Stack.of(numbers, views[numbers[0]], 0 if is_vector else longest)
             for (_, _, is_vector), numbers in alike.items()
         ]
         # How many gradients each weight has had: on the device for the step, and for the host.

@@ -84,7 +84,7 @@ def has_gradient(number, step):
 
 @pytest.mark.parametrize("longest", [10_000, 7])
 def test_soap_is_the_published_algorithm(monkeypatch, longest):
-    monkeypatch.setattr(soap, "LONGEST_AXIS", longest)
+    monkeypatch.setitem(soap.LONGEST_AXES, "soap", longest)
     monkeypatch.setattr(soap, "FEW_ENTRIES", min(longest, soap.FEW_ENTRIES))
     weights, twins = weights_of_all_kinds(), weights_of_all_kinds().requires_grad_(False)
     optimiser, plain = Soap(weights, RECIPE), [PlainSoap(twin, longest) for twin in twins]

@@ -6,6 +6,7 @@ import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ _PRODUCTS = {
     **dict.fromkeys(["mm", "bmm", "mv", "dot", "vdot"], 0),
     **dict.fromkeys(["addmm", "baddbmm", "addbmm", "addmv", "_sparse_addmm"], 1),
 }
+# These only reserve or relabel memory.
+_NO_WORK = ("empty", "new_empty", "_unsafe_view", "sym_", "is_")
 _REDUCTIONS = {"sum", "mean", "linalg_vector_norm"}
 _NORMS = {"native_layer_norm", "native_group_norm", "native_batch_norm", "_softmax", "_log_softmax"}
 # A norm layer takes two sums and three pointwise steps for each number.
@@ -32,6 +35,8 @@ class OperationCounter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls = 0
+        # The calls that do work. Each is a kernel's launch on a GPU, or a few.
+        self.kernels = 0
         self.allocated_bytes = 0
         self.peak_bytes = 0
         self._live_bytes = 0
@@ -39,6 +44,7 @@ class OperationCounter(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         self.calls += 1
+        self.kernels += _does_work(func)
         given = {storage.data_ptr() for storage in _storages((args, kwargs))}
         for storage in _storages(result):
             if storage.data_ptr() not in given:
@@ -61,6 +67,12 @@ class _BareCounter(OperationCounter):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+
+@cache
+def _does_work(func: Any) -> bool:
+    is_view = func.is_view or torch.Tag.inplace_view in func.tags
+    return not (is_view or func.namespace == "profiler" or func.__name__.startswith(_NO_WORK))
 
 
 def quick_counter() -> OperationCounter:
