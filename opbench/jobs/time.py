@@ -44,15 +44,17 @@ def _timing(job: Time) -> Timing:
             raise InputError("its number of parameters has changed since it was trained")
         if step:
             # The run's own step plan may have been chosen on a busy machine, so it is not reused.
-            choose_step_plan(step, traits, run.steps, None)
+            choose_step_plan(step, traits, run.steps, None, hurried=True)
+        seconds, sampled_steps = time_epochs(step) if step else ([], None)
         return timing_of(
             model,
             builder.objective,
             samples,
             run.model.recipe.samples_at_once,
             step,
-            time_epochs(step) if step else [],
+            seconds,
             engine=job.engine,
             variants=builder.variants(model, samples) if record.variants else {},
             plain_form=builder.plain_form,
+            sampled_steps=sampled_steps,
         )

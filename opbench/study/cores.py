@@ -18,6 +18,8 @@ from .plan import Planned
 
 # What threads do not speed up: of a run, of a step, and as a share of the rest of a step.
 RUN_SECONDS, STEP_SECONDS, SERIAL_SHARE = 0.3, 0.006, 0.05
+# The steps' worth of work in a timing pass, beside those that are timed.
+PASS_STEPS = 10
 # Guesses at memory are rough, so runs side by side are given this share of what is free.
 MEMORY_SHARE = 0.5
 
@@ -34,7 +36,7 @@ class Lot:
 def lots_of(queue: Sequence[Planned], machine: Machine, jobs: int | None) -> list[Lot]:
     """The queue in lots, in the order in which to run them. `jobs` is the user's own number."""
     cores = machine.threads
-    if jobs or machine.devices != ["cpu"] or machine.debug or cores == 1:
+    if jobs or machine.devices != ["cpu"] or machine.debug or cores == 1 or machine.ranks > 1:
         return [_even_lot(queue, machine, jobs)]
     if not can_store_choices():
         return [Lot(list(queue), 1, None)]
@@ -65,7 +67,7 @@ def expected_seconds(queue: Sequence[Planned], machine: Machine, jobs: int | Non
 
 def _even_lot(queue: Sequence[Planned], machine: Machine, jobs: int | None) -> Lot:
     """The whole queue as one lot, whose jobs share the threads equally."""
-    jobs = jobs or len(machine.devices)
+    jobs = jobs or len(machine.places)
     # The threads go by `jobs` and not by the runs left, so a resumed run rounds as it did before.
     return Lot(list(queue), jobs, max(1, machine.threads // jobs) if jobs > 1 else None)
 
@@ -83,7 +85,7 @@ def _best_split(queue: Sequence[Planned], cores: int) -> tuple[int, int, float]:
     for count, planned in enumerate(queue, start=1):
         run = planned.run
         # A trial is never timed, and one pass serves all the seeds of a cell.
-        if not planned.job.is_trial:
+        if planned.job.timed and not planned.job.is_trial:
             passes[planned.job.folder, run.model.name, run.resolution] = _pass_seconds(
                 planned, cores
             )
@@ -105,7 +107,8 @@ def _seconds(planned: Planned, threads: int) -> float:
 def _pass_seconds(planned: Planned, threads: int) -> float:
     """A guess at the seconds of a run's timing pass."""
     epoch = (_seconds(planned, threads) - RUN_SECONDS) / max(planned.run.epochs, 1)
-    return RUN_SECONDS + min(PASS_EPOCHS * epoch, PASS_SECONDS + epoch)
+    steps = PASS_STEPS * epoch * planned.run.epochs / max(planned.run.steps, 1)
+    return RUN_SECONDS + min(PASS_EPOCHS * epoch, PASS_SECONDS) + steps
 
 
 def _fitting(runs: Sequence[Planned], memory: int) -> int:

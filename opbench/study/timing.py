@@ -61,7 +61,8 @@ def time_record(folder: Folder, job: Time, machine: Machine) -> Timing | Failure
         say(f"{job.run} {state}: {failure_text(found)}")
     else:
         seconds = f"{found.epoch_seconds:.3g} s an epoch" if found.epoch_seconds else "not trained"
-        say(f"Timed {job.run}: {seconds}")
+        was_split = job.record.timing and job.record.timing.ranks > 1
+        say(f"Timed {job.run}{' on one device' if was_split else ''}: {seconds}")
     return found
 
 
@@ -70,13 +71,16 @@ def _keep(folder: Folder, record: Record, found: Timing | Failure) -> None:
     if isinstance(found, Failure):
         folder.show(record if record.timing else record.replaced(untimed=found))
         return
-    kind = found.device, found.engine, found.fast_form
     earlier = tuple(
         old
         for old in (*record.earlier_timings, record.timing)
-        if old and (old.device, old.engine, old.fast_form) != kind
+        if old and _kind(old) != _kind(found)
     )
     folder.show(record.replaced(timing=found, earlier_timings=earlier, untimed=None))
+
+
+def _kind(timing: Timing) -> tuple[object, ...]:
+    return timing.device, timing.ranks, timing.engine, timing.fast_form
 
 
 def time_folder(

@@ -37,6 +37,8 @@ FEWEST_BYTES = 8 * 2**20
 STEPS_FOR_A_ROUND, ROUNDS = 200, range(2, 8)
 # Once a comparison has taken this long, the fewest rounds will do.
 ENOUGH_SECONDS = 3.0
+# In a hurry, one round will do once it has taken this long. A longer step is timed only once.
+HURRIED_SECONDS = 0.2
 # A bias before batch norm has a gradient of rounding errors alone, which grow with the grid.
 NOISE = 3e-5
 # How many times as fast a candidate must be to replace a plainer plan.
@@ -45,18 +47,21 @@ MARGIN = 1.03
 COMPILE_SECONDS, COMPILE_SECONDS_A_CALL, COMPILE_SHARE = 15.0, 0.03, 0.04
 
 
-def choose_step_plan(step: Step, traits: Traits, steps: int, run_key: str | None) -> None:
+def choose_step_plan(
+    step: Step, traits: Traits, steps: int, run_key: str | None, *, hurried: bool = False
+) -> None:
     """Set `step.step_plan` for a run of so many steps, and leave the model as it was.
 
     Without a `run_key`, the choice is neither looked up nor stored. Call this before a checkpoint
-    is loaded, so that a stored plan is checked on the weights that it was chosen on.
+    is loaded, so that a stored plan is checked on the weights that it was chosen on. A `hurried`
+    search, for a timing pass, has the same candidates and times each of them less often.
     """
     if step.engine != "tuned" or step.device.type != "cpu" or not traits.restorable:
         return
     name = ["step plan", run_key, device_name(step.device), torch.__version__]
     if steps < FEWEST_STEPS or (run_key and not can_store_choices()):
         return
-    search = _Search(step, steps)
+    search = _Search(step, steps, hurried)
     counted_size = None if step.accumulates else traits.micro_batch
     with search.undone():
         stored = stored_choice(name) if run_key else None
@@ -76,8 +81,9 @@ def choose_step_plan(step: Step, traits: Traits, steps: int, run_key: str | None
 class _Search:
     """Checks and times step plans by trial steps, which leave the weights as they are."""
 
-    def __init__(self, step: Step, steps: int) -> None:
+    def __init__(self, step: Step, steps: int, hurried: bool = False) -> None:
         self.step, self.steps, self.usual = step, steps, step.step_plan
+        self._hurried = hurried
         self.size = step.batch_size
         self.counted = OperationCounter()
         self._valid = {self.usual: True}
@@ -148,8 +154,11 @@ class _Search:
         if not self.is_valid(candidate):
             return best
         rounds = min(max(self.steps // STEPS_FOR_A_ROUND, ROUNDS.start), ROUNDS[-1])
+        fewest, enough = (1, HURRIED_SECONDS) if self._hurried else (ROUNDS.start, ENOUGH_SECONDS)
         times: list[list[float]] = []
-        while len(times) < (ROUNDS.start if sum(map(sum, times)) > ENOUGH_SECONDS else rounds):
+        if self._hurried and self._seconds > HURRIED_SECONDS:
+            times.append([self._seconds, self._timed(candidate)])
+        while len(times) < (fewest if sum(map(sum, times)) > enough else rounds):
             times.append([self._timed(plan, len(times)) for plan in (best, candidate)])
         wins = median(ours / theirs for ours, theirs in times) > MARGIN
         self._seconds = min(pair[wins] for pair in times)

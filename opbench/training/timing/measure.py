@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain, count, islice
 from statistics import median
-from typing import Any
 
 import torch
 
 from ...core.errors import FAULTS, Failed
 from ...core.recipe import PASS_EPOCHS, PASS_SECONDS, Engine
-from ...core.record import Fallback, Timing
+from ...core.record import Costs, Fallback, Timing
 from ...data.batches import (
     Batch,
     Samples,
@@ -23,16 +23,18 @@ from ...data.batches import (
 )
 from ...objectives.objective import Objective
 from ..devices import device_name
-from ..engine.counter import FlopCounter, OperationCounter, unfused_layers
+from ..engine.counter import OperationCounter
 from ..engine.step import Step
 from ..fit import batches_of
 from ..model import Model
-from ..state.members import held_values
 from ..state.snapshot import preserved
-from .timer import Timer
+from .costs import PlainForm, costs_of
+from .timer import Timer, is_shared
 
 # Raise it with a change to the engine or a kernel that moves times by more than noise does.
-SPEED_VERSION = 2
+SPEED_VERSION = 3
+# An epoch of over twice this long is timed on runs of its steps that take about this long.
+SAMPLE_SECONDS = 0.5
 INFERENCE_REPEATS, INFERENCE_SECONDS = 9, 0.5
 # On a CPU, a plain form is timed on as many samples of a batch as fit in PLAIN_BYTES.
 PLAIN_REPEATS, PLAIN_SECONDS, PLAIN_BYTES = 5, 0.3, 2**30
@@ -54,25 +56,43 @@ def undisturbed(timers: Sequence[Timer]) -> list[float]:
     return seconds
 
 
-def time_epochs(step: Step) -> list[float]:
+def time_epochs(step: Step) -> tuple[list[float], int | None]:
     """The seconds of a few epochs, after a warm-up. This trains the step's model.
 
-    If the whole run is shorter than an epoch, only its own steps are timed, and scaled up.
+    If an epoch is long, or the whole run is shorter than one, only some steps are timed and scaled
+    up. Their number is then returned too.
     """
-    batches = batches_of(step, seed=0, epoch=0)[: step.recipe.steps]
-    scale = sample_count(step.samples) / sum(map(len, batches))
+    epoch = batches_of(step, seed=0, epoch=0)
+    batches = epoch[: step.recipe.steps]
+    step.prepare()
+    step(batches[0])
+    with (first := Timer(step.device)).running():
+        step(batches[0])
+    steps = _sample_size(first.seconds, len(batches), step.optimiser.period)
+    if steps < len(batches):
+        batches = tuple(batch for batch in batches if len(batch) == step.batch_size)
+        timed = steps * step.batch_size
+    else:
+        step(batches[-1])
+        timed = sum(map(len, batches))
+    stream = chain.from_iterable(prefetched(step.samples, batches) for _ in count())
 
-    def epoch(timer: Timer) -> None:
+    def repeat(timer: Timer) -> None:
         with timer.running():
-            for batch in prefetched(step.samples, batches):
+            for batch in islice(stream, steps):
                 step(batch)
 
-    step.prepare()
-    for batch in (*batches[:2], batches[-1]):
-        step(batch)
-    seconds = _repeated(epoch, step.device, PASS_EPOCHS, PASS_SECONDS)
+    seconds = _repeated(repeat, step.device, PASS_EPOCHS, PASS_SECONDS)
     step.release()
-    return [scale * one for one in seconds]
+    scale = sample_count(step.samples) / timed
+    return [scale * one for one in seconds], steps if steps < len(epoch) else None
+
+
+def _sample_size(step_seconds: float, steps: int, period: int | None) -> int:
+    """How many of an epoch's steps to time. They hold whole periods of the optimiser's work."""
+    if not period or step_seconds * steps <= 2 * SAMPLE_SECONDS:
+        return steps
+    return min(period * math.ceil(SAMPLE_SECONDS / step_seconds / period), steps)
 
 
 def timing_of(
@@ -85,25 +105,29 @@ def timing_of(
     *,
     engine: Engine,
     variants: Mapping[str, Model],
-    plain_form: Callable[[Model, Samples], Model],
+    plain_form: PlainForm,
     includes_warm_up: bool = False,
+    sampled_steps: int | None = None,
+    costs: Costs | None = None,
 ) -> Timing:
-    """Add inference times, memory and FLOPs to the times of epochs. The model is left as it was."""
+    """Add the other times and the costs to the times of epochs. The model is left as it was."""
+    costs = costs or costs_of(model, objective, samples, batch_size, step, plain_form)
     device, batch = device_of(samples), first_batches(samples, batch_size)
     # Only a training step is ever captured.
     no_graph = Fallback(kind="no_step") if engine == "tuned" and device.type == "cuda" else None
     has_plan = engine == "tuned" and device.type == "cpu"
-    has_weights = bool(model.trainable)
     with preserved(model):
         return Timing(
             device=device_name(device),
             engine=step.engine if step else "eager" if no_graph else engine,
             fallback=step.fallback if step else no_graph,
             step_plan=step.step_plan if step and has_plan else None,
+            sharing_unknown=is_shared(device) is None,
             speed_version=SPEED_VERSION,
             fast_form=model.declared("fast_form"),
             epoch_seconds=median(epoch_seconds) if epoch_seconds else None,
             epochs_timed=len(epoch_seconds),
+            sampled_steps=sampled_steps,
             includes_warm_up=includes_warm_up,
             streamed=bool(step and is_streamed(step.samples)),
             inference_seconds=_inference_seconds(model, objective, batch),
@@ -111,18 +135,19 @@ def timing_of(
                 name: _inference_seconds(variant, objective, batch)
                 for name, variant in variants.items()
             },
-            peak_memory_bytes=_peak_memory(model, objective, batch, step),
-            **(_plain_costs(model, objective, samples, step, plain_form) if has_weights else {}),
+            peak_memory_bytes=costs.peak_memory_bytes,
+            flops=costs.flops,
+            plain_epoch_seconds=_plain_seconds(step, samples, plain_form) if step else None,
         )
 
 
 def _repeated(
-    action: Callable[[Timer], None], device: torch.device, count: int, budget: float
+    action: Callable[[Timer], None], device: torch.device, most: int, budget: float
 ) -> list[float]:
-    """The seconds of `count` undisturbed repeats, or of fewer once they have taken `budget`."""
+    """The seconds of `most` undisturbed repeats, or of fewer once they have taken `budget`."""
     seconds: list[float] = []
     wasted: list[float] = []
-    while len(seconds) < count and sum(seconds) < budget:
+    while len(seconds) < most and sum(seconds) < budget:
         action(timer := Timer(device))
         (wasted if timer.disturbance else seconds).append(timer.seconds)
         if timer.disturbance and len(wasted) > 1 and sum(wasted) > PATIENCE_SECONDS:
@@ -150,43 +175,20 @@ def _inference_seconds(model: Model, objective: Objective, batch: list[Batch]) -
     return median(seconds) / sum(map(sample_count, batch))
 
 
-def _plain_costs(
-    model: Model,
-    objective: Objective,
-    samples: Samples,
-    step: Step | None,
-    plain_form: Callable[[Model, Samples], Model],
-) -> dict[str, Any]:
-    """The plain form's FLOPs and epoch time. If it fails, as for memory, those are left out."""
-    costs: dict[str, Any] = {}
+def _plain_seconds(step: Step, samples: Samples, plain_form: PlainForm) -> float | None:
+    """The plain form's time for an epoch. None if that form fails, as for memory."""
     try:
-        plain = plain_form(model, samples)
-        costs["flops"] = _flops(plain, objective, samples)
-        if step:
-            eager = Step(plain, objective, samples, step.recipe, "eager")
-            costs["plain_epoch_seconds"] = _plain_epoch_seconds(eager)
+        plain = plain_form(step.model, samples)
+        return _plain_epoch_seconds(Step(plain, step.objective, samples, step.recipe, "eager"))
     except Disturbed:
         raise
     except FAULTS:
-        pass
-    return costs
-
-
-@torch.no_grad()
-def _flops(model: Model, objective: Objective, samples: Samples) -> int:
-    """The FLOPs of predicting one sample, over the whole horizon in a rollout."""
-    inputs = first_batches(samples, 1)[0]["inputs"]
-    model.eval()
-    # A first pass may fill a cache.
-    objective.infer(model, inputs.clone())
-    with unfused_layers(), FlopCounter() as counter:
-        objective.infer(model, inputs)
-    return counter.total
+        return None
 
 
 def _plain_epoch_seconds(step: Step) -> float:
     """Estimate an epoch's time from a few steps, which train the model."""
-    count, size = sample_count(step.samples), step.batch_size
+    total, size = sample_count(step.samples), step.batch_size
     numbers = torch.arange(size, device=index_device(step.samples))
     step.model.train()
     with OperationCounter() as counter:
@@ -206,20 +208,4 @@ def _plain_epoch_seconds(step: Step) -> float:
     if len(fitting) > len(first):
         step(fitting)
     gradients = seconds(partial(step.compute_gradients, fitting))
-    return gradients * count / len(fitting) + seconds(step.update) * math.ceil(count / size)
-
-
-def _peak_memory(model: Model, objective: Objective, batch: list[Batch], step: Step | None) -> int:
-    """The most bytes held during a step. Tensors are counted one by one, to leave the data out."""
-    tensors = (*model.parameters(), *model.buffers())
-    held = sum(held_values(tensor).nbytes for tensor in tensors)
-    if step is None:
-        inputs = batch[0]["inputs"].clone()
-        with torch.no_grad(), OperationCounter() as counter:
-            objective.infer(model, inputs)
-        return held + inputs.nbytes + counter.peak_bytes
-    model.train()
-    with OperationCounter() as counter:
-        step.compute_gradients(torch.arange(step.batch_size, device=index_device(step.resident)))
-    moments = sum(tensor.nbytes for tensor in step.tensors().values())
-    return held + moments + counter.peak_bytes
+    return gradients * total / len(fitting) + seconds(step.update) * math.ceil(total / size)
