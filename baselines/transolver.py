@@ -18,7 +18,6 @@ from opbench import InputError, Task, Unsupported, declare
 from opbench.core.domain import Bounds
 
 from .layers.network import Shape, as_autocast, constant, coordinates, perceptron, to_fields
-from .layers.products import long_product
 from .layers.scattered import Chart, Charted
 from .layers.sizes import size_notes
 
@@ -110,7 +109,7 @@ class _Slice(torch.autograd.Function):
         shares = torch.bmm(assignment, features).softmax(1, dtype=features.dtype)
         context.save_for_backward(assignment, features, values, shares)
         context.heads = len(parts[0])
-        return shares, long_product(values, shares.mT).mT.contiguous()
+        return shares, torch.bmm(values, shares.mT).mT.contiguous()
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
@@ -120,7 +119,7 @@ class _Slice(torch.autograd.Function):
         of_shares = direct.baddbmm_(of_sums, values)
         of_logits = torch.ops.aten._softmax_backward_data(of_shares, shares, 1, shares.dtype)
         found = (
-            long_product(features, of_logits.mT).mT,
+            torch.bmm(features, of_logits.mT).mT,
             torch.bmm(assignment[..., :-1].mT, of_logits),
             torch.bmm(of_sums[..., :-1].mT, shares),
         )
