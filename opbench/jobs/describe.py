@@ -17,6 +17,7 @@ from ..core.errors import FAULTS, Failed, InputError, Unsupported, failure_of, t
 from ..core.recipe import (
     BUDGETS,
     CODE_FIELDS,
+    INHERITED_FIELDS,
     MODEL_FIELDS,
     ROLLOUT_FIELDS,
     Recipe,
