@@ -33,6 +33,7 @@ from ..training.ranks import Ranks
 from ..training.selection import Validation
 from ..training.state.members import held_values
 from ..training.state.saving import stored, tensor_digest
+from ..training.timing.costs import costs_of
 from ..training.timing.measure import timing_of, undisturbed
 from ..training.timing.timer import Timer
 from ..training.traits import Traits
@@ -230,6 +231,11 @@ class _Training:
         self._note(test_sets={TEST: usual})
 
         self._keep(builder)
+        with suppress(*FAULTS):
+            size = self.run.model.recipe.samples_at_once
+            costs = costs_of(model, builder.objective, samples, size, step, builder.plain_form)
+            self._note(counted=costs)
+            self._keep(builder)
         if job.timed and device.type in job.alone:
             self._time(builder, model, step, timers, samples, variants)
 
@@ -406,6 +412,7 @@ class _Training:
                 variants=variants,
                 plain_form=builder.plain_form,
                 includes_warm_up=lone,
+                costs=self.record.counted,
             )
             if step and step.ranks > 1:
                 # One device's plain epoch is no measure for several devices' own.

@@ -1,5 +1,6 @@
 """Finds whether ranks can share a model's batches, and still compute what one process would."""
 
+import math
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -46,6 +47,8 @@ Obstacle = Literal[
 PASSES = 12
 # The size of the noise that is added to weights, so that no term is zero just because it is new.
 NUDGE = 1e-2
+# How closely an `extra_loss` must follow the rules of a sum.
+TOLERANCE = 1e-5
 _GENERATORS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
 
 
@@ -119,7 +122,7 @@ def _tried(model: Model, objective: Objective, samples: Samples, part: int | Non
             return Splitting("random_layers")
         if (norms or not model.built_in) and _interacts(model, batch):
             return Splitting("interaction")
-        kind = _kind_of_sum(model, batch) if model.declared("extra_loss") else "each"
+        kind = _kind_of_sum(model, batch, draws) if model.declared("extra_loss") else "each"
     return Splitting(extra_loss=kind, draws=draws) if kind else Splitting("extra_loss")
 
 
@@ -162,7 +165,7 @@ def _interacts(model: Model, batch: Batch) -> bool:
     return samples_interact(model, outputs, batch, training=True)
 
 
-def _kind_of_sum(model: Model, batch: Batch) -> ExtraLoss | None:
+def _kind_of_sum(model: Model, batch: Batch, draws: bool) -> ExtraLoss | None:
     """What an `extra_loss` gives, or None unless each sample is seen to add a term of its own."""
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
@@ -173,12 +176,15 @@ def _kind_of_sum(model: Model, batch: Batch) -> ExtraLoss | None:
         points = model.task.points
         batch["inputs"][-1, : -points.dimension if points else None] *= 3
 
-    def term(first: int, second: int) -> float:
+    def term(*numbers: int) -> float:
         with preserved(model):
-            _outputs(model.train(), {name: one[[first, second]] for name, one in batch.items()})
+            _outputs(model.train(), {name: one[[*numbers]] for name, one in batch.items()})
             return float(model.declared("extra_loss")().detach().sum())
 
+    kind, twice = extra_loss_kind(model, batch), term(0, 0)
     # Each place in the batch gets the same random draws in all four, so those cancel too.
-    alike, mixed = term(0, 0) + term(-1, -1), term(0, -1) + term(-1, 0)
-    is_sum = alike and abs(alike - mixed) <= 1e-5 * abs(alike)
-    return extra_loss_kind(model, batch) if is_sum else None
+    alike, mixed = twice + term(-1, -1), term(0, -1) + term(-1, 0)
+    is_sum = alike != 0 and math.isclose(alike, mixed, rel_tol=TOLERANCE)
+    # A sum over the samples plus a penalty on the weights is of neither kind.
+    expected = term(0) * (1 if kind == "once" else 2)
+    return kind if is_sum and (draws or math.isclose(twice, expected, rel_tol=TOLERANCE)) else None

@@ -13,6 +13,7 @@ from ...core.recipe import Engine, Recipe
 from ...core.record import Fallback, StepPlan
 from ...data.batches import Samples, device_of, is_unequal, sample_count, taken_in_parts
 from ...objectives.objective import Alone, Objective
+from ..devices import tf32_allowed
 from ..model import Model
 from ..muon import Muon
 from ..optimisers import Adam, Closure, Maker, Optimiser, users_optimiser
@@ -148,7 +149,7 @@ class Step:
         alone = Alone(size, self._extra_loss) if self._extra_loss else alone
         most, losses = plan.micro_batch or self.recipe.micro_batch, []
         with (
-            _tensor_cores(self.recipe, self.device),
+            tf32_allowed(self.recipe.precision == "tf32" and self.device.type == "cuda"),
             onednn_products(plan.onednn),
             convolutions_as(plan.convolutions),
         ):
@@ -163,7 +164,7 @@ class Step:
 def _built_in_optimiser(
     module: nn.Module, recipe: Recipe, engine: Engine, replayed: bool
 ) -> Optimiser:
-    if recipe.optimiser == "soap":
+    if recipe.optimiser.startswith("soap"):
         return Soap(module, recipe)
     kind = Muon if recipe.optimiser == "muon" else Adam
     return kind(module, recipe, fused=engine == "tuned", replayed=replayed)
@@ -189,18 +190,3 @@ def _mixed_precision(recipe: Recipe, device: torch.device) -> Iterator[None]:
     # A graph would go on reading cached casts of weights that have moved.
     with torch.autocast(device.type, torch.bfloat16, cache_enabled=False), _ComplexInSingle():
         yield
-
-
-@contextmanager
-def _tensor_cores(recipe: Recipe, device: torch.device) -> Iterator[None]:
-    """Run both passes in TF32 if the recipe says so. Only a GPU has TF32."""
-    if recipe.precision != "tf32" or device.type != "cuda":
-        yield
-        return
-    torch.set_float32_matmul_precision("high")
-    torch.backends.cudnn.allow_tf32 = True
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision("highest")
-        torch.backends.cudnn.allow_tf32 = False
