@@ -20,7 +20,7 @@ from ..core.scores import MAIN_METRIC
 from .models import Tables, models_of
 from .names import file_stem, named_models
 from .options import OPTIONS, InvalidOption, Options, ScoringOptions, parse_flags
-from .presets import FAST_RECIPE
+from .presets import fast_recipe
 from .study import Experiment, Group, ModelSpec, ProblemSpec, Study
 from .study_file import (
     FILE_NAME,
@@ -171,7 +171,7 @@ class _Section:
         chosen, quick = options.models, options.problem.preset == "quick"
         stated = options.recipe.model_fields_set
         if options.problem.preset == "fast":
-            stated = stated | FAST_RECIPE.keys()
+            stated = stated | fast_recipe(options.recipe).keys()
         usual = ModelSpec(
             name="",
             source="",

@@ -153,7 +153,7 @@ def model_info(
         changed_options=changed,
         sizes=spec.sizes if sized else unshrunk,
         size_options=size_options,
-        recipe=shared.replaced(**recipe),
+        recipe=Recipe.model_validate(recipe),
         citation=declaration.citation,
         swept_from=spec.name if swept else None,
         swept=swept,

@@ -1,5 +1,7 @@
 """Refuses to score a fine-tuned model on samples that its starting weights were trained on."""
 
+from collections.abc import Iterator
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +10,14 @@ from ..config.names import split_start
 from ..config.resolve import resolve
 from ..config.study import ProblemSpec
 from ..core.errors import InputError
-from ..core.protocol import DataInfo, Protocol
-from ..data.dataset import Dataset
+from ..core.protocol import Protocol
+from ..data.dataset import Block, Dataset, Pairs, Part
 from ..data.leaks import Form, Marks, leaked, marks_of
 from ..store.folder import Folder, results_in, saved_study
 from .problem import Problem, open_problem
+
+# Some samples of a data set, at a resolution.
+_Part = tuple[Dataset, Part, int]
 
 
 def refuse_leaks(problem: Problem, folder: Path, model: str, spec: ProblemSpec) -> bool:
@@ -31,7 +36,9 @@ def refuse_leaks(problem: Problem, folder: Path, model: str, spec: ProblemSpec) 
             source = _reopened(folder, spec)
             if not source or (spec.dry_run and problem.dataset.bytes_to_generate()):
                 return False
-            if count := _count(source.dataset, problem):
+            if (count := _count(source.dataset, problem)) is None:
+                return False
+            if count:
                 raise InputError(
                     f"{count} of the {problem.protocol.test_size} samples that would be scored are "
                     f"among those on which {model} in {folder} was trained. Score on other "
@@ -67,38 +74,55 @@ def _reopened(folder: Path, spec: ProblemSpec) -> Problem | None:
     return problems[0]
 
 
-def _count(source: Dataset, problem: Problem) -> int:
-    """How many of a problem's test samples are among another data set's training samples."""
+def _count(source: Dataset, problem: Problem) -> int | None:
+    """How many of a problem's test samples are among another data set's training samples.
+
+    None if the two have no points in common, on which they could be compared.
+    """
     dataset, rollout = problem.dataset, problem.protocol.rollout
     theirs = {source.shape_at(size): size for size in source.resolutions()}
     shared = [size for size in dataset.resolutions() if dataset.shape_at(size) in theirs]
     if not shared:
-        return 0
-    ours, its = shared[-1], theirs[dataset.shape_at(shared[-1])]
-
-    def marks(by_channel: bool) -> tuple[Marks, Marks]:
-        return (
-            marks_of(source.blocks("train", its), _form(source.info, by_channel)),
-            marks_of(dataset.blocks("test", ours), _form(dataset.info, by_channel)),
-        )
-
+        return None
+    parts: list[_Part] = [
+        (source, "train", theirs[dataset.shape_at(shared[-1])]),
+        (dataset, "test", shared[-1]),
+    ]
     history, horizon = (rollout.history, rollout.horizon) if rollout else (1, None)
-    channels = dataset.info.out_channels
-    if (source.info.out_channels, bool(source.info.frames)) == (channels, bool(rollout)):
-        train, test = marks(False)
+    form, masked = Form.of(dataset.info), [part for part in parts if part[0].info.has_mask]
+    if (Form.of(source.info), bool(source.info.frames)) == (form, bool(rollout)) and not masked:
+        train, test = (marks_of(data.blocks(part, size), form) for data, part, size in parts)
         return int(leaked(train, test, history, horizon).sum())
-    # One has other channels or frames of the same solutions, so single fields are compared: those
-    # of the last scored frame, unless they are constant or several samples have them.
-    train, test = marks(True)
-    end = channels * (history + horizon if horizon else 1)
-    fields, is_uniform = (
-        one[:, end - channels : end] for one in (test.frames, test.uniform_frames)
+    if masked and (source.info.is_unequal or dataset.info.is_unequal):
+        return None
+    inside = reduce(
+        np.minimum, (mask for part in masked for mask in _masks(*part)), np.ones((), np.float32)
     )
+    if not inside.any():
+        return None
+
+    # One may have other channels or frames of the same solutions, so single fields are compared:
+    # those of the last scored frame, unless they are constant or several samples have them.
+    train, test = (_field_marks(*part, inside) for part in parts)
+    end = form.out_channels * (history + horizon if horizon else 1)
+    last = slice(end - form.out_channels, end)
+    fields = test.frames[:, last]
     values, counts = np.unique(fields, return_counts=True)
-    is_telling = np.isin(fields, values[counts == 1]) & ~is_uniform
+    is_telling = np.isin(fields, values[counts == 1]) & ~test.uniform_frames[:, last]
     return int((np.isin(fields, train.frames) & is_telling).any(1).sum())
 
 
-def _form(data: DataInfo, by_channel: bool) -> Form:
-    components = len(data.geometry.bounds) if data.geometry else 0
-    return Form(1 if by_channel else data.out_channels, components, bool(data.counts))
+def _masks(dataset: Dataset, part: Part, resolution: int) -> Iterator[np.ndarray]:
+    """For each block of samples, the points that lie inside all their masks: (*grid)."""
+    channel = -1 - Form.of(dataset.info).components
+    return (pairs.inputs[:, channel].min(0) for _, pairs in dataset.blocks(part, resolution))
+
+
+def _field_marks(dataset: Dataset, part: Part, resolution: int, inside: np.ndarray) -> Marks:
+    """Marks in which each channel of a target counts as a frame, and is zero where not `inside`."""
+    form = Form.of(dataset.info)
+    blocks = (
+        Block(places, Pairs(inputs[:, inputs.shape[1] - form.components :], targets * inside))
+        for places, (inputs, targets) in dataset.blocks(part, resolution)
+    )
+    return marks_of(blocks, Form(1, form.components, form.is_scattered))

@@ -109,8 +109,10 @@ class Starts:
 
     def resolved(self, spec: ModelSpec) -> ModelSpec:
         """A model with the place of its starting weights, and with what it inherits from them."""
-        if spec.start_source or not (text := self._text(spec)):
+        if spec.start_source:
             return spec
+        if not (text := self._text(spec)):
+            return self._like_its_sweep(spec)
         path, part = split_start(text)
         source = Path(os.path.relpath(path.resolve(), self._home)).as_posix()
         if path.resolve() in self._awaited:
@@ -131,11 +133,16 @@ class Starts:
         part = record.model.name if record and path.is_dir() else part
         inherited = self._options_of(record, spec) if record else {}
         is_scaled = record.model.recipe.normalise if record else self._has_scaling(path)
-        if "normalise" not in self._experiment.problem.recipe.model_fields_set:
-            rescale = {**spec.settings, **spec.swept}.get(
-                "rescale", self._experiment.recipe.rescale
+        stated = self._experiment.problem.recipe.model_dump(exclude_unset=True)
+        stated |= {**spec.settings, **spec.swept}
+        rescale = _is_true(stated.get("rescale"))
+        if "normalise" not in stated:
+            inherited["normalise"] = is_scaled or rescale
+        elif is_scaled and not (rescale or _is_true(stated["normalise"])):
+            raise InputError(
+                f"the weights that {spec.name} starts from were trained on scaled data, and mean "
+                "nothing under --no-normalise; leave that out, or add --rescale if you want it"
             )
-            inherited["normalise"] = is_scaled or str(rescale).lower() in ("true", "yes", "on", "1")
         if record and is_scaled and _roles(record.protocol) != _roles(self._problem.protocol):
             inherited["rescale"] = True
         return replace(
@@ -187,6 +194,17 @@ class Starts:
     def lines(self) -> list[str]:
         """What the plan says of the runs that were `checked`."""
         return list(self._lines)
+
+    def _like_its_sweep(self, spec: ModelSpec) -> ModelSpec:
+        """In a sweep over `start_from`, the model from scratch has the pretrained one's options."""
+        others = (one for one in self._experiment.models if one.name == spec.name)
+        tuned = next((one for one in others if self._text(one)), None)
+        if "start_from" not in spec.swept or not tuned:
+            return spec
+        inherited = self.resolved(tuned).inherited.items()
+        return replace(
+            spec, inherited={key: value for key, value in inherited if key not in INHERITED_FIELDS}
+        )
 
     def _text(self, spec: ModelSpec) -> str | None:
         return start_text(spec, self._experiment)
@@ -298,6 +316,11 @@ class Starts:
             yield f"{name} starts afresh in {names}, which those weights lack or shape otherwise"
         if frozen:
             yield f"{name} keeps {so_many(frozen, 'parameter')} frozen"
+
+
+def _is_true(value: object) -> bool:
+    """Whether a switch is on. A model's own settings may still be text."""
+    return str(value).lower() in ("true", "yes", "on", "1")
 
 
 def _roles(protocol: Protocol) -> tuple[object, ...]:

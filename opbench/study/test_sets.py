@@ -69,7 +69,8 @@ def _with_metrics(
     metrics = tuple(map(checked, dict.fromkeys(texts)))
     chooser = checked(experiment.chosen_by if experiment.chooses else MAIN_METRIC)
     horizon = protocol.rollout.horizon if protocol.rollout else 0
-    return replace(scoring, metrics=metrics, chosen_by=leading([chooser], run.task, horizon))
+    chosen_by = leading([chooser], run.task, horizon, scoring.ensemble)
+    return replace(scoring, metrics=metrics, chosen_by=chosen_by)
 
 
 def _checked(metric: Metric, run: Run, dataset: Dataset, machine: Machine) -> Metric:

@@ -83,6 +83,8 @@ def test_no_epochs_give_the_old_model_with_its_options_its_scaling_and_its_seed(
     assert "waves" in table() and "retrained" in table()
     with pytest.raises(opbench.InputError, match="seeds pair with seeds"):
         tune(epochs=0, seeds=[2])
+    with pytest.raises(opbench.InputError, match="trained on scaled data"):
+        tune(epochs=0, normalise=False, out="raw")
 
     tune(epochs=0, rescale=True, out="rescaled")
     scale = opbench.load("rescaled").input_scale
@@ -121,12 +123,12 @@ def test_layers_of_other_shapes_start_afresh_and_trained_samples_are_refused(cap
     assert "starts afresh in head.weight, head.bias" in capsys.readouterr().out
 
     seen = {name: values[::-1] for name, values in waves().items()}
-    np.savez("seen.npz", **seen, more=seen["output"] ** 2)
-    for outputs in (["output"], ["more", "output"]):
+    np.savez("seen.npz", **seen, wet=np.arange(32) > 3, more=seen["output"] ** 2)
+    for outputs, mask in (["output"], None), (["more", "output"], None), (["output"], "wet"):
         with pytest.raises(
             opbench.InputError, match=r"10 of the 10 samples .* in .*pre was trained"
         ):
-            tune(data="seen.npz", input_key="input", output_key=outputs, out="leaky")
+            tune(data="seen.npz", input_key="input", output_key=outputs, mask_key=mask, out="leaky")
 
 
 def test_a_mask_is_never_scaled_as_the_field_that_had_its_place():
