@@ -29,7 +29,7 @@ def relative_l2(predictions: Tensor, targets: Tensor) -> Tensor:
 def relative_h1(
     predictions: Tensor, targets: Tensor, grid: Grid, mask: Tensor | None = None
 ) -> Tensor:
-    return _h1_norm(predictions - targets, grid, mask) / _divisors(_h1_norm(targets, grid, mask))
+    return h1_norm(predictions - targets, grid, mask) / _divisors(h1_norm(targets, grid, mask))
 
 
 def _divisors(sizes: Tensor) -> Tensor:
@@ -37,9 +37,10 @@ def _divisors(sizes: Tensor) -> Tensor:
     return torch.where(sizes > 0, sizes, 1)
 
 
-def _h1_norm(fields: Tensor, grid: Grid, mask: Tensor | None) -> Tensor:
+def h1_norm(fields: Tensor, grid: Grid, mask: Tensor | None, kept: int = 1) -> Tensor:
+    """The H1 norm over all axes but the first `kept`."""
     parts = zero_outside(fields, mask), *grid.gradients(fields, mask)
-    return torch.stack([part.flatten(1).norm(dim=1) for part in parts]).norm(dim=0)
+    return torch.stack([part.flatten(kept).norm(dim=kept) for part in parts]).norm(dim=0)
 
 
 def mean_square(differences: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -1,6 +1,5 @@
 """The rollout objective: a model steps through time by being fed its own output."""
 
-import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -129,7 +128,8 @@ class Rollout:
         """The number of steps that each sample takes before it blows up."""
 
         def sizes(fields: Tensor) -> Tensor:
-            return self.frames(self.scaled(fields.double())).flatten(2).norm(math.inf, dim=2)
+            largest = fields.flatten(2).abs().amax(2, keepdim=True).double()
+            return self.frames(self.scaled(largest)).flatten(2).amax(2)
 
         given = batch["inputs"][:, : self.protocol.history * self.channels]
         true = torch.cat([sizes(given), sizes(batch["targets"])], 1).amax(1, keepdim=True)

@@ -16,7 +16,7 @@ from ..core.scores import Band, Diagnostics, Example, RolloutScores, rounded
 from ..data.batches import Samples
 from .examples import Examples, Triangles, film_of, listed
 from .fields import Fields
-from .formulae import correlations, ratio, relative_norm, well_vrmse
+from .formulae import correlations, norms, ratio, relative_norm, well_vrmse
 
 FREQUENCIES_KEPT = 129
 BANDS = 3
@@ -34,8 +34,7 @@ class DiagnosticsCollector:
 
     def add(self, fields: Fields) -> None:
         self._errors += relative_norm(fields, 2).nan_to_num(0).tolist()
-        sides = fields.errors, fields.targets
-        self._channel_errors.add(_relative(*(side.transpose(1, 2) for side in sides)))
+        self._channel_errors.add(ratio(*(side.norm(dim=1) for side in norms(fields))))
         self._examples.add(fields)
         if not self._task.points:
             self._powers.add(_powers(fields))
@@ -71,7 +70,7 @@ class RolloutCollector:
         if not self._stable_steps:
             self._film = film_of(fields)
         self._stable_steps += fields.stable_steps.tolist()
-        errors = _relative(fields.weighed(fields.errors), fields.weighed(fields.targets))
+        errors = ratio(*((side * fields.weights).norm(dim=2) for side in norms(fields)))
         self._by_step.add(
             torch.stack([errors, correlations(fields), well_vrmse(fields).mean(2)], 1)
         )
@@ -115,20 +114,27 @@ class _Mean:
         return (self._sums / self._counts).cpu()
 
 
-def _relative(errors: Tensor, targets: Tensor) -> Tensor:
-    """The relative L2 error of each part in (samples, parts, ...); NaN where a target is zero."""
-    return ratio(errors.flatten(2).norm(dim=2), targets.flatten(2).norm(dim=2))
-
-
 def _powers(fields: Fields) -> Tensor:
-    """The squared Fourier coefficients of the errors and of the targets, as (samples, 2, *grid)."""
+    """The squared Fourier coefficients of the errors and of the targets, as (samples, 2, ...).
 
-    def power(values: Tensor) -> Tensor:
-        axes = tuple(range(3, values.ndim))
-        coefficients = torch.fft.fftn(fields.weighed(values).cpu(), dim=axes, norm="forward")
-        return (coefficients.real.square() + coefficients.imag.square()).mean((1, 2))
+    The last axis has only the frequencies from zero up, since the others mirror them.
+    """
+    sides = (fields.measured(side).mean(1) for side in (_error_power, _target_power))
+    weights = fields.spread(fields.weights.square()).cpu()
+    return torch.stack([(side * weights).mean(1) for side in sides], 1)
 
-    return torch.stack([power(fields.errors), power(fields.targets)], 1)
+
+def _error_power(fields: Fields) -> Tensor:
+    return _power(fields.errors)
+
+
+def _target_power(fields: Fields) -> Tensor:
+    return _power(fields.targets)
+
+
+def _power(values: Tensor) -> Tensor:
+    coefficients = torch.fft.rfftn(values.cpu(), dim=tuple(range(3, values.ndim)), norm="forward")
+    return coefficients.real.square().addcmul_(coefficients.imag, coefficients.imag)
 
 
 def _stretches(grid: Grid) -> list[float]:
@@ -141,21 +147,23 @@ def _nyquists(grid: Grid) -> list[float]:
     return [size // 2 * by for size, by in zip(grid.shape, _stretches(grid), strict=True)]
 
 
-def _rings(grid: Grid) -> Tensor:
-    """The whole frequency that is nearest to each Fourier coefficient's, flattened.
+def _in_rings(power: Tensor, grid: Grid) -> Tensor:
+    """The sums of one of `_powers` over the coefficients that are nearest to each whole frequency.
 
     Frequencies count waves along the longest side, so a ring holds waves of one true length.
     """
-    axes = zip(grid.shape, _stretches(grid), strict=True)
+    axes, last = zip(grid.shape, _stretches(grid), strict=True), grid.shape[-1]
     frequencies = [torch.fft.fftfreq(size) * size * stretch for size, stretch in axes]
-    every = torch.stack(torch.meshgrid(*frequencies, indexing="ij"))
-    return every.norm(dim=0).round().long().flatten()
+    frequencies[-1] = frequencies[-1][: last // 2 + 1]
+    rings = torch.stack(torch.meshgrid(*frequencies, indexing="ij")).norm(dim=0).round().long()
+    with_mirrored = power.clone()
+    with_mirrored[..., 1 : (last + 1) // 2] *= 2
+    return rings.flatten().bincount(with_mirrored.flatten())
 
 
 def _spectrum(mean_power: Tensor, grid: Grid) -> list[float]:
     """The root mean square Fourier coefficient at each whole frequency, in rings beyond 1-D."""
-    rings = _rings(grid)
-    mean = rings.bincount(mean_power.flatten()) / rings.bincount()
+    mean = _in_rings(mean_power, grid) / _in_rings(torch.ones_like(mean_power), grid)
     return listed(mean[: min(int(min(_nyquists(grid))) + 1, FREQUENCIES_KEPT)].sqrt())
 
 
@@ -164,8 +172,8 @@ def _bands(powers: Tensor, grid: Grid) -> list[Band]:
 
     The last band also has the spectrum's corners, which lie beyond Nyquist's frequency.
     """
-    rings, nyquist = _rings(grid), max(_nyquists(grid))
-    errors, targets = (rings.bincount(power.flatten()) for power in powers)
+    nyquist = max(_nyquists(grid))
+    errors, targets = (_in_rings(power, grid) for power in powers)
     edges = {min(round(nyquist ** (band / BANDS)) + 1, len(errors)) for band in range(1, BANDS)}
     bands = []
     for low, high in pairwise(sorted({0, *edges, len(errors)})):

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +14,10 @@ from ..core.protocol import DataInfo
 from ..data.batches import Batch
 from ..objectives.objective import Objective
 from ..objectives.rollout import Rollout
+
+# Maps fields to numbers that each frame and channel has by itself, as
+# (samples, frames, channels, ...).
+Measure = Callable[["Fields"], Tensor]
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,9 @@ class Fields:
     data: DataInfo | None = None
     # The output channel that these fields hold, if they do not hold all.
     channel: int | None = None
+    # The fields that these are a part of, with the frames and the channels of that part.
+    _whole: "tuple[Fields, slice, slice] | None" = None
+    _measured: dict[Measure, Tensor] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -57,8 +65,9 @@ class Fields:
         stable = targets.new_ones(len(targets))
         if isinstance(objective, Rollout):
             stable = torch.stack([objective.stable_steps(batch, draw) for draw in draws]).amin(0)
+        mean = draws.mean(0, dtype=torch.float64) if len(draws) > 1 else draws[0].double()
         return cls(
-            predictions=draws.mean(0, dtype=torch.float64).unflatten(1, frames),
+            predictions=mean.unflatten(1, frames),
             targets=targets,
             draws=draws.unflatten(2, frames),
             inputs=batch["inputs"],
@@ -71,21 +80,35 @@ class Fields:
 
     def during(self, frames: slice) -> "Fields":
         """The same with only these frames."""
-        return self if frames == slice(None) else self._with(lambda values: values[:, :, frames])
+        return self if frames == slice(None) else self._part(frames, slice(None))
 
     def alone(self, channel: int) -> "Fields":
         """The same with only one channel."""
-        chosen = slice(channel, channel + 1)
-        fields = self._with(lambda values: values[:, :, :, chosen])
-        return replace(fields, weights=self.weights[chosen], channel=channel)
+        return self._part(slice(None), slice(channel, channel + 1), channel=channel)
 
-    def _with(self, part: Callable[[Tensor], Tensor]) -> "Fields":
-        predictions, targets = (part(side[None])[0] for side in (self.predictions, self.targets))
-        return replace(self, predictions=predictions, targets=targets, draws=part(self.draws))
+    def _part(self, frames: slice, channels: slice, **others: Any) -> "Fields":
+        return replace(
+            self,
+            predictions=self.predictions[:, frames, channels],
+            targets=self.targets[:, frames, channels],
+            draws=self.draws[:, :, frames, channels],
+            weights=self.weights[channels],
+            _whole=(self, frames, channels),
+            **others,
+        )
+
+    def measured(self, measure: Measure) -> Tensor:
+        """A measure of each frame and channel. It is taken once, for all metrics and all parts."""
+        if self._whole:
+            whole, frames, channels = self._whole
+            return whole.measured(measure)[:, frames, channels]
+        if measure not in self._measured:
+            self._measured[measure] = measure(self)
+        return self._measured[measure]
 
     @cached_property
     def errors(self) -> Tensor:
-        return self.predictions - self.targets
+        return self.measured(_differences)
 
     @cached_property
     def point_count(self) -> Tensor:
@@ -106,10 +129,6 @@ class Fields:
         """Values of shape (..., channels), shaped so that each applies at all the points."""
         return values.reshape(*values.shape, *[1] * (self.targets.ndim - 3))
 
-    def weighed(self, values: Tensor) -> Tensor:
-        """The values in the units of the loss, where channels of any size count alike."""
-        return values * self.spread(self.weights)
-
     @cached_property
     def shell_powers(self) -> Tensor:
         """The errors' power in PDEBench's shells, as (samples, frames, channels, shells).
@@ -126,3 +145,7 @@ class Fields:
         power = power[(..., *(slice(size // 2) for size in grid))].flatten(3)
         sums = power.new_zeros(*power.shape[:3], sum(grid)).index_add_(3, shells, power)
         return sums[..., : min(grid) // 2]
+
+
+def _differences(fields: Fields) -> Tensor:
+    return fields.predictions - fields.targets

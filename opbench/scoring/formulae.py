@@ -2,18 +2,19 @@
 
 Each maps `Fields` to a table of shape (samples, ...), with NaN where a number is not defined. A
 `Tally` reduces each column over the samples, and then averages the columns. The command reads this
-module, so it uses only the methods of tensors and does not import torch.
+module, so importing it does not import torch.
 """
 
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from .fields import Fields
+    from .fields import Fields, Measure
 
 # What The Well adds to a variance, and DPOT to a norm, and what Poseidon divides by for zero.
 WELL_EPSILON, DPOT_EPSILON, POSEIDON_EPSILON = 1e-7, 1e-8, 1e-10
@@ -28,24 +29,57 @@ def ratio(numerators: Tensor, denominators: Tensor) -> Tensor:
     return (numerators / denominators).where(denominators > 0, math.nan)
 
 
+def norms(fields: Fields, order: float = 2) -> tuple[Tensor, Tensor]:
+    """The norms of the errors and of the targets, each as (samples, frames, channels)."""
+    errors, targets = fields.measured(_norms_of_order(order)).unbind(3)
+    return errors, targets
+
+
+@cache
+def _norms_of_order(order: float) -> Measure:
+    def norm(values: Tensor) -> Tensor:
+        values = values.flatten(3)
+        if order == 2:
+            return values.norm(dim=3)
+        # torch's own norms of these orders are several times slower.
+        return values.abs().amax(3) if order == math.inf else values.abs().sum(3)
+
+    return lambda fields: _paired(norm(fields.errors), norm(fields.targets))
+
+
+def _paired(errors: Tensor, targets: Tensor) -> Tensor:
+    import torch
+
+    return torch.stack([errors, targets], 3)
+
+
+def _h1_norms(fields: Fields) -> Tensor:
+    from ..objectives.losses import h1_norm
+
+    mask = None if fields.mask is None else fields.mask[:, 0]
+    sides = (
+        h1_norm(side.flatten(1, 2), fields.task.domain, mask, 2).view(side.shape[:3])
+        for side in (fields.errors, fields.targets)
+    )
+    return _paired(*sides)
+
+
+def _relative(fields: Fields, measure: Measure, order: float) -> Tensor:
+    """Join the norms of the frames and channels, in the units of the loss, and divide."""
+    weighed = fields.measured(measure) * fields.weights[:, None]
+    return ratio(*weighed.flatten(1, 2).norm(order, dim=1).unbind(1))
+
+
 def relative_norm(fields: Fields, order: float) -> Tensor:
-    errors, targets = (fields.weighed(side).flatten(1) for side in (fields.errors, fields.targets))
-    return ratio(errors.norm(order, dim=1), targets.norm(order, dim=1))
+    return _relative(fields, _norms_of_order(order), order)
 
 
 def relative_h1(fields: Fields) -> Tensor:
-    from ..objectives import losses
-
-    found, true = (
-        fields.weighed(side).flatten(1, 2) for side in (fields.predictions, fields.targets)
-    )
-    mask = None if fields.mask is None else fields.mask[:, 0]
-    errors = losses.relative_h1(found, true, fields.task.domain, mask)
-    return errors.where(true.flatten(1).any(1), math.nan)
+    return _relative(fields, _h1_norms, 2)
 
 
 def mean_square(fields: Fields) -> Tensor:
-    return fields.mean(fields.errors.square())
+    return norms(fields)[0].square() / fields.point_count
 
 
 def root_mean_square(fields: Fields) -> Tensor:
@@ -53,7 +87,7 @@ def root_mean_square(fields: Fields) -> Tensor:
 
 
 def mean_absolute(fields: Fields) -> Tensor:
-    return fields.mean(fields.errors.abs())
+    return norms(fields, 1)[0] / fields.point_count
 
 
 def pdebench_rmse(fields: Fields) -> Tensor:
@@ -62,11 +96,11 @@ def pdebench_rmse(fields: Fields) -> Tensor:
 
 def relative_by_field(fields: Fields) -> Tensor:
     """The relative L2 error of each frame and channel."""
-    return ratio(fields.errors.flatten(3).norm(dim=3), fields.targets.flatten(3).norm(dim=3))
+    return ratio(*norms(fields))
 
 
 def pdebench_max(fields: Fields) -> Tensor:
-    return fields.errors.flatten(3).abs().amax(3)
+    return norms(fields, math.inf)[0]
 
 
 def pdebench_crmse(fields: Fields) -> Tensor:
@@ -87,15 +121,20 @@ def pdebench_frmse(fields: Fields, shells: slice) -> Tensor:
     return fields.shell_powers[..., shells].sqrt()
 
 
-def well_vrmse(fields: Fields) -> Tensor:
+def _variances(fields: Fields) -> Tensor:
     centred = fields.targets - fields.spread(fields.mean(fields.targets))
     count = fields.point_count
-    variances = fields.mean(centred.square()) * count / (count - 1).clamp_min(1)
-    return (mean_square(fields) / (variances + WELL_EPSILON)).sqrt()
+    return fields.mean(centred.square()) * count / (count - 1).clamp_min(1)
+
+
+def well_vrmse(fields: Fields) -> Tensor:
+    return (mean_square(fields) / (fields.measured(_variances) + WELL_EPSILON)).sqrt()
 
 
 def well_nrmse(fields: Fields) -> Tensor:
-    return (mean_square(fields) / (fields.mean(fields.targets.square()) + WELL_EPSILON)).sqrt()
+    return (
+        mean_square(fields) / (norms(fields)[1].square() / fields.point_count + WELL_EPSILON)
+    ).sqrt()
 
 
 def cno_l1(fields: Fields) -> Tensor:
@@ -143,9 +182,7 @@ def arena_mse(fields: Fields) -> Tensor:
 
 
 def dpot_l2re(fields: Fields) -> Tensor:
-    errors, sizes = (
-        side.transpose(1, 2).flatten(2).norm(dim=2) for side in (fields.errors, fields.targets)
-    )
+    errors, sizes = (side.norm(dim=1) for side in norms(fields))
     return errors / (sizes + DPOT_EPSILON)
 
 
@@ -155,16 +192,16 @@ def correlations(fields: Fields) -> Tensor:
     It is NaN where the true frame is constant, and otherwise 0 where the predicted one is.
     """
 
-    def centred(values: Tensor) -> Tensor:
+    def centred(values: Tensor) -> tuple[Tensor, Tensor]:
         means = fields.spread(fields.mean(values).mean(2, keepdim=True))
         rest = fields.inside(values - means).flatten(2)
+        size = rest.norm(dim=2)
         # A constant's mean may differ from it by rounding.
-        varies = rest.norm(dim=2) > 1e-12 * values.flatten(2).norm(dim=2)
-        return rest.where(varies[..., None], 0)
+        return rest, size.where(size > 1e-12 * values.flatten(2).norm(dim=2), 0)
 
-    found, true = centred(fields.predictions), centred(fields.targets)
-    cosines = ratio((found * true).sum(2), found.norm(dim=2) * true.norm(dim=2))
-    return cosines.nan_to_num(0).where(true.any(2), math.nan)
+    (found, found_size), (true, true_size) = centred(fields.predictions), centred(fields.targets)
+    cosines = ratio((found * true).sum(2), found_size * true_size)
+    return cosines.nan_to_num(0).where(true_size > 0, math.nan)
 
 
 def stable_correlations(fields: Fields) -> Tensor:

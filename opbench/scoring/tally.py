@@ -50,16 +50,17 @@ class Tally:
             if not len(table):
                 return
             table = table.unflatten(0, (-1, self._steps))
-        rows, self._shape = table.reshape(len(table), -1), table.shape[1:]
-        span, missing = slice(self._seen, self._seen + len(rows)), rows.isnan()
-        self._seen += len(rows)
-        self._left_out += int(missing.any(1).sum())
+        rows, self._shape = table.reshape(table.shape[0], -1), table.shape[1:]
+        span, missing = slice(self._seen, self._seen + rows.shape[0]), rows.isnan()
+        left_out = int(missing.any(1).sum())
+        self._seen, self._left_out = span.stop, self._left_out + left_out
         self._row_means[span] = rows.mean(1)
         if power := _POWERS.get(self._metric.reduce):
             counts = _multiplicities(self._count, self._resampling)[:, span]
-            self._sums += counts @ rows.where(~missing, 0) ** power
-            if missing.any():
+            if left_out:
+                rows = rows.where(~missing, 0)
                 self._missing += counts @ missing.double()
+            self._sums += counts @ (rows if power == 1 else rows**power)
         else:
             if not span.start:
                 self._rows = rows.new_empty(self._count, rows.shape[1])
