@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import torch
@@ -152,15 +152,17 @@ class Soap(DeviceRate):
             if weight.grad is not None
         }
         # A weight's first gradient only gives its bases, so both of these then leave it alone.
-        gains = -self.live_rate * (1 - BETA**self._counts).rsqrt().nan_to_num(posinf=0)
-        kept = 1 - self.live_rate * self.weight_decay * self._counts.sign()
+        gains = (-self.live_rate * (1 - BETA**self._counts).rsqrt().nan_to_num(posinf=0)).unbind()
+        kept = (1 - self.live_rate * self.weight_decay * self._counts.sign()).unbind()
         for stack in self._parts(gradients.__contains__):
             stacked = torch.stack([gradients[number] for number in stack.numbers])
             directions = stack.direction(stacked.to(stack.mean.dtype))
             for number, direction in zip(stack.numbers, directions, strict=True):
                 _move(self.parameters[number], direction, gains[number], kept[number])
         self._moving = list(gradients)
-        if self._moving:
+        if len(self._moving) == len(self.parameters):
+            self._counts += 1
+        elif self._moving:
             torch._foreach_add_([self._counts[number] for number in self._moving], 1)
 
     @torch.no_grad()
@@ -208,6 +210,7 @@ def _move(weight: Tensor, direction: Tensor, gain: Tensor, kept: Tensor) -> None
     view.mul_(kept)
 
 
+@cache
 def _taken_together(shape: torch.Size) -> list[dict[int, int]]:
     """A weight's axes with their lengths, in groups of short neighbours."""
     groups: list[dict[int, int]] = []
