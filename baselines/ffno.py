@@ -98,48 +98,41 @@ class FactorisedKernel(nn.Module):
         return total
 
     def as_matrices(self, grid: Shape) -> Callable[[Tensor], Tensor]:
-        """K as a function of (first axis, batch, *other axes, width), by real matrix products.
-
-        A complex product takes three real ones, (a + ib)(c + id) = (k₁ − k₃) + i(k₁ + k₂) with
-        k₁ = (a + b)c, k₂ = a(d − c) and k₃ = b(c + d). The sums are folded into the DFT's matrices,
-        so each row of the spectrum meets one real matrix, and up to 2-D nothing is copied.
-        """
-        factors = []
+        """K on this grid as a function that uses real matrix products in place of FFTs."""
+        blocks = []
         for weight, size in zip(self.weights, grid, strict=True):
             real, imaginary = weight[: size // 2 + 1].unbind(-1)
-            inner = _complex_frequencies(size)
-            blocks = torch.cat([real, (imaginary - real)[inner], (real + imaginary)[inner]])
-            there = constant(_three_part_analysis, len(real), size, like=real)
-            back = constant(_three_part_synthesis, len(real), size, like=real)
-            factors.append((there, blocks, back))
+            rows = torch.cat([real, imaginary], dim=2), torch.cat([-imaginary, real], dim=2)
+            blocks.append(torch.cat(rows, dim=1))
 
-        def convolve(hidden: Tensor, axis: int, *parts: Tensor) -> Tensor:
-            there, blocks, back = parts
-            rows = along(there, hidden, axis).movedim(axis, 0)
-            mixed = torch.bmm(rows.flatten(1, -2), blocks).view(rows.shape)
-            return along(back, mixed.movedim(0, axis), axis)
+        def convolve(hidden: Tensor, axis: int, block: Tensor) -> Tensor:
+            waves = len(block), hidden.shape[axis]
+            spectrum = along(constant(_analysis, *waves, like=block), hidden, axis)
+            # (frequency, *lines, real and imaginary part, width)
+            lines = spectrum.unflatten(axis, (-1, 2)).movedim((axis, axis + 1), (0, -2))
+            mixed = torch.bmm(lines.reshape(len(block), -1, block.shape[1]), block)
+            mixed = mixed.view(lines.shape).movedim((0, -2), (axis, axis + 1))
+            synthesis = constant(_synthesis, *waves, like=block)
+            return along(synthesis, mixed.flatten(axis, axis + 1), axis)
 
         def kernel(hidden: Tensor) -> Tensor:
-            axes = zip((0, *range(2, hidden.ndim - 1)), factors, strict=True)
-            first, *others = (convolve(hidden, axis, *parts) for axis, parts in axes)
+            first, *others = (convolve(hidden, axis, block) for axis, block in enumerate(blocks, 1))
             return sum(others, first)
 
         return kernel
 
 
-def _complex_frequencies(size: int) -> slice:
-    """All but zero and Nyquist, which are real and need only k₁."""
-    return slice(1, (size + 1) // 2)
+def _analysis(count: int, size: int) -> Tensor:
+    return _parts_in_turn(real_analysis(count, size))
 
 
-def _three_part_analysis(count: int, size: int) -> Tensor:
-    (real, imaginary), inner = real_analysis(count, size).chunk(2), _complex_frequencies(size)
-    return torch.cat([real + imaginary, real[inner], imaginary[inner]])
+def _synthesis(count: int, size: int) -> Tensor:
+    return _parts_in_turn(real_synthesis(count, size).T).T
 
 
-def _three_part_synthesis(count: int, size: int) -> Tensor:
-    (real, imaginary), inner = real_synthesis(count, size).T.chunk(2), _complex_frequencies(size)
-    return torch.cat([real + imaginary, imaginary[inner], -real[inner]]).T
+def _parts_in_turn(rows: Tensor) -> Tensor:
+    """Put each imaginary row under its real one, so that both lie beside the channels."""
+    return torch.stack(rows.chunk(2), 1).flatten(0, 1)
 
 
 class FFNO(nn.Module):
@@ -184,16 +177,15 @@ class FFNO(nn.Module):
         grid = tuple(features.shape[1:-1])
         padded = self.padded(grid)
         hidden = padded_to(self.lift(features), padded)
-        kernels = list(self.kernels)
-        if self.fast_form:
-            kernels = [kernel.as_matrices(padded) for kernel in kernels]
-            hidden = hidden.transpose(0, 1).contiguous()
+        kernels = [
+            kernel.as_matrices(padded) if self.fast_form else kernel for kernel in self.kernels
+        ]
         for index, perceptron in enumerate(self.perceptrons):
             # Flattened, since an in-place ReLU on a view would cost the backward pass a copy.
             flat = kernels[index % len(kernels)](hidden).flatten(0, -2)
             update = perceptron(flat).view(hidden.shape)
             hidden = hidden + update
-        return self.head(cropped_to(update.transpose(0, 1) if self.fast_form else update, grid))
+        return self.head(cropped_to(update, grid))
 
     def padded(self, grid: Shape) -> Shape:
         """The grid with its padding, such that each frequency keeps its wavelength in training."""

@@ -38,7 +38,7 @@ class SliceAttention(nn.Module):
         self.grid = grid
         size = width // heads
         # X above F, so that one product gives both.
-        self.project = (
+        self.project: Any = (
             (nn.Conv1d, nn.Conv2d, nn.Conv3d)[len(grid) - 1](width, 2 * width, 3, padding=1)
             if grid
             else nn.Linear(width, 2 * width)

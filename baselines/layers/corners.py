@@ -40,7 +40,7 @@ class CornerConvolution(nn.Module):
         return inverse_real_fft(mixed, (size, size)).movedim(1, -1)
 
     def on_all(self, levels: Sequence[Tensor]) -> list[Tensor]:
-        """Convolve all levels by truncated DFTs, with one product for all their frequencies."""
+        """Convolve all levels, finest first, by truncated DFTs."""
         sizes = tuple(level.shape[1] for level in levels)
 
         def matrix(make: Callable[[int, int], Tensor], size: int) -> Tensor:
@@ -50,9 +50,16 @@ class CornerConvolution(nn.Module):
             to_modes(along(matrix(real_analysis, size), level, 2), [matrix(_rows, size)])
             for level, size in zip(levels, sizes, strict=True)
         ]
-        used = constant(_used_weights, self.modes, sizes, like=self.weight)
-        weights = torch.view_as_complex(self.weight.flatten(0, 2).index_select(0, used))
-        mixed = torch.bmm(torch.cat(spectra), weights).split([len(each) for each in spectra])
+        # The fine levels use every weight, and share one product. The rest pick theirs.
+        weights = self.weight.flatten(0, 2)
+        mixed: list[Tensor] = []
+        if fine := sum(size >= 2 * self.modes for size in sizes):
+            stacked = torch.cat(spectra[:fine], 1)
+            mixed += torch.bmm(stacked, torch.view_as_complex(weights)).chunk(fine, 1)
+        if coarse := spectra[fine:]:
+            used = constant(_used_weights, self.modes, sizes[fine:], like=weights)
+            picked = torch.view_as_complex(weights.index_select(0, used))
+            mixed += torch.bmm(torch.cat(coarse), picked).split([len(each) for each in coarse])
         return [
             along(matrix(real_synthesis, size), to_lines(modes, [matrix(_rows, size)]), 2)
             for modes, size in zip(mixed, sizes, strict=True)

@@ -1,7 +1,5 @@
 """`neuraloperator`'s spectral convolution, mended, and the same map as thin matrices."""
 
-from typing import Any
-
 import torch
 from neuralop.layers.embeddings import GridEmbeddingND, regular_grid_nd
 from neuralop.layers.spectral_convolution import SpectralConv
@@ -52,7 +50,7 @@ class MendedSpectralConv(SpectralConv):
     def mixed_spectrum(self, x: Tensor, target: Shape) -> Tensor:
         """R · FFT(x), laid out as the spectrum of a `target` grid, but short in its last axis."""
         grid = tuple(x.shape[2:])
-        weight = self._kept_weight(tuple(map(min, grid, target)))
+        weight = _kept(_multiplied_out(*self._core_and_factors()), tuple(map(min, grid, target)))
         spectrum = torch.fft.rfftn(x, dim=tuple(range(2, x.ndim)), norm="forward")
         spectrum = spectrum[..., : weight.shape[-1]]
 
@@ -75,7 +73,10 @@ class MendedSpectralConv(SpectralConv):
         """
         target = target or grid
         layout = self.laid_out_on(grid, target)
-        weight = self._kept_weight(tuple(map(min, grid, layout)))
+        core, factors = self._core_and_factors()
+        # The channels' factors act on the spectrum, so the full weights are never formed.
+        bases = factors[:2]
+        weight = _kept(_multiplied_out(core, factors[2:], 2), tuple(map(min, grid, layout)))
         *counts, count = weight.shape[2:]
         there, back = [], []
         for axis, kept in enumerate(counts):
@@ -86,7 +87,11 @@ class MendedSpectralConv(SpectralConv):
 
         def mix(lines: Tensor) -> Tensor:
             modes = to_modes(lines.unflatten(0, (-1, *grid[:-1])), there)
-            return to_lines(torch.bmm(modes, matrices), back).flatten(0, -3)
+            if bases:
+                modes = torch.bmm(modes @ bases[0], matrices) @ bases[1].T
+            else:
+                modes = torch.bmm(modes, matrices)
+            return to_lines(modes, back).flatten(0, -3)
 
         return Factors(
             constant(real_analysis, count, grid[-1], like=like),
@@ -98,25 +103,32 @@ class MendedSpectralConv(SpectralConv):
         """The grid whose spectrum holds the mixed frequencies, until it is fitted to `target`."""
         return grid
 
-    def _kept_weight(self, grid: Shape) -> Tensor:
-        """The weights (in, out, *frequencies) of the frequencies that this grid can hold."""
-        is_tucker = self.factorization == "Tucker"
-        weight = _multiplied_out(self.weight) if is_tucker else self.weight.tensor
-        if weight.shape[-1] > grid[-1] // 2 + 1:
-            weight = weight[..., : grid[-1] // 2 + 1]
-        for axis, size in enumerate(grid[:-1], start=2):
-            if weight.shape[axis] > size:
-                weight = weight.narrow(axis, weight.shape[axis] // 2 - size // 2, size)
-        return weight
+    def _core_and_factors(self) -> tuple[Tensor, list[Tensor]]:
+        """R's core, (in, out, *frequencies), and each axis's factor if it is in Tucker form.
+
+        torch cannot trace the library's own way to multiply them out.
+        """
+        if self.factorization != "Tucker":
+            return self.weight.tensor, []
+        core = self.weight.core
+        return core, [self.weight.factors[axis] for axis in range(core.ndim)]
 
 
-def _multiplied_out(tucker: Any) -> Tensor:
-    """The full weights, frequency-major in memory. torch cannot trace the library's own way."""
-    factors = [tucker.factors[axis] for axis in range(tucker.core.ndim)]
-    weight = tucker.core.movedim((0, 1), (-2, -1))
-    for factor in factors[2:] + factors[:2]:
-        weight = torch.tensordot(weight, factor, ([0], [1]))
-    return weight.movedim((-2, -1), (0, 1))
+def _multiplied_out(core: Tensor, factors: list[Tensor], first: int = 0) -> Tensor:
+    """Apply each (size, rank) factor along its axis, from the axis `first` on."""
+    for axis, factor in enumerate(factors, first):
+        core = torch.tensordot(core, factor, ([axis], [1])).movedim(-1, axis)
+    return core
+
+
+def _kept(weight: Tensor, grid: Shape) -> Tensor:
+    """The weights (in, out, *frequencies) of the frequencies that this grid can hold."""
+    if weight.shape[-1] > grid[-1] // 2 + 1:
+        weight = weight[..., : grid[-1] // 2 + 1]
+    for axis, size in enumerate(grid[:-1], start=2):
+        if weight.shape[axis] > size:
+            weight = weight.narrow(axis, weight.shape[axis] // 2 - size // 2, size)
+    return weight
 
 
 def _signed_frequencies(count: int, size: int) -> Tensor:
