@@ -80,9 +80,11 @@ class ModelSpec:
     # The outcome of its search, once that is over.
     tuning: Tuning | None = None
     # Once its starting weights are found: where they are, as `ModelInfo.start_source` has it, and
-    # the options and the scaling that they were trained with, which lie under `settings`.
+    # the options and the recipe's fields that follow from them. Both lie under `settings`.
     start_source: str | None = None
     inherited: Mapping[str, Any] = field(default_factory=dict)
+    inherited_recipe: Mapping[str, Any] = field(default_factory=dict)
+    lead_unit: int | None = None
 
     def is_entry(self, name: str, swept: Mapping[str, Any]) -> bool:
         """Whether it takes the same place in a table as a model of this name and swept value."""

@@ -74,8 +74,9 @@ class Task:
     # The channels of one frame of the forcing.
     forcing_channels: int = field(default=0, kw_only=True)
     # The most frames that a call is trained to jump, or zero if it is given no lead time. The lead
-    # time is given as a share of this.
+    # time is given as a share of this, or of the `lead_unit` that a pretrained model has learnt.
     longest_lead: int = field(default=0, kw_only=True)
+    lead_unit: int | None = field(default=None, kw_only=True)
     # Whether an input channel is 1 where values count and 0 elsewhere, and which one that is.
     has_mask: bool = field(default=False, kw_only=True)
     mask_channel: int | None = field(default=None, kw_only=True)

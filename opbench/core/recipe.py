@@ -33,8 +33,6 @@ CODE_FIELDS = {
 }
 # A recipe has one of these budgets. Giving either replaces the other.
 BUDGETS = {"epochs", "steps"}
-# The fields that follow from the weights that a model starts from.
-INHERITED_FIELDS = ("normalise", "rescale")
 # The fields that only a rollout has a use for.
 ROLLOUT_FIELDS = ("unroll", "pushforward", "noise", "bundle", "lead_time")
 # Starts the name of an object that was passed from Python.

@@ -114,6 +114,8 @@ class ModelInfo(Frozen):
     recipe_sources: dict[str, str] = {}
     # Where its starting weights are found, from the results folder: "FILE" or "FOLDER#MODEL".
     start_source: str | None = None
+    # The frames for which those weights were given a lead time of 1.
+    lead_unit: int | None = None
     # The name and the version of the metric by which --select, --patience or, in a trial, --tune
     # judge it. None for rel_l2.
     selected_by: tuple[str, str] | None = None

@@ -17,7 +17,6 @@ from ..core.errors import FAULTS, Failed, InputError, Unsupported, failure_of, t
 from ..core.recipe import (
     BUDGETS,
     CODE_FIELDS,
-    INHERITED_FIELDS,
     MODEL_FIELDS,
     ROLLOUT_FIELDS,
     Recipe,
@@ -116,10 +115,9 @@ def model_info(
     # One that is like another has that one's winner among its settings already, under its own.
     winner = spec.tuning.winner if spec.tuning and not spec.like else {}
     inherited = {name: value for name, value in spec.inherited.items() if name in own}
-    if fields.get("normalise") is not False:
-        recipe |= {
-            name: spec.inherited[name] for name in spec.inherited.keys() & {*INHERITED_FIELDS}
-        }
+    recipe |= spec.inherited_recipe
+    if fields.get("normalise") is False:
+        recipe["normalise"] = False
     chosen = inherited | by_file_name(spec.settings) | swept | winner
     budgets = BUDGETS & chosen.keys() - own.keys()
     if budgets == BUDGETS and chosen["steps"]:
@@ -160,6 +158,7 @@ def model_info(
         tuning=spec.tuning,
         like=spec.like,
         start_source=spec.start_source,
+        lead_unit=spec.lead_unit,
     )
 
 

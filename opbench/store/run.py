@@ -77,6 +77,7 @@ class Run:
             "bundle": recipe.bundle,
             "forcing_channels": data.forcing_channels,
             "longest_lead": data.frames - history if recipe.lead_time else 0,
+            "lead_unit": self.model.lead_unit if recipe.lead_time else None,
             "has_mask": data.has_mask,
             "time_step": data.time_step,
             "parameters": asdict(equation) if equation else dict(data.generator.get("options", {})),

@@ -47,7 +47,7 @@ def lacking(plan: Plan, records: Iterable[Record]) -> Iterator[tuple[Record, lis
             # The seeds' joint scores are one figure, so one record has them.
             if scoring.of_seeds and members and record is members[0] and cell not in unfinished:
                 scoring = scoring.with_seeds(members)
-            record = scoring.without_stale(record)
+            record = scoring.without_stale(plan.starts.marked(record))
             yield record, scoring.wanted(record)
 
 

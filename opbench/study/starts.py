@@ -5,15 +5,13 @@ import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..config.names import default_name, nicknames, split_start
+from ..config.names import nicknames, split_start
 from ..config.study import Experiment, ModelSpec
 from ..config.test_sets import NONE
 from ..core.errors import Failure, InputError
-from ..core.protocol import Protocol
-from ..core.recipe import CALLABLE, INHERITED_FIELDS
 from ..core.record import Departure, Pretraining, Record
 from ..jobs.start import HasScaling, TryStart
 from ..report.wording.phrases import so_many
@@ -21,6 +19,7 @@ from ..store import layout
 from ..store.folder import results_in
 from ..store.records import read_records
 from ..store.run import Run
+from .inheritance import CALL_FIELDS, has_operator, inheriting, scaling_fields
 from .local import Machine
 from .pretraining_leaks import refuse_leaks
 from .problem import Problem
@@ -99,10 +98,13 @@ class Starts:
         # The folder from which `start_source` leads. Trials lie in a folder below it.
         self._home = problem.folder.resolve().parent if is_search else problem.folder.resolve()
         self._held, self._awaited, self._is_search = held, awaited, is_search
+        self._read = cache(read_records)
         self._records_in, self._checksum = cache(results_in), cache(layout.weights_checksum)
-        self._refuse_leaks = cache(self._leaks_checked)
+        self._refuse_leaks, self.owner = cache(self._leaks_checked), cache(self._owner)
         # The models and resolutions whose weights have been loaded and frozen for a trial.
         self._tried: set[tuple[str, int]] = set()
+        # The models whose pretraining samples could not be compared with a further test set's.
+        self.unchecked: set[str] = set()
         self._lines: dict[str, None] = {}
         if experiment.recipe.rescale and not any(self._text(one) for one in experiment.models):
             raise InputError("--rescale needs --start-from")
@@ -112,42 +114,53 @@ class Starts:
         if spec.start_source:
             return spec
         if not (text := self._text(spec)):
-            return self._like_its_sweep(spec)
+            return self._from_scratch(spec)
         path, part = split_start(text)
         source = Path(os.path.relpath(path.resolve(), self._home)).as_posix()
         if path.resolve() in self._awaited:
             return replace(spec, start_source=source)
         if not path.exists():
-            # Finished runs do without their starting weights, as they must in a copied folder.
-            for model in (record.model for record in self._held):
-                earlier = split_start(model.start_source or "")[0]
-                if (model.swept_from or model.name, earlier.name) == (spec.name, path.name):
-                    inherited = model.options | model.recipe.model_dump(include={*INHERITED_FIELDS})
-                    return replace(spec, start_source=model.start_source, inherited=inherited)
-            raise InputError(f"--start-from {path}: there is no such folder or file")
-
-        record = self._counterpart(spec, path, part) if path.is_dir() else self._owner(path)
+            return self._as_trained(spec, path)
+        record = self._counterpart(spec, path, part) if path.is_dir() else self.owner(path)
         if path.is_dir() and not record:
             # It is refused later, unless it turns out to have no weights to train.
             return replace(spec, start_source=source)
         part = record.model.name if record and path.is_dir() else part
-        inherited = self._options_of(record, spec) if record else {}
-        is_scaled = record.model.recipe.normalise if record else self._has_scaling(path)
         stated = self._experiment.problem.recipe.model_dump(exclude_unset=True)
         stated |= {**spec.settings, **spec.swept}
-        rescale = _is_true(stated.get("rescale"))
-        if "normalise" not in stated:
-            inherited["normalise"] = is_scaled or rescale
-        elif is_scaled and not (rescale or _is_true(stated["normalise"])):
-            raise InputError(
-                f"the weights that {spec.name} starts from were trained on scaled data, and mean "
-                "nothing under --no-normalise; leave that out, or add --rescale if you want it"
-            )
-        if record and is_scaled and _roles(record.protocol) != _roles(self._problem.protocol):
-            inherited["rescale"] = True
-        return replace(
-            spec, start_source=f"{source}#{part}" if part else source, inherited=inherited
+        is_scaled = record.model.recipe.normalise if record else self._has_scaling(path)
+        spec = replace(
+            spec,
+            start_source=f"{source}#{part}" if part else source,
+            inherited_recipe=scaling_fields(spec.name, stated, is_scaled=is_scaled),
         )
+        return inheriting(spec, record, self._problem.protocol, stated) if record else spec
+
+    def _from_scratch(self, spec: ModelSpec) -> ModelSpec:
+        """A model without starting weights, as a fair baseline for any that has them."""
+        tuned = [one for one in self._experiment.models if self._text(one)]
+        if not tuned:
+            return spec
+        # A shared --freeze is meant for trained weights, and would cripple it.
+        spec = replace(spec, inherited_recipe={"freeze": ()})
+        swept = [one for one in tuned if one.name == spec.name]
+        return replace(spec, inherited=self.resolved(swept[0]).inherited) if swept else spec
+
+    def _as_trained(self, spec: ModelSpec, gone: Path) -> ModelSpec:
+        """A model whose starting weights are gone, as in a copied folder. Its results hold."""
+        for model in (record.model for record in self._held):
+            earlier = split_start(model.start_source or "")[0]
+            if (model.swept_from or model.name, earlier.name) == (spec.name, gone.name):
+                return replace(
+                    spec,
+                    start_source=model.start_source,
+                    inherited=model.options,
+                    inherited_recipe=model.recipe.model_dump(
+                        include={"normalise", "rescale", *CALL_FIELDS}
+                    ),
+                    lead_unit=model.lead_unit,
+                )
+        raise InputError(f"--start-from {gone}: there is no such folder or file")
 
     def seeded(self, run: Run, seed: int) -> Run:
         """The run with this seed, and with the weights that it then starts from, if it has any."""
@@ -188,23 +201,18 @@ class Starts:
             return replace(run, pretraining=run.pretraining.replaced(leaks_checked=is_checked))
         return run
 
+    def marked(self, record: Record) -> Record:
+        """A record that says so if a further test set may hold samples of its pretraining."""
+        if not (record.pretraining and record.model.name in self.unchecked):
+            return record
+        return record.replaced(pretraining=record.pretraining.replaced(leaks_checked=False))
+
     def is_awaited(self, run: Run) -> bool:
         return bool(run.model.start_source) and run.pretraining == AWAITED
 
     def lines(self) -> list[str]:
         """What the plan says of the runs that were `checked`."""
         return list(self._lines)
-
-    def _like_its_sweep(self, spec: ModelSpec) -> ModelSpec:
-        """In a sweep over `start_from`, the model from scratch has the pretrained one's options."""
-        others = (one for one in self._experiment.models if one.name == spec.name)
-        tuned = next((one for one in others if self._text(one)), None)
-        if "start_from" not in spec.swept or not tuned:
-            return spec
-        inherited = self.resolved(tuned).inherited.items()
-        return replace(
-            spec, inherited={key: value for key, value in inherited if key not in INHERITED_FIELDS}
-        )
 
     def _text(self, spec: ModelSpec) -> str | None:
         return start_text(spec, self._experiment)
@@ -238,7 +246,7 @@ class Starts:
         alike = [
             record
             for record in models.values()
-            if (_is_called(record, name) if name else _has_operator(record, spec))
+            if (_is_called(record, name) if name else has_operator(record, spec))
         ]
         if len(alike) > 1 or (name and not alike):
             choices = ", ".join(record.model.name for record in alike or models.values())
@@ -252,15 +260,10 @@ class Starts:
         """The record whose weights a file holds, if it lies in a results folder."""
         folder = file.resolve().parents[1] if len(file.resolve().parents) > 1 else file
         places = layout.records_directory(folder), layout.superseded_directory(folder)
-        records = (record for place in places for record in read_records(place)[0].values())
+        records = (record for place in places for record in self._read(place)[0].values())
         return next(
             (one for one in records if layout.weights_path(folder, one.key) == file.resolve()), None
         )
-
-    def _options_of(self, record: Record, spec: ModelSpec) -> dict[str, object]:
-        """The options that built the saved model, if this one is the same operator."""
-        same_domain = record.protocol.data.dimension == self._problem.protocol.data.dimension
-        return dict(record.model.options) if same_domain and _has_operator(record, spec) else {}
 
     def _source(self, run: Run) -> Record | None:
         """The run whose weights it starts from; None for a file from elsewhere."""
@@ -268,7 +271,7 @@ class Starts:
         if not path.exists():
             raise InputError(f"{run} starts from {path}, and there is no such folder or file")
         if path.is_file():
-            return self._owner(path)
+            return self.owner(path)
         records = [record for record in self._trained(path) if record.model.name == name]
         if not records:
             own = run.model.swept_from or run.model.name
@@ -316,23 +319,6 @@ class Starts:
             yield f"{name} starts afresh in {names}, which those weights lack or shape otherwise"
         if frozen:
             yield f"{name} keeps {so_many(frozen, 'parameter')} frozen"
-
-
-def _is_true(value: object) -> bool:
-    """Whether a switch is on. A model's own settings may still be text."""
-    return str(value).lower() in ("true", "yes", "on", "1")
-
-
-def _roles(protocol: Protocol) -> tuple[object, ...]:
-    """What a problem's channels are. One problem's scaling suits another only if this is equal."""
-    data, history = protocol.data, protocol.rollout and protocol.rollout.history
-    channels = data.in_channels, data.out_channels, data.forcing_channels
-    return *channels, data.has_mask, data.geometry and data.dimension, history
-
-
-def _has_operator(record: Record, spec: ModelSpec) -> bool:
-    source = PurePath(record.model.source).name.removeprefix(CALLABLE).strip()
-    return source == default_name(spec.source)
 
 
 def _is_called(record: Record, name: str) -> bool:

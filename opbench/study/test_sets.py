@@ -1,5 +1,6 @@
 """Opens a problem's further test sets and checks its metrics, so that a fault shows in the plan."""
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import product
@@ -88,13 +89,13 @@ def refuse_pretrained_samples(plan: Plan) -> None:
     tests = {id(one.clean): one for one in problem.scoring.asked}
     # The plan has compared the usual samples.
     tests.pop(id(problem.dataset), None)
-    starts = {one.run.start for one in plan.runs if one.run.start} if tests else set()
-    sources = {
-        (folder, record.model.name)
-        for folder in {start.parent.parent for start in starts}
-        for record in read_records(layout.records_directory(folder))[0].values()
-        if layout.weights_path(folder, record.key) in starts
-    }
+    # By the folder and the model that they start from: the names of the fine-tuned models.
+    sources = defaultdict(set)
+    for run in (one.run for one in plan.runs if tests and one.run.pretraining):
+        if run.start and (owner := plan.starts.owner(run.start)):
+            sources[run.start.resolve().parents[1], owner.model.name].add(run.model.name)
+        else:
+            plan.starts.unchecked.add(run.model.name)
     for test, (folder, model) in product(tests.values(), sorted(sources)):
         rollout = protocol.rollout
         if rollout and test.horizon:
@@ -102,7 +103,8 @@ def refuse_pretrained_samples(plan: Plan) -> None:
         own = {"data": test.clean.info, "test_size": test.clean.test_size, "rollout": rollout}
         scored = replace(problem, dataset=test.clean, protocol=protocol.replaced(**own))
         try:
-            refuse_leaks(scored, folder, model, plan.experiment.problem)
+            if not refuse_leaks(scored, folder, model, plan.experiment.problem):
+                plan.starts.unchecked |= sources[folder, model]
         except InputError as error:
             raise InputError(f"--test {test.name}: {error}") from error
 

@@ -317,6 +317,9 @@ class Model(nn.Module):
     def _encode(self, inputs: Tensor) -> Tensor:
         task = self.task
         encoded = self.input_scale.encode(inputs) if self.normalised else inputs
+        if task.lead_unit:
+            encoded = encoded.clone()
+            encoded[:, task.lead_channel] *= task.longest_lead / task.lead_unit
         if (mask := task.mask_of(inputs)) is None:
             return encoded
         # The lead time and the coordinates are no values of a field, and hold everywhere.

@@ -141,6 +141,34 @@ def test_a_mask_is_never_scaled_as_the_field_that_had_its_place():
     assert only_record().pretraining.scaling == "own"
 
 
+def test_a_lead_time_keeps_its_meaning_on_longer_trajectories():
+    start = waves()["input"]
+    np.savez(
+        "flow.npz", u=np.stack([np.roll(start, step, 1) for step in range(9)], 1), t=np.arange(9)
+    )
+    rollout = {"data": "flow.npz", "horizon": 3}
+    pretrain(**rollout, times=[0, 3], lead_time=True)
+    tune(**rollout, epochs=0)
+    for test in ("test", "in steps"):
+        assert only_record().mean(test=test) == pytest.approx(only_record("pre").mean(test=test))
+
+
+def test_a_model_from_scratch_is_not_frozen_and_an_own_freeze_is_reused(monkeypatch):
+    pretrain()
+    models = dict.fromkeys(["tuned", "scratch", "own"], "model.py:build")
+    settings = {"scratch.start_from": "none", "own.freeze": "lift,head"}
+    tune(models=models, freeze="body", set=settings)
+    frozen = {name: record.frozen for (name, _, _), record in records().items()}
+    assert frozen == {"tuned": 328, "scratch": 0, "own": 25}
+
+    queues = recorded_queues(monkeypatch)
+    shutil.rmtree("pre")
+    opbench.run(out="out")
+    assert not queues and records()["own", 16, 0].pretraining.leaks_checked
+    opbench.run(out="out", test="old.data=waves.npz")
+    assert not records()["own", 16, 0].pretraining.leaks_checked
+
+
 def test_a_file_of_weights_is_read_without_pickle_and_is_not_scaled():
     scope = {}
     exec(MODEL, scope)
