@@ -2,9 +2,10 @@
 
 from typing import Any
 
-# The preset is short for these flags, so they also replace what a built-in declares. Otherwise the
-# built-ins that declare AdamW would be ranked by a short run of it against others' runs of SOAP.
-# docs/fast.md says how they were chosen.
+from ..core.recipe import Recipe
+
+# Like flags, these replace what a built-in declares. Otherwise a built-in that declares AdamW would
+# be ranked by a short run of that against the others' runs of SOAP. docs/fast.md has their origin.
 FAST_RECIPE: dict[str, Any] = {
     "epochs": 60,
     "optimiser": "soap-512",
@@ -13,3 +14,11 @@ FAST_RECIPE: dict[str, Any] = {
     "schedule": "one-cycle",
     "warmup": 0.1,
 }
+# These suit only SOAP. Adam would add this decay to the gradient, at 300 times its usual strength.
+_FOR_SOAP = ("learning_rate", "weight_decay")
+
+
+def fast_recipe(given: Recipe) -> dict[str, Any]:
+    """The fields that the fast preset sets, under those that the user has given."""
+    is_soap = "optimiser" not in given.model_fields_set or given.optimiser in ("soap", "soap-512")
+    return {name: value for name, value in FAST_RECIPE.items() if is_soap or name not in _FOR_SOAP}

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..config.names import registered
 from ..config.options import flag_word
-from ..config.presets import FAST_RECIPE
+from ..config.presets import fast_recipe
 from ..config.study import ProblemSpec
 from ..core.errors import InputError, require_extra
 from ..core.io import digest, file_name
@@ -285,7 +285,7 @@ def _protocol(
         weigh_channels=weighable and (not suite or suite.weigh_channels),
     )
     fields: dict[str, Any] = held.recipe.model_dump(include={*_SWITCHES}) if held else {}
-    fields |= _presets_recipe(spec.options.preset, suite)
+    fields |= _presets_recipe(spec, suite)
     if spec.recipe.steps:
         fields.pop("epochs", None)
     fields |= spec.recipe.without_folders().model_dump(include=spec.recipe.model_fields_set)
@@ -306,10 +306,12 @@ def _protocol(
     return protocol.replaced(cuts=tuple(cuts))
 
 
-def _presets_recipe(preset: str, suite: Suite | None) -> dict[str, Any]:
+def _presets_recipe(spec: ProblemSpec, suite: Suite | None) -> dict[str, Any]:
     """The fields of the shared recipe that a preset sets."""
-    if preset != "quick":
-        return FAST_RECIPE if preset == "fast" else {}
+    if spec.options.preset == "paper":
+        return {}
+    if spec.options.preset == "fast":
+        return fast_recipe(spec.recipe)
     if not suite:
         return {"epochs": FILE_QUICK_EPOCHS}
     return {"epochs": suite.quick.epochs, **suite.quick.recipe}
