@@ -68,7 +68,9 @@ def _refuse_samples(contents: Contents, used: list[Array], idle: list[str]) -> N
     for path, name in paths.items():
         own = {(array.alias, len(array.shape)) for array in held[path] if not array.is_spare}
         is_named_alike = family_of(name) in families and path not in other_fields
-        is_a_part = own and own < needed and NUMBER.search(name) and part_of(name) != "val"
+        # Every sample's folder may have a file such as mesh.vtu.
+        is_numbered = NUMBER.search(path.name if path in other_fields else name)
+        is_a_part = own and own < needed and is_numbered and part_of(name) != "val"
         if is_named_alike or is_a_part:
             holds = ", ".join(f"{array.alias!r} {array.shape}" for array in held[path])
             raise InputError(

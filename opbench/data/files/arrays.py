@@ -66,6 +66,10 @@ class Array:
     # What its axes mean and what it is for, where the file says so.
     axes: str | None = None
     use: Literal["input", "output", "both"] | None = None
+    # Where the file names its time axis but not its samples: the letters, with ? for the unknown.
+    hints: str = ""
+    # Of a table: whether its rows have labels, and are not in the order of those.
+    has_mixed_rows: bool = False
     # Of a stack: its members, by what tells their keys apart.
     members: Mapping[str, "Array"] = field(default_factory=dict)
     # In a folder, where an array goes by its file's name: its key within that file.
@@ -209,7 +213,7 @@ def piled(arrays: Sequence[Array], path: Path, key: str, letter: str) -> Array:
     shape, fault = (len(arrays), *first.shape), _fault_among(arrays, 0)
     return replace(
         first, path=path, key=key, shape=shape, fetch=fetch, fault=fault, chunk=(), axes=axes,
-        parts=arrays,
+        hints=first.hints and letter + first.hints, parts=arrays,
     )  # fmt: skip
 
 
@@ -222,7 +226,7 @@ def _fault_among(arrays: Sequence[Array], start: int) -> str | None:
         way_out = (
             "Only scattered points may differ in number, and --points-key names their coordinates"
         )
-        if (first.axes or "").startswith("t") and first.shape[0] != odd.shape[0]:
+        if (first.axes or first.hints).startswith("t") and first.shape[0] != odd.shape[0]:
             way_out = "All samples must have the same number of frames"
         if family_of(first.key) != family_of(odd.key):
             way_out += f". To read one family alone, give keys such as {family_of(first.key)!r}"

@@ -1,5 +1,6 @@
 """All the arrays in a data file, or in a folder of them."""
 
+import posixpath
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from .arrays import Array
 from .collections import Collection
 from .folders import Folder
 from .formats import is_store
+from .formats.meshes import POINTS
 from .index import Stamps
 from .listings import list_file, sources_of
 from .names import part_of, without_part
@@ -74,6 +76,12 @@ class Contents:
     def has_cells(self) -> bool:
         """Whether the arrays are from mesh files."""
         return any(array.mesh for array in self.arrays.values())
+
+    def points_of(self, array: Array) -> Array | None:
+        """The points of the mesh files that hold this array, if it has a value for each."""
+        is_on_points = array.mesh and "x" in (array.axes or "")
+        key = posixpath.join(posixpath.dirname(array.key), POINTS)
+        return self.arrays.get(key) if is_on_points else None
 
     def triangles(self, key: str, number: int) -> np.ndarray | None:
         """(triangles, 3): the cells that join a sample's points, where its file has a surface."""

@@ -77,8 +77,7 @@ class Selection:
 
 def contents_of(layout: Layout) -> AbstractContextManager[Contents]:
     """Open a layout's file or folder again."""
-    is_timed = any("t" in field.axes for field in layout.fields)
-    return open_contents(layout.path, layout.only, frames=is_timed)
+    return open_contents(layout.path, layout.only, frames=layout.joins_frames)
 
 
 @lru_cache(maxsize=1)

@@ -7,7 +7,7 @@ from itertools import groupby
 from ...core.errors import InputError
 from .collections import Collection
 from .contents import Contents
-from .infer import Request, field_beside
+from .infer import Request, with_aside
 from .infer.split import counterparts
 from .layout import Field, Layout, Mask
 
@@ -24,7 +24,7 @@ def with_extras(contents: Contents, layout: Layout, request: Request, has_body: 
             "--forcing-key is for rollouts; add --history or --horizon, or name the array in "
             "--input-key"
         )
-    layout = _with_arrays(contents, layout, request, options.mask_key, options.forcing_key)
+    layout = with_aside(contents, layout, request, options.mask_key, options.forcing_key)
     if has_body and collection and not layout.mask and layout.inputs:
         layout = _with_body(layout, collection.body)
     channels = _own_channels(layout, collection) if options.channels is None else options.channels
@@ -49,7 +49,7 @@ def with_same_extras(
     body = train.mask.outside if train.mask else None
     mask_key = key_for(train.mask) if train.mask and body is None else None
     forcing_keys = [key_for(field) for field in train.forcing]
-    layout = _with_body(_with_arrays(contents, layout, request, mask_key, forcing_keys), body)
+    layout = _with_body(with_aside(contents, layout, request, mask_key, forcing_keys), body)
     layout = _with_channels(layout, train.picked)
     if layout.forcing_channels != train.forcing_channels:
         raise InputError(
@@ -68,30 +68,6 @@ def channel_groups(layout: Layout, collection: Collection | None) -> tuple[tuple
         group = next((group for group in known if own in group), None)
         places.setdefault((field.key, group), []).append(place)
     return tuple(map(tuple, places.values())) if len(places) > 1 else ()
-
-
-def _with_arrays(
-    contents: Contents,
-    layout: Layout,
-    request: Request,
-    mask_key: str | None,
-    forcing_keys: Sequence[str],
-) -> Layout:
-    masks = field_beside(contents, mask_key, layout, request) if mask_key else ()
-    if len(masks) > 1:
-        raise InputError(f"--mask-key takes one array, and {mask_key} names {len(masks)}")
-    for mask in (field for field in masks if "x" not in field.axes and "y" not in field.axes):
-        raise InputError(
-            f"{layout.path.name}: the mask {mask.key!r} {mask.shape} must have a value for each "
-            f"of the {' x '.join(map(str, layout.grid))} points"
-        )
-    forcing = field_beside(contents, forcing_keys, layout, request) if forcing_keys else ()
-    for field in (field for field in forcing if not field.frames):
-        raise InputError(
-            f"{layout.path.name}: the forcing {field.key!r} {field.shape} has no axis of "
-            f"{layout.targets[0].size('t')} times; if it does not change, name it in --input-key"
-        )
-    return replace(layout, mask=Mask(**asdict(masks[0])) if masks else None, forcing=forcing)
 
 
 def _with_body(layout: Layout, value: float | None) -> Layout:

@@ -12,6 +12,7 @@ from ...core.errors import InputError
 from .arrays import FEWEST_MEMBERS, Array
 from .collections import Collection, join_chunks
 from .formats import ARRAY_FILES, CONVERSIONS, LISTERS, MESHES, TABLES
+from .formats.meshes import PolygonalData
 from .listings import Listing, Listings, sources_of
 from .names import ROLES, base_name, family_of, names_coordinates
 from .series import Files, as_trajectories, times_in, without_idle
@@ -36,7 +37,7 @@ class Folder:
         self._listed: dict[str, Listing] = {}
         self._spare: dict[str, Listing] = {}
         others = self._list(list(only) or names)
-        series = [name for name in others if name.lower().endswith(".pvd")]
+        series = [name for name in others if _suffix(name) in (".pvd", ".pvtu")]
         series = series if any(_suffix(name) in MESHES for name in self._listed) else []
         self._pass_over(sorted(set(others).difference(series)))
         self.files = tuple(self._listed | self._spare)
@@ -50,7 +51,8 @@ class Folder:
         if joined:
             self.collection, arrays = joined
         else:
-            files = as_trajectories(_by_stem(self._listed), times_in(path, series), is_asked=frames)
+            times = times_in(path, series, self._listed)
+            files = as_trajectories(_by_stem(self._listed), times, is_asked=frames)
             arrays = self._keyed(files, is_spare=False)
         spare = self._keyed(_by_stem(self._spare), is_spare=True)
         self.arrays = arrays | {key: array for key, array in spare.items() if key not in arrays}
@@ -87,7 +89,7 @@ class Folder:
             try:
                 found[name] = self._listings.of(name)
             except InputError as error:
-                found[name] = InputError(str(error))
+                found[name] = type(error)(str(error))
         return found
 
     def _add(self, names: list[str], tried: dict[str, Listing | InputError], is_data: bool) -> None:
@@ -98,12 +100,16 @@ class Folder:
         names = [name for name in names if name not in copies]
         tried = tried | self._tried(name for name in names if name not in tried)
         families = {family_of(name) for name in names if isinstance(tried[name], Listing)}
+        homes = {posixpath.dirname(name) for name in names if isinstance(tried[name], Listing)}
         for name in names:
-            listing = tried[name]
+            listing, home = tried[name], posixpath.dirname(name)
+            # OpenFOAM writes the patches of a mesh's boundary into subfolders beside the mesh.
+            is_patch = isinstance(listing, PolygonalData) and home not in homes
+            is_patch &= posixpath.dirname(home) in homes
             is_named = _suffix(name) in TABLES and base_name(family_of(_stem(name))) in ROLES
             if isinstance(listing, Listing):
                 (self._listed if is_data or is_named else self._spare)[name] = listing
-            elif (is_data and (is_named or _suffix(name) in MESHES)) or (
+            elif (is_data and (is_named or (_suffix(name) in MESHES and not is_patch))) or (
                 (is_data or is_named) and family_of(name) in families
             ):
                 raise listing

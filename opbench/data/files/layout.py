@@ -209,6 +209,8 @@ class Layout:
     points: tuple[Field, ...] = ()
     # Of a folder: the files to open, if not all.
     only: tuple[str, ...] = ()
+    # Of a folder: whether it is opened with `frames`, which may give it other keys.
+    joins_frames: bool = False
     mask: Mask | None = None
     # The inputs that are given at every frame.
     forcing: tuple[Field, ...] = ()
@@ -228,6 +230,11 @@ class Layout:
     @property
     def is_scattered(self) -> bool:
         return bool(self.points) and len(self.grid) == 1
+
+    @property
+    def has_only_points(self) -> bool:
+        """Whether nothing but their coordinates can tell the samples apart."""
+        return not (self.inputs or self.frames or self.mask)
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -312,6 +319,8 @@ class Layout:
         for field, array in arrays.items():
             shapes = [(1, *member.shape) for member in array.members.values()] or [array.shape]
             own = [size_of("x", field.axes, shape) for shape in shapes]
+            if len({size_of("t", field.axes, shape) for shape in shapes}) > 1:
+                contents.arrays[field.key].require_real()
             if is_ragged(array) and (len(self.grid) > 1 or len(set(own)) == 1 or min(own) < 2):
                 raise InputError(
                     f"{self.path.name}: the samples of {field.key!r} differ in shape. They may "

@@ -27,6 +27,8 @@ MOST_OPEN_FILES = 8
 SMALL_ARRAY, KEPT_BYTES = BLOCK_VALUES // 4, 32 * BLOCK_VALUES
 # The index has the values of a sample's parameters and times, since every command looks at those.
 MOST_PARAMETERS, MOST_TIMES = 8, 256
+# The fields of an array that the index keeps as they are.
+_PLAIN = ("fault", "axes", "use", "hints", "has_mixed_rows")
 
 
 class Listing(NamedTuple):
@@ -111,14 +113,12 @@ class Listings:
         self, path: Path, sources: tuple[Path, ...], described: list[Any]
     ) -> dict[str, Array]:
         arrays = {}
-        for key, shape, fault, chunk, axes, use, mesh, values in described:
-            fields = self._lazy(path, sources, key)
+        for key, shape, chunk, mesh, values, *plain in described:
+            fields = self._lazy(path, sources, key) | dict(zip(_PLAIN, plain, strict=True))
             if values:
                 fields["fetch"] = np.array(*values).reshape(shape).__getitem__
-            arrays[key] = Array(
-                path, key, tuple(shape), fault=fault, chunk=tuple(chunk), axes=axes, use=use,
-                mesh=mesh and OnMesh(mesh[0], tuple(mesh[1])), **fields,
-            )  # fmt: skip
+            facts = mesh and OnMesh(mesh[0], tuple(mesh[1]))
+            arrays[key] = Array(path, key, tuple(shape), chunk=tuple(chunk), mesh=facts, **fields)
         return arrays
 
     def _opened(self, path: Path) -> Listing:
@@ -167,4 +167,4 @@ def _described(array: Array) -> list[Any]:
             read = array.read()
             values = [read.tolist(), read.dtype.str] if read.dtype.itemsize <= 8 else None
     shape, chunk = (list(map(int, sizes)) for sizes in (array.shape, array.chunk))
-    return [array.key, shape, array.fault, chunk, array.axes, array.use, array.mesh, values]
+    return [array.key, shape, chunk, array.mesh, values, *(getattr(array, name) for name in _PLAIN)]

@@ -3,11 +3,14 @@
 import posixpath
 import re
 from collections.abc import Hashable, Sequence
+from typing import TypeVar
 
-# Also in xtrain, trainX and inputTrain, but not in strain or latest.
+Member = TypeVar("Member")
+
+# Also in xtrain, trainX and inputTrain, but not in strain, latest or oval.
 _PART = re.compile(
     r"(?:(?<![a-z]{2})(?<![sS])|(?=[TV]))"
-    r"(?:(?i:(train|test)(?:ing)?|(val)id(?:ation)?)(?![a-z]{2})|(?i:(val))(?![a-z]))"
+    r"(?:(?i:(train|test)(?:ing)?|(val)id(?:ation)?)(?![a-z]{2})|(?i:(?<!\bo)(?<!_o)(val))(?![a-z]))"
 )
 _TIMES = {"t", "tt", "ts", "time", "times"}
 _AXES = {"x", "y", "z", "xx", "yy", "zz", "xs", "ys", "zs", "lat", "lon", "latitude", "longitude"}
@@ -88,6 +91,15 @@ def natural_order(name: str) -> list[str | int]:
     return [int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", name)]
 
 
+def in_order(members: dict[str, Member]) -> dict[str, Member]:
+    """The members in the order of their names and numbers."""
+    are_numbers = all(map(NUMBER.fullmatch, members))
+    return {
+        label: members[label]
+        for label in sorted(members, key=float if are_numbers else natural_order)
+    }
+
+
 def family_of(name: str) -> str:
     """The name with * for the numbers in its last level that has any: `van_*` for `van_3`."""
     levels = name.split("/")
@@ -99,7 +111,7 @@ def family_of(name: str) -> str:
 
 
 def letters_of_dimensions(variables: Sequence[Sequence[Hashable]]) -> dict[Hashable, str]:
-    """The axis letter of each netCDF dimension with a usual name. Empty unless one is n."""
+    """The axis letter of each netCDF dimension with a usual name."""
     letters: dict[Hashable, str] = {}
     space = iter("xyz")
     for dimensions in sorted(variables, key=len, reverse=True):
@@ -110,4 +122,4 @@ def letters_of_dimensions(variables: Sequence[Sequence[Hashable]]) -> dict[Hasha
                     letters[dimension] = letter
             if name in _AXES and (axis := next(space, None)):
                 letters[dimension] = axis
-    return letters if "n" in letters.values() else {}
+    return letters

@@ -217,7 +217,13 @@ class Opened:
 
     def _geometry(self, parts: list[Surveyed]) -> Geometry | None:
         surveys, points = [part.survey for part in parts], [part.points for part in parts]
-        return geometry_of(self.train, surveys, points, self.trained)
+        geometry = geometry_of(self.train, surveys, points, self.trained)
+        if geometry and geometry.sharing == "shared" and self.train.has_only_points:
+            raise InputError(
+                "the points would be the only input, and all samples have the same ones; name "
+                f"what tells the samples apart with --input-key: {self.contents[0]}"
+            )
+        return geometry
 
     def _scored(self) -> tuple[Selection, int]:
         """The samples to score, and how many of those set aside for it repeat training samples."""
@@ -348,6 +354,8 @@ class Opened:
         is_shuffled, (contents, test_contents) = self.options.shuffle is not None, self.contents
         layouts = [self.train, self.test, *([own.layout] if own else [])]
         used = {field.key for layout in layouts for field in layout.fields}
+        # A solver that writes a file for each field repeats the points in each.
+        used |= {array.key for array in contents.main if contents.points_of(array) is array}
         idle = [array for array in contents.main if array.key not in used]
         on_grid = (array for array in idle if set(self.train.grid) <= set(array.shape))
         # A collection's own arrays of that kind, such as The Well's, mark its boundaries.

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar
 
 from .arrays import FEWEST_MEMBERS, Array, chained, piled, ragged
 from .names import (
@@ -19,14 +18,13 @@ from .names import (
     ROLES,
     SIDES,
     family_of,
+    in_order,
     names_coordinates,
-    natural_order,
     part_of,
     without_part,
 )
 
 Arrays = dict[str, Array]
-Member = TypeVar("Member")
 # A sample's name has this where the keys of its arrays differ: `case3/a` is "case3" + SLOT with the
 # role "/a", and `a_3` is SLOT + "_3" with the role "a". A file's only array has the empty role.
 SLOT = "\0"
@@ -47,7 +45,7 @@ def stacked(arrays: Arrays, path: Path, stems: Mapping[str, str] | None = None) 
         return arrays
     samples = _in_files(arrays, stems) if stems else _in_groups(arrays)
     stacks: dict[str, Arrays] = {}
-    for names in _data_sets(samples):
+    for names in (each for whole in _data_sets(samples) for each in _further_sets_apart(whole)):
         found = _stacks_of({name: samples[name] for name in names}, bool(stems))
         stacks |= {} if any(key in stacks for key in found) else found
     taken = {member.key for members in stacks.values() for member in members.values()}
@@ -74,21 +72,13 @@ def matching(pattern: str, arrays: Arrays, path: Path) -> Array | None:
         return None
     if len(owners) == 1 and len((owner := next(iter(owners))).parts) == len(members):
         return owner
-    found = {pattern: _stack(_in_order(members), path, pattern)}
+    found = {pattern: _stack(in_order(members), path, pattern)}
     is_chained = any(owner.parts and not owner.members and "*" in owner.key for owner in owners)
     return (chained(found) if is_chained else ragged(found))[pattern]
 
 
 def _stack(members: Arrays, path: Path, key: str) -> Array:
     return replace(piled(list(members.values()), path, key, "n"), members=members)
-
-
-def _in_order(members: dict[str, Member]) -> dict[str, Member]:
-    are_numbers = all(map(NUMBER.fullmatch, members))
-    return {
-        label: members[label]
-        for label in sorted(members, key=float if are_numbers else natural_order)
-    }
 
 
 def _in_groups(arrays: Arrays) -> Samples:
@@ -178,6 +168,23 @@ def _data_sets(samples: Samples) -> list[list[str]]:
     return [data_set.names for data_set in found]
 
 
+def _further_sets_apart(names: list[str]) -> list[list[str]]:
+    """The names in groups. Beside a plain `test`, a `test_ood` is another set of samples."""
+
+    def place(name: str) -> tuple[str | None, str]:
+        """The part that a sample's name tells, and the other words at that level."""
+        level = next((level for level in reversed(name.split("/")) if part_of(level)), "")
+        return part_of(level), re.sub(r"[\W\d_]", "", without_part(level))
+
+    places = {name: place(name) for name in names if part_of(name)}
+    plain = {part for part, words in places.values() if not words} - {"train"}
+    groups = defaultdict(list)
+    for name in names:
+        part, words = places.get(name, (None, ""))
+        groups[words if part in plain else ""].append(name)
+    return list(groups.values())
+
+
 def _stacks_of(samples: Samples, are_files: bool) -> dict[str, Arrays]:
     """The members of a data set's stacks: one for each role and each part of the split."""
     parts: dict[str | None, list[str]] = defaultdict(list)
@@ -208,7 +215,7 @@ def _stacks_of(samples: Samples, are_files: bool) -> dict[str, Arrays]:
         labels = {
             name[len(before) : len(name) - len(after)] if fits else name: name for name in names
         }
-        for label, name in _in_order(labels).items():
+        for label, name in in_order(labels).items():
             for role, array in samples[name].items():
                 stacks[template.replace(SLOT, role)][label.replace(SLOT, "")] = array
     return stacks
@@ -280,7 +287,7 @@ def _by_template(arrays: Arrays) -> dict[str, Arrays]:
             (each for each in own if each in sizes), key=sizes.__getitem__, default=None
         ):
             chosen[best[0]] = groups[best[0], False]
-    return {template: _in_order(members) for template, members in chosen.items()}
+    return {template: in_order(members) for template, members in chosen.items()}
 
 
 def _is_stack(template: str, is_numbered: bool, members: Iterable[Array]) -> bool:

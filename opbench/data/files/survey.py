@@ -90,24 +90,9 @@ def survey(
     of trajectories are of their first `marked` frames, which all parts have. A survey of files that
     have not changed since comes from the cache.
     """
-    if not contents.stamp:
-        return _surveyed(layout, contents, numbers, stride, strides, marked)
     question = repr((layout, numbers.tolist(), stride, list(strides), marked)).encode()
-    if stored := index.stored_survey(contents.path, contents.stamp, question):
+    if contents.stamp and (stored := index.stored_survey(contents.path, contents.stamp, question)):
         return Survey.restored(stored)
-    found = _surveyed(layout, contents, numbers, stride, strides, marked)
-    index.store_survey(contents.path, contents.stamp, question, found.flattened())
-    return found
-
-
-def _surveyed(
-    layout: Layout,
-    contents: Contents,
-    numbers: np.ndarray,
-    stride: int,
-    strides: Collection[int],
-    marked: int,
-) -> Survey:
     hashes = [hashlib.sha256(), hashlib.sha256()]
     found, marks, channels = [], [], layout.channels[1]
     for places, own in layout.blocks(contents, numbers):
@@ -140,7 +125,10 @@ def _surveyed(
     digests = [running.hexdigest() for running in hashes]
     by_stride = dict(zip(strides, rest[2:], strict=True))
     of_points = bounds, point_checksums, padding
-    return Survey(checksums, joined(marks), digests, rest[:2], features, by_stride, *of_points)
+    whole = Survey(checksums, joined(marks), digests, rest[:2], features, by_stride, *of_points)
+    if contents.stamp:
+        index.store_survey(contents.path, contents.stamp, question, whole.flattened())
+    return whole
 
 
 def _flat(values: np.ndarray) -> np.ndarray:

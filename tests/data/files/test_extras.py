@@ -173,3 +173,8 @@ def test_any_files_uneven_times_can_be_taken_as_they_come(tmp_path):
     with pytest.raises(InputError, match="--uneven-times"):
         opened(path, trajectories=True)
     assert_holds(opened(path, trajectories=True, uneven_times=True), u[:, :0], u)
+
+
+def test_the_data_is_no_mask(tmp_path):
+    with pytest.raises(InputError, match="--mask-key takes an array of true and false"):
+        opened(save(tmp_path, sst=noise(10, 6, 16, 16)), mask_key="sst")

@@ -26,7 +26,7 @@ def write(folder, name, **arrays):
     path = folder / name
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".npy":
-        np.save(path, *arrays.values())
+        np.save(path, next(iter(arrays.values())))
     else:
         np.savez(path, **arrays)
 
@@ -204,3 +204,36 @@ def test_samples_along_two_axes_of_one_array(tmp_path):
     with h5py.File(tmp_path / "devices.h5", "w") as file:
         file["u"] = np.stack([A, A + U, U], 1).reshape(2, 9, 3, 16)
     assert_holds(opened(tmp_path / "devices.h5", axes="nntx"), A[:, None], U[:, None])
+
+
+def test_a_second_test_set_is_not_mixed_into_the_first(tmp_path):
+    for part, start in (("train", 0), ("test", 6), ("test_ood", 12)):
+        samples(tmp_path / part, [f"case{number}" for number in range(6)], start)
+    dataset = opened(tmp_path)
+    assert_holds(dataset, A[:12, None], U[:12, None])
+    assert "Not used: test_ood/case0.npz" in printed(dataset)
+
+
+def test_ovals_are_no_validation_samples(tmp_path):
+    samples(tmp_path, [f"{('disc', 'oval')[number // 9]}_{number}" for number in range(18)])
+    assert_holds(opened(tmp_path), A[:, None], U[:, None])
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz"])
+def test_an_array_file_for_each_frame(tmp_path, suffix):
+    flow = U.reshape(6, 3, 16)
+    for sample, frame in np.ndindex(6, 3):
+        write(
+            tmp_path, f"run{sample}/step_{5 * frame}.{suffix}", u=flow[sample, frame], t=frame / 4
+        )
+    dataset = opened(tmp_path, trajectories=True)
+    assert_holds(dataset, flow[:, :0], flow)
+    assert dataset.info.time_step == (0.25 if suffix == "npz" else None)
+    assert_holds(opened(tmp_path, times=(1, 2)), flow[:, 1:2], flow[:, 2:])
+
+
+def test_whole_trajectories_may_be_called_snapshots(tmp_path):
+    flow = smooth(60, 16).reshape(12, 5, 16)
+    for number, values in enumerate(flow):
+        write(tmp_path, f"{('train', 'test')[number // 6]}/snapshot_{number}.npy", u=values)
+    assert_holds(opened(tmp_path, trajectories=True), flow[:, :0], flow)

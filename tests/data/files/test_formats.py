@@ -186,24 +186,24 @@ def test_large_tensors_that_are_views_or_that_numpy_lacks(tmp_path, monkeypatch)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the cap")
-@pytest.mark.parametrize("name", ["folder", "plain.npz", "zip.pt"])
-def test_a_file_larger_than_the_cap_on_memory_is_read(tmp_path, pytestconfig, name):
+def test_a_file_larger_than_the_cap_on_memory_is_read(tmp_path, pytestconfig):
     u = np.ones((40, 2**10, 2**10), "f4")
     u[:, -1, 0] = np.arange(40)
-    path = save(tmp_path, name, u=u)
+    paths = [save(tmp_path, name, u=u) for name in ("folder", "plain.npz", "zip.pt")]
     code = """
         import resource, sys
         # Imported before the cap is set, so that it limits only what reading takes.
         import pandas, psutil, torch
         from tests.data.saved_files import opened
         torch.set_num_threads(1)
-        cap = psutil.Process().memory_info().data + 10**8
-        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-        dataset = opened(sys.argv[1], axes="ntx")
-        print(dataset.read("test", 2**10).targets[-1, 0, 0])
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        for path in sys.argv[1:]:
+            cap = psutil.Process().memory_info().data + 10**8
+            resource.setrlimit(resource.RLIMIT_DATA, (cap, hard))
+            print(opened(path, axes="ntx").read("test", 2**10).targets[-1, 0, 0])
     """
-    command = [sys.executable, "-c", textwrap.dedent(code), path]
-    assert subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True) == "39.0\n"
+    command = [sys.executable, "-c", textwrap.dedent(code), *paths]
+    assert subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True) == "39.0\n" * 3
 
 
 def test_a_file_of_one_array(tmp_path):

@@ -91,3 +91,43 @@ def test_a_table_of_named_columns_for_each_sample(tmp_path):
     (tmp_path / "case3.csv").write_text("The solver failed.")
     with pytest.raises(InputError, match=r"case3\.csv holds no table"):
         opened(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [
+        ("x,y,p", "{1},{2},{3}"),
+        ("X [m],Y [m],Z [m],Pressure [Pa]", "{1},{2},0,{3}"),
+        ("p,Points:0,Points:1,Points:2", "{3},{1},{2},0"),
+        ("nodenumber, x-coordinate, y-coordinate, pressure", "{0}, {1}, {2}, {3}"),
+        ("% Model: plate.mph\n% x   y   T (K)", "{1} {2} {3}"),
+    ],
+)
+def test_columns_of_coordinates_in_a_plane(tmp_path, header, form):
+    clouds = noise(6, 20, 3)
+    for number, cloud in enumerate(clouds):
+        rows = (form.format(place, *point) for place, point in enumerate(cloud.tolist()))
+        (tmp_path / f"case{number}.txt").write_text("\n".join([header, *rows]))
+    assert_holds(opened(tmp_path), *np.split(clouds.transpose(0, 2, 1), [2], 1))
+
+
+def test_unnamed_columns_are_not_taken_for_times(tmp_path):
+    for number, columns in enumerate(smooth(36, 32).reshape(6, 6, 32)):
+        np.savetxt(tmp_path / f"wing{number}.dat", columns.T)
+    with pytest.raises(InputError, match="add a header such as `x y p`"):
+        opened(tmp_path)
+
+
+def test_a_table_for_each_frame(tmp_path):
+    points, flow = noise(2, 20), noise(6, 3, 20)
+
+    def write(sample, frame, points):
+        table = np.vstack([points, flow[sample, frame]]).T
+        np.savetxt(tmp_path / f"run{sample}_step{frame}.dat", table, header="x y u")
+
+    for sample, frame in np.ndindex(6, 3):
+        write(sample, frame, points)
+    assert_holds(opened(tmp_path, trajectories=True), np.broadcast_to(points, (6, 2, 20)), flow)
+    write(4, 1, points[:, ::-1])
+    with pytest.raises(InputError, match=r"run4_step1\.dat has other points"):
+        opened(tmp_path, trajectories=True)

@@ -67,6 +67,11 @@ def is_store(path: Path) -> bool:
     return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
 
 
+def is_table(array: Array) -> bool:
+    """Whether an array, or a stack's first member, is from a table in text."""
+    return (array.parts[0] if array.parts else array).path.suffix.lower() in TABLES
+
+
 def list_arrays(path: Path, stack: ExitStack) -> dict[str, Array]:
     """A file's arrays by key, with slashes between nested names. `stack` keeps them readable."""
     with reading(path):

@@ -99,7 +99,7 @@ def _variables(path: Path, prefix: str, group: "xarray.Dataset") -> Iterator[Arr
 
     letters = letters_of_dimensions([variable.dims for variable in group.variables.values()])
     for name, variable in group.variables.items():
-        named = all(dimension in letters for dimension in variable.dims)
+        axes = "".join(letters.get(dimension, "?") for dimension in variable.dims)
         yield Array(
             path,
             posixpath.join(prefix, str(name)).lstrip("/"),
@@ -107,5 +107,6 @@ def _variables(path: Path, prefix: str, group: "xarray.Dataset") -> Iterator[Arr
             partial(fetch, variable),
             type_fault(variable.dtype),
             chunk=variable.encoding.get("chunksizes") or variable.encoding.get("chunks") or (),
-            axes="".join(letters[dimension] for dimension in variable.dims) if named else None,
+            axes=axes if "n" in letters.values() and "?" not in axes else None,
+            hints=axes if "t" in axes else "",
         )

@@ -24,6 +24,12 @@ _ON_CELLS = (
 )
 # What solvers call the time of a frame.
 _TIMES = {"time", "timevalue", "t"}
+# A solver in a plane leaves rounding errors across it, of less than this share of its values.
+ROUNDING = 1e-10
+
+
+class PolygonalData(InputError):
+    """A .vtk file holds POLYDATA, which meshio does not read."""
 
 
 def list_vtk(path: Path, stack: ExitStack) -> Iterator[Array]:
@@ -52,7 +58,8 @@ def _meshio_reading(path: Path) -> Iterator[None]:
         with redirect_stderr(io.StringIO()) as printed:
             yield
     except meshio.ReadError as error:
-        raise InputError(
+        kind = PolygonalData if "POLYDATA" in str(error) else InputError
+        raise kind(
             f"cannot read {path.name}: it is damaged, or has a form that meshio lacks"
             f"{f' ({error})' if str(error) else ''}; save it as an unstructured grid in a .vtu file"
         ) from error
@@ -134,9 +141,14 @@ def _series(path: Path, reader: Any) -> Iterator[Array]:
 
 
 def _points(path: Path, positions: np.ndarray, cells: Sequence[Any]) -> tuple[Array, list[int]]:
-    """The points without the coordinates that they all share, and the coordinates that remain."""
-    plane = np.flatnonzero(np.ptp(positions, axis=0) != 0).tolist() or [0]
+    """The points without the coordinates that they all share, and the axes of their plane."""
+    extents = np.ptp(positions, axis=0)
+    plane = np.flatnonzero(~(extents <= ROUNDING * extents.max())).tolist() or [0]
     points = _on_mesh(path, POINTS, positions[:, plane], "x")
+    if len(plane) == 3:
+        # OpenFOAM solves a problem in a plane on a mesh that is one cell thick.
+        is_at_ends = (positions == positions.min(0)) | (positions == positions.max(0))
+        plane = np.flatnonzero(~is_at_ends.all(0)).tolist()
     return replace(points, attributes=lambda: {"triangles": _triangles(cells)}), plane
 
 
@@ -153,7 +165,10 @@ def _on_mesh(
     if type_fault(values.dtype):
         return array
     # VTK's vectors have three components even in a plane.
-    is_flat = plane and values.shape[1:] == (3,) and not np.delete(values, plane, 1).any()
+    is_flat = 0 < len(plane) < 3 and values.shape[1:] == (3,)
+    if is_flat:
+        sizes = np.abs(values.astype(float)).max(0)
+        is_flat = np.delete(sizes, plane).max() <= ROUNDING * sizes.max()
     checksum = zlib.crc32(np.ascontiguousarray(values).reshape(-1).data)
     return replace(array, mesh=OnMesh(checksum, tuple(plane) if is_flat else ()))
 

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +13,14 @@ import numpy as np
 from ....core.errors import InputError
 from ...holding import require_memory
 from ..arrays import Array, in_memory
-from ..names import ROLES
+from ..names import ROLES, axis_named, in_order, names_only_places
 
 # A table takes about so many times its file's size while it is read.
 COPIES = 5
 # What a first column is called that only tells the rows apart.
 _ROW_LABELS = {"", "id", "index", "sample", "row", "case", "name", "unnamed: 0"}
+_ROW_LABELS |= {"node", "nodenumber", "cellnumber"}
+_UNIT = re.compile(r"\s*(\[[^]]*]|\([^)]*\))")
 # A spreadsheet's errors, such as #DIV/0!, are no comments.
 _COMMENT = re.compile(r"\s*(?!#(N/A|[A-Z/0]+[!?]))[#%]+")
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*([eEdD][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
@@ -48,11 +51,36 @@ def list_table(path: Path, stack: ExitStack) -> Iterator[Array]:
     columns: dict[str, list[int]] = {}
     for column, name in enumerate(header[has_labels:]):
         columns.setdefault(_name(name), []).append(column)
-    if len(columns) > 1 and ROLES & {name.lower() for name in columns}:
-        for name, chosen in columns.items():
-            yield in_memory(path, name, values[:, chosen if chosen[1:] else chosen[0]])
-    else:
-        yield in_memory(path, path.stem, np.atleast_1d(values.squeeze()))
+    arrays = {path.stem: np.atleast_1d(values.squeeze())}
+    if len(columns) > 1 and any(map(_is_usual, columns)):
+        arrays = {
+            name: values[:, chosen if chosen[1:] else chosen[0]]
+            for name, chosen in _in_plane(columns, values).items()
+        }
+    is_mixed = has_labels and not _is_sorted([_cells(row.text, separator)[0] for row in rows])
+    for key, array in arrays.items():
+        yield replace(in_memory(path, key, array), has_mixed_rows=is_mixed)
+
+
+def _is_usual(name: str) -> bool:
+    return name.lower() in ROLES or names_only_places(name)
+
+
+def _is_sorted(labels: list[str]) -> bool:
+    """Whether the labels are in the order in which files of those names would be read."""
+    return list(in_order(dict.fromkeys(labels))) == labels
+
+
+def _in_plane(columns: dict[str, list[int]], values: np.ndarray) -> dict[str, list[int]]:
+    """The columns without a third coordinate of zeros, or vectors' zeros along that."""
+    places = [name for name in columns if names_only_places(name)]
+    coordinates = [column for name in sorted(places, key=axis_named) for column in columns[name]]
+    if len(coordinates) != 3 or values[:, coordinates[2]].any():
+        return columns
+    third = [coordinates[2], *(chosen[2] for chosen in columns.values() if len(chosen) == 3)]
+    idle = {column for column in third if not values[:, column].any()}
+    kept = {name: [one for one in chosen if one not in idle] for name, chosen in columns.items()}
+    return {name: chosen for name, chosen in kept.items() if chosen}
 
 
 def _lines(path: Path) -> list[_Line]:
@@ -101,16 +129,19 @@ def _first_row(path: Path, rows: list[_Line], separator: str | None) -> int:
 
 
 def _header(above: list[_Line], separator: str | None, width: int) -> list[str]:
-    """The columns' names, from the last two lines above the numbers, since one may have units."""
+    """The columns' names without their units, which may also have a line of their own."""
     lines = []
     for line in reversed(above[-2:]):
         comment = _COMMENT.match(line.text)
-        cells = _cells(line.text[comment.end() if comment else 0 :], separator)
+        cells = _cells(_UNIT.sub("", line.text[comment.end() if comment else 0 :]), separator)
         # The last columns may be empty.
         if len(cells) == width or (len(cells) > width and separator and not comment):
             lines.append(cells[:width])
-    known = ROLES | _ROW_LABELS
-    return next((cells for cells in lines if known & set(map(_name, map(str.lower, cells)))), [])
+    # A line of units alone leaves no names.
+    for cells in filter(any, lines):
+        if any(cell.lower() in _ROW_LABELS or _is_usual(_name(cell)) for cell in cells):
+            return cells
+    return []
 
 
 def _name(cell: str) -> str:

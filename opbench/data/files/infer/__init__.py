@@ -4,8 +4,8 @@
 the only one. Where there is not just one, `offers` lists them as options.
 """
 
-from .choice import field_beside
+from .choice import with_aside
 from .reading import infer_layout
 from .request import Request
 
-__all__ = ["Request", "field_beside", "infer_layout"]
+__all__ = ["Request", "infer_layout", "with_aside"]

@@ -51,6 +51,11 @@ class Reading:
         return grid_of(self.field.axes, self.field.shape)
 
     @property
+    def is_turned(self) -> bool:
+        """Whether the samples come last, and not first or after the times."""
+        return not self.letters.startswith(("n", "tn"))
+
+    @property
     def timed_inputs(self) -> tuple[Array, ...]:
         return tuple(array for array in self.roles.inputs if "t" in self.fields[array].axes)
 
@@ -133,15 +138,30 @@ def readings_of(roles: Roles, aside: dict[Array, str], request: Request) -> Iter
 
 def _lead_axes(array: Array, roles: Roles, request: Request) -> list[str]:
     ends = ("n{}",) if array.members else ("n{}", "{}n")
+    ways = product(ends, ("x", "xy", "xyz"), FORMS)
+    patterns = [end.format(form.format(grid)) for end, grid, form in ways]
+    if array.hints.startswith("t"):
+        # netCDF has its time first, even before the samples.
+        patterns[:0] = [f"tn{pattern[2:]}" for pattern in patterns if pattern.startswith("nt")]
     found = [
         axes
-        for end, grid, form in product(ends, ("x", "xy", "xyz"), FORMS)
-        if (axes := spread(end.format(form.format(grid)), array.shape))
+        for pattern in patterns
+        if (axes := spread(pattern, array.shape))
         and min(grid_of(axes, array.shape)) >= SMALLEST_RESOLUTION
+        and _follows_hints(array, axes)
     ]
     known, needed = request.known_axes(array), set("nxt" if array in roles.inputs else "nx")
     found = request.given_axes(array, is_output=True) + ([known] if known else found)
     return [axes for axes in dict.fromkeys(found) if needed <= set(axes)]
+
+
+def _follows_hints(array: Array, axes: str) -> bool:
+    """Whether axes with times agree with the file's names. Its times may also count samples."""
+    if "t" not in axes or len(array.hints) != len(axes):
+        return True
+    allowed = {"t": "tn", "?": axes, **dict.fromkeys("xyz", "xyz")}
+    pairs = zip(array.hints, axes, strict=True)
+    return all(own in allowed.get(hint, hint) + "1" for hint, own in pairs)
 
 
 def axes_beside(array: Array, lead: Field, request: Request, is_output: bool = False) -> list[str]:

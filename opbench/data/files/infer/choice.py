@@ -1,16 +1,17 @@
 """Applies the rules to a file: it has one reading, or there is a reason why it has not."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 
 from ....core.errors import InputError
 from ..arrays import Array, chained, is_ragged, ragged
 from ..contents import Contents
-from ..layout import Field, Layout
+from ..formats import is_table
+from ..layout import Field, Layout, Mask
 from ..names import names_only_places
 from .axes import Reading, fields_aside
-from .keys import Roles, find_all, roles_of
+from .keys import Roles, find_all, is_boolean, roles_of
 from .layouts import layout_of
 from .request import LETTERS, Request
 from .rules import Rules
@@ -45,6 +46,13 @@ class Chooser:
         possible = rules.readings(all_roles)
         usual = list(filter(rules.is_usual, possible))
         left = rules.narrowed(usual)
+        if not all_roles and (key := request.options.mask_key):
+            (mask,) = find_all(rules.contents, [key])[:1]
+            if not is_boolean(mask):
+                raise Unclear(
+                    f"--mask-key takes an array of true and false beside the data, and {mask} is "
+                    f"none; save one, such as np.isfinite of a frame: {self.contents}"
+                )
         if not all_roles or len({reading.roles[:3] for reading in left}) > 1:
             raise Unclear(
                 "cannot tell the input, the output and any coordinates, which --input-key, "
@@ -61,6 +69,8 @@ class Chooser:
                 reason = next(rules.doubts(near[0], usual), reason)
         else:
             reason = self._misfit(all_roles[0], request)
+        if any(is_table(one) and one.members and one.shape[2:] for one in all_roles[0].arrays):
+            reason += ". If its columns are coordinates and fields, add a header such as `x y p`"
         raise Unclear(f"{self.contents.path.name}: {reason}")
 
     def _misfit(self, roles: Roles, request: Request) -> str:
@@ -78,6 +88,13 @@ class Chooser:
             self.contents.arrays[array.key].require_real()
         if lead.shape[:1] == (1,):
             return f"{lead} holds one sample, too few to train and to test on without overlap"
+        if lead.mesh and not self.contents.files:
+            return "a mesh file is one sample; give the folder that holds all the samples"
+        if lead in roles.inputs and lead.hints.strip("cxyz") == "t":
+            return (
+                f"{lead} is a single trajectory, by the names of its dimensions; cut it into "
+                "samples, since training and testing need separate ones"
+            )
         if lead in roles.inputs and len(lead.long_shape) < 3:
             return (
                 f"{lead} has no time axis, so it cannot be both the input and the output; name "
@@ -93,14 +110,37 @@ class Chooser:
         return f"{_listed(data)} are on different grids, and must share one"
 
 
-def field_beside(
-    contents: Contents, keys: str | Sequence[str], layout: Layout, request: Request
+def with_aside(
+    contents: Contents,
+    layout: Layout,
+    request: Request,
+    mask_key: str | None,
+    forcing_keys: Sequence[str],
+) -> Layout:
+    """The layout with the mask and the forcing of these keys."""
+    masks = _beside(contents, [mask_key] if mask_key else (), "x", layout, request)
+    if len(masks) > 1:
+        raise InputError(f"--mask-key takes one array, and {mask_key} names {len(masks)}")
+    for mask in (field for field in masks if "x" not in field.axes and "y" not in field.axes):
+        raise InputError(
+            f"{layout.path.name}: the mask {mask.key!r} {mask.shape} must have a value for each "
+            f"of the {' x '.join(map(str, layout.grid))} points"
+        )
+    forcing = _beside(contents, forcing_keys, "t", layout, request)
+    for field in (field for field in forcing if not field.frames):
+        raise InputError(
+            f"{layout.path.name}: the forcing {field.key!r} {field.shape} has no axis of "
+            f"{layout.targets[0].size('t')} times; if it does not change, name it in --input-key"
+        )
+    return replace(layout, mask=Mask(**asdict(masks[0])) if masks else None, forcing=forcing)
+
+
+def _beside(
+    contents: Contents, keys: Sequence[str], varying: str, layout: Layout, request: Request
 ) -> tuple[Field, ...]:
-    """The arrays of --mask-key or --forcing-key, on a layout's samples, points and times."""
+    """These arrays on a layout's samples, points and times. They vary along one letter's axis."""
     lead, fields = max(layout.targets, key=lambda field: len(field.axes)), []
-    # A mask, of which there is one, varies in space. A forcing varies in time.
-    varying, keys = ("x", [keys]) if isinstance(keys, str) else ("t", keys)
-    for array in find_all(layout.arranged(contents), keys):
+    for array in find_all(layout.arranged(contents), keys) if keys else ():
         array.require_real()
         ways = fields_aside(array, varying, lead, request)
         if len(ways) != 1:

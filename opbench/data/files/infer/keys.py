@@ -196,20 +196,12 @@ def _find(contents: Contents, key: str) -> Array:
         ]
         or [array for array in alike if array.alias == key]
     )
+    # OpenFOAM writes each field twice, for the points and for the cells.
+    matches = [array for array in matches if not array.fault] or matches
     if len(matches) == 1:
         return matches[0]
     problem = f"several arrays match {key!r}" if matches else f"there is no array {key!r}"
     raise InputError(f"{problem}: {contents}")
-
-
-def counterpart_of(key: str, contents: Contents) -> Array | None:
-    """The array whose key differs from this one only in saying "test"."""
-    found = (
-        array
-        for other, array in contents.arrays.items()
-        if part_of(other) == "test" and without_part(other) == without_part(key)
-    )
-    return next(found, None)
 
 
 def _pairs(

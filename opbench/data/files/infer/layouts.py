@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,12 +27,32 @@ def layout_of(reading: Reading, contents: Contents, request: Request) -> Layout:
     stacks = [array for array in reading.all_fields if array.members]
     for stack in (one for one in stacks if one.members.keys() != stacks[0].members.keys()):
         raise lacking(stacks[0], stack)
+    _require_one_mesh(reading, contents)
+    for table in (one for one in reading.fields if one.has_mixed_rows and not one.members):
+        if stacks and "n" in reading.fields[table].axes:
+            raise InputError(
+                f"{table.path.name}: its rows would be paired with the samples of {stacks[0]} in "
+                f"their order ({stacks[0].parts[0].key!r} first), but its first "
+                "column has another; sort the rows so, with 2 before 10"
+            )
     if len({reading.fields[array].size("t") for array in reading.outputs} - {1}) > 1:
         listed = " and ".join(map(str, reading.outputs))
         raise InputError(f"{contents.path.name}: {listed} differ in their frames")
     sides = (_trajectories if request.trajectories else _pair)(reading, contents, request)
     points = reading.positions.fields if reading.positions else ()
-    return Layout(contents.path, *sides, is_chained=request.is_chained, points=points)
+    return Layout(contents.path, *sides, request.is_chained, points, joins_frames=request.is_timed)
+
+
+def _require_one_mesh(reading: Reading, contents: Contents) -> None:
+    """Refuse a sample's fields from mesh files that differ in their points, or in their order."""
+    meshes = dict.fromkeys(filter(None, map(contents.points_of, reading.fields)))
+    for one, other in pairwise(points for points in meshes if points.members):
+        for first, second in zip(one.parts, other.parts, strict=False):
+            if first.mesh != second.mesh:
+                raise InputError(
+                    f"{first.path} and {second.path} have different points; a sample's fields "
+                    "must lie on one mesh, so interpolate them onto one"
+                )
 
 
 def _pair(reading: Reading, contents: Contents, request: Request) -> Sides:

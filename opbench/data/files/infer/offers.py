@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import product
 from operator import itemgetter
 from typing import Any
@@ -14,9 +14,9 @@ from ....config.options import flag_word
 from ....core.errors import InputError
 from ..arrays import Array
 from ..contents import Contents
-from ..layout import Field, Layout, Mask
+from ..layout import Field, Layout
 from .axes import Reading
-from .choice import Chooser, field_beside
+from .choice import Chooser, with_aside
 from .keys import is_boolean, roles_of
 from .layouts import layout_of
 from .request import LETTERS, NO_POINTS, Request
@@ -66,7 +66,8 @@ def _variants(contents: Contents, request: Request) -> Iterator[Request]:
         yield from (request.with_options(mask_key=array.key) for array in masks[:2])
     # Files may hold several samples each, and a solver may keep an axis for its devices.
     may_be_chained = any(
-        array.members or (array.shape[3:] and array.shape[0] <= MOST_DEVICES)
+        array.members
+        or (array.shape[3:] and array.shape[0] <= MOST_DEVICES and "t" not in array.hints[:2])
         for array in contents.main
         if not array.axes
     )
@@ -87,7 +88,7 @@ def _ranked(chooser: Chooser, request: Request) -> Iterator[tuple[Any, Reading, 
                 continue
             for reading in rules.readings([roles]) or free.readings([roles]):
                 used = sum("n" in field.axes for field in reading.all_fields.values())
-                grid, is_turned = reading.grid, reading.letters[0] != "n"
+                grid, is_turned = reading.grid, reading.is_turned
                 order = variant.is_chained, not variant.options.mask_key, -used, is_turned
                 shape = len(set(grid)) - len(grid), -len(grid)
                 yield (_oddness(reading, free, roles in usual), *order, *shape), reading, variant
@@ -105,26 +106,26 @@ def _oddness(reading: Reading, rules: Rules, has_usual_keys: bool) -> int:
 
 
 def _tried(layout: Layout, chooser: Chooser, request: Request) -> Layout:
-    """The layout with its mask. Refuses it unless its first samples are fit to be trained on."""
+    """The layout with its mask and forcing. Refuses it unless its first samples can be used."""
     contents, options = chooser.contents, request.options
     if layout.samples < 2 or 0 < layout.frames < request.fewest_frames:
         raise InputError(f"it has too few {'frames' if layout.samples > 1 else 'samples'}")
     if not options.uneven_times:
         with_time_step((contents, contents), layout, None)
-    field_beside(contents, options.forcing_key, layout, request)
-    for mask in field_beside(contents, options.mask_key or (), layout, request):
-        layout = replace(layout, mask=Mask(**asdict(mask)))
-    if layout.mask and "x" not in layout.mask.axes:
-        raise InputError(f"the mask {layout.mask.key!r} has no value for each point")
+    layout = with_aside(contents, layout, request, options.mask_key, options.forcing_key)
     # The caller chooses the channels, and refuses samples that are too large.
     short, numbers = layout.thinned(3), np.arange(min(layout.samples, TRIED_SAMPLES))
     if options.channels or short.sample_values > MOST_TRIED_VALUES:
         return layout
+    inputs = set()
     for _, pairs in short.blocks(contents, numbers):
+        inputs |= {sample.tobytes() for sample in pairs.inputs}
         if not all(np.isfinite(values).all() for values in pairs):
             raise InputError("its first samples hold NaN, a fill value or infinity")
         if not (options.skip_zero_targets or all(sample.any() for sample in pairs.targets)):
             raise InputError("a target is zero everywhere, which needs --skip-zero-targets")
+    if layout.has_only_points and len(inputs) == 1:
+        raise InputError("the points are its only input, and are the same in its first samples")
     return layout
 
 

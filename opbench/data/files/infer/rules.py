@@ -13,6 +13,7 @@ from typing import Any
 
 from ..arrays import FEWEST_MEMBERS, Array, is_ragged
 from ..contents import Contents
+from ..formats import is_table
 from ..names import axis_named, base_name, names_one_axis, names_only_places
 from .axes import MOST_CHANNELS, USUAL_FORMS, Reading, is_odd_beside, readings_of
 from .coordinates import clock_along, is_place, sets_of_coordinates, sides_of, uneven_axis
@@ -52,9 +53,13 @@ class Rules:
         return _best(found, lambda one: sum(_count(one, text) for text in of_any + of_outputs))
 
     def _has_real_points(self, reading: Reading) -> bool:
-        """False if unnamed coordinates are only a uniform grid, or are no mesh at all."""
+        """False if unnamed coordinates are a uniform grid, no mesh at all, or another file's."""
         places = reading.positions
-        if not places or self.request.options.points_key or is_ragged(places.arrays[0]):
+        if self.request.options.points_key:
+            return True
+        if own := self.contents.points_of(reading.lead):
+            return reading.roles.points == (own,)
+        if not places or is_ragged(places.arrays[0]):
             return True
         return not places.is_even and (len(reading.grid) == 1 or places.is_ordered)
 
@@ -96,14 +101,17 @@ class Rules:
         is_covered = Counter(reading.grid) <= Counter(sides) or any(
             {side} == {*reading.grid} for side in sides
         )
-        is_turned = letters[0] != "n" and not self._has_own_or_named_points(reading)
+        is_turned = reading.is_turned and not self._has_own_or_named_points(reading)
         form = letters.strip("n").replace("xyz"[: len(reading.grid)], "{}")
+        is_named = lead.hints == reading.field.axes
         broken = [
             (lead, form not in USUAL_FORMS or reading.field.axes.startswith("1")),
             (lead, is_turned and (not is_covered or are_samples(lead, reading.field) is False)),
-            (lead, not (points or is_covered or self._is_plain_grid(reading))),
+            (lead, not (points or is_covered or is_named or self._is_plain_grid(reading))),
             (lead, "t" in letters and not self._has_sign_of_time(reading)),
             (lead, self._may_have_time(reading)),
+            # The file calls another axis time.
+            (lead, ("?", "t") in zip(lead.hints, reading.field.axes, strict=False)),
         ]
         for array, field in reading.fields.items():
             is_odd = is_odd_beside(field, reading.field)
@@ -201,7 +209,7 @@ class Rules:
         if 0 < count < FEWEST_MEMBERS:
             yield f"{lead.key!r} stands for {count} arrays, which may each hold several samples"
         heads = {(field.axes[:2], field.shape[:2]) for field in reading.all_fields.values()}
-        if count and heads == {("nc", lead.shape[:2])}:
+        if count and heads == {("nc", lead.shape[:2])} and lead.shape[1] <= MOST_CHANNELS:
             yield f"each member of {lead} may hold {lead.shape[1]} channels, or as many samples"
         is_timed = self.request.is_timed or base_name(lead.key) == "tensor"
         is_short = reading.field.size("t") <= MOST_CHANNELS and not is_timed
@@ -210,6 +218,8 @@ class Rules:
         is_unsure = (is_short and lead in reading.roles.inputs) or (
             is_line and not reading.static_fields
         )
+        # A table's columns are more often fields than times.
+        is_unsure |= is_table(lead) and letters.endswith("t") and not is_timed
         if "t" in letters and is_unsure and not self._clock(reading):
             yield f"cannot tell the axes of {lead}, whose shortest may be times or channels"
         spare = Counter(self._sides(reading)) - Counter(reading.grid)
@@ -240,6 +250,8 @@ class Rules:
                 if has_more or other.positions.scatter < places.scatter / 2:
                     yield f"cannot tell whether {first} is of {samples} samples or of {count}"
         may_be_data = names_one_axis(first.key) and "c" not in places.fields[0].axes
+        # In a table of named columns, each line is a point.
+        may_be_data &= not (is_table(first) and _share_files(places.arrays))
         is_unclear = may_be_data if reading.has_own_points else samples in reading.grid
         if is_unclear and not self.request.options.points_key:
             yield f"{first} may be data, or place {reading.grid[0]} points at scattered coordinates"
@@ -259,6 +271,11 @@ class Rules:
                 yield f"{first} may place {points} points, but does not match {reading.lead}"
             elif is_list and points in grid and samples not in first.shape:
                 yield f"{first} may place {points} points at scattered coordinates"
+
+
+def _share_files(stacks: Sequence[Array]) -> bool:
+    files = {stack.parts[0].path if stack.parts else None for stack in stacks}
+    return len(stacks) > len(files) and None not in files
 
 
 def _count(reading: Reading, text: str) -> int:

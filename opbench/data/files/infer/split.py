@@ -65,6 +65,11 @@ def split_samples(
                 raise InputError(
                     f"{pool.name} has {pool.samples} samples, too few for {size}; lower {option}"
                 )
+    elif train.samples == 1:
+        raise InputError(
+            f"{train.name} holds one sample, too few to train and to test on without overlap; "
+            "give the file or the folder that holds all the samples"
+        )
     else:
         test_size = test_size or (
             len(own[2]) if own else max(1, min(DEFAULT_TEST_SIZE, train.samples // 5))

@@ -13,6 +13,7 @@ from opbench.core.errors import InputError
 from opbench.core.protocol import RolloutProtocol
 from opbench.data.files import layout
 from opbench.data.files.opening import Usual, open_files
+from tests.data.files.infer.offered import offered
 from tests.data.saved_files import (
     ONE_OF_EACH,
     assert_holds,
@@ -235,3 +236,14 @@ def test_a_folder_repeats_the_axes_and_blocks_stay_small(tmp_path, monkeypatch):
     )
     assert again.info == info
     assert max(len(block.places) for block in again.blocks("train", 16)) == 2
+
+
+def test_a_dimension_called_time_is_not_silently_taken_for_samples(tmp_path):
+    flow, path = smooth(60, 16, 16).reshape(6, 10, 16, 16), tmp_path / "ensemble.nc"
+    save_netcdf(path, {"u": flow}, dimensions={"u": ("time", "run", "y", "x")})
+    found = offered(path, trajectories=True)
+    assert list(found) == ["--axes tnxy", "--axes ntxy"]
+    assert_holds(found["--axes tnxy"], flow.swapaxes(0, 1)[:, :0], flow.swapaxes(0, 1))
+    save_netcdf(path, {"u": flow[0]}, dimensions={"u": ("time", "y", "x")})
+    with pytest.raises(InputError, match="is a single trajectory"):
+        opened(path, trajectories=True)
