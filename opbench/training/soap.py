@@ -22,8 +22,8 @@ BETA = 0.95
 EPSILON = 1e-8
 # The updates between two refreshes of the bases.
 REFRESH = 10
-# By the optimiser's name. A longer axis is left as it is.
-LONGEST_AXES = {"soap": 10_000, "soap-512": 512}
+# A longer axis is left as it is. The optimiser "soap-512" has a limit of its own.
+LONGEST_AXIS = 10_000
 # Neighbouring axes with at most so many entries in all are rotated by one product, which is faster.
 FEW_ENTRIES = 48
 
@@ -133,7 +133,7 @@ class Soap(DeviceRate):
         for number, view in enumerate(views):
             if view.numel():
                 alike[view.shape, view.dtype, self.parameters[number].ndim < 2].append(number)
-        longest = LONGEST_AXES[recipe.optimiser]
+        longest = 512 if recipe.optimiser == "soap-512" else LONGEST_AXIS
         self._stacks = [
             _Stack.of(numbers, views[numbers[0]], 0 if is_vector else longest)
             for (_, _, is_vector), numbers in alike.items()

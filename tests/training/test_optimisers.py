@@ -84,7 +84,7 @@ def has_gradient(number, step):
 
 @pytest.mark.parametrize("longest", [10_000, 7])
 def test_soap_is_the_published_algorithm(monkeypatch, longest):
-    monkeypatch.setitem(soap.LONGEST_AXES, "soap", longest)
+    monkeypatch.setattr(soap, "LONGEST_AXIS", longest)
     monkeypatch.setattr(soap, "FEW_ENTRIES", min(longest, soap.FEW_ENTRIES))
     weights, twins = weights_of_all_kinds(), weights_of_all_kinds().requires_grad_(False)
     optimiser, plain = Soap(weights, RECIPE), [PlainSoap(twin, longest) for twin in twins]
@@ -234,3 +234,9 @@ def test_a_group_may_keep_its_momentum_from_cycling():
     optimiser = users_optimiser(make, weights_of_all_kinds(), RECIPE)
     optimiser.set_rate(0.5, momentum=0.85)
     assert [group["betas"] for group in optimiser.inner.param_groups] == [(0.7, 0.99), (0.85, 0.99)]
+
+
+@pytest.mark.parametrize(("name", "lengths"), [("soap", {3, 513}), ("soap-512", {3})])
+def test_soap_512_gives_no_basis_to_a_longer_axis(name, lengths):
+    state = Soap(torch.nn.Linear(513, 3), Recipe(optimiser=name)).tensors()
+    assert {value.shape[-1] for key, value in state.items() if "basis" in key} == lengths
