@@ -132,9 +132,8 @@ def well_vrmse(fields: Fields) -> Tensor:
 
 
 def well_nrmse(fields: Fields) -> Tensor:
-    return (
-        mean_square(fields) / (norms(fields)[1].square() / fields.point_count + WELL_EPSILON)
-    ).sqrt()
+    sizes = norms(fields)[1].square() / fields.point_count
+    return (mean_square(fields) / (sizes + WELL_EPSILON)).sqrt()
 
 
 def cno_l1(fields: Fields) -> Tensor:

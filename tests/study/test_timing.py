@@ -33,6 +33,17 @@ def test_a_lone_epochs_time_is_given_and_marked(patient):
     assert only_record().timing.epoch_seconds > 0
 
 
+def test_without_timing_there_is_no_pass_and_no_note_but_the_costs_are_the_same(patient, capsys):
+    found = opbench.run(models="net.py:build", timing=False, **TINY)
+    before, shown = only_record(), capsys.readouterr().out + table()
+    assert (before.timing, before.untimed) == (None, None)
+    assert not any(words in shown for words in ("Timed", "No time", "opbench time"))
+    opbench.run(models="net.py:build", **TINY)
+    after = only_record()
+    assert (after.scores, after.costs) == (before.scores, before.costs)
+    assert (after.timing.flops, after.timing.sampled_steps) == (found.flops[0], None)
+
+
 def test_time_measures_again_without_the_data_and_keeps_the_errors():
     Path("mine.py").write_text("from opbench_baselines.fno import build" + NEVER_DISTURBED)
     opbench.run(models="mine.py:build", set="mine.width=4", **TINY)
@@ -133,6 +144,7 @@ def test_beside_busy_processes_the_cell_is_empty_and_says_why(capsys):
         found = opbench.run(models="slow.py:Net", **TINY)
     assert (list(found.status), only_record().timing) == (["ok"], None)
     assert pd.isna(found.epoch_seconds[0])
+    assert min(found.flops[0], found.peak_memory_bytes[0]) > 0
     assert "No time: other programs were using the processor." in table()
     assert "has no time: other programs" in capsys.readouterr().out
 

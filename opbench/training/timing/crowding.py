@@ -4,7 +4,8 @@ OpenMP's threads wait for each other by spinning. That is fastest on a quiet mac
 a thread spins on the very core that its partner needs, and a step takes many times as long.
 GOMP_SPINCOUNT is read only once, and a value low enough to cure that slows a quiet machine. But
 GNU's OpenMP also cuts its spinning short whenever it has more threads than there are cores. So an
-idle team of threads is kept for as long as the crowding lasts. No operation is split otherwise.
+idle team of threads is kept for as long as the crowding lasts. No operation is split
+differently, so no result changes.
 """
 
 import ctypes
@@ -20,6 +21,8 @@ from pathlib import Path
 USERS_SETTINGS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 # The cores are crowded if the threads wait for one for this share of so many seconds.
 CROWDED_SHARE, WATCH_SECONDS = 0.2, 0.1
+# While they are not, watching takes at most this share of a core, however many threads there are.
+WATCHING_SHARE = 0.002
 # A spell of sleeping doubles up to this length. After each, spinning is tried again.
 LONGEST_SPELL = 3.2
 # Each idle thread reserves a stack, so a small team on a large machine goes without them.
@@ -68,8 +71,10 @@ def _watch(idle: int) -> None:
     global _spells
     spell = WATCH_SECONDS
     while True:
+        began = time.thread_time()
         if not _is_crowded():
             spell = WATCH_SECONDS
+            time.sleep((time.thread_time() - began) / WATCHING_SHARE)
             continue
         spell = min(2 * spell, LONGEST_SPELL)
         _spells = _spells[0] + spell, time.perf_counter() + spell

@@ -44,12 +44,12 @@ def settled(monkeypatch, tmp_path):
     monkeypatch.setattr(step_search, "FEWEST_BYTES", 0)
     monkeypatch.setattr(step_search, "in_callers_process", lambda: False)
 
-    def settle(seconds, key=None, steps=LONG, **options):
+    def settle(seconds, key=None, steps=LONG, hurried=False, **options):
         step, traits = step_of(**options)
         monkeypatch.setattr(
             step_search, "own_seconds", lambda action: action() or seconds(step.step_plan)
         )
-        step_search.choose_step_plan(step, traits, steps, key)
+        step_search.choose_step_plan(step, traits, steps, key, hurried=hurried)
         return step
 
     return settle
@@ -71,6 +71,20 @@ def trained_weights(step):
 @pytest.mark.parametrize("size", [1, 2, 5, 10, 20])
 def test_the_fastest_micro_batch_size_is_found(settled, size):
     assert settled(best_at(size)).step_plan == StepPlan(micro_batch=size if size < 20 else None)
+
+
+@pytest.mark.parametrize("size", [1, 5, 20])
+def test_a_hurried_search_finds_the_same_plan_for_a_slow_model_in_fewer_steps(settled, size):
+    steps = {False: 0, True: 0}
+    for hurried in steps:
+
+        def seconds(plan, hurried=hurried):
+            steps[hurried] += 1
+            return 500 * best_at(size)(plan)
+
+        plan = settled(seconds, hurried=hurried).step_plan
+        assert plan == StepPlan(micro_batch=size if size < 20 else None)
+    assert steps[True] < 0.7 * steps[False]
 
 
 def test_a_repeated_run_follows_the_first_choice_whatever_the_clock_now_says(settled):
