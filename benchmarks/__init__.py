@@ -1,5 +1,7 @@
 """asv benchmarks, and the cases that they share."""
 
+from typing import Any
+
 STOCK = "stock-fno"
 OPERATORS = [
     "mcno",
@@ -36,6 +38,15 @@ CASES = [
     *OPERATORS,
     *(f"{name} on {place}" for place, names in _PLACES.items() for name in names.split()),
 ]
+# The recipes whose update of the weights is counted.
+RECIPES: dict[str, dict[str, Any]] = {
+    "adam": {},
+    "one-cycle": {"schedule": "one-cycle"},
+    "clipped adamw one-cycle": {"optimiser": "adamw", "schedule": "one-cycle", "clip": 1.0},
+    "ema": {"ema": 0.99},
+    "soap": {"optimiser": "soap"},
+    "muon": {"optimiser": "muon"},
+}
 
 
 def model_and_place(case: str) -> tuple[str, str]:

@@ -2,11 +2,13 @@
 
 import torch
 
+from opbench.core.recipe import Recipe
 from opbench.data.batches import take
 from opbench.scoring.evaluate import mean_error
 from opbench.training.engine.counter import FlopCounter, OperationCounter
+from opbench.training.engine.step import Step
 
-from . import OPERATORS, model_and_place
+from . import OPERATORS, RECIPES, model_and_place
 from .workloads import BATCH, Workload, workload
 
 ERROR_STEPS = 20
@@ -25,6 +27,32 @@ def operator_calls(work: Workload) -> int:
     with OperationCounter() as counter:
         work.step(work.batches()[0])
     return counter.calls
+
+
+def kernels(work: Workload) -> int:
+    """The calls that do work in a step as a CUDA graph holds it: whole, and with fused Adam."""
+    step = work.step
+    if isinstance(step, Step):
+        step = _as_captured(work, step.recipe).replayable
+        step(work.batches()[0])
+    with OperationCounter() as counter:
+        step(work.batches()[0])
+    return counter.kernels
+
+
+def update_kernels(recipe: str) -> int:
+    """The same for the update of FNO's weights alone, under one of `RECIPES`."""
+    work = workload("fno", 256, samples=FEW_SAMPLES)
+    step = _as_captured(work, Recipe(**RECIPES[recipe]))
+    step(work.batches()[0])
+    step.compute_gradients(work.batches()[0])
+    with OperationCounter() as counter:
+        step.update()
+    return counter.kernels
+
+
+def _as_captured(work: Workload, recipe: Recipe) -> Step:
+    return Step(work.model, work.objective, work.samples, recipe, "tuned", replayed=True)
 
 
 def saved_bytes(work: Workload) -> int:
@@ -54,4 +82,5 @@ def steady_figures(case: str) -> dict[str, float]:
         if (error := mean_error(work.model, work.objective, work.samples)) is None:
             raise RuntimeError(f"{case} diverged")
         figures["error"] = error
-    return figures | {count.__name__: count(work) for count in (flops, operator_calls, saved_bytes)}
+    counts = flops, operator_calls, saved_bytes, kernels
+    return figures | {count.__name__: count(work) for count in counts}

@@ -2,8 +2,8 @@
 
 import torch
 
-from . import CASES, OPERATORS
-from .counts import steady_figures
+from . import CASES, OPERATORS, RECIPES
+from .counts import steady_figures, update_kernels
 
 Figures = dict[str, dict[str, float]]
 
@@ -14,13 +14,22 @@ class Steady:
 
     def setup_cache(self) -> Figures:
         torch.set_num_threads(1)
-        return {case: steady_figures(case) for case in CASES}
+        updates = {name: {"update_kernels": float(update_kernels(name))} for name in RECIPES}
+        return {case: steady_figures(case) for case in CASES} | updates
 
     def track_flops(self, figures: Figures, case: str) -> float:
         return figures[case]["flops"]
 
     def track_operator_calls(self, figures: Figures, case: str) -> float:
         return figures[case]["operator_calls"]
+
+    def track_kernels(self, figures: Figures, case: str) -> float:
+        return figures[case]["kernels"]
+
+    def track_update_kernels(self, figures: Figures, recipe: str) -> float:
+        return figures[recipe]["update_kernels"]
+
+    track_update_kernels.params = list(RECIPES)  # type: ignore[attr-defined]
 
     def track_saved_bytes(self, figures: Figures, case: str) -> float:
         return figures[case]["saved_bytes"]

@@ -6,6 +6,8 @@ With OPBENCH_TEST_DEVICE=cpu they run on the CPU, which tests only the tests.
 
 import copy
 import os
+import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -16,11 +18,15 @@ import torch
 import opbench
 from opbench import Task, Unsupported
 from opbench.config.names import registered
+from opbench.core.protocol import RolloutProtocol
 from opbench.core.recipe import Recipe
 from opbench.core.scores import resolution_test
 from opbench.data.batches import CPU, samples_on, take
 from opbench.objectives.direct import Direct
+from opbench.objectives.rollout import Rollout
+from opbench.scoring.evaluate import score_test_set
 from opbench.scoring.fft_check import TOLERANCE, fft_difference
+from opbench.scoring.metrics import METRICS
 from opbench.suites import SUITES
 from opbench.training.checkpoint import load_checkpoint, save_checkpoint
 from opbench.training.devices import callers_state_kept, set_up, use_standard_settings
@@ -28,10 +34,10 @@ from opbench.training.fit import Position, first_step, fit
 from opbench.training.model import build_model
 from opbench.training.selection import Validation
 from opbench.training.state.snapshot import preserved
-from opbench.training.timing.timer import Timer
+from opbench.training.timing.timer import Timer, is_shared
 from opbench.training.traits import Traits
 from tests.baselines.small_tasks import PLACES, ROLLOUT, TRAINED, made_up_problem, model_of
-from tests.studies import TINY, built_in, only_record, records, waves
+from tests.studies import LONGER, TINY, built_in, only_record, records, waves
 
 pytestmark = pytest.mark.gpu
 KIND = os.environ.get("OPBENCH_TEST_DEVICE", "cuda")
@@ -90,6 +96,8 @@ def test_graph_follows_eager_at_full_size(tmp_path, name):
     [
         {"optimiser": "soap", "schedule": "one-cycle"},
         {"optimiser": "muon", "schedule": "cosine"},
+        {"optimiser": "soap-512", "ema": 0.9, "clip": 1.0},
+        {"schedule": "one-cycle", "weight_decay": 0.1},
         {"ema": 0.9, "steps": 13},
         {"micro_batch": 8, "clip": 1.0},
     ],
@@ -162,6 +170,57 @@ def test_the_timer_agrees_with_a_synchronised_clock():
             torch.mm(matrix, matrix)
     torch.cuda.synchronize()
     assert timer.seconds == pytest.approx(time.perf_counter() - began, rel=0.05)
+
+
+@only_on_cuda
+@pytest.mark.alone
+@pytest.mark.parametrize(
+    ("then", "shared"), [("input()", False), ("while True: (x @ x).sum().item()", True)]
+)
+def test_another_process_spoils_a_time_only_if_it_works(then, shared):
+    code = f"import torch; x = torch.ones(2048, 2048, device='cuda'); print(flush=True)\n{then}"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as other:
+        try:
+            other.stdout.readline()
+            matrix, end = torch.ones(2048, 2048, device=DEVICE), time.monotonic() + 4
+            while time.monotonic() < end:
+                (matrix @ matrix).sum().item()
+            assert is_shared(DEVICE, 1) is shared
+        finally:
+            other.kill()
+
+
+@pytest.mark.alone
+def test_a_run_on_the_cpu_sees_no_gpu(project):
+    def build(task):
+        assert not torch.cuda.is_available()
+        return torch.nn.Conv1d(1, 1, 1)
+
+    assert list(opbench.run(models=[build], device="cpu", **TINY).status) == ["ok"]
+
+
+@pytest.mark.alone
+def test_costs_are_counted_after_a_graph_without_any_timing(project):
+    opbench.run(models="fno", device=KIND, timing=False, **TINY)
+    record = only_record()
+    assert (record.timing, record.untimed) == (None, None)
+    assert min(record.costs.flops, record.costs.peak_memory_bytes) > 0
+
+
+@pytest.mark.skipif(KIND != "cuda" or torch.cuda.device_count() < 2, reason="it needs two GPUs")
+@pytest.mark.alone
+@pytest.mark.parametrize("model", ["fno", "cno"])
+def test_two_gpus_train_as_one_does(project, model):
+    """Complex weights and batch norm go through NCCL, in uneven and empty shares."""
+    recipe = {"epochs": 2, "batch_size": 7, "clip": 0.5}
+    study = {**LONGER, **recipe, "models": model, "resolutions": [32], "device": "cuda"}
+    opbench.run(**study | {"out": "one"})
+    opbench.run(**study, ranks=2)
+    one, two = only_record("one"), only_record()
+    assert two.environment["ranks"] == "2"
+    assert two.train_curve == pytest.approx(one.train_curve, rel=1e-2)
+    assert (two.timing.ranks, two.timing.fallback.kind) == (2, "ranks")
 
 
 @only_on_cuda
@@ -297,6 +356,38 @@ def test_graph_follows_eager_elsewhere(tmp_path, name, place):
     samples = objective.training_samples({key: values.to(DEVICE) for key, values in stored.items()})
     build = partial(model_of, built_in(name), task)
     assert_graph_follows_eager(build, objective, samples, recipe, tmp_path / "saved")
+
+
+@pytest.mark.parametrize("feature", ["mask", "bundle"])
+def test_masks_and_bundles_are_captured_and_scored_as_on_the_cpu(tmp_path, feature):
+    has_mask, bundle = feature == "mask", 2 if feature == "bundle" else 1
+    task = Task(
+        (32, 32), 1 + has_mask, bundle, history=bundle - 1, bundle=bundle, has_mask=has_mask
+    )
+    recipe = Recipe(epochs=3, batch_size=4, bundle=bundle)
+    objective = Direct(mask_channel=task.mask_channel)
+    inputs, targets = torch.rand(10, 2, 32, 32), torch.rand(10, 5, 32, 32)
+    if has_mask:
+        stored = {"inputs": inputs, "targets": targets[:, :1] * task.mask_of(inputs)}
+    else:
+        objective = Rollout(objective, RolloutProtocol(history=1, horizon=4), recipe, 1)
+        stored = {"inputs": inputs[:, :0], "targets": targets}
+    moved = {name: values.to(DEVICE) for name, values in stored.items()}
+    build = partial(model_of, built_in("fno"), task)
+    samples = objective.training_samples(moved)
+    assert_graph_follows_eager(build, objective, samples, recipe, tmp_path / "saved")
+    on_cpu, on_gpu = (
+        score_test_set(
+            build().to(held["targets"].device),
+            objective,
+            objective.scored_samples(held),
+            list(METRICS.values()),
+            diagnose=True,
+        ).test_set.metrics
+        for held in (stored, moved)
+    )
+    wanted = {name: score.value for name, score in on_cpu.items() if not score.failure}
+    assert {name: on_gpu[name].value for name in wanted} == pytest.approx(wanted, rel=1e-3)
 
 
 def assert_devices_agree(name, task, samples=None, **options):
