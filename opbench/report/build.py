@@ -38,7 +38,7 @@ from .scoresheet import scored_pairs
 from .tables.differences import comparison_tables, gain_tables
 from .tables.measured import cost_table, main_table, sweep_tables, transfer_tables, tuning_table
 from .tables.overview import overview_table
-from .tables.paper import paper_part, tables_apart
+from .tables.paper import has_paper_layout, paper_part, tables_apart
 from .tables.published import published_tables
 from .tables.rollouts import in_short, rollout_tables
 from .tables.scores import channel_tables, further_test_tables, metric_tables
@@ -241,7 +241,7 @@ def _tables(
             **scores,
         }
     else:
-        is_papers = content.view.layout == "paper"
+        is_papers = has_paper_layout(content)
         main = paper_part(content) if is_papers else content
         tables = {
             "table": [main_table(main, metric)],

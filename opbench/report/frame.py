@@ -14,7 +14,7 @@ from ..scoring.metrics import STORED
 from .comparison import Comparison, series_value
 from .gains import Gain
 from .naming import swept_option
-from .results import ModelResults, Results, correlation_steps
+from .results import ModelResults, Results, blow_up_step, correlation_steps
 from .scoresheet import score_of, scored_pairs
 from .significance import contrasts_of
 from .wording.facts import changes_text, failure_text, fallback_text, step_plan_text
@@ -108,7 +108,9 @@ def scores_text(content: Results | Comparison) -> str:
     def rows(results: Results) -> Iterator[_Row]:
         for _, record in _runs(results):
             pairs = list(scored_pairs(record))
-            failed = (test for test, test_set in record.test_sets.items() if test_set.failure)
+            failed = [test for test, test_set in record.test_sets.items() if test_set.failure]
+            if blow_up_step(record):
+                failed += [test for test in results.tests if test not in record.test_sets]
             pairs += [(test, metric) for test in failed for metric in results.metrics]
             for test, metric in dict.fromkeys(pairs):
                 value = record.score(metric, test)

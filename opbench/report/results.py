@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from ..config.view import AS_RECORDED, View
@@ -135,6 +135,10 @@ class Cell:
     def runs_of(self, outcomes: Sequence[Outcome]) -> Runs:
         """The seeds' outcomes, in their order, as statistics takes them."""
         seeds = (record.seed for record in self.records)
+        starts = set(map(start_of, self.records))
+        if len(starts) == 1 and all(starts) and not any(run.train_curve for run in self.records):
+            # Copies of one untrained model tell no more than one of them does.
+            outcomes = [replace(outcomes[0], figure=fmean(one.figure for one in outcomes))]
         return Runs(dict(zip(seeds, outcomes, strict=False)), is_deterministic=self.is_control)
 
     @property
@@ -365,8 +369,18 @@ def _fixed_settings(model: ModelInfo) -> dict[str, Any]:
 
 def own_recipe(record: Record) -> dict[str, Any]:
     """The fields in which a model's recipe is not the shared one."""
-    shared = record.protocol.recipe
-    return {name: value for name, value in record.model.recipe if value != getattr(shared, name)}
+    shared, recipe = record.protocol.recipe, record.model.recipe
+    own = {name: value for name, value in recipe if value != getattr(shared, name)}
+    # Beside a number of steps, the epochs mean nothing.
+    return {name: value for name, value in own.items() if name != "epochs" or not recipe.steps}
+
+
+def start_of(record: Record) -> str | None:
+    """What tells a run's initial weights from another's, if anything does."""
+    loaded = record.pretraining
+    if loaded and not (loaded.fresh or record.train_curve):
+        return loaded.checksum
+    return record.start
 
 
 def other_resolutions(records: Iterable[Record]) -> set[int]:

@@ -35,9 +35,9 @@ def progress_figure(scene: Scene) -> Picture | None:
     seconds = [time for runs in panels.values() for _, curve in runs for time in curve]
     for axes, (samples, metric) in zip(all_axes, sorted(panels, reverse=True), strict=True):
         runs, measure = panels[samples, metric], results.measure(metric)
-        for model, curve in runs:
+        for model, timed in runs:
             line = scene.style(model).line(linewidth=0.7, markersize=3, markevery=[-1])
-            axes.plot(list(curve), list(curve.values()), **line)
+            axes.plot(list(timed), list(timed.values()), **line)
         log_axis(axes, "x", seconds)
         score_axis(axes, (score for _, curve in runs for score in curve.values()), measure.is_error)
         title = f"{drawable(measure.label, 1.9)} ({samples})"

@@ -14,7 +14,7 @@ from ..naming import is_number, option_title, slug
 from ..results import Cell, Clock, ModelResults, Results, Sweep
 from ..wording.caption import Caption
 from ..wording.captions import caveats_of, clock_sentence, measure_in
-from ..wording.phrases import listed, value_text
+from ..wording.phrases import listed, swept_text
 from .canvas import Picture, drawable, log_axis, plots, score_axis, tick_text
 from .curves import BANDS, draw_band
 from .scene import Scene, error_title, flag_phrases, kernel_sentence, omission_phrases
@@ -157,7 +157,7 @@ def draw_lines(
         return None
     figure, (axes,) = plots(1, [(style.handle(), label) for label, style, _ in lines])
     numeric = all(map(is_number, values))
-    names = list(dict.fromkeys(map(value_text, values)))
+    names = list(dict.fromkeys(map(swept_text, values)))
     for number, (_, style, points) in enumerate(lines):
         if numeric:
             draw_band(axes, [value for value, _ in points], [seeds for _, seeds in points], style)
@@ -165,7 +165,7 @@ def draw_lines(
         # Nothing lies between two names, so they are not joined.
         offset = 0.5 * (number - (len(lines) - 1) / 2) / len(lines)
         for value, seeds in points:
-            draw_band(axes, [names.index(value_text(value)) + offset], [seeds], style)
+            draw_band(axes, [names.index(swept_text(value)) + offset], [seeds], style)
     if numeric:
         _value_axis(axes, sorted(set(values)))
     else:

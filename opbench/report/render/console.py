@@ -17,13 +17,14 @@ def short_text(table: Table, alerts: Alerts, others: list[Table], heading: str) 
     Alerts come first, and are never left out. `others` are the tables that --verbose adds.
     The `heading` stands in for a caption that is longer than a line.
     """
-    wanted = [cell for one in (table, *others) for cell in one.untrained]
+    wanted = table.untrained or [cell for one in others for cell in one.untrained]
     commands = training_commands(wanted)
     lines = _alert_lines(alerts, _NOTE_LINES - 1 - bool(commands))
     if commands:
         more = f"  # 1 of {len(commands)} commands" if commands[1:] else ""
         # A command that was cut short could not be run.
-        lines.append(f"To fill in n/a: {printable(commands[0])}{more}")
+        where = "n/a" if table.untrained else "the other tables' n/a"
+        lines.append(f"To fill in {where}: {printable(commands[0])}{more}")
     flags = [f"({letter}) {flag}" for flag, letter in table.flag_letters.items()]
     caveats = [sentence(capitalised(phrase)) for phrase in table.caveats]
     packed, left_out = _packed([*caveats[:1], *flags, *caveats[1:]], _NOTE_LINES - len(lines))

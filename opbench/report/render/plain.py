@@ -11,6 +11,7 @@ from tabulate import tabulate
 from ..tables.table import TIE, Entry, Table
 from ..wording.marks import ON_A_TERMINAL
 from ..wording.phrases import joined
+from ..wording.reference import training_note
 from .characters import escape_markdown, printable
 
 TERMINAL_WIDTH = 110
@@ -43,10 +44,18 @@ def markdown(table: Table) -> str:
         colalign=["left"] + ["right"] * (len(headings) - 1),
     )
     notes = [f"- <sup>{mark}</sup> {escape_markdown(note)}" for note, mark in table.letters.items()]
-    said = filter(None, [table.fitted.rest, table.training_note, *table.notes])
+    if table.untrained:
+        notes.append(f"- {training_note(table.untrained, _markdown_code)}")
+    said = filter(None, [table.fitted.rest, *table.notes])
     notes += [f"- {_markdown_line(note)}" for note in said]
     parts = [_markdown_line(table.fitted.text), body, "\n".join(notes)]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _markdown_code(text: str) -> str:
+    """Text as a code span, in which nothing is escaped, so that it can be copied from the file."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{printable(text)}{fence}"
 
 
 def _markdown_line(text: str) -> str:

@@ -19,6 +19,7 @@ from .table import DASH, Entry, Standing
 ABSENT = "n/a"
 NEEDS_GRID = Entry(ABSENT, footnotes=("Needs a uniform grid.",))
 UNDEFINED = Entry(ABSENT, footnotes=("Not defined: the true frames give nothing to divide by.",))
+_BLEW_UP_BEFORE = Entry(ABSENT, footnotes=("Not scored, since it blew up on the usual test set.",))
 _OUT_OF_MEMORY = "OOM"
 # What stands for any figure of which the lowest is best.
 _ERROR = Measure(MAIN_METRIC, "")
@@ -80,6 +81,8 @@ def error_entry(cell: Cell, results: Results, metric: str, test: str = TEST) -> 
     if not (figures := cell.figures(metric, test)):
         if reference_lacks(cell, metric, test):
             return Entry(ABSENT, untrained=Untrained.of(cell.records[0], results))
+        if any(blow_up_step(run) and test not in (TEST, *run.test_sets) for run in cell.records):
+            return _BLEW_UP_BEFORE
         if cell.scored:
             return _unscored_entry(cell.holders(test), metric, test)
         return _unfinished_entry(cell, metric, test)
@@ -193,7 +196,8 @@ def cost_entry(cell: Cell, field: str, text: Callable[[float], str]) -> Entry:
     counts = [count for run in cell.records if (count := getattr(run.costs, field, None))]
     if not counts:
         return Entry(DASH, footnotes=marks.untimed_notes(cell))
-    return marked_entry(text(median(counts)), "", *marks.version_marks(cell))
+    shared = marks.memory_marks(cell) if field == "peak_memory_bytes" else ()
+    return marked_entry(text(median(counts)), "", *marks.version_marks(cell), *shared)
 
 
 def size_entry(cell: Cell) -> Entry:

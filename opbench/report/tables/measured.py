@@ -37,8 +37,8 @@ from ..wording.phrases import (
     megabytes_text,
     milliseconds_text,
     prefixed,
+    swept_text,
     tuned_value_text,
-    value_text,
 )
 from .entries import (
     cost_entry,
@@ -84,12 +84,13 @@ def sweep_tables(results: Results, metric: str) -> list[Table]:
         values = [
             replace(
                 name_entry(model, model_flags(model, results)),
-                text=value_text(model.info.swept[option]),
+                text=swept_text(model.info.swept[option]),
                 latex=None,
             )
             for model in models
         ]
-        kinds = results.view.columns or ("parameters", *_usual_columns(results))
+        kinds: Sequence[str] = ("parameters", *_usual_columns(results))
+        kinds = results.view.columns or kinds
         table = _table(
             results, models, metric, (Column(title), values), kinds, f"at resolution s, for {topic}"
         )
@@ -214,7 +215,7 @@ def tuning_table(results: Results, problem: str) -> Table:
     )
     key = ["Ranges are searched in their logarithm."]
     judges = [results.measure(name) for name in sorted({one.metric for one in results.tunings})]
-    if any(measure.name != MAIN_METRIC for measure in judges):
+    if {results.metrics[0], *(measure.name for measure in judges)} != {MAIN_METRIC}:
         key.append(f"Validation errors: {listed(measure.heading for measure in judges)}.")
     return Table(
         title=f"Tuning: {problem}" if problem else "Tuning",

@@ -2,23 +2,22 @@
 
 from dataclasses import replace
 
-from ...core.errors import InputError
 from ..results import Cell, Results
 from .measured import main_table
 from .published import PAPER, paper_figures
 from .table import Table
 
 
+def has_paper_layout(results: Results) -> bool:
+    """Whether the view asks for it, and one of the paper's operators has a record yet."""
+    is_asked = results.view.layout == "paper"
+    return is_asked and any(paper_figures(model, results) for model in results.models)
+
+
 def paper_part(results: Results) -> Results:
     """The paper's operators in its order, and then the user's own, with their lowest seed."""
-    suite = PAPER["suites"].get(results.protocol.suite)
-    order = list(suite["operators"]) if suite else []
+    order = list(PAPER["suites"][results.protocol.suite]["operators"])
     theirs = [model for model in results.models if paper_figures(model, results)]
-    if not theirs:
-        raise InputError(
-            "--layout paper is for the MCNO paper's operators on burgers or kdv, and this table "
-            "has none of them; use --layout all"
-        )
     theirs.sort(key=lambda model: order.index(model.info.source))
     models = []
     for model in theirs + [model for model in results.models if model.is_users]:

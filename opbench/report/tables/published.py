@@ -77,7 +77,7 @@ class Quotations:
 
     @property
     def key(self) -> list[str]:
-        return ["Italics: quoted, not ranked."] if self.models else []
+        return ["Italics: quoted."] if self.models else []
 
     @property
     def citations(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from ...config.presets import FAST_RECIPE
 from ...core.protocol import DataInfo, Protocol
 from ...core.recipe import Recipe
 from ...core.scores import TEST
@@ -34,11 +35,18 @@ _SHARING = {
     "own": "each sample's own",
     "unequal": "each sample's own and differing in number",
 }
-_OPTIMISERS = {"adam": "Adam", "adamw": "AdamW", "soap": "SOAP", "muon": "Muon"}
+_OPTIMISERS = {
+    "adam": "Adam",
+    "adamw": "AdamW",
+    "soap": "SOAP",
+    "soap-512": "SOAP (with no basis for axes over 512)",
+    "muon": "Muon",
+}
 _DECAYS = {
     "adam": "The weight decay is added to the gradient.",
     "adamw": "The weight decay is decoupled from the gradient.",
     "soap": "The weight decay is decoupled from the gradient.",
+    "soap-512": "The weight decay is decoupled from the gradient.",
     "muon": "The weight decay is decoupled from the gradient.",
 }
 _SCHEDULES = {
@@ -399,14 +407,17 @@ def rank_phrase(shared: dict[str, list[int]], problems: Problems) -> str:
 
 def clock_phrases(results: Results, fields: Collection[str]) -> Iterator[str]:
     """What a caption must say of the fields of `Timing` that stand beside it."""
-    timings = (record.timing for record in results.records)
-    if results.clock and any(getattr(one, field, None) for one in timings for field in fields):
+    timings = [run.timing for run in results.records if run.timing]
+    timings = [one for one in timings if any(getattr(one, field) for field in fields)]
+    if results.clock and timings:
         clock = max(clock_for(field, results.clock) for field in fields)
         text = f"times are on {devices_text(clock)}"
         if results.usually_specialised and {*fields} != {"plain_epoch_seconds"}:
             plain = "plain or " if "plain_epoch_seconds" in fields else ""
             text += f", with specialised kernels unless {plain}marked"
         yield text
+    if any(timing.sharing_unknown for timing in timings):
+        yield "the GPU's driver did not tell whether other programs were using it"
 
 
 def time_phrases(results: Results, field: str = "epoch_seconds") -> list[str]:
@@ -504,7 +515,9 @@ def _brief_cuts(results: Results, series: str | None) -> list[str]:
         unsaid.add("epochs")
     summed_up = Recipe.model_fields.keys() - {"epochs", "steps", "start_from", *SWITCHES}
     cuts = (cut for cut in results.protocol.cuts if cut.field not in unsaid)
-    texts = ("another recipe" if cut.field in summed_up else cut_text(cut) for cut in cuts)
+    is_fast = shared.model_dump(include={*FAST_RECIPE}) == FAST_RECIPE
+    recipe = "the fast preset's recipe" if is_fast else "another recipe"
+    texts = (recipe if cut.field in summed_up else cut_text(cut) for cut in cuts)
     return list(dict.fromkeys(texts))
 
 

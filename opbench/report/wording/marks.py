@@ -7,7 +7,7 @@ from ...core.errors import Failure
 from ...core.protocol import Protocol
 from ...core.record import Record
 from ...scoring.test_sets import ENSEMBLE
-from ..results import Cell, Clock, Results, Times, clock_for, status_of
+from ..results import Cell, Clock, Results, Times, clock_for, start_of, status_of
 from ..sameness import Difference
 from .facts import changes_text, failure_text
 from .phrases import counted, error_text, listed, sentence, so_many
@@ -152,14 +152,14 @@ def seed_marks(cell: Cell, results: Results, test: str) -> Iterator[Mark]:
         if len(seeds) < len(results.seeds):
             yield f"Only {counted('seed', seeds)}.", FEWER_SEEDS
         elif len(seeds) > len(results.seeds):
-            flag = f"Mean ± deviation of {len(seeds)} seeds."
+            flag = f"{len(seeds)} seeds, ± SD."
             yield f"Mean ± standard deviation over {counted('seed', seeds)}.", flag
         else:
             yield f"{counted('Seed', seeds)}.", OTHER_SEEDS
     if left_out := [record.seed for record in cell.left_out]:
         yield f"Left out as out of date: {counted('seed', left_out)}.", FEWER_SEEDS
-    starts = Counter(record.start for record in cell.records)
-    if alike := [run.seed for run in cell.records if run.start and starts[run.start] > 1]:
+    starts = Counter(map(start_of, cell.records))
+    if alike := [run.seed for run in cell.records if start_of(run) and starts[start_of(run)] > 1]:
         yield (
             f"{counted('Seed', alike)} gave the same initial weights, so the deviation does not "
             "show their effect.",
@@ -197,6 +197,19 @@ def kernel_marks(times: Times, results: Results) -> Iterator[Mark]:
         yield "Timed with a specialised kernel.", SPECIALISED
     elif results.usually_specialised and not times.is_specialised:
         yield "Timed without a specialised kernel, unlike the unmarked times.", UNSPECIALISED
+
+
+def memory_marks(cell: Cell) -> Iterator[Mark]:
+    """The mark of a peak memory that is of one rank, with its share of a batch."""
+    counts = (
+        run.timing.ranks if run.timing else int(run.environment.get("ranks", 1))
+        for run in cell.records
+    )
+    if (ranks := max(counts)) > 1:
+        yield (
+            f"Of one of the {ranks} devices that shared each batch.",
+            f"On one of {ranks} devices.",
+        )
 
 
 def untimed_notes(cell: Cell) -> tuple[str, ...]:

@@ -260,7 +260,7 @@ def _run_notes(record: Record, results: Results, timed: bool) -> Iterator[str]:
     yield from fairness_notes(record, results)
     yield from record.notes
     if record.is_reference:
-        yield "Its errors are opbench's reference results, and only its times were taken here."
+        yield "Its errors are opbench's reference results, but any time was taken here."
     yield from map(untrained_text, record.untrained)
     if timed and (timing := record.timing):
         if timing.fast_form:
@@ -282,7 +282,8 @@ def usual_draws(results: Results) -> int:
 
 
 def _judged_by(metric: str, results: Results) -> str:
-    return "" if metric == MAIN_METRIC else f", judged by {results.measure(metric).label}"
+    is_usual = metric == results.metrics[0] == MAIN_METRIC
+    return "" if is_usual else f", judged by {results.measure(metric).label}"
 
 
 def _selection_notes(cell: Cell, results: Results) -> Iterator[str]:

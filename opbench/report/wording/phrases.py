@@ -41,6 +41,11 @@ def value_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def swept_text(value: object) -> str:
+    """A swept value as a table or a figure shows it."""
+    return "none" if value is None else value_text(value)
+
+
 def options_text(options: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value_text(value)}" for name, value in sorted(options.items()))
 

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,11 +54,11 @@ def training_commands(cells: Iterable[Untrained]) -> list[str]:
     ]
 
 
-def training_note(cells: Iterable[Untrained]) -> str:
+def training_note(cells: Iterable[Untrained], as_code: Callable[[str], str] = str) -> str:
     """The one note on all of a table's entries that the reference lacks. Empty if it lacks none."""
     if not (commands := training_commands(cells)):
         return ""
-    return f"n/a: {LACKING}. To train what is missing, run: {' && '.join(commands)}"
+    return f"n/a: {LACKING}. To train what is missing, run: {as_code(' && '.join(commands))}"
 
 
 def reference_phrase(results: Results) -> str:

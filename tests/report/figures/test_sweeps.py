@@ -26,7 +26,7 @@ def test_sweep_figures_have_bands_over_seeds(scene_of):
 
 
 @pytest.mark.parametrize(
-    ("values", "ticks"), [([True, False], ["false", "true"]), (["$a$", None], ["$a$", "null"])]
+    ("values", "ticks"), [([True, False], ["false", "true"]), (["$a$", None], ["$a$", "none"])]
 )
 def test_a_sweep_over_names_has_a_tick_for_each(scene_of, values, ticks):
     errors, _ = sweep_figures(scene_of([swept(value, "kind") for value in values]))

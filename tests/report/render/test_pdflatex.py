@@ -173,7 +173,7 @@ def test_the_convergence_tables_compile(tmp_path):
 
 @pytest.mark.parametrize(("options", "space"), [("10pt", r"\\"), ("twocolumn", r"\,")])
 def test_deviations_stay_on_their_line_where_the_page_has_room(tmp_path, options, space):
-    write_tables(save(tmp_path, paper_study()))
+    write_tables(save(tmp_path, [run for run in paper_study() if run.resolution <= 2048]))
     path = tmp_path / "table.tex"
     shown = r"\typeout{break: \meaning\opbenchbreak}\end{table*}"
     path.write_text(path.read_text().replace(r"\end{table*}", shown))

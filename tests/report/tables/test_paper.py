@@ -2,7 +2,6 @@
 
 import pytest
 
-from opbench.core.errors import InputError
 from tests.report.synthetic import caption_in, cells, protocol, record, written
 
 
@@ -24,6 +23,7 @@ def test_the_papers_operators_stand_at_their_lowest_seed_and_the_rest_apart(tmp_
     assert {name: row[-1] for name, row in extra.items()} == {"WNO": "0.0100", "LINEAR": "0.0100"}
 
 
-def test_a_problem_that_the_paper_lacks_is_refused(tmp_path):
-    with pytest.raises(InputError, match="--layout all"):
-        written(tmp_path, [record(protocol=protocol(suite="darcy"))], layout="paper")
+@pytest.mark.parametrize(("suite", "name"), [("darcy", "fno"), ("burgers", "unet")])
+def test_without_any_of_the_papers_operators_the_table_is_the_usual_one(tmp_path, suite, name):
+    records = [record(name, protocol=protocol(suite=suite))]
+    assert written(tmp_path, records, layout="paper") == written(tmp_path, records)

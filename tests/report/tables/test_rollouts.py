@@ -10,7 +10,7 @@ from opbench.core.errors import Failure
 from opbench.core.recipe import Recipe
 from opbench.report import write_tables
 from tests.report.shapes import HORIZON, UNTRAINED, in_time, rolled, rollout_study
-from tests.report.synthetic import caption_in, cells, record, said_in, save
+from tests.report.synthetic import caption_in, cells, record, said_in, save, with_test
 
 
 @pytest.fixture(scope="module")
@@ -132,3 +132,12 @@ def test_the_csv_files_hold_the_scores_and_the_steps(folder):
     steps = pd.read_csv(folder / "rollout.csv").query("seed == 0").set_index("model")
     assert list(steps.rel_l2["fno"]) == pytest.approx(0.01 * np.arange(1, HORIZON + 1))
     assert list(steps.time["unet"]) == [0.25, 0.5, 0.75, 1]
+
+
+def test_a_blow_up_is_not_claimed_for_a_test_set_that_was_never_scored(tmp_path):
+    short = with_test(rolled("fno", in_time()), "short", 0.1, settings={"horizon": 2})
+    write_tables(save(tmp_path, [short, rolled("unet", in_time(), blow_up=3)]))
+    usual, other = cells(tmp_path / "table-tests.md")["UNET"]
+    assert usual.startswith("blew up at step 3") and other.startswith("n/a")
+    scores = pd.read_csv(tmp_path / "scores.csv").query("model == 'unet' and test == 'short'")
+    assert len(scores) == 1 and scores.value.isna().all()

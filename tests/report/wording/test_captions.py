@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from opbench.config.presets import FAST_RECIPE
 from opbench.core.recipe import ROLLOUT_FIELDS, Recipe
 from opbench.report import write_report, write_tables
 from tests.report.synthetic import (
@@ -83,3 +84,10 @@ def test_many_different_cuts_are_left_to_the_setup(tmp_path):
         tmp_path / "table.tex"
     )
     assert "3 epochs instead of 9" in (tmp_path / "setup.tex").read_text()
+
+
+def test_the_fast_preset_is_named(tmp_path):
+    cuts = tuple(cut(name, value, getattr(Recipe(), name)) for name, value in FAST_RECIPE.items())
+    shared = protocol(recipe=Recipe(**FAST_RECIPE), cuts=cuts)
+    assert "the fast preset's recipe" in written(tmp_path, [record(protocol=shared)])
+    assert "by SOAP" in (tmp_path / "setup.tex").read_text()

@@ -13,7 +13,7 @@ from tests.report.synthetic import caption_in, cells, flags_in, record, timing, 
 @pytest.mark.parametrize(
     ("seeds", "rule", "flag"),
     [
-        ([(0,), (0,), (0, 1, 2)], "one seed", r"Mean $\pm$ deviation of 3 seeds"),
+        ([(0,), (0,), (0, 1, 2)], "one seed", r"3 seeds, $\pm$ SD"),
         ([(0, 1, 2), (0, 1, 2), (0,)], "over 3 seeds", "Fewer seeds"),
         ([(0,), (0,), (7,)], "one seed", "Other seeds"),
     ],
@@ -70,7 +70,8 @@ def test_a_time_says_how_many_devices_it_is_of(tmp_path):
     assert flags_in(source) == {"A": set(), "B": set(), "C": {"Time not comparable: on 1 device"}}
     assert list(pd.read_csv(tmp_path / "results.csv").ranks) == [4, 4, 1]
     # Inference takes one device, however many trained.
-    assert "not comparable" not in (tmp_path / "table-costs.tex").read_text()
+    costs = flags_in((tmp_path / "table-costs.tex").read_text())
+    assert (costs["A"], costs["C"]) == ({"On one of 4 devices"}, set())
 
 
 def test_without_any_time_the_costs_stay_and_the_columns_of_times_go(tmp_path):
@@ -78,3 +79,9 @@ def test_without_any_time_the_costs_stay_and_the_columns_of_times_go(tmp_path):
     assert cells(tmp_path / "table.md") == {"MCNO": ["0.0100"]}
     assert cells(tmp_path / "table-costs.md") == {"MCNO": ["1,663,681", "2.00 MB", "3.00 k"]}
     assert pd.read_csv(tmp_path / "results.csv").flops[0] == 3000
+
+
+def test_a_gpu_that_may_have_been_shared_is_said_to_be(tmp_path):
+    assert "did not tell whether" in written(
+        tmp_path, [record(timing=timing(sharing_unknown=True))]
+    )

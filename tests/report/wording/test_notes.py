@@ -47,7 +47,7 @@ def test_notes_are_grouped_and_say_where_they_hold(tmp_path):
 
 def test_each_doubtful_model_or_cell_is_marked_in_the_pasted_table(tmp_path):
     source = written(tmp_path, marked_study())
-    two = r"Mean $\pm$ deviation of 2 seeds"
+    two = r"2 seeds, $\pm$ SD"
     assert flags_in(source) == {
         "GNO": {"Out of date", "Not tuned"},
         "LNO": set(),

@@ -49,6 +49,8 @@ def test_cells_that_the_reference_lacks_have_one_note_that_trains_just_them(tmp_
         [*start, "mgno", "--resolutions", "256,512"],
     ]
     assert shlex.join([*start, "lno,wno"]) in summary.text
+    in_markdown = (folder / "table.md").read_text("utf-8").replace("`", "")
+    assert commands_in(in_markdown) == commands_in(summary.full_text)
     assert "kipped" not in summary.text
     assert "n/a: not among the reference results" in (folder / "table.tex").read_text()
 

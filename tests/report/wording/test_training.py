@@ -97,3 +97,28 @@ def test_an_earlier_releases_rollout_scores_never_have_the_published_names(tmp_p
     assert "Scaled RMSE" in table and "VRMSE" not in table.partition("\n- ")[0]
     table = written(tmp_path, [earlier(records[0]), *records[1:]], "table-rollout.md")
     assert "VRMSE" in table and table.count("n/a<sup>") == 2
+
+
+def test_the_metric_that_chose_the_weights_is_named_if_the_table_shows_another(tmp_path):
+    chosen = Selection(validation_samples=9, held_out=True, epoch=1, last_epoch=1, curve={1: 0.1})
+    records = [record(selection=chosen)]
+    assert "judged by" not in written(tmp_path, records, "table.md")
+    assert "judged by Relative L² error" in written(
+        tmp_path, records, "table.md", metrics=["rel_h1"]
+    )
+
+
+def test_copies_of_one_untrained_model_count_as_one_run(tmp_path):
+    shared = protocol(recipe=Recipe(epochs=0))
+    start = Pretraining(checksum="c", origin="w", is_file=True)
+    records = [
+        record("fno", seed=n, error=0.9, protocol=shared, pretraining=start, train_curve=[])
+        for n in (0, 1, 2)
+    ]
+    own = {"recipe": Recipe(steps=2)}
+    records += [record(seed=n, error=0.1 + n / 1e3, protocol=shared, model=own) for n in (0, 1, 2)]
+    assert "Same start" in flags_in(written(tmp_path, records, against="mcno"))["FNO"]
+    (row,) = pd.read_csv(tmp_path / "comparisons.csv").itertuples()
+    assert row.difference == pytest.approx(0.799) and pd.isna(row.p)
+    notes = (tmp_path / "table.md").read_text("utf-8")
+    assert "Trained for 2 updates" in notes and "Epochs 500" not in notes
