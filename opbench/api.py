@@ -189,7 +189,7 @@ def carry_out(options: Mapping[str, Any], *, is_sweep: bool = False) -> tuple["p
 
     result = run_study(options, N_SWEEP if is_sweep else None)
     if result.summary:
-        show_summary(result.summary, result.study.folder)
+        show_summary(result.summary, result.study.folder, verbose=result.study.running.verbose)
         return result.summary.frame, all(plan.succeeded for plan in result.plans)
     lines = []
     for plan in result.plans:

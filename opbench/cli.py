@@ -136,7 +136,7 @@ def report(
         against=against,
     )
     summary = report_on(folders, api.metric_names(metric), out=out, chosen=chosen)
-    show_summary(summary, out or folders[0])
+    show_summary(summary, out or folders[0], verbose=verbose)
     for folder in folders:
         for edit in dict.fromkeys(unmarked_edits(folder)):
             advice = f"`opbench run --out {folder}` trains it again"

@@ -123,11 +123,14 @@ def unmarked_edits(folder: Path) -> Iterator[str]:
                 yield f"{changed_files(edits)} changed since {record.model.name} was trained"
 
 
-def show_summary(summary: Summary, folder: Path) -> None:
+def show_summary(summary: Summary, folder: Path, *, verbose: bool = False) -> None:
     """Print the main table, and where the rest is."""
     for damage in summary.problems:
         print(damage, file=sys.stderr)
-    print(f"\n{summary.text}\n\nTables, figures and report.html are in {folder}")
+    print(f"\n{summary.full_text if verbose else summary.text}\n")
+    if sweeps := [one for one in folders_under(folder) if folders_under(one)]:
+        print(f"The sweeps' own tables, with any gains, are in {', '.join(map(str, sweeps))}")
+    print(f"Tables, figures and report.html are in {folder}")
 
 
 def _view(

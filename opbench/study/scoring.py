@@ -87,7 +87,9 @@ def _jobs_of(plan: Plan) -> Iterator[Score]:
                 runs = sorted(_members(seeds), key=lambda one: one.seed)
             if isinstance(found := _lack(plan, runs, wanted), Failure):
                 record = wanted.added(record, wanted.failed(found))
-                lines[_unscored_text(plan, f"{cell[0]} s={cell[1]}", found)] = None
+                # Of a reference result, the table says so once.
+                if not record.is_reference:
+                    lines[_unscored_text(plan, f"{cell[0]} s={cell[1]}", found)] = None
             else:
                 lacks[cell].append(found)
         plan.folder.show(record)
