@@ -107,7 +107,7 @@ class Opened:
         # Each frame counts as a sample.
         frames = targets.reshape(-1, layout.channels[1], *layout.grid)
         with np.errstate(all="ignore"):  # The survey names a sample that is not finite.
-            return is_periodic(Pairs(inputs, frames))
+            return is_periodic(Pairs(inputs, frames), inputs[:, -1:] > 0 if layout.mask else None)
 
     @cached_property
     def strides(self) -> tuple[int, int]:

@@ -16,16 +16,23 @@ BROKEN_SHARE = 0.25
 FEWEST_SAMPLES, TREND, STANDARD_ERRORS = 10, 0.3, 6
 
 
-def wraps(fields: np.ndarray, axis: int) -> bool | None:
+def _seam(fields: np.ndarray, axis: int) -> np.ndarray:
+    """The points at an axis's end and then at its start, with that axis first."""
+    edge = min(EDGE, fields.shape[axis] // 2)
+    return np.moveaxis(fields.take(range(-edge, edge), axis), axis, 0)
+
+
+def wraps(fields: np.ndarray, axis: int, counted: np.ndarray | bool = True) -> bool | None:
     """Whether (samples, channels, ...) runs smoothly from an axis's last point to its first.
 
     A line does not if it jumps or bends there far more than nearby, or holds the same point twice.
     None if nothing shows either way, as in noise, or in fields that are flat at both ends.
+    `counted` is (samples, 1, *other axes), and true for the lines that are looked at.
     """
-    edge = min(EDGE, fields.shape[axis] // 2)
-    if edge < 2:
+    seam = _seam(fields, axis).astype(float)
+    if (edge := len(seam) // 2) < 2:
         return None
-    seam = np.moveaxis(fields.take(range(-edge, edge), axis), axis, 0).astype(float)
+    counted = np.broadcast_to(counted, seam.shape[1:])
     noise = 1e-5 * np.abs(seam).max(0)
     steps, bends = (np.abs(np.diff(seam, order, axis=0)) for order in (1, 2))
     broken = 20 * steps[edge - 1] + noise < np.minimum(steps[edge - 2], steps[edge])
@@ -33,8 +40,8 @@ def wraps(fields: np.ndarray, axis: int) -> bool | None:
         across = [edge - 2, edge - 1]
         broken |= bends[across].max(0) > 2 * np.delete(bends, across, 0).max(0) + noise
     if len(fields) > 1:
-        seam -= seam.mean(1, keepdims=True)
-        fixed = (np.abs(seam) <= noise).all(1)
+        seam -= seam.sum(1, keepdims=True, where=counted) / np.maximum(counted.sum(0), 1)
+        fixed = (np.abs(seam) <= noise).all(1, where=counted)
         # An end with the same value in all samples, as an antiderivative has, breaks the wrap.
         # A sine series has such an end too, but is odd about it.
         for end in (edge - 1, edge) if edge > 2 else ():
@@ -44,7 +51,7 @@ def wraps(fields: np.ndarray, axis: int) -> bool | None:
         broken &= ~fixed.all(0)
     # Each of these becomes (channels, lines).
     broken, last, first, noise = (
-        values.swapaxes(0, 1).reshape(fields.shape[1], -1)
+        values.swapaxes(0, 1)[:, counted[:, 0]]
         for values in (broken, seam[edge - 1], seam[edge], noise)
     )
     if (broken.mean(1) > BROKEN_SHARE + 0.5 / np.sqrt(broken.shape[1])).any():
@@ -54,11 +61,22 @@ def wraps(fields: np.ndarray, axis: int) -> bool | None:
     return True if alike.any() else None
 
 
-def is_periodic(pairs: Pairs) -> bool:
-    """Whether the grid wraps along every axis. Where nothing shows, only a line is taken to."""
-    sides = [fields for fields in pairs if fields.size]
-    axes = [[wraps(fields, axis) for fields in sides] for axis in range(2, pairs.inputs.ndim)]
-    return all(False not in found and (True in found or len(axes) == 1) for found in axes)
+def is_periodic(pairs: Pairs, inside: np.ndarray | None = None) -> bool:
+    """Whether the grid wraps along every axis. Where nothing shows, only a line is taken to.
+
+    `inside` is a mask, (samples, 1, *grid). A line that it cuts near an end shows nothing, and an
+    axis with only such lines has no say. The targets may have several frames for each sample.
+    """
+    sides, axes = [fields for fields in pairs if fields.size], []
+    if inside is None:
+        inside = np.ones((1, 1, *pairs.inputs.shape[2:]), bool)
+    for axis in range(2, inside.ndim):
+        if (whole := _seam(inside, axis).all(0)).any():
+            counted = (whole.repeat(len(fields) // len(whole), 0) for fields in sides)
+            axes.append([wraps(one, axis, own) for one, own in zip(sides, counted, strict=True)])
+    if inside.ndim == 3:
+        return not any(False in found for found in axes)
+    return bool(axes) and all(False not in found and True in found for found in axes)
 
 
 def are_samples(array: Array, field: Field) -> bool | None:

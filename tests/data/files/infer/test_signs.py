@@ -108,3 +108,15 @@ def test_an_antiderivative_of_a_periodic_field_is_pinned_and_a_sine_series_is_no
 def test_a_thresholded_periodic_field_is_periodic(tmp_path_factory, seed, grid):
     a = smooth(100, *grid, seed=seed)
     assert is_periodic(tmp_path_factory.mktemp("saved"), 3.0 + 9 * (a > 0), a)
+
+
+@pytest.mark.parametrize("grid", [(32,), (32, 32)])
+@pytest.mark.parametrize("length", [1, 0.6])
+def test_only_lines_inside_a_mask_show_whether_the_grid_wraps(tmp_path, grid, length):
+    a = smooth(40, *grid, length=length)
+    own, coast = np.ones(a.shape, bool), np.ones(grid, bool)
+    own[::2, :3] = coast[:4] = False
+    # A line with a masked end shows nothing, and so passes for periodic.
+    for mask, expected in ((own, length == 1), (coast, length == 1 or len(grid) == 1)):
+        path = save(tmp_path, a=a, u=np.where(mask, 3 + a, np.nan), wet=mask)
+        assert opened(path, mask_key="wet").info.periodic == expected
