@@ -20,10 +20,10 @@ def fresh_choices(monkeypatch, tmp_path):
     monkeypatch.setattr("opbench.study.cores.free_memory", lambda: 16e9)
 
 
-def planned(name, cost, *, seed=0, epochs=100, memory=1e9, trial=False):
+def planned(name, cost, *, seed=0, epochs=100, memory=1e9, trial=False, timed=True):
     model = SimpleNamespace(name=name)
     run = SimpleNamespace(model=model, resolution=8, epochs=epochs, steps=50 * epochs)
-    job = SimpleNamespace(run=run, key=f"{name} {seed}", folder="out", is_trial=trial)
+    job = SimpleNamespace(run=run, key=f"{name} {seed}", folder="out", is_trial=trial, timed=timed)
     return Planned(job, None, cost, memory)
 
 
@@ -55,6 +55,8 @@ def test_runs_shorter_than_their_timing_pass_go_in_turn_unless_they_need_few_pas
     assert lots([planned("seeds", 1, epochs=2, seed=seed) for seed in range(8)]) == [(8, 4, 1)]
     trials = [planned(f"trial {index}", 1, epochs=2, trial=True) for index in range(8)]
     assert lots(trials) == [(8, 4, 1)]
+    untimed = [planned(f"untimed {index}", 1, epochs=2, timed=False) for index in range(8)]
+    assert lots(untimed) == [(8, 4, 1)]
 
 
 def test_a_run_keeps_its_threads_in_any_company():
