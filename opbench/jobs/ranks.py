@@ -60,19 +60,19 @@ def run_ranks(job: Train, training: Pairs, lead: Callable[[Meet], None] | None) 
         return lead(meet) if lead and not rank else _follow(job, training, device, meet)
 
     with ExitStack() as stack:
-        workers = []
+        workers = {}
         for rank, name in enumerate(job.devices, start=node.number * each):
-            workers.append(
-                Worker(partial(work, rank, torch.device(name)), on_progress=send_progress)
-            )
-            stack.callback(workers[-1].stop)
-        while not any(worker.done for worker in workers):
-            wait([end for worker in workers for end in worker.connections])
-            for worker in workers:
+            life = partial(work, rank, torch.device(name))
+            workers[rank] = Worker(life, on_progress=send_progress)
+            stack.callback(workers[rank].stop)
+        while not (ended := [rank for rank, worker in workers.items() if worker.done]):
+            wait([end for worker in workers.values() for end in worker.connections])
+            for worker in workers.values():
                 worker.receive()
         try:
-            return next(worker for worker in workers if worker.done).result()
+            return workers[ended[0]].result()
         except WorkerDied as death:
+            print(f"{job}, rank {ended[0]}: {death}", file=sys.stderr)
             return death.failure
 
 

@@ -68,8 +68,10 @@ def train(job: Train) -> None:
 
 
 def _lead(job: Train, parts: "_Parts | None" = None, meet: Meet | None = None) -> None:
+    # It outlives the writing, since the other ranks end when it lets go of them.
+    training = _Training(job)
     with suppress(Stopped):
-        write_record(job.work("json"), _Training(job).outcome(parts, meet))
+        write_record(job.work("json"), training.outcome(parts, meet))
 
 
 class _Parts(NamedTuple):
@@ -197,7 +199,9 @@ class _Training:
         elif step and step.splitting and step.splitting.obstacle:
             print(unsplit_text(job, step.splitting.obstacle), flush=True)
         notes = model.declared("table_notes") or ()
+        start = [tensor_digest(stored(held_values(weights))) for weights in model.trainable]
         self._note(
+            start=digest(start) if start else None,
             parameters=model.real_parameter_count(),
             notes=(notes,) if isinstance(notes, str) else tuple(notes),
             departures=tuple(departures(model, builder, device)),
@@ -250,13 +254,10 @@ class _Training:
     ) -> list[Timer]:
         """Train to the end, from the checkpoint if there is one, and score the model."""
         job, budget, model = self.job, budget_of(step), step.model
-        start = [tensor_digest(stored(held_values(weights))) for weights in model.trainable]
         # Other ranks could not follow a plan that was found by timing here.
         if step.ranks == 1:
             choose_step_plan(step, traits, self.run.steps, job.key)
-        self._note(
-            start=digest(start), step_plan=step.step_plan if step.engine == "tuned" else None
-        )
+        self._note(step_plan=step.step_plan if step.engine == "tuned" else None)
         self.position.idle = None if traits.idle is None else sorted(traits.idle)
         position = self.position = self.checkpoints.resumed(builder, step, traits) or self.position
         # A run that resumes within its first epoch counts as resumed from epoch 1, and not 0.

@@ -185,6 +185,9 @@ def _model_lines(plan: Plan) -> Iterator[str]:
     unrepeatable = set()
     for planned in plan.runs:
         run, name = planned.run, planned.run.model.name
+        # The options of a model whose starting weights are yet to be trained are not known.
+        if plan.starts.is_awaited(run):
+            continue
         if count := planned.inspection.parameters:
             counts[name][count].append(run.resolution)
             if not run.model.like and (text := missed_size_text(run.model, count)):

@@ -139,9 +139,8 @@ def first_step(
     kind: Callable[..., Step] = Step
     splitting = None
     if ranks:
-        splitting = ranks.told(
-            lambda: find_splitting(*given) if traits.restorable else Splitting("unknown")
-        )
+        found = partial(find_splitting, *given, restorable=traits.restorable)
+        splitting = Splitting(**ranks.told(lambda: vars(found())))
         kind = Step if splitting.obstacle else partial(SplitStep, ranks, splitting)
     step = kind(*given, engine, micro_batch=micro_batch, make_optimiser=make_optimiser)
     step.fallback, step.splitting = fallback, splitting

@@ -5,8 +5,8 @@ on GPUs. torch's default group is left unset, so that a library which looks for 
 `SyncBatchNorm` does, never waits for the others while the leader runs a model alone.
 """
 
+import io
 import os
-import pickle
 import socket
 import sys
 import time
@@ -71,14 +71,17 @@ class Ranks:
         self._orders = dist.ProcessGroupGloo(self._part("orders"), rank, count, ORDER_LIMIT)
         self._groups: dict[str, Any] = {}
 
-    def told(self, value: Callable[[], Value] | None = None) -> Value:
-        """Any picklable value, which only the leader works out."""
-        message = pickle.dumps(value()) if value and self.leads else b""
+    def told(self, value: Callable[[], Value]) -> Value:
+        """A value that only the leader works out. It holds plain data and tensors, and no code."""
+        file = io.BytesIO()
+        if self.leads:
+            torch.save(value(), file)
+        message = file.getvalue()
         (size,) = self.order(len(message))
         content = torch.frombuffer(bytearray(message or size), dtype=torch.uint8)
         with _in_contact():
             self._orders.broadcast([content]).wait()
-        return pickle.loads(content.numpy().data)
+        return torch.load(io.BytesIO(content.numpy().data), weights_only=True)
 
     def order(self, *numbers: int) -> list[int]:
         """The leader's numbers. The others give as many, of any value."""

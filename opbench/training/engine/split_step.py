@@ -44,9 +44,9 @@ class SplitStep(Step):
         """Give all ranks the leader's model and loss, which may come from a checkpoint."""
         model, loss = self._ranks.told(self._state)
         if not self._ranks.leads:
-            restore(self.model.exported, model, self.device)
+            restore(self.model.exported, State(**model), self.device)
             if loss and self.model.held_loss:
-                self.model.held_loss.restore(loss, self.device)
+                self.model.held_loss.restore(State(**loss), self.device)
         self._is_joined = True
         self._compare_models()
 
@@ -124,12 +124,13 @@ class SplitStep(Step):
         ranks.is_idle = False
         return loss
 
-    def _state(self) -> tuple[State, State | None]:
+    def _state(self) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        """The fields of the model's `State`, and of the loss's."""
         model, loss = self.model, None
         # A loss that cannot be saved has no checkpoint, and so is still as it was made.
         with suppress(NotPlain):
-            loss = model.held_loss.saved(self.device) if model.held_loss else None
-        return state_of(model.exported, model.initial_state, self.device), loss
+            loss = vars(model.held_loss.saved(self.device)) if model.held_loss else None
+        return vars(state_of(model.exported, model.initial_state, self.device)), loss
 
     def _compare_models(self) -> None:
         """Fail unless all ranks' models give the same outputs, since only weights are sent."""

@@ -75,9 +75,11 @@ def batch_norm_as(function: Callable[..., Tensor]) -> Iterator[None]:
 
 
 def find_splitting(
-    model: Model, objective: Objective, samples: Samples, recipe: Recipe
+    model: Model, objective: Objective, samples: Samples, recipe: Recipe, *, restorable: bool = True
 ) -> Splitting:
-    """Try a fitted model, which a snapshot must be able to restore. It is left as it was."""
+    """Try a fitted model, if a snapshot can restore it. It is left as it was."""
+    if not restorable:
+        return Splitting("unknown")
     part = 1 if is_unequal(samples) else recipe.micro_batch
     is_parted = part and part < min(recipe.batch_size, sample_count(samples))
     try:
