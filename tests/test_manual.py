@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,13 +12,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
+import typer
 
+from opbench.cli import app
+from opbench.config.options import OPTIONS, parse_flags
 from tests.studies import CHECKOUT, OPBENCH, waves
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 JOBS = ["first-table", "your-own", "own-data", "studies", "rollouts", "meshes", "clusters"]
-JOBS += ["reviewer", "fine-tuning"]
-SMALL = "--epochs 1 --train-size 10 --test-size 2 --transfer none"
+JOBS += ["reviewer", "fine-tuning", "sharing", "metrics", "suites"]
+SMALL = "--train-size 10 --test-size 2 --transfer none"
 # Commands on the published files, which are not here. They must get as far as missing them.
 PUBLISHED = re.compile("NavierStokes_V1e-5|folder_of_the_published_files|standard.toml|darcy_train")
 
@@ -53,20 +57,69 @@ def readers_folder(folder):
     scipy.io.savemat(folder / "mine.mat", {"a": initial, "u": final})
     frames = np.stack([np.roll(initial, step, 1) for step in range(20)], 1)
     scipy.io.savemat(folder / "flow.mat", {"u": frames, "t": np.arange(20.0)})
-    scipy.io.savemat(folder / "KS.mat", {"uu": np.random.default_rng(0).random((513, 201))})
     places = np.random.default_rng(0).random((30, 50, 2))
     np.savez(folder / "wings.npz", xy=places, pressure=1 + places.prod(2))
 
 
-def commands_in(text):
+def made_small(command):
+    """A command of `run` or `sweep` on little data, in a form that is still valid."""
+    flags = set(shlex.split(command))
+    # Reference results exist only for the full protocol, and there is no cluster here.
+    cannot_run = flags & {"--reference", "--slurm"} and "--dry-run" not in flags
+    dry_run = " --dry-run" if cannot_run else ""
+    names_its_problem = flags & {"--suite", "--data"} or any(one.endswith(".toml") for one in flags)
+    # A folder is small already, and any further option would make a command that scores also train.
+    if "--reference" in flags or not names_its_problem:
+        return command + dry_run
+    budget = "--steps 2" if "--steps" in flags else "--epochs 1"
+    if re.search(r"--epochs 0\b", command):
+        budget = "--epochs 0"
+    rest = re.sub(r" +--(epochs|steps|train-size|test-size|transfer) \S+", "", command)
+    return f"{rest} {budget} {SMALL}{dry_run}"
+
+
+def commands_of(page):
     """Without those that install, test and benchmark, which have their own steps in CI."""
+    text = "".join(text for kind, text in blocks_of(page) if kind == "sh")
     for line in text.replace("\\\n", " ").splitlines():
         command = re.sub(r"\s+#.*|pip install \S+ && ", "", line).strip()
-        if command.startswith("opbench run"):
-            words = re.sub(r"--(epochs|steps|train-size) \d+", "", command)
-            yield f"{words} {SMALL}" + " --dry-run" * ("--slurm" in words)
+        if command.startswith(("opbench run", "opbench sweep")):
+            yield made_small(command)
         elif command.startswith(("opbench", "(cd")):
             yield command
+
+
+@pytest.mark.parametrize(
+    ("command", "added"),
+    [
+        ("opbench run --suite kdv --reference", "--dry-run"),
+        ("opbench run --out results/kdv --test noisy.noise=0.1", ""),
+        ("opbench run --out results/kdv --metric mse --slurm", "--dry-run"),
+        ("opbench run paper.toml --test shifted", f"--epochs 1 {SMALL}"),
+    ],
+)
+def test_a_command_is_made_small_only_where_that_keeps_its_meaning(command, added):
+    assert made_small(command) == f"{command} {added}".strip()
+
+
+@pytest.mark.parametrize(
+    ("given", "small"),
+    [("--steps 900", "--steps 2"), ("--epochs 0", "--epochs 0"), ("--test-size 9", "--epochs 1")],
+)
+def test_a_small_command_has_one_budget_and_each_flag_once(given, small):
+    command = "opbench run --suite kdv"
+    assert made_small(f"{command} {given}") == f"{command} {small} {SMALL}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_has_valid_options(page):
+    """Parses what `test_a_job_page_runs` would run, and the other pages' commands too."""
+    verbs = typer.main.get_command(app).commands
+    for command in commands_of(page):
+        _, verb, *words = shlex.split(command)
+        if verb in ("run", "sweep"):
+            given = verbs[verb].make_context(verb, words).params
+            parse_flags({name: given[name] for name in OPTIONS if given[name] not in ((), [])})
 
 
 @pytest.mark.external
@@ -84,7 +137,7 @@ def test_a_job_page_runs(page, tmp_path):
     for text, name in named.items():
         if name:
             (tmp_path / name[1]).write_text(text)
-    commands = [each for kind, text in blocks if kind == "sh" for each in commands_in(text)]
+    commands = list(commands_of(page))
     assert commands
     for command in commands:
         result = run("bash", "-c", command)
