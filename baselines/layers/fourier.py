@@ -117,7 +117,7 @@ class MendedSpectralConv(SpectralConv):
 def _multiplied_out(core: Tensor, factors: list[Tensor], first: int = 0) -> Tensor:
     """Apply each (size, rank) factor along its axis, from the axis `first` on."""
     for axis, factor in enumerate(factors, first):
-        core = torch.tensordot(core, factor, ([axis], [1])).movedim(-1, axis)
+        core = torch.tensordot(factor, core, ([1], [axis])).movedim(0, axis)
     return core
 
 

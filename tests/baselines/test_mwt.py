@@ -96,6 +96,7 @@ def test_identity_weights_give_the_identity_block():
         (Task((2, 2)), {"groups": 1}),
         (Task((16, 16), 2, 3, periodic=False), {"order": 2}),
         (Task((32, 32)), {"order": 1, "modes": 12, "coarsest_level": 1}),
+        (Task((16, 16)), {"order": 2, "modes": 2, "coarsest_level": 2}),
     ],
 )
 def test_fast_equals_plain(task, options):
