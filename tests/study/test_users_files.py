@@ -63,7 +63,7 @@ def test_each_output_channel_counts_alike():
     large, small = json.loads(frame.channel_rel_l2[0])
     assert (large < 1e-4, small) == (True, pytest.approx(1, abs=0.05))
     assert frame.test_rel_l2[0] == pytest.approx(0.5**0.5, abs=0.15)
-    assert "each output channel divided" in table()
+    assert "each output channel is divided" in table()
     assert run_on(arrays, "plain", models="linear", weigh_channels=False).test_rel_l2[0] < 1e-3
 
     # The loss too: the scale of one channel changes nothing in the training of another.
@@ -204,7 +204,8 @@ def test_a_title_names_the_data_in_captions_and_changes_no_result(trained):
     trained("linear")
     assert not trained("linear", title="Waves / 50% slower")
     assert len(trained("linear", seeds="0,1")) == 1
-    assert table().startswith("Waves / 50% slower") and "waves.npz" not in table()
+    assert table().startswith("Relative L² error on Waves / 50% slower at")
+    assert "waves.npz" not in table()
 
 
 POOLING = """

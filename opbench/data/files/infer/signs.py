@@ -71,7 +71,7 @@ def is_periodic(pairs: Pairs, inside: np.ndarray | None = None) -> bool:
     if inside is None:
         inside = np.ones((1, 1, *pairs.inputs.shape[2:]), bool)
     for axis in range(2, inside.ndim):
-        if (whole := _seam(inside, axis).all(0)).any():
+        if (whole := np.asarray(_seam(inside, axis).all(0))).any():
             counted = (whole.repeat(len(fields) // len(whole), 0) for fields in sides)
             axes.append([wraps(one, axis, own) for one, own in zip(sides, counted, strict=True)])
     if inside.ndim == 3:
