@@ -156,7 +156,7 @@ def loss_of(number: str) -> Failure:
 
 
 def submit(
-    queue: Sequence[Train] | Sequence[Score], options: ClusterOptions, ranks: int | None = None
+    queue: Sequence[Train | Score], options: ClusterOptions, ranks: int | None = None
 ) -> None:
     """Submit jobs as arrays, and note each one's number in its work area.
 

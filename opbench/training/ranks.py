@@ -68,7 +68,7 @@ class Ranks:
         self._store = dist.TCPStore(
             host, port, count, self.leads, ORDER_LIMIT, master_listen_fd=descriptor
         )
-        self._orders = dist.ProcessGroupGloo(self._part("orders"), rank, count, ORDER_LIMIT)
+        self._orders: Any = dist.ProcessGroupGloo(self._part("orders"), rank, count, ORDER_LIMIT)
         self._groups: dict[str, Any] = {}
 
     def told(self, value: Callable[[], Value]) -> Value:
@@ -147,7 +147,7 @@ class _Sum(torch.autograd.Function):
         return add(tensor)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return _Sum.apply(gradient, context.add), None
 
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...core.errors import FAULTS, Failed, Failure
-from ...core.record import close
+from ...core.record import Checksum, close
 from ...data.batches import Batch, prefetched, take_of
 from ...objectives.objective import Alone
 from ..randomness import seed_generators
@@ -33,6 +33,8 @@ _PASS, _COMPARE = range(2)
 
 class SplitStep(Step):
     """A step on every rank. The leader's is used as any other, and the others call `follow`."""
+
+    splitting: Splitting
 
     def __init__(self, ranks: Ranks, splitting: Splitting, *given: Any, **named: Any) -> None:
         super().__init__(*given, **named)
@@ -135,7 +137,8 @@ class SplitStep(Step):
     def _compare_models(self) -> None:
         """Fail unless all ranks' models give the same outputs, since only weights are sent."""
         self._ranks.copy_from_leader(self.optimiser.parameters)
-        inputs, outputs = take_of(self.samples, "inputs", slice(1)), ()
+        inputs = take_of(self.samples, "inputs", slice(1))
+        outputs: Checksum = ()
         with suppress(*FAULTS):  # The model may need a whole batch.
             outputs = output_checksum(self.model, inputs, training=True)[0]
         agrees = close(self._ranks.told(lambda: outputs), outputs)

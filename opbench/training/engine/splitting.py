@@ -173,7 +173,7 @@ def _kind_of_sum(model: Model, batch: Batch, draws: bool) -> ExtraLoss | None:
     with torch.no_grad():
         for weight in model.trainable:
             noise = torch.randn(weight.shape, generator=generator, device="cpu")
-            weight += NUDGE * noise.to(weight.device)
+            weight.add_(noise.to(weight.device), alpha=NUDGE)
         # Two samples that are much alike would hide a term that is not a sum.
         points = model.task.points
         batch["inputs"][-1, : -points.dimension if points else None] *= 3
