@@ -13,7 +13,7 @@ from .config.study import ModelSpec
 from .core.errors import InputError
 from .core.host import in_callers_process
 from .core.recipe import Engine
-from .papers.mcno import N_SWEEP
+from .papers.mcno import N_SWEEP, REFERENCE_SWEEP
 from .processes import fork_server
 
 if TYPE_CHECKING:
@@ -187,7 +187,8 @@ def carry_out(options: Mapping[str, Any], *, is_sweep: bool = False) -> tuple["p
     from .study.reports import show_summary
     from .study.runner import run_study
 
-    result = run_study(options, N_SWEEP if is_sweep else None)
+    usual_sweep = REFERENCE_SWEEP if options.get("reference") else N_SWEEP
+    result = run_study(options, usual_sweep if is_sweep else None)
     if result.summary:
         show_summary(result.summary, result.study.folder, verbose=result.study.running.verbose)
         return result.summary.frame, all(plan.succeeded for plan in result.plans)

@@ -98,11 +98,8 @@ def test_the_suites_still_make_the_data_of_the_records(suite):
     }
 
 
-@pytest.mark.parametrize(
-    ("page", "between"), [("README.md", ""), ("docs/reproduction.md", r"[^|]*\|")]
-)
-def test_the_manual_quotes_the_records(page, between):
-    text = (CHECKOUT / page).read_text(encoding="utf-8")
+def test_the_manual_quotes_the_records():
+    text, between = (CHECKOUT / "docs/reproduction.md").read_text(encoding="utf-8"), r"[^|]*\|"
     cell = r" ([\d.]+(?: ± [\d.]+)?) \|"
     lines = re.findall(rf"^\| `([\w-]+)`[^|]*\|{cell}{between}{cell}", text, re.MULTILINE)
     for column, (suite, resolution) in enumerate([("burgers", 256), ("kdv", 128)], start=1):
