@@ -17,10 +17,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import psutil
+
 # With any of these, the user has said how threads are to wait.
 USERS_SETTINGS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
-# The cores are crowded if the threads wait for one for this share of so many seconds.
-CROWDED_SHARE, WATCH_SECONDS = 0.2, 0.1
+# The cores are crowded if, for these shares of so many seconds, the threads wait for one and other
+# programs use one.
+WAITING_SHARE, OTHERS_SHARE, WATCH_SECONDS = 0.2, 0.4, 0.1
 # While they are not, watching takes at most this share of a core, however many threads there are.
 WATCHING_SHARE = 0.002
 # A spell of sleeping doubles up to this length. After each, spinning is tried again.
@@ -28,6 +31,8 @@ LONGEST_SPELL = 3.2
 # Each idle thread reserves a stack, so a small team on a large machine goes without them.
 MOST_IDLE_THREADS = 64
 
+# The other ranks of this run on this machine, whose work is the run's own.
+fellow_ranks: list[psutil.Process] = []
 # The seconds of all the spells so far, and when the last of them ends, by `time.perf_counter`.
 _spells = 0.0, 0.0
 
@@ -43,6 +48,15 @@ def waiting_seconds() -> dict[str, float]:
 
 def waited_between(before: dict[str, float], after: dict[str, float]) -> float:
     return sum(seconds - before.get(task, 0) for task, seconds in after.items())
+
+
+def others_seconds() -> float:
+    """The time that the processors have given to other programs."""
+    system, own = psutil.cpu_times(), time.process_time()
+    for rank in fellow_ranks:
+        with suppress(psutil.Error):
+            own += sum(rank.cpu_times()[:2])
+    return system.user + system.nice + system.system - own
 
 
 def seconds_given_way() -> float:
@@ -85,12 +99,17 @@ def _watch(idle: int) -> None:
 
 
 def _is_crowded() -> bool:
-    began, before = time.perf_counter(), waiting_seconds()
+    began, before, others = time.perf_counter(), waiting_seconds(), others_seconds()
     time.sleep(WATCH_SECONDS)
     after = waiting_seconds()
     # While the team has every core, this thread itself has to wait for one.
     after.pop(str(threading.get_native_id()), None)
-    return waited_between(before, after) > CROWDED_SHARE * (time.perf_counter() - began)
+    seconds = time.perf_counter() - began
+    # Threads that wait only for each other are the model's own cost, which a time must show.
+    return (
+        waited_between(before, after) > WAITING_SHARE * seconds
+        and others_seconds() - others > OTHERS_SHARE * seconds
+    )
 
 
 def _keep_idle_team(size: int, seconds: float) -> None:

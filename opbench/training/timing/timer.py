@@ -10,7 +10,7 @@ import psutil
 import torch
 
 from ...core.errors import Failure
-from .crowding import seconds_given_way, waited_between, waiting_seconds
+from .crowding import others_seconds, seconds_given_way, waited_between, waiting_seconds
 from .gpu_sharing import shares_gpu
 
 # A time is dropped if more than this share of it was lost.
@@ -73,9 +73,8 @@ class Reading(NamedTuple):
 
 
 def reading() -> Reading:
-    system = psutil.cpu_times()
-    others = system.user + system.nice + system.system - time.process_time()
-    stolen = getattr(system, "steal", 0) / (os.cpu_count() or 1)
+    stolen = getattr(psutil.cpu_times(), "steal", 0) / (os.cpu_count() or 1)
+    others = others_seconds()
     return Reading(time.perf_counter(), waiting_seconds(), others, stolen, seconds_given_way())
 
 

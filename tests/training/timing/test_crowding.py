@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="it needs two cores"
 )
 
-# Two threads that are pinned to one core wait for each other as they do beside a busy program.
+# Its two threads are pinned to one core, to which a busy program may well drive them.
 CROWDED = """
 import os, resource, time
 cores = sorted(os.sched_getaffinity(0))[:2]
@@ -41,7 +42,11 @@ else:
 def test_crowded_threads_sleep_and_round_as_before(monkeypatch):
     for name in (*crowding.USERS_SETTINGS, "OMP_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
-    subprocess.run([sys.executable, "-c", CROWDED], check=True)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            subprocess.run([sys.executable, "-c", CROWDED], check=True)
+        finally:
+            busy.kill()
 
 
 @pytest.mark.parametrize(
@@ -57,7 +62,17 @@ def test_one_thread_and_a_users_own_setting_are_left_alone(monkeypatch, threads,
     assert bool(started) == watched
 
 
-def test_threads_that_wait_for_no_core_are_not_crowded(monkeypatch):
+@pytest.mark.parametrize(
+    ("waited", "others", "crowded"), [(0, 100, False), (100, 0, False), (100, 100, True)]
+)
+def test_it_takes_both_waiting_and_other_programs(monkeypatch, waited, others, crowded):
     monkeypatch.setattr(crowding, "WATCH_SECONDS", 0.001)
-    monkeypatch.setattr(crowding, "waiting_seconds", lambda: {"1": 7.0})
-    assert not crowding._is_crowded()
+    monkeypatch.setattr(crowding, "waiting_seconds", iter([{"a": 7}, {"a": 7 + waited}]).__next__)
+    monkeypatch.setattr(crowding, "others_seconds", iter([5, 5 + others]).__next__)
+    assert crowding._is_crowded() == crowded
+
+
+def test_a_fellow_ranks_work_is_not_another_programs(monkeypatch):
+    before = crowding.others_seconds()
+    monkeypatch.setattr(crowding, "fellow_ranks", [SimpleNamespace(cpu_times=lambda: (1e9, 1e9))])
+    assert before - crowding.others_seconds() == pytest.approx(2e9)
