@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from multiprocessing.connection import wait
 
+import psutil
 import torch
 
 from ..core.errors import FAULTS, Failure, failure_of, traceback_of
@@ -20,6 +21,7 @@ from ..training.engine.split_step import SplitStep
 from ..training.engine.splitting import Obstacle
 from ..training.fit import batches_of
 from ..training.ranks import LOOPBACK, Ranks, loopback_listener
+from ..training.timing.crowding import fellow_ranks
 from .build import builder_of, device_for
 from .calls import Train
 from .inspect import traits_of
@@ -52,11 +54,17 @@ def run_ranks(job: Train, training: Pairs, lead: Callable[[Meet], None] | None) 
     listens = node.host == LOOPBACK and not node.number
     listener = loopback_listener(node.port) if listens else None
     port = listener.getsockname()[1] if listener else node.port
-    threads = max(1, torch.get_num_threads() // each)
+    threads, parent = max(1, torch.get_num_threads() // each), psutil.Process()
+
+    def met(rank: int) -> Ranks:
+        ranks = Ranks(rank, job.ranks, node.host, port, listener)
+        # By now all have been forked. Their work is no other program's, and spoils no time.
+        fellow_ranks[:] = set(parent.children(recursive=True)) - {psutil.Process()}
+        return ranks
 
     def work(rank: int, device: torch.device) -> Failure | None:
         torch.set_num_threads(threads)
-        meet = partial(Ranks, rank, job.ranks, node.host, port, listener)
+        meet = partial(met, rank)
         return lead(meet) if lead and not rank else _follow(job, training, device, meet)
 
     with ExitStack() as stack:
