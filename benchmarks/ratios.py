@@ -1,4 +1,4 @@
-"""The tables of docs/performance.md: the default path against its peer, in one run.
+"""The tables of docs/timings.md: the default path against its peer, in one run.
 
 python -m benchmarks.ratios [--device cuda] [--table NAME] [--places LIST] [MODEL ...]
 """

@@ -139,7 +139,12 @@ class Starts:
     def _from_scratch(self, spec: ModelSpec) -> ModelSpec:
         """A model without starting weights, as a fair baseline for any that has them."""
         tuned = [one for one in self._experiment.models if self._text(one)]
-        if not tuned:
+        # A command may ask for the baseline alone.
+        if not (
+            tuned
+            or self._experiment.recipe.start_from
+            or any(one.pretraining for one in self._held)
+        ):
             return spec
         # A shared --freeze is meant for trained weights, and would cripple it.
         spec = replace(spec, inherited_recipe={"freeze": ()})
