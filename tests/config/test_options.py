@@ -31,7 +31,7 @@ NINE_SAMPLES = {"train_size": 9, "test_size": 9, "resolutions": 32}
         ({"resolutions": "many"}, "--resolutions should be a valid integer"),
         ({"seeds": "-1"}, "--seeds should be greater"),
         ({"epochs": -1}, "--epochs should be greater than or equal to 0"),
-        ({"steps": 5}, "--steps is a budget in place of the epochs"),
+        ({"steps": 5, "epochs": 5}, "--steps is a budget in place of the epochs"),
         ({"test": "noisy.noise=-1"}, "noisy.noise should be a number of 0 or more"),
         ({"test": "noisy.nois=1"}, "noisy.nois has no such key"),
         ({"test": "test.noise=1"}, "cannot call a test set 'test'"),
