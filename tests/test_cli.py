@@ -86,7 +86,7 @@ def test_bad_input_is_one_line_and_status_two(words):
         ["run", "--suite", "kdv", "--suite", "burgers"],
         ["run", "--data", "waves.npz", "--axes", "nx", "--axes=xn"],
         ["run", "--suite", "kdv", "--normalise", "--no-normalise"],
-        ["report", ".", "--metric", "rel_l2", "--metric", "rel_h1"],
+        ["report", ".", "--digits", "3", "--digits", "4"],
     ],
 )
 def test_a_repeated_flag_is_refused(words):

@@ -10,6 +10,8 @@ import pytest
 
 from tests.pins import BUILT_INS, FILE, short_results
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("model", BUILT_INS)
 def test_a_version_keeps_its_results(project, model):

@@ -9,7 +9,7 @@ from opbench.study.runner import open_study
 from tests.config.studies import recorded_queues
 from tests.studies import TINY, command, only_record, records, table
 
-pytestmark = pytest.mark.usefixtures("project", "hurried")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project", "hurried")]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from opbench.store.records import read_records
 from tests.config.studies import PAPER, recorded_queues, write_paper
 from tests.studies import TINY, records, table
 
-pytestmark = pytest.mark.usefixtures("project", "hurried")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project", "hurried")]
 
 EDITED = """
 epochs = 2

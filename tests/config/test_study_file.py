@@ -39,10 +39,10 @@ def test_a_study_file_saved_on_windows_reads_the_same():
     ("old", "new", "message"),
     [
         ("epochs = 2", "epoch = 2", r"recipe\.epoch; did you mean epochs"),
-        ("epochs = 2", "epochs = 0", r"recipe\.epochs should be greater than 0"),
+        ("epochs = 2", "epochs = -1", r"recipe\.epochs should be greater than or equal to 0"),
         ("epochs = 1", 'epochs = "many"', r"problems\.kdv\.epochs should be"),
         ("epochs = 1", "jobs = 2", r"problems\.kdv\.jobs; it belongs at the top"),
-        ('"adamw"', '"sgd"', r"recipe\.optimiser should be adam, adamw or file"),
+        ('"adamw"', '"sgd"', r"recipe\.optimiser should be adam, adamw, .* or file"),
         ("train_size", "train-size", "did you mean train_size"),
         ("seeds", 'highlight = ["our"]\nseeds', "highlight names no model"),
         ("seeds", "seed", "did you mean seeds"),

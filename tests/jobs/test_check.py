@@ -10,6 +10,8 @@ import opbench
 from opbench.config.names import registered
 from tests.studies import CHECKOUT
 
+pytestmark = pytest.mark.slow
+
 
 def outcomes(model, **options):
     return {finding.name: finding for finding in opbench.check(model, **options)}

@@ -128,7 +128,7 @@ def test_the_table_names_the_sizes_and_the_folder_keeps_them():
 @pytest.mark.parametrize(("gpus", "width"), [(0, 6), (1, 9)])
 def test_published_on_gpu_takes_the_published_sizes_on_a_gpu_alone(gpus, width, monkeypatch):
     # A dry run for a cluster needs no GPU here, and submits nothing.
-    monkeypatch.setattr("opbench.study.slurm.require_slurm", lambda: None)
+    monkeypatch.setattr("opbench.study.slurm.require_slurm", lambda *_: None)
     (model,) = planned(**MINE, sizes="published-on-gpu", slurm=True, gpus=gpus).values()
     assert model.options["width"] == width
 

@@ -17,7 +17,7 @@ from tests.studies import (
     records,
 )
 
-pytestmark = pytest.mark.usefixtures("hurried")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hurried")]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ from tests.studies import (
     wait_for,
 )
 
-pytestmark = pytest.mark.usefixtures("project", "hurried")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project", "hurried")]
 
 
 def test_a_callable_reaches_a_worker():

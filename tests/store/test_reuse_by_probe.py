@@ -29,7 +29,7 @@ from tests.studies import (
     why_outdated,
 )
 
-pytestmark = pytest.mark.usefixtures("hurried")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hurried")]
 
 CONFIGURED = """
 import functools, json

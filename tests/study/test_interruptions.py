@@ -22,7 +22,7 @@ from tests.studies import (
     weights,
 )
 
-pytestmark = pytest.mark.usefixtures("project")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project")]
 
 
 def interrupt(monkeypatch, call):

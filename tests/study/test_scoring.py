@@ -184,14 +184,14 @@ def test_the_folders_of_earlier_releases_are_scored(rescored, release, folder):
 
 
 def test_on_a_cluster_a_job_is_submitted_once_and_a_lost_one_costs_its_cells(rescored, monkeypatch):
-    def submit(jobs, options):
+    def submit(jobs, options, ranks=None):
         for job in jobs:
             job.directory.mkdir(parents=True)
             job.work("job").write_text(str(job))
             queue[str(job)] = job
 
     queue = {}
-    monkeypatch.setattr(slurm, "require_slurm", lambda: None)
+    monkeypatch.setattr(slurm, "require_slurm", lambda *_: None)
     monkeypatch.setattr(slurm, "queued_jobs", lambda: set(queue))
     monkeypatch.setattr(slurm, "submit", submit)
     opbench.run(models="linear,fno", set="fno.width=2", metric="mine.py:gap", **QUICK)

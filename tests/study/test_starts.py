@@ -13,7 +13,7 @@ import opbench
 from tests.config.studies import recorded_queues
 from tests.studies import TINY, error_of, only_record, records, table, waves
 
-pytestmark = pytest.mark.usefixtures("with_model", "hurried")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("with_model", "hurried")]
 
 MODEL = """
 from torch import nn

@@ -17,7 +17,7 @@ from opbench.study.local import Machine
 from tests.config.studies import SEARCHED, recorded_queues
 from tests.studies import TINY, only_record, records, table, wait_for, waves
 
-pytestmark = pytest.mark.usefixtures("project", "hurried")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project", "hurried")]
 
 
 TUNED = {
@@ -217,14 +217,14 @@ def test_a_model_that_is_like_another_takes_its_winner_and_its_size(monkeypatch,
 def test_a_lost_job_is_submitted_again_and_the_ablation_waits_for_it(monkeypatch):
     submitted = []
 
-    def submit(queue, options):
+    def submit(queue, options, ranks=None):
         for job in queue:
             submitted.append(job.run.model.name)
             job.work("job").write_text(str(len(submitted)))
             if len(submitted) > 1:
                 call(job, debug=True)
 
-    monkeypatch.setattr(slurm, "require_slurm", lambda: None)
+    monkeypatch.setattr(slurm, "require_slurm", lambda *_: None)
     monkeypatch.setattr(slurm, "queued_jobs", set)
     monkeypatch.setattr(slurm, "submit", submit)
     Path("paper.toml").write_text(

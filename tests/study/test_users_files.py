@@ -26,7 +26,7 @@ from tests.studies import (
     weights,
 )
 
-pytestmark = pytest.mark.usefixtures("project", "hurried")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project", "hurried")]
 
 
 SMALL_FNO = {"fno.width": 8, "fno.modes": 4, "fno.head_width": 8, "fno.learning_rate": 0.02}

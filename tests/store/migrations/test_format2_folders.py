@@ -22,6 +22,8 @@ from tests.store.migrations.released import (
 )
 from tests.studies import only_record, records
 
+pytestmark = pytest.mark.slow
+
 FINISHED = sorted(EXPECTED["commands"].keys() - EXPECTED["checkpoints"].keys())
 # Its file was edited after it was trained.
 EDITED = {"notes": [("notes", "drift.py:build", 32, 1)]}

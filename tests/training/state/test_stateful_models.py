@@ -17,7 +17,7 @@ from opbench.training.model import build_model
 from opbench.training.optimisers import Schedule
 from tests.studies import CHECKPOINT_EVERY_STEP, TINY, error_of, only_record, records, table, waves
 
-pytestmark = pytest.mark.usefixtures("project", "hurried")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("project", "hurried")]
 
 TEMPLATE = """
 import itertools, os, random, types

@@ -2,8 +2,7 @@
 
 import pytest
 
-from opbench.training.timing import timer
-from opbench.training.timing.timer import Reading, lost_seconds
+from opbench.training.timing.timer import TOLERATED, Reading, lost_seconds
 
 
 @pytest.mark.parametrize(
@@ -25,4 +24,4 @@ def test_the_time_lost_in_ten_seconds_on_two_threads(waited, others, stolen, cor
 
 def test_a_time_is_not_trusted_if_the_threads_slept_through_much_of_it():
     before, after = Reading(0, {}, 0, 0, given_way=3), Reading(10, {}, 0, 0, given_way=13)
-    assert lost_seconds(before, after, 2, 2) > timer.TOLERATED * 10
+    assert lost_seconds(before, after, 2, 2) > TOLERATED * 10
