@@ -39,7 +39,7 @@ NINE_SAMPLES = {"train_size": 9, "test_size": 9, "resolutions": 32}
         ({"ensemble": 0}, "--ensemble should be seeds, or a number"),
         ({"rescale": True}, "--rescale needs --start-from"),
         ({"start_from": "nowhere"}, "no such folder or file"),
-        ({"preset": "fast"}, "'paper', 'fast' or 'quick'"),
+        ({"preset": "swift"}, "'paper', 'fast' or 'quick'"),
         ({"epoch": 3}, "unknown option 'epoch'; choose from .*epochs"),
         ({"set": "mcno.sample=5"}, "no option 'sample'; choose from samples"),
         ({"set": "mcno.samples=0"}, "greater than 0"),
