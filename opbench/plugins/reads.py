@@ -3,7 +3,6 @@
 A probe takes only two steps, so it cannot see a setting that is read later or that acts later.
 """
 
-import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +16,7 @@ from unittest.mock import patch
 import h5py
 import safetensors
 
-from ..core.io import digest
+from ..core.io import digest, file_digest
 from ..core.record import Change, Reads
 from .sources import is_installed, is_users_module
 
@@ -168,7 +167,6 @@ def _digest_of_file(path: Path) -> str | None:
     if not path.is_file():
         return None
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return file_digest(path)
     except OSError:
         return None

@@ -31,15 +31,15 @@ class Reference:
     def __bool__(self) -> bool:
         return bool(self._by_model)
 
-    def of_model(self, run: Run) -> list[Record]:
-        """The results of this very model, at any resolution and seed."""
-        records = self._by_model.get(_model_of(run), ()) if run.is_built_in else ()
-        return [record for record in records if can_reuse(record, run)]
+    def has_model(self, run: Run) -> bool:
+        """Whether it has a result of this very model, at any resolution and seed."""
+        return any(can_reuse(record, run) for record in self._alike(run))
 
     def lent(self, run: Run) -> Record | None:
         """A run's result, without the weights and the times, which were another machine's."""
-        for record in self.of_model(run):
-            if (record.resolution, record.seed) == (run.resolution, run.seed):
+        for record in self._alike(run):
+            is_its_cell = (record.resolution, record.seed) == (run.resolution, run.seed)
+            if is_its_cell and can_reuse(record, run):
                 return record.replaced(
                     is_reference=True,
                     counted=record.costs,
@@ -49,6 +49,9 @@ class Reference:
                     untimed=None,
                 )
         return None
+
+    def _alike(self, run: Run) -> list[Record]:
+        return self._by_model.get(_model_of(run), []) if run.is_built_in else []
 
 
 def folders() -> list[Path]:

@@ -139,7 +139,7 @@ class Plan:
     def _is_baseline(self, run: Run) -> bool:
         """Whether --reference stands in for all training of a model. A search is always run."""
         is_tuned = run.model.tuning or run.model.name in self.untuned
-        return self._borrows and not is_tuned and bool(self.reference.of_model(run))
+        return self._borrows and not is_tuned and self.reference.has_model(run)
 
     def _borrowed(self, planned: Planned) -> Record:
         """A baseline's reference result: the folder's copy, if it has one, which may be timed."""
