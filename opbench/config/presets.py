@@ -16,9 +16,20 @@ FAST_RECIPE: dict[str, Any] = {
 }
 # These suit only SOAP. Adam would add this decay to the gradient, at 300 times its usual strength.
 _FOR_SOAP = ("learning_rate", "weight_decay")
+SOAPS = ("soap", "soap-512")
 
 
 def fast_recipe(given: Recipe) -> dict[str, Any]:
     """The fields that the fast preset sets, under those that the user has given."""
-    is_soap = "optimiser" not in given.model_fields_set or given.optimiser in ("soap", "soap-512")
+    is_soap = "optimiser" not in given.model_fields_set or given.optimiser in SOAPS
     return {name: value for name, value in FAST_RECIPE.items() if is_soap or name not in _FOR_SOAP}
+
+
+def soaps_fields(given: Recipe) -> frozenset[str]:
+    """The fields that hold the fast preset's values for SOAP, under those that the user has given.
+
+    They go by value, because a folder's study.toml states the preset's values too.
+    """
+    preset, stated = fast_recipe(given), given.model_dump(exclude_unset=True)
+    held = (name for name in _FOR_SOAP if name in preset)
+    return frozenset(name for name in held if stated.get(name, preset[name]) == preset[name])

@@ -20,7 +20,7 @@ from ..core.scores import MAIN_METRIC
 from .models import Tables, models_of
 from .names import file_stem, named_models
 from .options import OPTIONS, InvalidOption, Options, ScoringOptions, parse_flags
-from .presets import fast_recipe
+from .presets import fast_recipe, soaps_fields
 from .study import Experiment, Group, ModelSpec, ProblemSpec, Study
 from .study_file import (
     FILE_NAME,
@@ -169,15 +169,17 @@ class _Section:
     ) -> list[ModelSpec]:
         """Its models under these options."""
         chosen, quick = options.models, options.problem.preset == "quick"
-        stated = options.recipe.model_fields_set
+        stated, only_for_soap = options.recipe.model_fields_set, frozenset[str]()
         if options.problem.preset == "fast":
             stated = stated | fast_recipe(options.recipe).keys()
+            only_for_soap = soaps_fields(options.recipe)
         usual = ModelSpec(
             name="",
             source="",
             resolutions=options.problem.resolutions or default_resolutions,
             seeds=chosen.seeds,
             stated=frozenset(stated & {*DECLARABLE_FIELDS}),
+            only_for_soap=only_for_soap,
             sizes=chosen.sizes or ("quick" if quick else "default"),
             tune=chosen.tune or 0,
             match_parameters=chosen.match_parameters or 0,
@@ -403,7 +405,7 @@ class _Resolver:
         given, stored = section.decisions(), kept.decisions()
         if not section.is_by_user:
             problem = replace(problem, scoring=problem.scoring.over(kept.scoring()))
-        first = (*problem.scoring.metric, *defaults.protocol.data.published_metrics, MAIN_METRIC)[0]
+        first = (problem.scoring.metric or defaults.protocol.data.default_metrics)[0]
         # A folder that was tuned and names no metric was tuned by rel_l2.
         chosen_by = (
             given.chosen_by or stored.chosen_by or (MAIN_METRIC if stored.tuned_at else first)

@@ -70,6 +70,8 @@ class ModelSpec:
     like: str | None = None
     # The fields of the shared recipe that the user has stated, and that so hold for it too.
     stated: frozenset[str] = frozenset()
+    # The fields that the fast preset has set for SOAP. They lapse if it has another optimiser.
+    only_for_soap: frozenset[str] = frozenset()
     # In a sweep: the swept option, with its value for this model.
     swept: Mapping[str, Any] = field(default_factory=dict)
     # Which of the operator's declared sizes it starts from.

@@ -6,6 +6,7 @@ from .domain import Bounds, Grid, Sharing
 from .errors import InputError
 from .io import Frozen
 from .recipe import ROLLOUT_FIELDS, Recipe
+from .scores import MAIN_METRIC
 
 
 class Geometry(Frozen):
@@ -131,7 +132,7 @@ class DataInfo(Frozen):
     forcing_channels: int = 0
     # The domain's length along each axis of a grid. Empty if it is the unit cube.
     lengths: tuple[float, ...] = ()
-    # The metrics in which a known collection's results are published.
+    # The metrics in which results on such data are published. They lead the tables.
     published_metrics: tuple[str, ...] = ()
     # For each output channel, the shift and the scale of the fields on which those are taken.
     published_scaling: tuple[tuple[float, float], ...] = ()
@@ -158,6 +159,11 @@ class DataInfo(Frozen):
     @property
     def generated(self) -> bool:
         return self.reading is None
+
+    @property
+    def default_metrics(self) -> tuple[str, ...]:
+        """The metrics that are shown unless --metric names others. The first leads."""
+        return (*self.published_metrics, MAIN_METRIC)
 
     @property
     def is_users_suite(self) -> bool:

@@ -142,6 +142,7 @@ class GeneratedDataset(Dataset):
     is_test_only: bool = False
     notes: tuple[str, ...] = ()
     citations: tuple[str, ...] = ()
+    published_metrics: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         limit = self.generator.sample_limit
@@ -184,6 +185,7 @@ class GeneratedDataset(Dataset):
             generated_repeats=len(self.left_out),
             notes=self.notes,
             citations=self.citations,
+            published_metrics=self.published_metrics,
             **self.generator.facts,
         )
 

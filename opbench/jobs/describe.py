@@ -11,6 +11,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ..config.names import default_name, registered
+from ..config.presets import SOAPS
 from ..config.study import ModelSpec
 from ..core.contract import Declaration, declaration_of
 from ..core.errors import FAULTS, Failed, InputError, Unsupported, failure_of, traceback_of
@@ -119,6 +120,10 @@ def model_info(
     if fields.get("normalise") is False:
         recipe["normalise"] = False
     chosen = inherited | by_file_name(spec.settings) | swept | winner
+    optimiser = chosen.get("optimiser") if "optimiser" not in own else None
+    if (optimiser or recipe["optimiser"]) not in SOAPS:
+        usual = Recipe().model_dump() | fields
+        recipe |= {name: usual[name] for name in spec.only_for_soap}
     budgets = BUDGETS & chosen.keys() - own.keys()
     if budgets == BUDGETS and chosen["steps"]:
         raise InputError(

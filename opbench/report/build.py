@@ -45,7 +45,7 @@ from .tables.scores import channel_tables, further_test_tables, metric_tables
 from .tables.table import Table
 from .wording.alerts import alerts_of
 from .wording.appendix import setup_sections
-from .wording.captions import short_heading
+from .wording.errors import short_heading
 from .wording.phrases import listed
 
 Folder = str | os.PathLike[str]

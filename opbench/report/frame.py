@@ -278,6 +278,8 @@ def _run_row(record: Record, label: str, metrics: list[str]) -> _Row:
     }
     if (test_set := record.test_sets.get(TEST)) and test_set.fft_difference:
         row["fft_difference"] = test_set.fft_difference
+    if model.recipe.steps:
+        row["epochs"] = model.recipe.epochs_begun(protocol.training_windows(model.recipe))
     if model.recipe.steps or model.recipe.patience:
         row["steps_taken"] = record.steps_taken
     if selection := record.selection:

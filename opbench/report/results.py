@@ -14,7 +14,8 @@ from ..core.io import digest
 from ..core.protocol import Cut, Protocol, differences
 from ..core.recipe import CALLABLE
 from ..core.record import Change, ModelInfo, Record, Timing, Tuning
-from ..core.scores import MAIN_METRIC, TEST, RolloutScores, TestSet, resolution_test
+from ..core.scores import TEST, RolloutScores, TestSet, resolution_test
+from ..scoring.metrics import METRICS, Metric
 from ..scoring.statistics import Outcome, Runs
 from ..scoring.test_sets import ENSEMBLE
 from .folders import FolderRecords, checked, read_folder
@@ -255,8 +256,12 @@ class Results:
     @property
     def metrics(self) -> list[str]:
         """The metrics to show. The first leads."""
-        asked = self.view.metrics or (*self.protocol.data.published_metrics, MAIN_METRIC)
+        asked = self.view.metrics or self.protocol.data.default_metrics
         return list(dict.fromkeys(asked))
+
+    def built_in(self, metric: str) -> Metric | None:
+        """The built-in metric of this name, unless a user's own has taken the name."""
+        return None if self.versions.metrics.get(metric) else METRICS.get(metric)
 
     def measure(self, metric: str) -> Measure:
         if metric not in self._measures:

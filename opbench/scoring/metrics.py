@@ -65,6 +65,8 @@ class Metric:
     higher_is_better: bool = False
     # If given, the best figure is the one that is nearest to this.
     ideal: float | None = None
+    # Whether a run's figure is a whole number, which tables then print without decimals.
+    is_count: bool = False
     # A stored score of another version is scored again. Set it when a built-in's formula changes.
     version: str = ""
     # The facts about the data, beside its values, that the formula uses.
@@ -175,10 +177,11 @@ def _well_window(first: int, last: int) -> Metric:
 def _correlation_time(name: str, threshold: float) -> Metric:
     return Metric(
         name,
-        f"Steps with r > {threshold}",
+        f"Correlation time in steps (r > {threshold})",
         formulae.stable_correlations,
         combine=partial(formulae.steps_above, threshold=threshold),
         higher_is_better=True,
+        is_count=True,
         outlasts_blow_up=True,
         needs="rollout",
     )
@@ -267,14 +270,11 @@ def _built_in(name: str) -> Metric:
     return METRICS[name]
 
 
-def find_metrics(
-    texts: Iterable[str], problem: ProblemSpec | None = None, data: DataInfo | None = None
-) -> tuple[Metric, ...]:
-    """The metrics that --metric names or, if it names none, the data's usual ones.
+def find_metrics(texts: Iterable[str], problem: ProblemSpec | None = None) -> tuple[Metric, ...]:
+    """The metrics that --metric names.
 
     No code of the user's runs, so their metrics are still to be checked.
     """
-    texts = list(texts) or [*(data.published_metrics if data else ()), MAIN_METRIC]
     found: dict[str, Metric] = {}
     given: dict[str, str] = {}
     for text in dict.fromkeys(texts):

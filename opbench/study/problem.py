@@ -83,7 +83,7 @@ def open_problem(spec: ProblemSpec, held: Protocol | None = None) -> Problem:
             "score test samples that were trained on. It can still be reported and loaded, but it "
             "takes no new runs or scores; give --data with another --out"
         )
-    dataset = _dataset(spec, suite, held)
+    dataset = _with_leading_metric(_dataset(spec, suite, held), spec, suite)
     protocol = _protocol(spec, suite, dataset, held)
     protocol.require_usable(protocol.recipe)
     if isinstance(dataset, FileDataset):
@@ -258,6 +258,19 @@ def _dataset(spec: ProblemSpec, suite: Suite | None, held: Protocol | None) -> D
                 f"the suite {suite.name} is {expected}-D, and {dataset.info.title} was read as "
                 f"{dataset.info.dimension}-D; give --axes, or leave out --suite"
             )
+    return dataset
+
+
+def _with_leading_metric(dataset: Dataset, spec: ProblemSpec, suite: Suite | None) -> Dataset:
+    """The data, led by the correlation time if its rollouts outlast what can be predicted.
+
+    Over such a rollout every model's error nears 1. Over a shorter one, good models all stay
+    correlated to the end, and it is their errors that differ.
+    """
+    if suite and isinstance(dataset, GeneratedDataset):
+        rollout, step = _rollout(spec, suite, dataset), dataset.generator.time_step
+        if rollout and step and rollout.horizon * step >= suite.predictable_time:
+            return replace(dataset, published_metrics=("correlation_time",))
     return dataset
 
 

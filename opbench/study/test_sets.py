@@ -64,7 +64,7 @@ def _with_metrics(
     def checked(text: str) -> Metric:
         return _checked(find_metrics([text], spec)[0], run, problem.dataset, machine)
 
-    texts = spec.scoring.metric or (*protocol.data.published_metrics, MAIN_METRIC)
+    texts = spec.scoring.metric or protocol.data.default_metrics
     # Together they are refused if two have one name.
     find_metrics(texts, spec)
     metrics = tuple(map(checked, dict.fromkeys(texts)))

@@ -106,6 +106,7 @@ SUITE = Suite(
     train_size=128,
     test_size=128,
     rollout=RolloutProtocol(history=1, horizon=100),
+    predictable_time=80.0,
     adjust=adjust,
     # The onset of chaos from a smooth state, which is off the attractor.
     shifted={"warm_up": 0.0},

@@ -1,5 +1,6 @@
 """A problem together with the protocol that it is run under."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -68,6 +69,8 @@ class Suite:
     test_size: int = 100
     # For a suite of trajectories.
     rollout: RolloutProtocol | None = None
+    # For a chaotic one: the time by which trained models have lost the true trajectory.
+    predictable_time: float = math.inf
     # Takes a generator and the suite's options, by keyword, and gives the generator for those.
     adjust: Callable[..., Generator] = lambda generator: generator
     # The options of `--test shifted`.

@@ -64,11 +64,37 @@ def test_soaps_rate_and_decay_lapse_under_another_optimiser():
     assert problem.protocol.recipe == FAST.replaced(optimiser="soap")
 
 
+def test_they_lapse_for_one_model_too_unless_they_are_given():
+    adam = FAST.replaced(optimiser="adam", learning_rate=1e-3, weight_decay=1e-4)
+    settings = ["gno.optimiser=adam", "fno.optimiser=adam", "fno.learning_rate=0.01"]
+    assert recipes(models="gno,fno,mcno", set=settings) == {
+        "gno": adam.replaced(learning_rate=5e-3),
+        "fno": adam.replaced(learning_rate=0.01),
+        "mcno": FAST,
+    }
+    given = recipes(models="fno", set="fno.optimiser=adam", weight_decay=0.5)
+    assert given == {"fno": adam.replaced(weight_decay=0.5)}
+
+
+def test_a_sweep_gives_each_optimiser_its_own_decay_and_its_folder_repeats_that(capsys):
+    options = {**SMALL, "models": "fno", "steps": 3, "out": "out"}
+    frame = opbench.sweep(param="optimiser=adam,soap", **options).set_index("optimiser")
+    assert frame.weight_decay.to_dict() == {"adam": 1e-4, "soap": 0.03}
+    capsys.readouterr()
+    opbench.run("out/study.toml", dry_run=True)
+    assert "Plan: 0 of" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("preset", ["fast", "quick"])
 def test_steps_take_the_place_of_a_presets_epochs(preset):
     protocol = opened(suite="burgers", preset=preset, steps=7)[1].protocol
     assert protocol.recipe.updates(1000) == 7
     assert "epochs" not in {cut.field for cut in protocol.cuts}
+
+
+def test_the_csv_has_the_epochs_that_a_budget_of_steps_began():
+    frame = opbench.run(**SMALL, models="fno", train_size=20, batch_size=10, steps=5)
+    assert (frame.epochs.item(), frame.steps_taken.item()) == (3, 5)
 
 
 def test_its_folder_repeats_its_results_and_its_table_states_the_recipe(capsys):

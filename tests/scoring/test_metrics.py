@@ -244,10 +244,12 @@ def test_one_figure_comes_with_its_direction():
     assert leading(find_metrics(["crps"]), MODEL.task, draws=4).name == "crps"
 
 
-def test_a_collections_own_metric_leads_unless_others_are_asked_for():
-    data = data_with(published_metrics=("well_vrmse",))
-    assert [one.name for one in find_metrics([], data=data)] == ["well_vrmse", "rel_l2"]
-    chosen = with_stored(find_metrics(["mae", "rel_h1"], data=data))
+def test_a_collections_own_metric_leads_by_default():
+    assert data_with(published_metrics=("well_vrmse",)).default_metrics == ("well_vrmse", "rel_l2")
+
+
+def test_the_metrics_that_every_run_stores_follow_those_asked_for():
+    chosen = with_stored(find_metrics(["mae", "rel_h1"]))
     assert [one.name for one in chosen] == ["mae", "rel_h1", "rel_l2", "max_error"]
 
 

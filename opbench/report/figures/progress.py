@@ -5,8 +5,8 @@ from collections import defaultdict
 from ...core.record import Record
 from ...core.scores import MAIN_METRIC
 from ..results import ModelResults
-from ..wording.captions import clock_sentence
 from ..wording.phrases import listed
+from ..wording.times import clock_sentence
 from .canvas import Picture, drawable, log_axis, plots, score_axis
 from .scene import Scene, kernel_sentence
 

@@ -11,7 +11,8 @@ from ...core.scores import Diagnostics
 from ...scoring.metrics import STORED
 from ..results import Cell, ModelResults, Results, blow_up_step
 from ..wording.caption import Caption
-from ..wording.captions import caveats_of, direction_phrase, measure_in, scored_samples
+from ..wording.caveats import caveats_of
+from ..wording.errors import direction_phrase, measure_in, scored_samples
 from ..wording.notes import origin_flags, size_flags
 from ..wording.phrases import joined, listed
 from .canvas import drawable

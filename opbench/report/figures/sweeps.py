@@ -13,8 +13,10 @@ from ..comparison import Comparison, series_value
 from ..naming import is_number, option_title, slug
 from ..results import Cell, Clock, ModelResults, Results, Sweep
 from ..wording.caption import Caption
-from ..wording.captions import caveats_of, clock_sentence, measure_in
+from ..wording.caveats import caveats_of
+from ..wording.errors import measure_in
 from ..wording.phrases import listed, swept_text
+from ..wording.times import clock_sentence
 from .canvas import Picture, drawable, log_axis, plots, score_axis, tick_text
 from .curves import BANDS, draw_band
 from .scene import Scene, error_title, flag_phrases, kernel_sentence, omission_phrases

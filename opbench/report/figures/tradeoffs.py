@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from ...core.scores import MAIN_METRIC
 from ..results import Cell, ModelResults, Times
-from ..wording.captions import clock_sentence
+from ..wording.times import clock_sentence
 from .canvas import Picture, drawable, log_axis, plots, score_axis
 from .scene import Scene, error_title, kernel_sentence
 from .styles import Style

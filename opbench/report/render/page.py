@@ -27,9 +27,10 @@ from ..tables.table import Table
 from ..wording.alerts import alert_lines, alerts_of
 from ..wording.appendix import placed_footnotes
 from ..wording.caption import Caption
-from ..wording.captions import channels_phrase, domain_phrase, protocol_sentences, sizes_phrase
+from ..wording.data import channels_phrase, domain_phrase, sizes_phrase
 from ..wording.notes import model_notes
 from ..wording.phrases import options_text, significant, value_text
+from ..wording.training import protocol_sentences
 from .characters import printable
 from .latex import key_phrases, latex
 

@@ -12,7 +12,8 @@ from ..gains import Gain
 from ..results import Results
 from ..significance import Contrast, contrasts_of
 from ..wording import marks
-from ..wording.captions import caveats_of, measure_in, scored_samples
+from ..wording.caveats import caveats_of
+from ..wording.errors import measure_in, scored_samples
 from ..wording.notes import model_flags, origin_flags
 from ..wording.phrases import figure_text, joined, listed, p_text, significant
 from .entries import marked_entry, name_entry

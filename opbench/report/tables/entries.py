@@ -66,8 +66,11 @@ def score_entry(
     figures: list[float], cell: Cell, results: Results, metric: str, test: str = TEST
 ) -> Entry:
     """`mean_entry` for a metric. Only the relative errors have a usual size, and a fixed format."""
+    is_count = (built_in := results.built_in(metric)) and built_in.is_count
 
     def text(value: float, digits: int) -> str:
+        if is_count:
+            return f"{value:.1f}" if len(figures) > 1 else f"{value:.0f}"
         return figure_text(value, fmean(figures) if digits == 1 else None, results.view.digits)
 
     return mean_entry(figures, cell, results, test, None if metric in STORED else text)

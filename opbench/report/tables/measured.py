@@ -8,18 +8,9 @@ from ...core.record import Tuning
 from ...core.scores import MAIN_METRIC, TEST, resolution_test
 from ..naming import CONTROLS, Heading, option_title
 from ..results import Cell, ModelResults, Results, other_resolutions
-from ..wording.captions import (
-    caveats_of,
-    clock_phrases,
-    clock_sentence,
-    error_clause,
-    error_sentence,
-    place_word,
-    protocol_sentences,
-    remarks,
-    rollout_phrases,
-    time_phrases,
-)
+from ..wording.caveats import caveats_of, remarks
+from ..wording.data import place_word
+from ..wording.errors import error_clause, error_sentence
 from ..wording.marks import COST_RULE, PLAIN_RULE, version_marks
 from ..wording.notes import (
     are_all_reduced,
@@ -40,6 +31,8 @@ from ..wording.phrases import (
     swept_text,
     tuned_value_text,
 )
+from ..wording.times import clock_phrases, clock_sentence, time_phrases
+from ..wording.training import protocol_sentences, rollout_phrases
 from .entries import (
     cost_entry,
     error_column,

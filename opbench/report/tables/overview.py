@@ -14,17 +14,12 @@ from ..results import Cell, ModelResults, Results
 from ..sameness import differences_among
 from ..scoresheet import score_of
 from ..wording import marks
-from ..wording.captions import (
-    caveats_of,
-    clock_sentence,
-    damage_notes,
-    data_notes,
-    error_clause,
-    error_sentence,
-    protocol_sentences,
-    rank_phrase,
-)
+from ..wording.caveats import caveats_of, damage_notes
+from ..wording.data import data_notes
+from ..wording.errors import error_clause, error_sentence, rank_phrase
 from ..wording.notes import model_flags, model_remarks
+from ..wording.times import clock_sentence
+from ..wording.training import protocol_sentences
 from .entries import explanations_of, key_of, name_entry, reference_lacks, with_standings
 from .measured import TIMES, control_rule, measured_columns, plain_key, time_caveats, with_quoted
 from .published import NO_QUOTATIONS, Quotations, quotations

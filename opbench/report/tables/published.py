@@ -15,21 +15,14 @@ from ..comparison import Problems, across
 from ..literature import Origin, published_errors, published_resolution
 from ..naming import metric_title
 from ..results import ModelResults, Results
-from ..wording.captions import (
-    benchmark_caveats,
-    brief_benchmark_caveats,
-    caveats_of,
-    clock_phrases,
-    clock_sentence,
-    error_clause,
-    error_sentence,
-    paper_caveats,
-    protocol_sentences,
-    remarks,
-)
+from ..wording.caveats import caveats_of, remarks
+from ..wording.errors import error_clause, error_sentence
 from ..wording.marks import QUOTED_RULE
 from ..wording.notes import model_flags
 from ..wording.phrases import error_text, significant
+from ..wording.quoted import benchmark_caveats, brief_benchmark_caveats, paper_caveats
+from ..wording.times import clock_phrases, clock_sentence
+from ..wording.training import protocol_sentences
 from .entries import error_entry, key_of, name_entry, time_entry
 from .table import DASH, Column, Entry, Table
 

@@ -8,15 +8,11 @@ from ...core.scores import MAIN_METRIC, RolloutScores
 from ..naming import metric_title
 from ..results import CORRELATION_THRESHOLD, Cell, Results, correlation_steps
 from ..wording.appendix import rollout_definitions
-from ..wording.captions import (
-    caveats_of,
-    error_sentence,
-    protocol_sentences,
-    remarks,
-    samples_clause,
-)
+from ..wording.caveats import caveats_of, remarks
+from ..wording.errors import error_sentence, samples_clause
 from ..wording.marks import BOUND_RULE
 from ..wording.notes import model_flags
+from ..wording.training import protocol_sentences
 from .entries import (
     ABSENT,
     NEEDS_GRID,

@@ -7,14 +7,12 @@ from ...core.scores import TEST, TestSet
 from ...scoring.test_sets import ENSEMBLE
 from ..results import Cell, ModelResults, Results
 from ..scoresheet import alone_of, score_of
-from ..wording.captions import (
-    caveats_of,
+from ..wording.caveats import caveats_of, remarks
+from ..wording.errors import (
     error_clause,
     error_name,
     further_test_notes,
     metric_notes,
-    protocol_sentences,
-    remarks,
     samples_clause,
     scored_samples,
     seeds_clause,
@@ -22,6 +20,7 @@ from ..wording.captions import (
 from ..wording.facts import setting_name, setting_value, settings_text
 from ..wording.notes import model_flags
 from ..wording.phrases import capitalised, joined
+from ..wording.training import protocol_sentences
 from .entries import (
     ABSENT,
     error_column,

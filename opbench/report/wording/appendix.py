@@ -7,19 +7,13 @@ from ...core.scores import BLOW_UP_FACTOR
 from ..comparison import Problems, across
 from ..results import CORRELATION_THRESHOLD, ModelResults, Results, own_recipe
 from ..tables.table import Table
-from .captions import (
-    ROLLOUT_EPOCH,
-    channels_phrase,
-    clock_sentence,
-    damage_notes,
-    data_notes,
-    domain_phrase,
-    error_sentence,
-    protocol_sentences,
-    sizes_phrase,
-)
+from .caveats import damage_notes
+from .data import channels_phrase, data_notes, domain_phrase, sizes_phrase
+from .errors import error_sentence
 from .notes import mode_of, model_remarks
 from .phrases import joined, listed, options_text, so_many
+from .times import ROLLOUT_EPOCH, clock_sentence
+from .training import protocol_sentences
 
 _TUNING = (
     "Hyperparameters were searched on validation samples held out of the training samples, so the "

@@ -132,3 +132,8 @@ def milliseconds_text(seconds: float) -> str:
 
 def megabytes_text(size: float) -> str:
     return f"{significant(size / 1e6)} MB"
+
+
+def as_sentences(phrases: Iterable[str]) -> str:
+    """The phrases that are not empty, each as a sentence."""
+    return " ".join(sentence(capitalised(phrase)) for phrase in phrases if phrase)
