@@ -10,10 +10,9 @@ from typing import Any
 
 from ..config.study import Experiment, ModelSpec, Study
 from ..core.errors import Failure, InputError
-from ..core.io import digest
-from ..core.record import Change, Fingerprint, Record
+from ..core.record import Change, Record
 from ..data.dataset import PARTS
-from ..jobs.calls import Inspection, Train, Verify
+from ..jobs.calls import Inspection, Train
 from ..store import layout, migrations, work
 from ..store.folder import Folder, refuse_foreign
 from ..store.records import write_record
@@ -28,6 +27,7 @@ from .problem import Problem
 from .progress import data_progress
 from .search import stopping_epoch
 from .starts import Starts
+from .verdicts import Verdicts, identity_of
 
 WORKER_BYTES = 400e6
 # A weight in float32 has a gradient and two moments beside it.
@@ -78,9 +78,7 @@ class Plan:
         self.trials_left: list[Planned] = []
         # Each model of the folder as its code defines it now, by name and resolution.
         self._now: dict[tuple[str, int], Run] = {}
-        # Records whose probes cannot be compared with today's, and that were checked otherwise.
-        # Each has today's fingerprint here, or None if its weights have shown a change.
-        self._verified: dict[str, Fingerprint | None] = {}
+        self._verdicts = Verdicts(self._inspector, problem, machine)
         self._borrows = bool(experiment.problem.options.reference) and not self.is_search
         if self._borrows and not self.reference:
             raise InputError(
@@ -187,14 +185,14 @@ class Plan:
             return None
         if (path := planned.job.work("checkpoint")).exists():
             return path
-        if None in self._verified.values():
+        if self._verdicts.has_disproof:
             return None
         shapes = planned.inspection.shapes
         return migrations.unclaimed_checkpoint(self.folder.path, planned.run, shapes)
 
     def reviewed(self, record: Record) -> Record:
         """A record with its model's present label, marked if that model has changed since."""
-        record, name = self._amended(record), record.model.name
+        record, name = self._verdicts.amended(record), record.model.name
         data = record.protocol.data.replaced(title=self.problem.protocol.data.title)
         record = record.replaced(protocol=record.protocol.replaced(data=data))
         withdrawn = (Change(kind="withdrawn"),) if record.withdrawn else ()
@@ -290,7 +288,7 @@ class Plan:
     def _opened(self) -> Folder:
         folder = Folder(self.problem.folder.resolve())
         folder.require(self.problem.protocol)
-        folder.amend(self._amended)
+        folder.amend(self._verdicts.amended)
         return folder
 
     def _inspections_of(self, spec: ModelSpec) -> list[Inspection]:
@@ -377,70 +375,20 @@ class Plan:
             if not self.folder.reusable(seeded)
             for record in self.folder.alike(seeded).values()
         ]
-        verdicts = {
-            **self._verdicts_by_weights(unmatched, found),
-            **self._verdicts_by_second_build(unmatched, run),
-        }
+        verdicts = self._verdicts.on(unmatched, found)
         # A record whose probe has no state gets today's, or it would never show a later change.
         for seed in {*seeds, *held}:
             reused = self.folder.reusable(self._with_seed(found, run, seed))
             probe = reused.fingerprint.probe if reused and reused.fingerprint else None
             if reused and probe and probe.state is None:
-                verdicts[_identity(reused)] = True
+                verdicts[identity_of(reused)] = True
         is_done = all(self.folder.reusable(self._with_seed(found, run, seed)) for seed in seeds)
         if any(verdicts.values()) or not is_done or (seeds and self.study.running.retrain):
             run = self._inspector.confirmed(run)
         if verdicts:
-            for name, holds in verdicts.items():
-                self._verified[name] = run.fingerprint if holds else None
+            self._verdicts.keep(verdicts, run.fingerprint)
             self.folder = self._opened()
         return run
-
-    def _verdicts_by_weights(self, records: list[Record], found: Inspection) -> dict[str, bool]:
-        """Whether each record that has no probe still holds, as far as its weights can tell."""
-        verdicts = {}
-        for record in records:
-            is_unprobed = record.finished and record.fingerprint and not record.fingerprint.probe
-            if not is_unprobed or changes_since(record.replaced(outdated=()), found.run):
-                continue
-            weights = layout.weights_path(self.folder.path, record.key)
-            if record.scores and weights.exists():
-                run, device = replace(found.run, seed=record.seed), self._machine.devices[0]
-                job = Verify(run, record, weights, self.problem.dataset, device)
-                holds = self._machine.attempt(job) is not False
-            else:
-                counts = record.parameters, found.parameters
-                holds = not all(counts) or counts[0] == counts[1]
-            verdicts[_identity(record)] = holds
-        return verdicts
-
-    def _verdicts_by_second_build(self, records: list[Record], run: Run) -> dict[str, bool]:
-        """The records whose probe is that of the second model that a process builds.
-
-        Release 0.2.0 probed that one. It is not the first if `build` caches a random draw, say.
-        """
-        doubtful = [
-            record
-            for record in records
-            if not record.outdated
-            and any(change.kind in ("shapes", "probe") for change in changes_since(record, run))
-        ]
-        if not doubtful:
-            return {}
-        second = self._inspector.of_run(run, builds=2).run
-        return {_identity(record): True for record in doubtful if can_reuse(record, second)}
-
-    def _amended(self, record: Record) -> Record:
-        """A record with today's fingerprint if it was verified, or marked if it was disproved."""
-        if not (self._verified and record.fingerprint and _identity(record) in self._verified):
-            return record
-        if not (now := self._verified[_identity(record)]):
-            return record.replaced(outdated=(Change(kind="weights"),))
-        old = record.fingerprint
-        now = now.replaced(
-            sources=old.sources | now.sources, reads=old.reads, early_reads=old.early_reads
-        )
-        return record.replaced(fingerprint=now, outdated=())
 
     def _inspect_the_rest(self) -> None:
         """Inspect the cells that were not asked for too, since they stay in the tables."""
@@ -475,11 +423,6 @@ def _settled_options(found: Inspection) -> dict[str, Any]:
     winner = spec.tuning.winner if spec.tuning and not spec.like else {}
     size = {model.sized_option: model.options[model.sized_option]} if model.sized_option else {}
     return {**spec.settings, **spec.swept, **winner, **size}
-
-
-def _identity(record: Record) -> str:
-    """A digest that two records share only if they have one key and one fingerprint."""
-    return digest([record.key, record.fingerprint and record.fingerprint.model_dump()])
 
 
 def _guesses(found: Inspection, timed: Inspection | None) -> tuple[float, float]:
