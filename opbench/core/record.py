@@ -313,6 +313,11 @@ class Pretraining(Frozen):
     # The title of the data that they were trained on or, for a file of weights, its name.
     origin: str
     is_file: bool = False
+    # That suite's options, such as its viscosity, where they are not this run's.
+    other_options: dict[str, Any] = {}
+    # How many samples and epochs they were trained on. Of a file, these are not known.
+    samples: int | None = None
+    epochs: int | None = None
     # The tensors that the file lacks, or has in another shape, and that so started afresh.
     fresh: tuple[str, ...] = ()
     # Whose means and deviations scale the channels: the earlier data's, this data's, or nobody's.

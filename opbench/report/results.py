@@ -118,9 +118,19 @@ class Cell:
         ]
         return together[:1] or list(self.records)
 
+    def known(self, metric: str, test: str = TEST) -> "Cell":
+        """The cell without the seeds whose figure only the reference lacks, if the rest have one.
+
+        Leaving those out flatters nobody, since no outcome has decided which they are.
+        """
+        kept = tuple(run for run in self.records if not needs_training(run, metric, test))
+        if kept and all(math.isfinite(record.score(metric, test)) for record in kept):
+            return replace(self, records=kept)
+        return self
+
     def figures(self, metric: str, test: str = TEST) -> list[float]:
-        """Each seed's figure in a metric on a test set, or nothing unless every seed has one."""
-        figures = [record.score(metric, test) for record in self.holders(test)]
+        """Each `known` seed's figure in a metric on a test set, or nothing unless all have one."""
+        figures = [record.score(metric, test) for record in self.known(metric, test).holders(test)]
         return figures if all(map(math.isfinite, figures)) else []
 
     def errors(self, metric: str, test: str = TEST) -> list[float]:
@@ -131,7 +141,8 @@ class Cell:
         """The seeds' outcomes, if they may be ranked and compared. Those out of date may not."""
         if self.outdated or not self.errors(metric, test):
             return None
-        return self.runs_of([_outcome(record, metric, test) for record in self.holders(test)])
+        known = self.known(metric, test)
+        return known.runs_of([_outcome(record, metric, test) for record in known.holders(test)])
 
     def runs_of(self, outcomes: Sequence[Outcome]) -> Runs:
         """The seeds' outcomes, in their order, as statistics takes them."""
@@ -163,6 +174,15 @@ class Cell:
         timings = timings or by_clock[clock]
         seconds = [getattr(timing, field) for timing in timings]
         return Times(seconds, timings, clock, clock == preferred)
+
+
+def needs_training(record: Record, metric: str, test: str) -> bool:
+    """Whether a run has no figure only because --reference has trained nothing in its place."""
+    if math.isfinite(record.score(metric, test)):
+        return False
+    outcomes = (record, record.test_sets.get(test), score_of(record, metric, test))
+    kinds = {outcome.failure.kind for outcome in outcomes if outcome and outcome.failure}
+    return kinds <= {"no_weights"} if record.is_reference else kinds == {"no_reference"}
 
 
 def _outcome(record: Record, metric: str, test: str) -> Outcome:
@@ -297,6 +317,13 @@ class Results:
             if cells:
                 models.append(replace(model, cells=cells))
         return replace(self, models=models)
+
+    def only_at(self, resolution: int) -> "Results":
+        """A copy with one resolution's cells alone."""
+        models = (model for model in self.models if resolution in model.cells)
+        return replace(
+            self, models=[replace(one, cells={resolution: one.at(resolution)}) for one in models]
+        )
 
     @cached_property
     def rollouts_as_published(self) -> bool:

@@ -3,6 +3,7 @@
 The command reads this module, so it imports no torch.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -120,7 +121,9 @@ class Wanted:
         name, new, scores = self.test.name, found.test_set, found.scores
         held = record.test_sets.get(name)
         if held and new.failure and not (held.failure and new.metrics):
-            marks = {one.name: one.score(failure=new.failure) for one in self.metrics}
+            # A set that has only means is asked for all its metrics again, also those that it has.
+            lacking = (one for one in self.metrics if math.isnan(record.score(one.name, name)))
+            marks = {one.name: one.score(failure=new.failure) for one in lacking}
             return record.with_test_set(name, held.replaced(metrics=held.metrics | marks), {})
         if held and _can_add_to(held, new) and bool(held.failure) == bool(new.failure):
             new = held.replaced(metrics=held.metrics | new.metrics)

@@ -242,11 +242,12 @@ def _scoring_lines(plan: Plan, trained: Sequence[Planned]) -> Iterator[str]:
         if (done := plan.outcome(planned)) and done.finished:
             records[cells(planned.run)] = done.replaced(model=planned.run.model)
     gone = {*dropped, *(cells(planned.run) for planned in trained)}
-    kept = (record for path, record in records.items() if path not in gone)
+    # A reference result has no weights to be scored from.
+    kept = (one for path, one in records.items() if path not in gone and not one.is_reference)
     if wants := [wanted for _, wanted in lacking(plan, kept) if wanted]:
         tests = dict.fromkeys(one.test.family or one.test.name for some in wants for one in some)
         runs = so_many(len(wants), "finished run")
-        yield f"{runs} to score from the weights, on {', '.join(tests)}"
+        yield f"{runs} to score from the weights; test sets: {', '.join(tests)}"
 
 
 def _test_lines(test: TestData) -> Iterator[str]:

@@ -168,10 +168,13 @@ def _sources(folders: Sequence[Path], documents: Sequence[Document]) -> tuple[An
             sweeps = {
                 name for name, table in document.get("problems", {}).items() if _is_sweep(table)
             }
-            members = {
-                name: path for name, path in members.items() if name not in sweeps
-            } or members
+            plain = {name: path for name, path in members.items() if name not in sweeps}
+            members = plain if any(map(has_results, plain.values())) else members
             if len(folders) == 1:
+                # Where only a series has results, its table stands for the overview.
+                held = [path for path in members.values() if has_results(path)]
+                if held and all(map(folders_under, held)):
+                    return _sources(held[:1], [saved_study(held[0]) or {}])
                 return members, (series_of(document) or [None])[0]
             found += [path for path in members.values() if records_directory(path).is_dir()]
         elif records_directory(folder).is_dir():

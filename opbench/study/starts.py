@@ -6,14 +6,16 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..config.names import nicknames, split_start
 from ..config.study import Experiment, ModelSpec
 from ..config.test_sets import NONE
 from ..core.errors import Failure, InputError
+from ..core.protocol import Protocol
 from ..core.record import Departure, Pretraining, Record
 from ..jobs.start import HasScaling, TryStart
+from ..report.wording.facts import suite_option
 from ..report.wording.phrases import so_many
 from ..store import layout
 from ..store.folder import results_in
@@ -31,9 +33,9 @@ if TYPE_CHECKING:
 AWAITED = Pretraining(checksum="", origin="")
 NAMES_SHOWN = 8
 _SCALING = {
-    "pretrained": "keeps the scaling that they were trained with (--rescale)",
+    "pretrained": "keeps the scaling that they were trained with (--rescale changes that)",
     "own": "fits its scaling to this data",
-    "none": "scales nothing (--rescale)",
+    "none": "leaves the data unscaled (--rescale changes that)",
 }
 
 
@@ -187,7 +189,13 @@ class Starts:
             return replace(run, start=path, pretraining=found)
         path = path if path.is_file() else layout.weights_path(path, record.key)
         checksum = record.weights.checksum if record.weights else self._checksum(path)
-        found = Pretraining(checksum=checksum, origin=record.protocol.data.title)
+        found = Pretraining(
+            checksum=checksum,
+            origin=record.protocol.data.title,
+            other_options=_other_options(record.protocol, run.protocol),
+            samples=record.protocol.train_size,
+            epochs=len(record.train_curve),
+        )
         return replace(run, start=path, pretraining=found)
 
     def checked(self, run: Run) -> Run:
@@ -324,6 +332,15 @@ class Starts:
             yield f"{name} starts afresh in {names}, which those weights lack or shape otherwise"
         if frozen:
             yield f"{name} keeps {so_many(frozen, 'parameter')} frozen"
+
+
+def _other_options(earlier: Protocol, now: Protocol) -> dict[str, Any]:
+    """The suite's options that tell the earlier data from this data, with their earlier values."""
+    cuts = now.cuts if earlier.suite == now.suite else ()
+    before = {suite_option(cut): cut.usual for cut in cuts if cut.has_usual}
+    before |= {suite_option(cut): cut.value for cut in earlier.cuts}
+    after = {suite_option(cut): cut.value for cut in cuts}
+    return {name: value for name, value in before.items() if name and value != after.get(name)}
 
 
 def _is_called(record: Record, name: str) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import opbench
+from opbench.core.scores import resolution_test
 from opbench.study import runner
 from tests.config.studies import recorded_queues
 from tests.studies import CHECKOUT, records, table
@@ -71,3 +72,11 @@ def test_without_the_flag_all_is_trained_and_a_long_plan_names_it(monkeypatch, c
     printed = capsys.readouterr().out
     assert "1 of 1 runs to train" in printed and "--reference would borrow" in printed
     assert not queues
+
+
+def test_a_new_metric_takes_nothing_from_the_borrowed_errors_at_other_resolutions(capsys):
+    opbench.run(**{**KDV, "transfer": [256]}, models="fno", reference=True, timing=False)
+    opbench.run(out="out", metric=["rel_l2", "mae"])
+    other = resolution_test(256)
+    assert records()["fno", 128, 0].score(test=other) == REFERENCE["fno", 128, 0].score(test=other)
+    assert "to score from the weights" not in capsys.readouterr().out

@@ -209,6 +209,28 @@ def test_a_study_trains_the_problem_that_another_starts_from_first(monkeypatch):
     assert len(queues) == 2
 
 
+def test_a_study_that_is_one_series_shows_that_series_and_can_gain_a_problem():
+    pretrain(seeds=[0, 1], models="tuned=model.py:build")
+    many = STUDY[STUDY.index("[problems.many]") : STUDY.index("[models.scratch]")]
+    study = STUDY.replace('"many"', '"pre"').replace("[0, 1]", "[0]")
+    Path("paper.toml").write_text(study.replace(many, ""))
+    opbench.run("paper.toml", out="out")
+    assert table() == table("out/few") and "train_size" in table()
+    Path("paper.toml").write_text(study)
+    opbench.run("paper.toml", out="out")
+    assert records("out/many") and "train_size" not in table()
+
+
+def test_the_table_tells_the_pretraining_from_the_same_suite_under_other_options():
+    usual = {"suite": "burgers", "resolutions": [32], "test_size": 4, "transfer": "none"}
+    usual |= {"models": "model.py:build", "timing": False}
+    opbench.run(**usual, train_size=20, epochs=2, out="pre")
+    thin = {"suite.viscosity": 0.05}
+    opbench.run(**usual, train_size=8, epochs=1, set=thin, start_from="pre", out="out")
+    assert "equation with viscosity=0.1, for 2 epochs on 20 samples." in table()
+    assert "equation with viscosity=0.1." in Path("out/table.tex").read_text()
+
+
 def test_a_problem_cannot_start_from_itself():
     with pytest.raises(opbench.InputError, match="its own results"):
         opbench.run(**TINY, models="model.py:build", start_from="out")

@@ -125,5 +125,5 @@ def test_a_dry_run_says_what_will_be_scored_and_changes_nothing(capsys):
     opbench.run(out="out", metric="mse", test="a.suite.viscosity=0.3", dry_run=True, debug=True)
     plan = capsys.readouterr().out
     assert "metrics: mse" in plan and "test set a: 4 samples, suite.viscosity=0.3" in plan
-    assert "1 finished run to score from the weights, on test, a" in plan
+    assert "1 finished run to score from the weights; test sets: test, a" in plan
     assert (only_record(), Path("out/study.toml").read_text()) == before

@@ -21,7 +21,7 @@ def short_text(table: Table, alerts: Alerts, others: list[Table], heading: str) 
     commands = training_commands(wanted)
     lines = _alert_lines(alerts, _NOTE_LINES - 1 - bool(commands))
     if commands:
-        more = f"  # 1 of {len(commands)} commands" if commands[1:] else ""
+        more = f"  # 1 of {len(commands)}; see --verbose" if commands[1:] else ""
         # A command that was cut short could not be run.
         where = "n/a" if table.untrained else "the other tables' n/a"
         lines.append(f"To fill in {where}: {printable(commands[0])}{more}")

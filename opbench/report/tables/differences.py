@@ -52,7 +52,7 @@ def comparison_tables(results: Results, problem: str) -> Iterator[Table]:
             "95% intervals and p-values over seeds and samples, corrected for the number of models"
         )
         needed = {
-            "Bold: p < 0.05.": any(row[3].standing for row in rows),
+            "Bold: p < 0.05.": any(row[-1].standing for row in rows),
             "Dash: too few seeds for a test.": any(row[-1].text == DASH for row in rows),
         }
         key = [phrase for phrase, is_needed in needed.items() if is_needed]
@@ -66,7 +66,7 @@ def comparison_tables(results: Results, problem: str) -> Iterator[Table]:
             title=f"{joined(f'Against {against.label}', problem, by=': ')} at s={resolution}",
             label=results.anchor.label("comparisons", topic=f"s{resolution}"),
             caption=caption,
-            caveats=caveats_of({"": results}),
+            caveats=caveats_of({"": results.only_at(resolution)}),
             columns=[
                 *map(Column, ("Model", "Test set", "Metric", "Difference")),
                 *(Column(end, "95% interval") for end in ("Low", "High")),
@@ -88,12 +88,13 @@ def _row(contrast: Contrast, results: Results) -> list[Entry]:
     if found.errors:
         notes = () if found.counts_samples else (marks.SEEDS_ALONE,)
         tested = [Entry(figure_text(end, decimals=digits)) for end in contrast.interval]
-        tested.append(marked_entry(p_text(contrast.p), "", *notes))
-    is_real = found.errors and found.is_real(contrast.count)
+        # A bold difference would read as a win, also where it is a loss.
+        p = marked_entry(p_text(contrast.p), "", *notes)
+        tested.append(replace(p, standing="best" if found.is_real(contrast.count) else ""))
     return [
         Entry(_test_name(contrast.test, results)),
         Entry(results.measure(contrast.metric).heading),
-        Entry(figure_text(found.value, decimals=digits), standing="best" if is_real else ""),
+        Entry(figure_text(found.value, decimals=digits)),
         *tested,
     ]
 
@@ -134,8 +135,9 @@ def gain_tables(comparison: Comparison, gains: list[Gain], metric: str) -> list[
     label = measure_in(problems.values(), metric).label
     at = "" if several else f" at s={gains[0].resolution}"
     caption = (
-        f"Gains over a baseline with S training samples{at} ({label}): in accuracy, its error over "
-        "the model's; in efficiency, S over the samples with which the model matches it"
+        f"Gains over a baseline with S training samples{at} ({label}). Accuracy: the baseline's "
+        "error divided by the model's. Efficiency: S divided by the samples that the model needs "
+        "to match the baseline"
     )
     key = ["≥, <: bounds, since the match lies outside the sweep."] * any(g.bound for g in gains)
     explanations = [

@@ -9,7 +9,7 @@ from ...core.record import Record
 from ...core.scores import IN_STEPS, MAIN_METRIC, TEST
 from ...scoring.metrics import STORED
 from ...scoring.statistics import Outcome, Runs, not_separated
-from ..results import Cell, ModelResults, Results, blow_up_step, status_of
+from ..results import Cell, ModelResults, Results, blow_up_step, needs_training, status_of
 from ..scoresheet import Measure, score_of, version_of
 from ..wording import marks
 from ..wording.phrases import counted, error_text, figure_text, joined, seconds_text
@@ -80,6 +80,7 @@ def error_entry(cell: Cell, results: Results, metric: str, test: str = TEST) -> 
     """A cell's mean figure in a metric on a test set, or why it has none."""
     if not cell.records:
         return Entry(DASH)
+    cell = cell.known(metric, test)
     # A rollout that blew up still has the metrics that end before that.
     if not (figures := cell.figures(metric, test)):
         if reference_lacks(cell, metric, test):
@@ -101,16 +102,14 @@ def error_entry(cell: Cell, results: Results, metric: str, test: str = TEST) -> 
 
 def reference_lacks(cell: Cell, metric: str, test: str = TEST) -> bool:
     """Whether a cell has no figure only because --reference has trained nothing in its place."""
-
-    def lacks(record: Record) -> bool:
-        outcomes = (record, record.test_sets.get(test), score_of(record, metric, test))
-        kinds = {outcome.failure.kind for outcome in outcomes if outcome and outcome.failure}
-        if record.is_reference:
-            return kinds <= {"no_weights"}
-        return kinds == {"no_reference"}
-
     without = [run for run in cell.holders(test) if not Cell((run,)).figures(metric, test)]
-    return bool(without) and all(map(lacks, without))
+    return bool(without) and all(needs_training(run, metric, test) for run in without)
+
+
+def can_be_ranked(cells: Sequence[Cell], metric: str, test: str = TEST) -> bool:
+    """Whether no borrowed result lacks the figure. Else the best would win for want of rivals."""
+    known = (cell.known(metric, test) for cell in cells)
+    return not any(cell.scored and reference_lacks(cell, metric, test) for cell in known)
 
 
 def _unscored_entry(records: list[Record], metric: str, test: str) -> Entry:
@@ -168,6 +167,8 @@ def error_column(
 ) -> list[Entry]:
     cells = [model.at(resolution) for model in models]
     entries = [error_entry(cell, results, metric, test) for cell in cells]
+    if not can_be_ranked(cells, metric, test):
+        return entries
     column = [cell.ranked(metric, test) for cell in cells]
     return with_standings(entries, column, results.measure(metric))
 

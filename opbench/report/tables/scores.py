@@ -23,6 +23,7 @@ from ..wording.phrases import capitalised, joined
 from ..wording.training import protocol_sentences
 from .entries import (
     ABSENT,
+    can_be_ranked,
     error_column,
     error_entry,
     explanations_of,
@@ -152,7 +153,7 @@ def _table(
         title=f"{joined(title, problem, by=': ')} at s={resolution}",
         label=results.anchor.label(title, topic=f"s{resolution}"),
         caption=caption,
-        caveats=caveats_of({"": results}),
+        caveats=caveats_of({"": results.only_at(resolution)}),
         description=protocol_sentences(results),
         columns=[column for column, _ in columns],
         rows=rows,
@@ -166,13 +167,14 @@ def _table(
 
 def _channels(cell: Cell, metric: str) -> list[tuple[float | None, ...]]:
     """Each channel's figures by seed, or nothing unless every seed has them."""
-    scores = (score_of(record, metric) for record in cell.records if cell.errors(metric))
+    records = cell.known(metric).records if cell.errors(metric) else ()
+    scores = (score_of(record, metric) for record in records)
     return list(zip(*(score.channels if score else () for score in scores), strict=False))
 
 
 def _channel_column(cells: list[Cell], results: Results, metric: str, channel: int) -> list[Entry]:
     entries, column = [], []
-    for cell in cells:
+    for cell in (one.known(metric) for one in cells):
         by_seed = (_channels(cell, metric)[channel:] or [()])[0]
         figures = [] if None in by_seed else [figure or 0.0 for figure in by_seed]
         column.append(runs_of(cell, figures))
@@ -185,4 +187,6 @@ def _channel_column(cells: list[Cell], results: Results, metric: str, channel: i
             whole = error_entry(cell, results, metric)
             text = DASH if cell.figures(metric) else whole.text
             entries.append(Entry(text, untrained=whole.untrained))
+    if not can_be_ranked(cells, metric):
+        return entries
     return with_standings(entries, column, results.measure(metric))

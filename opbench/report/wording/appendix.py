@@ -12,7 +12,7 @@ from .data import channels_phrase, data_notes, domain_phrase, sizes_phrase
 from .errors import error_sentence
 from .notes import mode_of, model_remarks
 from .phrases import joined, listed, options_text, so_many
-from .times import ROLLOUT_EPOCH, clock_sentence
+from .times import ROLLOUT_EPOCH, clock_sentences
 from .training import protocol_sentences
 
 _TUNING = (
@@ -41,8 +41,7 @@ def setup_sections(
         "Rollouts": across(problems, _rollout_paragraphs),
         "Tuning": [_TUNING] if any(results.tunings for results in problems.values()) else [],
         "Evaluation": across(problems, lambda results: [error_sentence(results, metric)])
-        + across(problems, lambda results: [clock_sentence(results)])
-        + across(problems, lambda results: [clock_sentence(results, "inference_seconds")]),
+        + across(problems, clock_sentences),
         "Models": across(problems, lambda results: filter(None, map(_settings, results.models))),
         "Notes on the models": across(problems, lambda found: model_remarks(found, found.models)),
         "Reading the tables": list(_explanations(tables, defined)),

@@ -141,6 +141,9 @@ def seeds_clause(problems: Collection[Results], metric: str | None = None) -> st
         text = f"mean ± standard deviation over {counts[0]} seeds"
     if min(counts) < max(counts):
         text = f"{min(counts)} to {max(counts)} seeds, with ± the standard deviation"
+    cells = ((cell, one.seeds) for one in problems for m in one.models for cell in m.cells.values())
+    if any(len(c.scored) > len(seeds) and not c.is_control for c, seeds in cells):
+        text += " unless marked"
     return joined(text, metric and direction_phrase(measure_in(problems, metric)), by="; ")
 
 

@@ -17,7 +17,7 @@ from ...core.record import (
     UntrainedWeights,
 )
 from ...core.scores import TestSet
-from .phrases import capitalised, joined, listed, so_many, value_text
+from .phrases import capitalised, joined, listed, options_text, so_many, value_text
 
 # Any other kind is told by its message alone.
 _FAILURES = {
@@ -200,7 +200,9 @@ def own_setting_text(field: str, value: Any) -> str:
 
 def origin_phrase(pretraining: Pretraining) -> str:
     """What weights were pretrained on, as in "pretrained on Darcy flow"."""
-    return f"pretrained {'weights from' if pretraining.is_file else 'on'} {pretraining.origin}"
+    text = f"pretrained {'weights from' if pretraining.is_file else 'on'} {pretraining.origin}"
+    options = options_text(pretraining.other_options)
+    return f"{text} with {options}" if options else text
 
 
 def pretraining_text(pretraining: Pretraining) -> str:
@@ -210,8 +212,12 @@ def pretraining_text(pretraining: Pretraining) -> str:
         some = listed(names[:3]) + (" and more" if names[3:] else "")
         fresh = f"{so_many(len(names), 'tensor')} started afresh ({some})."
     unchecked = "The test samples could not be compared with what it was pretrained on."
+    amount = ""
+    if pretraining.samples and pretraining.epochs:
+        samples = so_many(pretraining.samples, "sample")
+        amount = f", for {so_many(pretraining.epochs, 'epoch')} on {samples}"
     return joined(
-        f"{capitalised(origin_phrase(pretraining))}.",
+        f"{capitalised(origin_phrase(pretraining))}{amount}.",
         fresh,
         _SCALINGS[pretraining.scaling],
         "" if pretraining.leaks_checked else unchecked,

@@ -52,8 +52,8 @@ _TEST = (
 )
 TIE_RULE = (
     "† marks a model that is not shown to differ from the best, at the 5% level for all of its "
-    f"column's pairs together. {_TEST} A model with one seed is not tested, nor is its column if "
-    "it is the best, unless it is a control."
+    f"column's pairs together. {_TEST} Both models need at least two seeds to be tested, but a "
+    "control needs only one."
 )
 CONTRAST_RULE = (
     "Intervals and p-values are corrected, by Bonferroni's rule, for the number of models that are "

@@ -260,7 +260,7 @@ def _run_notes(record: Record, results: Results, timed: bool) -> Iterator[str]:
     yield from fairness_notes(record, results)
     yield from record.notes
     if record.is_reference:
-        yield "Its errors are opbench's reference results, but any time was taken here."
+        yield "The errors are opbench's reference results, but any time was taken here."
     yield from map(untrained_text, record.untrained)
     if timed and (timing := record.timing):
         if timing.fast_form:

@@ -2,13 +2,13 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from ...core.record import Record
 from ..results import Results
-from .phrases import counted, listed, value_text
+from .phrases import counted, joined, listed, value_text
 
 LACKING = "not among the reference results"
 
@@ -22,16 +22,18 @@ class Untrained(NamedTuple):
     option: str
     model: str
     resolution: int
+    # Those of most of the table's cells. Without them, the command would train all the folder's.
+    seeds: tuple[int, ...]
 
     @classmethod
     def of(cls, record: Record, results: Results) -> "Untrained":
-        model, folder = record.model, results.folder
+        model, folder, seeds = record.model, results.folder, tuple(results.seeds)
         if folder.is_relative_to(Path.cwd()):
             folder = folder.relative_to(Path.cwd())
         for option, value in model.swept.items():
             point = f"{model.swept_from}.{option}={value_text(value)}"
-            return cls(folder, "sweep", "--param", point, record.resolution)
-        return cls(folder, "run", "--models", model.name, record.resolution)
+            return cls(folder, "sweep", "--param", point, record.resolution, seeds)
+        return cls(folder, "run", "--models", model.name, record.resolution, seeds)
 
 
 def training_commands(cells: Iterable[Untrained]) -> list[str]:
@@ -48,6 +50,7 @@ def training_commands(cells: Iterable[Untrained]) -> list[str]:
             [
                 *("opbench", cell.command, "--out", str(cell.folder), "--no-reference"),
                 *(cell.option, ",".join(names), "--resolutions", sizes),
+                *("--seeds", ",".join(map(str, cell.seeds))),
             ]
         )
         for (cell, sizes), names in models.items()
@@ -63,7 +66,7 @@ def training_note(cells: Iterable[Untrained], as_code: Callable[[str], str] = st
 
 def reference_phrase(results: Results) -> str:
     """A caption's words on which errors are reference results. Empty if none is."""
-    borrowed, own = (list(_places(results, is_reference)) for is_reference in (True, False))
+    borrowed, own = (_places(results, is_reference) for is_reference in (True, False))
     if not borrowed:
         return ""
     if len(own) > len(borrowed):
@@ -71,15 +74,18 @@ def reference_phrase(results: Results) -> str:
     return "errors are opbench's reference results" + (f", except for {listed(own)}" if own else "")
 
 
-def _places(results: Results, is_reference: bool) -> Iterator[str]:
-    """The runs of one origin, as whole models, or else as resolutions, or else as seeds."""
+def _places(results: Results, is_reference: bool) -> list[str]:
+    """The runs of one origin: whole models first, and then resolutions or seeds of the others."""
+    whole, parts = [], []
     for model in results.models:
         runs = [record for record in model.records if record.finished]
         found = [record for record in runs if record.is_reference == is_reference]
         if found and len(found) == len(runs):
-            yield model.label
+            whole.append(model.label)
             continue
         for s, cell in model.cells.items():
             if seeds := [record.seed for record in found if record.resolution == s]:
-                some = f" ({counted('seed', seeds)})" if len(seeds) < len(cell.records) else ""
-                yield f"{model.label} at s={s}{some}"
+                where = f"at s={s}" if results.resolutions[1:] else ""
+                some = f"({counted('seed', seeds)})" if len(seeds) < len(cell.records) else ""
+                parts.append(joined(model.label, where, some))
+    return whole + parts

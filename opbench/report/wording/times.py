@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from ..results import Results, clock_for
 from .marks import clock_text, devices_text
-from .phrases import as_sentences, joined, listed, so_many
+from .phrases import as_sentences, joined, so_many
 
 ROLLOUT_EPOCH = "an epoch is a pass over every training window"
 
@@ -35,7 +35,7 @@ def time_phrases(results: Results, field: str = "epoch_seconds") -> list[str]:
 
 def clock_sentence(results: Results, field: str = "epoch_seconds") -> str:
     """What a field of `Timing` was measured on."""
-    if results.clock and any(getattr(record.timing, field, None) for record in results.records):
+    if results.clock and _has_times(results, field):
         clock = clock_for(field, results.clock)
         text = f"Times are medians, on {clock_text(clock)}"
         if clock.engine != results.clock.engine:
@@ -44,5 +44,17 @@ def clock_sentence(results: Results, field: str = "epoch_seconds") -> str:
         sampled = field == "epoch_seconds" and any(one and one.sampled_steps for one in timings)
         scaled = "a long epoch's time is scaled up from some of its steps" if sampled else ""
         return joined(f"{text}.", as_sentences([*time_phrases(results, field), scaled]))
-    devices = sorted({record.environment.get("device", "") for record in results.records} - {""})
-    return f"Run on {listed(devices)}; not timed." if devices else "Not timed."
+    own = (record for record in results.records if not record.is_reference)
+    devices = sorted({record.environment.get("device", "") for record in own} - {""})
+    return f"Run on {' and on '.join(devices)}; not timed." if devices else "Not timed."
+
+
+def clock_sentences(results: Results) -> list[str]:
+    """What the epochs and the inference were timed on, or else that nothing was timed."""
+    fields = ("epoch_seconds", "inference_seconds")
+    timed = [field for field in fields if _has_times(results, field)]
+    return [clock_sentence(results, field) for field in timed or fields[:1]]
+
+
+def _has_times(results: Results, field: str) -> bool:
+    return any(getattr(record.timing, field, None) for record in results.records)

@@ -30,8 +30,8 @@ def test_each_difference_has_an_interval_and_a_p_corrected_for_the_models(tmp_pa
     rows = cells(tmp_path / "table-comparisons.md")
     assert (rows["MCNO"][2], rows["UNET"][2], rows["UNET"][-1]) == (
         "0.00667",
-        "**0.4000**",
-        r"\< 0.001",
+        "0.4000",
+        r"**\< 0.001**",
     )
     assert ["†" in row[-1] for row in cells(tmp_path / "table.md").values()] == [False, True, False]
 
