@@ -124,7 +124,7 @@ class Cell:
         Leaving those out flatters nobody, since no outcome has decided which they are.
         """
         kept = tuple(run for run in self.records if not needs_training(run, metric, test))
-        if kept and all(math.isfinite(record.score(metric, test)) for record in kept):
+        if kept and all(has_figure(record, metric, test) for record in kept):
             return replace(self, records=kept)
         return self
 
@@ -176,9 +176,13 @@ class Cell:
         return Times(seconds, timings, clock, clock == preferred)
 
 
+def has_figure(record: Record, metric: str, test: str) -> bool:
+    return math.isfinite(record.score(metric, test))
+
+
 def needs_training(record: Record, metric: str, test: str) -> bool:
     """Whether a run has no figure only because --reference has trained nothing in its place."""
-    if math.isfinite(record.score(metric, test)):
+    if has_figure(record, metric, test):
         return False
     outcomes = (record, record.test_sets.get(test), score_of(record, metric, test))
     kinds = {outcome.failure.kind for outcome in outcomes if outcome and outcome.failure}

@@ -9,7 +9,15 @@ from ...core.record import Record
 from ...core.scores import IN_STEPS, MAIN_METRIC, TEST
 from ...scoring.metrics import STORED
 from ...scoring.statistics import Outcome, Runs, not_separated
-from ..results import Cell, ModelResults, Results, blow_up_step, needs_training, status_of
+from ..results import (
+    Cell,
+    ModelResults,
+    Results,
+    blow_up_step,
+    has_figure,
+    needs_training,
+    status_of,
+)
 from ..scoresheet import Measure, score_of, version_of
 from ..wording import marks
 from ..wording.phrases import counted, error_text, figure_text, joined, seconds_text
@@ -102,14 +110,14 @@ def error_entry(cell: Cell, results: Results, metric: str, test: str = TEST) -> 
 
 def reference_lacks(cell: Cell, metric: str, test: str = TEST) -> bool:
     """Whether a cell has no figure only because --reference has trained nothing in its place."""
-    without = [run for run in cell.holders(test) if not Cell((run,)).figures(metric, test)]
+    holders = cell.known(metric, test).holders(test)
+    without = [run for run in holders if not has_figure(run, metric, test)]
     return bool(without) and all(needs_training(run, metric, test) for run in without)
 
 
 def can_be_ranked(cells: Sequence[Cell], metric: str, test: str = TEST) -> bool:
     """Whether no borrowed result lacks the figure. Else the best would win for want of rivals."""
-    known = (cell.known(metric, test) for cell in cells)
-    return not any(cell.scored and reference_lacks(cell, metric, test) for cell in known)
+    return not any(cell.scored and reference_lacks(cell, metric, test) for cell in cells)
 
 
 def _unscored_entry(records: list[Record], metric: str, test: str) -> Entry:
@@ -134,7 +142,7 @@ def _unscored_entry(records: list[Record], metric: str, test: str) -> Entry:
     # Records of earlier releases leave this metric out without a reason.
     if metric == "rel_h1" and protocol.data.geometry and all(test in r.scores for r in records):
         return NEEDS_GRID
-    lacking = [record.seed for record in records if not Cell((record,)).figures(metric, test)]
+    lacking = [record.seed for record in records if not has_figure(record, metric, test)]
     if len(lacking) < len(records):
         return Entry(DASH, footnotes=(f"Not scored yet for {counted('seed', lacking)}.",))
     return Entry(DASH)

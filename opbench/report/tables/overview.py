@@ -144,7 +144,7 @@ def _badness(models: list[ModelResults], resolution: int, results: Results, metr
 
 def _took(cell: Cell, metric: str) -> bool:
     """Whether a model was run in a cell, did not decline it, and does not wait to be scored."""
-    if reference_lacks(cell.known(metric), metric):
+    if reference_lacks(cell, metric):
         return False
     if cell.scored and not cell.outdated and not cell.errors(metric):
         return any((score := score_of(run, metric)) and score.failure for run in cell.records)
