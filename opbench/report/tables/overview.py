@@ -20,7 +20,14 @@ from ..wording.errors import error_clause, error_sentence, rank_phrase
 from ..wording.notes import model_flags, model_remarks
 from ..wording.times import clock_sentence
 from ..wording.training import protocol_sentences
-from .entries import explanations_of, key_of, name_entry, reference_lacks, with_standings
+from .entries import (
+    can_be_ranked,
+    explanations_of,
+    key_of,
+    name_entry,
+    reference_lacks,
+    with_standings,
+)
 from .measured import TIMES, control_rule, measured_columns, plain_key, time_caveats, with_quoted
 from .published import NO_QUOTATIONS, Quotations, quotations
 from .table import DASH, Column, Entry, FilledColumn, Table, rows_of
@@ -123,6 +130,8 @@ def _ranked(comparison: Comparison, metric: str) -> tuple[list[int], dict[str, l
     for name, results in comparison.recorded.items():
         models = comparison.models_in(name)
         for s in results.resolutions:
+            if not can_be_ranked([model.at(s) for model in models], metric):
+                continue
             errors = _badness(models, s, results, metric)
             if having := {position for position, own in enumerate(errors) if own}:
                 scored |= having

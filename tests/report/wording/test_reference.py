@@ -8,6 +8,7 @@ import pytest
 
 from opbench.core.errors import Failure
 from opbench.report import write_tables
+from opbench.report.tables.table import DASH
 from tests.report.synthetic import caption_in, cells, record, save, scored, swept, written
 
 NO_REFERENCE = Failure(kind="no_reference")
@@ -93,6 +94,14 @@ def test_nobody_is_best_where_a_borrowed_result_lacks_the_figure(tmp_path):
     write_tables(save(tmp_path, [*own, record("fno", is_reference=True)]), "mass")
     found = {name: row[-1] for name, row in cells(tmp_path / "table.md").items()}
     assert [found[name] for name in ("A", "B", "FNO")] == ["0.2000", "0.3000", "n/a"]
+
+
+def test_nobody_has_a_mean_rank_where_a_borrowed_result_lacks_the_figure(tmp_path):
+    own = [scored(record(name), "mass", error) for name, error in (("a", 0.2), ("b", 0.3))]
+    records = [*own, record("fno", is_reference=True)]
+    write_tables({name: save(tmp_path / name, records) for name in "xy"}, "mass", out=tmp_path)
+    assert cells(tmp_path / "table.md")["A"] == ["0.2000", "0.2000", DASH]
+    assert "no mean rank" in caption_in(tmp_path / "table.tex")
 
 
 def test_a_table_of_one_resolution_names_only_its_own_exceptions(tmp_path):
