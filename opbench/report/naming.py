@@ -16,7 +16,7 @@ from ..core.record import ModelInfo
 from ..core.scores import MAIN_METRIC
 from ..scoring.metrics import METRICS
 from .render.characters import escape_latex, printable
-from .wording.phrases import listed, swept_text, value_text
+from .wording.phrases import listed, value_text
 
 CONTROLS = ("persistence", "linear", "solver")
 # The order of the MCNO paper's Table 1, and what that paper calls an operator's option.
@@ -143,7 +143,7 @@ def _distinct_labels(models: list[ModelInfo]) -> list[str]:
     for model in models:
         label = base_label(model)
         if swept := swept_option(model):
-            label = printable(f"{label} ({option_title(model, swept[0])}={swept_text(swept[1])})")
+            label = printable(f"{label} ({option_title(model, swept[0])}={value_text(swept[1])})")
         labels.append(label)
     counts = Counter(labels)
     labels = [

@@ -15,7 +15,7 @@ from ..results import Cell, Clock, ModelResults, Results, Sweep
 from ..wording.caption import Caption
 from ..wording.caveats import caveats_of
 from ..wording.errors import measure_in
-from ..wording.phrases import listed, swept_text
+from ..wording.phrases import listed, value_text
 from ..wording.times import clock_sentence
 from .canvas import Picture, drawable, log_axis, plots, score_axis, tick_text
 from .curves import BANDS, draw_band
@@ -159,7 +159,7 @@ def draw_lines(
         return None
     figure, (axes,) = plots(1, [(style.handle(), label) for label, style, _ in lines])
     numeric = all(map(is_number, values))
-    names = list(dict.fromkeys(map(swept_text, values)))
+    names = list(dict.fromkeys(map(value_text, values)))
     for number, (_, style, points) in enumerate(lines):
         if numeric:
             draw_band(axes, [value for value, _ in points], [seeds for _, seeds in points], style)
@@ -167,7 +167,7 @@ def draw_lines(
         # Nothing lies between two names, so they are not joined.
         offset = 0.5 * (number - (len(lines) - 1) / 2) / len(lines)
         for value, seeds in points:
-            draw_band(axes, [names.index(swept_text(value)) + offset], [seeds], style)
+            draw_band(axes, [names.index(value_text(value)) + offset], [seeds], style)
     if numeric:
         _value_axis(axes, sorted(set(values)))
     else:

@@ -28,8 +28,8 @@ from ..wording.phrases import (
     megabytes_text,
     milliseconds_text,
     prefixed,
-    swept_text,
     tuned_value_text,
+    value_text,
 )
 from ..wording.times import clock_phrases, clock_sentence, time_phrases
 from ..wording.training import protocol_sentences, rollout_phrases
@@ -77,7 +77,7 @@ def sweep_tables(results: Results, metric: str) -> list[Table]:
         values = [
             replace(
                 name_entry(model, model_flags(model, results)),
-                text=swept_text(model.info.swept[option]),
+                text=value_text(model.info.swept[option]),
                 latex=None,
             )
             for model in models

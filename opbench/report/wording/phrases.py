@@ -38,12 +38,9 @@ def so_many(count: int, noun: str) -> str:
 
 def value_text(value: object) -> str:
     """An option's value as it is typed on the command line."""
+    if value is None:
+        return "none"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def swept_text(value: object) -> str:
-    """A swept value as a table or a figure shows it."""
-    return "none" if value is None else value_text(value)
 
 
 def options_text(options: Mapping[str, Any]) -> str:
@@ -99,7 +96,7 @@ def figure_text(value: float, mean: float | None = None, decimals: int | None = 
     if decimals is not None or not (value and size and math.isfinite(value)):
         return error_text(value, decimals=decimals)
     exponent = _exponent(size, 3)
-    if not -4 < exponent < 4:
+    if not -6 < exponent < 4:
         return scientific(value, 3 if mean is None else 1)
     places = 3 - exponent if exponent >= 0 else max(4, 2 - exponent)
     if 0.999 < size < 1:
