@@ -265,6 +265,18 @@ def with_problem_folders(document: Document, root: Path) -> Document:
     )
 
 
+def starts_in(value: Any, key: str = "") -> Iterator[str]:
+    """Every value of `start_from` in a document."""
+    if isinstance(value, list):
+        for item in value:
+            yield from starts_in(item, key)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from starts_in(item, name)
+    elif isinstance(value, str) and key.rpartition(".")[2] == "start_from":
+        yield value
+
+
 def _with_starts(value: Any, places: Mapping[str, str], key: str = "") -> Any:
     """A copy of a document in which these values of `start_from` are replaced."""
     if isinstance(value, list):

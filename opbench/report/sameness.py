@@ -45,7 +45,7 @@ def differences_between(first: Record, second: Record, *, one_folder: bool) -> I
         # Tuning and sizing follow the data, and declared defaults the suite and the domain.
         options -= _fitted_options(ours) | _fitted_options(theirs)
         if not (like_domains and first.protocol.suite == second.protocol.suite):
-            options &= _set_by_user(ours) | _set_by_user(theirs)
+            options &= set_by_user(ours) | set_by_user(theirs)
     yield from (Difference("options", name) for name in sorted(options))
     if one_protocol and ours.recipe != theirs.recipe:
         yield Difference("recipe")
@@ -105,7 +105,8 @@ def _fitted_options(model: ModelInfo) -> set[str]:
     return varied(model) | ({model.sized_option} if model.sized_option else set())
 
 
-def _set_by_user(model: ModelInfo) -> set[str]:
+def set_by_user(model: ModelInfo) -> set[str]:
+    """The settings that the user moved from their defaults, and not a sweep, search or sizing."""
     return model.changed_options.keys() - _fitted_options(model)
 
 

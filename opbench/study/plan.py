@@ -83,7 +83,8 @@ class Plan:
         if self._borrows and not self.reference:
             raise InputError(
                 f"there are no reference results for {problem.protocol.data.title} under this "
-                "protocol; leave out --reference, or the options that change the data or the recipe"
+                "protocol; leave out --reference, or the options that change the data or the "
+                "shared recipe. An option such as --set MODEL.epochs=10 changes one model alone"
             )
         refuse_foreign(problem.folder)
         self.folder = self._opened()

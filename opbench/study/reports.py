@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..config.names import file_stem
-from ..config.study_file import Document, members_of, model_tables, series_of, view_of
+from ..config.study_file import Document, members_of, model_tables, series_of, starts_in, view_of
 from ..config.view import View
 from ..core.errors import InputError, complaint
 from ..core.flags import Assignments, Listed
@@ -173,6 +173,9 @@ def _sources(folders: Sequence[Path], documents: Sequence[Document]) -> tuple[An
             if len(folders) == 1:
                 # Where only a series has results, its table stands for the overview.
                 held = [path for path in members.values() if has_results(path)]
+                # So it does where the other problems only pretrain for it.
+                starts = {folder / start.partition("#")[0] for start in starts_in(document)}
+                held = [path for path in held if path not in starts]
                 if held and all(map(folders_under, held)):
                     return _sources(held[:1], [saved_study(held[0]) or {}])
                 return members, (series_of(document) or [None])[0]

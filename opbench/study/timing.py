@@ -60,7 +60,11 @@ def time_record(folder: Folder, job: Time, machine: Machine) -> Timing | Failure
         state = "keeps its times" if job.record.timing else "has no time"
         say(f"{job.run} {state}: {failure_text(found)}")
     else:
-        seconds = f"{found.epoch_seconds:.3g} s an epoch" if found.epoch_seconds else "not trained"
+        seconds = (
+            f"{found.epoch_seconds:.3g} s an epoch"
+            if found.epoch_seconds
+            else "it has no epochs to time"
+        )
         was_split = job.record.timing and job.record.timing.ranks > 1
         say(f"Timed {job.run}{' on one device' if was_split else ''}: {seconds}")
     return found

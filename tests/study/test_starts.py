@@ -205,6 +205,7 @@ def test_a_study_trains_the_problem_that_another_starts_from_first(monkeypatch):
             sources[seed] if name == "tuned" else None
         )
     assert Path("out/few/gains.csv").exists()
+    assert table() == table("out/few")
     opbench.run(out="out")
     assert len(queues) == 2
 

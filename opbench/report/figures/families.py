@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...core.io import digest
-from ...core.protocol import Protocol
 from ...core.scores import TEST, TestSet
 from ..naming import is_number, slug
-from ..wording.facts import setting_name, setting_value, settings_text
+from ..wording.facts import setting_name, setting_value, settings_text, usual_setting
 from .canvas import Picture
 from .curves import BANDS
 from .scene import Scene, error_title
@@ -26,7 +25,7 @@ def family_figures(scene: Scene) -> Iterator[Picture]:
     for (family, key), members in families.items():
         values = {name: test_set.settings[key] for name, test_set in members.items()}
         fixed = settings_text(next(iter(members.values())), varied=False)
-        usual: Any = None if fixed else _usual_value(key, results.protocol)
+        usual: Any = None if fixed else usual_setting(key, results.protocol)
         if not all(map(is_number, values.values())):
             values = {name: setting_value(key, value) for name, value in values.items()}
         elif is_number(usual) and usual not in values.values():
@@ -54,13 +53,3 @@ def family_figures(scene: Scene) -> Iterator[Picture]:
         is_distinct = slug(family) and slugs.count(slug(family)) == 1
         name = slug(family) if is_distinct else digest([family, key])[:6]
         yield Picture(f"test-{name}", scene.caption(subject, shown, *details), figure)
-
-
-def _usual_value(key: str, protocol: Protocol) -> Any:
-    """What a test set's key is in the usual test set, or None if that is not known."""
-    if key == "noise":
-        return 0
-    if key == "horizon":
-        return protocol.rollout and protocol.rollout.horizon
-    generator = protocol.data.generator
-    return (generator | generator.get("equation", {})).get(setting_name(key))

@@ -13,7 +13,7 @@ from ..results import Cell, ModelResults, Results, blow_up_step
 from ..wording.caption import Caption
 from ..wording.caveats import caveats_of
 from ..wording.errors import direction_phrase, measure_in, scored_samples
-from ..wording.notes import origin_flags, size_flags
+from ..wording.notes import setup_flags
 from ..wording.phrases import joined, listed
 from .canvas import drawable
 from .styles import Style, styles_with_sweeps
@@ -113,10 +113,10 @@ class Scene:
 
 
 def flag_phrases(models: Iterable[ModelResults], results: Results) -> list[str]:
-    """A caption's phrases on which models were pretrained, and which are at reduced sizes."""
+    """A caption's phrases on which models had their own start, size, options or budget."""
     labels: dict[str, dict[str, None]] = defaultdict(dict)
     for model in models:
-        for flag in origin_flags(model) + size_flags(model, results):
+        for flag in setup_flags(model, results):
             labels[flag[0].lower() + flag[1:-1]][model.label] = None
     return [f"{flag}: {listed(names)}" for flag, names in labels.items()]
 

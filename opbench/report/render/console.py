@@ -1,5 +1,7 @@
 """What a command prints last: one table, and at most five lines beside it."""
 
+import textwrap
+
 from ..tables.table import TIE, Table
 from ..wording.alerts import Alerts, alert_lines, alert_summaries
 from ..wording.phrases import capitalised, joined, sentence, so_many
@@ -27,7 +29,13 @@ def short_text(table: Table, alerts: Alerts, others: list[Table], heading: str) 
         lines.append(f"To fill in {where}: {printable(commands[0])}{more}")
     flags = [f"({letter}) {flag}" for flag, letter in table.flag_letters.items()]
     caveats = [sentence(capitalised(phrase)) for phrase in table.caveats]
-    packed, left_out = _packed([*caveats[:1], *flags, *caveats[1:]], _NOTE_LINES - len(lines))
+    room = _NOTE_LINES - len(lines)
+    # The weightiest caveat may run on, as long as the flags keep a line.
+    first = textwrap.wrap(
+        printable(joined(*caveats[:1])), TERMINAL_WIDTH, max_lines=max(room - 1, 1), placeholder="…"
+    )
+    lines += first[:-1]
+    packed, left_out = _packed([*first[-1:], *flags, *caveats[1:]], _NOTE_LINES - len(lines))
     count = left_out + len(table.letters) + len(table.explanations) + len(table.remarks)
     rest = joined(
         so_many(count, "more note") if count else "More",

@@ -9,12 +9,12 @@ from ...core.scores import TEST
 from ...scoring.test_sets import ENSEMBLE
 from ..comparison import Comparison
 from ..gains import Gain
-from ..results import Results
+from ..results import ModelResults, Results
 from ..significance import Contrast, contrasts_of
 from ..wording import marks
 from ..wording.caveats import caveats_of
 from ..wording.errors import measure_in, scored_samples
-from ..wording.notes import model_flags, origin_flags
+from ..wording.notes import model_flags
 from ..wording.phrases import figure_text, joined, listed, p_text, significant
 from .entries import marked_entry, name_entry
 from .scores import heading_of, place_phrase
@@ -104,8 +104,20 @@ def _test_name(test: str, results: Results) -> str:
     if test == TEST:
         return scored_samples(results)
     if (test_set := results.tests[test]).varied:
-        return f"{test_set.family}: {heading_of(test, test_set).title}"
+        return f"{test_set.family}: {heading_of(test, results).title}"
     return test
+
+
+def _name_over(comparison: Comparison, model: ModelResults) -> Entry:
+    """A model's name, with the flags that it has at any size of a series."""
+    flags = (
+        flag
+        for results in comparison.recorded.values()
+        for one in results.models + results.hidden
+        if one.info.name == model.info.name
+        for flag in model_flags(one, results)
+    )
+    return name_entry(model, tuple(dict.fromkeys(flags)))
 
 
 def gain_tables(comparison: Comparison, gains: list[Gain], metric: str) -> list[Table]:
@@ -123,8 +135,8 @@ def gain_tables(comparison: Comparison, gains: list[Gain], metric: str) -> list[
             accuracy = DASH if math.isnan(gain.accuracy) else significant(gain.accuracy)
             rows.append(
                 [
-                    name_entry(gain.model, origin_flags(gain.model)),
-                    name_entry(gain.against, origin_flags(gain.against)),
+                    _name_over(comparison, gain.model),
+                    _name_over(comparison, gain.against),
                     *([Entry(str(gain.resolution))] if several else []),
                     Entry(str(gain.size)),
                     Entry(accuracy),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...core.scores import TEST, TestSet
+from ...core.scores import TEST
 from ...scoring.test_sets import ENSEMBLE
 from ..results import Cell, ModelResults, Results
 from ..scoresheet import alone_of, score_of
@@ -16,6 +16,7 @@ from ..wording.errors import (
     samples_clause,
     scored_samples,
     seeds_clause,
+    trained_on_sentence,
 )
 from ..wording.facts import setting_name, setting_value, settings_text
 from ..wording.notes import model_flags
@@ -37,6 +38,7 @@ from .measured import control_rule
 from .table import DASH, Column, Entry, FilledColumn, Table, rows_of
 
 _TOGETHER = "with each model's seeds together as one ensemble"
+_RELATIVE_NOISE = "Noise is relative to each input's standard deviation."
 _UNDEFINED = Entry(ABSENT, footnotes=("Not defined for this channel alone.",))
 
 
@@ -74,7 +76,7 @@ def further_test_tables(results: Results, problem: str) -> Iterator[Table]:
         together = {alone_of(name): name for name in tests if tests[name].family == ENSEMBLE}
         headings = {TEST: Column(capitalised(scored_samples(results)))}
         headings |= {
-            name: heading_of(name, one) for name, one in tests.items() if one.family != ENSEMBLE
+            name: heading_of(name, results) for name in tests if tests[name].family != ENSEMBLE
         }
         opening = f"{error_name([results], metric)} {place_phrase(results, problem, s)}"
         if len(headings) > 1:
@@ -84,7 +86,10 @@ def further_test_tables(results: Results, problem: str) -> Iterator[Table]:
                 for test, heading in headings.items()
             ]
             caption = f"{opening} ({seeds_clause([results], metric)})"
-            yield _table(results, problem, s, models, columns, "Test sets", caption, notes)
+            table = _table(results, problem, s, models, columns, "Test sets", caption, notes)
+            noisy = any("noise" in test_set.settings for test_set in tests.values())
+            key = [trained_on_sentence(results), _RELATIVE_NOISE if noisy else ""]
+            yield replace(table, key=[*table.key, *filter(None, key)])
         if together:
             columns = [
                 (heading, error_column(models, s, results, metric, together[test]))
@@ -114,14 +119,20 @@ def channel_tables(results: Results, problem: str) -> Iterator[Table]:
         yield _table(results, problem, s, models, columns, "Channels", caption, notes)
 
 
-def heading_of(name: str, test_set: TestSet) -> Column:
+def heading_of(name: str, results: Results) -> Column:
     """A further test set's heading. Those of one family share their group."""
+    test_set = results.tests[name]
     if not test_set.settings:
         return Column(name)
     if not (varied := test_set.varied):
         return Column(settings_text(test_set), name)
     fixed = settings_text(test_set, varied=False)
-    group = f"{joined(test_set.family, fixed and f'({fixed})')}: {setting_name(varied)}"
+    group = joined(setting_name(varied), fixed and f"({fixed})")
+    # The family's name is needed only to tell two families apart.
+    if len({other.family for other in results.tests.values() if other.varied == varied}) > 1:
+        group = f"{test_set.family}: {group}"
+    else:
+        group = capitalised(group)
     return Column(setting_value(varied, test_set.settings[varied]), group)
 
 

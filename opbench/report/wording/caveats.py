@@ -12,7 +12,7 @@ from .facts import SWITCHES, cut_text
 from .notes import are_all_reduced, model_remarks, size_phrase, tuning_phrase, usual_draws
 from .phrases import listed, sentence, so_many
 from .reference import reference_phrase
-from .training import rollout_phrases
+from .training import rollout_phrases, shared_cuts
 
 
 def caveats_of(
@@ -69,7 +69,7 @@ def _brief_cuts(results: Results, series: str | None) -> list[str]:
     ):
         unsaid.add("epochs")
     summed_up = Recipe.model_fields.keys() - {"epochs", "steps", "start_from", *SWITCHES}
-    cuts = (cut for cut in results.protocol.cuts if cut.field not in unsaid)
+    cuts = (cut for cut in shared_cuts(results) if cut.field not in unsaid)
     is_fast = shared.model_dump(include={*FAST_RECIPE}) == FAST_RECIPE
     recipe = "the fast preset's recipe" if is_fast else "another recipe"
     texts = (recipe if cut.field in summed_up else cut_text(cut) for cut in cuts)

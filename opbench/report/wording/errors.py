@@ -10,8 +10,9 @@ from ..comparison import Problems
 from ..naming import CONTROLS
 from ..results import Results
 from ..scoresheet import Measure, score_of
+from .facts import setting_name, usual_setting
 from .notes import usual_draws
-from .phrases import counted, joined, listed, so_many
+from .phrases import counted, joined, listed, options_text, so_many
 from .training import is_untrained
 
 _REDUCTIONS = {
@@ -73,6 +74,8 @@ def further_test_notes(results: Results) -> Iterator[str]:
     for name, test_set in tests.items():
         if (repeats := test_set.repeats_left_out) and test_set.family != ENSEMBLE:
             yield f"{name} leaves out {so_many(repeats, 'sample')} that the models were trained on."
+    if trained := trained_on_sentence(results):
+        yield trained
     if any("noise" in test_set.settings for test_set in tests.values()):
         yield (
             "Noise is Gaussian, is added to the inputs alone, is the same for every model, and is "
@@ -83,6 +86,17 @@ def further_test_notes(results: Results) -> Iterator[str]:
             "A model that is given the lead time predicts each frame directly, by one call. Under "
             "“in steps”, it is rolled out frame by frame on the same samples."
         )
+
+
+def trained_on_sentence(results: Results) -> str:
+    """A sentence on the training data's values of the suite's options that test sets change."""
+    keys = {key for test_set in results.tests.values() for key in test_set.settings}
+    values = {
+        setting_name(key): value
+        for key in keys
+        if key.startswith("suite.") and (value := usual_setting(key, results.protocol)) is not None
+    }
+    return f"The training data has {options_text(values)}." if values else ""
 
 
 def error_sentence(results: Results, metric: str) -> str:

@@ -234,6 +234,16 @@ def setting_value(key: str, value: Any) -> str:
     return PurePath(str(value)).name if key == "data" else value_text(value)
 
 
+def usual_setting(key: str, protocol: Protocol) -> Any:
+    """What a test set's key is in the usual test set, or None if that is not known."""
+    if key == "noise":
+        return 0
+    if key == "horizon":
+        return protocol.rollout and protocol.rollout.horizon
+    generator = protocol.data.generator
+    return (generator | generator.get("equation", {})).get(setting_name(key))
+
+
 def settings_text(test_set: TestSet, varied: bool = True) -> str:
     """A test set's keys, as in "viscosity=0.02, noise=0.01", with or without the `varied` one."""
     return listed(

@@ -4,13 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from ...core.protocol import differences
 from ...core.recipe import ROLLOUT_FIELDS, Recipe
 from ...core.record import Record, is_near
 from ...core.scores import MAIN_METRIC, TEST
 from ..literature import is_reduced
 from ..naming import CONTROLS, option_title
 from ..results import Cell, ModelResults, Results, own_recipe
-from ..sameness import varied
+from ..sameness import set_by_user, varied
 from . import marks
 from .facts import (
     departure_text,
@@ -25,6 +26,10 @@ from .phrases import capitalised, listed, options_text, sentence, so_many, tuned
 
 # The fields of a model's own recipe that have flags and notes of their own.
 _FLAGGED_APART = {*ROLLOUT_FIELDS, "start_from", "rescale"}
+# The fields that say how long a model trains. A flag gives their values.
+_BUDGETS = {"epochs": "epoch", "steps": "update"}
+# A flag has room for so many options.
+_MOST_OPTIONS = 3
 
 
 @dataclass(frozen=True, order=True)
@@ -111,23 +116,56 @@ def model_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
         or any(_tuned_apart(record, results) for record in records),
     }
     flags = (flag for flag, raised in needed.items() if raised)
-    return (*origin_flags(model), *size_flags(model, results), *flags, *mode_flags(model, results))
+    return (*setup_flags(model, results), *flags, *mode_flags(model, results))
+
+
+def setup_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
+    """The flags for a model's start, size, options and budget, which figures state too."""
+    origins = (record.pretraining for record in model.records)
+    found = (
+        *(f"{capitalised(origin_phrase(origin))}." for origin in origins if origin),
+        *size_flags(model, results),
+        *(flag for record in model.records for flag in _budget_flags(record)),
+    )
+    return tuple(dict.fromkeys(found))
+
+
+def _option_flags(model: ModelResults, results: Results) -> Iterator[str]:
+    """A flag for options that a reader would not expect under the model's name."""
+    options = model.info.options
+    # A model takes its pretraining's options unasked, so they may not be those of its baseline.
+    same = (other for other in results.models if other.info.source == model.info.source)
+    scratch = [other for other in same if model.is_pretrained and not other.is_pretrained]
+    unlike = [set(differences(options, other.info.options)) for other in scratch]
+    names = min(unlike, key=len, default=set())
+    ending = f", unlike {listed(other.label for other in scratch)}." if names else "."
+    # Readers know a baseline by its defaults, and a user's own operator by no such thing.
+    if not (names or model.is_users):
+        names = set_by_user(model.info)
+    if shown := {name: options[name] for name in names & options.keys()}:
+        text = options_text(shown) if len(shown) <= _MOST_OPTIONS else "other options"
+        yield f"Run with {text}{ending}"
+
+
+def _budget_flags(record: Record) -> Iterator[str]:
+    """A flag for a run that was given more or less training than the others."""
+    recipe = record.model.recipe
+    field = "steps" if recipe.steps else "epochs"
+    is_own = (own_recipe(record).keys() - varied(record.model)) & _BUDGETS.keys()
+    if is_own and record.parameters != 0 and record.model.source not in CONTROLS:
+        count = getattr(recipe, field)
+        yield f"Trained for {so_many(count, _BUDGETS[field])}." if count else "Not trained."
 
 
 def size_flags(model: ModelResults, results: Results) -> tuple[str, ...]:
-    """The flag of a model at a reduced size, unless the caption says that all of them are."""
-    return (marks.REDUCED,) if is_reduced(model.info) and not are_all_reduced(results) else ()
+    """The flags for a reduced size, unless the caption says so of all, and for other options."""
+    is_smaller = is_reduced(model.info) and not are_all_reduced(results)
+    return (*([marks.REDUCED] if is_smaller else []), *_option_flags(model, results))
 
 
 def are_all_reduced(results: Results) -> bool:
     reduced = [is_reduced(m.info) for m in results.models if m.info.source not in CONTROLS]
     return bool(reduced) and all(reduced)
-
-
-def origin_flags(model: ModelResults) -> tuple[str, ...]:
-    """Flags for what a model was pretrained on. Empty if it was trained from scratch."""
-    starts = (record.pretraining for record in model.records)
-    return tuple(dict.fromkeys(f"{capitalised(origin_phrase(one))}." for one in starts if one))
 
 
 def tuning_phrase(results: Results) -> str:
@@ -334,12 +372,12 @@ def _tuned_apart(record: Record, results: Results) -> dict[str, int]:
 def _is_trained_differently(record: Record) -> bool:
     """Whether a run's training differs from the others' in a way that nothing else shows.
 
-    A swept or tuned field is shown by the label or the caption. A rollout's training mode and
-    pretraining have flags of their own.
+    A swept or tuned field is shown by the label or the caption. A rollout's training mode,
+    pretraining and the budget have flags of their own.
     """
     if record.parameters == 0:
         return False
-    own_fields = own_recipe(record).keys() - varied(record.model) - _FLAGGED_APART
+    own_fields = own_recipe(record).keys() - varied(record.model) - {*_FLAGGED_APART, *_BUDGETS}
     # Other draws of the same kind are no other training.
     departs = any(departure.field != "draws_by_rank" for departure in record.departures)
     return bool(own_fields or (departs and record.train_curve))

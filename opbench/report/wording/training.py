@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from ...core.protocol import Protocol
+from ...core.protocol import Cut, Protocol
 from ...core.recipe import Recipe
+from ..naming import CONTROLS
 from ..results import Results
 from .data import periodicity_phrase, resolution_phrase
 from .facts import cut_text, own_setting_text
@@ -60,9 +61,16 @@ def protocol_sentences(results: Results, complete: bool = False, transfer: bool 
         resolution_phrase(results, transfer),
         periodicity_phrase(protocol.data),
     ]
-    if protocol.cuts:
-        sentences.append(f"Not the full protocol: {'; '.join(map(cut_text, protocol.cuts))}")
+    if cuts := shared_cuts(results):
+        sentences.append(f"Not the full protocol: {'; '.join(map(cut_text, cuts))}")
     return as_sentences(sentences)
+
+
+def shared_cuts(results: Results) -> list[Cut]:
+    """The protocol's cuts, without its pretraining if a model was exempted from that."""
+    operators = (model for model in results.models if model.info.source not in CONTROLS)
+    is_shared = all(model.info.recipe.start_from for model in operators)
+    return [cut for cut in results.protocol.cuts if is_shared or cut.field != "start_from"]
 
 
 def rollout_phrases(results: Results) -> list[str]:

@@ -8,7 +8,9 @@ from tests.report.shapes import rollout_study
 from tests.report.synthetic import (
     EDITED,
     awkward_study,
+    cut,
     marked_study,
+    protocol,
     raised,
     record,
     reviewed_study,
@@ -59,3 +61,11 @@ def test_no_kind_of_trouble_is_hidden_however_many_there_are(tmp_path, count):
     assert len(lines) <= 5
     for kind in ("failed: ", "diverged: ", "out of date: ", "damaged: 1"):
         assert kind in " ".join(lines).lower()
+
+
+def test_a_long_caveat_is_not_cut_off(tmp_path):
+    cuts = [cut("epochs", 5, 500), cut("train_size", 16, 1000), cut("test_size", 10, 100)]
+    shared = protocol(cuts=(*cuts, cut("suite.viscosity", 0.02, 0.1)))
+    text = write_tables(save(tmp_path, [record(protocol=shared)])).text
+    assert "viscosity 0.02 instead of 0.1." in " ".join(text.split())
+    assert max(map(len, text.splitlines())) <= 110

@@ -20,6 +20,7 @@ from tests.report.synthetic import (
     scored,
     table_of,
     with_test,
+    written,
 )
 
 
@@ -77,8 +78,23 @@ def test_further_test_sets_have_a_table(tmp_path):
     rows, text = table_of(tmp_path, reviewed_study(), "table-tests")
     assert means(rows["LINEAR"]) == ["0.4000", "0.4017", "0.4050", "0.4167", "1.2000"]
     assert means(rows["UNET"])[-1] == "n/a"
-    for phrase in ("noisy: noise: 0.01", "thin: viscosity=0.02", "predictions are not finite"):
+    for phrase in ("Noise: 0.01", "thin: viscosity=0.02", "predictions are not finite"):
         assert phrase in text
+
+
+def test_a_pasted_table_of_test_sets_says_what_they_depart_from(tmp_path):
+    run = record(protocol=protocol(data={"generator": {"equation": {"viscosity": 0.1}}}))
+    for family, key in (("a", "suite.viscosity"), ("b", "noise"), ("c", "noise")):
+        run = with_test(run, f"{family}[x]", 0.2, settings={key: 0.02}, varied=key)
+    source = written(tmp_path, [run], "table-tests.tex")
+    for phrase in (
+        "{Viscosity}",
+        "{b: noise}",
+        "{c: noise}",
+        "has viscosity=0.1.",
+        "is relative to",
+    ):
+        assert phrase in source
 
 
 def test_an_ensemble_of_the_seeds_is_one_figure_and_is_not_tested(tmp_path):

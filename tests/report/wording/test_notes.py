@@ -5,7 +5,7 @@ import re
 import pytest
 
 from opbench.core.recipe import Recipe
-from opbench.core.record import Departure, UntrainedWeights
+from opbench.core.record import Departure, Pretraining, UntrainedWeights
 from tests.report.synthetic import (
     caption_in,
     cells,
@@ -52,7 +52,7 @@ def test_each_doubtful_model_or_cell_is_marked_in_the_pasted_table(tmp_path):
         "GNO": {"Out of date", "Not tuned"},
         "LNO": set(),
         "WNO": {
-            "Trained differently",
+            "Trained for 900 epochs",
             "Not tuned",
             "Other size",
             "Time not comparable",
@@ -158,3 +158,43 @@ def test_weights_that_were_never_trained_are_noted(tmp_path):
         "3 of its parameters were made during training, and never trained (c).",
     ):
         assert phrase in text
+
+
+def test_a_pasted_table_gives_a_baselines_changed_options_and_any_models_own_budget(tmp_path):
+    narrow = {"options": {"width": 8}, "changed_options": {"width": 8}}
+    many = dict.fromkeys("abcd", 1)
+    records = [
+        record("fno", model=narrow),
+        record("mine", model=narrow | {"source": "net.py:build"}),
+        record("sized", model=narrow | {"sized_option": "width"}),
+        record("wno", model={"options": many, "changed_options": many}),
+        record("brief", model={"recipe": Recipe(epochs=10)}),
+        record("long", model={"recipe": Recipe(steps=900, learning_rate=0.1)}),
+    ]
+    assert flags_in(written(tmp_path, records, columns=["error"])) == {
+        "FNO": {"Run with width=8"},
+        "MINE": set(),
+        "SIZED": set(),
+        "WNO": {"Run with other options"},
+        "BRIEF": {"Trained for 10 epochs"},
+        "LONG": {"Trained for 900 updates", "Trained differently"},
+    }
+
+
+@pytest.mark.parametrize(("width", "is_flagged"), [(8, False), (12, True)])
+def test_a_fine_tuned_model_is_marked_where_its_scratch_baseline_differs(
+    tmp_path, width, is_flagged
+):
+    shared = protocol(recipe=Recipe(start_from="pre"), cuts=(cut("start_from", "pre", None),))
+    mine = {"source": "net.py:build", "options": {"width": 8}}
+    start = Pretraining(checksum="c", origin="Darcy flow")
+    records = [
+        record("scratch", protocol=shared, model=mine | {"recipe": Recipe()}),
+        record(
+            "tuned", protocol=shared, model=mine | {"options": {"width": width}}, pretraining=start
+        ),
+    ]
+    source = written(tmp_path / "both", records)
+    assert ("Run with width=12, unlike SCRATCH" in flags_in(source)["TUNED"]) == is_flagged
+    assert "pretrained weights" not in source + (tmp_path / "both/setup.tex").read_text()
+    assert "pretrained weights" in written(tmp_path / "alone", records[1:])

@@ -30,7 +30,8 @@ def test_each_setting_is_stated(tmp_path, fields, shared, own):
     records = [record(), record("fno", model={"recipe": recipe})]
     assert own in written(tmp_path, records, "setup.tex").partition("FNO: ")[2]
     flags = flags_in((tmp_path / "table.tex").read_text())
-    assert flags == {"FNO": {"Trained differently"}, "MCNO": set()}
+    budgets = {"steps": "Trained for 3000 updates", "epochs": "Not trained"}
+    assert flags == {"FNO": {budgets.get(next(iter(fields)), "Trained differently")}, "MCNO": set()}
 
 
 def test_validation_is_stated_with_its_samples_and_epochs(tmp_path):
