@@ -291,10 +291,12 @@ def preview(
     lines += [rf"\input{{{name}.tex}}\clearpage" for name in table_names]
     lines.append(r"\input{setup.tex}\clearpage")
     for name, caption in figures.items():
+        # A tall figure leaves room on its page for the notes under it.
+        height = 0.6 if caption.rest else 0.7
         lines += [
             r"\begin{figure}[htbp]",
             r"\centering",
-            r"\includegraphics[width=3.4in,height=0.7\textheight,keepaspectratio]"
+            rf"\includegraphics[width=3.4in,height={height}\textheight,keepaspectratio]"
             f"{{figures/{name}.pdf}}",
             rf"\caption{{{breakable(caption.text)}}}",
             *([rf"{{{_font(_NOTE_SIZE)} {breakable(caption.rest)}\par}}"] if caption.rest else []),

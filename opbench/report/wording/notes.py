@@ -28,8 +28,8 @@ from .phrases import capitalised, listed, options_text, sentence, so_many, tuned
 _FLAGGED_APART = {*ROLLOUT_FIELDS, "start_from", "rescale"}
 # The fields that say how long a model trains. A flag gives their values.
 _BUDGETS = {"epochs": "epoch", "steps": "update"}
-# A flag has room for so many options.
-_MOST_OPTIONS = 3
+# A flag has room for so many characters of options. setup.tex gives them all.
+_OPTIONS_WIDTH = 40
 
 
 @dataclass(frozen=True, order=True)
@@ -142,9 +142,8 @@ def _option_flags(model: ModelResults, results: Results) -> Iterator[str]:
     # Readers know a baseline by its defaults, and a user's own operator by no such thing.
     if not (names or model.is_users):
         names = set_by_user(model.info)
-    if shown := {name: options[name] for name in names & options.keys()}:
-        text = options_text(shown) if len(shown) <= _MOST_OPTIONS else "other options"
-        yield f"Run with {text}{ending}"
+    if text := options_text({name: options[name] for name in names & options.keys()}):
+        yield f"Run with {text if len(text) <= _OPTIONS_WIDTH else 'other options'}{ending}"
 
 
 def _budget_flags(record: Record) -> Iterator[str]:

@@ -162,7 +162,7 @@ def test_weights_that_were_never_trained_are_noted(tmp_path):
 
 def test_a_pasted_table_gives_a_baselines_changed_options_and_any_models_own_budget(tmp_path):
     narrow = {"options": {"width": 8}, "changed_options": {"width": 8}}
-    many = dict.fromkeys("abcd", 1)
+    many = dict.fromkeys("abcdefghij", 1)
     records = [
         record("fno", model=narrow),
         record("mine", model=narrow | {"source": "net.py:build"}),
