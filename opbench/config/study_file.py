@@ -265,6 +265,11 @@ def with_problem_folders(document: Document, root: Path) -> Document:
     )
 
 
+def _is_start(key: str, value: Any) -> bool:
+    """Whether an entry is a `start_from`, the shared one or a model's own."""
+    return isinstance(value, str) and key.rpartition(".")[2] == "start_from"
+
+
 def starts_in(value: Any, key: str = "") -> Iterator[str]:
     """Every value of `start_from` in a document."""
     if isinstance(value, list):
@@ -273,7 +278,7 @@ def starts_in(value: Any, key: str = "") -> Iterator[str]:
     elif isinstance(value, dict):
         for name, item in value.items():
             yield from starts_in(item, name)
-    elif isinstance(value, str) and key.rpartition(".")[2] == "start_from":
+    elif _is_start(key, value):
         yield value
 
 
@@ -283,7 +288,7 @@ def _with_starts(value: Any, places: Mapping[str, str], key: str = "") -> Any:
         return [_with_starts(item, places, key) for item in value]
     if isinstance(value, dict):
         return {name: _with_starts(item, places, name) for name, item in value.items()}
-    if isinstance(value, str) and key.rpartition(".")[2] == "start_from":
+    if _is_start(key, value):
         name, mark, model = value.partition("#")
         return places.get(name, name) + mark + model
     return value
@@ -314,7 +319,7 @@ def relocated(value: Any, origin: Path, target: Path, key: str = "") -> Any:
         }
     if isinstance(value, str) and key in ("data", "test_data", "out"):
         return moved(value)
-    if isinstance(value, str) and key.rpartition(".")[2] == "start_from":
+    if _is_start(key, value):
         return value if value.lower() == NONE or value.startswith(_PROBLEM) else moved(value)
     if isinstance(value, str) and key in ("metric", "chosen_by"):
         texts = [relocated(text, origin, target, "source") for text in metric_texts(value)]

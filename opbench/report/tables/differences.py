@@ -131,12 +131,13 @@ def gain_tables(comparison: Comparison, gains: list[Gain], metric: str) -> list[
         gains, lambda one: (one.model.label, one.against.label, one.resolution)
     ):
         rules.add(len(rows))
-        for gain in group:
+        pair = list(group)
+        names = [_name_over(comparison, model) for model in (pair[0].model, pair[0].against)]
+        for gain in pair:
             accuracy = DASH if math.isnan(gain.accuracy) else significant(gain.accuracy)
             rows.append(
                 [
-                    _name_over(comparison, gain.model),
-                    _name_over(comparison, gain.against),
+                    *names,
                     *([Entry(str(gain.resolution))] if several else []),
                     Entry(str(gain.size)),
                     Entry(accuracy),
