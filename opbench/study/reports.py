@@ -10,7 +10,15 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..config.names import file_stem
-from ..config.study_file import Document, members_of, model_tables, series_of, starts_in, view_of
+from ..config.study_file import (
+    Document,
+    members_of,
+    model_tables,
+    series_of,
+    starts_in,
+    view_of,
+    with_problem_folders,
+)
 from ..config.view import View
 from ..core.errors import InputError, complaint
 from ..core.flags import Assignments, Listed
@@ -163,19 +171,20 @@ def _sources(folders: Sequence[Path], documents: Sequence[Document]) -> tuple[An
     """The results folders to report on, in a form that `write_report` takes, and any series."""
     found = []
     for folder, document in zip(folders, documents, strict=True):
-        if members := members_of(folder, document):
+        if everything := members_of(folder, document):
             # A sweep's many models have tables of their own, and stay out of an overview.
             sweeps = {
                 name for name, table in document.get("problems", {}).items() if _is_sweep(table)
             }
-            plain = {name: path for name, path in members.items() if name not in sweeps}
-            members = plain if any(map(has_results, plain.values())) else members
+            plain = {name: path for name, path in everything.items() if name not in sweeps}
+            members = plain if any(map(has_results, plain.values())) else everything
             if len(folders) == 1:
                 # Where only a series has results, its table stands for the overview.
-                held = [path for path in members.values() if has_results(path)]
+                held = [path for path in everything.values() if has_results(path)]
                 # So it does where the other problems only pretrain for it.
-                starts = {folder / start.partition("#")[0] for start in starts_in(document)}
-                held = [path for path in held if path not in starts]
+                places = starts_in(with_problem_folders(document, folder))
+                starts = {Path(place.partition("#")[0]).resolve() for place in places}
+                held = [path for path in held if path.resolve() not in starts]
                 if held and all(map(folders_under, held)):
                     return _sources(held[:1], [saved_study(held[0]) or {}])
                 return members, (series_of(document) or [None])[0]
