@@ -22,6 +22,7 @@ from ..processes.workers import isolated
 from ..store.run import Run
 from ..training.devices import hide_gpus, set_up
 from ..training.engine.counter import quick_counter
+from ..training.engine.step_plan import has_exact_onednn, onednn_products
 from ..training.fit import fit_without_gradients
 from ..training.model import Model
 from ..training.probe import given_to, probe, shapes_of
@@ -34,6 +35,8 @@ from .describe import described, search_of
 
 # The samples in a probe's batch.
 SMALL_BATCH = 4
+# A run of this many steps is worth so many more timed passes, to guess its cost better.
+LONG_RUN_STEPS, WARM_PASSES = 1000, 3
 
 Result = TypeVar("Result")
 # Reads the first so many training samples, or all of them.
@@ -251,7 +254,7 @@ def _failed(found: Inspection, subject: object, error: BaseException) -> Inspect
 
 
 def _cost(builder: Builder, model: Model) -> dict[str, Any]:
-    """A guess at a sample's seconds and bytes, from one small forward and backward pass."""
+    """A guess at a sample's seconds and bytes, from small forward and backward passes."""
     run, seconds, counter = builder.run, 0.0, quick_counter()
     count = max(2, min(20, 2**12 // math.prod(run.task.shape)))
     count = min(count, run.model.recipe.micro_batch or count)
@@ -268,6 +271,10 @@ def _cost(builder: Builder, model: Model) -> dict[str, Any]:
             with counter:
                 step()
             seconds = own_seconds(step)
+            if run.steps >= LONG_RUN_STEPS:
+                # Cold passes on torch's default kernels take up to four times a training step's.
+                with onednn_products(has_exact_onednn()):
+                    seconds = min(seconds, *(own_seconds(step) for _ in range(WARM_PASSES)))
     return {
         "seconds_per_sample": seconds / count,
         "bytes_per_sample": counter.peak_bytes / count,

@@ -70,3 +70,13 @@ def test_state_that_cannot_be_restored_is_found_though_a_probe_has_used_it_up():
     opbench.run(models="odd.py:WarmsUp", **{**TINY, "epochs": 50})
     # Such a model is not scored while it trains.
     assert list(only_record().test_curve) == [50]
+
+
+@pytest.mark.parametrize(("epochs", "guess"), [(1000, "Roughly 20 min"), (500, "Roughly 40 min")])
+def test_a_long_runs_cost_is_guessed_from_warm_passes(epochs, guess, monkeypatch, capsys):
+    seconds = iter([4.8, 2.4, 1.2, 1.5])
+    monkeypatch.setattr("opbench.jobs.inspect.own_seconds", lambda step: next(seconds))
+    monkeypatch.setattr("opbench.study.cores.SERIAL_SHARE", 1)
+    options = {**TINY, "train_size": 20, "epochs": epochs}
+    opbench.run(models="fno", dry_run=True, debug=True, **options)
+    assert guess in capsys.readouterr().out
